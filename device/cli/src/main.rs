@@ -1,0 +1,3 @@
+//! The `qibemu` command. Each verb has a module of its own.
+
+fn main() {}

@@ -1,0 +1,1 @@
+//! The typed event stream. Internal to qibemu, with no stable interface.

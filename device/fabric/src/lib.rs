@@ -1,0 +1,1 @@
+//! What lies between the ports. Internal to qibemu, with no stable interface.

@@ -1,0 +1,1 @@
+//! Provisions and boots guests. Internal to qibemu, with no stable interface.

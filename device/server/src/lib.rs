@@ -1,0 +1,1 @@
+//! The vfio-user server. Internal to qibemu, with no stable interface.

@@ -1,0 +1,1 @@
+//! InfiniBand packets, CRCs and management datagrams.

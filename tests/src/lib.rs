@@ -1,0 +1,1 @@
+//! The whole-system suite. Internal to qibemu, with no stable interface.
