@@ -1,1 +1,3 @@
 //! Provisions and boots guests. Internal to qibemu, with no stable interface.
+
+pub mod qemu_args;

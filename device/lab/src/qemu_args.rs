@@ -1,0 +1,215 @@
+//! What QEMU must be told in order to attach adapters: as words, as shell text, or as libvirt XML.
+
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use quick_xml::escape::escape;
+use serde_json::json;
+
+/// The most adapters that one guest can have: each root port takes a slot of the root bus.
+pub const MAX_ADAPTERS: usize = 8;
+
+/// libvirt cannot see our root ports, so they keep clear of the low slots and chassis numbers that it hands out.
+const FIRST_SLOT: usize = 0x10;
+const FIRST_CHASSIS: usize = 200;
+
+/// The size of `sun_path`, less its terminator.
+const MAX_SOCKET_PATH_BYTES: usize = 107;
+
+/// Why the arguments could not be made.
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum ArgsError {
+    /// The text is not a memory size.
+    #[error("{0:?} is not a memory size; write a whole number of MiB or GiB above zero, such as 512M or 4G")]
+    MemorySize(String),
+    /// JSON cannot carry the path.
+    #[error("the socket path {0:?} is not UTF-8 text, which QEMU needs; choose another path")]
+    PathNotText(PathBuf),
+    /// No Unix socket can have the path.
+    #[error("the socket path {0:?} is longer than {MAX_SOCKET_PATH_BYTES} bytes; choose a shorter one")]
+    PathTooLong(PathBuf),
+    /// A socket serves one device.
+    #[error("the socket {0:?} is given twice; each adapter needs a socket of its own")]
+    SocketRepeated(PathBuf),
+    /// There is no slot left.
+    #[error("one guest takes at most {MAX_ADAPTERS} adapters; give the others to another guest")]
+    TooManyAdapters,
+}
+
+/// An amount of guest RAM. It reads and prints as QEMU's `-m` does, where a bare number means MiB.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MemorySize {
+    mib: u32,
+}
+
+impl MemorySize {
+    /// So many MiB.
+    pub const fn mib(mib: u32) -> Self {
+        Self { mib }
+    }
+}
+
+impl FromStr for MemorySize {
+    type Err = ArgsError;
+
+    fn from_str(text: &str) -> Result<Self, ArgsError> {
+        let lower = text.trim().to_ascii_lowercase();
+        let number = lower.trim_end_matches(char::is_alphabetic);
+        let unit_mib = match &lower[number.len()..] {
+            "" | "m" | "mb" | "mib" => Some(1),
+            "g" | "gb" | "gib" => Some(1 << 10),
+            "t" | "tb" | "tib" => Some(1 << 20),
+            _ => None,
+        };
+        let mib = unit_mib.zip(number.trim_end().parse::<u32>().ok()).and_then(|(unit, count)| count.checked_mul(unit));
+        mib.filter(|&mib| mib > 0).map(Self::mib).ok_or_else(|| ArgsError::MemorySize(text.to_owned()))
+    }
+}
+
+impl fmt::Display for MemorySize {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if self.mib.is_multiple_of(1024) { write!(f, "{}G", self.mib / 1024) } else { write!(f, "{}M", self.mib) }
+    }
+}
+
+/// A q35 machine whose RAM the server can map, with each adapter behind a root port of its own.
+#[derive(Clone, Debug)]
+pub struct QemuArgs {
+    memory: MemorySize,
+    sockets: Vec<String>,
+}
+
+impl QemuArgs {
+    /// A machine with no adapter yet.
+    pub fn new(memory: MemorySize) -> Self {
+        Self { memory, sockets: Vec::new() }
+    }
+
+    /// Adds the adapter that is served at `socket`. The Nth gets the QEMU id `qibemu-hcaN`, counting from 1.
+    pub fn adapter(mut self, socket: &Path) -> Result<Self, ArgsError> {
+        let text = socket.to_str().ok_or_else(|| ArgsError::PathNotText(socket.into()))?;
+        if text.len() > MAX_SOCKET_PATH_BYTES {
+            return Err(ArgsError::PathTooLong(socket.into()));
+        }
+        if self.sockets.iter().any(|known| Path::new(known) == socket) {
+            return Err(ArgsError::SocketRepeated(socket.into()));
+        }
+        if self.sockets.len() == MAX_ADAPTERS {
+            return Err(ArgsError::TooManyAdapters);
+        }
+        self.sockets.push(text.to_owned());
+        Ok(self)
+    }
+
+    /// All the arguments, `-machine` and `-m` among them, one word each.
+    pub fn words(&self) -> Vec<String> {
+        let memory = self.memory;
+        let machine = [
+            ("-machine", "q35,memory-backend=qibemu-ram".to_owned()),
+            ("-m", memory.to_string()),
+            ("-object", format!("memory-backend-memfd,id=qibemu-ram,size={memory},share=on")),
+        ];
+        let machine = machine.into_iter().flat_map(|(option, value)| [option.to_owned(), value]);
+        machine.chain(self.device_words()).collect()
+    }
+
+    /// The `-device` arguments alone, for a machine whose RAM is set up elsewhere.
+    pub fn device_words(&self) -> Vec<String> {
+        let devices = self.sockets.iter().enumerate().flat_map(|(index, path)| {
+            // On the root bus the driver would follow a null parent pointer (`qib_tune_pcie_caps`).
+            let port = format!("qibemu-port{}", index + 1);
+            let (slot, chassis) = (FIRST_SLOT + index, FIRST_CHASSIS + index);
+            // `socket` is a structure, which only the JSON form can carry.
+            let adapter = json!({
+                "driver": "vfio-user-pci",
+                "id": format!("qibemu-hca{}", index + 1),
+                "bus": port,
+                "socket": { "type": "unix", "path": path },
+            });
+            [format!("pcie-root-port,id={port},bus=pcie.0,addr={slot:#x},chassis={chassis}"), adapter.to_string()]
+        });
+        devices.flat_map(|device| ["-device".to_owned(), device]).collect()
+    }
+
+    /// [`Self::words`] on one line, quoted for a POSIX shell.
+    pub fn shell(&self) -> String {
+        shell_words::join(self.words())
+    }
+
+    /// The two elements to put inside a libvirt `<domain>`. The domain's own `<memory>` gives the size.
+    pub fn libvirt(&self) -> String {
+        let args: String =
+            self.device_words().iter().map(|word| format!("  <qemu:arg value='{}'/>\n", escape(word))).collect();
+        format!(
+            "<memoryBacking>\n  <source type='memfd'/>\n  <access mode='shared'/>\n</memoryBacking>\n\
+             <qemu:commandline xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>\n{args}</qemu:commandline>"
+        )
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::ffi::OsStr;
+    use std::os::unix::ffi::OsStrExt;
+    use std::process::Command;
+
+    use super::*;
+
+    const AWKWARD: &str = "/tmp/it's \"a\", b=<c>&$(d) `e`\\\n{f,g}é";
+
+    fn machine() -> QemuArgs {
+        QemuArgs::new(MemorySize::mib(1536))
+    }
+
+    fn socket_in(device: &str) -> serde_json::Value {
+        serde_json::from_str::<serde_json::Value>(device).unwrap()["socket"]["path"].clone()
+    }
+
+    #[test]
+    fn memory_sizes_read_as_people_type_them() {
+        for (text, size) in [("512", "512M"), ("512m", "512M"), ("2048M", "2G"), (" 4 GiB", "4G"), ("1T", "1024G")] {
+            assert_eq!(text.parse::<MemorySize>().unwrap().to_string(), size);
+        }
+        for text in ["", "G", "0", "-1G", "1K", "1G,share=off", "4194304G", "1é"] {
+            assert_eq!(text.parse::<MemorySize>(), Err(ArgsError::MemorySize(text.into())));
+        }
+    }
+
+    #[test]
+    fn ram_is_shared_and_each_adapter_has_its_own_root_port() {
+        let words = machine().adapter("/a".as_ref()).unwrap().adapter("/b".as_ref()).unwrap().words();
+        assert_eq!(words[2..6], ["-m", "1536M", "-object", "memory-backend-memfd,id=qibemu-ram,size=1536M,share=on"]);
+        assert_eq!(words[11], "pcie-root-port,id=qibemu-port2,bus=pcie.0,addr=0x11,chassis=201");
+        assert!(words[13].contains(r#""bus":"qibemu-port2""#));
+        assert_eq!([socket_in(&words[9]), socket_in(&words[13])], ["/a", "/b"]);
+    }
+
+    #[test]
+    fn a_path_survives_a_real_shell() {
+        let script = format!("printf '%s\\0' {}", machine().adapter(AWKWARD.as_ref()).unwrap().shell());
+        for shell in ["sh", "bash"] {
+            let output = String::from_utf8(Command::new(shell).args(["-c", &script]).output().unwrap().stdout).unwrap();
+            let words: Vec<_> = output.split_terminator('\0').collect();
+            assert_eq!(words.len(), 10);
+            assert_eq!(socket_in(words[9]), AWKWARD);
+        }
+    }
+
+    #[test]
+    fn a_path_stays_text_in_xml() {
+        let xml = machine().adapter("/a'<&".as_ref()).unwrap().libvirt();
+        assert!(xml.contains("&quot;/a&apos;&lt;&amp;&quot;"), "{xml}");
+    }
+
+    #[test]
+    fn impossible_sockets_are_refused() {
+        let add = |args: QemuArgs, path: &str| args.adapter(path.as_ref());
+        assert!(add(machine(), &"x".repeat(107)).is_ok());
+        assert!(matches!(add(machine(), &"x".repeat(108)), Err(ArgsError::PathTooLong(_))));
+        assert!(matches!(machine().adapter(OsStr::from_bytes(b"\xff").as_ref()), Err(ArgsError::PathNotText(_))));
+        assert!(matches!(add(add(machine(), "/a/b").unwrap(), "/a//b"), Err(ArgsError::SocketRepeated(_))));
+        let full = (0..8).try_fold(machine(), |args, n| add(args, &format!("/{n}"))).unwrap();
+        assert_eq!(add(full, "/8").unwrap_err(), ArgsError::TooManyAdapters);
+    }
+}
