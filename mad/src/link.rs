@@ -1,0 +1,118 @@
+//! Link states, widths and speeds, with the codes that PortInfo gives them (14.2.5.6).
+
+use std::fmt;
+
+wire_code! {
+    /// The logical state of a port, which decides what it may send and receive (7.2).
+    pub struct PortState(u8) {
+        NO_CHANGE = 0, "NoChange";
+        DOWN = 1, "Down";
+        INIT = 2, "Init";
+        ARMED = 3, "Armed";
+        ACTIVE = 4, "Active";
+    }
+}
+
+impl PortState {
+    /// Whether a port in this state sends a packet of VL15 (`management`) or of a data lane.
+    pub fn sends(self, management: bool) -> bool {
+        self >= if management { Self::INIT } else { Self::ACTIVE }
+    }
+
+    /// Whether a port in this state accepts a packet of VL15 (`management`) or of a data lane.
+    pub fn receives(self, management: bool) -> bool {
+        self >= if management { Self::INIT } else { Self::ARMED }
+    }
+}
+
+wire_code! {
+    /// The state of a port's physical layer.
+    pub struct PhysicalState(u8) {
+        NO_CHANGE = 0, "NoChange";
+        SLEEP = 1, "Sleep";
+        POLLING = 2, "Polling";
+        DISABLED = 3, "Disabled";
+        TRAINING = 4, "PortConfigurationTraining";
+        LINK_UP = 5, "LinkUp";
+        ERROR_RECOVERY = 6, "LinkErrorRecovery";
+    }
+}
+
+wire_code! {
+    /// A link width, or a set of them with one bit each.
+    pub struct Widths(u8) {
+        X1 = 1, "1X";
+        X4 = 2, "4X";
+        X1_OR_X4 = 3, "1X or 4X";
+        X8 = 4, "8X";
+        X12 = 8, "12X";
+    }
+}
+
+wire_code! {
+    /// A lane speed, or a set of them with one bit each.
+    pub struct Speeds(u8) {
+        SDR = 1, "SDR";
+        DDR = 2, "DDR";
+        UP_TO_DDR = 3, "SDR or DDR";
+        QDR = 4, "QDR";
+        UP_TO_QDR = 7, "SDR, DDR or QDR";
+    }
+}
+
+/// The widths and speeds that a port is willing to train to.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Offer {
+    /// The widths.
+    pub widths: Widths,
+    /// The speeds.
+    pub speeds: Speeds,
+}
+
+impl Offer {
+    /// The widest and fastest link that both offers allow.
+    pub fn agree(self, other: Self) -> Option<Rate> {
+        let best = |set: u8| set.checked_ilog2().map(|bit| 1 << bit);
+        Some(Rate {
+            width: Widths(best(self.widths.0 & other.widths.0)?),
+            speed: Speeds(best(self.speeds.0 & other.speeds.0)?),
+        })
+    }
+}
+
+/// The width and speed of a trained link.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Rate {
+    /// One width.
+    pub width: Widths,
+    /// One speed.
+    pub speed: Speeds,
+}
+
+impl fmt::Display for Rate {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{} {}", self.width, self.speed)
+    }
+}
+
+/// What a port shows to its cable.
+///
+/// A port reaches `Up` only through [`Change::Trained`]. So the far end cannot miss a drop, however short.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum End {
+    /// It sends no signal.
+    Silent,
+    /// It is ready to train.
+    Training(Offer),
+    /// It has trained.
+    Up,
+}
+
+/// What a cable tells a port.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Change {
+    /// Training ended at this rate. A port that no longer offers it stays as it is.
+    Trained(Rate),
+    /// The far end's signal is gone.
+    Lost,
+}

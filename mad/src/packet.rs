@@ -1,0 +1,116 @@
+//! A packet on its way across a link.
+
+use std::fmt;
+
+use crate::{Bth, Crcs, Grh, Lrh, NextHeader, Vl, crc};
+
+/// A packet: any bytes at all, from the LRH to the padded payload, and two CRCs.
+///
+/// The CRCs of an undamaged packet are worked out only when someone asks for them.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Packet {
+    bytes: Vec<u8>,
+    /// The CRCs as they came off the wire, which may be wrong.
+    received: Option<Crcs>,
+}
+
+impl Packet {
+    /// A packet with the right CRCs for these bytes.
+    pub fn new(bytes: Vec<u8>) -> Self {
+        Self { bytes, received: None }
+    }
+
+    /// Takes a packet as the wire carries it, CRCs included. `None` if it has no room for them.
+    pub fn from_wire(wire: &[u8]) -> Option<Self> {
+        let (rest, vcrc) = wire.split_last_chunk()?;
+        let (bytes, icrc) = rest.split_last_chunk()?;
+        let crcs = Crcs { icrc: u32::from_le_bytes(*icrc), vcrc: u16::from_le_bytes(*vcrc) };
+        Some(Self { bytes: bytes.to_vec(), received: Some(crcs) })
+    }
+
+    /// The packet as the wire carries it, CRCs included.
+    pub fn to_wire(&self) -> Vec<u8> {
+        let Crcs { icrc, vcrc } = self.crcs();
+        [&self.bytes[..], &icrc.to_le_bytes(), &vcrc.to_le_bytes()].concat()
+    }
+
+    /// The bytes from the LRH to the padded payload.
+    pub fn bytes(&self) -> &[u8] {
+        &self.bytes
+    }
+
+    /// The 4-byte words from the LRH to the ICRC inclusive: what the LRH should say, and what ports count.
+    pub fn words(&self) -> usize {
+        self.bytes.len().div_ceil(4) + 1
+    }
+
+    /// The CRCs that it carries.
+    pub fn crcs(&self) -> Crcs {
+        self.received.unwrap_or_else(|| Crcs::of(&self.bytes))
+    }
+
+    /// Whether its invariant CRC fits its bytes.
+    pub fn icrc_is_valid(&self) -> bool {
+        self.received.is_none_or(|crcs| crcs.icrc == crc::icrc(&self.bytes))
+    }
+
+    /// Whether its variant CRC fits its bytes and its invariant CRC.
+    pub fn vcrc_is_valid(&self) -> bool {
+        self.received.is_none_or(|crcs| crcs.vcrc == crc::vcrc(&self.bytes, crcs.icrc))
+    }
+
+    /// Its local route header, if it is that long.
+    pub fn lrh(&self) -> Option<Lrh> {
+        Lrh::parse(&self.bytes)
+    }
+
+    /// Whether it travels on VL15, and so never waits for credit.
+    pub fn is_management(&self) -> bool {
+        self.lrh().is_some_and(|lrh| lrh.vl() == Vl::MANAGEMENT)
+    }
+
+    /// Its global route header, if it has a whole one.
+    pub fn grh(&self) -> Option<Grh> {
+        self.lrh().filter(|lrh| lrh.next_header() == NextHeader::GRH)?;
+        Grh::parse(&self.bytes[Lrh::SIZE..])
+    }
+
+    /// Its base transport header, if it has a whole one.
+    pub fn bth(&self) -> Option<Bth> {
+        Bth::parse(self.bytes.get(self.bth_offset()?..)?)
+    }
+
+    /// Where its BTH starts. `None` for a raw packet, which has none.
+    pub fn bth_offset(&self) -> Option<usize> {
+        match self.lrh()?.next_header() {
+            NextHeader::BTH => Some(Lrh::SIZE),
+            NextHeader::GRH => Some(Lrh::SIZE + Grh::SIZE),
+            _ => None,
+        }
+    }
+
+    /// Where its payload starts, if it holds all the headers that its opcode calls for.
+    pub fn payload_offset(&self) -> Option<usize> {
+        let offset = self.bth_offset()? + Bth::SIZE + self.bth()?.opcode().extended_header_bytes();
+        (offset <= self.bytes.len()).then_some(offset)
+    }
+}
+
+/// One line: addresses, lane, operation and length.
+impl fmt::Display for Packet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        if let Some(lrh) = self.lrh() {
+            write!(f, "LID {} to {}, VL{}, ", lrh.slid(), lrh.dlid(), lrh.vl())?;
+        }
+        if let Some(bth) = self.bth() {
+            write!(f, "{} to QP {}, PSN {}, ", bth.opcode(), bth.destination_qp(), bth.psn())?;
+        }
+        write!(f, "{} bytes", self.bytes.len() + Crcs::SIZE)
+    }
+}
+
+impl fmt::Debug for Packet {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "Packet({self})")
+    }
+}
