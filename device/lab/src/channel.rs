@@ -1,0 +1,236 @@
+//! The host's end of the line to a guest's agent (guest/agent.c), which carries many commands at once.
+//!
+//! A frame is three little-endian 32-bit words (kind, job, length), then that many bytes.
+
+use std::collections::HashMap;
+use std::io::{self, BufReader, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use parking_lot::{Condvar, Mutex};
+
+/// The largest payload, in either direction.
+pub(crate) const MAX_PAYLOAD: usize = 1 << 20;
+/// Of each stream that nobody has taken yet, at least the last so many bytes are kept, and at most twice that.
+const KEPT_OUTPUT: usize = 16 << 20;
+const WRITE_DEADLINE: Duration = Duration::from_secs(60);
+
+// To the guest.
+const INPUT: u32 = 1;
+const RUN: u32 = 2;
+const KILL: u32 = 3;
+// From the guest.
+const READY: u32 = 16;
+const STDOUT: u32 = 17;
+const STDERR: u32 = 18;
+const EXIT: u32 = 19;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub(crate) struct JobId(u32);
+
+/// What has come back from one command.
+#[derive(Clone, Default)]
+pub(crate) struct Received {
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+    pub code: Option<i32>,
+}
+
+/// Why a wait ended without what it waited for.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum Silence {
+    Closed,
+    TimedOut,
+}
+
+#[derive(Default)]
+struct State {
+    ready: bool,
+    closed: bool,
+    last_job: u32,
+    jobs: HashMap<JobId, Received>,
+}
+
+#[derive(Default)]
+struct Inbox {
+    state: Mutex<State>,
+    changed: Condvar,
+}
+
+pub(crate) struct Channel {
+    writer: Mutex<UnixStream>,
+    inbox: Arc<Inbox>,
+}
+
+impl Channel {
+    pub fn new(stream: UnixStream) -> io::Result<Self> {
+        stream.set_write_timeout(Some(WRITE_DEADLINE))?;
+        let mut reader = BufReader::new(stream.try_clone()?);
+        let inbox = Arc::<Inbox>::default();
+        let filled = Arc::clone(&inbox);
+        thread::spawn(move || {
+            while filled.receive(&mut reader).is_ok() {}
+            filled.state.lock().closed = true;
+            filled.changed.notify_all();
+        });
+        Ok(Self { writer: Mutex::new(stream), inbox })
+    }
+
+    pub fn wait_ready(&self, deadline: Duration) -> Result<(), Silence> {
+        self.wait_for(deadline, |state| state.ready)
+    }
+
+    /// Starts a command. `argv` holds its words, each ended by a NUL.
+    pub fn run(&self, argv: &[u8], input: &[u8]) -> Result<JobId, Silence> {
+        let job = {
+            let mut state = self.inbox.state.lock();
+            state.last_job += 1;
+            let job = JobId(state.last_job);
+            state.jobs.insert(job, Received::default());
+            job
+        };
+        self.send(job, input.chunks(MAX_PAYLOAD).map(|chunk| (INPUT, chunk)).chain([(RUN, argv)]))?;
+        Ok(job)
+    }
+
+    pub fn kill(&self, job: JobId, signal: i32) -> Result<(), Silence> {
+        self.send(job, [(KILL, &signal.to_le_bytes()[..])])
+    }
+
+    pub fn wait_exit(&self, job: JobId, deadline: Duration) -> Result<(), Silence> {
+        self.wait_for(deadline, |state| state.jobs[&job].code.is_some())
+    }
+
+    pub fn received<T>(&self, job: JobId, look: impl FnOnce(&Received) -> T) -> T {
+        look(&self.inbox.state.lock().jobs[&job])
+    }
+
+    pub fn forget(&self, job: JobId) {
+        self.inbox.state.lock().jobs.remove(&job);
+    }
+
+    fn wait_for(&self, deadline: Duration, done: impl Fn(&State) -> bool) -> Result<(), Silence> {
+        let mut state = self.inbox.state.lock();
+        self.inbox.changed.wait_while_for(&mut state, |state| !done(state) && !state.closed, deadline);
+        match (done(&state), state.closed) {
+            (true, _) => Ok(()),
+            (false, true) => Err(Silence::Closed),
+            (false, false) => Err(Silence::TimedOut),
+        }
+    }
+
+    fn send<'a>(&self, job: JobId, frames: impl IntoIterator<Item = (u32, &'a [u8])>) -> Result<(), Silence> {
+        let mut writer = self.writer.lock();
+        for (kind, payload) in frames {
+            if writer.write_all(&frame(kind, job, payload)).is_err() {
+                // Half a frame may have gone out, so nothing can follow it.
+                writer.shutdown(Shutdown::Both).ok();
+                return Err(Silence::Closed);
+            }
+        }
+        Ok(())
+    }
+}
+
+fn frame(kind: u32, job: JobId, payload: &[u8]) -> Vec<u8> {
+    let length = u32::try_from(payload.len()).expect("callers keep to MAX_PAYLOAD");
+    [[kind, job.0, length].map(u32::to_le_bytes).as_flattened(), payload].concat()
+}
+
+impl Inbox {
+    fn receive(&self, reader: &mut impl Read) -> io::Result<()> {
+        let mut header = [[0; 4]; 3];
+        reader.read_exact(header.as_flattened_mut())?;
+        let [kind, job, length] = header.map(u32::from_le_bytes);
+        if length as usize > MAX_PAYLOAD {
+            return Err(io::ErrorKind::InvalidData.into());
+        }
+        let mut payload = vec![0; length as usize];
+        reader.read_exact(&mut payload)?;
+
+        let state = &mut *self.state.lock();
+        match (kind, state.jobs.get_mut(&JobId(job))) {
+            (READY, _) => state.ready = true,
+            (STDOUT, Some(job)) => append(&mut job.stdout, &payload),
+            (STDERR, Some(job)) => append(&mut job.stderr, &payload),
+            (EXIT, Some(job)) => {
+                job.code = Some(i32::from_le_bytes(payload.try_into().or(Err(io::ErrorKind::InvalidData))?));
+            }
+            (STDOUT | STDERR | EXIT, None) => {}
+            _ => return Err(io::ErrorKind::InvalidData.into()),
+        }
+        self.changed.notify_all();
+        Ok(())
+    }
+}
+
+fn append(stream: &mut Vec<u8>, bytes: &[u8]) {
+    if stream.len() + bytes.len() > 2 * KEPT_OUTPUT {
+        stream.drain(..stream.len() - KEPT_OUTPUT);
+    }
+    stream.extend(bytes);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LONG: Duration = Duration::from_secs(60);
+
+    fn pair() -> (Channel, UnixStream) {
+        let (host, guest) = UnixStream::pair().unwrap();
+        (Channel::new(host).unwrap(), guest)
+    }
+
+    #[test]
+    fn a_command_goes_out_after_its_input() {
+        let (channel, mut guest) = pair();
+        channel.run(b"cat\0", b"hi").unwrap();
+        let mut sent = [0; 30];
+        guest.read_exact(&mut sent).unwrap();
+        assert_eq!(&sent, b"\x01\0\0\0\x01\0\0\0\x02\0\0\0hi\x02\0\0\0\x01\0\0\0\x04\0\0\0cat\0");
+    }
+
+    #[test]
+    fn interleaved_output_reaches_the_right_job() {
+        let (channel, mut guest) = pair();
+        let [a, b] = [b"a\0", b"b\0"].map(|argv| channel.run(argv, &[]).unwrap());
+        let frames: [(_, _, &[u8]); 5] = [
+            (STDOUT, a, b"1"),
+            (STDERR, b, b"2"),
+            (STDOUT, JobId(9), b"?"),
+            (STDOUT, a, b"3"),
+            (EXIT, a, b"\x07\0\0\0"),
+        ];
+        for (kind, job, payload) in frames {
+            guest.write_all(&frame(kind, job, payload)).unwrap();
+        }
+        channel.wait_exit(a, LONG).unwrap();
+        assert_eq!(channel.received(a, |got| (got.stdout.clone(), got.code)), (b"13".into(), Some(7)));
+        assert_eq!(channel.received(b, |got| got.stderr.clone()), b"2");
+        assert_eq!(channel.wait_exit(b, Duration::ZERO), Err(Silence::TimedOut));
+        drop(guest);
+        assert_eq!(channel.wait_exit(b, LONG), Err(Silence::Closed));
+    }
+
+    #[test]
+    fn nonsense_from_the_guest_closes_the_channel() {
+        for nonsense in [vec![0xff; 12], frame(99, JobId(0), &[]), frame(EXIT, JobId(1), b"x")] {
+            let (channel, mut guest) = pair();
+            channel.run(b"a\0", &[]).unwrap();
+            guest.write_all(&nonsense).unwrap();
+            assert_eq!(channel.wait_ready(LONG), Err(Silence::Closed));
+        }
+    }
+
+    #[test]
+    fn endless_output_keeps_its_end_in_bounded_memory() {
+        let mut stream = Vec::new();
+        (0..100).for_each(|n| append(&mut stream, &vec![n; MAX_PAYLOAD]));
+        assert!((16 << 20..=32 << 20).contains(&stream.len()));
+        assert_eq!(stream.last(), Some(&99));
+    }
+}

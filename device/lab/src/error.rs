@@ -1,0 +1,107 @@
+//! Every way in which provisioning or a guest can fail. Each message gives the cause and the cure.
+
+use std::io;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use crate::qemu_args::ArgsError;
+
+/// The result of anything in this crate.
+pub type Result<T, E = Error> = std::result::Result<T, E>;
+
+/// A failure of the rig, of a guest, or of a command in a guest.
+#[derive(thiserror::Error)]
+#[non_exhaustive]
+#[expect(missing_docs, reason = "the messages say it")]
+pub enum Error {
+    #[error("cannot {action} {}: {cause}", path.display())]
+    Io { action: &'static str, path: PathBuf, cause: io::Error },
+    #[error(transparent)]
+    Args(#[from] ArgsError),
+    #[error("there is no place for the cache; set XDG_CACHE_HOME or HOME to an absolute path")]
+    NoCacheFolder,
+    #[error("cannot keep the cache in {}: {cause}; set XDG_CACHE_HOME to another folder", path.display())]
+    CacheUnusable { path: PathBuf, cause: String },
+    #[error("{0:?} is not a kernel series that qibemu provides; choose 6.12 or 6.1")]
+    UnknownKernel(String),
+    #[error(
+        "{0}, so nothing can be downloaded here; run `qibemu setup --export FILE` on an x86-64 Debian or Ubuntu \
+         host, then `qibemu setup --import FILE` on this one"
+    )]
+    CannotDownload(&'static str),
+    #[error(
+        "could not download {what}; check the network, or set QIBEMU_MIRROR to a Debian mirror that this host can \
+         reach, or use `qibemu setup --import FILE`. The last output was:\n{output}"
+    )]
+    Download { what: String, output: String },
+    #[error(
+        "{program} failed; check that the disk has room, then run `qibemu setup` again. The last output was:\n{output}"
+    )]
+    Tool { program: String, output: String },
+    #[error("{} {problem}. Nothing was changed", path.display())]
+    BadArchive { path: PathBuf, problem: String },
+    #[error(
+        "QIBEMU_QEMU names {}, which {problem}. Name a qemu-system-x86_64 of version 10.1.1 or later, or unset \
+         QIBEMU_QEMU to let qibemu provide one",
+        path.display()
+    )]
+    UnfitQemu { path: PathBuf, problem: String },
+    #[error("Linux {release} has no ib_qib driver; use a kernel older than 6.17, built with CONFIG_INFINIBAND_QIB")]
+    NoDriver { release: String },
+    #[error("{node}: ib_qib did not take the adapter; the server's log may say why. The kernel said:\n{kernel_log}")]
+    ProbeFailed { node: String, kernel_log: String },
+    #[error("`qibemu serve` {what}. Its log, {}, ends:\n{output}", log.display())]
+    Server { what: String, log: PathBuf, output: String },
+    #[error("{node}: QEMU ended ({status}); mend what it complains of, or see `qibemu doctor`. It said:\n{output}")]
+    QemuExited { node: String, status: String, output: String },
+    #[error("{node}: the guest {what}. Its console, {}, ends:\n{output}", console.display())]
+    Guest { node: String, what: String, console: PathBuf, output: String },
+    #[error("{node}: `{command}` did not succeed within {deadline:?}. Its output ends:\n{output}")]
+    Timeout { node: String, command: String, deadline: Duration, output: String },
+    #[error("{node}: `{command}` exited with {code}. Its output ends:\n{output}")]
+    CommandFailed { node: String, command: String, code: i32, output: String },
+    #[error("a command for a guest must have a program, no NUL byte, and at most 1 MiB of arguments")]
+    BadCommand,
+}
+
+/// So that `unwrap` in a test shows a console as lines.
+impl std::fmt::Debug for Error {
+    fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        std::fmt::Display::fmt(self, f)
+    }
+}
+
+pub(crate) trait IoContext<T> {
+    /// Says what was being done, and to what.
+    fn at(self, action: &'static str, path: impl AsRef<Path>) -> Result<T>;
+}
+
+impl<T> IoContext<T> for io::Result<T> {
+    fn at(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
+        self.map_err(|cause| Error::Io { action, path: path.as_ref().into(), cause })
+    }
+}
+
+/// The last lines of some output, indented to stand inside a message.
+pub fn tail(text: &str) -> String {
+    const LINES: usize = 30;
+    let lines: Vec<_> = text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
+    if lines.is_empty() {
+        return "    (nothing)".into();
+    }
+    let last = &lines[lines.len().saturating_sub(LINES)..];
+    last.iter().map(|line| format!("    {line:.300}")).collect::<Vec<_>>().join("\n")
+}
+
+/// [`tail`] of a log file.
+pub(crate) fn tail_of_file(path: &Path) -> String {
+    use std::io::{Read, Seek};
+    let read_end = || -> io::Result<Vec<u8>> {
+        let mut file = std::fs::File::open(path)?;
+        file.seek(io::SeekFrom::Start(file.metadata()?.len().saturating_sub(16 << 10)))?;
+        let mut bytes = Vec::new();
+        file.take(16 << 10).read_to_end(&mut bytes)?;
+        Ok(bytes)
+    };
+    tail(&String::from_utf8_lossy(&read_end().unwrap_or_default()))
+}

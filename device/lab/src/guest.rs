@@ -1,0 +1,155 @@
+//! What a guest is made of, and the QEMU arguments that boot it.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use crate::error::Error;
+
+/// One of the Debian kernels that `qibemu setup` provides.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum KernelSeries {
+    /// Debian 13's.
+    #[default]
+    V6_12,
+    /// Debian 12's.
+    V6_1,
+}
+
+impl KernelSeries {
+    /// Every series.
+    pub const ALL: [Self; 2] = [Self::V6_12, Self::V6_1];
+}
+
+impl fmt::Display for KernelSeries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::V6_12 => "6.12",
+            Self::V6_1 => "6.1",
+        })
+    }
+}
+
+impl FromStr for KernelSeries {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let named = Self::ALL.into_iter().find(|series| series.to_string() == text.trim());
+        named.ok_or_else(|| Error::UnknownKernel(text.into()))
+    }
+}
+
+/// How QEMU runs the guest's code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Accelerator {
+    /// On the processor.
+    Kvm,
+    /// By translation, which works everywhere.
+    Tcg,
+}
+
+/// The files that a guest boots from. [`crate::Cache::parts`] provides them.
+#[derive(Clone, Debug)]
+pub struct Parts {
+    /// An executable that takes the arguments of `qemu-system-x86_64`.
+    pub qemu: PathBuf,
+    /// What works on this host.
+    pub accelerator: Accelerator,
+    /// For `-kernel`.
+    pub kernel: PathBuf,
+    /// For `-initrd`: our init and agent, our guest programs, and the modules that reach the disks.
+    pub initramfs: PathBuf,
+    /// The first virtio disk: the tools, in a squashfs.
+    pub root_image: PathBuf,
+    /// The second virtio disk: the kernel's modules, in a squashfs.
+    pub modules_image: PathBuf,
+}
+
+/// One guest, less its RAM and adapters, which [`crate::qemu_args::QemuArgs`] describes.
+#[derive(Clone, Debug)]
+pub struct Guest {
+    /// Its host name, and the stem of its log files.
+    pub name: String,
+    /// What it boots from.
+    pub parts: Parts,
+    /// How many vCPUs it has.
+    pub cpus: u32,
+    /// More for the kernel's command line.
+    pub kernel_args: String,
+    /// Where `NAME.console.log` and `NAME.qemu.log` go.
+    pub log_dir: PathBuf,
+}
+
+impl Guest {
+    /// A guest with one vCPU.
+    pub fn new(name: impl Into<String>, parts: Parts, log_dir: impl Into<PathBuf>) -> Self {
+        Self { name: name.into(), parts, cpus: 1, kernel_args: String::new(), log_dir: log_dir.into() }
+    }
+
+    /// The file that takes the kernel's console.
+    pub fn console_log(&self) -> PathBuf {
+        self.log_dir.join(format!("{}.console.log", self.name))
+    }
+
+    pub(crate) fn qemu_log(&self) -> PathBuf {
+        self.log_dir.join(format!("{}.qemu.log", self.name))
+    }
+
+    /// The agent's line is QEMU's standard input, a socket: it needs no path, and closes when QEMU ends.
+    pub(crate) fn qemu_args(&self) -> Vec<OsString> {
+        let Self { name, parts, cpus, kernel_args, .. } = self;
+        let (accel, cpu) = match parts.accelerator {
+            Accelerator::Kvm => ("kvm", "host"),
+            // `max` advertises fast string moves, which TCG runs slowly.
+            Accelerator::Tcg => ("tcg", "qemu64"),
+        };
+        // A panic ends QEMU at once. The timer check misfires on a loaded host.
+        let append = format!("console=ttyS0 quiet panic=-1 no_timer_check hostname={name} {kernel_args}");
+        let disk = |id, image| with_path(&format!("if=none,id={id},format=raw,readonly=on,file.filename="), image);
+        let options: [(&str, OsString); 16] = [
+            ("-accel", accel.into()),
+            ("-cpu", cpu.into()),
+            ("-smp", cpus.to_string().into()),
+            ("-display", "none".into()),
+            ("-kernel", (&parts.kernel).into()),
+            ("-initrd", (&parts.initramfs).into()),
+            ("-append", append.into()),
+            ("-chardev", with_path("file,id=console,path=", &self.console_log())),
+            ("-serial", "chardev:console".into()),
+            ("-drive", disk("root", &parts.root_image)),
+            ("-device", "virtio-blk-pci,drive=root".into()),
+            ("-drive", disk("modules", &parts.modules_image)),
+            ("-device", "virtio-blk-pci,drive=modules".into()),
+            ("-chardev", "socket,id=agent,fd=0".into()),
+            ("-device", "virtio-serial-pci,max_ports=2".into()),
+            ("-device", "virtserialport,chardev=agent,nr=1".into()),
+        ];
+        let flags = ["-nodefaults", "-no-user-config", "-no-reboot"].map(OsString::from);
+        flags.into_iter().chain(options.into_iter().flat_map(|(option, value)| [option.into(), value])).collect()
+    }
+}
+
+/// Ends a QEMU option with a path. A comma stays text only if it is doubled.
+fn with_path(option: &str, path: &Path) -> OsString {
+    let pieces: Vec<_> = path.as_os_str().as_bytes().split(|&byte| byte == b',').collect();
+    OsString::from_vec([option.as_bytes(), &pieces.join(&b",,"[..])].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_comma_in_a_path_cannot_start_another_option() {
+        assert_eq!(with_path("file,path=", "/a,append=on".as_ref()), "file,path=/a,,append=on");
+    }
+
+    #[test]
+    fn kernel_series_are_told_apart() {
+        assert_eq!("6.1".parse::<KernelSeries>().unwrap(), KernelSeries::V6_1);
+        assert_eq!("6.12".parse::<KernelSeries>().unwrap(), KernelSeries::V6_12);
+        assert!("6.120".parse::<KernelSeries>().unwrap_err().to_string().contains("6.12 or 6.1"));
+    }
+}

@@ -1,0 +1,259 @@
+//! A running guest, and commands in it.
+
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::process::Command;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+
+use crate::channel::{Channel, JobId, MAX_PAYLOAD, Silence};
+use crate::error::{Error, IoContext, Result, tail, tail_of_file};
+use crate::guest::Guest;
+use crate::process::{Process, log_to, poll};
+use crate::server::Server;
+
+/// For booting and for the lab's own commands. Generous, since many guests may share one slow core.
+const PATIENCE: Duration = Duration::from_secs(180);
+
+/// What a command in a guest printed, and how it ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Output {
+    /// The exit code, or 128 plus the number of the signal that ended it.
+    pub code: i32,
+    /// Standard output. Of more than 16 MiB, only the end is kept.
+    pub stdout: String,
+    /// Standard error, likewise.
+    pub stderr: String,
+}
+
+impl Output {
+    /// Whether the exit code is 0.
+    pub fn success(&self) -> bool {
+        self.code == 0
+    }
+}
+
+/// A booted guest. Commands run as root, and any number of them at once, from any thread. Dropping it ends QEMU.
+pub struct Node {
+    qemu: Process,
+    channel: Channel,
+    guest: Guest,
+    /// Keeps the server alive for longer than QEMU, and lets its death be named as the cause of a failure.
+    server: Option<Arc<Server>>,
+}
+
+impl Node {
+    /// Boots `guest`, without loading the driver.
+    ///
+    /// `qemu` is QEMU with its machine, RAM and adapters, or a script that ends in `exec qemu ... "$@"`. The arguments
+    /// for all else (accelerator, CPUs, kernel, disks, console, agent) are appended. Standard input must reach QEMU.
+    pub fn boot(qemu: Command, guest: Guest) -> Result<Self> {
+        Self::boot_within(qemu, guest, None, PATIENCE)
+    }
+
+    pub(crate) fn boot_on(qemu: Command, guest: Guest, server: Arc<Server>) -> Result<Self> {
+        Self::boot_within(qemu, guest, Some(server), PATIENCE)
+    }
+
+    pub(crate) fn boot_within(
+        mut qemu: Command,
+        guest: Guest,
+        server: Option<Arc<Server>>,
+        deadline: Duration,
+    ) -> Result<Self> {
+        std::fs::create_dir_all(&guest.log_dir).at("create", &guest.log_dir)?;
+        let (ours, theirs) = UnixStream::pair().at("make a socket for", &guest.name)?;
+        let channel = Channel::new(ours).at("make a socket for", &guest.name)?;
+        qemu.args(guest.qemu_args());
+        log::debug!("{}: {qemu:?}", guest.name);
+        log_to(qemu.stdin(OwnedFd::from(theirs)), &guest.qemu_log())?;
+        let node = Self { qemu: Process::spawn(qemu, Signal::SIGKILL)?, channel, guest, server };
+        match node.channel.wait_ready(deadline) {
+            Ok(()) => Ok(node),
+            Err(Silence::Closed) => Err(node.cause_of_death()),
+            Err(Silence::TimedOut) => Err(node.guest_error(format!(
+                "did not boot within {deadline:?}; add the kernel argument `debug` to see how far it gets"
+            ))),
+        }
+    }
+
+    /// The host name.
+    pub fn name(&self) -> &str {
+        &self.guest.name
+    }
+
+    /// What was booted, and where its logs are.
+    pub fn guest(&self) -> &Guest {
+        &self.guest
+    }
+
+    /// Runs a bash script to its end, whatever its exit code. Past `deadline` it is killed, which is an error.
+    pub fn run(&self, script: &str, deadline: Duration) -> Result<Output> {
+        self.spawn(script)?.wait(deadline)
+    }
+
+    /// Runs a bash script that must exit with 0, and returns its standard output.
+    pub fn check(&self, script: &str, deadline: Duration) -> Result<String> {
+        self.spawn(script)?.check(deadline)
+    }
+
+    /// Starts a bash script in the background.
+    pub fn spawn(&self, script: &str) -> Result<Job<'_>> {
+        self.start(script.into(), &["bash", "-c", script], &[])
+    }
+
+    /// Starts a program with exactly these arguments, no shell, and `input` as its standard input.
+    pub fn exec(&self, argv: &[&str], input: &[u8]) -> Result<Job<'_>> {
+        self.start(argv.join(" "), argv, input)
+    }
+
+    /// Runs a bash script again and again until it exits with 0, and returns that run's standard output.
+    pub fn wait_until(&self, script: &str, deadline: Duration) -> Result<String> {
+        let start = Instant::now();
+        let mut last = String::new();
+        let attempt = || match self.run(script, deadline.saturating_sub(start.elapsed())) {
+            Ok(output) if output.success() => Some(Ok(output.stdout)),
+            Ok(output) => {
+                last = output.stdout + &output.stderr;
+                None
+            }
+            Err(Error::Timeout { .. }) => None,
+            Err(error) => Some(Err(error)),
+        };
+        poll(deadline, Duration::from_millis(250), attempt)
+            .unwrap_or_else(|| Err(self.timeout(script, deadline, &last)))
+    }
+
+    /// Writes a file with the given permission bits, and makes its folder if need be.
+    pub fn put(&self, path: &str, contents: &[u8], mode: u32) -> Result<()> {
+        let argv = ["install", "-D", "-T", "-m", &format!("{mode:o}"), "--", "/dev/stdin", path];
+        self.exec(&argv, contents)?.check(PATIENCE).map(drop)
+    }
+
+    /// The kernel's log since boot. Each line starts with its level, as in `<4>[    1.234567] text`.
+    pub fn kernel_log(&self) -> Result<String> {
+        self.exec(&["dmesg", "-r"], &[])?.check(PATIENCE)
+    }
+
+    /// Loads `ib_qib` with the modules for verbs, MADs, rdma_cm and IPoIB, and checks that it took an adapter.
+    pub fn load_driver(&self) -> Result<()> {
+        let modprobe = ["modprobe", "-a", "ib_uverbs", "ib_umad", "rdma_ucm", "ib_ipoib", "ib_qib"];
+        let loaded = self.exec(&modprobe, &[])?.check(PATIENCE);
+        if loaded.is_err() && !self.exec(&["modinfo", "ib_qib"], &[])?.wait(PATIENCE)?.success() {
+            return Err(Error::NoDriver { release: self.check("uname -r", PATIENCE)?.trim().into() });
+        }
+        loaded?;
+        if self.exec(&["test", "-e", "/sys/class/infiniband/qib0"], &[])?.wait(PATIENCE)?.success() {
+            return Ok(());
+        }
+        let kernel_log = tail(&self.kernel_log()?);
+        Err(self.blame(Error::ProbeFailed { node: self.name().into(), kernel_log }))
+    }
+
+    fn start(&self, command: String, argv: &[&str], input: &[u8]) -> Result<Job<'_>> {
+        let words: Vec<u8> = argv.iter().flat_map(|word| word.bytes().chain([0])).collect();
+        if argv.is_empty() || words.len() > MAX_PAYLOAD || argv.iter().any(|word| word.contains('\0')) {
+            return Err(Error::BadCommand);
+        }
+        let id = self.channel.run(&words, input).map_err(|_| self.cause_of_death())?;
+        Ok(Job { node: self, id, command, detached: false })
+    }
+
+    /// A dead server explains whatever goes wrong in a guest.
+    fn blame(&self, symptom: Error) -> Error {
+        self.server.as_ref().and_then(|server| server.check().err()).unwrap_or(symptom)
+    }
+
+    fn timeout(&self, command: &str, deadline: Duration, output: &str) -> Error {
+        self.blame(Error::Timeout { node: self.name().into(), command: command.into(), deadline, output: tail(output) })
+    }
+
+    fn guest_error(&self, what: String) -> Error {
+        let console = self.guest.console_log();
+        self.blame(Error::Guest { node: self.name().into(), what, output: tail_of_file(&console), console })
+    }
+
+    fn cause_of_death(&self) -> Error {
+        match self.qemu.wait(Duration::from_secs(5)) {
+            Some(status) if status.success() => self.guest_error("panicked, reset or powered off".into()),
+            Some(status) => self.blame(Error::QemuExited {
+                node: self.name().into(),
+                status: status.to_string(),
+                output: tail_of_file(&self.guest.qemu_log()),
+            }),
+            None => self.guest_error("has stopped answering".into()),
+        }
+    }
+}
+
+/// A command that runs in a guest. Dropping it kills the command's process group, if the command still runs.
+#[must_use = "dropping a job kills it"]
+pub struct Job<'node> {
+    node: &'node Node,
+    id: JobId,
+    command: String,
+    detached: bool,
+}
+
+impl Job<'_> {
+    /// Waits for the end, whatever the exit code. Past `deadline` the command is killed, which is an error.
+    pub fn wait(self, deadline: Duration) -> Result<Output> {
+        self.finish(deadline)
+    }
+
+    /// Waits for an exit code of 0, and returns the standard output.
+    pub fn check(self, deadline: Duration) -> Result<String> {
+        let Output { code, stdout, stderr } = self.finish(deadline)?;
+        if code == 0 {
+            return Ok(stdout);
+        }
+        let (node, command) = (self.node.name().into(), self.command.clone());
+        Err(self.node.blame(Error::CommandFailed { node, command, code, output: tail(&(stdout + &stderr)) }))
+    }
+
+    /// Kills the command's process group, and returns what it printed.
+    pub fn kill(self) -> Result<Output> {
+        self.signal(Signal::SIGKILL)?;
+        self.finish(PATIENCE)
+    }
+
+    /// Sends a signal to the command's process group.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        self.node.channel.kill(self.id, signal as i32).map_err(|_| self.node.cause_of_death())
+    }
+
+    /// Whether the command has yet to end.
+    pub fn is_running(&self) -> bool {
+        self.node.channel.wait_exit(self.id, Duration::ZERO) == Err(Silence::TimedOut)
+    }
+
+    /// Leaves the command running for as long as the guest does, and discards its output.
+    pub fn detach(mut self) {
+        self.detached = true;
+    }
+
+    fn finish(&self, deadline: Duration) -> Result<Output> {
+        let node = self.node;
+        if node.channel.wait_exit(self.id, deadline) == Err(Silence::Closed) {
+            return Err(node.cause_of_death());
+        }
+        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+        let received = node.channel.received(self.id, Clone::clone);
+        let (stdout, stderr) = (text(&received.stdout), text(&received.stderr));
+        match received.code {
+            Some(code) => Ok(Output { code, stdout, stderr }),
+            None => Err(node.timeout(&self.command, deadline, &(stdout + &stderr))),
+        }
+    }
+}
+
+impl Drop for Job<'_> {
+    fn drop(&mut self) {
+        if !self.detached && self.is_running() {
+            self.node.channel.kill(self.id, Signal::SIGKILL as i32).ok();
+        }
+        self.node.channel.forget(self.id);
+    }
+}

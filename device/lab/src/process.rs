@@ -1,0 +1,157 @@
+//! Child processes and scratch folders that cannot outlive us, even if we are killed.
+
+use std::fs::File;
+use std::io;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::{Child, Command, ExitStatus, Stdio};
+use std::sync::mpsc;
+use std::thread;
+use std::time::{Duration, Instant};
+
+use nix::sys::prctl::set_pdeathsig;
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::{Pid, getpid, getppid};
+use parking_lot::Mutex;
+use tempfile::TempDir;
+
+use crate::error::{IoContext, Result};
+
+/// Asks `probe` until it has an answer, or `deadline` has passed.
+pub(crate) fn poll<T>(deadline: Duration, interval: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+    let start = Instant::now();
+    loop {
+        let answer = probe();
+        if answer.is_some() || start.elapsed() >= deadline {
+            return answer;
+        }
+        thread::sleep(interval);
+    }
+}
+
+/// Sends both of a command's outputs to a new file.
+pub(crate) fn log_to(command: &mut Command, log: &Path) -> Result<()> {
+    let file = File::create(log).at("create", log)?;
+    command.stdout(file.try_clone().at("create", log)?).stderr(file);
+    Ok(())
+}
+
+/// A child that gets a signal when this value is dropped or this process dies.
+pub(crate) struct Process {
+    child: Mutex<Child>,
+    stop: Signal,
+    /// The parent-death signal follows the thread that forked, so that thread waits for this to be dropped.
+    _parent_thread: mpsc::Sender<()>,
+}
+
+impl Process {
+    pub fn spawn(mut command: Command, stop: Signal) -> Result<Self> {
+        let program = command.get_program().to_owned();
+        let parent = getpid();
+        let tie_to_parent = move || {
+            set_pdeathsig(stop)?;
+            if getppid() == parent { Ok(()) } else { Err(io::ErrorKind::NotFound.into()) }
+        };
+        #[expect(unsafe_code)]
+        // SAFETY: between fork and exec the closure makes two system calls, and neither allocates nor locks.
+        unsafe {
+            command.pre_exec(tie_to_parent);
+        }
+        let (send_child, spawned) = mpsc::channel();
+        let (parent_thread, dropped) = mpsc::channel();
+        thread::spawn(move || {
+            let child = command.spawn();
+            drop(command);
+            send_child.send(child).ok();
+            dropped.recv().ok();
+        });
+        let child = spawned.recv().expect("the thread always answers").at("run", program)?;
+        Ok(Self { child: Mutex::new(child), stop, _parent_thread: parent_thread })
+    }
+
+    pub fn id(&self) -> u32 {
+        self.child.lock().id()
+    }
+
+    /// How the process ended, if it does within `deadline`.
+    pub fn wait(&self, deadline: Duration) -> Option<ExitStatus> {
+        poll(deadline, Duration::from_millis(5), || self.child.lock().try_wait().ok().flatten())
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        if self.wait(Duration::ZERO).is_none() {
+            kill(Pid::from_raw(self.id().cast_signed()), self.stop).ok();
+            self.wait(Duration::from_secs(5));
+        }
+        let child = self.child.get_mut();
+        child.kill().ok();
+        child.wait().ok();
+    }
+}
+
+/// A private folder whose path is short enough to hold sockets.
+pub(crate) struct Scratch {
+    folder: TempDir,
+    /// Removes the folder once its input closes, which our death also brings about.
+    janitor: Child,
+}
+
+impl Scratch {
+    pub fn new() -> Result<Self> {
+        // A socket's path has 107 bytes, of which this folder and a socket's name take about 30.
+        let usable = |path: &std::path::PathBuf| path.is_absolute() && path.to_str().is_some_and(|p| p.len() <= 64);
+        let parent = Some(std::env::temp_dir()).filter(usable).unwrap_or_else(|| "/tmp".into());
+        let folder = tempfile::Builder::new()
+            .prefix("qibemu-")
+            .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
+            .tempdir_in(&parent)
+            .at("create a folder in", &parent)?;
+        let janitor = Command::new("/bin/sh")
+            .args(["-c", r#"read -r _; rm -rf -- "$0""#])
+            .arg(folder.path())
+            .process_group(0)
+            .stdin(Stdio::piped())
+            .stdout(Stdio::null())
+            .stderr(Stdio::null())
+            .spawn()
+            .at("run", "/bin/sh")?;
+        Ok(Self { folder, janitor })
+    }
+
+    pub fn path(&self) -> &Path {
+        self.folder.path()
+    }
+}
+
+impl Drop for Scratch {
+    fn drop(&mut self) {
+        self.janitor.wait().ok();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_child_outlives_the_thread_that_asked_for_it_but_not_its_handle() {
+        let mut sleep = Command::new("sleep");
+        sleep.arg("600");
+        let process = thread::spawn(|| Process::spawn(sleep, Signal::SIGKILL)).join().unwrap().unwrap();
+        assert_eq!(process.wait(Duration::from_millis(200)), None);
+        let entry = format!("/proc/{}", process.id());
+        drop(process);
+        assert!(!Path::new(&entry).exists());
+    }
+
+    #[test]
+    fn the_janitor_clears_up_when_its_owner_vanishes() {
+        let mut scratch = Scratch::new().unwrap();
+        std::fs::write(scratch.path().join("socket"), "").unwrap();
+        drop(scratch.janitor.stdin.take());
+        scratch.janitor.wait().unwrap();
+        assert!(!scratch.path().exists());
+    }
+}
