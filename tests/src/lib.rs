@@ -1,1 +1,49 @@
-//! The whole-system suite. Internal to qibemu, with no stable interface.
+//! The whole-system suite: the real driver in real QEMU. Internal to qibemu, with no stable interface.
+//!
+//! A test is a function of a few lines in a [`Group`]. The tests of a group share one boot, and any of them can run
+//! alone. After each, the guests' kernel logs and the server's log must be clean.
+
+mod groups;
+mod health;
+mod registry;
+mod runner;
+mod subnet;
+mod traffic;
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+pub use groups::groups;
+pub use health::server_complaints;
+pub use registry::{Group, Test};
+pub use runner::run;
+pub use subnet::{Machine, Subnet};
+pub use traffic::Sent;
+
+/// How a test ends, unless an assertion ends it first.
+pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
+
+/// The deadline for any one step. Generous, since the guests may share one slow core.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Where the suite, or one boot within it, runs.
+#[derive(Clone, Debug)]
+pub struct Rig {
+    /// The `qibemu` binary under test.
+    pub qibemu: PathBuf,
+    /// The folder for logs.
+    pub log_dir: PathBuf,
+}
+
+impl Rig {
+    /// Starts a server with so many adapters and no subnet manager.
+    pub fn serve(&self, adapters: usize) -> qibemu_lab::Result<qibemu_lab::Server> {
+        qibemu_lab::Server::start(&self.qibemu, adapters, &["--sm".into(), "none".into()], &self.log_dir)
+    }
+}
+
+/// Asserts that some output holds a piece of text, and shows the output if not.
+#[track_caller]
+pub fn assert_contains(output: &str, wanted: &str) {
+    assert!(output.contains(wanted), "expected {wanted:?} in:\n{output}");
+}

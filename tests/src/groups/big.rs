@@ -1,0 +1,53 @@
+//! Several vCPUs, and RAM above 4 GiB.
+
+use qibemu_lab::qemu_args::MemorySize;
+
+use super::{a_few_short_reads_all_finish, data_arrives_intact, two_hundred_short_reads_all_finish};
+use crate::{Group, Machine, Outcome, PATIENCE, Subnet, tests};
+
+pub(super) fn group() -> Group {
+    // On q35, all but 2 GiB of this lies above 4 GiB, and Linux allocates from there first.
+    let memory = MemorySize::mib(5 << 10);
+    let machines = [
+        Machine { cpus: 4, memory, kernel_args: "trace_event=dma:dma_alloc", ..Machine::NEW },
+        Machine { cpus: 2, memory, ..Machine::OLD },
+    ];
+    let tests = tests![
+        every_vcpu_can_send,
+        dma_reaches_above_4_gib,
+        data_arrives_intact,
+        a_few_short_reads_all_finish;
+        long: two_hundred_short_reads_all_finish
+    ];
+    Group::Shared { name: "big", machines, tests }
+}
+
+fn every_vcpu_can_send(subnet: &mut Subnet) -> Outcome {
+    assert_eq!(subnet.nodes().map(|node| node.check("nproc", PATIENCE).unwrap()), ["4\n", "2\n"]);
+    let checkers = |server: &str| {
+        format!(
+            "for cpu in 0 1 2 3; do \
+               taskset -c $((cpu % $(nproc))) qibemu-datacheck --tcp-port $((19000 + cpu)) --seed $cpu \
+                 --max-size 200000 --op send --op read {server} & pids+=($!); \
+             done; for pid in ${{pids[@]}}; do wait $pid || exit; done"
+        )
+    };
+    let servers = subnet.nodes()[0].spawn(&checkers(""))?;
+    let report = subnet.nodes()[1].check(&checkers(crate::subnet::ADDRESSES[0]), PATIENCE)?;
+    assert_eq!(report.matches("all intact").count(), 8, "{report}");
+    Ok(servers.check(PATIENCE).map(drop)?)
+}
+
+/// The kernel's own trace shows the addresses: `dma_alloc` for rings, `dma_map_page` for the payload that SDMA reads.
+fn dma_reaches_above_4_gib(subnet: &mut Subnet) -> Outcome {
+    let node = subnet.nodes()[0];
+    let in_tracefs = |script: &str| node.check(&format!("cd /tmp/tracefs && {script}"), PATIENCE);
+    let trace_has_high =
+        |event| in_tracefs(&format!("grep -Ec '{event}: 0000:01:00.0 .*dma_addr=[0-9a-f]{{9,}} ' trace"));
+    node.check("mkdir /tmp/tracefs && mount -t tracefs none /tmp/tracefs", PATIENCE)?;
+    trace_has_high("dma_alloc")?;
+    in_tracefs("echo 1 >events/dma/dma_map_page/enable")?;
+    subnet.check_data("--op write --max-size 100000")?;
+    in_tracefs("echo 0 >events/enable")?;
+    Ok(trace_has_high("dma_map_page").map(drop)?)
+}

@@ -1,0 +1,25 @@
+//! Kernels booted with `pci=nomsi`, where every interrupt comes over one shared line.
+
+use super::{a_few_short_reads_all_finish, data_arrives_intact, two_hundred_short_reads_all_finish};
+use crate::{Group, Machine, Outcome, PATIENCE, Subnet, assert_contains, tests};
+
+pub(super) fn group() -> Group {
+    let machines = [Machine::NEW, Machine::OLD].map(|machine| Machine { kernel_args: "pci=nomsi", ..machine });
+    let tests = tests![
+        interrupts_come_through_the_io_apic,
+        data_arrives_intact,
+        a_few_short_reads_all_finish;
+        long: two_hundred_short_reads_all_finish
+    ];
+    Group::Shared { name: "intx", machines, tests }
+}
+
+fn interrupts_come_through_the_io_apic(subnet: &mut Subnet) -> Outcome {
+    for node in subnet.nodes() {
+        let lines = node.check("grep ib_qib /proc/interrupts", PATIENCE)?;
+        assert_eq!(lines.lines().count(), 1, "{lines}");
+        assert_contains(&lines, "IO-APIC");
+        assert_ne!(lines.split_whitespace().nth(1), Some("0"), "{lines}");
+    }
+    Ok(())
+}

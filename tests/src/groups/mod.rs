@@ -1,0 +1,34 @@
+//! The tests. Most groups pair the two kernels, and send data both ways, so that one boot covers both.
+
+mod big;
+mod intx;
+mod misuse;
+mod parameters;
+mod stock;
+
+use crate::{Group, Outcome, Subnet};
+
+/// Every group, in the order in which they run.
+pub fn groups() -> Vec<Group> {
+    vec![stock::group(), big::group(), intx::group(), parameters::group(), misuse::group()]
+}
+
+/// A lost interrupt shows only as a run that never ends, and only when no later traffic makes up for it.
+fn short_reads(subnet: &Subnet, runs: u32) -> Outcome {
+    for run in 1..=runs {
+        subnet.perftest("ib_read_bw", 65536, 20).map_err(|error| format!("run {run} of {runs}: {error}"))?;
+    }
+    Ok(())
+}
+
+fn a_few_short_reads_all_finish(subnet: &mut Subnet) -> Outcome {
+    short_reads(subnet, 10)
+}
+
+fn two_hundred_short_reads_all_finish(subnet: &mut Subnet) -> Outcome {
+    short_reads(subnet, 200)
+}
+
+fn data_arrives_intact(subnet: &mut Subnet) -> Outcome {
+    subnet.check_data("--max-size 1048576").map(drop)
+}

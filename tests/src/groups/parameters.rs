@@ -1,0 +1,48 @@
+//! Module parameters that make the driver use the chip differently.
+
+use super::{a_few_short_reads_all_finish, data_arrives_intact};
+use crate::{Group, Machine, Outcome, PATIENCE, Subnet, assert_contains, tests};
+
+pub(super) fn group() -> Group {
+    // The driver raises `rcvhdrcnt` to the least that it allows.
+    let small_rings = "ib_qib.krcvqs=2 ib_qib.sdma_descq_cnt=32 ib_qib.rcvhdrcnt=1";
+    let machines = [
+        Machine { kernel_args: "ib_qib.special_trigger=1 ib_qib.ibmtu=4", ..Machine::NEW },
+        Machine { kernel_args: small_rings, ..Machine::OLD },
+    ];
+    let tests = tests![
+        data_arrives_intact,
+        special_trigger_sends_everything_by_pio,
+        ibmtu_sets_the_mtu,
+        krcvqs_spreads_queue_pairs_over_two_contexts,
+        a_few_short_reads_all_finish,
+    ];
+    Group::Shared { name: "parameters", machines, tests }
+}
+
+fn special_trigger_sends_everything_by_pio(subnet: &mut Subnet) -> Outcome {
+    let [before, _] = subnet.sent()?;
+    subnet.check_data("--op send --max-size 262144 --rounds 2")?;
+    let [after, _] = subnet.sent()?;
+    assert!(after.pio_bytes - before.pio_bytes >= 1 << 18, "{before:?} to {after:?}");
+    assert_eq!(after.sdma_bytes, 0);
+    Ok(())
+}
+
+fn ibmtu_sets_the_mtu(subnet: &mut Subnet) -> Outcome {
+    assert_contains(&subnet.nodes()[0].check("ibv_devinfo | grep max_mtu", PATIENCE)?, "2048");
+    assert_contains(&subnet.nodes()[1].check("ibv_devinfo | grep active_mtu", PATIENCE)?, "2048");
+    subnet.check_data("--transport ud").map(drop)
+}
+
+fn krcvqs_spreads_queue_pairs_over_two_contexts(subnet: &mut Subnet) -> Outcome {
+    let counts = || -> Outcome<Vec<u64>> {
+        let lines = subnet.nodes()[1].check("grep kctx /proc/interrupts", PATIENCE)?;
+        lines.lines().map(|line| Ok(line.split_whitespace().nth(1).unwrap_or_default().parse()?)).collect()
+    };
+    let before = counts()?;
+    subnet.pair("ibv_srq_pingpong --events --num-qp 16 --iters 200")?;
+    let after = counts()?;
+    assert!(after.len() == 2 && after[0] > before[0] && after[1] > before[1], "{before:?} to {after:?}");
+    Ok(())
+}

@@ -1,0 +1,164 @@
+//! Both kernels as they come, with one vCPU each.
+
+use super::{a_few_short_reads_all_finish, two_hundred_short_reads_all_finish};
+use crate::subnet::{ADDRESSES, OPENSM_LOG, PORT};
+use crate::{Group, Machine, Outcome, PATIENCE, Subnet, assert_contains, tests};
+
+pub(super) fn group() -> Group {
+    let tests = tests![
+        both_kernels_see_a_qle7340,
+        opensm_makes_both_ports_active,
+        ipoib_carries_small_and_large_pings,
+        rc_pingpong,
+        uc_pingpong,
+        ud_pingpong,
+        srq_pingpong,
+        write_bandwidth,
+        read_bandwidth,
+        send_bandwidth,
+        atomic_bandwidth,
+        rc_data_arrives_intact_up_to_8_mib,
+        uc_data_arrives_intact,
+        ud_data_arrives_intact,
+        data_arrives_intact_with_a_grh_another_sl_and_a_small_mtu,
+        the_checker_finds_one_flipped_byte,
+        both_pio_and_sdma_carry_data,
+        a_few_short_reads_all_finish,
+        the_driver_reloads,
+        a_new_qemu_takes_over_the_socket;
+        long: two_hundred_short_reads_all_finish
+    ];
+    Group::Shared { name: "stock", machines: [Machine::NEW, Machine::OLD], tests }
+}
+
+fn both_kernels_see_a_qle7340(subnet: &mut Subnet) -> Outcome {
+    for (node, release) in subnet.nodes().into_iter().zip(["6.12.", "6.1."]) {
+        assert!(node.check("uname -r", PATIENCE)?.starts_with(release));
+        let ibstat = node.check("ibstat", PATIENCE)?;
+        for fact in ["CA type: InfiniPath_QLE7340\n", "Hardware version: 2\n", "Rate: 40\n", "Node GUID: 0x001175"] {
+            assert_contains(&ibstat, fact);
+        }
+    }
+    Ok(())
+}
+
+fn opensm_makes_both_ports_active(subnet: &mut Subnet) -> Outcome {
+    let [node1, node2] = subnet.nodes();
+    let manager = node1.check("ibstat -p", PATIENCE)?.trim().replace("0x00", "0x");
+    assert_contains(&node1.check("ibstat", PATIENCE)?, "State: Active");
+    assert_contains(&node2.check("ibstat", PATIENCE)?, "State: Active");
+    assert_contains(&node2.check("sminfo", PATIENCE)?, &format!("sm guid {manager},"));
+    assert_ne!(node1.check(&format!("cat {PORT}/lid"), PATIENCE)?, node2.check(&format!("cat {PORT}/lid"), PATIENCE)?);
+    assert_contains(&node1.check(&format!("cat {OPENSM_LOG}"), PATIENCE)?, "SUBNET UP");
+    Ok(())
+}
+
+fn ipoib_carries_small_and_large_pings(subnet: &mut Subnet) -> Outcome {
+    for (node, size) in subnet.nodes().into_iter().zip([1, 60001]) {
+        let other = ADDRESSES[usize::from(node.name() == "node1")];
+        assert_contains(&node.check(&format!("ping -c 5 -i 0.2 -w 60 -s {size} {other}"), PATIENCE)?, " 5 received");
+    }
+    Ok(())
+}
+
+fn pingpong(subnet: &Subnet, command: &str) -> Outcome {
+    assert_contains(&subnet.pair(&format!("{command} --events --iters 200"))?, "200 iters in");
+    Ok(())
+}
+
+fn rc_pingpong(subnet: &mut Subnet) -> Outcome {
+    pingpong(subnet, "ibv_rc_pingpong")
+}
+
+fn uc_pingpong(subnet: &mut Subnet) -> Outcome {
+    pingpong(subnet, "ibv_uc_pingpong")
+}
+
+fn ud_pingpong(subnet: &mut Subnet) -> Outcome {
+    pingpong(subnet, "ibv_ud_pingpong")
+}
+
+fn srq_pingpong(subnet: &mut Subnet) -> Outcome {
+    pingpong(subnet, "ibv_srq_pingpong")
+}
+
+fn write_bandwidth(subnet: &mut Subnet) -> Outcome {
+    subnet.perftest("ib_write_bw", 65536, 1000)
+}
+
+fn read_bandwidth(subnet: &mut Subnet) -> Outcome {
+    subnet.perftest("ib_read_bw", 65536, 1000)
+}
+
+fn send_bandwidth(subnet: &mut Subnet) -> Outcome {
+    subnet.perftest("ib_send_bw", 65536, 1000)
+}
+
+fn atomic_bandwidth(subnet: &mut Subnet) -> Outcome {
+    subnet.perftest("ib_atomic_bw", 8, 1000)
+}
+
+fn operations_in(report: &str) -> Vec<&str> {
+    report.lines().filter_map(|line| Some(line.split_once(':')?.0)).collect()
+}
+
+fn rc_data_arrives_intact_up_to_8_mib(subnet: &mut Subnet) -> Outcome {
+    let report = subnet.check_data("--transport rc --max-size 8388608")?;
+    assert_eq!(operations_in(&report), ["send", "send-imm", "write", "write-imm", "read", "atomic"]);
+    Ok(())
+}
+
+/// UC never resends, so its messages stay well within what the receive ring holds while a busy host stalls the guest.
+fn uc_data_arrives_intact(subnet: &mut Subnet) -> Outcome {
+    let report = subnet.check_data("--transport uc --max-size 1048576")?;
+    assert_eq!(operations_in(&report), ["send", "send-imm", "write", "write-imm"]);
+    Ok(())
+}
+
+fn ud_data_arrives_intact(subnet: &mut Subnet) -> Outcome {
+    assert_eq!(operations_in(&subnet.check_data("--transport ud --rounds 2")?), ["send", "send-imm"]);
+    Ok(())
+}
+
+fn data_arrives_intact_with_a_grh_another_sl_and_a_small_mtu(subnet: &mut Subnet) -> Outcome {
+    subnet.check_data("--gid-index 0 --sl 1 --mtu 256 --max-size 20000 --seed 2")?;
+    subnet.check_data("--gid-index 0 --sl 1 --transport ud --seed 3").map(drop)
+}
+
+fn the_checker_finds_one_flipped_byte(subnet: &mut Subnet) -> Outcome {
+    for (op, offset) in
+        [("send", 0), ("send-imm", 13), ("write", 4096), ("write-imm", 255), ("read", 70000), ("atomic", 7)]
+    {
+        let [server, client] =
+            subnet.try_pair(&format!("qibemu-datacheck --max-size 70001 --op {op} --flip {offset}"))?;
+        assert_eq!([server.code, client.code], [1, 1], "{op}");
+        assert_contains(&(server.stderr + &client.stderr), &format!("the byte at offset {offset} is"));
+    }
+    Ok(())
+}
+
+/// The driver sends subnet management packets by PIO, and the payload of all others by SDMA (`qib_verbs_send`).
+fn both_pio_and_sdma_carry_data(subnet: &mut Subnet) -> Outcome {
+    let before = subnet.sent()?;
+    assert_contains(&subnet.nodes()[1].check("smpquery -D nodeinfo 0,1", PATIENCE)?, "0x7322");
+    subnet.check_data("--op send --max-size 1048576 --rounds 2")?;
+    for (before, after) in before.into_iter().zip(subnet.sent()?) {
+        assert!(after.pio_bytes - before.pio_bytes >= 256, "{before:?} to {after:?}");
+        assert!(after.sdma_bytes - before.sdma_bytes >= 1 << 18, "{before:?} to {after:?}");
+    }
+    Ok(())
+}
+
+fn the_driver_reloads(subnet: &mut Subnet) -> Outcome {
+    subnet.nodes()[1].check("rmmod ib_qib && [ ! -e /sys/class/infiniband/qib0 ]", PATIENCE)?;
+    subnet.nodes()[1].load_driver()?;
+    subnet.await_ipoib()?;
+    subnet.check_data("--max-size 100000").map(drop)
+}
+
+fn a_new_qemu_takes_over_the_socket(subnet: &mut Subnet) -> Outcome {
+    let guid = subnet.nodes()[1].check("ibstat -p", PATIENCE)?;
+    subnet.replace_node2()?;
+    assert_eq!(subnet.nodes()[1].check("ibstat -p", PATIENCE)?, guid);
+    subnet.check_data("--max-size 100000").map(drop)
+}

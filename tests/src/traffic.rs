@@ -1,0 +1,81 @@
+//! Programs that come as a server and a client, run across the cable.
+
+use std::time::Instant;
+
+use qibemu_lab::{Job, Output};
+
+use crate::subnet::ADDRESSES;
+use crate::{Outcome, PATIENCE, Subnet, assert_contains};
+
+/// The TCP port on which perftest, the pingpongs and the checker all meet.
+const MEETING_PORT: u16 = 18515;
+
+/// What one port has sent, by the model's own count.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Sent {
+    /// Bytes that the driver wrote into send buffers.
+    pub pio_bytes: u64,
+    /// Bytes that the chip fetched from guest memory.
+    pub sdma_bytes: u64,
+}
+
+impl Subnet {
+    /// Runs `command` as a server on node1, and on node2 with the server's address as its last argument.
+    /// Both must exit with 0. Returns what the client printed.
+    pub fn pair(&self, command: &str) -> Outcome<String> {
+        let [server, client] = self.try_pair(command)?;
+        if server.success() && client.success() {
+            return Ok(client.stdout);
+        }
+        let told =
+            |end: Output| format!("exited with {}:\n{}", end.code, qibemu_lab::tail(&(end.stdout + &end.stderr)));
+        Err(format!("`{command}` failed. The server {}\nThe client {}", told(server), told(client)).into())
+    }
+
+    /// As [`Self::pair`], but returns how the server and the client ended, whatever that was.
+    pub fn try_pair(&self, command: &str) -> Outcome<[Output; 2]> {
+        let server = self.listen(command)?;
+        let client = self.nodes()[1].run(&format!("{command} {}", ADDRESSES[0]), PATIENCE)?;
+        match server.wait(PATIENCE) {
+            Ok(server) => Ok([server, client]),
+            Err(error) => Err(format!("{error}\nThe client ended: {client:?}").into()),
+        }
+    }
+
+    fn listen(&self, command: &str) -> Outcome<Job<'_>> {
+        let node = self.nodes()[0];
+        let listening = format!(r#"[[ "$(</proc/net/tcp)$(</proc/net/tcp6)" =~ :{MEETING_PORT:04X}\ 0+:0000\ 0A ]]"#);
+        let (server, start) = (node.spawn(command)?, Instant::now());
+        // If the server ends or never listens, the client's failure says so.
+        while server.is_running() && start.elapsed() < PATIENCE && !node.run(&listening, PATIENCE)?.success() {}
+        Ok(server)
+    }
+
+    /// Runs the byte-for-byte checker with these options, and returns its report.
+    pub fn check_data(&self, options: &str) -> Outcome<String> {
+        let report = self.pair(&format!("qibemu-datacheck {options}"))?;
+        assert_contains(&report, "all intact");
+        Ok(report)
+    }
+
+    /// Runs one of perftest's bandwidth tools, and checks that its table holds the run that was asked for.
+    pub fn perftest(&self, tool: &str, bytes: u32, iterations: u32) -> Outcome {
+        // The size of an atomic is fixed, and its tool refuses to be told.
+        let size = if tool == "ib_atomic_bw" { String::new() } else { format!("--size {bytes}") };
+        let table = self.pair(&format!("{tool} --CPU-freq --iters {iterations} {size}"))?;
+        let row = [bytes, iterations].map(|number| number.to_string());
+        assert!(table.lines().any(|line| line.split_whitespace().take(2).eq(&row)), "no result in:\n{table}");
+        Ok(())
+    }
+
+    /// What node1 and node2 have sent so far.
+    pub fn sent(&self) -> Outcome<[Sent; 2]> {
+        let status = self.server().status()?;
+        let sent = |node: usize| -> Outcome<Sent> {
+            let counters = &status["nodes"][node]["ports"][0]["counters"];
+            let read = |name| counters[name].as_u64().ok_or_else(|| format!("no {name} in {status}"));
+            Ok(Sent { pio_bytes: read("pio_bytes")?, sdma_bytes: read("sdma_bytes")? })
+        };
+        Ok([sent(0)?, sent(1)?])
+    }
+}
