@@ -25,15 +25,19 @@ pub enum Error {
     #[error("{0:?} is not a kernel series that qibemu provides; choose 6.12 or 6.1")]
     UnknownKernel(String),
     #[error(
-        "{0}, so nothing can be downloaded here; run `qibemu setup --export FILE` on an x86-64 Debian or Ubuntu \
-         host, then `qibemu setup --import FILE` on this one"
+        "this host has no apt, so qibemu cannot download its parts; run `qibemu setup --export FILE` on a Debian or \
+         Ubuntu host, then `qibemu setup --import FILE` on this one"
     )]
-    CannotDownload(&'static str),
+    NoApt,
     #[error(
-        "could not download {what}; check the network, or set QIBEMU_MIRROR to a Debian mirror that this host can \
-         reach, or use `qibemu setup --import FILE`. The last output was:\n{output}"
+        "qibemu provides guests only on x86-64 hosts; here, use `qibemu serve` with a QEMU and a guest of your own"
     )]
-    Download { what: String, output: String },
+    ForeignHost,
+    #[error(
+        "could not download {what}; check the network and the free space, or {cure}, or use `qibemu setup --import \
+         FILE`. The last output was:\n{output}"
+    )]
+    Download { what: &'static str, cure: &'static str, output: String },
     #[error(
         "{program} failed; check that the disk has room, then run `qibemu setup` again. The last output was:\n{output}"
     )]
@@ -62,6 +66,16 @@ pub enum Error {
     CommandFailed { node: String, command: String, code: i32, output: String },
     #[error("a command for a guest must have a program, no NUL byte, and at most 1 MiB of arguments")]
     BadCommand,
+}
+
+impl Error {
+    /// Makes a failed tool a failed download.
+    pub(crate) fn while_downloading(self, what: &'static str, cure: &'static str) -> Self {
+        match self {
+            Self::Tool { output, .. } => Self::Download { what, cure, output },
+            other => other,
+        }
+    }
 }
 
 /// So that `unwrap` in a test shows a console as lines.

@@ -106,7 +106,7 @@ impl Guest {
             Accelerator::Tcg => ("tcg", "qemu64"),
         };
         // A panic ends QEMU at once. The timer check misfires on a loaded host.
-        let append = format!("console=ttyS0 quiet panic=-1 no_timer_check hostname={name} {kernel_args}");
+        let append = format!("console=ttyS0 quiet panic=-1 no_timer_check qibemu_node={name} {kernel_args}");
         let disk = |id, image| with_path(&format!("if=none,id={id},format=raw,readonly=on,file.filename="), image);
         let options: [(&str, OsString); 16] = [
             ("-accel", accel.into()),

@@ -21,6 +21,7 @@ mod guest;
 mod lab;
 mod node;
 mod process;
+mod provision;
 pub mod qemu_args;
 mod server;
 
@@ -30,4 +31,5 @@ pub use guest::{Accelerator, Guest, KernelSeries, Parts};
 pub use lab::{Lab, Spec};
 pub use nix::sys::signal::Signal;
 pub use node::{Job, Node, Output};
+pub use provision::Finding;
 pub use server::Server;

@@ -1,7 +1,7 @@
 //! Child processes and scratch folders that cannot outlive us, even if we are killed.
 
 use std::fs::File;
-use std::io;
+use std::io::{self, Read, Seek};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -9,13 +9,14 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::{Pid, getpid, getppid};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result, tail};
 
 /// Asks `probe` until it has an answer, or `deadline` has passed.
 pub(crate) fn poll<T>(deadline: Duration, interval: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
@@ -34,6 +35,30 @@ pub(crate) fn log_to(command: &mut Command, log: &Path) -> Result<()> {
     let file = File::create(log).at("create", log)?;
     command.stdout(file.try_clone().at("create", log)?).stderr(file);
     Ok(())
+}
+
+/// Runs a command for up to `deadline`. Returns how it ended, if it did, and the start of its two outputs, mingled.
+pub(crate) fn capture(command: &mut Command, deadline: Duration) -> Result<(Option<ExitStatus>, String)> {
+    let mut command = std::mem::replace(command, Command::new(""));
+    let program = command.get_program().to_owned();
+    let mut file = File::from(memfd_create("output", MFdFlags::MFD_CLOEXEC).map_err(Into::into).at("run", &program)?);
+    let share = || file.try_clone().at("run", &program);
+    command.stdin(Stdio::null()).stdout(share()?).stderr(share()?);
+    log::debug!("{command:?}");
+    let status = Process::spawn(command, Signal::SIGTERM)?.wait(deadline);
+    let mut output = Vec::new();
+    file.rewind().and_then(|()| file.take(4 << 20).read_to_end(&mut output)).at("run", &program)?;
+    Ok((status, String::from_utf8_lossy(&output).into()))
+}
+
+/// Runs a program that provisioning needs, which must succeed, and returns its output.
+pub(crate) fn run_tool(command: &mut Command) -> Result<String> {
+    let program = Path::new(command.get_program()).display().to_string();
+    // A download takes as long as the line makes it, and apt has timeouts of its own.
+    match capture(command.env("LC_ALL", "C"), Duration::MAX)? {
+        (Some(status), output) if status.success() => Ok(output),
+        (_, output) => Err(Error::Tool { program, output: tail(&output) }),
+    }
 }
 
 /// A child that gets a signal when this value is dropped or this process dies.

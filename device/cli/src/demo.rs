@@ -1,0 +1,61 @@
+//! `qibemu demo`: two guests, an Active port, a ping and a bandwidth figure.
+
+use std::io::{self, Write};
+use std::path::Path;
+use std::time::{Duration, Instant};
+
+use anyhow::Context;
+use qibemu_lab::{Cache, Lab, Node, Spec};
+
+const DEADLINE: Duration = Duration::from_secs(180);
+const BANDWIDTH_TEST: &str = "ib_write_bw --iters 2000 --CPU-freq";
+
+/// Boot two guests, then show ibstat, a ping over IPoIB and a bandwidth figure
+#[derive(clap::Args)]
+#[command(after_help = "The first run downloads what it needs, as `qibemu setup` does:\n  qibemu demo")]
+pub struct Args {}
+
+pub fn run(_: Args) -> anyhow::Result<()> {
+    Cache::from_env()?.parts(Default::default())?;
+    let logs = tempfile::Builder::new().prefix("qibemu-demo-").tempdir().context("cannot make a folder for logs")?;
+    show(logs.path()).map_err(|error| anyhow::anyhow!("{error:#}\nThe logs are in {}", logs.keep().display()))
+}
+
+fn show(logs: &Path) -> anyhow::Result<()> {
+    let start = Instant::now();
+    let say = |text: &str| writeln!(io::stdout(), "[{:4.1} s] {text}", start.elapsed().as_secs_f32());
+
+    say("Booting two guests, each with a QLE7340, and loading ib_qib")?;
+    let spec = Spec::new(std::env::current_exe().context("cannot find this program")?, logs);
+    let lab = Lab::start(&Spec { serve_args: vec!["--sm".into(), "none".into()], ..spec })?;
+    let [node1, node2] = lab.nodes() else { unreachable!("the default is two nodes") };
+
+    say("Training the link")?;
+    for (node, address) in [(node1, "10.0.0.1"), (node2, "10.0.0.2")] {
+        node.check(&format!("ip address add {address}/24 dev ib0 && ip link set ib0 up"), DEADLINE)?;
+        node.wait_until("grep LinkUp /sys/class/infiniband/qib0/ports/1/phys_state", DEADLINE)?;
+    }
+    say("Starting OpenSM on node1")?;
+    node1.check("opensm --daemon", DEADLINE)?;
+    for node in lab.nodes() {
+        node.wait_until("grep ACTIVE /sys/class/infiniband/qib0/ports/1/state", DEADLINE)?;
+    }
+    perform(node1, "ibstat")?;
+
+    // IPoIB must first join its broadcast group.
+    node1.wait_until("ping -c 1 -W 1 10.0.0.2", DEADLINE)?;
+    perform(node1, "ping -c 3 -i 0.2 10.0.0.2")?;
+
+    writeln!(io::stdout(), "\nnode2# {BANDWIDTH_TEST} &")?;
+    let receiver = node2.spawn(BANDWIDTH_TEST)?;
+    node2.wait_until("ss -Hltn | grep :18515", DEADLINE)?;
+    perform(node1, &format!("{BANDWIDTH_TEST} 10.0.0.2"))?;
+    receiver.check(DEADLINE)?;
+    Ok(say("Done")?)
+}
+
+/// Shows a command and its output as a terminal would.
+fn perform(node: &Node, command: &str) -> anyhow::Result<()> {
+    writeln!(io::stdout(), "\n{}# {command}", node.name())?;
+    Ok(write!(io::stdout(), "{}", node.check(command, DEADLINE)?)?)
+}

@@ -1,0 +1,38 @@
+//! `qibemu setup`: fill the cache, or carry it to another host.
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+
+use qibemu_lab::Cache;
+
+/// Fetch QEMU, two kernels and the guest tools into the cache
+#[derive(clap::Args)]
+#[command(
+    after_help = "Needs no root, and is safe to interrupt and run again. For a host with no apt or no network:\n  \
+    qibemu setup --export parts.tar.gz    # here\n  \
+    qibemu setup --import parts.tar.gz    # there\n\n\
+    Environment:\n  \
+    XDG_CACHE_HOME  The cache is the folder qibemu in it [default: ~/.cache]\n  \
+    QIBEMU_MIRROR   The URL of a Debian mirror [default: mmdebstrap's]\n  \
+    QIBEMU_QEMU     The qemu-system-x86_64 to use [default: the host's if it is new enough, else a private one]"
+)]
+pub struct Args {
+    /// Also write all that was downloaded to FILE
+    #[arg(long, value_name = "FILE", conflicts_with = "import")]
+    export: Option<PathBuf>,
+    /// Take it from FILE and download nothing; FILE holds programs, so it must be one that you trust
+    #[arg(long, value_name = "FILE")]
+    import: Option<PathBuf>,
+}
+
+pub fn run(args: Args) -> anyhow::Result<()> {
+    let cache = Cache::from_env()?;
+    if let Some(file) = args.import {
+        cache.import(&file)?;
+    }
+    if let Some(file) = args.export {
+        cache.export(&file)?;
+    }
+    let qemu = cache.setup()?;
+    Ok(writeln!(io::stdout(), "Ready in {}\nQEMU: {}", cache.root().display(), qemu.display())?)
+}

@@ -1,0 +1,188 @@
+//! Carries the downloads to another host, as a gzipped tar: a line that names the format, then each step's folder.
+
+use std::fs::{self, File};
+use std::io::{self, BufReader, BufWriter, Read, Write};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
+
+use flate2::Compression;
+use flate2::bufread::GzDecoder;
+use flate2::write::GzEncoder;
+
+use super::{downloads, qemu};
+use crate::cache::Cache;
+use crate::error::{Error, IoContext, Result};
+
+/// The first member. It lists the folders that follow, one a line.
+const MANIFEST: &str = "qibemu-export-1";
+/// Several times what an export unpacks to.
+const MAX_UNPACKED_BYTES: u64 = 4 << 30;
+
+const FOREIGN: &str = "is not an export of qibemu; make one with `qibemu setup --export FILE`";
+const OTHER_VERSION: &str = "is from another version of qibemu; export it again with this version";
+
+fn manifest() -> String {
+    downloads().iter().map(|step| format!("{}\n", step.folder)).collect()
+}
+
+impl Cache {
+    /// Provisions everything, the private QEMU included, and writes it to `file`, which appears only once it is whole.
+    pub fn export(&self, file: &Path) -> Result<()> {
+        if file.metadata().is_ok_and(|existing| !existing.is_file()) {
+            return Err(Error::BadArchive { path: file.into(), problem: "is not a plain file; name one".into() });
+        }
+        let absolute = std::path::absolute(file).at("write", file)?;
+        let folder = absolute.parent().unwrap_or(&absolute);
+        let mut builder = tempfile::Builder::new();
+        let partial =
+            builder.prefix(".qibemu-export").permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder);
+        let partial = partial.map_err(|cause| cause.kind().into()).at("create a file in", folder)?;
+        self.setup()?;
+        qemu::provide(self)?;
+        self.showing(&format!("Writing {}", file.display()), |_| self.pack(partial.as_file()).at("write", file))?;
+        partial.persist(file).map(drop).map_err(|failure| failure.error).at("write", file)
+    }
+
+    fn pack(&self, file: &File) -> io::Result<()> {
+        let mut archive = tar::Builder::new(GzEncoder::new(BufWriter::new(file), Compression::fast()));
+        archive.follow_symlinks(false);
+        let manifest = manifest();
+        let mut header = tar::Header::new_gnu();
+        header.set_size(manifest.len() as u64);
+        header.set_mode(0o644);
+        archive.append_data(&mut header, MANIFEST, manifest.as_bytes())?;
+        for step in downloads() {
+            archive.append_dir_all(&step.folder, self.root().join(&step.folder))?;
+        }
+        archive.into_inner()?.finish()?.flush()?;
+        file.sync_all()
+    }
+
+    /// Takes from `file` what this cache lacks, once all of the file has proved sound.
+    pub fn import(&self, file: &Path) -> Result<()> {
+        let reader = BufReader::new(File::open(file).at("open", file)?);
+        let refuse = |problem| Error::BadArchive { path: file.into(), problem };
+        let staged = self.showing(&format!("Reading {}", file.display()), |progress| {
+            let staged = self.reserve("import", progress)?;
+            unpack(reader, staged.path()).map_err(refuse)?;
+            Ok(staged)
+        })?;
+        for mut step in downloads() {
+            step.title = step.title.replace("Fetching", "Importing");
+            let from = staged.path().join(&step.folder);
+            self.provide(&step, |workshop| fs::rename(&from, &workshop.out).at("move", &from))?;
+        }
+        Ok(())
+    }
+}
+
+/// The error completes "FILE ...".
+fn unpack(reader: impl io::BufRead, into: &Path) -> Result<(), String> {
+    let mut archive = tar::Archive::new(GzDecoder::new(reader).take(MAX_UNPACKED_BYTES));
+    let mut entries = archive.entries().or(Err(FOREIGN))?;
+    let first = entries.next().and_then(Result::ok).filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes());
+    let mut listed = String::new();
+    first.ok_or(FOREIGN)?.take(4096).read_to_string(&mut listed).or(Err(FOREIGN))?;
+    if listed != manifest() {
+        return Err(OTHER_VERSION.into());
+    }
+
+    let damaged = |cause: io::Error| match cause.kind() {
+        io::ErrorKind::StorageFull => "does not fit in the cache; make room, or set XDG_CACHE_HOME".into(),
+        _ => format!("is damaged ({cause}); copy or export it again"),
+    };
+    for entry in entries {
+        entry.and_then(|mut entry| entry.unpack_in(into)).map_err(damaged)?;
+    }
+    // gzip's checksum comes last.
+    let mut rest = archive.into_inner();
+    io::copy(&mut rest, &mut io::sink()).map_err(damaged)?;
+    if rest.limit() == 0 {
+        return Err(FOREIGN.into());
+    }
+    match downloads().iter().find(|step| !step.is_complete_in(into) || into.join(&step.folder).is_symlink()) {
+        Some(step) => Err(damaged(io::Error::other(format!("it lacks {}", step.folder)))),
+        None => Ok(()),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::super::tree;
+    use super::*;
+
+    /// A cache whose every file holds `text`.
+    fn filled(text: &str) -> (Cache, TempDir) {
+        let (cache, home) = empty();
+        for step in downloads() {
+            step.outputs
+                .iter()
+                .for_each(|file| tree::write(&cache.root().join(&step.folder).join(file), text).unwrap());
+        }
+        (cache, home)
+    }
+
+    fn empty() -> (Cache, TempDir) {
+        let home = tempfile::tempdir().unwrap();
+        (Cache::at(home.path().join("cache")).unwrap(), home)
+    }
+
+    fn exported(text: &str) -> Vec<u8> {
+        let (cache, home) = filled(text);
+        let file = home.path().join("export");
+        cache.pack(&File::create(&file).unwrap()).unwrap();
+        fs::read(file).unwrap()
+    }
+
+    fn import(cache: &Cache, bytes: &[u8]) -> Result<()> {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        fs::write(&file, bytes).unwrap();
+        cache.import(file.path())
+    }
+
+    fn contents(cache: &Cache) -> Vec<String> {
+        let read = |step: &crate::cache::Step| fs::read_to_string(cache.find(step)?.join(step.outputs[0])).ok();
+        downloads().iter().filter_map(read).collect()
+    }
+
+    #[test]
+    fn an_import_fills_the_gaps_and_keeps_what_was_there() {
+        let (cache, _home) = filled("ours");
+        fs::remove_dir_all(cache.find(&qemu::step()).unwrap()).unwrap();
+        import(&cache, &exported("theirs")).unwrap();
+        assert_eq!(contents(&cache), ["theirs", "ours", "ours", "ours", "ours"]);
+    }
+
+    #[test]
+    fn a_cut_or_altered_export_brings_in_nothing() {
+        let (cache, _home) = empty();
+        let sound = exported("sound");
+        // The first ten bytes are gzip's header, some of which mean nothing.
+        for at in (10..sound.len()).step_by(37).chain([sound.len() - 1, sound.len() - 8]) {
+            let mut altered = sound.clone();
+            altered[at] ^= 0xff;
+            for bytes in [&sound[..at], &altered] {
+                assert!(matches!(import(&cache, bytes), Err(Error::BadArchive { .. })), "at {at}");
+                assert_eq!(contents(&cache), [""; 0]);
+            }
+        }
+    }
+
+    #[test]
+    fn other_archives_are_told_apart() {
+        let archive_of = |name: &str, text: &str| {
+            let mut archive = tar::Builder::new(GzEncoder::new(Vec::new(), Compression::fast()));
+            let mut header = tar::Header::new_gnu();
+            header.set_size(text.len() as u64);
+            archive.append_data(&mut header, name, text.as_bytes()).unwrap();
+            archive.into_inner().unwrap().finish().unwrap()
+        };
+        let refusal = |bytes: &[u8]| import(&empty().0, bytes).unwrap_err().to_string();
+        assert!(refusal(b"").contains("is not an export"));
+        assert!(refusal(&archive_of("README", "hello")).contains("is not an export"));
+        assert!(refusal(&archive_of(MANIFEST, "qemu-0123\n")).contains("another version"));
+        assert!(refusal(&archive_of(MANIFEST, &manifest())).contains("it lacks qemu-"));
+    }
+}

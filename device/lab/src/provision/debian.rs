@@ -1,0 +1,138 @@
+//! Extracts Debian packages into a folder with mmdebstrap: no root, no install scripts, none of the host's apt state.
+
+use std::env;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::tree;
+use crate::cache::{Cache, Step, Workshop};
+use crate::error::{Error, Result};
+use crate::process::run_tool;
+
+const KEYRING: &str = "usr/share/keyrings/debian-archive-keyring.gpg";
+
+/// Manuals and translations, and what mmdebstrap copies from the host or sets up for apt.
+const CLUTTER: &[&str] = &[
+    "dev",
+    "etc/apt",
+    "etc/hostname",
+    "etc/resolv.conf",
+    "var/cache/apt",
+    "var/lib/apt",
+    "usr/share/info",
+    "usr/share/locale",
+    "usr/share/man",
+];
+
+/// Where packages come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Suite {
+    Bookworm,
+    Trixie,
+    TrixieBackports,
+}
+
+/// Fails unless this host can fetch packages.
+pub fn check_host() -> Result<()> {
+    if !cfg!(target_arch = "x86_64") {
+        return Err(Error::ForeignHost);
+    }
+    let has_apt = ["apt-get", "dpkg-deb"].into_iter().all(|program| which::which(program).is_ok());
+    if has_apt { Ok(()) } else { Err(Error::NoApt) }
+}
+
+/// Extracts `packages`, and all that they depend on, into the new folder `into`.
+pub fn extract(cache: &Cache, workshop: &Workshop, suite: Suite, packages: &[&str], into: &Path) -> Result<()> {
+    check_host()?;
+    let mut command = mmdebstrap(cache)?;
+    command.args(["--mode=chrootless", "--variant=extract", "--format=directory", "--skip=check/signed-by"]);
+    command.arg(format!("--include={}", packages.join(","))).env("TMPDIR", &workshop.scratch);
+
+    // The host's proxy settings still apply. apt's own user may not be able to enter the cache.
+    let proxies = run_tool(Command::new("apt-config").args(["dump", "Acquire::http", "Acquire::https"]))?;
+    let settings = workshop.scratch.join("apt.conf");
+    tree::write(&settings, proxies + "Acquire::Retries \"3\";\nAPT::Sandbox::User \"root\";\n")?;
+    command.arg("--aptopt").arg(settings);
+    if suite == Suite::TrixieBackports {
+        command.arg(r#"--aptopt=APT::Default-Release "trixie-backports""#);
+        command.arg(r#"--setup-hook=cd "$1/etc/apt" && sed -n "s/ trixie / trixie-backports /p" sources.list >sources.list.d/backports.list"#);
+    }
+    command.arg("--").arg(if suite == Suite::Bookworm { "bookworm" } else { "trixie" }).arg(into);
+    command.args(env::var_os("QIBEMU_MIRROR").filter(|mirror| !mirror.is_empty()));
+
+    workshop.progress.set_message("downloading and unpacking");
+    run_tool(&mut command).map_err(|error| error.while_downloading("Debian's packages", MIRROR_CURE))?;
+    tree::remove(into, CLUTTER);
+    Ok(())
+}
+
+const MIRROR_CURE: &str = "set QIBEMU_MIRROR to the URL of a Debian mirror that this host can reach";
+const SOURCES_CURE: &str = "mend this host's apt sources, or install mmdebstrap and debian-archive-keyring";
+
+/// The host's mmdebstrap, or else a private one.
+fn mmdebstrap(cache: &Cache) -> Result<Command> {
+    let on_host = which::which("mmdebstrap").is_ok() && Path::new("/").join(KEYRING).exists();
+    let mut command = Command::new("mmdebstrap");
+    let root = if on_host { "/".into() } else { fetch_mmdebstrap(cache)? };
+    if !on_host {
+        // A minimal host lacks Perl's standard modules, which were then unpacked beside mmdebstrap.
+        let modules = ["usr/share/perl", "usr/lib/x86_64-linux-gnu/perl"].map(|base| tree::list(&root.join(base)));
+        let path = env::var_os("PATH").unwrap_or_default();
+        command.env("PERL5LIB", search_path(modules.into_iter().flatten().flatten()));
+        command.env("PATH", search_path([root.join("usr/bin")].into_iter().chain(env::split_paths(&path))));
+    }
+    command.arg("--keyring").arg(root.join(KEYRING));
+    Ok(command)
+}
+
+fn search_path(folders: impl Iterator<Item = PathBuf>) -> OsString {
+    env::join_paths(folders).expect("the cache's path has no colon")
+}
+
+/// Takes mmdebstrap, what it needs that the host lacks, and today's keyring from the host's own sources.
+fn fetch_mmdebstrap(cache: &Cache) -> Result<PathBuf> {
+    // It runs on the host's Perl, so another release of the host needs another copy.
+    let host = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
+    let step = Step::new("mmdebstrap", "Fetching mmdebstrap", &["1", &host], &["usr/bin/mmdebstrap", KEYRING]);
+    cache.provide(&step, |workshop| {
+        let scratch = &workshop.scratch;
+        let settings = scratch.join("apt.conf");
+        tree::write(&settings, private_apt_settings(scratch))?;
+        tree::write(&scratch.join("lists/partial/.keep"), "")?;
+        tree::write(&scratch.join("archives/partial/.keep"), "")?;
+        let apt_get = |args: &[&str]| run_tool(Command::new("apt-get").arg("-qqyc").arg(&settings).args(args));
+
+        // One broken source among the host's is no reason to stop, but may be why the packages are not found.
+        let updated = apt_get(&["update", "--error-on=any"]);
+        let wanted = ["install", "--download-only", "--reinstall", "mmdebstrap", "debian-archive-keyring"];
+        apt_get(&wanted)
+            .map_err(|error| updated.err().unwrap_or(error).while_downloading("mmdebstrap", SOURCES_CURE))?;
+        for package in tree::list(&scratch.join("archives"))? {
+            if package.extension().is_some_and(|extension| extension == "deb") {
+                run_tool(Command::new("dpkg-deb").arg("--extract").arg(package).arg(&workshop.out))?;
+            }
+        }
+        Ok(())
+    })
+}
+
+/// Keeps apt's lists and downloads in `folder`, and turns off the host's hooks, which would touch the host's own.
+fn private_apt_settings(folder: &Path) -> String {
+    let folder = folder.display();
+    format!(
+        r#"#clear APT::Update;
+#clear DPkg;
+#clear Acquire::IndexTargets::deb::DEP-11;
+Dir::State::lists "{folder}/lists";
+Dir::State::extended_states "{folder}/extended_states";
+Dir::Cache "{folder}";
+Dir::Cache::archives "{folder}/archives";
+Dir::Log "{folder}";
+Debug::NoLocking "true";
+APT::Install-Recommends "false";
+APT::Sandbox::User "root";
+Acquire::Languages "none";
+"#
+    )
+}

@@ -1,0 +1,70 @@
+//! What this host has and lacks. Nothing is fetched or changed.
+
+use nix::unistd::{AccessFlags, access};
+
+use super::{debian, kernel, kvm, qemu, toolchain, tools};
+use crate::cache::{Cache, Step};
+use crate::guest::{Accelerator, KernelSeries};
+
+const MISSING: &str = "not in the cache; run `qibemu setup`";
+
+/// The state of one thing that guests need.
+#[derive(Debug)]
+pub struct Finding {
+    /// The thing.
+    pub subject: String,
+    /// What there is, or else what is wrong and the cure.
+    pub state: Result<String, String>,
+}
+
+impl Cache {
+    /// Looks at each thing that guests need.
+    pub fn examine(&self) -> Vec<Finding> {
+        let mut findings = Vec::new();
+        let mut note = |subject: &str, state| findings.push(Finding { subject: subject.into(), state });
+        let stored = |step: Step| self.find(&step).map(|folder| folder.display().to_string()).ok_or(MISSING.to_owned());
+
+        note("cache", self.examine_folder());
+        let qemu = self.examine_qemu();
+        note(
+            "QEMU",
+            qemu.as_ref().map(|qemu| format!("{}, {}", qemu.version, qemu.path.display())).map_err(Clone::clone),
+        );
+        note("compiler", stored(toolchain::step()));
+        note("guest tools", stored(tools::step()));
+        for series in KernelSeries::ALL {
+            let release = kernel::find(self, series).and_then(|kernel| kernel.release().ok());
+            note(&format!("Linux {series}"), release.ok_or(MISSING.to_owned()));
+        }
+        let accelerator = match qemu.ok().and_then(|qemu| kvm::remembered(self, &qemu.path)) {
+            _ if !kvm::opens() => "TCG, since this user cannot open /dev/kvm",
+            Some(Accelerator::Kvm) => "KVM",
+            Some(Accelerator::Tcg) => "TCG, since a guest did not boot under KVM",
+            None => "KVM if a guest boots under it, which the next start will try; else TCG",
+        };
+        note("accelerator", Ok(accelerator.into()));
+
+        if findings.iter().any(|finding| finding.state.as_ref().is_err_and(|problem| problem == MISSING)) {
+            let state = debian::check_host().map(|()| "apt is there".into()).map_err(|error| error.to_string());
+            findings.push(Finding { subject: "downloads".into(), state });
+        }
+        findings
+    }
+
+    fn examine_folder(&self) -> Result<String, String> {
+        let nearest = self.root().ancestors().find(|folder| folder.exists()).unwrap_or(self.root());
+        if nearest.is_dir() && access(nearest, AccessFlags::W_OK).is_ok() {
+            return Ok(self.root().display().to_string());
+        }
+        Err(format!("{} is not a folder that you can write to; set XDG_CACHE_HOME to one", nearest.display()))
+    }
+
+    fn examine_qemu(&self) -> Result<qemu::Qemu, String> {
+        if let Some(found) = qemu::on_host().map_err(|error| error.to_string())? {
+            return Ok(found);
+        }
+        let private = qemu::find(self).ok_or(MISSING)?;
+        qemu::examine(&private)
+            .map_err(|problem| format!("{} {problem}; delete it and run `qibemu setup`", private.display()))
+    }
+}

@@ -1,0 +1,95 @@
+//! The initramfs: our own guest programs, and the modules that init needs. It is quick to build and needs no network.
+
+use std::fs;
+use std::io::Cursor;
+use std::path::{Path, PathBuf};
+
+use cpio::NewcBuilder;
+
+use super::kernel::Kernel;
+use super::toolchain::{self, Toolchain};
+use super::tree;
+use crate::cache::{Cache, Step};
+use crate::error::{IoContext, Result};
+use crate::process::run_tool;
+
+const IMAGE: &str = "initramfs.cpio";
+const PROGRAM: &str = "program";
+
+/// A C program of ours. The first, init, lays the folder `programs` over the root, which brings in the others.
+struct Program {
+    name: &'static str,
+    link: &'static str,
+    /// Each file's path under `guest/`, and its text.
+    sources: &'static [(&'static str, &'static str)],
+}
+
+macro_rules! program {
+    ($name:literal, $link:literal, $($file:literal),+) => {
+        Program { name: $name, link: $link, sources: &[$(($file, include_str!(concat!("../../guest/", $file)))),+] }
+    };
+}
+
+const PROGRAMS: &[Program] = &[
+    program!("init", "-static", "init.c"),
+    program!("qibemu-agent", "-static", "agent.c"),
+    program!(
+        "qibemu-datacheck",
+        "-libverbs",
+        "datacheck/datacheck.h",
+        "datacheck/main.c",
+        "datacheck/peer.c",
+        "datacheck/queue.c",
+        "datacheck/transfers.c"
+    ),
+];
+
+impl Program {
+    fn path_in_initramfs(&self) -> String {
+        if self.name == "init" { self.name.into() } else { format!("programs/usr/local/bin/{}", self.name) }
+    }
+
+    fn compile(&self, cache: &Cache, toolchain: &Toolchain) -> Result<PathBuf> {
+        let compiler = toolchain::step().folder;
+        let sources = self.sources.iter().flat_map(|&(file, text)| [file, text]);
+        let inputs: Vec<_> = ["1", &compiler, self.link].into_iter().chain(sources).collect();
+        let step = Step::new(self.name, format!("Compiling the guests' {}", self.name), &inputs, &[PROGRAM]);
+        cache.provide(&step, |workshop| {
+            let mut gcc = toolchain.command("gcc");
+            gcc.args(["-O2", "-s", "-o"]).arg(workshop.out.join(PROGRAM)).current_dir(&workshop.scratch);
+            for (file, text) in self.sources {
+                tree::write(&workshop.scratch.join(file), text)?;
+            }
+            gcc.args(self.sources.iter().map(|(file, _)| file).filter(|file| file.ends_with(".c")));
+            run_tool(gcc.args(self.link.split_whitespace())).map(drop)
+        })
+    }
+}
+
+pub fn provide(cache: &Cache, toolchain: &Toolchain, kernel: &Kernel) -> Result<PathBuf> {
+    let release = kernel.release()?;
+    let mut inputs = vec!["1".into(), kernel.key(), release.clone()];
+    let mut files = Vec::new();
+    for program in PROGRAMS {
+        let folder = program.compile(cache, toolchain)?;
+        inputs.push(tree::name(&folder));
+        files.push((program.path_in_initramfs(), folder.join(PROGRAM)));
+    }
+    files.extend(kernel.boot_modules()?.into_iter().map(|path| (format!("boot-modules/{}", tree::name(&path)), path)));
+    let step = Step::new("initramfs", format!("Making the initramfs for {release}"), &[&inputs.join(" ")], &[IMAGE]);
+    Ok(cache.provide(&step, |workshop| write_cpio(&files, &workshop.out.join(IMAGE)))?.join(IMAGE))
+}
+
+/// Writes an archive of `files`, each a name in it and a file on the host, after the folders that hold them.
+fn write_cpio(files: &[(String, PathBuf)], archive: &Path) -> Result<()> {
+    const FOLDER: u32 = 0o040_755;
+    const EXECUTABLE: u32 = 0o100_755;
+    let folders = files.iter().flat_map(|(name, _)| name.match_indices('/').map(|(end, _)| &name[..end]));
+    let folders: std::collections::BTreeSet<_> = folders.collect();
+    let mut entries: Vec<_> =
+        folders.into_iter().map(|name| (NewcBuilder::new(name).mode(FOLDER), Cursor::default())).collect();
+    for (name, path) in files {
+        entries.push((NewcBuilder::new(name).mode(EXECUTABLE), Cursor::new(fs::read(path).at("read", path)?)));
+    }
+    tree::write(archive, cpio::write_cpio(entries.into_iter(), Vec::new()).at("write", archive)?)
+}

@@ -1,0 +1,62 @@
+//! Fetches and builds what guests boot from. Each module is the recipe of one step in the cache.
+
+mod archive;
+mod debian;
+mod doctor;
+mod initramfs;
+mod kernel;
+mod kvm;
+mod qemu;
+mod toolchain;
+mod tools;
+mod tree;
+
+use std::path::PathBuf;
+use std::thread;
+
+pub use doctor::Finding;
+
+use crate::cache::{Cache, Step};
+use crate::error::Result;
+use crate::guest::{Accelerator, KernelSeries, Parts};
+
+impl Cache {
+    /// What a guest with this kernel boots from. Whatever is missing is provisioned first.
+    pub fn parts(&self, series: KernelSeries) -> Result<Parts> {
+        let host_qemu = qemu::on_host()?;
+        let qemu = || host_qemu.map_or_else(|| qemu::provide(self), |found| Ok(found.path));
+        let (qemu, toolchain) = both(qemu, || toolchain::provide(self))?;
+        let (root_image, kernel) =
+            both(|| tools::provide(self, &toolchain), || kernel::provide(self, &toolchain, series))?;
+        let parts = Parts {
+            qemu,
+            accelerator: Accelerator::Tcg,
+            kernel: kernel.image(),
+            initramfs: initramfs::provide(self, &toolchain, &kernel)?,
+            root_image,
+            modules_image: kernel.modules_image(),
+        };
+        Ok(Parts { accelerator: kvm::probe(self, &parts)?, ..parts })
+    }
+
+    /// Provisions everything, for every kernel, and returns the QEMU that guests will run on.
+    pub fn setup(&self) -> Result<PathBuf> {
+        let [first, second] = KernelSeries::ALL;
+        self.parts(first)?;
+        Ok(self.parts(second)?.qemu)
+    }
+}
+
+/// The steps that need apt and a network. All else can be built from them.
+fn downloads() -> Vec<Step> {
+    [qemu::step(), toolchain::step(), tools::step()].into_iter().chain(KernelSeries::ALL.map(kernel::step)).collect()
+}
+
+/// Runs two steps side by side.
+fn both<A: Send, B>(first: impl FnOnce() -> Result<A> + Send, second: impl FnOnce() -> Result<B>) -> Result<(A, B)> {
+    thread::scope(|scope| {
+        let first = scope.spawn(first);
+        let second = second();
+        Ok((first.join().expect("a step does not panic")?, second?))
+    })
+}

@@ -1,0 +1,73 @@
+//! Debian 13's compiler and image tools, run on the host. What they build matches the guests' libraries.
+
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use super::debian::{self, Suite};
+use super::tree;
+use crate::cache::{Cache, Step};
+use crate::error::Result;
+use crate::process::run_tool;
+
+const PACKAGES: &[&str] = &["gcc", "libc6-dev", "libibverbs-dev", "kmod", "squashfs-tools", "xz-utils", "zstd"];
+
+/// Each launcher's name and program. With `-B`, gcc runs its passes through their launchers too.
+const LAUNCHERS: &[(&str, &str)] = &[
+    ("gcc", r#"usr/bin/gcc -B "$bin/" --sysroot "$tree" -fno-use-linker-plugin"#),
+    ("cc1", "usr/libexec/gcc/x86_64-linux-gnu/14/cc1"),
+    ("collect2", "usr/libexec/gcc/x86_64-linux-gnu/14/collect2"),
+    ("as", "usr/bin/as"),
+    ("ld", "usr/bin/ld"),
+    ("depmod", "usr/sbin/depmod"),
+    ("modinfo", "usr/sbin/modinfo"),
+    ("modprobe", "usr/sbin/modprobe"),
+    ("mksquashfs", "usr/bin/mksquashfs"),
+    ("xz", "usr/bin/xz"),
+    ("zstd", "usr/bin/zstd"),
+];
+
+/// Large parts of gcc that nothing here uses: link-time optimisation and the sanitizers.
+const UNUSED: &[&str] = &[
+    "usr/bin/x86_64-linux-gnu-lto-dump-14",
+    "usr/libexec/gcc/x86_64-linux-gnu/14/lto1",
+    "usr/lib/gcc/x86_64-linux-gnu/14/libasan.a",
+    "usr/lib/gcc/x86_64-linux-gnu/14/libtsan.a",
+    "usr/lib/x86_64-linux-gnu/gconv",
+];
+
+pub struct Toolchain {
+    bin: PathBuf,
+}
+
+pub fn step() -> Step {
+    let inputs = ["1", &PACKAGES.join(" "), &format!("{LAUNCHERS:?}")];
+    Step::new("toolchain", "Fetching the compiler", &inputs, &["bin/gcc", "tree/usr/bin/gcc"])
+}
+
+pub fn provide(cache: &Cache) -> Result<Toolchain> {
+    let folder = cache.provide(&step(), |workshop| {
+        let root = workshop.out.join("tree");
+        debian::extract(cache, workshop, Suite::Trixie, PACKAGES, &root)?;
+        tree::remove(&root, UNUSED);
+        // The C library's linker scripts name files by these links.
+        tree::link(&root.join("lib"), "usr/lib")?;
+        tree::link(&root.join("lib64"), "usr/lib64")?;
+        LAUNCHERS.iter().try_for_each(|(name, program)| tree::write_launcher(&workshop.out, name, "", program))
+    })?;
+    Ok(Toolchain { bin: folder.join("bin") })
+}
+
+impl Toolchain {
+    /// One of [`LAUNCHERS`], shielded from the settings that the user keeps for the host's own tools.
+    pub fn command(&self, name: &str) -> Command {
+        let mut command = Command::new(self.bin.join(name));
+        command.env_clear().envs(["PATH", "TMPDIR"].into_iter().filter_map(|key| Some((key, std::env::var_os(key)?))));
+        command
+    }
+
+    /// Makes a squashfs of a folder, with root as the owner of all. Nothing is compressed: guests are slow at that.
+    pub fn pack(&self, folder: &Path, image: &Path) -> Result<()> {
+        let options = ["-all-root", "-no-compression", "-no-xattrs", "-no-fragments", "-b", "32K", "-no-progress"];
+        run_tool(self.command("mksquashfs").arg(folder).arg(image).args(options).args(["-mem", "128M"])).map(drop)
+    }
+}

@@ -1,0 +1,60 @@
+//! The guests' root disk: Debian 13's RDMA tools and a shell, with no kernel and nothing of ours.
+
+use std::fs;
+use std::path::{Path, PathBuf};
+
+use super::debian::{self, Suite};
+use super::toolchain::Toolchain;
+use super::tree;
+use crate::cache::{Cache, Step};
+use crate::error::{IoContext, Result};
+
+const IMAGE: &str = "root.squashfs";
+
+const RDMA: &str = "rdma-core ibverbs-providers ibverbs-utils rdmacm-utils infiniband-diags opensm perftest";
+const SYSTEM: &str =
+    "base-files base-passwd netbase libc-bin kmod mount util-linux procps pciutils iproute2 iputils-ping";
+const SHELL: &str = "bash dash coreutils diffutils findutils grep sed mawk busybox";
+
+pub fn step() -> Step {
+    Step::new("tools", "Fetching the guest tools", &["1", RDMA, SYSTEM, SHELL], &[IMAGE])
+}
+
+pub fn provide(cache: &Cache, toolchain: &Toolchain) -> Result<PathBuf> {
+    let folder = cache.provide(&step(), |workshop| {
+        let root = workshop.scratch.join("tree");
+        let packages: Vec<_> = [RDMA, SYSTEM, SHELL].into_iter().flat_map(str::split_whitespace).collect();
+        debian::extract(cache, workshop, Suite::Trixie, &packages, &root)?;
+        configure(&root)?;
+        workshop.progress.set_message("making the disk");
+        toolchain.pack(&root, &workshop.out.join(IMAGE))
+    })?;
+    Ok(folder.join(IMAGE))
+}
+
+/// Does what the packages' install scripts would have done, as far as guests need it.
+fn configure(root: &Path) -> Result<()> {
+    tree::remove(root, &["usr/lib/udev/hwdb.d", "usr/lib/x86_64-linux-gnu/gconv", "var/run", "var/lock"]);
+    for (master, file) in [
+        ("usr/share/base-passwd/passwd.master", "etc/passwd"),
+        ("usr/share/base-passwd/group.master", "etc/group"),
+        ("usr/share/libc-bin/nsswitch.conf", "etc/nsswitch.conf"),
+    ] {
+        tree::relocate(&root.join(master), &root.join(file))?;
+    }
+    tree::write(&root.join("etc/hosts"), "127.0.0.1 localhost\n::1 localhost\n")?;
+    for folder in ["mnt", "run/lock", "var/cache/opensm", "var/log"].map(|folder| root.join(folder)) {
+        fs::create_dir_all(&folder).at("create", &folder)?;
+    }
+    for (link, target) in [("usr/bin/awk", "mawk"), ("var/run", "../run"), ("var/lock", "../run/lock")] {
+        tree::link(&root.join(link), target)?;
+    }
+    // busybox stands in for small programs whose own packages are not worth their size.
+    for applet in ["gzip", "hexdump", "hostname", "killall", "less", "nc", "tar", "vi", "which", "xxd"] {
+        let path = root.join("usr/bin").join(applet);
+        if path.symlink_metadata().is_err() {
+            tree::link(&path, "busybox")?;
+        }
+    }
+    Ok(())
+}
