@@ -72,7 +72,7 @@ impl Subnet {
     pub fn sent(&self) -> Outcome<[Sent; 2]> {
         let status = self.server().status()?;
         let sent = |node: usize| -> Outcome<Sent> {
-            let counters = &status["nodes"][node]["ports"][0]["counters"];
+            let counters = &status["nodes"][node]["ports"][0]["traffic"];
             let read = |name| counters[name].as_u64().ok_or_else(|| format!("no {name} in {status}"));
             Ok(Sent { pio_bytes: read("pio_bytes")?, sdma_bytes: read("sdma_bytes")? })
         };

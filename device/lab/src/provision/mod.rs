@@ -6,6 +6,7 @@ mod doctor;
 mod initramfs;
 mod kernel;
 mod kvm;
+mod libvirt_host;
 mod qemu;
 mod toolchain;
 mod tools;

@@ -1,0 +1,20 @@
+//! Runs the whole-system suite, and the files in qemu-configs/, against this build of the binary.
+
+#[path = "system/debian_host.rs"]
+mod debian_host;
+#[path = "system/examples.rs"]
+mod examples;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+use libtest_mimic::Arguments;
+use qibemu_tests::Rig;
+
+fn main() -> ExitCode {
+    let log_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("system");
+    let rig = Rig { qibemu: env!("CARGO_BIN_EXE_qibemu").into(), log_dir };
+    let mut groups = qibemu_tests::groups();
+    groups.push(examples::group());
+    qibemu_tests::run(Arguments::from_args(), &rig, groups).exit_code()
+}

@@ -1,0 +1,116 @@
+//! One test for each file in qemu-configs/. A file that has none gets one that fails.
+
+use std::fs;
+use std::os::unix::fs::{PermissionsExt, symlink};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+
+use qibemu_lab::Node;
+use qibemu_tests::{Group, Machine, Outcome, PATIENCE, Rig, Test, assert_contains, server_complaints};
+
+use crate::debian_host;
+
+const SCRIPT: &str = "run-guest.sh";
+const DOMAIN: &str = "libvirt-domain.xml";
+const UNIT: &str = "qibemu.service";
+
+pub fn group() -> Group {
+    let test = |name: String| {
+        let body: fn(&mut Rig) -> Outcome = match name.as_str() {
+            SCRIPT => |rig| the_script_explains_what_is_missing(rig).and_then(|()| the_script_boots_a_guest(rig)),
+            DOMAIN => |rig| the_domain_matches_qemu_args(rig).and_then(|()| libvirt_starts_the_domain(rig)),
+            UNIT => the_unit_serves_its_group,
+            _ => |_| Err(format!("this file has no test; add one to {}", file!()).into()),
+        };
+        Test { name: name.leak(), body, long: false }
+    };
+    let files = fs::read_dir(example("")).expect("the tests run in a checkout");
+    let mut names: Vec<_> = files.map(|file| file.unwrap().file_name().to_string_lossy().into_owned()).collect();
+    // So that a file which goes missing fails too.
+    names.extend([SCRIPT, DOMAIN, UNIT].map(String::from));
+    names.sort();
+    names.dedup();
+    Group::Separate { name: "examples", tests: names.into_iter().map(test).collect() }
+}
+
+fn example(name: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).join("../../qemu-configs").join(name)
+}
+
+fn the_script_boots_a_guest(rig: &Rig) -> Outcome {
+    let (server, guest) = (rig.serve(1)?, Machine::NEW.guest("node1", &rig.log_dir)?);
+    let awkward = server.sockets()[0].with_file_name(r#"it's "a,b" \ $c"#);
+    symlink(&server.sockets()[0], &awkward)?;
+    let mut script = Command::new(example(SCRIPT));
+    script.env("QEMU", &guest.parts.qemu).env("MEMORY", "1G").arg(awkward);
+    let node = Node::boot(script, guest)?;
+    node.load_driver()?;
+    assert_contains(&node.check("ibstat", PATIENCE)?, "InfiniPath_QLE7340");
+    assert_eq!(server_complaints(&server)?, [""; 0]);
+    Ok(())
+}
+
+fn the_script_explains_what_is_missing(rig: &Rig) -> Outcome {
+    let (server, old_qemu) = (rig.serve(1)?, rig.log_dir.join("old-qemu"));
+    fs::write(&old_qemu, "#!/bin/sh\necho 'QEMU emulator version 10.1.0 (Debian)'\n")?;
+    fs::set_permissions(&old_qemu, PermissionsExt::from_mode(0o755))?;
+    let (socket, nothing) = (&server.sockets()[0], &rig.log_dir.join("nothing"));
+    let cases = [
+        (&old_qemu, socket, "is version 10.1.0"),
+        (nothing, socket, "install QEMU"),
+        (&old_qemu, nothing, "qibemu serve"),
+    ];
+    for (qemu, socket, advice) in cases {
+        let output = Command::new(example(SCRIPT)).env("QEMU", qemu).arg(socket).output()?;
+        assert_eq!(output.status.code(), Some(1));
+        assert_contains(&String::from_utf8(output.stderr)?, advice);
+    }
+    Ok(())
+}
+
+/// What systemd would do to start the unit, as shell commands. The server is then `$!`.
+fn start_unit() -> Outcome<String> {
+    let unit = fs::read_to_string(example(UNIT))?;
+    let value = |key| unit.lines().find_map(|line| line.strip_prefix(key)).ok_or(format!("the unit has no {key}"));
+    let (folder, start, wait) = (value("RuntimeDirectory=")?, value("ExecStart=")?, value("ExecStartPost=")?);
+    assert_contains(start, &format!("--socket-group {} ", value("SupplementaryGroups=")?));
+    Ok(format!("mkdir /run/{folder}; {start} 2>server.log & {wait}"))
+}
+
+fn the_unit_serves_its_group(rig: &mut Rig) -> Outcome {
+    fs::copy(example(UNIT), rig.log_dir.join(UNIT))?;
+    // An unknown key is only a warning, so it must print nothing at all.
+    assert_eq!(debian_host::run(rig, &format!("systemd-analyze verify /logs/{UNIT} 2>&1"))?, "");
+    let script = format!("{}; stat -c '%G %a' /run/qibemu/node?.sock; kill $!; wait $!; ls /run/qibemu", start_unit()?);
+    assert_eq!(debian_host::run(rig, &script)?, "libvirt-qemu 660\nlibvirt-qemu 660\n");
+    Ok(())
+}
+
+fn the_domain_matches_qemu_args(rig: &Rig) -> Outcome {
+    let output =
+        Command::new(&rig.qibemu).args(["qemu-args", "--libvirt", "--socket", "/run/qibemu/node1.sock"]).output()?;
+    let printed = String::from_utf8(output.stdout)?.replace("&quot;", "\"");
+    assert_contains(&printed, "vfio-user-pci");
+    let domain = fs::read_to_string(example(DOMAIN))?;
+    printed.lines().for_each(|line| assert_contains(&domain, line));
+    Ok(())
+}
+
+fn libvirt_starts_the_domain(rig: &Rig) -> Outcome {
+    fs::copy(example(DOMAIN), rig.log_dir.join(DOMAIN))?;
+    // The change that the file itself gives for a host without KVM.
+    fs::write(rig.log_dir.join("tcg.xml"), fs::read_to_string(example(DOMAIN))?.replace("type='kvm'", "type='qemu'"))?;
+    let script = format!(
+        "xmllint --noout --relaxng /usr/share/libvirt/schemas/domain.rng {DOMAIN}
+         {}
+         qemu-img create -q -f qcow2 /var/lib/libvirt/images/node1.qcow2 1M
+         mkdir -p /tmp/libvirt/etc; echo 'stdio_handler = \"file\"' >/tmp/libvirt/etc/qemu.conf
+         virsh -c 'qemu:///embed?root=/tmp/libvirt' 'domxml-to-native qemu-argv tcg.xml; create --validate tcg.xml;
+           qemu-monitor-command qibemu-node1 --hmp info qtree; destroy qibemu-node1'",
+        start_unit()?
+    );
+    let output = debian_host::run(rig, &script)?;
+    assert_contains(&output, r#""qom-type":"memory-backend-memfd","id":"pc.ram","share":true"#);
+    assert_contains(&output, "pci id 1077:7322");
+    Ok(())
+}
