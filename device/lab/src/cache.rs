@@ -137,7 +137,7 @@ impl Cache {
         let result = work(&spinner);
         spinner.finish_and_clear();
         if result.is_ok() {
-            self.progress.suspend(|| eprintln!("{title}: done in {:.0?} s", start.elapsed().as_secs_f32()));
+            self.progress.suspend(|| eprintln!("{title}: done in {:.1} s", start.elapsed().as_secs_f32()));
         }
         result
     }

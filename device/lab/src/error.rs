@@ -1,6 +1,6 @@
 //! Every way in which provisioning or a guest can fail. Each message gives the cause and the cure.
 
-use std::io;
+use std::io::{self, Read, Seek};
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -29,6 +29,8 @@ pub enum Error {
          Ubuntu host, then `qibemu setup --import FILE` on this one"
     )]
     NoApt,
+    #[error("QIBEMU_MIRROR is {0:?}, which is not a URL; write it as http://HOST/debian, or unset it")]
+    BadMirror(String),
     #[error(
         "qibemu provides guests only on x86-64 hosts; here, use `qibemu serve` with a QEMU and a guest of your own"
     )]
@@ -58,7 +60,7 @@ pub enum Error {
     Server { what: String, log: PathBuf, output: String },
     #[error("{node}: QEMU ended ({status}); mend what it complains of, or see `qibemu doctor`. It said:\n{output}")]
     QemuExited { node: String, status: String, output: String },
-    #[error("{node}: the guest {what}. Its console, {}, ends:\n{output}", console.display())]
+    #[error("{node}: the guest {what}. Its console, {}, says:\n{output}", console.display())]
     Guest { node: String, what: String, console: PathBuf, output: String },
     #[error("{node}: `{command}` did not succeed within {deadline:?}. Its output ends:\n{output}")]
     Timeout { node: String, command: String, deadline: Duration, output: String },
@@ -96,9 +98,11 @@ impl<T> IoContext<T> for io::Result<T> {
     }
 }
 
+/// How much output a message quotes.
+const LINES: usize = 30;
+
 /// The last lines of some output, indented to stand inside a message.
 pub fn tail(text: &str) -> String {
-    const LINES: usize = 30;
     let lines: Vec<_> = text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
     if lines.is_empty() {
         return "    (nothing)".into();
@@ -107,15 +111,27 @@ pub fn tail(text: &str) -> String {
     last.iter().map(|line| format!("    {line:.300}")).collect::<Vec<_>>().join("\n")
 }
 
-/// [`tail`] of a log file.
-pub(crate) fn tail_of_file(path: &Path) -> String {
-    use std::io::{Read, Seek};
-    let read_end = || -> io::Result<Vec<u8>> {
+/// The start of the kernel's crash report, where the cause stands, or else the console's [`tail`].
+pub(crate) fn console_excerpt(console: &str) -> String {
+    let starts_report =
+        |line: &str| ["] BUG: ", "] kernel BUG at", "] Oops", "] Kernel panic"].iter().any(|mark| line.contains(mark));
+    let lines: Vec<_> = console.lines().collect();
+    match lines.iter().position(|line| starts_report(line)) {
+        // The last words before it often say why.
+        Some(start) => tail(&lines[start.saturating_sub(5)..lines.len().min(start + LINES - 5)].join("\n")),
+        None => tail(console),
+    }
+}
+
+/// The end of a log file, or nothing if it cannot be read.
+pub(crate) fn end_of_file(path: &Path) -> String {
+    const BYTES: u64 = 64 << 10;
+    let read = || -> io::Result<Vec<u8>> {
         let mut file = std::fs::File::open(path)?;
-        file.seek(io::SeekFrom::Start(file.metadata()?.len().saturating_sub(16 << 10)))?;
+        file.seek(io::SeekFrom::Start(file.metadata()?.len().saturating_sub(BYTES)))?;
         let mut bytes = Vec::new();
-        file.take(16 << 10).read_to_end(&mut bytes)?;
+        file.take(BYTES).read_to_end(&mut bytes)?;
         Ok(bytes)
     };
-    tail(&String::from_utf8_lossy(&read_end().unwrap_or_default()))
+    String::from_utf8_lossy(&read().unwrap_or_default()).into()
 }

@@ -9,13 +9,15 @@ use std::time::{Duration, Instant};
 use nix::sys::signal::Signal;
 
 use crate::channel::{Channel, JobId, MAX_PAYLOAD, Silence};
-use crate::error::{Error, IoContext, Result, tail, tail_of_file};
+use crate::error::{Error, IoContext, Result, console_excerpt, end_of_file, tail};
 use crate::guest::Guest;
 use crate::process::{Process, log_to, poll};
 use crate::server::Server;
 
 /// For booting and for the lab's own commands. Generous, since many guests may share one slow core.
 const PATIENCE: Duration = Duration::from_secs(180);
+/// A command that outlasts SIGKILL by so long is stuck in the kernel.
+const KILL_DEADLINE: Duration = Duration::from_secs(20);
 
 /// What a command in a guest printed, and how it ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -117,7 +119,7 @@ impl Node {
             Ok(output) if output.success() => Some(Ok(output.stdout)),
             Ok(output) => {
                 last = output.stdout + &output.stderr;
-                None
+                self.check_server().err().map(Err)
             }
             Err(Error::Timeout { .. }) => None,
             Err(error) => Some(Err(error)),
@@ -163,7 +165,11 @@ impl Node {
 
     /// A dead server explains whatever goes wrong in a guest.
     fn blame(&self, symptom: Error) -> Error {
-        self.server.as_ref().and_then(|server| server.check().err()).unwrap_or(symptom)
+        self.check_server().err().unwrap_or(symptom)
+    }
+
+    fn check_server(&self) -> Result<()> {
+        self.server.as_deref().map_or(Ok(()), Server::check)
     }
 
     fn timeout(&self, command: &str, deadline: Duration, output: &str) -> Error {
@@ -172,7 +178,12 @@ impl Node {
 
     fn guest_error(&self, what: String) -> Error {
         let console = self.guest.console_log();
-        self.blame(Error::Guest { node: self.name().into(), what, output: tail_of_file(&console), console })
+        self.blame(Error::Guest {
+            node: self.name().into(),
+            what,
+            output: console_excerpt(&end_of_file(&console)),
+            console,
+        })
     }
 
     fn cause_of_death(&self) -> Error {
@@ -181,7 +192,7 @@ impl Node {
             Some(status) => self.blame(Error::QemuExited {
                 node: self.name().into(),
                 status: status.to_string(),
-                output: tail_of_file(&self.guest.qemu_log()),
+                output: tail(&end_of_file(&self.guest.qemu_log())),
             }),
             None => self.guest_error("has stopped answering".into()),
         }
@@ -236,16 +247,32 @@ impl Job<'_> {
 
     fn finish(&self, deadline: Duration) -> Result<Output> {
         let node = self.node;
-        if node.channel.wait_exit(self.id, deadline) == Err(Silence::Closed) {
-            return Err(node.cause_of_death());
+        let in_time = self.ends_within(deadline)?;
+        if !in_time {
+            self.signal(Signal::SIGKILL)?;
+            if !self.ends_within(KILL_DEADLINE)? {
+                let what = format!("hangs: `{}` did not end within {deadline:?}, nor when killed", self.command);
+                return Err(node.guest_error(what));
+            }
         }
         let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
         let received = node.channel.received(self.id, Clone::clone);
         let (stdout, stderr) = (text(&received.stdout), text(&received.stderr));
         match received.code {
-            Some(code) => Ok(Output { code, stdout, stderr }),
-            None => Err(node.timeout(&self.command, deadline, &(stdout + &stderr))),
+            Some(code) if in_time => Ok(Output { code, stdout, stderr }),
+            _ => Err(node.timeout(&self.command, deadline, &(stdout + &stderr))),
         }
+    }
+
+    /// Gives up at once if the guest or the server dies.
+    fn ends_within(&self, deadline: Duration) -> Result<bool> {
+        let slice = deadline.min(Duration::from_millis(500));
+        let look = || match self.node.channel.wait_exit(self.id, slice) {
+            Ok(()) => Some(Ok(true)),
+            Err(Silence::Closed) => Some(Err(self.node.cause_of_death())),
+            Err(Silence::TimedOut) => self.node.check_server().err().map(Err),
+        };
+        poll(deadline, Duration::ZERO, look).unwrap_or(Ok(false))
     }
 }
 

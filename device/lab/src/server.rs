@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use crate::error::{Error, IoContext, Result, tail, tail_of_file};
+use crate::error::{Error, IoContext, Result, end_of_file, tail};
 use crate::process::{Process, Scratch, log_to, poll};
 
 const START_DEADLINE: Duration = Duration::from_secs(60);
@@ -90,7 +90,7 @@ impl Server {
     }
 
     fn error(&self, what: String) -> Error {
-        Error::Server { what, log: self.log.clone(), output: tail_of_file(&self.log) }
+        Error::Server { what, log: self.log.clone(), output: tail(&end_of_file(&self.log)) }
     }
 }
 

@@ -2,12 +2,12 @@
 
 use std::fs::{self, File};
 use std::io::{self, BufReader, BufWriter, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 
 use flate2::Compression;
 use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
+use tempfile::TempPath;
 
 use super::{downloads, qemu};
 use crate::cache::Cache;
@@ -31,16 +31,14 @@ impl Cache {
         if file.metadata().is_ok_and(|existing| !existing.is_file()) {
             return Err(Error::BadArchive { path: file.into(), problem: "is not a plain file; name one".into() });
         }
-        let absolute = std::path::absolute(file).at("write", file)?;
-        let folder = absolute.parent().unwrap_or(&absolute);
-        let mut builder = tempfile::Builder::new();
-        let partial =
-            builder.prefix(".qibemu-export").permissions(fs::Permissions::from_mode(0o666)).tempfile_in(folder);
-        let partial = partial.map_err(|cause| cause.kind().into()).at("create a file in", folder)?;
+        // A fixed name, so that the next run replaces what an interrupted one left.
+        let path = std::path::absolute(file.with_added_extension("partial")).at("create", file)?;
+        let partial = File::create(&path).at("create", file)?;
+        let path = TempPath::try_from_path(path).at("create", file)?;
         self.setup()?;
         qemu::provide(self)?;
-        self.showing(&format!("Writing {}", file.display()), |_| self.pack(partial.as_file()).at("write", file))?;
-        partial.persist(file).map(drop).map_err(|failure| failure.error).at("write", file)
+        self.showing(&format!("Writing {}", file.display()), |_| self.pack(&partial).at("write", file))?;
+        path.persist(file).map_err(|failure| failure.error).at("write", file)
     }
 
     fn pack(&self, file: &File) -> io::Result<()> {

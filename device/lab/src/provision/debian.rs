@@ -5,6 +5,8 @@ use std::ffi::OsString;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use parking_lot::Mutex;
+
 use super::tree;
 use crate::cache::{Cache, Step, Workshop};
 use crate::error::{Error, Result};
@@ -45,6 +47,10 @@ pub fn check_host() -> Result<()> {
 /// Extracts `packages`, and all that they depend on, into the new folder `into`.
 pub fn extract(cache: &Cache, workshop: &Workshop, suite: Suite, packages: &[&str], into: &Path) -> Result<()> {
     check_host()?;
+    let mirror = env::var("QIBEMU_MIRROR").ok().map(|url| url.trim().to_owned()).filter(|url| !url.is_empty());
+    if let Some(text) = mirror.clone().filter(|url| !url.contains("://") || url.contains(char::is_whitespace)) {
+        return Err(Error::BadMirror(text));
+    }
     let mut command = mmdebstrap(cache)?;
     command.args(["--mode=chrootless", "--variant=extract", "--format=directory", "--skip=check/signed-by"]);
     command.arg(format!("--include={}", packages.join(","))).env("TMPDIR", &workshop.scratch);
@@ -59,7 +65,7 @@ pub fn extract(cache: &Cache, workshop: &Workshop, suite: Suite, packages: &[&st
         command.arg(r#"--setup-hook=cd "$1/etc/apt" && sed -n "s/ trixie / trixie-backports /p" sources.list >sources.list.d/backports.list"#);
     }
     command.arg("--").arg(if suite == Suite::Bookworm { "bookworm" } else { "trixie" }).arg(into);
-    command.args(env::var_os("QIBEMU_MIRROR").filter(|mirror| !mirror.is_empty()));
+    command.args(mirror);
 
     workshop.progress.set_message("downloading and unpacking");
     run_tool(&mut command).map_err(|error| error.while_downloading("Debian's packages", MIRROR_CURE))?;
@@ -92,6 +98,9 @@ fn search_path(folders: impl Iterator<Item = PathBuf>) -> OsString {
 
 /// Takes mmdebstrap, what it needs that the host lacks, and today's keyring from the host's own sources.
 fn fetch_mmdebstrap(cache: &Cache) -> Result<PathBuf> {
+    // Two steps start at once, and only one should announce this.
+    static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
+    let _turn = ONE_AT_A_TIME.lock();
     // It runs on the host's Perl, so another release of the host needs another copy.
     let host = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
     let step = Step::new("mmdebstrap", "Fetching mmdebstrap", &["1", &host], &["usr/bin/mmdebstrap", KEYRING]);
