@@ -96,7 +96,7 @@ fn search_path(folders: impl Iterator<Item = PathBuf>) -> OsString {
     env::join_paths(folders).expect("the cache's path has no colon")
 }
 
-/// Takes mmdebstrap, what it needs that the host lacks, and today's keyring from the host's own sources.
+/// Takes mmdebstrap, today's keyring and, if the host has only its core, Perl, from the host's own sources.
 fn fetch_mmdebstrap(cache: &Cache) -> Result<PathBuf> {
     // Two steps start at once, and only one should announce this.
     static ONE_AT_A_TIME: Mutex<()> = Mutex::new(());
@@ -110,14 +110,19 @@ fn fetch_mmdebstrap(cache: &Cache) -> Result<PathBuf> {
         tree::write(&settings, private_apt_settings(scratch))?;
         tree::write(&scratch.join("lists/partial/.keep"), "")?;
         tree::write(&scratch.join("archives/partial/.keep"), "")?;
-        let apt_get = |args: &[&str]| run_tool(Command::new("apt-get").arg("-qqyc").arg(&settings).args(args));
+        let archives = scratch.join("archives");
+        let apt_get = |args: &[&str]| {
+            run_tool(Command::new("apt-get").arg("-qqyc").arg(&settings).args(args).current_dir(&archives))
+        };
 
         // One broken source among the host's is no reason to stop, but may be why the packages are not found.
         let updated = apt_get(&["update", "--error-on=any"]);
-        let wanted = ["install", "--download-only", "--reinstall", "mmdebstrap", "debian-archive-keyring"];
-        apt_get(&wanted)
-            .map_err(|error| updated.err().unwrap_or(error).while_downloading("mmdebstrap", SOURCES_CURE))?;
-        for package in tree::list(&scratch.join("archives"))? {
+        let mut fetched = apt_get(&["download", "mmdebstrap", "debian-archive-keyring"]);
+        if fetched.is_ok() && run_tool(Command::new("/usr/bin/perl").args(["-MPod::Usage", "-e1"])).is_err() {
+            fetched = apt_get(&["install", "--download-only", "perl"]);
+        }
+        fetched.map_err(|error| updated.err().unwrap_or(error).while_downloading("mmdebstrap", SOURCES_CURE))?;
+        for package in tree::list(&archives)? {
             if package.extension().is_some_and(|extension| extension == "deb") {
                 run_tool(Command::new("dpkg-deb").arg("--extract").arg(package).arg(&workshop.out))?;
             }
