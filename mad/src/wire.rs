@@ -30,6 +30,11 @@ impl Bits for bool {
     }
 }
 
+/// Whether a field lies within a structure of `size` bytes, and its type can hold it.
+pub(crate) const fn fits<T>(offset: usize, length: usize, size: usize) -> bool {
+    offset + length <= size * 8 && length <= size_of::<T>() * 8
+}
+
 /// The bytes that a field touches, and the field's shift and mask within them.
 #[inline]
 fn span(offset: usize, length: usize) -> (std::ops::Range<usize>, usize, u128) {
@@ -121,7 +126,7 @@ macro_rules! wire_format {
         #[derive(Clone, Copy, PartialEq, Eq, Hash)]
         pub struct $name([u8; $size]);
 
-        $(const _: () = assert!($offset + $length <= $size * 8 && $length <= 8 * size_of::<$type>());)*
+        $(const _: () = assert!($crate::wire::fits::<$type>($offset, $length, $size));)*
 
         impl $name {
             /// Its length on the wire, in bytes.
