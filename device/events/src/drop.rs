@@ -1,0 +1,96 @@
+//! Why a packet did not arrive. Each text completes "dropped because".
+
+#![allow(missing_docs, reason = "each variant's text says what it is")]
+
+use qibemu_regs::layout::SendSymptoms;
+use thiserror::Error;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+pub enum DropReason {
+    #[error(transparent)]
+    Send(#[from] SendDrop),
+    #[error(transparent)]
+    Receive(#[from] ReceiveDrop),
+}
+
+/// Why a packet never left its adapter.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+pub enum SendDrop {
+    #[error("its send buffer was disarmed")]
+    Disarmed,
+    #[error("the port's send queues are being drained")]
+    Drained,
+    #[error("the link is down")]
+    LinkDown,
+    #[error("the port is not Active")]
+    NotActive,
+    #[error("it is too short to hold an LRH and a BTH")]
+    TooShort,
+    #[error("it is longer than IBCCtrlA.MaxPktLen")]
+    TooLong,
+    #[error("its PBC and LRH give different lengths")]
+    LengthMismatch,
+    #[error("its PBC and LRH name different lanes")]
+    VlMismatch,
+    #[error("its lane is above IBCCtrlA.NumVLane")]
+    UnsupportedVl,
+    #[error("a VL15 packet must use its port's VL15 buffer")]
+    Vl15InDataBuffer,
+    #[error("a VL15 buffer may only hold its own port's VL15 packets")]
+    WrongVl15Buffer,
+    #[error("send DMA cannot send on VL15")]
+    SdmaVl15,
+    #[error("its PBC names the other port's send DMA")]
+    SdmaWrongPort,
+    #[error("it failed the header checks {0:?}")]
+    HeaderCheck(SendSymptoms),
+}
+
+/// Why a packet that reached an adapter was not placed whole in a context's queues.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+pub enum ReceiveDrop {
+    #[error("the chip is frozen")]
+    Frozen,
+    #[error("the port's state does not let it in")]
+    PortNotReady,
+    #[error("RcvIBPortEnable is clear")]
+    ReceiverOff,
+    #[error("it is too short to hold an LRH and a BTH")]
+    TooShort,
+    #[error("it is longer than IBCCtrlA.MaxPktLen")]
+    TooLong,
+    #[error("its link version is not 0")]
+    BadVersion,
+    #[error("it is raw, or ends inside a word or a header")]
+    Malformed,
+    #[error("its lane is above IBCCtrlA.NumVLane")]
+    UnsupportedVl,
+    #[error("its DLID is not the port's")]
+    WrongDlid,
+    #[error("the port is not in its partition")]
+    WrongPKey,
+    #[error("KDETH packets are not modelled")]
+    Kdeth,
+    #[error("its context is not enabled on this port")]
+    ContextDisabled,
+    #[error("its headers do not fit the queue that RcvHdrEntSize and RcvHdrCnt describe")]
+    HeaderTooLarge,
+    #[error("the header queue is full")]
+    HeaderQueueFull,
+    #[error("guest memory could not be written")]
+    DmaFailed,
+    #[error("its VCRC is wrong")]
+    BadVcrc,
+    #[error("its ICRC is wrong")]
+    BadIcrc,
+    #[error("it is shorter than its LRH says")]
+    ShorterThanLrh,
+    #[error("it is longer than its LRH says")]
+    LongerThanLrh,
+    #[error("every eager buffer is in use")]
+    EagerFull,
+    #[error("the next eager entry names no buffer")]
+    NoEagerBuffer,
+    #[error("its payload is larger than the eager buffer")]
+    PayloadTooLarge,
+}

@@ -1,0 +1,65 @@
+//! The rules that a driver can break, each with words that name the register and the rule.
+
+#![allow(missing_docs, reason = "each variant's text says what it is")]
+
+use qibemu_regs::{Context, Location, Port, SendBuffer};
+use thiserror::Error;
+
+use crate::{Direction, DmaPurpose};
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+pub enum Mistake {
+    #[error("{direction} at BAR0 offset {offset:#x}, where the chip has no register")]
+    NoRegister { direction: Direction, offset: u64 },
+    #[error("write to {0}, which is read-only")]
+    ReadOnly(Location),
+    #[error("write to the counter {0} while HwDiagCtrl.CounterWrEnable is clear")]
+    CounterLocked(Location),
+    #[error(
+        "DMA {direction} of {purpose} at {address:#x} while Bus Master Enable is clear in the PCI command register"
+    )]
+    BusMasterOff { direction: Direction, purpose: DmaPurpose, address: u64 },
+    #[error(
+        "DMA {direction} of {purpose} failed: the {length} bytes at {address:#x} are not all memory that the adapter may {direction}"
+    )]
+    DmaFault { direction: Direction, purpose: DmaPurpose, address: u64, length: usize },
+    #[error(
+        "write to send buffer {0} while its packet waits to leave; wait for its generation bit in SendBufAvail to flip"
+    )]
+    BufferBusy(SendBuffer),
+    #[error("write at byte {offset:#x} of send buffer {buffer}, which holds only {:#x} bytes", .buffer.size())]
+    PastBufferEnd { buffer: SendBuffer, offset: u16 },
+    #[error("send buffer {0} was triggered with the wrong word, or without a PBC whose packet fits")]
+    BadTrigger(SendBuffer),
+    #[error("the PBC in send buffer {0} names port 2, which this board lacks")]
+    NoSuchPort(SendBuffer),
+    #[error("send DMA of port {port} halted at descriptor {index}: {fault}")]
+    Sdma { port: Port, index: u16, fault: SdmaFault },
+    #[error("{location} was set to {value}, which is outside its ring of {limit} or between entries")]
+    HeadOutsideRing { location: Location, value: u64, limit: u64 },
+    #[error("context {0} is enabled in both RcvCtrl_0 and RcvCtrl_1, but can serve only one port")]
+    ContextShared(Context),
+}
+
+/// What stops a send DMA engine.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+pub enum SdmaFault {
+    #[error("SendDmaTail is {tail}, but SendDmaLenGen gives the ring {length} descriptors")]
+    TailOutsideRing { tail: u16, length: u16 },
+    #[error("it cannot be read")]
+    RingUnreadable,
+    #[error("its generation is {found}, but this lap of the ring has {expected}")]
+    Generation { found: u8, expected: u8 },
+    #[error("FirstDesc must be set on a packet's first descriptor, and on no other")]
+    FirstDescriptor,
+    #[error("its address {0:#x} is not a multiple of 4")]
+    Misaligned(u64),
+    #[error("its piece ends at byte {end} of a send buffer of {size}; a long packet needs UseLargeBuf")]
+    PastBufferEnd { end: usize, size: usize },
+    #[error("its piece goes at byte {offset} of the send buffer, but the pieces so far end at {filled}")]
+    NotContiguous { offset: usize, filled: usize },
+    #[error("its data cannot be read")]
+    DataUnreadable,
+    #[error("the packet's pieces hold {found} bytes, but the PBC calls for {expected}")]
+    WrongTotal { found: usize, expected: usize },
+}
