@@ -1,0 +1,189 @@
+//! Accesses to BAR0: cut into words, stored by the register table's rules, and handed to the engine concerned.
+
+use std::collections::HashSet;
+use std::ops::Range;
+
+use qibemu_events::{Direction, Event, Mistake};
+use qibemu_regs::layout::{AhbAccess, AhbTransaction, Control, DeviceErrors, IbcCtrlA};
+use qibemu_regs::layout::{PortRcvCtrl, PortSendCtrl, SendCtrl, SendDmaLenGen};
+use qibemu_regs::{BAR0_SIZE, Context, Fidelity, Location, Port, Reg, SendBuffer, Target};
+
+use crate::chip::Engines;
+use crate::registers::Store;
+use crate::send::SendBuffers;
+use crate::step::Step;
+use crate::{interrupts, serdes};
+
+const WORD_BYTES: usize = 8;
+
+/// The part of an access that falls in one 64-bit word.
+struct Piece {
+    offset: u64,
+    /// Its bytes within the access.
+    data: Range<usize>,
+    /// Its bytes within the word.
+    word: Range<usize>,
+}
+
+/// Cuts an access at word boundaries. All that lies past the BAR is one last piece.
+fn pieces(offset: u64, length: usize) -> impl Iterator<Item = Piece> {
+    let mut done = 0;
+    std::iter::from_fn(move || {
+        let offset = offset.saturating_add(done as u64);
+        let first = usize::from(offset.to_le_bytes()[0]) % WORD_BYTES;
+        let size = if offset < BAR0_SIZE { (WORD_BYTES - first).min(length - done) } else { length - done };
+        done += size;
+        (size != 0).then_some(Piece { offset, data: done - size..done, word: first..first + size })
+    })
+}
+
+impl Piece {
+    /// `bytes` in their place in the word.
+    fn place(&self, bytes: &[u8]) -> u64 {
+        let mut word = [0; WORD_BYTES];
+        word[self.word.clone()].copy_from_slice(&bytes[..self.word.len()]);
+        u64::from_le_bytes(word)
+    }
+}
+
+impl Engines {
+    pub fn read_bar(&mut self, step: &mut Step, offset: u64, data: &mut [u8]) {
+        data.fill(0);
+        for piece in pieces(offset, data.len()) {
+            let (direction, bytes) = (Direction::Read, &mut data[piece.data.clone()]);
+            let Some(target) = Target::at(piece.offset) else {
+                step.mistake(Mistake::NoRegister { direction, offset: piece.offset });
+                continue;
+            };
+            // Send buffers are write-only, and read 0.
+            if let Target::Register(location) = target {
+                bytes.copy_from_slice(&step.regs[location].to_le_bytes()[piece.word.clone()]);
+                self.notices.register_used(step, location);
+                if let (Reg::IbcStatusA, Some(port)) = (location.reg(), location.port()) {
+                    self.ports[port.index()].link.status_read(step.now);
+                }
+            }
+            step.report(Event::Access { direction, target, size: bytes.len(), value: piece.place(bytes) });
+        }
+    }
+
+    pub fn write_bar(&mut self, step: &mut Step, offset: u64, data: &[u8]) {
+        for piece in pieces(offset, data.len()) {
+            let (direction, bytes) = (Direction::Write, &data[piece.data.clone()]);
+            let Some(target) = Target::at(piece.offset) else {
+                step.mistake(Mistake::NoRegister { direction, offset: piece.offset });
+                continue;
+            };
+            let store = Store { value: piece.place(bytes), covered: piece.place(&[0xff; WORD_BYTES]) };
+            step.report(Event::Access { direction, target, size: bytes.len(), value: store.value });
+            match target {
+                Target::Register(location) => self.write_register(step, location, store),
+                Target::SendBuffer(buffer, offset) => {
+                    if let Some(pbc) = self.buffers.store(step, buffer, offset, bytes) {
+                        self.ports[pbc.port().index()].sender.launch(step, &mut self.buffers, buffer, pbc);
+                    }
+                }
+            }
+        }
+    }
+
+    fn write_register(&mut self, step: &mut Step, location: Location, store: Store) {
+        let before = step.regs[location];
+        match step.regs.store(location, store) {
+            Ok(()) => {}
+            // PSM writes this one as a way to wait.
+            Err(_) if location.reg() == Reg::RcvEgrIndexTail => return,
+            Err(mistake) => return step.mistake(mistake),
+        }
+        self.notices.register_changed(step, location, before);
+        match (location.port(), location.context()) {
+            // Linux also writes the registers of a port that the board lacks. They only keep their values.
+            (Some(port), _) if !step.board.has(port) => {}
+            (Some(port), _) => self.port_register_written(step, port, location.reg(), before),
+            (_, Some(context)) => self.context_register_written(step, context, location.reg(), before),
+            _ => self.device_register_written(step, location.reg(), before, store),
+        }
+    }
+
+    fn device_register_written(&mut self, step: &mut Step, reg: Reg, before: u64, store: Store) {
+        match reg {
+            Reg::Control if Control(store.value).reset() => {
+                self.reset(step);
+                step.raise_device_error(DeviceErrors::RESET_NEGATED);
+            }
+            Reg::IntClear => step.interrupts.acknowledge(step.regs, store.value),
+            Reg::HwDiagCtrl => interrupts::force_hardware_errors(step),
+            Reg::ExtCtrl | Reg::GpioOut => self.wiring.update_pins(step.regs),
+            Reg::RcvCtrl => self.receiver.control_written(step),
+            Reg::SendCtrl => self.send_control_written(step, SendCtrl(before)),
+            // A driver that writes in halves puts the data first, and then the half with the command.
+            Reg::AhbTransaction if AhbTransaction(store.covered).write() => {
+                let port = serdes::selected_port(AhbAccess(step.regs[Reg::AhbAccess]));
+                let selected = port.map(|port| &mut self.ports[port.index()].serdes);
+                step.regs[reg] = serdes::transact(selected, AhbTransaction(step.regs[reg])).0;
+            }
+            _ => {}
+        }
+    }
+
+    fn port_register_written(&mut self, step: &mut Step, port: Port, reg: Reg, before: u64) {
+        let engines = &mut self.ports[port.index()];
+        match reg {
+            Reg::IbcCtrlA => engines.link.control_written(step, IbcCtrlA(before)),
+            Reg::PortSendCtrl => engines.sender.control_written(step, &mut self.buffers, PortSendCtrl(before)),
+            Reg::SendDmaLenGen => engines.sender.sdma.ring_written(step, SendDmaLenGen(before)),
+            Reg::PortRcvCtrl => self.receiver.port_control_written(step, port, PortRcvCtrl(before)),
+            Reg::PsStart => engines.counters.start_sample(step),
+            // The doorbell, SendDmaTail, needs no code: a tail that differs from the head is the work to do.
+            _ => {}
+        }
+    }
+
+    fn context_register_written(&mut self, step: &mut Step, context: Context, reg: Reg, before: u64) {
+        match reg {
+            Reg::RcvHdrHead => self.receiver.queues(context).head_written(step, before),
+            Reg::RcvEgrIndexHead => self.receiver.queues(context).eager_head_written(step, before),
+            _ => {}
+        }
+    }
+
+    fn send_control_written(&mut self, step: &mut Step, before: SendCtrl) {
+        let control = SendCtrl(step.regs[Reg::SendCtrl]);
+        step.regs[Reg::SendCtrl] &= !SendCtrl::DISARM.0;
+        if let Some(buffer) = SendBuffer::new(control.disarm_buffer()).filter(|_| control.disarm()) {
+            self.buffers.disarm(step, buffer);
+            self.ports.iter_mut().for_each(|port| port.sender.withdraw(step, &mut self.buffers, buffer));
+        }
+        if !before.shadow_enabled() {
+            SendBuffers::update_shadow(step);
+        }
+    }
+}
+
+/// Says, once for each, that the guest has used a register or a field that is not fully modelled.
+#[derive(Default)]
+pub(crate) struct Notices(HashSet<(Reg, Option<u8>)>);
+
+impl Notices {
+    fn register_used(&mut self, step: &mut Step, location: Location) {
+        let fidelity = location.reg().info().fidelity;
+        if fidelity != Fidelity::Modelled && self.0.insert((location.reg(), None)) {
+            step.report(Event::NotModelled { location, field: None, fidelity });
+        }
+    }
+
+    /// A write that changes nothing asks for nothing, so clearing a table at probe is not a use of it.
+    fn register_changed(&mut self, step: &mut Step, location: Location, before: u64) {
+        let changed = before ^ step.regs[location];
+        if changed == 0 {
+            return;
+        }
+        self.register_used(step, location);
+        for field in location.reg().info().fields {
+            let unmodelled = field.fidelity != Fidelity::Modelled && changed & field.mask() != 0;
+            if unmodelled && self.0.insert((location.reg(), Some(field.lsb))) {
+                step.report(Event::NotModelled { location, field: Some(field), fidelity: field.fidelity });
+            }
+        }
+    }
+}

@@ -1,0 +1,128 @@
+//! The I2C bus, edge by edge, from the side of the memories on it.
+//!
+//! The driver is the master and makes every edge itself, through two GPIO pins. A transfer is START, a device
+//! address, and bytes, each answered by one acknowledge bit. A write's first byte sets the memory's offset.
+
+/// A device of up to 256 bytes.
+pub(super) trait Memory {
+    /// The address byte that it answers to, with the read bit clear.
+    fn address(&self) -> u8;
+    /// Its offset register, which advances after each byte.
+    fn offset(&mut self) -> &mut u8;
+    fn read(&self, offset: u8) -> u8;
+    fn write(&mut self, offset: u8, value: u8);
+}
+
+type Memories<'a> = [Option<&'a mut dyn Memory>];
+
+const READ_BIT: u8 = 1;
+const BITS_PER_BYTE: u8 = 8;
+
+/// What the byte on the bus is.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Phase {
+    /// None of our business, until the next START.
+    #[default]
+    Idle,
+    Address,
+    Offset,
+    Written,
+    Read,
+}
+
+#[derive(Default)]
+pub(super) struct Bus {
+    scl_low: bool,
+    sda_low: bool,
+    /// A memory pulls SDA low.
+    pulled: bool,
+    phase: Phase,
+    /// The address byte of this transfer.
+    address: u8,
+    /// The bits of this byte: shifted in at the bottom as SCL rises, and sent from the top.
+    shift: u8,
+    /// The rises of SCL in this byte. The ninth is for the acknowledge bit.
+    clocks: u8,
+    acknowledged: bool,
+}
+
+impl Bus {
+    /// Takes the levels that the master leaves on the lines. Returns the level of SDA, which either side can pull low.
+    pub fn drive(&mut self, scl: bool, master_sda: bool, memories: &mut Memories) -> bool {
+        let sda = master_sda && !self.pulled;
+        match (!self.scl_low, scl) {
+            (false, true) => self.clock_rose(sda),
+            (true, false) => self.clock_fell(memories),
+            // SDA moves while SCL is high only to frame a transfer: down for START, up for STOP.
+            (true, true) if sda == self.sda_low => {
+                self.phase = if sda { Phase::Idle } else { Phase::Address };
+                self.clocks = 0;
+            }
+            _ => {}
+        }
+        self.scl_low = !scl;
+        self.sda_low = !master_sda || self.pulled;
+        !self.sda_low
+    }
+
+    fn clock_rose(&mut self, sda: bool) {
+        if self.phase == Phase::Idle {
+            return;
+        }
+        if self.clocks < BITS_PER_BYTE {
+            self.shift = self.shift << 1 | u8::from(sda);
+        } else {
+            self.acknowledged = !sda;
+        }
+        self.clocks += 1;
+    }
+
+    /// A memory changes SDA only here, while the clock is low.
+    fn clock_fell(&mut self, memories: &mut Memories) {
+        if self.phase == Phase::Address && self.clocks == BITS_PER_BYTE {
+            self.address = self.shift;
+        }
+        let mut memory = memories.iter_mut().flatten().find(|memory| memory.address() == self.address & !READ_BIT);
+
+        if self.clocks == BITS_PER_BYTE {
+            self.pulled = memory.is_some_and(|memory| self.take_byte(*memory));
+            return;
+        }
+        if self.clocks > BITS_PER_BYTE {
+            self.clocks = 0;
+            self.phase = match self.phase {
+                _ if !self.acknowledged => Phase::Idle,
+                Phase::Address if self.address & READ_BIT != 0 => Phase::Read,
+                Phase::Address => Phase::Offset,
+                Phase::Offset => Phase::Written,
+                same => same,
+            };
+            if self.phase == Phase::Read {
+                self.shift = memory.as_mut().map_or(0xff, |memory| {
+                    let offset = next_offset(**memory);
+                    memory.read(offset)
+                });
+            }
+        }
+        self.pulled = self.phase == Phase::Read && self.shift & 0x80 == 0;
+    }
+
+    /// Returns whether the memory acknowledges. After a byte that it sent, that is up to the master.
+    fn take_byte(&self, memory: &mut dyn Memory) -> bool {
+        match self.phase {
+            Phase::Idle | Phase::Read => return false,
+            Phase::Address => {}
+            Phase::Offset => *memory.offset() = self.shift,
+            Phase::Written => {
+                let offset = next_offset(memory);
+                memory.write(offset, self.shift);
+            }
+        }
+        true
+    }
+}
+
+fn next_offset(memory: &mut dyn Memory) -> u8 {
+    let offset = memory.offset();
+    std::mem::replace(offset, offset.wrapping_add(1))
+}

@@ -1,0 +1,138 @@
+//! The board round the chip, and the GPIO pins through which the chip reaches it.
+
+mod eeprom;
+mod i2c;
+mod qsfp;
+
+use std::fmt;
+use std::str::FromStr;
+
+use qibemu_mad::Guid;
+use qibemu_regs::layout::{ExtCtrl, ExtStatus, Features, Pins, Revision};
+use qibemu_regs::{Port, Reg};
+
+use self::eeprom::Eeprom;
+use self::i2c::{Bus, Memory};
+use self::qsfp::Module;
+use crate::registers::RegisterFile;
+
+/// Which card the chip is on.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Board {
+    /// One port.
+    #[default]
+    Qle7340,
+    /// Two ports.
+    Qle7342,
+}
+
+impl Board {
+    /// The ports that it has.
+    pub fn ports(self) -> &'static [Port] {
+        match self {
+            Self::Qle7340 => &[Port::One],
+            Self::Qle7342 => &Port::ALL,
+        }
+    }
+
+    pub(crate) fn has(self, port: Port) -> bool {
+        self.ports().contains(&port)
+    }
+}
+
+impl fmt::Display for Board {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::Qle7340 => "QLE7340",
+            Self::Qle7342 => "QLE7342",
+        })
+    }
+}
+
+/// A name that is no board's.
+#[derive(Debug, thiserror::Error)]
+#[error("{0:?} is not a board; the boards are qle7340 and qle7342")]
+pub struct UnknownBoard(String);
+
+impl FromStr for Board {
+    type Err = UnknownBoard;
+
+    fn from_str(name: &str) -> Result<Self, UnknownBoard> {
+        let named = |board: &Self| name.eq_ignore_ascii_case(&board.to_string());
+        [Self::Qle7340, Self::Qle7342].into_iter().find(named).ok_or_else(|| UnknownBoard(name.to_owned()))
+    }
+}
+
+/// What tells one adapter from another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Identity {
+    /// Its board.
+    pub board: Board,
+    /// The GUID of the node and of port 1. Port 2 has the next one.
+    pub guid: Guid,
+}
+
+/// The parts that are not in the chip, and so keep their state when it is reset.
+pub(crate) struct Wiring {
+    board: Board,
+    bus: Bus,
+    eeprom: Eeprom,
+    modules: Vec<Module>,
+    /// The pins after `GPIOInvert`, for finding edges.
+    sensed: u16,
+}
+
+impl Wiring {
+    pub fn new(Identity { board, guid }: Identity) -> Self {
+        let modules = board.ports().iter().map(|&port| Module::new(guid, port)).collect();
+        Self { board, bus: Bus::default(), eeprom: Eeprom::new(guid), modules, sensed: 0 }
+    }
+
+    /// Shows the board in a register file that has just been reset.
+    pub fn strap(&mut self, regs: &mut RegisterFile) {
+        if self.board == Board::Qle7342 {
+            let mut revision = Revision(regs[Reg::Revision]);
+            revision.set_board(2);
+            regs[Reg::Revision] = revision.0;
+            for features in [Reg::FeatureMask, Reg::ActiveFeatureMask] {
+                regs[features] |= (Features::SDR_1 | Features::DDR_1 | Features::QDR_1).0;
+            }
+        }
+        self.bus = Bus::default();
+        self.update_pins(regs);
+        regs[Reg::GpioStatus] = 0;
+    }
+
+    /// Follows a write to `EXTCtrl` or `GPIOOut`.
+    pub fn update_pins(&mut self, regs: &mut RegisterFile) {
+        let control = ExtCtrl(regs[Reg::ExtCtrl]);
+        let mut pins = Pins(regs[Reg::GpioOut] | u64::from(!control.driven()));
+        for module in &self.modules {
+            module.pull_presence_pin(&mut pins);
+        }
+
+        self.eeprom.write_protected = pins.write_protect();
+        let selected = self.modules.iter_mut().find(|module| module.is_selected(pins));
+        let mut memories = [Some(&mut self.eeprom as &mut dyn Memory), selected.map(|module| module as _)];
+        pins.set_sda(self.bus.drive(pins.scl(), pins.sda(), &mut memories));
+
+        let [low, high, ..] = pins.0.to_le_bytes();
+        let mut status = ExtStatus(regs[Reg::ExtStatus]);
+        status.set_pins(u16::from_le_bytes([low, high]));
+        regs[Reg::ExtStatus] = status.0;
+
+        // Setting an invert bit makes an edge too. That is how Linux learns of a module that was in before it loaded.
+        let sensed = status.pins() ^ control.inverted();
+        regs[Reg::GpioStatus] |= u64::from(sensed & !std::mem::replace(&mut self.sensed, sensed));
+    }
+}
+
+/// The 8-bit sum that both the EEPROM and the modules use as a checksum.
+fn byte_sum(bytes: &[u8]) -> u8 {
+    bytes.iter().fold(0, |sum, &byte| sum.wrapping_add(byte))
+}
+
+/// A serial number of twelve characters, from the part of a GUID that is not the vendor's.
+fn serial_number(guid: Guid) -> String {
+    format!("QE{:010X}", guid.0 & 0xff_ffff_ffff)
+}

@@ -1,0 +1,175 @@
+//! The chip as its owner sees it.
+
+use std::time::{Duration, Instant};
+
+use qibemu_events::Event;
+use qibemu_mad::Packet;
+use qibemu_mad::link::{Change, End};
+use qibemu_regs::{Port, Target};
+
+use crate::bar::Notices;
+use crate::board::Wiring;
+use crate::interrupts::{self, InterruptLogic};
+use crate::pci::ConfigSpace;
+use crate::port::PortEngines;
+use crate::receive::Receiver;
+use crate::registers::RegisterFile;
+use crate::send::SendBuffers;
+use crate::step::Step;
+use crate::{Host, Identity, Lanes, NoRoom, PortStatus, WhenFull};
+
+/// One adapter: the chip on its board. No input makes a call fail, panic or do unbounded work.
+pub struct Chip {
+    identity: Identity,
+    regs: RegisterFile,
+    pci: ConfigSpace,
+    interrupts: InterruptLogic,
+    engines: Engines,
+}
+
+/// The blocks that act. What they share, they reach through a [`Step`].
+pub(crate) struct Engines {
+    pub wiring: Wiring,
+    pub buffers: SendBuffers,
+    pub receiver: Receiver,
+    pub ports: [PortEngines; 2],
+    pub notices: Notices,
+}
+
+impl Engines {
+    /// Resets all but configuration space and the board.
+    pub fn reset(&mut self, step: &mut Step) {
+        step.report(Event::Reset);
+        *step.regs = RegisterFile::at_reset();
+        step.interrupts.reset();
+        self.wiring.strap(step.regs);
+        self.buffers = SendBuffers::default();
+        self.receiver = Receiver::default();
+        self.ports.iter_mut().for_each(|port| port.reset(step));
+    }
+}
+
+impl Chip {
+    /// An adapter that has just been powered.
+    pub fn new(identity: Identity) -> Self {
+        let (mut regs, mut wiring) = (RegisterFile::at_reset(), Wiring::new(identity));
+        wiring.strap(&mut regs);
+        let engines = Engines {
+            wiring,
+            buffers: SendBuffers::default(),
+            receiver: Receiver::default(),
+            ports: Port::ALL.map(PortEngines::new),
+            notices: Notices::default(),
+        };
+        Self { identity, regs, pci: ConfigSpace::at_reset(), interrupts: InterruptLogic::default(), engines }
+    }
+
+    /// A PCI reset. Only the EEPROM's contents and the model's own counts survive.
+    pub fn reset(&mut self, now: Instant, host: &mut dyn Host) {
+        self.pci = ConfigSpace::at_reset();
+        self.step(now, host, Engines::reset);
+    }
+
+    /// Reads PCI configuration space.
+    pub fn read_config(&self, offset: u64, data: &mut [u8]) {
+        self.pci.read(offset, data);
+    }
+
+    /// Writes PCI configuration space.
+    pub fn write_config(&mut self, now: Instant, host: &mut dyn Host, offset: u64, data: &[u8]) {
+        self.step(now, host, |_, step| {
+            step.report(Event::ConfigWrite { offset, data });
+            step.pci.write(offset, data);
+        });
+    }
+
+    /// Reads BAR0 as the guest does.
+    pub fn read_bar(&mut self, now: Instant, host: &mut dyn Host, offset: u64, data: &mut [u8]) {
+        self.step(now, host, |engines, step| engines.read_bar(step, offset, data));
+    }
+
+    /// Writes BAR0.
+    pub fn write_bar(&mut self, now: Instant, host: &mut dyn Host, offset: u64, data: &[u8]) {
+        self.step(now, host, |engines, step| engines.write_bar(step, offset, data));
+    }
+
+    /// The 64-bit register that holds `offset`, or 0 if none does. The chip does not notice.
+    pub fn peek(&self, offset: u64) -> u64 {
+        match Target::at(offset) {
+            Some(Target::Register(location)) => self.regs[location],
+            _ => 0,
+        }
+    }
+
+    /// When [`Self::advance`] next has something to do.
+    pub fn deadline(&self) -> Option<Instant> {
+        self.engines.ports.iter().filter_map(PortEngines::deadline).chain(self.engines.receiver.deadline()).min()
+    }
+
+    /// Runs the timers that are due.
+    pub fn advance(&mut self, now: Instant, host: &mut dyn Host) {
+        self.step(now, host, |engines, step| {
+            engines.ports.iter_mut().for_each(|port| port.advance(step));
+            engines.receiver.advance(step);
+        });
+    }
+
+    /// What a port shows to its cable.
+    pub fn link_end(&self, port: Port) -> End {
+        self.port(port).link.end(&self.regs)
+    }
+
+    /// Tells a port what its cable found.
+    pub fn link_changed(&mut self, now: Instant, host: &mut dyn Host, port: Port, change: Change) {
+        self.step(now, host, |engines, step| engines.ports[port.index()].link.cable_changed(step, change));
+    }
+
+    /// Whether [`Self::transmit`] has work to do. That holds with the link down too, where the work is to drop.
+    pub fn has_output(&self, port: Port, lanes: Lanes) -> bool {
+        self.identity.board.has(port) && self.port(port).sender.has_output(&self.regs, lanes)
+    }
+
+    /// Pulls a port's next packet. `None` while [`Self::has_output`] still holds means: call again.
+    pub fn transmit(&mut self, now: Instant, host: &mut dyn Host, port: Port, lanes: Lanes) -> Option<Packet> {
+        self.has_output(port, lanes).then_some(())?;
+        self.step(now, host, |engines, step| engines.ports[port.index()].transmit(step, &mut engines.buffers, lanes))
+    }
+
+    /// Tells a port that its data lanes have been without credit for so long, which its counters show.
+    pub fn waited_for_credit(&mut self, now: Instant, host: &mut dyn Host, port: Port, wait: Duration) {
+        self.step(now, host, |engines, step| engines.ports[port.index()].counters.waited_for_credit(step, wait));
+    }
+
+    /// Offers a port a packet from its cable. A VL15 packet is always taken.
+    pub fn receive(
+        &mut self,
+        now: Instant,
+        host: &mut dyn Host,
+        port: Port,
+        packet: &Packet,
+        when_full: WhenFull,
+    ) -> Result<(), NoRoom> {
+        self.step(now, host, |engines, step| {
+            engines.ports[port.index()].receive(step, &mut engines.receiver, packet, when_full)
+        })
+    }
+
+    /// A port's state and traffic.
+    pub fn port_status(&self, port: Port) -> PortStatus {
+        self.port(port).status(&self.regs, self.identity.guid)
+    }
+
+    fn port(&self, port: Port) -> &PortEngines {
+        &self.engines.ports[port.index()]
+    }
+
+    /// Every change goes through here, so that interrupts always follow from the state that it leaves.
+    fn step<T>(&mut self, now: Instant, host: &mut dyn Host, act: impl FnOnce(&mut Engines, &mut Step) -> T) -> T {
+        let Self { identity, regs, pci, interrupts, engines } = self;
+        let mut step = Step { now, board: identity.board, regs, pci, interrupts, host };
+        let result = act(engines, &mut step);
+        let send_buffer_wanted = engines.buffers.wanted_and_free(step.regs);
+        interrupts::settle(&mut step, send_buffer_wanted);
+        result
+    }
+}

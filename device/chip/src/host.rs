@@ -1,0 +1,30 @@
+//! All that the chip needs from the world outside it.
+
+use qibemu_events::Event;
+
+/// An MSI-X vector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Vector(pub u8);
+
+/// Some of a DMA transfer's addresses are not memory that the adapter may use that way.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct DmaFault;
+
+/// The computer that the adapter is plugged into.
+pub trait Host {
+    /// Reads guest memory.
+    fn dma_read(&mut self, address: u64, data: &mut [u8]) -> Result<(), DmaFault>;
+
+    /// Writes guest memory. The guest must see it after all earlier writes, and must see an aligned write of 4 or
+    /// 8 bytes as one store: drivers poll such words to learn that the rest has arrived.
+    fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaFault>;
+
+    /// Sends an MSI-X message. Called only while configuration space has MSI-X enabled.
+    fn signal_msix(&mut self, vector: Vector);
+
+    /// Drives the INTx line. Called at each change of level.
+    fn set_intx(&mut self, asserted: bool);
+
+    /// Takes note of what the chip did.
+    fn report(&mut self, event: &Event<'_>);
+}

@@ -1,0 +1,137 @@
+//! From causes to interrupts. Engines only set status bits; [`settle`] alone decides what the host is told.
+//!
+//! ```text
+//! HwErrStatus & HwErrMask -> ErrStatus & ErrMask ---+
+//!                        ErrStatus_p & ErrMask_p ---+-> IntStatus & IntMask -> IntRedirect -> MSI-X
+//!                          GPIOStatus & GPIOMask ---+                       \-> INTx
+//!                     receive, send and send DMA ---+
+//! ```
+
+use qibemu_events::Event;
+use qibemu_regs::layout::{Control, DeviceErrors, HardwareErrors, HwDiagCtrl, IntRedirect, Interrupts};
+use qibemu_regs::{Location, Port, Reg};
+
+use crate::registers::RegisterFile;
+use crate::step::Step;
+use crate::{MSIX_VECTORS, Vector};
+
+#[derive(Default)]
+pub(crate) struct InterruptLogic {
+    /// The pending causes whose MSI-X message has been sent.
+    announced: u64,
+    /// The causes that occurred again while they were pending.
+    repeated: u64,
+    intx: bool,
+}
+
+impl InterruptLogic {
+    /// Sets causes that stay until `IntClear` names them.
+    pub fn latch(&mut self, regs: &mut RegisterFile, causes: Interrupts) {
+        // `IntClear` is posted. A handler may post it and inspect memory while an earlier doorbell is still on its
+        // way here, so the clear would swallow an event that the handler never saw. Hence a repeat outlives one
+        // clear. RcvAvail needs no such care: the handler's head write tests for it again.
+        self.repeated |= regs[Reg::IntStatus] & causes.0 & !Interrupts::RECEIVE_AVAILABLE.0;
+        regs[Reg::IntStatus] |= causes.0;
+    }
+
+    /// Follows a write of `cleared` to `IntClear`.
+    pub fn acknowledge(&mut self, regs: &mut RegisterFile, cleared: u64) {
+        regs[Reg::IntStatus] |= self.repeated & cleared;
+        self.repeated &= !cleared;
+
+        // What is left on an acknowledged vector is announced again; 0 acknowledges all (`qib_7322_set_intr_state`).
+        let vectors =
+            if cleared == 0 { !0 } else { bits(cleared).fold(0_u32, |set, bit| set | 1 << vector_of(regs, bit).0) };
+        for bit in bits(self.announced).filter(|&bit| vectors & 1 << vector_of(regs, bit).0 != 0) {
+            self.announced &= !(1 << bit);
+        }
+    }
+
+    /// Forgets all causes. The INTx line keeps its level, so that the next [`settle`] lowers it.
+    pub fn reset(&mut self) {
+        *self = Self { intx: self.intx, ..Self::default() };
+    }
+}
+
+/// The positions of the set bits, lowest first.
+fn bits(mut set: u64) -> impl Iterator<Item = u16> {
+    std::iter::from_fn(move || {
+        let bit = u16::try_from(set.trailing_zeros()).ok().filter(|_| set != 0)?;
+        set &= set - 1;
+        Some(bit)
+    })
+}
+
+fn vector_of(regs: &RegisterFile, bit: u16) -> Vector {
+    const CAUSES_PER_WORD: u16 = 12;
+    let word = regs[Location::from(Reg::IntRedirect).at(bit / CAUSES_PER_WORD)];
+    Vector(IntRedirect::FIELDS[usize::from(bit % CAUSES_PER_WORD)].extract(word).to_le_bytes()[0])
+}
+
+/// Makes `bit` of `status` follow a condition, so that it can never be stale.
+fn follow(regs: &mut RegisterFile, status: Reg, bit: u64, condition: bool) {
+    regs[status] = regs[status] & !bit | if condition { bit } else { 0 };
+}
+
+/// Raises the hardware errors that `HwDiagCtrl` asks for. They share its bit positions.
+pub(crate) fn force_hardware_errors(step: &mut Step) {
+    let forceable = HardwareErrors::FROM_SPC_PARITY_0
+        | HardwareErrors::TO_SPC_PARITY_1
+        | HardwareErrors::FROM_SPC_PARITY_1
+        | HardwareErrors::PCIE_PARITY
+        | HardwareErrors(HwDiagCtrl::FORCE_TO_SPC_PARITY_0.0);
+    step.regs[Reg::HwErrStatus] |= step.regs[Reg::HwDiagCtrl] & forceable.0;
+}
+
+/// Brings the derived status bits, the freeze and the interrupt lines up to date. Runs after every change.
+pub(crate) fn settle(step: &mut Step, send_buffer_wanted: bool) {
+    let hardware_errors = HardwareErrors(step.regs[Reg::HwErrStatus] & step.regs[Reg::HwErrMask]);
+    if hardware_errors.0 != 0 && !Control(step.regs[Reg::Control]).frozen() {
+        step.regs[Reg::Control] |= Control::FROZEN.0;
+        step.report(Event::Frozen(hardware_errors));
+    }
+
+    let regs = &mut *step.regs;
+    follow(regs, Reg::ErrStatus, DeviceErrors::HARDWARE.0, hardware_errors.0 != 0);
+    let mut feed = |cause: Interrupts, status: Location, mask: Location| {
+        let enabled = regs[status] & regs[mask];
+        follow(regs, Reg::IntStatus, cause.0, enabled != 0);
+    };
+    feed(Interrupts::DEVICE_ERROR, Reg::ErrStatus.into(), Reg::ErrMask.into());
+    feed(Interrupts::GPIO, Reg::GpioStatus.into(), Reg::GpioMask.into());
+    for port in Port::ALL {
+        feed(Interrupts::PORT_ERROR_0.of(port), Reg::PortErrStatus.of(port), Reg::PortErrMask.of(port));
+    }
+    follow(regs, Reg::IntStatus, Interrupts::SEND_BUFFER_AVAILABLE.0, send_buffer_wanted);
+
+    let pending = regs[Reg::IntStatus] & regs[Reg::IntMask];
+    let (by_msix, by_intx) = if step.pci.msix_enabled() { (pending, 0) } else { (0, pending) };
+    drive_intx(step, by_intx);
+    send_msix(step, by_msix);
+}
+
+fn drive_intx(step: &mut Step, pending: u64) {
+    step.pci.show_intx_pending(pending != 0);
+    let asserted = pending != 0 && !step.pci.intx_disabled();
+    if asserted != std::mem::replace(&mut step.interrupts.intx, asserted) {
+        step.count(Reg::InterruptCnt, asserted.into());
+        step.report(Event::Intx { asserted, causes: Interrupts(pending) });
+        step.host.set_intx(asserted);
+    }
+}
+
+fn send_msix(step: &mut Step, pending: u64) {
+    let new = pending & !std::mem::replace(&mut step.interrupts.announced, pending);
+    if new == 0 {
+        return;
+    }
+    let mut causes = [0; MSIX_VECTORS as usize];
+    for bit in bits(new) {
+        causes[usize::from(vector_of(step.regs, bit).0)] |= 1 << bit;
+    }
+    for (vector, causes) in (0..).zip(causes).filter(|&(_, causes)| causes != 0) {
+        step.count(Reg::InterruptCnt, 1);
+        step.report(Event::Msix { vector, causes: Interrupts(causes) });
+        step.host.signal_msix(Vector(vector));
+    }
+}

@@ -1,0 +1,194 @@
+//! A port's link: training, and the logical states that a subnet manager walks it through.
+//!
+//! ```text
+//! Disabled --Poll, Sleep--> Polling or Sleep --trained--> Init --Arm--> Armed --Active--> Active
+//!     ^------ Disable ------------'   ^------- Down, signal lost, IBLinkEn cleared -----------'
+//! ```
+
+use std::time::{Duration, Instant};
+
+use qibemu_events::Event;
+use qibemu_mad::link::{Change, End, Offer, PhysicalState, PortState, Rate, Speeds, Widths};
+use qibemu_regs::layout::{IbcCtrlA, IbcCtrlB, IbcStatusA, PortErrors};
+use qibemu_regs::{Port, Reg};
+
+use crate::registers::RegisterFile;
+use crate::step::Step;
+
+/// How long a port is quiet before it trains. A driver that sees its link fall resets the link controller once
+/// more (`qib_7322_ib_updown`); a link that was already back would fall again.
+const TRAINING_TIME: Duration = Duration::from_millis(100);
+
+/// How long a fallen link waits for the driver to read that it fell. Under emulation an interrupt can be later
+/// than any real training, and a driver that misses Down never learns the new link's rate.
+const UNSEEN_DOWN_TIME: Duration = Duration::from_secs(2);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum State {
+    Disabled,
+    Polling,
+    /// Trains as Polling does. Linux starts its ports here, so two that are back to back would never link.
+    Sleeping,
+    Up(Rate, PortState),
+}
+
+pub(crate) struct Link {
+    port: Port,
+    state: State,
+    quiet_until: Option<Instant>,
+    fall_unseen: bool,
+}
+
+impl Link {
+    pub fn new(port: Port) -> Self {
+        Self { port, state: State::Polling, quiet_until: None, fall_unseen: false }
+    }
+
+    pub fn port_state(&self) -> PortState {
+        if let State::Up(_, state) = self.state { state } else { PortState::DOWN }
+    }
+
+    pub fn physical_state(&self) -> PhysicalState {
+        match self.state {
+            State::Disabled => PhysicalState::DISABLED,
+            State::Polling => PhysicalState::POLLING,
+            State::Sleeping => PhysicalState::SLEEP,
+            State::Up(..) => PhysicalState::LINK_UP,
+        }
+    }
+
+    pub fn rate(&self) -> Option<Rate> {
+        if let State::Up(rate, _) = self.state { Some(rate) } else { None }
+    }
+
+    pub fn end(&self, regs: &RegisterFile) -> End {
+        match self.state {
+            State::Up(..) => End::Up,
+            State::Disabled => End::Silent,
+            _ if self.quiet_until.is_some() || !self.control(regs).enabled() => End::Silent,
+            _ => End::Training(offer(IbcCtrlB(regs[Reg::IbcCtrlB.of(self.port)]))),
+        }
+    }
+
+    pub fn cable_changed(&mut self, step: &mut Step, change: Change) {
+        match (change, self.end(step.regs)) {
+            (Change::Trained(rate), End::Training(offer))
+                if offer.agree(Offer { widths: rate.width, speeds: rate.speed }) == Some(rate) =>
+            {
+                self.enter(step, State::Up(rate, PortState::INIT));
+            }
+            (Change::Lost, End::Up) => self.enter(step, self.default_down_state(step.regs)),
+            _ => {}
+        }
+    }
+
+    /// Follows a write to `IBCCtrlA`, which held `before`.
+    pub fn control_written(&mut self, step: &mut Step, before: IbcCtrlA) {
+        let control = self.control(step.regs);
+        step.regs[Reg::IbcCtrlA.of(self.port)] &= !(IbcCtrlA::PHYSICAL_COMMAND | IbcCtrlA::LINK_COMMAND).0;
+
+        let falls = control.link_command() == IbcCtrlA::DOWN || !control.enabled();
+        let next = match (self.state, control.physical_command()) {
+            (_, IbcCtrlA::DISABLE) => State::Disabled,
+            // Poll and Sleep alone leave a link up: Linux sends Sleep seconds after probe, whatever has happened.
+            (State::Up(rate, state), _) if !falls => State::Up(rate, promoted(state, control.link_command())),
+            (_, IbcCtrlA::POLL) => State::Polling,
+            (_, IbcCtrlA::SLEEP) => State::Sleeping,
+            (State::Up(..), _) => self.default_down_state(step.regs),
+            (down, _) => down,
+        };
+        if control.enabled() && (!before.enabled() || self.state == State::Disabled) && !self.fall_unseen {
+            self.quiet_until = Some(step.now + TRAINING_TIME);
+        }
+        self.enter(step, next);
+
+        // The driver waits for this event after such a command, even if the state is the one that it asked for.
+        if control.physical_command() != 0 || control.link_command() == IbcCtrlA::DOWN {
+            step.raise_port_error(self.port, PortErrors::LINK_CHANGED);
+        }
+    }
+
+    /// Follows a read of `IBCStatusA`.
+    pub fn status_read(&mut self, now: Instant) {
+        if std::mem::take(&mut self.fall_unseen) {
+            self.quiet_until = Some(now + TRAINING_TIME);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.quiet_until
+    }
+
+    pub fn advance(&mut self, now: Instant) {
+        if self.quiet_until.take_if(|until| *until <= now).is_some() {
+            self.fall_unseen = false;
+        }
+    }
+
+    fn control(&self, regs: &RegisterFile) -> IbcCtrlA {
+        IbcCtrlA(regs[Reg::IbcCtrlA.of(self.port)])
+    }
+
+    fn default_down_state(&self, regs: &RegisterFile) -> State {
+        if self.control(regs).sleep_when_down() { State::Sleeping } else { State::Polling }
+    }
+
+    fn enter(&mut self, step: &mut Step, next: State) {
+        let was_up = self.rate().is_some();
+        if std::mem::replace(&mut self.state, next) == next {
+            return;
+        }
+        if was_up && self.rate().is_none() {
+            step.count(Reg::LinkDownedCnt.of(self.port), 1);
+            self.fall_unseen = true;
+            self.quiet_until = Some(step.now + UNSEEN_DOWN_TIME);
+        }
+        step.regs[Reg::IbcStatusA.of(self.port)] = self.status().0;
+        step.count(Reg::StatusChangeCnt.of(self.port), 1);
+        step.raise_port_error(self.port, PortErrors::LINK_CHANGED);
+        self.report(step);
+    }
+
+    pub fn report(&self, step: &mut Step) {
+        let (physical, state, rate) = (self.physical_state(), self.port_state(), self.rate());
+        step.report(Event::Link { port: self.port, physical, state, rate });
+    }
+
+    fn status(&self) -> IbcStatusA {
+        let mut status = IbcStatusA::default();
+        status.set_training_state(match self.state {
+            State::Disabled => IbcStatusA::DISABLED,
+            State::Polling => IbcStatusA::POLLING,
+            State::Sleeping => IbcStatusA::SLEEPING,
+            State::Up(..) => IbcStatusA::LINK_UP,
+        });
+        status.set_link_state(self.port_state().0 - PortState::DOWN.0);
+        if let Some(Rate { width, speed }) = self.rate() {
+            status.set_four_lanes(width == Widths::X4);
+            status.set_ddr(speed == Speeds::DDR);
+            status.set_qdr(speed == Speeds::QDR);
+        }
+        status
+    }
+}
+
+/// Each command works from one state only (InfiniBand 7.2.7).
+fn promoted(state: PortState, command: u8) -> PortState {
+    match (state, command) {
+        (PortState::INIT, IbcCtrlA::ARM) => PortState::ARMED,
+        (PortState::ARMED, IbcCtrlA::ACTIVATE) => PortState::ACTIVE,
+        _ => state,
+    }
+}
+
+fn offer(control: IbcCtrlB) -> Offer {
+    let allowed = [(control.sdr(), Speeds::SDR), (control.ddr(), Speeds::DDR), (control.qdr(), Speeds::QDR)];
+    Offer {
+        widths: match control.widths() {
+            0 => Widths::X1,
+            1 => Widths::X4,
+            _ => Widths::X1_OR_X4,
+        },
+        speeds: Speeds(allowed.iter().filter(|(allowed, _)| *allowed).map(|(_, speed)| speed.0).sum()),
+    }
+}

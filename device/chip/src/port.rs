@@ -1,0 +1,162 @@
+//! All that belongs to one port, and the rules that its send and receive sides share.
+
+use std::time::Instant;
+
+use qibemu_events::{Event, SendPath};
+use qibemu_mad::link::{PhysicalState, PortState, Rate};
+use qibemu_mad::{Bth, Guid, Lid, Lrh, PKey, Packet};
+use qibemu_regs::layout::{IbcCtrlB, PartitionKeys, RcvBthQp};
+use qibemu_regs::{Port, Reg};
+use serde::{Deserialize, Serialize};
+
+use crate::counters::Counters;
+use crate::link::Link;
+use crate::receive::Receiver;
+use crate::registers::RegisterFile;
+use crate::send::{SendBuffers, Sender};
+use crate::serdes::Serdes;
+use crate::step::Step;
+use crate::{Lanes, NoRoom, WhenFull};
+
+/// The bytes of a packet with no payload.
+pub(crate) const SHORTEST_PACKET: usize = Lrh::SIZE + Bth::SIZE;
+
+/// The model's own counts for a port. No driver can see or clear them, and they survive resets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    /// Packets sent from send buffers.
+    pub pio_packets: u64,
+    /// Their bytes, without CRCs.
+    pub pio_bytes: u64,
+    /// Packets sent by send DMA.
+    pub sdma_packets: u64,
+    /// Their bytes, without CRCs.
+    pub sdma_bytes: u64,
+    /// Packets placed whole in guest memory.
+    pub received_packets: u64,
+    /// Their bytes, without CRCs.
+    pub received_bytes: u64,
+    /// Packets that the chip lost, on their way out or in.
+    pub dropped_packets: u64,
+}
+
+/// A port as seen from outside the guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortStatus {
+    /// Its logical state.
+    pub state: PortState,
+    /// Its physical state.
+    pub physical: PhysicalState,
+    /// Its width and speed, while the link is up.
+    pub rate: Option<Rate>,
+    /// The LID that the driver has given the chip, or 0.
+    pub lid: Lid,
+    /// Its GUID.
+    pub guid: Guid,
+    /// What has gone through it.
+    pub traffic: Traffic,
+}
+
+pub(crate) struct PortEngines {
+    port: Port,
+    pub link: Link,
+    pub serdes: Serdes,
+    pub sender: Sender,
+    pub counters: Counters,
+    traffic: Traffic,
+}
+
+impl PortEngines {
+    pub fn new(port: Port) -> Self {
+        Self {
+            port,
+            link: Link::new(port),
+            serdes: Serdes::default(),
+            sender: Sender::new(port),
+            counters: Counters::new(port),
+            traffic: Traffic::default(),
+        }
+    }
+
+    pub fn reset(&mut self, step: &mut Step) {
+        let was_up = self.link.rate().is_some();
+        *self = Self { traffic: self.traffic(), ..Self::new(self.port) };
+        if was_up {
+            self.link.report(step);
+        }
+    }
+
+    pub fn transmit(&mut self, step: &mut Step, buffers: &mut SendBuffers, lanes: Lanes) -> Option<Packet> {
+        let launched = self.sender.pull(step, buffers, self.link.port_state(), lanes)?;
+        let (path, packet) = (launched.path(), launched.packet);
+        let (packets, bytes) = match path {
+            SendPath::Pio => (&mut self.traffic.pio_packets, &mut self.traffic.pio_bytes),
+            SendPath::Sdma => (&mut self.traffic.sdma_packets, &mut self.traffic.sdma_bytes),
+        };
+        *packets += 1;
+        *bytes += packet.bytes().len() as u64;
+        self.counters.sent(step, &packet);
+        step.report(Event::Sent { port: self.port, path, packet: &packet });
+        Some(packet)
+    }
+
+    pub fn receive(
+        &mut self,
+        step: &mut Step,
+        receiver: &mut Receiver,
+        packet: &Packet,
+        when_full: WhenFull,
+    ) -> Result<(), NoRoom> {
+        if receiver.receive(step, self.port, self.link.port_state(), packet, when_full)? {
+            self.traffic.received_packets += 1;
+            self.traffic.received_bytes += packet.bytes().len() as u64;
+        } else {
+            self.traffic.dropped_packets += 1;
+        }
+        // PortRcvPkts and PortRcvData include packets with errors (InfiniBand 16.1.3.5).
+        if self.link.rate().is_some() {
+            self.counters.received(step, packet);
+        }
+        Ok(())
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        [self.link.deadline(), self.sender.sdma.deadline(), self.counters.deadline()].into_iter().flatten().min()
+    }
+
+    pub fn advance(&mut self, step: &mut Step) {
+        self.link.advance(step.now);
+        self.sender.sdma.advance(step);
+        self.counters.advance(step);
+    }
+
+    pub fn status(&self, regs: &RegisterFile, node_guid: Guid) -> PortStatus {
+        PortStatus {
+            state: self.link.port_state(),
+            physical: self.link.physical_state(),
+            rate: self.link.rate(),
+            lid: Lid(IbcCtrlB(regs[Reg::IbcCtrlB.of(self.port)]).lid()),
+            guid: Guid(node_guid.0.wrapping_add(self.port.index() as u64)),
+            traffic: self.traffic(),
+        }
+    }
+
+    fn traffic(&self) -> Traffic {
+        Traffic { dropped_packets: self.traffic.dropped_packets + self.sender.dropped, ..self.traffic }
+    }
+}
+
+/// Whether a key names one of the port's partitions. Full and limited membership are left to the driver.
+///
+/// Linux never writes the default key to the chip (`add_pkey`), so that partition always passes.
+pub(crate) fn is_member(regs: &RegisterFile, port: Port, key: PKey) -> bool {
+    let keys = PartitionKeys(regs[Reg::RcvPartitionKey.of(port)]);
+    let held = [PKey::DEFAULT.0, keys.key_0(), keys.key_1(), keys.key_2(), keys.key_3()];
+    key.partition() != 0 && held.into_iter().any(|held| PKey(held).partition() == key.partition())
+}
+
+/// Whether a packet is for the chip's own KDETH protocol. Until `RcvBTHQP` is set, none is: 0 and 1 are for MADs.
+pub(crate) fn is_kdeth(regs: &RegisterFile, port: Port, bth: Bth) -> bool {
+    let pair = RcvBthQp(regs[Reg::RcvBthQp.of(port)]).qp() >> 1;
+    pair != 0 && bth.destination_qp().0 >> 1 == pair
+}

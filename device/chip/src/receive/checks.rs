@@ -1,0 +1,129 @@
+//! What an arriving packet must pass, which context it is for, and the trace that each failure leaves.
+
+use qibemu_events::ReceiveDrop;
+use qibemu_mad::link::PortState;
+use qibemu_mad::{Bth, Lid, Lrh, Packet, Qpn};
+use qibemu_regs::layout::{
+    Control, DeviceErrors, IbcCtrlA, IbcCtrlB, PortErrors, PortRcvCtrl, RcvMulticastContext, RcvQpMap,
+};
+use qibemu_regs::{Context, Port, Reg};
+
+use crate::port::{SHORTEST_PACKET, is_kdeth, is_member};
+use crate::registers::RegisterFile;
+use crate::step::Step;
+
+/// A packet that gets an entry in a header queue.
+pub(super) struct Admitted {
+    pub context: Context,
+    /// Its headers' length in bytes. The payload follows.
+    pub header_bytes: usize,
+    /// A fault that the chip finds only at the packet's end, and so flags in the entry.
+    pub damage: Option<ReceiveDrop>,
+}
+
+fn require(condition: bool, otherwise: ReceiveDrop) -> Result<(), ReceiveDrop> {
+    condition.then_some(()).ok_or(otherwise)
+}
+
+pub(super) fn admit(
+    regs: &RegisterFile,
+    port: Port,
+    state: PortState,
+    packet: &Packet,
+) -> Result<Admitted, ReceiveDrop> {
+    let link = IbcCtrlA(regs[Reg::IbcCtrlA.of(port)]);
+    require(!Control(regs[Reg::Control]).frozen(), ReceiveDrop::Frozen)?;
+    require(state.receives(packet.is_management()), ReceiveDrop::PortNotReady)?;
+    require(PortRcvCtrl(regs[Reg::PortRcvCtrl.of(port)]).enabled(), ReceiveDrop::ReceiverOff)?;
+    let lrh = packet.lrh().filter(|_| packet.bytes().len() >= SHORTEST_PACKET).ok_or(ReceiveDrop::TooShort)?;
+    require(packet.words() <= link.max_packet_words().into(), ReceiveDrop::TooLong)?;
+
+    // Damage can be in any field, so it is the reason that counts when a later check fails too (InfiniBand 7.4).
+    let damage = damage(lrh, packet);
+    let (context, header_bytes) = steer(regs, port, lrh, packet).map_err(|reason| damage.unwrap_or(reason))?;
+    Ok(Admitted { context, header_bytes, damage })
+}
+
+fn damage(lrh: Lrh, packet: &Packet) -> Option<ReceiveDrop> {
+    let announced = usize::from(lrh.packet_words());
+    if !packet.vcrc_is_valid() {
+        Some(ReceiveDrop::BadVcrc)
+    } else if !packet.icrc_is_valid() {
+        Some(ReceiveDrop::BadIcrc)
+    } else if packet.words() < announced {
+        Some(ReceiveDrop::ShorterThanLrh)
+    } else {
+        (packet.words() > announced).then_some(ReceiveDrop::LongerThanLrh)
+    }
+}
+
+/// Returns the packet's context and the length of its headers.
+fn steer(regs: &RegisterFile, port: Port, lrh: Lrh, packet: &Packet) -> Result<(Context, usize), ReceiveDrop> {
+    let control = PortRcvCtrl(regs[Reg::PortRcvCtrl.of(port)]);
+    let highest_vl = IbcCtrlA(regs[Reg::IbcCtrlA.of(port)]).highest_vl();
+    require(lrh.version() == 0, ReceiveDrop::BadVersion)?;
+    require(packet.is_management() || lrh.vl().0 <= highest_vl, ReceiveDrop::UnsupportedVl)?;
+    require(is_addressed_to(IbcCtrlB(regs[Reg::IbcCtrlB.of(port)]), lrh.dlid()), ReceiveDrop::WrongDlid)?;
+
+    let headers = packet.bth().zip(packet.payload_offset()).filter(|_| packet.bytes().len().is_multiple_of(4));
+    let (bth, header_bytes) = headers.ok_or(ReceiveDrop::Malformed)?;
+    let exempt = packet.is_management() || control.pkey_check_disabled();
+    require(exempt || is_member(regs, port, bth.pkey()), ReceiveDrop::WrongPKey)?;
+    require(!is_kdeth(regs, port, bth), ReceiveDrop::Kdeth)?;
+
+    let context = context_for(regs, port, bth).filter(|context| control.contexts() & 1 << context.number() != 0);
+    Ok((context.ok_or(ReceiveDrop::ContextDisabled)?, header_bytes))
+}
+
+/// Multicast and permissive LIDs always pass: the driver knows which groups it is in.
+fn is_addressed_to(port: IbcCtrlB, dlid: Lid) -> bool {
+    dlid >= Lid::FIRST_MULTICAST || (dlid.0 ^ port.lid()) & port.lid_mask() == 0
+}
+
+fn context_for(regs: &RegisterFile, port: Port, bth: Bth) -> Option<Context> {
+    const MAP_ENTRIES: u8 = 32;
+    const ENTRIES_PER_WORD: u8 = 6;
+
+    let qp = bth.destination_qp();
+    if qp == Qpn::MULTICAST {
+        Context::new(RcvMulticastContext(regs[Reg::RcvMulticastContext.of(port)]).context())
+    } else if PortRcvCtrl(regs[Reg::PortRcvCtrl.of(port)]).qp_map_enabled() {
+        let entry = (qp.0.to_le_bytes()[0] >> 1) % MAP_ENTRIES;
+        let word = regs[Reg::RcvQpMapTable.of(port).at((entry / ENTRIES_PER_WORD).into())];
+        Context::new(RcvQpMap::FIELDS[usize::from(entry % ENTRIES_PER_WORD)].extract(word).try_into().ok()?)
+    } else {
+        Some(Context::default_for(port))
+    }
+}
+
+/// Counts a packet that was not delivered whole, and raises its error.
+pub(super) fn record(step: &mut Step, port: Port, reason: ReceiveDrop) {
+    use ReceiveDrop::*;
+
+    let silent = PortErrors::default();
+    let (counter, error) = match reason {
+        Frozen | PortNotReady | ReceiverOff | Kdeth | DmaFailed => (Reg::RxDroppedPktCnt.of(port), silent),
+        TooShort => (Reg::RxMaxMinLenErrCnt.of(port), PortErrors::RECEIVE_BELOW_MINIMUM),
+        TooLong => (Reg::RxMaxMinLenErrCnt.of(port), PortErrors::RECEIVE_ABOVE_MAXIMUM),
+        BadVersion => (Reg::RxVersionErrCnt.of(port), PortErrors::RECEIVE_BAD_VERSION),
+        Malformed => (Reg::RxLinkMalformCnt.of(port), PortErrors::RECEIVE_FORMAT),
+        UnsupportedVl => (Reg::RxVlErrCnt.of(port), PortErrors::RECEIVE_UNSUPPORTED_VL),
+        WrongDlid => (Reg::RxDlidFltrCnt.of(port), silent),
+        WrongPKey => (Reg::RxPKeyMismatchCnt.of(port), silent),
+        ContextDisabled => (Reg::RxQpInvalidContextCnt.of(port), silent),
+        HeaderTooLarge => (Reg::RxDroppedPktCnt.of(port), PortErrors::RECEIVE_HEADER_LENGTH),
+        BadVcrc => (Reg::RxVcrcErrCnt.of(port), PortErrors::RECEIVE_VCRC),
+        BadIcrc => (Reg::RxIcrcErrCnt.of(port), PortErrors::RECEIVE_ICRC),
+        ShorterThanLrh => (Reg::RxLenErrCnt.of(port), PortErrors::RECEIVE_SHORT),
+        LongerThanLrh => (Reg::RxLenErrCnt.of(port), PortErrors::RECEIVE_LONG),
+        PayloadTooLarge => (Reg::RxLenTruncateCnt.of(port), silent),
+        NoEagerBuffer => (Reg::RxTidValidErrCnt.into(), PortErrors::RECEIVE_BAD_TID),
+        EagerFull => {
+            step.raise_device_error(DeviceErrors::EAGER_FULL);
+            (Reg::RxTidFullErrCnt.into(), silent)
+        }
+        HeaderQueueFull => return step.raise_device_error(DeviceErrors::HEADER_QUEUE_FULL),
+    };
+    step.count(counter, 1);
+    step.raise_port_error(port, error);
+}

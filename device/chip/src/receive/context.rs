@@ -1,0 +1,278 @@
+//! One receive context: a header queue, a ring of eager buffers, and the interrupt that announces them.
+//!
+//! ```text
+//! header queue entry:  | unused | LRH, GRH, BTH, extended headers | RHF |      eager buffer:  | payload, pad |
+//! ```
+//!
+//! The payload is written first and the RHF last, since the driver polls the RHF's sequence number (`qib_kreceive`).
+//! Each ring keeps one slot spare, to tell full from empty.
+
+use std::time::{Duration, Instant};
+
+use qibemu_events::{DmaPurpose, Mistake, ReceiveDrop};
+use qibemu_mad::{Opcode, Packet};
+use qibemu_regs::format::{Rhf, TidEntry};
+use qibemu_regs::layout::{Interrupts, Low16, RcvAvailTimeOut, RcvCtrl, RcvHdrHead};
+use qibemu_regs::{Context, Location, Port, Reg};
+
+use super::checks::Admitted;
+use crate::registers::RegisterFile;
+use crate::step::Step;
+
+/// The unit of `RcvAvailTimeOut`. A guess, by which Linux's longest wait is about the time of 16 emulated packets.
+const TIMEOUT_TICK: Duration = Duration::from_micros(1);
+/// A shorter timeout interrupts at once: waking for a timer would take longer than the wait.
+const SHORTEST_TIMER: Duration = Duration::from_micros(10);
+/// The entries at the start of the eager array, which belong to contexts 0 and 1.
+const KERNEL_EAGER_ENTRIES: u16 = 2048;
+/// Data packets that may wait leave this share of each ring to VL15, which may not.
+const SLOTS_PER_VL15_SLOT: u64 = 256;
+
+/// The shape of every header queue. Its head and tail count 4-byte words.
+#[derive(Clone, Copy)]
+struct HeaderQueue {
+    entry_words: u16,
+    entries: u32,
+}
+
+impl HeaderQueue {
+    /// `None` unless an RHF can describe an entry, and the head register can reach each one.
+    fn from_registers(regs: &RegisterFile) -> Option<Self> {
+        let entry_words = u16::try_from(regs[Reg::RcvHdrEntSize]).ok().filter(|words| (2..=2048).contains(words))?;
+        let entries = u32::try_from(regs[Reg::RcvHdrCnt]).ok().filter(|&entries| entries != 0)?;
+        entries.checked_mul(entry_words.into()).map(|_| Self { entry_words, entries })
+    }
+
+    fn words(self) -> u64 {
+        u64::from(self.entries) * u64::from(self.entry_words)
+    }
+}
+
+/// A context's part of the eager array.
+#[derive(Clone, Copy)]
+struct EagerRing {
+    first: u16,
+    entries: u16,
+}
+
+/// The slots that can be filled before the tail of a ring runs into its head.
+fn free_slots(head: u64, tail: u64, slots: u64) -> u64 {
+    (head % slots + slots - 1 - tail % slots) % slots
+}
+
+pub(crate) struct Queues {
+    context: Context,
+    sequence: u8,
+    interrupt_at: Option<Instant>,
+}
+
+impl Queues {
+    pub fn new(context: Context) -> Self {
+        Self { context, sequence: 1, interrupt_at: None }
+    }
+
+    /// Empties both rings, as when the context is enabled.
+    pub fn restart(&mut self, step: &mut Step) {
+        *self = Self::new(self.context);
+        step.regs[self.reg(Reg::RcvHdrHead)] &= !RcvHdrHead::HEAD.0;
+        for index in [Reg::RcvHdrTail, Reg::RcvEgrIndexTail, Reg::RcvEgrIndexHead] {
+            step.regs[self.reg(index)] = 0;
+        }
+    }
+
+    /// Follows a write to `RcvHdrHead`, which held `before`. A head that is no entry's is refused.
+    pub fn head_written(&mut self, step: &mut Step, before: u64) {
+        let head = u64::from(self.head(step.regs).head());
+        if let Some(queue) = HeaderQueue::from_registers(step.regs)
+            && (head >= queue.words() || !head.is_multiple_of(queue.entry_words.into()))
+        {
+            self.refuse_head(step, Reg::RcvHdrHead, head, queue.words(), before);
+        }
+        // Nothing else polls the queue, so what arrived while the driver was reading must be announced from here.
+        self.consider_interrupt(step);
+    }
+
+    /// Follows a write to `RcvEgrIndexHead`, which held `before`.
+    pub fn eager_head_written(&mut self, step: &mut Step, before: u64) {
+        let (head, entries) = (self.eager_head(step.regs), self.eager_ring(step).entries.into());
+        if head >= entries && head != 0 {
+            self.refuse_head(step, Reg::RcvEgrIndexHead, head, entries, before);
+        }
+    }
+
+    pub fn is_nearly_full(&self, step: &Step) -> bool {
+        let (queue, ring) = (HeaderQueue::from_registers(step.regs), self.eager_ring(step));
+        let is_low = |free: u64, slots: u64| slots != 0 && free <= slots / SLOTS_PER_VL15_SLOT;
+        queue.is_some_and(|queue| is_low(self.free_entries(step.regs, queue), queue.entries.into()))
+            || is_low(self.free_eager_buffers(step.regs, ring), ring.entries.into())
+    }
+
+    /// Queues a packet. Where only the payload is lost, the headers still get an entry, flagged with the reason.
+    pub(super) fn deliver(&mut self, step: &mut Step, packet: &Packet, admitted: &Admitted) -> Result<(), ReceiveDrop> {
+        let (headers, payload) = packet.bytes().split_at(admitted.header_bytes);
+        let queue = HeaderQueue::from_registers(step.regs).ok_or(ReceiveDrop::HeaderTooLarge)?;
+        let spare_bytes = (usize::from(queue.entry_words) * 4).checked_sub(headers.len() + Rhf::SIZE);
+        let header_offset =
+            spare_bytes.and_then(|bytes| u16::try_from(bytes / 4).ok()).ok_or(ReceiveDrop::HeaderTooLarge)?;
+        if self.free_entries(step.regs, queue) == 0 {
+            step.count(self.reg(Reg::RxOverflowCnt), 1);
+            return Err(ReceiveDrop::HeaderQueueFull);
+        }
+
+        let mut rhf = Rhf::default();
+        rhf.set_words(packet.words().try_into().unwrap_or(u16::MAX));
+        rhf.set_receive_type(Rhf::TYPE_INFINIBAND);
+        rhf.set_header_offset(header_offset);
+        rhf.set_sequence(self.sequence);
+        // Linux counts a datagram's immediate data as payload, and copies it from a buffer (`qib_ud_rcv`).
+        let has_immediate = packet.bth().is_some_and(|bth| bth.opcode() == Opcode::UD_SEND_ONLY_IMMEDIATE);
+        let outcome = match admitted.damage {
+            Some(damage) => Err(damage),
+            None if payload.is_empty() && !has_immediate => Ok(()),
+            None => self.store_payload(step, payload).map(|index| {
+                rhf.set_uses_eager_buffer(true);
+                rhf.set_eager_index(index);
+            }),
+        };
+        rhf |= outcome.err().map(error_flag).unwrap_or_default();
+        self.store_entry(step, queue, headers, rhf)?;
+        outcome
+    }
+
+    /// Raises `RcvAvail` once enough entries wait, or starts the timer if any do.
+    pub fn consider_interrupt(&mut self, step: &mut Step) {
+        let Some(waiting) = self.entries_to_announce(step.regs) else {
+            self.interrupt_at = None;
+            return;
+        };
+        let timeout = TIMEOUT_TICK * RcvAvailTimeOut(step.regs[self.reg(Reg::RcvAvailTimeOut)]).reload().into();
+        if waiting >= self.head(step.regs).packets().into() || timeout < SHORTEST_TIMER {
+            self.interrupt(step);
+        } else {
+            self.interrupt_at.get_or_insert(step.now + timeout);
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.interrupt_at
+    }
+
+    pub fn advance(&mut self, step: &mut Step) {
+        if self.interrupt_at.is_some_and(|at| at <= step.now) {
+            self.interrupt(step);
+        }
+    }
+
+    fn interrupt(&mut self, step: &mut Step) {
+        self.interrupt_at = None;
+        step.raise(Interrupts::RECEIVE_AVAILABLE.of_context(self.context));
+    }
+
+    /// The entries that wait, if there are any and the driver wants to hear of them.
+    fn entries_to_announce(&self, regs: &RegisterFile) -> Option<u64> {
+        let enabled = RcvCtrl(regs[Reg::RcvCtrl]).interrupt_enabled() & 1 << self.context.number() != 0;
+        let queue = HeaderQueue::from_registers(regs).filter(|_| enabled && self.head(regs).packets() != 0)?;
+        Some(u64::from(queue.entries) - 1 - self.free_entries(regs, queue)).filter(|&waiting| waiting != 0)
+    }
+
+    /// Returns the index of the eager buffer that now holds the payload.
+    fn store_payload(&self, step: &mut Step, payload: &[u8]) -> Result<u16, ReceiveDrop> {
+        let ring = self.eager_ring(step);
+        if self.free_eager_buffers(step.regs, ring) == 0 {
+            step.count(self.reg(Reg::RxOverflowCnt), 1);
+            return Err(ReceiveDrop::EagerFull);
+        }
+        let index = Low16(step.regs[self.reg(Reg::RcvEgrIndexTail)]).value() % ring.entries;
+        let buffer = TidEntry(step.regs[Location::from(Reg::RcvEgrArray).at(ring.first + index)]);
+        if payload.len() > buffer.size().ok_or(ReceiveDrop::NoEagerBuffer)? {
+            return Err(ReceiveDrop::PayloadTooLarge);
+        }
+        if !payload.is_empty() {
+            step.dma_write(DmaPurpose::EagerBuffer, buffer.address(), payload).map_err(|_| ReceiveDrop::DmaFailed)?;
+        }
+        step.regs[self.reg(Reg::RcvEgrIndexTail)] = ((index + 1) % ring.entries).into();
+        Ok(index)
+    }
+
+    fn store_entry(
+        &mut self,
+        step: &mut Step,
+        queue: HeaderQueue,
+        headers: &[u8],
+        rhf: Rhf,
+    ) -> Result<(), ReceiveDrop> {
+        let tail = step.regs[self.reg(Reg::RcvHdrTail)] % queue.words();
+        let start = self.address(step.regs, Reg::RcvHdrAddr).wrapping_add((tail + u64::from(rhf.header_offset())) * 4);
+        step.dma_write(DmaPurpose::HeaderQueue, start, headers)
+            .and_then(|()| {
+                step.dma_write(DmaPurpose::HeaderQueue, start.wrapping_add(headers.len() as u64), &rhf.0.to_le_bytes())
+            })
+            .map_err(|_| ReceiveDrop::DmaFailed)?;
+
+        let tail = (tail + u64::from(queue.entry_words)) % queue.words();
+        step.regs[self.reg(Reg::RcvHdrTail)] = tail;
+        self.sequence = self.sequence % Rhf::LAST_SEQUENCE + 1;
+        if RcvCtrl(step.regs[Reg::RcvCtrl]).tail_updates() {
+            let address = self.address(step.regs, Reg::RcvHdrTailAddr);
+            step.dma_notify(DmaPurpose::HeaderTail, address, &tail.to_le_bytes()[..4]);
+        }
+        self.consider_interrupt(step);
+        Ok(())
+    }
+
+    fn refuse_head(&self, step: &mut Step, reg: Reg, value: u64, limit: u64, before: u64) {
+        step.regs[self.reg(reg)] = before;
+        step.mistake(Mistake::HeadOutsideRing { location: self.reg(reg), value, limit });
+    }
+
+    /// No register says how contexts 0 and 1 share their entries: the board's ports decide (`qib_7322_init_ctxt`).
+    fn eager_ring(&self, step: &Step) -> EagerRing {
+        let number = u16::from(self.context.number());
+        let (first, entries) = if number >= 2 {
+            let entries = Low16(step.regs[Reg::RcvEgrCnt]).value();
+            ((number - 2).saturating_mul(entries).saturating_add(KERNEL_EAGER_ENTRIES), entries)
+        } else if step.board.has(Port::Two) {
+            (number * KERNEL_EAGER_ENTRIES / 2, KERNEL_EAGER_ENTRIES / 2)
+        } else {
+            (0, if number == 0 { KERNEL_EAGER_ENTRIES } else { 0 })
+        };
+        // `ContextCfg` leaves the higher contexts without a share.
+        EagerRing { first, entries: if first < Reg::RcvEgrArray.info().words { entries } else { 0 } }
+    }
+
+    fn free_entries(&self, regs: &RegisterFile, queue: HeaderQueue) -> u64 {
+        let entry = |words: u64| words / u64::from(queue.entry_words);
+        free_slots(entry(self.head(regs).head().into()), entry(regs[self.reg(Reg::RcvHdrTail)]), queue.entries.into())
+    }
+
+    fn free_eager_buffers(&self, regs: &RegisterFile, ring: EagerRing) -> u64 {
+        free_slots(self.eager_head(regs), regs[self.reg(Reg::RcvEgrIndexTail)], ring.entries.max(1).into())
+    }
+
+    fn head(&self, regs: &RegisterFile) -> RcvHdrHead {
+        RcvHdrHead(regs[self.reg(Reg::RcvHdrHead)])
+    }
+
+    fn eager_head(&self, regs: &RegisterFile) -> u64 {
+        Low16(regs[self.reg(Reg::RcvEgrIndexHead)]).value().into()
+    }
+
+    fn address(&self, regs: &RegisterFile, reg: Reg) -> u64 {
+        regs[self.reg(reg)] & !0b11
+    }
+
+    fn reg(&self, reg: Reg) -> Location {
+        reg.of_context(self.context)
+    }
+}
+
+/// The RHF flag of an entry whose payload is missing.
+fn error_flag(reason: ReceiveDrop) -> Rhf {
+    match reason {
+        ReceiveDrop::BadVcrc => Rhf::VCRC_ERROR,
+        ReceiveDrop::BadIcrc => Rhf::ICRC_ERROR,
+        ReceiveDrop::ShorterThanLrh | ReceiveDrop::LongerThanLrh => Rhf::LENGTH_ERROR,
+        ReceiveDrop::PayloadTooLarge => Rhf::MTU_ERROR,
+        _ => Rhf::TID_ERROR,
+    }
+}

@@ -1,0 +1,103 @@
+//! The receive path: a packet is checked and steered to a context (`checks.rs`), whose queues take it (`context.rs`).
+
+mod checks;
+mod context;
+
+use std::time::Instant;
+
+use qibemu_events::{Event, Mistake, ReceiveDrop};
+use qibemu_mad::Packet;
+use qibemu_mad::link::PortState;
+use qibemu_regs::layout::{DeviceErrors, PortRcvCtrl, RcvCtrl};
+use qibemu_regs::{Context, Port, Reg};
+
+use self::context::Queues;
+use crate::step::Step;
+
+/// What to do with a data packet that its context has no room for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum WhenFull {
+    /// Refuse it, as a link with no credit would. The caller offers it again later.
+    Wait,
+    /// Lose it, with the chip's errors and counters.
+    Overflow,
+}
+
+/// The packet was not taken, and nothing has changed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct NoRoom;
+
+/// The receive contexts, which the ports share.
+pub(crate) struct Receiver(Vec<Queues>);
+
+impl Default for Receiver {
+    fn default() -> Self {
+        Self(Context::all().map(Queues::new).collect())
+    }
+}
+
+impl Receiver {
+    /// Returns whether the packet was delivered whole.
+    pub fn receive(
+        &mut self,
+        step: &mut Step,
+        port: Port,
+        state: PortState,
+        packet: &Packet,
+        when_full: WhenFull,
+    ) -> Result<bool, NoRoom> {
+        let outcome = match checks::admit(step.regs, port, state, packet) {
+            Ok(admitted) => {
+                let queues = &mut self.0[admitted.context.index()];
+                if when_full == WhenFull::Wait && !packet.is_management() && queues.is_nearly_full(step) {
+                    return Err(NoRoom);
+                }
+                queues.deliver(step, packet, &admitted).map(|()| admitted.context)
+            }
+            Err(reason) => Err(reason),
+        };
+        match outcome {
+            Ok(context) => step.report(Event::Received { port, context, packet }),
+            Err(reason) => {
+                checks::record(step, port, reason);
+                if packet.is_management() && matches!(reason, ReceiveDrop::HeaderQueueFull | ReceiveDrop::EagerFull) {
+                    step.count(Reg::RxVl15DroppedPktCnt.of(port), 1);
+                }
+                step.report(Event::Dropped { port, reason: reason.into(), packet });
+            }
+        }
+        Ok(outcome.is_ok())
+    }
+
+    pub fn queues(&mut self, context: Context) -> &mut Queues {
+        &mut self.0[context.index()]
+    }
+
+    /// Follows a write to `RcvCtrl`.
+    pub fn control_written(&mut self, step: &mut Step) {
+        let halvings = RcvCtrl(step.regs[Reg::RcvCtrl]).context_config().min(2);
+        step.regs[Reg::RcvEgrCnt] = Reg::RcvEgrCnt.info().reset >> halvings;
+        self.0.iter_mut().for_each(|queues| queues.consider_interrupt(step));
+    }
+
+    /// Follows a write to a port's `RcvCtrl`, which held `before`.
+    pub fn port_control_written(&mut self, step: &mut Step, port: Port, before: PortRcvCtrl) {
+        let enabled = Port::ALL.map(|port| PortRcvCtrl(step.regs[Reg::PortRcvCtrl.of(port)]).contexts());
+        let rose = enabled[port.index()] & !before.contexts();
+        for context in Context::all().filter(|context| rose & 1 << context.number() != 0) {
+            self.queues(context).restart(step);
+            if step.board.has(Port::Two) && enabled[0] & enabled[1] & 1 << context.number() != 0 {
+                step.raise_device_error(DeviceErrors::CONTEXT_SHARED);
+                step.mistake(Mistake::ContextShared(context));
+            }
+        }
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.0.iter().filter_map(Queues::deadline).min()
+    }
+
+    pub fn advance(&mut self, step: &mut Step) {
+        self.0.iter_mut().for_each(|queues| queues.advance(step));
+    }
+}

@@ -1,0 +1,73 @@
+//! Storage for every register, and the write rules of the register table.
+
+use std::ops::{Index, IndexMut};
+
+use qibemu_events::Mistake;
+use qibemu_regs::layout::HwDiagCtrl;
+use qibemu_regs::{Access, Location, Reg, SendBuffer};
+
+pub(crate) struct RegisterFile(Box<[u64]>);
+
+/// A store to some of a register's bytes.
+#[derive(Clone, Copy)]
+pub(crate) struct Store {
+    /// The bytes written, in their place; the rest are 0.
+    pub value: u64,
+    /// Ones in the bytes written.
+    pub covered: u64,
+}
+
+impl RegisterFile {
+    pub fn at_reset() -> Self {
+        let mut file = Self(vec![0; Location::COUNT].into());
+        for reg in Reg::ALL.iter().filter(|reg| reg.info().reset != 0) {
+            reg.locations().for_each(|location| file[location] = reg.info().reset);
+        }
+        file
+    }
+
+    /// Applies a guest's store by the register's access rule.
+    pub fn store(&mut self, location: Location, Store { value, covered }: Store) -> Result<(), Mistake> {
+        match location.reg().info().access {
+            Access::Counter if !HwDiagCtrl(self[Reg::HwDiagCtrl]).counters_writable() => {
+                return Err(Mistake::CounterLocked(location));
+            }
+            Access::ReadWrite | Access::Counter => self[location] = self[location] & !covered | value,
+            Access::WriteOneToClear => self[location] &= !value,
+            Access::Clears(status) => self[location.port().map_or(status.into(), |port| status.of(port))] &= !value,
+            _ => return Err(Mistake::ReadOnly(location)),
+        }
+        Ok(())
+    }
+
+    /// Reads a buffer's bit in an array that has one for each send buffer.
+    pub fn buffer_bit(&self, array: impl Into<Location>, buffer: SendBuffer) -> bool {
+        let (word, bit) = buffer_bit(array.into(), buffer);
+        self[word] & bit != 0
+    }
+
+    pub fn set_buffer_bit(&mut self, array: impl Into<Location>, buffer: SendBuffer) {
+        let (word, bit) = buffer_bit(array.into(), buffer);
+        self[word] |= bit;
+    }
+}
+
+fn buffer_bit(array: Location, buffer: SendBuffer) -> (Location, u64) {
+    (array.at((buffer.number() / 64).into()), 1 << (buffer.number() % 64))
+}
+
+impl<L: Into<Location>> Index<L> for RegisterFile {
+    type Output = u64;
+
+    #[inline]
+    fn index(&self, location: L) -> &u64 {
+        &self.0[location.into().slot()]
+    }
+}
+
+impl<L: Into<Location>> IndexMut<L> for RegisterFile {
+    #[inline]
+    fn index_mut(&mut self, location: L) -> &mut u64 {
+        &mut self.0[location.into().slot()]
+    }
+}

@@ -1,0 +1,141 @@
+//! The send buffers that the processor fills, and the two bits by which it knows that one is free again.
+//!
+//! A driver flips its own copy of a buffer's generation bit when it takes the buffer, and takes it again only once
+//! the chip's bit matches (`qib_getsendbuf_range`). So the chip flips exactly once for each use, however it ends:
+//! one flip too many or too few loses the buffer for good.
+
+use qibemu_events::{DmaPurpose, Mistake};
+use qibemu_regs::format::Pbc;
+use qibemu_regs::layout::{Control, DeviceErrors, SendCtrl};
+use qibemu_regs::{Location, Reg, SendBuffer};
+
+use super::{Launched, Source, pbc_of};
+use crate::registers::RegisterFile;
+use crate::step::Step;
+
+const GENERATION: u64 = 0b01;
+const BUSY: u64 = 0b10;
+const BUFFERS_PER_WORD: u8 = 32;
+const PADDED_SHADOW_BYTES: usize = 64;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum State {
+    #[default]
+    Free,
+    Filling,
+    Launched,
+}
+
+#[derive(Clone, Default)]
+struct Slot {
+    state: State,
+    /// The bytes up to the furthest store of this use.
+    image: Vec<u8>,
+}
+
+pub(crate) struct SendBuffers(Vec<Slot>);
+
+impl Default for SendBuffers {
+    fn default() -> Self {
+        Self(vec![Slot::default(); SendBuffer::COUNT.into()])
+    }
+}
+
+impl SendBuffers {
+    /// Takes a store. Returns the PBC if the store launched the packet.
+    pub fn store(&mut self, step: &mut Step, buffer: SendBuffer, offset: u16, data: &[u8]) -> Option<Pbc> {
+        let slot = &mut self.0[buffer.index()];
+        if slot.state == State::Launched {
+            return refuse(step, buffer, DeviceErrors::ARM_LAUNCH, Mistake::BufferBusy(buffer));
+        }
+        if std::mem::replace(&mut slot.state, State::Filling) == State::Free {
+            let (word, shift) = availability_bits(buffer);
+            step.regs[word] |= BUSY << shift;
+        }
+
+        let needs_trigger = SendCtrl(step.regs[Reg::SendCtrl]).special_trigger();
+        let stored = usize::from(offset)..usize::from(offset) + data.len();
+        let pbc = if needs_trigger && stored.end == usize::from(buffer.trigger_offset()) + 4 {
+            let pbc = pbc_of(&slot.image);
+            let fits = pbc.words() != 0 && pbc.image_bytes() <= buffer.size().into();
+            if !fits || !data.ends_with(&SendBuffer::TRIGGER_WORD.to_le_bytes()) {
+                return refuse(step, buffer, DeviceErrors::SPECIAL_TRIGGER, Mistake::BadTrigger(buffer));
+            }
+            pbc
+        } else {
+            if stored.end > buffer.size().into() {
+                step.mistake(Mistake::PastBufferEnd { buffer, offset });
+                return None;
+            }
+            slot.image.resize(slot.image.len().max(stored.end), 0);
+            slot.image[stored.clone()].copy_from_slice(data);
+            // The packet's last byte launches it. A length of 0 never does: Linux times its stores that way.
+            let pbc = pbc_of(&slot.image);
+            (!needs_trigger && pbc.words() != 0 && stored.contains(&(pbc.image_bytes() - 1))).then_some(pbc)?
+        };
+
+        if !step.board.has(pbc.port()) {
+            step.mistake(Mistake::NoSuchPort(buffer));
+            self.free(step, buffer);
+            return None;
+        }
+        slot.image.resize(pbc.image_bytes(), 0);
+        slot.state = State::Launched;
+        Some(pbc)
+    }
+
+    /// Takes the packet out of a launched buffer, which is then free.
+    pub fn take(&mut self, step: &mut Step, buffer: SendBuffer) -> Launched {
+        let image = std::mem::take(&mut self.0[buffer.index()].image);
+        self.free(step, buffer);
+        Launched::new(image, Source::Pio(buffer))
+    }
+
+    /// Frees a buffer that is partly written. An untouched one stays as it is.
+    pub fn disarm(&mut self, step: &mut Step, buffer: SendBuffer) {
+        if self.0[buffer.index()].state == State::Filling {
+            self.free(step, buffer);
+        }
+    }
+
+    /// Whether `SendBufAvail` is pending in `IntStatus`.
+    pub fn wanted_and_free(&self, regs: &RegisterFile) -> bool {
+        SendCtrl(regs[Reg::SendCtrl]).interrupt_when_free() && self.0.iter().any(|slot| slot.state == State::Free)
+    }
+
+    /// Copies `SendBufAvail` to guest memory, if the driver has asked for that.
+    pub fn update_shadow(step: &mut Step) {
+        let control = SendCtrl(step.regs[Reg::SendCtrl]);
+        if !control.shadow_enabled() || Control(step.regs[Reg::Control]).frozen() {
+            return;
+        }
+        let mut shadow = [[0; 8]; PADDED_SHADOW_BYTES / 8];
+        for (bytes, word) in shadow.iter_mut().zip(Reg::SendBufAvail.locations()) {
+            *bytes = step.regs[word].to_le_bytes();
+        }
+        let words = if control.shadow_padded() { shadow.len() } else { Reg::SendBufAvail.info().words.into() };
+        let address = step.regs[Reg::SendBufAvailAddr] & !(PADDED_SHADOW_BYTES as u64 - 1);
+        step.dma_notify(DmaPurpose::SendBufferShadow, address, shadow[..words].as_flattened());
+    }
+
+    fn free(&mut self, step: &mut Step, buffer: SendBuffer) {
+        self.0[buffer.index()] = Slot::default();
+        let (word, shift) = availability_bits(buffer);
+        step.regs[word] = step.regs[word] & !(BUSY << shift) ^ GENERATION << shift;
+        Self::update_shadow(step);
+    }
+}
+
+/// The word of `SendBufAvail` that has a buffer's two bits, and their shift.
+fn availability_bits(buffer: SendBuffer) -> (Location, u8) {
+    let word = Location::from(Reg::SendBufAvail).at((buffer.number() / BUFFERS_PER_WORD).into());
+    (word, buffer.number() % BUFFERS_PER_WORD * 2)
+}
+
+/// Ignores a store, and marks the buffer for the driver to disarm.
+fn refuse(step: &mut Step, buffer: SendBuffer, error: DeviceErrors, mistake: Mistake) -> Option<Pbc> {
+    step.regs.set_buffer_bit(Reg::SendBufErr, buffer);
+    step.raise_device_error(error);
+    step.mistake(mistake);
+    None
+}

@@ -1,0 +1,270 @@
+//! Send DMA: a ring of descriptors in guest memory, whose pieces join into what a send buffer would hold.
+//!
+//! The driver polls nothing and has no timeout, so each of these answers is needed (`__qib_sdma_process_event`):
+//!
+//! | The driver | The engine |
+//! |---|---|
+//! | raises `SDmaHalt`, at probe or when the link falls | stops, and raises `SDmaHaltErr` |
+//! | posts a bad descriptor | stops, and raises that error with `SDmaHaltErr`; the `SDmaHalt` that follows is silent |
+//! | raises `SDmaCleanup` | returns to descriptor 0, and raises `SDmaCleanupDone` |
+//! | sets `SDmaEnable` and clears `SDmaHalt` | runs until head meets tail, and raises `SDmaIdleInt` a while later |
+
+use std::time::{Duration, Instant};
+
+use qibemu_events::{DmaPurpose, Mistake, SdmaFault};
+use qibemu_regs::format::Descriptor;
+use qibemu_regs::layout::{Interrupts, Low16, PortErrors, PortSendCtrl, SendDmaHead, SendDmaLenGen, SendDmaStatus};
+use qibemu_regs::{Port, Reg, SendBuffer};
+
+use super::{Launched, Source, pbc_of};
+use crate::registers::RegisterFile;
+use crate::step::Step;
+
+/// The unit of `SendDmaReloadCnt`. A guess: it lets a burst of doorbells share one interrupt.
+const IDLE_TICK: Duration = Duration::from_micros(1);
+/// Bounds one call's work, since a packet may have any number of empty pieces.
+const DESCRIPTORS_PER_CALL: usize = 64;
+const GENERATIONS: u8 = 4;
+
+/// A packet whose last descriptor has not come yet.
+struct Assembly {
+    image: Vec<u8>,
+    buffer_size: usize,
+}
+
+pub(crate) struct Sdma {
+    port: Port,
+    generation: u8,
+    assembly: Option<Assembly>,
+    halted_by_error: bool,
+    descriptors_since_progress: u16,
+    idle_at: Option<Instant>,
+}
+
+impl Sdma {
+    pub fn new(port: Port) -> Self {
+        Self {
+            port,
+            generation: 0,
+            assembly: None,
+            halted_by_error: false,
+            descriptors_since_progress: 0,
+            idle_at: None,
+        }
+    }
+
+    /// Follows a write to the port's `SendCtrl`, which held `before`.
+    pub fn control_written(&mut self, step: &mut Step, before: PortSendCtrl) {
+        let control = self.control(step.regs);
+        let rose = PortSendCtrl(control.0 & !before.0);
+        if rose.sdma_halt() && !self.halted_by_error {
+            step.raise_port_error(self.port, PortErrors::SDMA_HALTED);
+        }
+        if rose.sdma_cleanup() {
+            self.rewind(step);
+            step.raise(Interrupts::SDMA_CLEANUP_DONE_0.of(self.port));
+        }
+        if rose.sdma_cleanup() || before.sdma_enabled() && !control.sdma_enabled() {
+            self.halted_by_error = false;
+        }
+        self.show_state(step);
+    }
+
+    /// Follows a write to `SendDmaLenGen`, which held `before`. Linux cleans nothing up when it loads again.
+    pub fn ring_written(&mut self, step: &mut Step, before: SendDmaLenGen) {
+        let ring = self.ring(step.regs);
+        if ring.check_generation() && !before.check_generation() {
+            self.generation = ring.generation();
+        }
+        self.rewind(step);
+    }
+
+    pub fn has_work(&self, regs: &RegisterFile) -> bool {
+        self.head(regs) != self.tail(regs) && self.is_running(regs)
+    }
+
+    /// Works through descriptors until one ends a packet.
+    pub fn fetch_packet(&mut self, step: &mut Step) -> Option<Launched> {
+        for _ in 0..DESCRIPTORS_PER_CALL {
+            if !self.has_work(step.regs) {
+                break;
+            }
+            match self.run_descriptor(step) {
+                Ok(Some(launched)) => return Some(launched),
+                Ok(None) => {}
+                Err(fault) => self.halt(step, fault),
+            }
+        }
+        None
+    }
+
+    pub fn deadline(&self) -> Option<Instant> {
+        self.idle_at
+    }
+
+    pub fn advance(&mut self, step: &mut Step) {
+        if self.idle_at.take_if(|at| *at <= step.now).is_some() {
+            self.interrupt(step, Interrupts::SDMA_IDLE_0);
+        }
+    }
+
+    fn run_descriptor(&mut self, step: &mut Step) -> Result<Option<Launched>, SdmaFault> {
+        let descriptor = self.read_descriptor(step)?;
+        let assembly = self.read_piece(step, descriptor)?;
+        let mut launched = None;
+        if descriptor.control.last() {
+            let (found, pbc) = (assembly.image.len(), pbc_of(&assembly.image));
+            if found != pbc.image_bytes() || pbc.words() == 0 {
+                return Err(SdmaFault::WrongTotal { found, expected: pbc.image_bytes() });
+            }
+            launched = Some(Launched::new(assembly.image, Source::Sdma));
+        } else {
+            self.assembly = Some(assembly);
+        }
+        self.retire(step, descriptor);
+        Ok(launched)
+    }
+
+    fn read_descriptor(&self, step: &mut Step) -> Result<Descriptor, SdmaFault> {
+        let (ring, tail) = (self.ring(step.regs), self.tail(step.regs));
+        if tail >= ring.descriptors() {
+            return Err(SdmaFault::TailOutsideRing { tail, length: ring.descriptors() });
+        }
+        let within = u64::from(self.head(step.regs)) * Descriptor::SIZE as u64;
+        let address = step.regs[Reg::SendDmaBase.of(self.port)].wrapping_add(within);
+        let mut bytes = [0; Descriptor::SIZE];
+        step.dma_read(DmaPurpose::Descriptor, address, &mut bytes).map_err(|_| SdmaFault::RingUnreadable)?;
+
+        let descriptor = Descriptor::from_bytes(bytes);
+        let found = descriptor.control.generation();
+        if ring.check_generation() && found != self.generation {
+            return Err(SdmaFault::Generation { found, expected: self.generation });
+        }
+        Ok(descriptor)
+    }
+
+    /// Adds a descriptor's piece to the packet that is being put together.
+    fn read_piece(&mut self, step: &mut Step, descriptor: Descriptor) -> Result<Assembly, SdmaFault> {
+        let control = descriptor.control;
+        let mut assembly = match (self.assembly.take(), control.first()) {
+            (Some(assembly), false) => assembly,
+            (None, true) => {
+                let buffer_size = if control.large_buffer() { SendBuffer::LARGE_SIZE } else { SendBuffer::SMALL_SIZE };
+                Assembly { image: Vec::with_capacity(buffer_size.into()), buffer_size: buffer_size.into() }
+            }
+            _ => return Err(SdmaFault::FirstDescriptor),
+        };
+        let offset = usize::from(control.buffer_offset()) * 4;
+        let end = offset + usize::from(control.words()) * 4;
+        if !descriptor.address().is_multiple_of(4) {
+            return Err(SdmaFault::Misaligned(descriptor.address()));
+        } else if end > assembly.buffer_size {
+            return Err(SdmaFault::PastBufferEnd { end, size: assembly.buffer_size });
+        } else if offset != assembly.image.len() {
+            return Err(SdmaFault::NotContiguous { offset, filled: assembly.image.len() });
+        }
+        if end > offset {
+            assembly.image.resize(end, 0);
+            step.dma_read(DmaPurpose::SendData, descriptor.address(), &mut assembly.image[offset..])
+                .map_err(|_| SdmaFault::DataUnreadable)?;
+        }
+        Ok(assembly)
+    }
+
+    /// Moves the head past a descriptor. The head reaches memory before any interrupt that speaks of it.
+    fn retire(&mut self, step: &mut Step, descriptor: Descriptor) {
+        let head = (self.head(step.regs) + 1) % self.ring(step.regs).descriptors();
+        if head == 0 {
+            self.generation = (self.generation + 1) % GENERATIONS;
+        }
+        self.set_head(step, head);
+        step.count(Reg::TxSdmaDescCnt.of(self.port), 1);
+        if descriptor.control.head_to_host() {
+            let address = step.regs[Reg::SendDmaHeadAddr.of(self.port)];
+            step.dma_notify(DmaPurpose::SendHead, address, &u64::from(head).to_le_bytes());
+        }
+
+        if descriptor.control.interrupt() {
+            self.interrupt(step, Interrupts::SDMA_0);
+        }
+        self.descriptors_since_progress = self.descriptors_since_progress.saturating_add(1);
+        if (1..=self.descriptors_since_progress).contains(&self.number(step.regs, Reg::SendDmaDescCnt)) {
+            self.descriptors_since_progress = 0;
+            self.interrupt(step, Interrupts::SDMA_PROGRESS_0);
+        }
+        let idle_ticks = self.number(step.regs, Reg::SendDmaReloadCnt);
+        let drained = head == self.tail(step.regs);
+        self.idle_at = (drained && idle_ticks != 0).then(|| step.now + IDLE_TICK * idle_ticks.into());
+    }
+
+    fn halt(&mut self, step: &mut Step, fault: SdmaFault) {
+        let error = match fault {
+            SdmaFault::TailOutsideRing { .. } => PortErrors::SDMA_TAIL_OUT_OF_BOUNDS,
+            SdmaFault::RingUnreadable => PortErrors::SDMA_BASE,
+            SdmaFault::Generation { .. } => PortErrors::SDMA_GENERATION,
+            SdmaFault::FirstDescriptor => PortErrors::SDMA_FIRST_DESCRIPTOR,
+            SdmaFault::Misaligned(_) => PortErrors::SDMA_MISALIGNED,
+            SdmaFault::PastBufferEnd { .. } => PortErrors::SDMA_OUT_OF_BOUNDS,
+            SdmaFault::WrongTotal { found, expected } if found > expected => PortErrors::SDMA_UNEXPECTED_DATA,
+            SdmaFault::WrongTotal { .. } | SdmaFault::NotContiguous { .. } | SdmaFault::DataUnreadable => {
+                PortErrors::SDMA_MISSING_WORDS
+            }
+        };
+        self.halted_by_error = true;
+        self.assembly = None;
+        self.show_state(step);
+        step.raise_port_error(self.port, error | PortErrors::SDMA_HALTED);
+        step.mistake(Mistake::Sdma { port: self.port, index: self.head(step.regs), fault });
+    }
+
+    fn rewind(&mut self, step: &mut Step) {
+        self.set_head(step, 0);
+        self.assembly = None;
+        self.descriptors_since_progress = 0;
+        self.idle_at = None;
+    }
+
+    fn interrupt(&self, step: &mut Step, cause_of_port_one: Interrupts) {
+        if self.control(step.regs).sdma_interrupts() {
+            step.raise(cause_of_port_one.of(self.port));
+        }
+    }
+
+    fn show_state(&self, step: &mut Step) {
+        let mut status = SendDmaStatus(Reg::SendDmaStatus.info().reset);
+        status.set_halted(self.halted_by_error || self.control(step.regs).sdma_halt());
+        step.regs[Reg::SendDmaStatus.of(self.port)] = status.0;
+    }
+
+    fn is_running(&self, regs: &RegisterFile) -> bool {
+        let control = self.control(regs);
+        control.sdma_enabled() && !control.sdma_halt() && !self.halted_by_error
+    }
+
+    fn control(&self, regs: &RegisterFile) -> PortSendCtrl {
+        PortSendCtrl(regs[Reg::PortSendCtrl.of(self.port)])
+    }
+
+    fn ring(&self, regs: &RegisterFile) -> SendDmaLenGen {
+        SendDmaLenGen(regs[Reg::SendDmaLenGen.of(self.port)])
+    }
+
+    fn number(&self, regs: &RegisterFile, reg: Reg) -> u16 {
+        Low16(regs[reg.of(self.port)]).value()
+    }
+
+    fn tail(&self, regs: &RegisterFile) -> u16 {
+        self.number(regs, Reg::SendDmaTail)
+    }
+
+    fn head(&self, regs: &RegisterFile) -> u16 {
+        SendDmaHead(regs[Reg::SendDmaHead.of(self.port)]).done()
+    }
+
+    fn set_head(&self, step: &mut Step, index: u16) {
+        let mut head = SendDmaHead::default();
+        head.set_done(index);
+        head.set_fetched(index);
+        step.regs[Reg::SendDmaHead.of(self.port)] = head.0;
+    }
+}

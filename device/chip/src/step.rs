@@ -1,0 +1,85 @@
+//! What every engine has at hand during one call into the chip.
+
+use std::time::Instant;
+
+use qibemu_events::{Direction, DmaPurpose, Event, Mistake};
+use qibemu_regs::layout::{DeviceErrors, HwDiagCtrl, Interrupts, PortErrors};
+use qibemu_regs::{Location, Port, Reg};
+
+use crate::interrupts::InterruptLogic;
+use crate::pci::ConfigSpace;
+use crate::registers::RegisterFile;
+use crate::{Board, DmaFault, Host};
+
+pub(crate) struct Step<'a> {
+    pub now: Instant,
+    pub board: Board,
+    pub regs: &'a mut RegisterFile,
+    pub pci: &'a mut ConfigSpace,
+    pub interrupts: &'a mut InterruptLogic,
+    pub host: &'a mut dyn Host,
+}
+
+impl Step<'_> {
+    pub fn report(&mut self, event: Event<'_>) {
+        self.host.report(&event);
+    }
+
+    pub fn mistake(&mut self, mistake: Mistake) {
+        self.report(Event::Mistake(mistake));
+    }
+
+    pub fn raise(&mut self, causes: Interrupts) {
+        self.interrupts.latch(self.regs, causes);
+    }
+
+    pub fn raise_device_error(&mut self, errors: DeviceErrors) {
+        self.regs[Reg::ErrStatus] |= errors.0;
+    }
+
+    pub fn raise_port_error(&mut self, port: Port, errors: PortErrors) {
+        self.regs[Reg::PortErrStatus.of(port)] |= errors.0;
+    }
+
+    pub fn count(&mut self, counter: impl Into<Location>, amount: usize) {
+        if !HwDiagCtrl(self.regs[Reg::HwDiagCtrl]).counters_disabled() {
+            let count = &mut self.regs[counter];
+            *count = count.wrapping_add(amount as u64);
+        }
+    }
+
+    /// The engine that asked decides which error a failed read raises.
+    pub fn dma_read(&mut self, purpose: DmaPurpose, address: u64, data: &mut [u8]) -> Result<(), DmaFault> {
+        self.dma(Direction::Read, purpose, address, data.len(), |host| host.dma_read(address, data))
+    }
+
+    /// On a real bus a write to nowhere is lost in silence. Here it raises `InvalidAddrErr`, so a driver can tell.
+    pub fn dma_write(&mut self, purpose: DmaPurpose, address: u64, data: &[u8]) -> Result<(), DmaFault> {
+        self.dma(Direction::Write, purpose, address, data.len(), |host| host.dma_write(address, data))
+            .inspect_err(|_| self.raise_device_error(DeviceErrors::INVALID_ADDRESS))
+    }
+
+    /// A write that tells the driver of progress. If it fails, the error is raised and the engine goes on.
+    pub fn dma_notify(&mut self, purpose: DmaPurpose, address: u64, data: &[u8]) {
+        let _ = self.dma_write(purpose, address, data);
+    }
+
+    fn dma(
+        &mut self,
+        direction: Direction,
+        purpose: DmaPurpose,
+        address: u64,
+        length: usize,
+        transfer: impl FnOnce(&mut dyn Host) -> Result<(), DmaFault>,
+    ) -> Result<(), DmaFault> {
+        if !self.pci.is_bus_master() {
+            self.mistake(Mistake::BusMasterOff { direction, purpose, address });
+            return Err(DmaFault);
+        }
+        self.report(Event::Dma { direction, purpose, address, length });
+        transfer(self.host).inspect_err(|_| {
+            self.pci.note_master_abort();
+            self.mistake(Mistake::DmaFault { direction, purpose, address, length });
+        })
+    }
+}
