@@ -1,8 +1,10 @@
 //! The `qibemu` command. Each verb has a module of its own.
 
+mod ctl;
 mod demo;
 mod doctor;
 mod qemu_args;
+mod serve;
 mod setup;
 
 use std::process::ExitCode;
@@ -16,15 +18,24 @@ enum Verb {
     Demo(demo::Args),
     Setup(setup::Args),
     Doctor(doctor::Args),
+    Serve(serve::Args),
     QemuArgs(qemu_args::Args),
+    Ctl(ctl::Args),
 }
 
 fn main() -> ExitCode {
-    env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("info")).init();
-    let outcome = match Verb::parse() {
+    let verb = Verb::parse();
+    let mut logger = env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("info,vfio_user=warn"));
+    // `serve` starts the logger itself, behind a queue.
+    if !matches!(verb, Verb::Serve(_)) {
+        logger.init();
+    }
+    let outcome = match verb {
         Verb::Demo(args) => demo::run(args),
         Verb::Setup(args) => setup::run(args),
         Verb::Doctor(args) => doctor::run(args),
+        Verb::Serve(args) => serve::run(args, logger),
+        Verb::Ctl(args) => ctl::run(args),
         Verb::QemuArgs(args) => qemu_args::run(args),
     };
     match outcome {

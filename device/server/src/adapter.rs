@@ -1,0 +1,218 @@
+//! One adapter: a chip and its guest under one lock, and the work that follows each touch of the chip.
+//!
+//! No thread holds the state of two adapters at once. Packets leave in a batch that is filled under the sender's lock
+//! and emptied under the receiver's.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Instant;
+use std::{io, mem};
+
+use parking_lot::{Mutex, MutexGuard};
+use qibemu_chip::{Chip, Identity, PortStatus};
+use qibemu_fabric::{NodeId, PortId};
+use qibemu_mad::link::{Change, End};
+use qibemu_mad::{Packet, PortNumber};
+use qibemu_regs::Port;
+
+use crate::NodeName;
+use crate::alarm::Alarm;
+use crate::guest::Guest;
+use crate::inbound::{Credit, Inbound};
+use crate::network::Network;
+
+/// The most packets that a port sends in one turn, so that QEMU's next access never waits long.
+const BATCH: usize = 32;
+
+pub(crate) struct Adapter {
+    id: NodeId,
+    pub name: NodeName,
+    pub socket: PathBuf,
+    pub identity: Identity,
+    /// This mutex hands over to a waiter about every millisecond, so a busy thread starves nobody.
+    state: Mutex<State>,
+    /// Whoever holds this sends for the adapter, which keeps packets in order. It is taken and released only under
+    /// `state`, and its holder looks for more output before leaving, so nobody needs to wait for it.
+    batch: Mutex<Vec<Packet>>,
+    alarm: Arc<Alarm>,
+}
+
+struct State {
+    chip: Chip,
+    guest: Guest,
+    ports: Vec<PortState>,
+    /// An end has changed, and the cables have not been told.
+    ends_changed: bool,
+}
+
+struct PortState {
+    port: Port,
+    end: End,
+    credit: Arc<Credit>,
+    inbound: Inbound,
+    /// Packets that were on their way here when the link fell.
+    lost: u64,
+}
+
+impl Adapter {
+    pub fn new(id: NodeId, name: NodeName, socket: PathBuf, identity: Identity) -> io::Result<Self> {
+        let alarm = Arc::new(Alarm::new()?);
+        let chip = Chip::new(identity);
+        let ports = identity.board.ports().iter().map(|&port| PortState {
+            port,
+            end: chip.link_end(port),
+            credit: Arc::new(Credit::new(Arc::clone(&alarm))),
+            inbound: Inbound::default(),
+            lost: 0,
+        });
+        let state = State { ports: ports.collect(), chip, guest: Guest::new(name.clone()), ends_changed: true };
+        Ok(Self { id, name, socket, identity, state: Mutex::new(state), batch: Mutex::default(), alarm })
+    }
+
+    pub fn port_id(&self, port: Port) -> PortId {
+        PortId { node: self.id, number: PortNumber(port.number()) }
+    }
+
+    /// Runs a client's request, then one turn of the work that it caused. The deadline thread does the rest.
+    #[inline]
+    pub fn access<R>(&self, network: &Network, request: impl FnOnce(&mut Chip, Instant, &mut Guest) -> R) -> R {
+        let mut state = self.state.lock();
+        let now = Instant::now();
+        let State { chip, guest, .. } = &mut *state;
+        let result = request(chip, now, guest);
+        if self.take_turn(network, state, now) {
+            self.alarm.ring();
+        }
+        result
+    }
+
+    /// Changes the guest's side alone.
+    pub fn with_guest<R>(&self, change: impl FnOnce(&mut Guest) -> R) -> R {
+        change(&mut self.state.lock().guest)
+    }
+
+    /// Makes the deadline thread look again at what it has to wait for.
+    pub fn wake(&self) {
+        self.alarm.ring();
+    }
+
+    /// The deadline thread: runs timers, and the work that other threads left.
+    pub fn run_deadlines(&self, network: &Network) -> ! {
+        loop {
+            let mut state = self.state.lock();
+            let now = Instant::now();
+            let State { chip, guest, .. } = &mut *state;
+            guest.interrupts.check_unmask_fd();
+            let unmask_fd = guest.interrupts.unmask_fd();
+            chip.advance(now, guest);
+            if !self.take_turn(network, state, now) {
+                self.alarm.wait(unmask_fd.as_deref());
+            }
+        }
+    }
+
+    /// Takes in what waits, sends a batch from each port and tells the cables of changes. True if output is left.
+    fn take_turn(&self, network: &Network, mut state: MutexGuard<'_, State>, now: Instant) -> bool {
+        state.note_ends();
+        state.drain_inbound(now);
+        let mut output_left = false;
+        if state.has_output()
+            && let Some(mut batch) = self.batch.try_lock()
+        {
+            for &port in self.identity.board.ports() {
+                state.fill(port, &mut batch);
+                if !batch.is_empty() {
+                    let credit = Arc::clone(&state.ports[port.index()].credit);
+                    MutexGuard::unlocked(&mut state, || network.carry(self.port_id(port), &credit, batch.drain(..)));
+                }
+            }
+            state.note_ends();
+            output_left = state.has_output();
+        }
+        if let Some(deadline) = state.deadline() {
+            self.alarm.ring_by(deadline);
+        }
+        if mem::take(&mut state.ends_changed) {
+            drop(state);
+            self.identity.board.ports().iter().for_each(|&port| network.train(self.port_id(port)));
+        }
+        output_left
+    }
+
+    /// Touches the chip from another node's thread. What follows from that is left to our deadline thread.
+    fn visit(&self, touch: impl FnOnce(&mut State, Instant)) {
+        let mut state = self.state.lock();
+        let now = Instant::now();
+        touch(&mut state, now);
+        state.note_ends();
+        let has_work = state.ends_changed || (state.has_output() && !self.batch.is_locked());
+        if let Some(deadline) = if has_work { Some(now) } else { state.deadline() } {
+            self.alarm.ring_by(deadline);
+        }
+    }
+
+    pub fn deliver(&self, port: Port, sender: &Arc<Credit>, packets: impl Iterator<Item = Packet>) {
+        self.visit(|State { chip, guest, ports, .. }, now| {
+            let PortState { end, inbound, lost, .. } = &mut ports[port.index()];
+            for packet in packets {
+                if *end == End::Up {
+                    inbound.arrive(now, packet, sender, |packet, full| chip.receive(now, guest, port, packet, full));
+                } else {
+                    *lost += 1;
+                }
+            }
+        });
+    }
+
+    pub fn link_end(&self, port: Port) -> End {
+        self.state.lock().chip.link_end(port)
+    }
+
+    pub fn change_link(&self, port: Port, change: Change) {
+        self.visit(|state, now| state.chip.link_changed(now, &mut state.guest, port, change));
+    }
+
+    pub fn port_status(&self, port: Port) -> PortStatus {
+        let state = self.state.lock();
+        let mut status = state.chip.port_status(port);
+        status.traffic.dropped_packets += state.ports[port.index()].lost;
+        status
+    }
+}
+
+impl State {
+    fn note_ends(&mut self) {
+        for port in &mut self.ports {
+            let end = self.chip.link_end(port.port);
+            if mem::replace(&mut port.end, end) != end {
+                self.ends_changed = true;
+                port.lost += port.inbound.clear() as u64;
+            }
+        }
+    }
+
+    fn drain_inbound(&mut self, now: Instant) {
+        for PortState { port, inbound, .. } in &mut self.ports {
+            inbound.drain(now, |packet, full| self.chip.receive(now, &mut self.guest, *port, packet, full));
+        }
+    }
+
+    fn has_output(&self) -> bool {
+        self.ports.iter().any(|port| self.chip.has_output(port.port, port.credit.lanes()))
+    }
+
+    fn fill(&mut self, port: Port, batch: &mut Vec<Packet>) {
+        let now = Instant::now();
+        let credit = &self.ports[port.index()].credit;
+        for _ in 0..BATCH {
+            if !self.chip.has_output(port, credit.lanes()) {
+                break;
+            }
+            batch.extend(self.chip.transmit(now, &mut self.guest, port, credit.lanes()));
+        }
+    }
+
+    fn deadline(&self) -> Option<Instant> {
+        self.ports.iter().filter_map(|port| port.inbound.deadline()).chain(self.chip.deadline()).min()
+    }
+}

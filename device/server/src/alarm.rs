@@ -1,0 +1,51 @@
+//! What wakes an adapter's deadline thread.
+
+use std::fs::File;
+use std::io;
+use std::os::fd::AsFd;
+use std::time::{Duration, Instant};
+
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
+use parking_lot::Mutex;
+
+/// A timer that any thread can bring forward, whatever locks it holds.
+///
+/// It is a timerfd: that has no slack, and setting it does not wake the sleeper just to sleep again.
+pub(crate) struct Alarm {
+    timer: TimerFd,
+    set_for: Mutex<Option<Instant>>,
+}
+
+impl Alarm {
+    pub fn new() -> io::Result<Self> {
+        Ok(Self { timer: TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?, set_for: Mutex::new(None) })
+    }
+
+    /// Rings at `deadline` or before. It costs a system call only if that is earlier than promised so far.
+    pub fn ring_by(&self, deadline: Instant) {
+        let mut set_for = self.set_for.lock();
+        if set_for.is_none_or(|set_for| deadline < set_for) {
+            *set_for = Some(deadline);
+            // A delay of zero would stop the timer.
+            let delay = deadline.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
+            self.timer.set(Expiration::OneShot(delay.into()), TimerSetTimeFlags::empty()).expect("the delay is valid");
+        }
+    }
+
+    pub fn ring(&self) {
+        self.ring_by(Instant::now());
+    }
+
+    /// Sleeps until the alarm rings or `other` is readable. The caller must then set its next deadline anew.
+    pub fn wait(&self, other: Option<&File>) {
+        if let Some(other) = other {
+            let mut fds = [self.timer.as_fd(), other.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
+            if poll(&mut fds, PollTimeout::NONE).is_err() || fds[0].any() != Some(true) {
+                return;
+            }
+        }
+        self.timer.wait().expect("the timer is open");
+        *self.set_for.lock() = None;
+    }
+}

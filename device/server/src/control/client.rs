@@ -1,0 +1,39 @@
+//! The client's side of the control socket.
+
+use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::time::Duration;
+
+use serde::de::DeserializeOwned;
+
+use super::protocol::{Reply, Request};
+use super::service::send_line;
+use crate::Error;
+
+const TIMEOUT: Duration = Duration::from_secs(10);
+const MAX_REPLY_BYTES: u64 = 64 << 20;
+
+/// Sends one request to the server at `path`, and returns its result.
+pub fn ask<T: DeserializeOwned>(path: &Path, request: &Request) -> Result<T, Error> {
+    let stream = UnixStream::connect(path).map_err(|cause| Error::NoServer { path: path.to_owned(), cause })?;
+    let reply = exchange(&stream, request).map_err(|cause| {
+        let cause = if cause.kind() == ErrorKind::WouldBlock { ErrorKind::TimedOut.into() } else { cause };
+        Error::NoAnswer { path: path.to_owned(), cause }
+    })?;
+    reply.result.filter(|_| reply.ok).ok_or_else(|| Error::Refused(reply.error.unwrap_or_default()))
+}
+
+fn exchange<T: DeserializeOwned>(stream: &UnixStream, request: &Request) -> io::Result<Reply<T>> {
+    stream.set_read_timeout(Some(TIMEOUT))?;
+    // A full server says so and hangs up, maybe before we write. Its reply is the better error.
+    let _ = send_line(stream, request);
+    let mut reader = BufReader::new(stream.take(MAX_REPLY_BYTES));
+    // An adapter's socket answers too, but in binary and with no end of line.
+    if !reader.fill_buf()?.starts_with(br#"{"ok""#) {
+        return Err(io::Error::other("it does not speak the control protocol"));
+    }
+    let mut line = Vec::new();
+    reader.read_until(b'\n', &mut line)?;
+    Ok(serde_json::from_slice(&line)?)
+}

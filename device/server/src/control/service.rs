@@ -1,0 +1,102 @@
+//! The server's side of the control socket.
+
+use std::io::{self, BufRead, BufReader, Read, Write};
+use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
+use std::thread;
+use std::time::Duration;
+
+use qibemu_regs::Port;
+use serde::Serialize;
+
+use super::protocol::{NodeKind, NodeStatus, PortStatus, Reply, Request, Status};
+use crate::adapter::Adapter;
+use crate::network::Network;
+use crate::session::ACCEPT_RETRY;
+
+const MAX_CLIENTS: usize = 32;
+const MAX_LINE_BYTES: u64 = 64 * 1024;
+/// A client that reads no reply for this long gives up its place.
+const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
+
+/// Gives each client a thread.
+pub(crate) fn serve(listener: &UnixListener, network: &Arc<Network>) {
+    let mut clients: Vec<thread::JoinHandle<io::Result<()>>> = Vec::new();
+    for stream in listener.incoming() {
+        let admitted = stream.and_then(|stream| {
+            clients.retain(|client| !client.is_finished());
+            if clients.len() < MAX_CLIENTS {
+                let network = Arc::clone(network);
+                clients.push(thread::Builder::new().name("control".into()).spawn(move || converse(&stream, &network))?);
+            } else {
+                let _ = refuse(&stream, format!("{MAX_CLIENTS} control clients are connected already: close one"));
+            }
+            Ok(())
+        });
+        if let Err(error) = admitted {
+            log::warn!(target: "qibemu", "cannot take a control client: {error}");
+            thread::sleep(ACCEPT_RETRY);
+        }
+    }
+}
+
+fn converse(stream: &UnixStream, network: &Network) -> io::Result<()> {
+    stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
+    let mut reader = BufReader::new(stream);
+    loop {
+        let mut line = Vec::new();
+        match reader.by_ref().take(MAX_LINE_BYTES + 1).read_until(b'\n', &mut line)? as u64 {
+            0 => return Ok(()),
+            1..=MAX_LINE_BYTES => {}
+            _ => return refuse(stream, format!("a request must be a line of at most {MAX_LINE_BYTES} bytes")),
+        }
+        let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
+        match serde_json::from_slice(text) {
+            Ok(Request::Status {}) => answer(stream, status(network))?,
+            Err(_) if text.is_empty() => {}
+            Err(error) => refuse(stream, format!(r#"{error}. A request looks like {{"command":"status"}}"#))?,
+        }
+    }
+}
+
+fn answer(stream: &UnixStream, result: impl Serialize) -> io::Result<()> {
+    send_line(stream, &Reply { ok: true, result: Some(result), error: None })
+}
+
+fn refuse(stream: &UnixStream, error: String) -> io::Result<()> {
+    send_line(stream, &Reply::<()> { ok: false, result: None, error: Some(error) })
+}
+
+pub(super) fn send_line(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    stream.write_all(&line)
+}
+
+fn status(network: &Network) -> Status {
+    let node = |adapter: &Adapter| NodeStatus {
+        name: adapter.name.to_string(),
+        kind: NodeKind::Adapter,
+        board: adapter.identity.board.to_string(),
+        guid: adapter.identity.guid,
+        socket: adapter.socket.display().to_string(),
+        attached: adapter.with_guest(|guest| guest.attached),
+        ports: adapter.identity.board.ports().iter().map(|&port| port_status(network, adapter, port)).collect(),
+    };
+    Status { nodes: network.adapters.iter().map(node).collect() }
+}
+
+fn port_status(network: &Network, adapter: &Adapter, port: Port) -> PortStatus {
+    let id = adapter.port_id(port);
+    let status = adapter.port_status(port);
+    PortStatus {
+        port: id.number,
+        guid: status.guid,
+        state: status.state.to_string(),
+        physical: status.physical.to_string(),
+        rate: status.rate.map(|rate| rate.to_string()),
+        lid: status.lid,
+        peer: network.peer(id).map(|(peer, port)| format!("{}:{port}", peer.name)),
+        traffic: status.traffic,
+    }
+}

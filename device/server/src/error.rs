@@ -1,0 +1,53 @@
+//! Why a server cannot start, or cannot be reached. Each message gives the cause and the cure.
+
+use std::io;
+use std::path::PathBuf;
+
+use crate::NodeName;
+use crate::config::{MAX_ADAPTERS, MAX_NAME_BYTES};
+use crate::socket::MAX_PATH_BYTES;
+
+/// An error for the user to read.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum Error {
+    #[error(
+        "{0:?} is not a node name: use 1 to {MAX_NAME_BYTES} letters, digits, '-', '_' or '.', starting with a letter \
+         or a digit. If the '=' is part of the path, start the path with ./"
+    )]
+    BadName(String),
+    #[error("two adapters are named {0}: give each its own name with --socket NODE=PATH")]
+    DuplicateName(NodeName),
+    #[error("the socket {0:?} is given twice: each adapter, and --control, needs a path of its own")]
+    DuplicatePath(PathBuf),
+    #[error("{0} sockets are too many: one server holds at most {MAX_ADAPTERS} adapters")]
+    TooManyAdapters(usize),
+    #[error("there is no group {0:?}: give a name from `getent group`, or a number")]
+    NoSuchGroup(String),
+    #[error("cannot give the socket {path:?} to the group {group}: {cause}. Run qibemu as a member of that group")]
+    ForeignGroup { path: PathBuf, group: String, cause: io::Error },
+    #[error("{0:?} does not end in a file name: give a path such as ./node1.sock")]
+    NoFileName(PathBuf),
+    #[error(
+        "the path {0:?} is too long for a socket: use a shorter or a relative one, of up to {MAX_PATH_BYTES} bytes"
+    )]
+    PathTooLong(PathBuf),
+    #[error("the folder {0:?} does not exist: create it, or put the socket elsewhere")]
+    NoFolder(PathBuf),
+    #[error("the socket {0:?} is in use by a running server: stop that server, or choose another path")]
+    InUse(PathBuf),
+    #[error("{0:?} exists and is not a socket: move it away, or choose another path")]
+    NotASocket(PathBuf),
+    #[error("cannot create the socket {path:?}: {cause}. Choose a path in a folder that you can write to")]
+    Listen { path: PathBuf, cause: io::Error },
+    #[error("{0:?} is not a folder that only you can write to: remove it, or give --control PATH")]
+    ForeignFolder(PathBuf),
+    #[error("cannot start a thread or a timer: {0}. Serve fewer sockets, or raise `ulimit -n` and `ulimit -u`")]
+    Resources(io::Error),
+    #[error("cannot reach a server at {path:?}: {cause}. Start `qibemu serve`, or give the --control PATH that it has")]
+    NoServer { path: PathBuf, cause: io::Error },
+    #[error("no proper answer from {path:?}: {cause}. Check that it is the --control socket of a running server")]
+    NoAnswer { path: PathBuf, cause: io::Error },
+    #[error("the server refused: {0}")]
+    Refused(String),
+}

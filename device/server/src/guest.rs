@@ -1,0 +1,75 @@
+//! The machine that an adapter is plugged into, as its chip sees it.
+
+use std::{fmt, mem};
+
+use qibemu_chip::{DmaFault, Host, Vector};
+use qibemu_events::Event;
+
+use crate::NodeName;
+use crate::interrupts::Interrupts;
+use crate::logging::NodeLog;
+use crate::memory::{Fault, Memory};
+
+pub(crate) struct Guest {
+    pub memory: Memory,
+    pub interrupts: Interrupts,
+    pub log: NodeLog,
+    pub attached: bool,
+    explained_unshared: bool,
+}
+
+impl Guest {
+    /// An empty slot, which a client can attach to.
+    pub fn new(name: NodeName) -> Self {
+        Self {
+            memory: Memory::default(),
+            interrupts: Interrupts::default(),
+            log: NodeLog::new(name),
+            attached: false,
+            explained_unshared: false,
+        }
+    }
+
+    /// Says, once for each client, that its RAM is out of reach.
+    pub fn explain_unshared(&mut self, evidence: fmt::Arguments<'_>) {
+        if !mem::replace(&mut self.explained_unshared, true) {
+            log::error!(
+                target: "qibemu",
+                "{}: guest RAM is not shared ({evidence}), so the adapter cannot reach it. Start QEMU with the \
+                 arguments that `qibemu qemu-args --socket PATH` prints: they make the RAM a memory-backend-memfd \
+                 with share=on",
+                self.log.name
+            );
+        }
+    }
+
+    #[cold]
+    fn fault(&mut self, address: u64, fault: Fault) -> DmaFault {
+        if fault == Fault::Unshared {
+            self.explain_unshared(format_args!("DMA to {address:#x} hit memory that came without a file"));
+        }
+        DmaFault
+    }
+}
+
+impl Host for Guest {
+    fn dma_read(&mut self, address: u64, data: &mut [u8]) -> Result<(), DmaFault> {
+        self.memory.read(address, data).map_err(|fault| self.fault(address, fault))
+    }
+
+    fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaFault> {
+        self.memory.write(address, data).map_err(|fault| self.fault(address, fault))
+    }
+
+    fn signal_msix(&mut self, vector: Vector) {
+        self.interrupts.signal_msix(vector);
+    }
+
+    fn set_intx(&mut self, asserted: bool) {
+        self.interrupts.set_intx(asserted);
+    }
+
+    fn report(&mut self, event: &Event<'_>) {
+        self.log.write(event.level(), event);
+    }
+}

@@ -1,0 +1,210 @@
+//! Back pressure: the packets that wait at a port for room, and the senders that wait behind them.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::{Duration, Instant};
+
+use qibemu_chip::{Lanes, NoRoom, WhenFull};
+use qibemu_mad::Packet;
+
+use crate::alarm::Alarm;
+
+/// A queue this long stops its senders. Each can still add the rest of the batch that it has in hand.
+const FULL: usize = 64;
+/// How long a receiver may take no packet before it overflows. RC's usual timeout is longer.
+const PATIENCE: Duration = Duration::from_millis(20);
+
+/// A port's leave to send on the data lanes. Receivers withdraw and restore it without the sender's lock.
+pub(crate) struct Credit {
+    full_receivers: AtomicU32,
+    sender: Arc<Alarm>,
+}
+
+impl Credit {
+    pub fn new(sender: Arc<Alarm>) -> Self {
+        Self { full_receivers: AtomicU32::new(0), sender }
+    }
+
+    pub fn lanes(&self) -> Lanes {
+        if self.full_receivers.load(Ordering::Acquire) == 0 { Lanes::All } else { Lanes::Management }
+    }
+}
+
+/// Gives a packet to one port of a chip.
+pub(crate) trait Receive: FnMut(&Packet, WhenFull) -> Result<(), NoRoom> {}
+impl<F: FnMut(&Packet, WhenFull) -> Result<(), NoRoom>> Receive for F {}
+
+#[derive(Default)]
+pub(crate) struct Inbound {
+    queue: VecDeque<Packet>,
+    stopped: Vec<Arc<Credit>>,
+    /// When patience runs out. It is set while the queue holds a packet.
+    deadline: Option<Instant>,
+    /// Patience ran out, and the chip has had no room since.
+    overflowing: bool,
+}
+
+impl Inbound {
+    pub fn deadline(&self) -> Option<Instant> {
+        self.deadline
+    }
+
+    /// Takes a packet off the cable: into the chip if it can go there, or else into the queue.
+    pub fn arrive(&mut self, now: Instant, packet: Packet, sender: &Arc<Credit>, mut receive: impl Receive) {
+        if packet.is_management() {
+            let _ = receive(&packet, WhenFull::Overflow);
+        } else if self.queue.is_empty() && receive(&packet, WhenFull::Wait).is_ok() {
+            self.overflowing = false;
+        } else if self.overflowing {
+            let _ = receive(&packet, WhenFull::Overflow);
+        } else {
+            self.queue.push_back(packet);
+            self.deadline.get_or_insert(now + PATIENCE);
+            if self.queue.len() >= FULL && !self.stopped.iter().any(|stopped| Arc::ptr_eq(stopped, sender)) {
+                sender.full_receivers.fetch_add(1, Ordering::AcqRel);
+                self.stopped.push(Arc::clone(sender));
+            }
+        }
+    }
+
+    /// Moves what it can from the queue to the chip: everything, once patience has run out.
+    #[inline]
+    pub fn drain(&mut self, now: Instant, mut receive: impl Receive) {
+        let Some(mut deadline) = self.deadline else { return };
+        while self.queue.pop_front_if(|packet| receive(packet, WhenFull::Wait).is_ok()).is_some() {
+            deadline = now + PATIENCE;
+        }
+        if deadline <= now {
+            self.overflowing = true;
+            for packet in self.queue.drain(..) {
+                let _ = receive(&packet, WhenFull::Overflow);
+            }
+        }
+        self.deadline = (!self.queue.is_empty()).then_some(deadline);
+        // Waiting for half saves waking the senders for every packet.
+        if self.queue.len() <= FULL / 2 {
+            self.restore_credit();
+        }
+    }
+
+    /// Starts afresh, and tells how many packets that lost.
+    pub fn clear(&mut self) -> usize {
+        self.restore_credit();
+        std::mem::take(self).queue.len()
+    }
+
+    fn restore_credit(&mut self) {
+        for credit in self.stopped.drain(..) {
+            credit.full_receivers.fetch_sub(1, Ordering::AcqRel);
+            credit.sender.ring();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// A port with a chip that has room for so many data packets, and one sender.
+    struct Rig {
+        inbound: Inbound,
+        credit: Arc<Credit>,
+        now: Instant,
+        chip: FakeChip,
+    }
+
+    #[derive(Default)]
+    struct FakeChip {
+        room: usize,
+        taken: Vec<u8>,
+        dropped: usize,
+    }
+
+    impl FakeChip {
+        fn receive(&mut self, packet: &Packet, when_full: WhenFull) -> Result<(), NoRoom> {
+            match when_full {
+                _ if self.room > 0 || packet.is_management() => {
+                    self.room -= usize::from(!packet.is_management());
+                    self.taken.push(packet.bytes()[7]);
+                }
+                WhenFull::Wait => return Err(NoRoom),
+                WhenFull::Overflow => self.dropped += 1,
+            }
+            Ok(())
+        }
+    }
+
+    impl Rig {
+        fn new() -> Self {
+            let credit = Arc::new(Credit::new(Arc::new(Alarm::new().unwrap())));
+            Self { inbound: Inbound::default(), credit, now: Instant::now(), chip: FakeChip::default() }
+        }
+
+        fn send(&mut self, lane: u8, tags: std::ops::Range<u8>) {
+            for tag in tags {
+                let packet = Packet::new(vec![lane << 4, 0, 0, 0, 0, 0, 0, tag]);
+                self.inbound.arrive(self.now, packet, &self.credit, |packet, full| self.chip.receive(packet, full));
+            }
+        }
+
+        fn after(&mut self, milliseconds: u64, room: usize) {
+            self.now += Duration::from_millis(milliseconds);
+            self.chip.room = room;
+            self.inbound.drain(self.now, |packet, full| self.chip.receive(packet, full));
+        }
+
+        fn may_send_data(&self) -> bool {
+            matches!(self.credit.lanes(), Lanes::All)
+        }
+    }
+
+    #[test]
+    fn a_slow_receiver_stops_the_sender_and_loses_nothing() {
+        let mut rig = Rig::new();
+        rig.send(0, 0..63);
+        assert!(rig.may_send_data());
+        rig.send(0, 63..70);
+        assert!(!rig.may_send_data());
+        for _ in 0..70 {
+            rig.after(19, 1);
+        }
+        assert!(rig.may_send_data());
+        assert_eq!((rig.chip.taken, rig.chip.dropped, rig.inbound.deadline()), ((0..70).collect(), 0, None));
+    }
+
+    #[test]
+    fn only_management_overtakes_the_queue() {
+        let mut rig = Rig::new();
+        rig.send(0, 0..2);
+        rig.chip.room = 9;
+        rig.send(0, 2..3);
+        rig.send(15, 3..4);
+        rig.after(1, 9);
+        assert_eq!(rig.chip.taken, [3, 0, 1, 2]);
+    }
+
+    #[test]
+    fn a_stuck_receiver_overflows_until_it_has_room_again() {
+        let mut rig = Rig::new();
+        rig.send(0, 0..64);
+        rig.after(20, 0);
+        assert!(rig.may_send_data());
+        rig.send(0, 64..66);
+        assert_eq!((rig.chip.dropped, rig.inbound.deadline()), (66, None));
+
+        rig.after(1, 1);
+        rig.send(0, 66..68);
+        rig.after(19, 1);
+        assert_eq!((rig.chip.dropped, rig.chip.taken), (66, vec![66, 67]));
+    }
+
+    #[test]
+    fn clearing_frees_the_sender() {
+        let mut rig = Rig::new();
+        rig.send(0, 0..64);
+        assert_eq!(rig.inbound.clear(), 64);
+        assert!(rig.may_send_data());
+        assert_eq!(rig.inbound.deadline(), None);
+    }
+}

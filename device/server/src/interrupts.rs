@@ -1,0 +1,155 @@
+//! Interrupts, as eventfds that the client hands over.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::mem;
+use std::os::fd::AsRawFd;
+use std::sync::Arc;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use qibemu_chip::{MSIX_VECTORS, Vector};
+use vfio_bindings::bindings::vfio::{
+    VFIO_IRQ_INFO_AUTOMASKED, VFIO_IRQ_INFO_EVENTFD, VFIO_IRQ_INFO_MASKABLE, VFIO_IRQ_SET_ACTION_MASK as MASK,
+    VFIO_IRQ_SET_ACTION_TRIGGER as TRIGGER, VFIO_IRQ_SET_ACTION_TYPE_MASK, VFIO_IRQ_SET_ACTION_UNMASK as UNMASK,
+    VFIO_IRQ_SET_DATA_EVENTFD as EVENTFD, VFIO_IRQ_SET_DATA_NONE as NONE, VFIO_IRQ_SET_DATA_TYPE_MASK,
+    VFIO_PCI_ERR_IRQ_INDEX as ERROR, VFIO_PCI_INTX_IRQ_INDEX as INTX, VFIO_PCI_MSI_IRQ_INDEX as MSI,
+    VFIO_PCI_MSIX_IRQ_INDEX as MSIX,
+};
+use vfio_user::IrqInfo;
+
+/// The kinds of interrupt, by index. QEMU wants the error interrupt to exist; signalling it would stop the guest.
+pub(crate) const KINDS: [IrqInfo; 4] = [
+    IrqInfo { index: INTX, flags: VFIO_IRQ_INFO_EVENTFD | VFIO_IRQ_INFO_MASKABLE | VFIO_IRQ_INFO_AUTOMASKED, count: 1 },
+    IrqInfo { index: MSI, flags: VFIO_IRQ_INFO_EVENTFD, count: 0 },
+    IrqInfo { index: MSIX, flags: VFIO_IRQ_INFO_EVENTFD, count: MSIX_VECTORS as u32 },
+    IrqInfo { index: ERROR, flags: VFIO_IRQ_INFO_EVENTFD, count: 1 },
+];
+
+/// A SET_IRQS message.
+pub(crate) struct Request {
+    pub index: u32,
+    pub flags: u32,
+    pub start: u32,
+    pub count: u32,
+    pub fds: Vec<File>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum RequestError {
+    #[error("there is no such interrupt")]
+    OutOfRange,
+    #[error("it must carry one eventfd for each interrupt, or none")]
+    BadFds,
+    #[error("its flags are not supported")]
+    Unsupported,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+#[derive(Default)]
+struct MsixVector {
+    fd: Option<File>,
+    /// Raised while it had no eventfd. QEMU sends that only when the guest first unmasks the vector.
+    held: bool,
+}
+
+/// A level, sent as VFIO does: one signal masks the line until the client unmasks it.
+#[derive(Default)]
+struct Intx {
+    fd: Option<File>,
+    /// Under KVM the kernel signals this in place of an unmask message.
+    unmask_fd: Option<Arc<File>>,
+    asserted: bool,
+    masked: bool,
+}
+
+#[derive(Default)]
+pub(crate) struct Interrupts {
+    vectors: [MsixVector; MSIX_VECTORS as usize],
+    intx: Intx,
+}
+
+impl Interrupts {
+    pub fn signal_msix(&mut self, vector: Vector) {
+        match self.vectors.get_mut(usize::from(vector.0)) {
+            Some(MsixVector { fd: Some(fd), .. }) => signal(fd),
+            Some(vector) => vector.held = true,
+            None => {}
+        }
+    }
+
+    pub fn set_intx(&mut self, asserted: bool) {
+        self.intx.asserted = asserted;
+        self.update_intx();
+    }
+
+    fn update_intx(&mut self) {
+        if let Intx { fd: Some(fd), asserted: true, masked: masked @ false, .. } = &mut self.intx {
+            *masked = true;
+            signal(fd);
+        }
+    }
+
+    /// The eventfd to watch. Call [`Self::check_unmask_fd`] when it is readable.
+    pub fn unmask_fd(&self) -> Option<Arc<File>> {
+        self.intx.unmask_fd.clone()
+    }
+
+    pub fn check_unmask_fd(&mut self) {
+        if self.intx.unmask_fd.as_deref().is_some_and(|mut fd| fd.read(&mut [0; 8]).is_ok()) {
+            self.intx.masked = false;
+            self.update_intx();
+        }
+    }
+
+    /// Forgets what was raised and not yet delivered. The eventfds stay.
+    pub fn reset(&mut self) {
+        self.vectors.iter_mut().for_each(|vector| vector.held = false);
+        self.intx.masked = false;
+    }
+
+    pub fn configure(&mut self, Request { index, flags, start, count, fds }: Request) -> Result<(), RequestError> {
+        let available = KINDS.get(index as usize).ok_or(RequestError::OutOfRange)?.count;
+        let end = start.checked_add(count).filter(|&end| end <= available).ok_or(RequestError::OutOfRange)?;
+        if !fds.is_empty() && fds.len() != count as usize {
+            return Err(RequestError::BadFds);
+        }
+        fds.iter().try_for_each(adopt_eventfd)?;
+        let mut fds = fds.into_iter();
+        match (index, flags & VFIO_IRQ_SET_DATA_TYPE_MASK, flags & VFIO_IRQ_SET_ACTION_TYPE_MASK, count) {
+            (MSIX, NONE, TRIGGER, 0) => self.vectors = Default::default(),
+            (MSIX, EVENTFD, TRIGGER, _) => {
+                for vector in &mut self.vectors[start as usize..end as usize] {
+                    vector.fd = fds.next();
+                    if let Some(fd) = &vector.fd
+                        && mem::take(&mut vector.held)
+                    {
+                        signal(fd);
+                    }
+                }
+            }
+            (INTX, NONE, TRIGGER, 0) => self.intx = Intx { asserted: self.intx.asserted, ..Intx::default() },
+            (INTX, EVENTFD, TRIGGER, 1) => self.intx.fd = fds.next(),
+            (INTX, EVENTFD, UNMASK, 1) => self.intx.unmask_fd = fds.next().map(Arc::new),
+            (INTX, NONE, action @ (MASK | UNMASK), 1) => self.intx.masked = action == MASK,
+            (MSI | ERROR, NONE | EVENTFD, TRIGGER, _) => {}
+            _ => return Err(RequestError::Unsupported),
+        }
+        self.update_intx();
+        Ok(())
+    }
+}
+
+/// Makes sure that using the descriptor cannot block.
+fn adopt_eventfd(fd: &File) -> Result<(), RequestError> {
+    if fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd()))?.as_os_str() != "anon_inode:[eventfd]" {
+        return Err(RequestError::BadFds);
+    }
+    fcntl(fd, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(io::Error::from)?;
+    Ok(())
+}
+
+fn signal(mut fd: &File) {
+    // It fails only when the counter is full, and then the client has a signal waiting anyway.
+    let _ = fd.write(&1u64.to_ne_bytes());
+}

@@ -1,0 +1,293 @@
+//! Guest memory as the client has mapped it for DMA.
+
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::ops::Range;
+use std::os::unix::fs::MetadataExt;
+use std::sync::atomic::{Ordering, fence};
+use std::sync::{Arc, Weak};
+use std::{io, mem};
+
+use nix::libc;
+use vfio_user::DmaMapFlags;
+use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileMemoryError, VolatileSlice};
+
+/// As many as the kernel's VFIO allows.
+const MAX_MAPS: usize = 65_535;
+const MAX_FILES: usize = 256;
+
+/// Why DMA failed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Fault {
+    /// No map covers the address, or its map forbids the access.
+    Refused,
+    /// The address is guest memory, but the client did not share it.
+    Unshared,
+}
+
+/// Why a map or an unmap was refused.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum MapError {
+    #[error("it is empty, or runs past the last address")]
+    BadRange,
+    #[error("it overlaps an earlier map")]
+    Overlap,
+    #[error("it runs past the end of its file, which has {0} bytes")]
+    ShortFile(u64),
+    #[error("an adapter holds at most {MAX_MAPS} maps, of {MAX_FILES} files")]
+    TooMany,
+    #[error("its file cannot be mapped: {0}")]
+    File(#[from] io::Error),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct FileId {
+    pub device: u64,
+    pub inode: u64,
+}
+
+/// A whole file in our address space. All maps of a file share one, since an IOMMU sends thousands.
+struct MappedFile {
+    id: FileId,
+    writable: bool,
+    region: MmapRegion,
+}
+
+#[derive(Clone)]
+struct Map {
+    end: u64,
+    access: DmaMapFlags,
+    /// `None` if the client does not share this memory.
+    file: Option<Arc<MappedFile>>,
+    file_offset: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Memory {
+    /// By first address. No two overlap.
+    maps: BTreeMap<u64, Map>,
+    files: Vec<Weak<MappedFile>>,
+}
+
+impl Memory {
+    pub fn map(
+        &mut self,
+        address: u64,
+        size: u64,
+        access: DmaMapFlags,
+        file: Option<File>,
+        file_offset: u64,
+    ) -> Result<(), MapError> {
+        let end = address.checked_add(size).filter(|_| size > 0).ok_or(MapError::BadRange)?;
+        if self.last_map_below(end).is_some_and(|(_, map)| map.end > address) {
+            return Err(MapError::Overlap);
+        }
+        if self.maps.len() >= MAX_MAPS {
+            return Err(MapError::TooMany);
+        }
+        let writable = access.contains(DmaMapFlags::WRITE);
+        let file = file.map(|file| self.map_file(file, file_offset.saturating_add(size), writable)).transpose()?;
+        self.maps.insert(address, Map { end, access, file, file_offset });
+        Ok(())
+    }
+
+    fn map_file(&mut self, file: File, needed: u64, writable: bool) -> Result<Arc<MappedFile>, MapError> {
+        let metadata = file.metadata()?;
+        // Touching a page past the end of a file would kill the process.
+        if metadata.len() < needed {
+            return Err(MapError::ShortFile(metadata.len()));
+        }
+        let id = FileId { device: metadata.dev(), inode: metadata.ino() };
+        self.files.retain(|file| file.strong_count() > 0);
+        let known = self
+            .files
+            .iter()
+            .filter_map(Weak::upgrade)
+            .find(|known| (known.id, known.writable) == (id, writable) && known.region.size() as u64 >= needed);
+        if let Some(known) = known {
+            return Ok(known);
+        }
+        if self.files.len() >= MAX_FILES {
+            return Err(MapError::TooMany);
+        }
+        let size = usize::try_from(metadata.len()).map_err(io::Error::other)?;
+        let protection = libc::PROT_READ | if writable { libc::PROT_WRITE } else { 0 };
+        let flags = libc::MAP_SHARED | libc::MAP_NORESERVE;
+        let region = MmapRegion::build(Some(FileOffset::new(file, 0)), size, protection, flags);
+        let mapped = Arc::new(MappedFile { id, writable, region: region.map_err(io::Error::other)? });
+        self.files.push(Arc::downgrade(&mapped));
+        Ok(mapped)
+    }
+
+    /// Withdraws a range, which may cover many maps, parts of maps, or none.
+    pub fn unmap(&mut self, range: Range<u64>) {
+        while !range.is_empty()
+            && let Some((start, map)) = self.last_map_below(range.end).filter(|(_, map)| map.end > range.start)
+        {
+            let map = map.clone();
+            self.maps.remove(&start);
+            // At the limit, the client loses the rest of a map that it cuts in two.
+            if map.end > range.end && self.maps.len() + usize::from(start < range.start) < MAX_MAPS {
+                let file_offset = map.file_offset.saturating_add(range.end - start);
+                self.maps.insert(range.end, Map { file_offset, ..map.clone() });
+            }
+            if start < range.start {
+                self.maps.insert(start, Map { end: range.start, ..map });
+            }
+        }
+    }
+
+    /// Whether the client has described RAM, and shares none of it.
+    pub fn is_all_unshared(&self) -> bool {
+        let mut ram = self.maps.values().filter(|map| map.access.contains(DmaMapFlags::WRITE)).peekable();
+        ram.peek().is_some() && ram.all(|map| map.file.is_none())
+    }
+
+    /// The file behind the largest writable map: the guest's main RAM.
+    pub fn main_file(&self) -> Option<FileId> {
+        let ram = self.maps.iter().filter(|(_, map)| map.access.contains(DmaMapFlags::WRITE));
+        Some(ram.max_by_key(|&(start, map)| map.end - start)?.1.file.as_ref()?.id)
+    }
+
+    pub fn read(&self, mut address: u64, mut data: &mut [u8]) -> Result<(), Fault> {
+        while !data.is_empty() {
+            let piece = self.piece(address, data.len(), DmaMapFlags::READ)?;
+            let (head, rest) = mem::take(&mut data).split_at_mut(piece.len());
+            piece.read_slice(head, 0)?;
+            (address, data) = (address + piece.len() as u64, rest);
+        }
+        Ok(())
+    }
+
+    /// The guest sees it after all earlier writes. An aligned 4 or 8 bytes are one store.
+    pub fn write(&self, mut address: u64, mut data: &[u8]) -> Result<(), Fault> {
+        fence(Ordering::Release);
+        while !data.is_empty() {
+            let piece = self.piece(address, data.len(), DmaMapFlags::WRITE)?;
+            let (head, rest) = data.split_at(piece.len());
+            // `store` refuses an unaligned address.
+            let stored = match *head {
+                [a, b, c, d] => piece.store(u32::from_ne_bytes([a, b, c, d]), 0, Ordering::Release).is_ok(),
+                _ => head
+                    .try_into()
+                    .is_ok_and(|word| piece.store(u64::from_ne_bytes(word), 0, Ordering::Release).is_ok()),
+            };
+            if !stored {
+                piece.write_slice(head, 0)?;
+            }
+            (address, data) = (address + piece.len() as u64, rest);
+        }
+        Ok(())
+    }
+
+    /// As many of `length` bytes at `address` as lie in one map.
+    fn piece(&self, address: u64, length: usize, access: DmaMapFlags) -> Result<VolatileSlice<'_>, Fault> {
+        let (start, map) = self
+            .last_map_below(address.saturating_add(1))
+            .filter(|(_, map)| address < map.end && map.access.contains(access))
+            .ok_or(Fault::Refused)?;
+        let file = map.file.as_ref().ok_or(Fault::Unshared)?;
+        let offset = usize::try_from(map.file_offset + (address - start)).map_err(|_| Fault::Refused)?;
+        let length = usize::try_from(map.end - address).map_or(length, |left| left.min(length));
+        Ok(file.region.get_slice(offset, length)?)
+    }
+
+    fn last_map_below(&self, address: u64) -> Option<(u64, &Map)> {
+        self.maps.range(..address).next_back().map(|(&start, map)| (start, map))
+    }
+}
+
+impl From<VolatileMemoryError> for Fault {
+    fn from(_: VolatileMemoryError) -> Self {
+        Self::Refused
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::os::unix::fs::FileExt;
+
+    use super::*;
+
+    const BOTH: DmaMapFlags = DmaMapFlags::READ_WRITE;
+
+    fn file(bytes: u64) -> File {
+        let file = tempfile::tempfile().unwrap();
+        file.set_len(bytes).unwrap();
+        file
+    }
+
+    fn contents<const N: usize>(file: &File, offset: u64) -> [u8; N] {
+        let mut bytes = [0; N];
+        file.read_exact_at(&mut bytes, offset).unwrap();
+        bytes
+    }
+
+    #[test]
+    fn a_buffer_spans_maps_but_not_holes() {
+        let (mut memory, ram) = (Memory::default(), file(0x3000));
+        memory.map(0x1_0000_0000, 0x1000, BOTH, ram.try_clone().ok(), 0x2000).unwrap();
+        memory.map(0x1_0000_1000, 0x1000, BOTH, ram.try_clone().ok(), 0).unwrap();
+        assert_eq!(memory.files.len(), 1);
+
+        memory.write(0x1_0000_0ffd, b"abcdefgh").unwrap();
+        assert_eq!((&contents(&ram, 0x2ffd), &contents(&ram, 0)), (b"abc", b"defgh"));
+        let mut back = [0; 8];
+        memory.read(0x1_0000_0ffd, &mut back).unwrap();
+        assert_eq!(&back, b"abcdefgh");
+        for address in [0, 0xffff_ffff, 0x1_0000_1ffd, u64::MAX - 3, u64::MAX] {
+            assert_eq!(memory.read(address, &mut back), Err(Fault::Refused));
+            assert_eq!(memory.write(address, &back), Err(Fault::Refused));
+        }
+    }
+
+    #[test]
+    fn words_are_written_at_any_alignment() {
+        let (mut memory, ram) = (Memory::default(), file(0x1000));
+        memory.map(0, 0x1000, BOTH, ram.try_clone().ok(), 0).unwrap();
+        for (address, data) in [(0, "01234567"), (8, "89ab"), (12, "cdefghij"), (21, "klmn")] {
+            memory.write(address, data.as_bytes()).unwrap();
+        }
+        assert_eq!(&contents(&ram, 0), b"0123456789abcdefghij\0klmn\0");
+    }
+
+    #[test]
+    fn permissions_hold() {
+        let (mut memory, ram) = (Memory::default(), file(0x1000));
+        memory.map(0, 0x1000, DmaMapFlags::READ, ram.try_clone().ok(), 0).unwrap();
+        memory.map(0x1000, 0x1000, DmaMapFlags::WRITE, Some(ram), 0).unwrap();
+        assert_eq!((memory.read(0, &mut [0]), memory.write(0, &[1])), (Ok(()), Err(Fault::Refused)));
+        assert_eq!((memory.read(0x1000, &mut [0]), memory.write(0x1000, &[1])), (Err(Fault::Refused), Ok(())));
+    }
+
+    #[test]
+    fn an_unmap_cuts_any_range() {
+        let (mut memory, ram) = (Memory::default(), file(0x6000));
+        for start in [0, 0x3000] {
+            memory.map(start, 0x3000, BOTH, ram.try_clone().ok(), start).unwrap();
+        }
+        let reachable = |memory: &Memory| [0, 1, 2, 3, 4, 5].map(|page| memory.write(page << 12, &[7]).is_ok());
+        for range in [0x1000..0x2000, 0x9000..0xa000, 0x4000..0x4000] {
+            memory.unmap(range);
+        }
+        assert_eq!(reachable(&memory), [true, false, true, true, true, true]);
+        assert_eq!([contents(&ram, 0x1000), contents(&ram, 0x2000)], [[0], [7]]);
+        memory.unmap(0x1000..0x5000);
+        assert_eq!(reachable(&memory), [true, false, false, false, false, true]);
+        memory.unmap(0..u64::MAX);
+        assert!(memory.maps.is_empty() && memory.files[0].upgrade().is_none());
+    }
+
+    #[test]
+    fn bad_maps_are_refused() {
+        let mut memory = Memory::default();
+        memory.map(0x1000, 0x2000, BOTH, None, 0).unwrap();
+        let mut map = |address, size, offset| memory.map(address, size, BOTH, Some(file(0x4000)), offset);
+        assert!(matches!(map(0x8000, 0, 0), Err(MapError::BadRange)));
+        assert!(matches!(map(u64::MAX - 0xfff, 0x2000, 0), Err(MapError::BadRange)));
+        assert!(matches!(map(0, 0x4000, 0), Err(MapError::Overlap)));
+        assert!(matches!(map(0x2000, 0x2000, 0), Err(MapError::Overlap)));
+        assert!(matches!(map(0x8000, 0x2000, 0x3000), Err(MapError::ShortFile(0x4000))));
+        assert!(matches!(map(0x8000, 0x2000, u64::MAX), Err(MapError::ShortFile(0x4000))));
+    }
+}
