@@ -1,0 +1,8 @@
+//! Tests of `qibemu serve` and `qibemu ctl` through their sockets, with no QEMU.
+
+mod control;
+mod device;
+mod memory;
+mod rig;
+mod sockets;
+mod traffic;

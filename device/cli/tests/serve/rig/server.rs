@@ -1,0 +1,120 @@
+//! A `qibemu serve` process in a folder of its own.
+
+use std::fs;
+use std::path::PathBuf;
+use std::process::{Child, Command, ExitStatus, Output};
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use serde_json::Value;
+use tempfile::{NamedTempFile, TempDir};
+
+use super::wait_until;
+
+/// The working folder of a test's commands, and the home of their default control socket.
+pub struct Folder(TempDir);
+
+impl Folder {
+    pub fn new() -> Self {
+        Self(TempDir::new().unwrap())
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.0.path().join(name)
+    }
+
+    /// The names in a subfolder, sorted.
+    pub fn list(&self, name: &str) -> Vec<String> {
+        let entries = fs::read_dir(self.path(name)).unwrap();
+        let mut names: Vec<_> = entries.map(|entry| entry.unwrap().file_name().into_string().unwrap()).collect();
+        names.sort();
+        names
+    }
+
+    /// `qibemu` with these words.
+    pub fn command(&self, words: &str) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_qibemu"));
+        command
+            .args(words.split(' '))
+            .current_dir(&self.0)
+            .env("XDG_RUNTIME_DIR", self.0.path())
+            .env_remove("RUST_LOG");
+        command
+    }
+
+    /// The output of a command that must succeed.
+    pub fn output(&self, words: &str) -> String {
+        let Output { status, stdout, stderr } = self.command(words).output().unwrap();
+        assert!(status.success(), "{words}: {}", String::from_utf8_lossy(&stderr));
+        String::from_utf8(stdout).unwrap()
+    }
+
+    /// The complaint of a command that must fail.
+    pub fn complaint(&self, words: &str) -> String {
+        let mut process = Process::start(self.command(words));
+        assert!(matches!(process.exit_status().code(), Some(1 | 2)), "{words}: {}", process.log());
+        process.log()
+    }
+
+    /// Starts a server, and waits for the socket that is its last word.
+    pub fn serve(&self, words: &str) -> Process {
+        let process = Process::start(self.command(&format!("serve {words}")));
+        wait_until("the socket appears", || self.path(words.rsplit([' ', '=']).next().unwrap()).exists());
+        process
+    }
+
+    pub fn status(&self) -> Value {
+        serde_json::from_str(&self.output("ctl status --json")).unwrap()
+    }
+
+    /// A count in the `traffic` of a node's first port.
+    pub fn traffic(&self, node: usize, count: &str) -> u64 {
+        self.status()["nodes"][node]["ports"][0]["traffic"][count].as_u64().unwrap()
+    }
+}
+
+/// A child that is killed when dropped.
+pub struct Process {
+    child: Child,
+    log: NamedTempFile,
+}
+
+impl Process {
+    pub fn start(mut command: Command) -> Self {
+        let log = NamedTempFile::new().unwrap();
+        Self { child: command.stderr(log.reopen().unwrap()).spawn().unwrap(), log }
+    }
+
+    pub fn log(&self) -> String {
+        fs::read_to_string(&self.log).unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait_for_log(&self, text: &str) {
+        wait_until(&format!("the log says {text:?}"), || self.log().contains(text));
+    }
+
+    /// A file of this process under /proc.
+    pub fn proc(&self, name: &str) -> PathBuf {
+        format!("/proc/{}/{name}", self.child.id()).into()
+    }
+
+    pub fn stop(&mut self, signal: Signal) -> ExitStatus {
+        kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
+        self.exit_status()
+    }
+
+    fn exit_status(&mut self) -> ExitStatus {
+        wait_until("the process exits", || self.child.try_wait().unwrap().is_some());
+        self.child.wait().unwrap()
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.child.kill();
+        let _ = self.child.wait();
+        // The harness shows this only for a test that failed.
+        eprint!("{}", self.log());
+    }
+}
