@@ -9,7 +9,7 @@ use std::time::Instant;
 use std::{io, mem};
 
 use parking_lot::{Mutex, MutexGuard};
-use qibemu_chip::{Chip, Identity, PortStatus};
+use qibemu_chip::{Chip, Identity, Lanes, PortStatus};
 use qibemu_fabric::{NodeId, PortId};
 use qibemu_mad::link::{Change, End};
 use qibemu_mad::{Packet, PortNumber};
@@ -52,6 +52,8 @@ struct PortState {
     inbound: Inbound,
     /// Packets that were on their way here when the link fell.
     lost: u64,
+    /// Since when data has waited for credit.
+    stalled_since: Option<Instant>,
 }
 
 impl Adapter {
@@ -64,6 +66,7 @@ impl Adapter {
             credit: Arc::new(Credit::new(Arc::clone(&alarm))),
             inbound: Inbound::default(),
             lost: 0,
+            stalled_since: None,
         });
         let state = State { ports: ports.collect(), chip, guest: Guest::new(name.clone()), ends_changed: true };
         Ok(Self { id, name, socket, identity, state: Mutex::new(state), batch: Mutex::default(), alarm })
@@ -115,6 +118,7 @@ impl Adapter {
     fn take_turn(&self, network: &Network, mut state: MutexGuard<'_, State>, now: Instant) -> bool {
         state.note_ends();
         state.drain_inbound(now);
+        state.time_stalls(now);
         let mut output_left = false;
         if state.has_output()
             && let Some(mut batch) = self.batch.try_lock()
@@ -127,6 +131,7 @@ impl Adapter {
                 }
             }
             state.note_ends();
+            state.time_stalls(now);
             output_left = state.has_output();
         }
         if let Some(deadline) = state.deadline() {
@@ -194,6 +199,17 @@ impl State {
     fn drain_inbound(&mut self, now: Instant) {
         for PortState { port, inbound, .. } in &mut self.ports {
             inbound.drain(now, |packet, full| self.chip.receive(now, &mut self.guest, *port, packet, full));
+        }
+    }
+
+    /// Tells the chip, for its counters, of each wait for credit that has ended.
+    fn time_stalls(&mut self, now: Instant) {
+        for PortState { port, credit, stalled_since, .. } in &mut self.ports {
+            if credit.lanes() == Lanes::Management && self.chip.has_output(*port, Lanes::All) {
+                stalled_since.get_or_insert(now);
+            } else if let Some(since) = stalled_since.take() {
+                self.chip.waited_for_credit(now, &mut self.guest, *port, now - since);
+            }
         }
     }
 

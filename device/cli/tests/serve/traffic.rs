@@ -103,6 +103,22 @@ fn a_stuck_receiver_overflows_and_frees_the_sender() {
 }
 
 #[test]
+fn a_sender_counts_its_waits_for_credit() {
+    const TX_FLOW_STALL_CNT: u64 = 0x12050;
+    let (_folder, _server, [mut a, mut b]) = start();
+    send_burst(&mut a, 0..1);
+    assert_eq!(b.receive(), payload(0, 64));
+    assert_eq!(a.client.read(TX_FLOW_STALL_CNT), 0);
+    // On a loaded machine the receiver can overflow before its queue is long enough to stop anyone.
+    wait_until("a burst has had to wait", || {
+        send_burst(&mut a, 0..250);
+        wait_until("the burst has left", || a.ring_is_empty());
+        while b.try_receive().is_some() {}
+        a.client.read(TX_FLOW_STALL_CNT) > 0
+    });
+}
+
+#[test]
 fn management_packets_cross_before_the_ports_are_active() {
     let folder = Folder::new();
     let _server = folder.serve("--socket a --socket b");
