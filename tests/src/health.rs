@@ -17,6 +17,8 @@ static HARMLESS_LINES: LazyLock<RegexSet> = LazyLock::new(|| {
     RegexSet::new([
         // `qib_verify_pioperf` wants 1 GiB/s, which no trapped BAR can give.
         r"^ib_qib [0-9a-f:.]+: qib[0-9]+: Performance problem: bandwidth to PIO buffers is only [0-9]+ MiB/sec$",
+        // The network core says this when four packets reach `ipoib_rx_poll` just as it is finishing, on any adapter.
+        r"^ib[0-9]+: Budget exhausted after napi rescheduled$",
         // These say only that the host took a vCPU away for a while.
         r"^hrtimer: interrupt took [0-9]+ ns$",
         r"^clocksource: (Long readout interval|timekeeping watchdog on CPU[0-9]+: .* skipping|wd-tsc-wd )",

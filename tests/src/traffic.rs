@@ -53,7 +53,8 @@ impl Subnet {
 
     /// Runs the byte-for-byte checker with these options, and returns its report.
     pub fn check_data(&self, options: &str) -> Outcome<String> {
-        let report = self.pair(&format!("qibemu-datacheck {options}"))?;
+        // The driver itself makes a datagram with immediate data four bytes too long (`qib_ud_rcv`).
+        let report = self.pair(&format!("qibemu-datacheck --surplus 4 {options}"))?;
         assert_contains(&report, "all intact");
         Ok(report)
     }

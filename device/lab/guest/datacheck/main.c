@@ -24,6 +24,7 @@ static const char usage[] =
 	"  --mtu BYTES       256 to 4096; the smaller of the two ends holds [the port's]\n"
 	"  --tcp-port N      where the ends meet [18515]\n"
 	"  --timeout SECONDS the longest wait for any one step [60]\n"
+	"  --surplus BYTES   let a ud send-imm arrive this much too long; ib_qib adds 4 [0]\n"
 	"The client decides:\n"
 	"  --transport NAME  rc, uc or ud; on uc and ud a lost packet is a failure [rc]\n"
 	"  --op NAME         send, send-imm, write, write-imm, read or atomic; may be repeated\n"
@@ -70,7 +71,8 @@ static void parse(int argc, char **argv, struct local *local, struct plan *plan)
 		{ "transport", required_argument, NULL, 't' },  { "op", required_argument, NULL, 'o' },
 		{ "max-size", required_argument, NULL, 's' },   { "rounds", required_argument, NULL, 'n' },
 		{ "seed", required_argument, NULL, 'r' },       { "flip", required_argument, NULL, 'f' },
-		{ "help", no_argument, NULL, 'h' },             { 0 },
+		{ "surplus", required_argument, NULL, 'u' },    { "help", no_argument, NULL, 'h' },
+		{ 0 },
 	};
 	size_t transport = 0;
 	for (int letter, index = 0; (letter = getopt_long(argc, argv, "h", options, &index)) != -1;) {
@@ -84,6 +86,7 @@ static void parse(int argc, char **argv, struct local *local, struct plan *plan)
 		case 'm': local->mtu_bytes = number(name, 256, 4096); break;
 		case 'p': number(name, 1, UINT16_MAX); local->tcp_port = optarg; break;
 		case 'w': local->timeout_s = number(name, 1, 24 * 60 * 60); break;
+		case 'u': local->surplus_bytes = number(name, 0, 16); break;
 		case 't': transport = choice(name, transport_names, COUNT(transport_names)); break;
 		case 'o': plan->ops |= 1u << choice(name, op_names, OP_COUNT); break;
 		case 's': plan->max_size = number(name, 0, MAX_SIZE_LIMIT); break;
