@@ -111,6 +111,8 @@ impl Engines {
                 self.reset(step);
                 step.raise_device_error(DeviceErrors::RESET_NEGATED);
             }
+            // Buffers that were disarmed during a freeze are not yet free in memory.
+            Reg::Control if Control(before).frozen() => SendBuffers::update_shadow(step),
             Reg::IntClear => step.interrupts.acknowledge(step.regs, store.value),
             Reg::HwDiagCtrl => interrupts::force_hardware_errors(step),
             Reg::ExtCtrl | Reg::GpioOut => self.wiring.update_pins(step.regs),

@@ -116,12 +116,14 @@ impl Chip {
 
     /// What a port shows to its cable.
     pub fn link_end(&self, port: Port) -> End {
-        self.port(port).link.end(&self.regs)
+        if self.identity.board.has(port) { self.port(port).link.end(&self.regs) } else { End::Silent }
     }
 
     /// Tells a port what its cable found.
     pub fn link_changed(&mut self, now: Instant, host: &mut dyn Host, port: Port, change: Change) {
-        self.step(now, host, |engines, step| engines.ports[port.index()].link.cable_changed(step, change));
+        if self.identity.board.has(port) {
+            self.step(now, host, |engines, step| engines.ports[port.index()].link.cable_changed(step, change));
+        }
     }
 
     /// Whether [`Self::transmit`] has work to do. That holds with the link down too, where the work is to drop.

@@ -26,7 +26,7 @@ pub enum SendDrop {
     NotActive,
     #[error("it is too short to hold an LRH and a BTH")]
     TooShort,
-    #[error("it is longer than IBCCtrlA.MaxPktLen")]
+    #[error("it is longer than IBCCtrlA.MaxPktLen or its send buffer")]
     TooLong,
     #[error("its PBC and LRH give different lengths")]
     LengthMismatch,

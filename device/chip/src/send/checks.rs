@@ -39,7 +39,8 @@ pub(super) fn check(regs: &RegisterFile, port: Port, state: PortState, launched:
 
     let link = IbcCtrlA(regs[Reg::IbcCtrlA.of(port)]);
     let lrh = packet.lrh().filter(|_| packet.bytes().len() >= SHORTEST_PACKET).ok_or(SendDrop::TooShort)?;
-    require(pbc.words() <= link.max_packet_words(), SendDrop::TooLong)?;
+    let overran = matches!(source, Source::Pio(buffer) if pbc.image_bytes() > buffer.size().into());
+    require(pbc.words() <= link.max_packet_words() && !overran, SendDrop::TooLong)?;
     require(pbc.words() == lrh.packet_words(), SendDrop::LengthMismatch)?;
     require(lrh.vl() == if pbc.vl15() { Vl::MANAGEMENT } else { Vl(pbc.vl()) }, SendDrop::VlMismatch)?;
     require(pbc.vl15() || pbc.vl() <= link.highest_vl(), SendDrop::UnsupportedVl)?;

@@ -65,13 +65,15 @@ impl SendBuffers {
         } else {
             if stored.end > buffer.size().into() {
                 step.mistake(Mistake::PastBufferEnd { buffer, offset });
-                return None;
+            } else {
+                slot.image.resize(slot.image.len().max(stored.end), 0);
+                slot.image[stored.clone()].copy_from_slice(data);
             }
-            slot.image.resize(slot.image.len().max(stored.end), 0);
-            slot.image[stored.clone()].copy_from_slice(data);
             // The packet's last byte launches it. A length of 0 never does: Linux times its stores that way.
+            // One that is too long launches too, at its buffer's last address at the latest, and then fails its check.
             let pbc = pbc_of(&slot.image);
-            (!needs_trigger && pbc.words() != 0 && stored.contains(&(pbc.image_bytes() - 1))).then_some(pbc)?
+            let end = pbc.image_bytes().min(usize::from(buffer.trigger_offset()) + 4);
+            (!needs_trigger && pbc.words() != 0 && stored.contains(&(end - 1))).then_some(pbc)?
         };
 
         if !step.board.has(pbc.port()) {
