@@ -11,7 +11,7 @@ static VCRC: crc::Crc<u16> = crc::Crc::<u16>::new(&crc::Algorithm {
     refout: true,
     xorout: 0xffff,
     check: 0x0a3d,
-    residue: 0xff6f,
+    residue: 0x556f,
 });
 
 /// A packet's CRCs. Each goes on the wire with its low byte first.
@@ -65,4 +65,17 @@ pub(crate) fn icrc(bytes: &[u8]) -> u32 {
     hasher.update(masked);
     hasher.update(rest);
     hasher.finalize()
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The `crc` crate only carries these two constants, so nothing else would notice a wrong one.
+    #[test]
+    fn the_vcrcs_check_and_residue_follow_from_its_parameters() {
+        let crc::Algorithm { check, residue, xorout, .. } = *VCRC.algorithm;
+        assert_eq!(VCRC.checksum(b"123456789"), check);
+        assert_eq!(VCRC.checksum(&[&b"123456789"[..], &check.to_le_bytes()].concat()) ^ xorout, residue);
+    }
 }
