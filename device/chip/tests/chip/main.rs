@@ -1,0 +1,18 @@
+//! The chip's engines in virtual time, without QEMU.
+//!
+//! Offsets, bits and expected values are written out from the Linux driver and the InfiniBand specification, and
+//! never taken from the register table, so that a wrong row there fails a test here.
+
+#![allow(clippy::cast_possible_truncation, reason = "tests pack small numbers into fields")]
+
+mod board;
+mod counters;
+mod device;
+mod interrupts;
+mod link;
+mod pci;
+mod pio;
+mod random;
+mod receive;
+mod rig;
+mod sdma;

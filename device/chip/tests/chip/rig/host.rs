@@ -1,0 +1,85 @@
+//! A computer that records what the chip does to it.
+
+use std::ops::Range;
+
+use qibemu_chip::{DmaFault, Host, Vector};
+use qibemu_events::Event;
+
+/// Memory starts above 4 GiB, so an address that loses its high half faults.
+pub const RAM: u64 = 0x12_0000_0000;
+pub const RAM_SIZE: u64 = 1 << 20;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Action {
+    Read(u64, usize),
+    Write(u64, usize),
+    Msix(u8),
+    Intx(bool),
+}
+
+pub struct FakeHost {
+    memory: Vec<u8>,
+    pub actions: Vec<Action>,
+    pub mistakes: Vec<String>,
+    pub notices: Vec<String>,
+}
+
+impl FakeHost {
+    pub fn new() -> Self {
+        Self { memory: vec![0; RAM_SIZE as usize], actions: vec![], mistakes: vec![], notices: vec![] }
+    }
+
+    fn range(address: u64, length: usize) -> Result<Range<usize>, DmaFault> {
+        let start = address.checked_sub(RAM).filter(|start| start.saturating_add(length as u64) <= RAM_SIZE);
+        start.map(|start| start as usize..start as usize + length).ok_or(DmaFault)
+    }
+
+    pub fn bytes(&self, address: u64, length: usize) -> &[u8] {
+        &self.memory[Self::range(address, length).unwrap()]
+    }
+
+    pub fn word(&self, address: u64) -> u64 {
+        u64::from_le_bytes(self.bytes(address, 8).try_into().unwrap())
+    }
+
+    pub fn put(&mut self, address: u64, data: &[u8]) {
+        self.memory[Self::range(address, data.len()).unwrap()].copy_from_slice(data);
+    }
+
+    /// What has happened since the last call.
+    pub fn take(&mut self) -> Vec<Action> {
+        std::mem::take(&mut self.actions)
+    }
+}
+
+impl Host for FakeHost {
+    fn dma_read(&mut self, address: u64, data: &mut [u8]) -> Result<(), DmaFault> {
+        self.actions.push(Action::Read(address, data.len()));
+        data.copy_from_slice(&self.memory[Self::range(address, data.len())?]);
+        Ok(())
+    }
+
+    fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaFault> {
+        self.actions.push(Action::Write(address, data.len()));
+        self.memory[Self::range(address, data.len())?].copy_from_slice(data);
+        Ok(())
+    }
+
+    fn signal_msix(&mut self, vector: Vector) {
+        self.actions.push(Action::Msix(vector.0));
+    }
+
+    fn set_intx(&mut self, asserted: bool) {
+        self.actions.push(Action::Intx(asserted));
+    }
+
+    fn report(&mut self, event: &Event<'_>) {
+        // Every event is printed, as a log at its most detailed would.
+        let text = event.to_string();
+        match event {
+            Event::Mistake(_) => self.mistakes.push(text),
+            Event::NotModelled { .. } => self.notices.push(text),
+            _ => {}
+        }
+    }
+}
