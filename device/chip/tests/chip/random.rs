@@ -77,7 +77,7 @@ fn run(rig: &mut Rig, act: Act) {
         Act::Load(at, size) => rig.chip.read_bar(rig.now, &mut rig.host, at, &mut [0; 16][..size]),
         Act::Configure(at, value) => rig.write_config(at, 4, value),
         Act::Pio(buffer, image) => rig.fill(buffer, &image),
-        Act::Post(image, flags) => crate::sdma::post(rig, 0, rig.chip.peek(SDMA_TAIL), &image, flags),
+        Act::Post(image, flags) => crate::sdma::post(rig, 0, rig.chip.peek(SDMA_TAIL) & 0xffff, &image, flags),
         Act::Arrive(port, bytes, when_full) => _ = rig.offer(port, &Packet::new(bytes), when_full),
         Act::Pull(port, lanes) => _ = rig.chip.transmit(rig.now, &mut rig.host, port, lanes),
         Act::Cable(port, change) => rig.tell_link(port, change),

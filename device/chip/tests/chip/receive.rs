@@ -279,3 +279,14 @@ fn a_head_outside_its_ring_is_refused_by_name() {
         assert!(rig.host.mistakes.pop().unwrap().contains("Head0"));
     }
 }
+
+#[test]
+fn data_that_can_wait_leaves_room_for_vl15_in_a_large_queue() {
+    let mut rig = Rig::active();
+    rig.write(RCV_HDR_CNT, 512);
+    let data = Packet::new(send(0));
+    let taken = (0..512).take_while(|_| rig.offer(Port::One, &data, WhenFull::Wait).is_ok()).count() as u64;
+    rig.arrive(&smp());
+    assert!(taken > 500, "{taken}");
+    assert_eq!((entries(&mut rig, 0), rig.errors()), (taken + 1, (0, 0)));
+}
