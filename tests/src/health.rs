@@ -21,7 +21,7 @@ static HARMLESS_LINES: LazyLock<RegexSet> = LazyLock::new(|| {
         r"^ib[0-9]+: Budget exhausted after napi rescheduled$",
         // These say only that the host took a vCPU away for a while.
         r"^hrtimer: interrupt took [0-9]+ ns$",
-        r"^clocksource: (Long readout interval|timekeeping watchdog on CPU[0-9]+: .* skipping|wd-tsc-wd )",
+        r"^(clocksource: |tsc: Marking TSC unstable |TSC found unstable after boot)",
         r"^workqueue: \S+( \[\w+\])? hogged CPU for >[0-9]+us ",
     ])
     .unwrap()

@@ -87,5 +87,7 @@ fn attempt<T>(rig: &Rig, action: impl FnOnce() -> Outcome<T>) -> Result<T, Strin
             Err(panic) => panic.downcast_ref::<&str>().copied().unwrap_or("panicked").to_owned(),
         },
     };
+    // The harness prints reasons only at its end, which an interrupted run never reaches.
+    fs::write(rig.log_dir.join("failure.txt"), format!("{reason}\n")).ok();
     Err(format!("{reason}\nThe logs are in {}", rig.log_dir.display()))
 }

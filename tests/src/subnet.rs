@@ -34,11 +34,14 @@ pub struct Machine {
     pub memory: MemorySize,
     /// More for the kernel's command line, such as `ib_qib.krcvqs=2`.
     pub kernel_args: &'static str,
+    /// The ends of kernel messages that this make-up draws on a real card too.
+    pub excused: &'static [&'static str],
 }
 
 impl Machine {
     /// One vCPU and 1 GiB, on Linux 6.12.
-    pub const NEW: Self = Self { kernel: KernelSeries::V6_12, cpus: 1, memory: MemorySize::mib(1024), kernel_args: "" };
+    pub const NEW: Self =
+        Self { kernel: KernelSeries::V6_12, cpus: 1, memory: MemorySize::mib(1024), kernel_args: "", excused: &[] };
     /// The same on Linux 6.1.
     pub const OLD: Self = Self { kernel: KernelSeries::V6_1, ..Self::NEW };
 
@@ -125,11 +128,13 @@ impl Subnet {
     pub fn check_health(&self) -> Outcome {
         self.server.check()?;
         let mut complaints = server_complaints(&self.server)?;
-        for node in self.nodes() {
+        for (node, machine) in self.nodes.iter().zip(self.machines) {
             let log = self.save_kernel_log(node)?;
             // If the mark has scrolled out of the kernel's buffer, so has all before it.
             let since_boot = log.split_once(BOOTED).map_or(log.as_str(), |(_, rest)| rest);
-            complaints.extend(kernel_complaints(since_boot).iter().map(|line| format!("{}: {line}", node.name())));
+            let mut lines = kernel_complaints(since_boot);
+            lines.retain(|line| !machine.excused.iter().any(|excused| line.ends_with(excused)));
+            complaints.extend(lines.iter().map(|line| format!("{}: {line}", node.name())));
         }
         if complaints.is_empty() {
             return Ok(());

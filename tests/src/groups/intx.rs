@@ -4,7 +4,9 @@ use super::{a_few_short_reads_all_finish, data_arrives_intact, two_hundred_short
 use crate::{Group, Machine, Outcome, PATIENCE, Subnet, assert_contains, tests};
 
 pub(super) fn group() -> Group {
-    let machines = [Machine::NEW, Machine::OLD].map(|machine| Machine { kernel_args: "pci=nomsi", ..machine });
+    // With no MSI, Linux leaves AER to the firmware. The driver of 6.1 still asks for it.
+    let old = Machine { excused: &[": Unable to enable pcie error reporting: -5"], ..Machine::OLD };
+    let machines = [Machine::NEW, old].map(|machine| Machine { kernel_args: "pci=nomsi", ..machine });
     let tests = tests![
         interrupts_come_through_the_io_apic,
         data_arrives_intact,
