@@ -74,7 +74,11 @@ impl Error {
     /// Makes a failed tool a failed download.
     pub(crate) fn while_downloading(self, what: &'static str, cure: &'static str) -> Self {
         match self {
-            Self::Tool { output, .. } => Self::Download { what, cure, output },
+            Self::Tool { output, .. } => {
+                // mmdebstrap's running commentary buries the cause, and its warning is about scripts that we never run.
+                let matters = |line: &&str| !line.trim_start().starts_with("I: ") && !line.contains("chrootless mode");
+                Self::Download { what, cure, output: output.lines().filter(matters).collect::<Vec<_>>().join("\n") }
+            }
             other => other,
         }
     }

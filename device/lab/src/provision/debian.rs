@@ -52,7 +52,9 @@ pub fn extract(cache: &Cache, workshop: &Workshop, suite: Suite, packages: &[&st
         return Err(Error::BadMirror(text));
     }
     let mut command = mmdebstrap(cache)?;
-    command.args(["--mode=chrootless", "--variant=extract", "--format=directory", "--skip=check/signed-by"]);
+    command.args(["--mode=chrootless", "--variant=extract", "--format=directory"]);
+    // The second check is against install scripts that run as root outside a chroot, and extraction runs none.
+    command.args(["--skip=check/signed-by", "--skip=check/chrootless"]);
     command.arg(format!("--include={}", packages.join(","))).env("TMPDIR", &workshop.scratch);
 
     // The host's proxy settings still apply. apt's own user may not be able to enter the cache.
