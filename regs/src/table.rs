@@ -112,7 +112,7 @@ registers! {
         0x0500 SendIbPacketMask "SendIBPacketMask{i}" [3], ReadWrite, "For each checked buffer: it may send packets other than KDETH.";
         0x0540 IntRedirect "IntRedirect{i}" [6] IntRedirect, ReadWrite, "The MSI-X vector of each cause.";
         0x0570 IntGranted "Int_Granted", WriteOneToClear, "For each vector: its message is sent and not yet acknowledged.", Inert;
-        0x0578 VectorClear "vec_clr_without_int", ReadWrite, "For each vector: clearing a cause does not make it fire again.", Absent;
+        0x0578 VectorClear "vec_clr_without_int", WriteOneToClear, "For each vector: it was acknowledged with no message outstanding.", Inert;
         0x0580 DcaCtrlA "DCACtrlA" DcaEnables, ReadWrite, "Which DMA writes carry a cache hint.", Inert;
         0x0588 DcaCtrlB "DCACtrlB" DcaContexts, ReadWrite, "The cache hints of contexts 0 to 3.", Inert;
         0x0590 DcaCtrlC "DCACtrlC" DcaContexts, ReadWrite, "The cache hints of contexts 4 to 7.", Inert;
