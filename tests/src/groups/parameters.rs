@@ -4,8 +4,8 @@ use super::{a_few_short_reads_all_finish, data_arrives_intact};
 use crate::{Group, Machine, Outcome, PATIENCE, Subnet, assert_contains, tests};
 
 pub(super) fn group() -> Group {
-    // The driver raises `rcvhdrcnt` to the least that it allows.
-    let small_rings = "ib_qib.krcvqs=2 ib_qib.sdma_descq_cnt=32 ib_qib.rcvhdrcnt=1";
+    // The driver raises `rcvhdrcnt` to the least that it allows. Unequal MTUs would have OpenSM bounce the link, slowly.
+    let small_rings = "ib_qib.krcvqs=2 ib_qib.sdma_descq_cnt=32 ib_qib.rcvhdrcnt=1 ib_qib.ibmtu=4";
     let machines = [
         Machine { kernel_args: "ib_qib.special_trigger=1 ib_qib.ibmtu=4", ..Machine::NEW },
         Machine { kernel_args: small_rings, ..Machine::OLD },
@@ -30,8 +30,9 @@ fn special_trigger_sends_everything_by_pio(subnet: &mut Subnet) -> Outcome {
 }
 
 fn ibmtu_sets_the_mtu(subnet: &mut Subnet) -> Outcome {
-    assert_contains(&subnet.nodes()[0].check("ibv_devinfo | grep max_mtu", PATIENCE)?, "2048");
-    assert_contains(&subnet.nodes()[1].check("ibv_devinfo | grep active_mtu", PATIENCE)?, "2048");
+    for node in subnet.nodes() {
+        assert_contains(&node.check("ibv_devinfo | grep active_mtu", PATIENCE)?, "2048");
+    }
     subnet.check_data("--transport ud").map(drop)
 }
 
