@@ -1,0 +1,1 @@
+//! The subnet manager and administrator. Internal to qibemu, with no stable interface.
