@@ -13,6 +13,7 @@ mod headers;
 mod ids;
 pub mod link;
 mod packet;
+pub mod pma;
 
 pub use crc::Crcs;
 pub use headers::{Bth, Deth, Grh, Lrh, NextHeader, Opcode};
