@@ -1,0 +1,84 @@
+//! Finding nodes and ports by what users call them.
+
+use qibemu_mad::Guid;
+
+use crate::{Error, Kind, Node, NodeId, PortId, Topology};
+
+/// How many names a message lists.
+const LISTED: usize = 5;
+
+impl Topology {
+    /// The node with this name, or else the only one with this description, node GUID or port GUID.
+    pub fn find_node(&self, text: &str) -> Result<NodeId, Error> {
+        let text = text.trim();
+        let guid = text.parse::<Guid>().ok();
+        let tests: [&dyn Fn(&Node) -> bool; 4] = [
+            &|node| node.name == text,
+            &|node| node.name.eq_ignore_ascii_case(text),
+            &|node| node.description.eq_ignore_ascii_case(text),
+            &|node| guid.is_some_and(|guid| node.guid == guid || node.ports.iter().any(|port| port.guid == guid)),
+        ];
+        for test in tests {
+            match self.entries().filter(|(_, node)| test(node)).collect::<Vec<_>>()[..] {
+                [] => {}
+                [(id, _)] => return Ok(id),
+                ref several => {
+                    let names = list(several.iter().map(|(_, node)| node.name.as_str()));
+                    return Err(Error(format!("{text:?} fits several nodes; name one of {names}")));
+                }
+            }
+        }
+        Err(Error(unknown_node(text, self.nodes.iter().map(|node| node.name.as_str()))))
+    }
+
+    /// The port that `NODE[:PORT]` names. With no number it is port 1, or port 0 of a switch, or the port whose GUID
+    /// was given.
+    pub fn find_port(&self, text: &str) -> Result<PortId, Error> {
+        let text = text.trim();
+        // A GUID or a description may itself hold colons, but "a:1" must not be read as the GUID 0xa1.
+        let split = text.rsplit_once(':').and_then(|(node, number)| Some((node, number.trim().parse::<u64>().ok()?)));
+        let Some((name, number)) = split.filter(|_| text.matches(':').count() != 3) else {
+            let id = self.find_node(text)?;
+            let by_guid = self.ports_of(id).find(|&port| text.parse() == Ok(self.port(port).guid));
+            return Ok(if self.node(id).kind == Kind::Switch { id.port(0) } else { by_guid.unwrap_or(id.port(1)) });
+        };
+        let id = self.find_node(name)?;
+        let node = self.node(id);
+        match u8::try_from(number) {
+            Ok(number) if (u8::from(node.kind == Kind::Adapter)..=node.port_count()).contains(&number) => {
+                Ok(id.port(number))
+            }
+            _ => Err(Error(no_such_port(node, number))),
+        }
+    }
+
+    /// A port as `NODE:PORT`.
+    pub fn port_name(&self, port: PortId) -> String {
+        format!("{}:{}", self.node(port.node).name, port.number)
+    }
+}
+
+pub(crate) fn no_such_port(node: &Node, number: u64) -> String {
+    match node.port_count() {
+        1 => format!("{} has no port {number}, only port 1", node.name),
+        count => format!("{} has no port {number}, only ports 1 to {count}", node.name),
+    }
+}
+
+/// Says that no node is called `text`, and lists the most similar of `names`.
+pub(crate) fn unknown_node<'a>(text: &str, names: impl Iterator<Item = &'a str>) -> String {
+    let text: String = text.chars().take(80).collect();
+    let mut ranked: Vec<_> = names.map(|name| (strsim::jaro_winkler(&text, name), name)).collect();
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    let nearest = list(ranked.iter().take(LISTED).map(|(_, name)| *name));
+    format!("there is no node {text:?}; the nearest names are {nearest}")
+}
+
+/// The first few names, and a count of the rest.
+pub(crate) fn list<'a>(mut names: impl Iterator<Item = &'a str>) -> String {
+    let first = names.by_ref().take(LISTED).collect::<Vec<_>>().join(", ");
+    match names.count() {
+        0 => first,
+        rest => format!("{first} and {rest} more"),
+    }
+}
