@@ -63,6 +63,10 @@ identifier! {
     PKey(u16), "{:#06x}"
 }
 identifier! {
+    /// What a MAD is about. Each management class gives the numbers its own meanings (13.4.8).
+    AttributeId(u16), "{:#06x}"
+}
+identifier! {
     /// A globally unique identifier. It is serialised as text, since JSON numbers lose 64-bit values.
     Guid(u64), "{:#018x}"
 }
@@ -149,6 +153,31 @@ impl<'de> Deserialize<'de> for Guid {
 pub struct Gid(pub u128);
 
 newtype_bits!(Gid);
+
+impl Gid {
+    /// The link-local subnet prefix, which a port has until it is given another.
+    pub const DEFAULT_PREFIX: u64 = 0xfe80 << 48;
+
+    /// The GID of a port.
+    pub fn new(prefix: u64, guid: Guid) -> Self {
+        Self(u128::from(prefix) << 64 | u128::from(guid.0))
+    }
+
+    /// Its upper half.
+    pub fn prefix(self) -> u64 {
+        crate::wire::get(&self.0.to_be_bytes(), 0, 64)
+    }
+
+    /// Its lower half.
+    pub fn guid(self) -> Guid {
+        crate::wire::get(&self.0.to_be_bytes(), 64, 64)
+    }
+
+    /// Whether it names a multicast group.
+    pub fn is_multicast(self) -> bool {
+        self.0.to_be_bytes()[0] == 0xff
+    }
+}
 
 impl fmt::Display for Gid {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {

@@ -1,4 +1,4 @@
-//! InfiniBand on the wire: identifiers, link training, packet headers and their CRCs.
+//! InfiniBand on the wire: identifiers, link training, packet headers, CRCs and management datagrams.
 //!
 //! Nothing here does I/O or reads a clock. Section numbers refer to volume 1 of the InfiniBand
 //! Architecture Specification.
@@ -8,14 +8,21 @@
 #[macro_use]
 mod wire;
 
+#[macro_use]
+mod mad;
+
 mod crc;
+mod datagram;
 mod headers;
 mod ids;
 pub mod link;
 mod packet;
 pub mod pma;
+pub mod smp;
 
 pub use crc::Crcs;
+pub use datagram::{Datagram, MalformedMad};
 pub use headers::{Bth, Deth, Grh, Lrh, NextHeader, Opcode};
-pub use ids::{Gid, Guid, Lid, PKey, ParseIdError, PortNumber, Qpn, Vl};
+pub use ids::{AttributeId, Gid, Guid, Lid, PKey, ParseIdError, PortNumber, Qpn, Vl};
+pub use mad::{Attribute, Class, Mad, Method, Status};
 pub use packet::Packet;

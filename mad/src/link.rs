@@ -60,6 +60,29 @@ wire_code! {
     }
 }
 
+wire_code! {
+    /// The largest payload of a packet.
+    pub struct Mtu(u8) {
+        B256 = 1, "256";
+        B512 = 2, "512";
+        B1024 = 3, "1024";
+        B2048 = 4, "2048";
+        B4096 = 5, "4096";
+    }
+}
+
+impl Mtu {
+    /// The MTU of exactly so many bytes, if there is one.
+    pub fn from_bytes(bytes: usize) -> Option<Self> {
+        (Self::B256.0..=Self::B4096.0).map(Self).find(|mtu| mtu.bytes() == Some(bytes))
+    }
+
+    /// Its bytes, or `None` for a code that is not valid.
+    pub fn bytes(self) -> Option<usize> {
+        self.name().map(|_| 128 << self.0)
+    }
+}
+
 /// The widths and speeds that a port is willing to train to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Offer {

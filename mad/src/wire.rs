@@ -144,6 +144,12 @@ macro_rules! wire_format {
                 &self.0
             }
 
+            /// Its bytes in wire order, to change.
+            #[inline]
+            pub fn as_bytes_mut(&mut self) -> &mut [u8; $size] {
+                &mut self.0
+            }
+
             pastey::paste! {$(
                 $(#[$field_meta])*
                 #[inline]
@@ -176,6 +182,60 @@ macro_rules! wire_format {
         impl std::fmt::Debug for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.debug_struct(stringify!($name))$(.field(stringify!($field), &self.$field()))*.finish()
+            }
+        }
+    };
+}
+
+/// A structure that is `COUNT` entries of `BITS` bits each, and holds its own bytes.
+macro_rules! wire_table {
+    ($(#[$meta:meta])* pub struct $name:ident([$type:ty; $count:literal]), $bits:literal;) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
+        pub struct $name([u8; $count * $bits / 8]);
+
+        impl $name {
+            /// Its length on the wire, in bytes.
+            pub const SIZE: usize = $count * $bits / 8;
+            /// How many entries it has.
+            pub const ENTRIES: usize = $count;
+
+            /// Reads it from the start of `bytes`, if they are long enough.
+            pub fn parse(bytes: &[u8]) -> Option<Self> {
+                bytes.first_chunk().copied().map(Self)
+            }
+
+            /// Its bytes in wire order.
+            pub fn as_bytes(&self) -> &[u8; Self::SIZE] {
+                &self.0
+            }
+
+            /// Its entries, in order.
+            pub fn entries(&self) -> [$type; $count] {
+                std::array::from_fn(|index| $crate::wire::get(&self.0, index * $bits, $bits))
+            }
+        }
+
+        /// Takes the first entries from the iterator. Any that it does not give are 0.
+        impl FromIterator<$type> for $name {
+            fn from_iter<I: IntoIterator<Item = $type>>(entries: I) -> Self {
+                let mut table = Self::default();
+                for (index, entry) in (0..$count).zip(entries) {
+                    $crate::wire::set(&mut table.0, index * $bits, $bits, entry);
+                }
+                table
+            }
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self([0; Self::SIZE])
+            }
+        }
+
+        impl std::fmt::Debug for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                write!(f, "{} {:?}", stringify!($name), self.entries())
             }
         }
     };
