@@ -1,0 +1,149 @@
+//! What the manager knows of the subnet. Every fact in it came in an SMP.
+
+use std::collections::{BTreeMap, HashMap};
+
+use qibemu_mad::smp::{LinearForwarding, NodeDescription, NodeInfo, PortInfo, SlToVl, SmInfo, SwitchInfo};
+use qibemu_mad::{Gid, Guid, Lid, PKey, PortNumber};
+
+/// A node's place in the view. It holds while the node stays in the subnet, and may then go to another.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct NodeKey(pub usize);
+
+/// A port of a node in the view.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub struct PortKey {
+    pub node: NodeKey,
+    pub number: PortNumber,
+}
+
+#[derive(Debug)]
+pub struct Node {
+    /// Its port GUID and local port are those of the port through which it was first seen.
+    pub info: NodeInfo,
+    pub description: NodeDescription,
+    pub switch: Option<Switch>,
+    /// By number. An adapter has only those that lie in this subnet.
+    pub ports: Vec<Option<Box<Port>>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Switch {
+    pub info: SwitchInfo,
+    /// The output port of each LID.
+    pub linear: Vec<PortNumber>,
+    /// The output ports of each multicast LID that has any, in order.
+    pub multicast: BTreeMap<Lid, Vec<PortNumber>>,
+}
+
+#[derive(Debug, Default)]
+pub struct Port {
+    /// The port GUID. All ports of a switch have that of port 0.
+    pub guid: Guid,
+    /// As last read, M_Key included. Only an end port's LID means anything.
+    pub info: PortInfo,
+    pub peer: Option<PortKey>,
+    /// The P_Key table from slot 0. Slots past its end hold 0.
+    pub pkeys: Vec<PKey>,
+    /// The GUID table from slot 1. Slots past its end hold 0.
+    pub aliases: Vec<Guid>,
+    /// An end port's SL-to-VL table, or on a switch that of packets which leave by this port.
+    pub sl_to_vl: SlToVl,
+}
+
+#[derive(Debug)]
+pub struct View {
+    pub prefix: u64,
+    /// The manager's own port, once it has been read.
+    pub own: Option<PortKey>,
+    /// Every subnet manager, this one included, by the GUID of its port.
+    pub managers: BTreeMap<Guid, SmInfo>,
+    pub nodes: Vec<Option<Node>>,
+    /// End ports by port GUID.
+    pub by_guid: HashMap<Guid, PortKey>,
+    pub by_alias: HashMap<Guid, PortKey>,
+    /// End ports by each LID of their ranges.
+    pub by_lid: BTreeMap<Lid, PortKey>,
+}
+
+impl Node {
+    pub fn port(&self, number: PortNumber) -> Option<&Port> {
+        self.ports.get(usize::from(number.0))?.as_deref()
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = (PortNumber, &Port)> {
+        (0..=u8::MAX).zip(&self.ports).filter_map(|(number, port)| Some((PortNumber(number), port.as_deref()?)))
+    }
+}
+
+impl Switch {
+    /// The port by which packets for `lid` leave.
+    pub fn route(&self, lid: Lid) -> Option<PortNumber> {
+        self.linear.get(usize::from(lid.0)).copied().filter(|&port| port != LinearForwarding::NO_ROUTE)
+    }
+}
+
+impl Default for View {
+    fn default() -> Self {
+        Self {
+            prefix: Gid::DEFAULT_PREFIX,
+            own: None,
+            managers: BTreeMap::new(),
+            nodes: Vec::new(),
+            by_guid: HashMap::new(),
+            by_alias: HashMap::new(),
+            by_lid: BTreeMap::new(),
+        }
+    }
+}
+
+impl View {
+    pub fn node(&self, key: NodeKey) -> Option<&Node> {
+        self.nodes.get(key.0)?.as_ref()
+    }
+
+    pub fn nodes(&self) -> impl Iterator<Item = (NodeKey, &Node)> {
+        self.nodes.iter().enumerate().filter_map(|(index, node)| Some((NodeKey(index), node.as_ref()?)))
+    }
+
+    pub fn port(&self, key: PortKey) -> Option<&Port> {
+        self.node(key.node)?.port(key.number)
+    }
+
+    /// The ports that have a LID, in its order: adapters' ports, and port 0 of switches.
+    pub fn end_ports(&self) -> impl Iterator<Item = (PortKey, &Port)> {
+        self.by_lid.iter().filter_map(|(&lid, &key)| Some((key, self.port(key).filter(|port| port.info.lid() == lid)?)))
+    }
+
+    /// The end port that has `lid` in its range.
+    pub fn find_lid(&self, lid: Lid) -> Option<PortKey> {
+        self.by_lid.get(&lid).copied()
+    }
+
+    /// The end port with this GUID or alias GUID.
+    pub fn find_guid(&self, guid: Guid) -> Option<PortKey> {
+        self.by_guid.get(&guid).or_else(|| self.by_alias.get(&guid)).copied()
+    }
+
+    /// Each port that a packet from the end port `from` leaves or enters on its way to `to`, by the forwarding
+    /// tables, both ends included. `None` if it does not arrive.
+    pub fn trace(&self, from: PortKey, to: Lid) -> Option<Vec<PortKey>> {
+        let destination = self.find_lid(to)?;
+        let (mut path, mut at) = (vec![from], from);
+        for _ in 0..=u8::MAX {
+            if at == destination {
+                return Some(path);
+            }
+            if let Some(switch) = &self.node(at.node)?.switch {
+                at.number = switch.route(to)?;
+                path.push(at);
+            } else if path.len() > 1 {
+                return None;
+            }
+            if at != destination {
+                at = self.port(at)?.peer?;
+                path.push(at);
+            }
+        }
+        None
+    }
+}
