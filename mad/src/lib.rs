@@ -18,6 +18,8 @@ mod ids;
 pub mod link;
 mod packet;
 pub mod pma;
+pub mod rmpp;
+pub mod sa;
 pub mod smp;
 
 pub use crc::Crcs;

@@ -1,0 +1,117 @@
+//! The small codes that records share.
+
+use std::cmp::Ordering;
+
+use crate::link::{Rate, Speeds, Widths};
+
+/// The statuses that this class adds to those of every MAD (15.2.2).
+pub mod status {
+    use crate::Status;
+
+    macro_rules! statuses {
+        ($($constant:ident = $value:literal, $label:literal;)*) => {
+            $(#[doc = concat!("The status \"", $label, "\".")] pub const $constant: Status = Status($value);)*
+
+            /// The name of a status in this class, if it has one.
+            pub fn name(status: Status) -> Option<&'static str> {
+                match status.0 {
+                    $($value => Some($label),)*
+                    _ => status.name(),
+                }
+            }
+        };
+    }
+
+    statuses! {
+        NO_RESOURCES = 0x0100, "no resources";
+        INVALID_REQUEST = 0x0200, "invalid request";
+        NO_RECORDS = 0x0300, "no records";
+        TOO_MANY_RECORDS = 0x0400, "too many records";
+        INVALID_GID = 0x0500, "invalid GID";
+        INSUFFICIENT_COMPONENTS = 0x0600, "insufficient components";
+        DENIED = 0x0700, "request denied";
+    }
+}
+
+wire_code! {
+    /// How a query's MTU, rate or lifetime is meant. A response always says "exactly".
+    pub struct Selector(u8) {
+        GREATER = 0, "greater than";
+        LESS = 1, "less than";
+        EXACTLY = 2, "exactly";
+        BEST = 3, "best available";
+    }
+}
+
+impl Selector {
+    /// Whether a value that compares so with the query's will do.
+    pub fn accepts(self, value_to_query: Ordering) -> bool {
+        match self {
+            Self::GREATER => value_to_query.is_gt(),
+            Self::LESS => value_to_query.is_lt(),
+            Self::EXACTLY => value_to_query.is_eq(),
+            _ => true,
+        }
+    }
+}
+
+wire_code! {
+    /// The signalling rate of a path or a group. The codes are not in order of speed.
+    pub struct RateCode(u8) {
+        GBPS_2_5 = 2, "2.5 Gb/s";
+        GBPS_10 = 3, "10 Gb/s";
+        GBPS_30 = 4, "30 Gb/s";
+        GBPS_5 = 5, "5 Gb/s";
+        GBPS_20 = 6, "20 Gb/s";
+        GBPS_40 = 7, "40 Gb/s";
+        GBPS_60 = 8, "60 Gb/s";
+        GBPS_80 = 9, "80 Gb/s";
+        GBPS_120 = 10, "120 Gb/s";
+    }
+}
+
+impl RateCode {
+    /// Its megabits a second, if the code is known. That includes the unnamed codes of FDR, EDR and HDR.
+    pub fn megabits(self) -> Option<u32> {
+        const FROM_CODE_2: [u32; 21] = [
+            2_500, 10_000, 30_000, 5_000, 20_000, 40_000, 60_000, 80_000, 120_000, 14_000, 56_000, 112_000, 168_000,
+            25_000, 100_000, 200_000, 300_000, 28_000, 50_000, 400_000, 600_000,
+        ];
+        FROM_CODE_2.get(usize::from(self.0.checked_sub(2)?)).copied()
+    }
+
+    /// The code of a link, if it has one width and one speed.
+    pub fn of(link: Rate) -> Option<Self> {
+        let by_speed = match link.width {
+            Widths::X1 => [Self::GBPS_2_5, Self::GBPS_5, Self::GBPS_10],
+            Widths::X4 => [Self::GBPS_10, Self::GBPS_20, Self::GBPS_40],
+            Widths::X8 => [Self::GBPS_20, Self::GBPS_40, Self::GBPS_80],
+            Widths::X12 => [Self::GBPS_30, Self::GBPS_60, Self::GBPS_120],
+            _ => return None,
+        };
+        [Speeds::SDR, Speeds::DDR, Speeds::QDR].iter().position(|&speed| speed == link.speed).map(|at| by_speed[at])
+    }
+}
+
+wire_code! {
+    /// The ways in which a port belongs to a multicast group, with one bit each (15.2.5.17).
+    pub struct JoinState(u8) {
+        NONE = 0, "none";
+        FULL = 1, "FullMember";
+        NON_MEMBER = 2, "NonMember";
+        SEND_ONLY = 4, "SendOnlyNonMember";
+        SEND_ONLY_FULL = 8, "SendOnlyFullMember";
+    }
+}
+
+impl JoinState {
+    /// Whether the group's packets are sent to the port.
+    pub fn receives(self) -> bool {
+        self.0 & (Self::FULL.0 | Self::NON_MEMBER.0) != 0
+    }
+
+    /// Whether the port may create the group, and keeps it in being.
+    pub fn is_full(self) -> bool {
+        self.0 & (Self::FULL.0 | Self::SEND_ONLY_FULL.0) != 0
+    }
+}
