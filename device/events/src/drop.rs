@@ -2,6 +2,7 @@
 
 #![allow(missing_docs, reason = "each variant's text says what it is")]
 
+use qibemu_mad::MalformedMad;
 use qibemu_regs::layout::SendSymptoms;
 use thiserror::Error;
 
@@ -11,6 +12,8 @@ pub enum DropReason {
     Send(#[from] SendDrop),
     #[error(transparent)]
     Receive(#[from] ReceiveDrop),
+    #[error(transparent)]
+    Fabric(#[from] FabricDrop),
 }
 
 /// Why a packet never left its adapter.
@@ -93,4 +96,57 @@ pub enum ReceiveDrop {
     NoEagerBuffer,
     #[error("its payload is larger than the eager buffer")]
     PayloadTooLarge,
+}
+
+/// Why a packet ended at a port of a switch or a stand-in, or on a cable.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+pub enum FabricDrop {
+    #[error("the link is down")]
+    LinkDown,
+    #[error("the port is not Active")]
+    NotActive,
+    #[error("the port's state does not let it in")]
+    PortNotReady,
+    #[error("its LRH has a wrong length or version, or a DLID of 0")]
+    BadLrh,
+    #[error("its VCRC is wrong")]
+    BadVcrc,
+    #[error("its ICRC is wrong")]
+    BadIcrc,
+    #[error("its lane is not among the port's OperationalVLs")]
+    UnsupportedVl,
+    #[error("it is longer than the port's MTU allows")]
+    TooLong,
+    #[error("the switch has no route to its DLID")]
+    NoRoute,
+    #[error("its route leads back out of the port that it came in by")]
+    TurnsBack,
+    #[error("the forwarding tables send it round a loop")]
+    Loop,
+    #[error("its service level maps to no lane that is in use")]
+    NoLane,
+    #[error("the port does not let its partition in")]
+    InboundPartition,
+    #[error("the port does not let its partition out")]
+    OutboundPartition,
+    #[error("the port does not let raw packets in")]
+    InboundRaw,
+    #[error("the port does not let raw packets out")]
+    OutboundRaw,
+    #[error("its DLID is not the port's")]
+    WrongDlid,
+    #[error("the port is not in its partition")]
+    WrongPKey,
+    #[error("the port has no queue pairs but QP0 and QP1")]
+    NoQueuePair,
+    #[error(transparent)]
+    MalformedMad(#[from] MalformedMad),
+    #[error("its directed route is not valid here")]
+    BadDirectedRoute,
+    #[error("its M_Key is wrong")]
+    WrongMKey,
+    #[error("nothing at the port expects such a MAD")]
+    Unexpected,
+    #[error("too many MADs wait for the agents")]
+    AgentsBusy,
 }

@@ -8,7 +8,7 @@ mod mistake;
 
 use std::fmt;
 
-pub use drop::{DropReason, ReceiveDrop, SendDrop};
+pub use drop::{DropReason, FabricDrop, ReceiveDrop, SendDrop};
 use log::Level;
 pub use mistake::{Mistake, SdmaFault};
 use qibemu_mad::Packet;
