@@ -58,7 +58,7 @@ pub fn server_complaints(server: &Server) -> io::Result<Vec<String>> {
     Ok(fs::read_to_string(server.log())?.lines().filter(|line| is_server_complaint(line)).map(Into::into).collect())
 }
 
-fn is_server_complaint(line: &str) -> bool {
+pub(crate) fn is_server_complaint(line: &str) -> bool {
     static LOUD: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^\[(\S+ )?(WARN|ERROR)\b|panicked at").unwrap());
     LOUD.is_match(line)
 }

@@ -5,6 +5,9 @@
 
 mod groups;
 mod health;
+mod logs;
+mod machine;
+mod observe;
 mod registry;
 mod runner;
 mod subnet;
@@ -15,9 +18,11 @@ use std::time::Duration;
 
 pub use groups::groups;
 pub use health::server_complaints;
+pub use machine::{Layout, Machine, Manager};
+pub use observe::{Shell, wait_for, wait_for_value};
 pub use registry::{Group, Test};
 pub use runner::run;
-pub use subnet::{Machine, Subnet};
+pub use subnet::{PORT, Subnet, address};
 pub use traffic::Sent;
 
 /// How a test ends, unless an assertion ends it first.

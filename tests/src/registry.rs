@@ -1,6 +1,6 @@
 //! Tests, and the groups in which they share a boot.
 
-use crate::{Machine, Outcome, Rig, Subnet};
+use crate::{Layout, Outcome, Rig, Subnet};
 
 /// A named function of its subject, which is a [`Subnet`] or a [`Rig`].
 pub struct Test<Subject> {
@@ -26,8 +26,8 @@ macro_rules! tests {
 /// Tests whose names start with `name::`.
 #[expect(missing_docs, reason = "the fields are named in the variants' descriptions")]
 pub enum Group {
-    /// The `tests` share one subnet of these `machines`, and each leaves it working.
-    Shared { name: &'static str, machines: [Machine; 2], tests: Vec<Test<Subnet>> },
+    /// The `tests` share one subnet of this `layout`, and each leaves it working.
+    Shared { name: &'static str, layout: Layout, tests: Vec<Test<Subnet>> },
     /// Each of the `tests` starts what it needs, while no other guest runs.
     Separate { name: &'static str, tests: Vec<Test<Rig>> },
 }

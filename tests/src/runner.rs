@@ -8,7 +8,7 @@ use std::sync::Arc;
 use libtest_mimic::{Arguments, Conclusion, Failed, Trial};
 use parking_lot::Mutex;
 
-use crate::{Group, Machine, Outcome, Rig, Subnet, Test};
+use crate::{Group, Layout, Outcome, Rig, Subnet, Test};
 
 /// The last group's guests, or the reason why they did not come up, which spares its other tests the same wait.
 type Stage = Arc<Mutex<Option<(&'static str, Result<Subnet, String>)>>>;
@@ -20,8 +20,8 @@ pub fn run(mut arguments: Arguments, rig: &Rig, groups: Vec<Group>) -> Conclusio
     let mut trials = Vec::new();
     for group in groups {
         match group {
-            Group::Shared { name, machines, tests } => {
-                trials.extend(tests.into_iter().map(|test| shared_trial(name, machines, &test, rig, &stage)));
+            Group::Shared { name, layout, tests } => {
+                trials.extend(tests.into_iter().map(|test| shared_trial(name, layout.clone(), &test, rig, &stage)));
             }
             Group::Separate { name, tests } => {
                 trials.extend(tests.into_iter().map(|test| separate_trial(name, &test, rig, &stage)));
@@ -31,12 +31,12 @@ pub fn run(mut arguments: Arguments, rig: &Rig, groups: Vec<Group>) -> Conclusio
     libtest_mimic::run(&arguments, trials)
 }
 
-fn shared_trial(group: &'static str, machines: [Machine; 2], test: &Test<Subnet>, rig: &Rig, stage: &Stage) -> Trial {
+fn shared_trial(group: &'static str, layout: Layout, test: &Test<Subnet>, rig: &Rig, stage: &Stage) -> Trial {
     let (stage, body) = (Arc::clone(stage), test.body);
     trial(group, test, rig, move |rig| {
         let mut stage = stage.lock();
         let running = stage.take().filter(|(name, _)| *name == group).map(|(_, subnet)| subnet);
-        let mut subnet = match running.unwrap_or_else(|| attempt(&rig, || Subnet::boot(&emptied(&rig)?, machines))) {
+        let mut subnet = match running.unwrap_or_else(|| attempt(&rig, || Subnet::boot(&emptied(&rig)?, &layout))) {
             Ok(subnet) => subnet,
             Err(reason) => {
                 *stage = Some((group, Err(reason.clone())));

@@ -1,11 +1,10 @@
-//! Programs that come as a server and a client, run across the cable.
+//! Programs that come as a server and a client, run between node1 and node2.
 
 use std::time::Instant;
 
 use qibemu_lab::{Job, Output};
 
-use crate::subnet::ADDRESSES;
-use crate::{Outcome, PATIENCE, Subnet, assert_contains};
+use crate::{Outcome, PATIENCE, Subnet, address, assert_contains};
 
 /// The TCP port on which perftest, the pingpongs and the checker all meet.
 const MEETING_PORT: u16 = 18515;
@@ -35,7 +34,7 @@ impl Subnet {
     /// As [`Self::pair`], but returns how the server and the client ended, whatever that was.
     pub fn try_pair(&self, command: &str) -> Outcome<[Output; 2]> {
         let server = self.listen(command)?;
-        let client = self.nodes()[1].run(&format!("{command} {}", ADDRESSES[0]), PATIENCE)?;
+        let client = self.node(2).run(&format!("{command} {}", address(1)), PATIENCE)?;
         match server.wait(PATIENCE) {
             Ok(server) => Ok([server, client]),
             Err(error) => Err(format!("{error}\nThe client ended: {client:?}").into()),
@@ -43,7 +42,7 @@ impl Subnet {
     }
 
     fn listen(&self, command: &str) -> Outcome<Job<'_>> {
-        let node = self.nodes()[0];
+        let node = self.node(1);
         let listening = format!(r#"[[ "$(</proc/net/tcp)$(</proc/net/tcp6)" =~ :{MEETING_PORT:04X}\ 0+:0000\ 0A ]]"#);
         let (server, start) = (node.spawn(command)?, Instant::now());
         // If the server ends or never listens, the client's failure says so.

@@ -3,7 +3,7 @@
 use qibemu_lab::qemu_args::MemorySize;
 
 use super::{a_few_short_reads_all_finish, data_arrives_intact, two_hundred_short_reads_all_finish};
-use crate::{Group, Machine, Outcome, PATIENCE, Subnet, tests};
+use crate::{Group, Layout, Machine, Manager, Outcome, PATIENCE, Subnet, address, tests};
 
 pub(super) fn group() -> Group {
     // On q35, all but 2 GiB of this lies above 4 GiB, and Linux allocates from there first.
@@ -19,11 +19,11 @@ pub(super) fn group() -> Group {
         a_few_short_reads_all_finish;
         long: two_hundred_short_reads_all_finish
     ];
-    Group::Shared { name: "big", machines, tests }
+    Group::Shared { name: "big", layout: Layout { manager: Manager::OpenSm, ..Layout::of(machines) }, tests }
 }
 
 fn every_vcpu_can_send(subnet: &mut Subnet) -> Outcome {
-    assert_eq!(subnet.nodes().map(|node| node.check("nproc", PATIENCE).unwrap()), ["4\n", "2\n"]);
+    assert_eq!(subnet.on_each(|_, node| node.check("nproc", PATIENCE))?, ["4\n", "2\n"]);
     let checkers = |server: &str| {
         format!(
             "for cpu in 0 1 2 3; do \
@@ -32,15 +32,15 @@ fn every_vcpu_can_send(subnet: &mut Subnet) -> Outcome {
              done; for pid in ${{pids[@]}}; do wait $pid || exit; done"
         )
     };
-    let servers = subnet.nodes()[0].spawn(&checkers(""))?;
-    let report = subnet.nodes()[1].check(&checkers(crate::subnet::ADDRESSES[0]), PATIENCE)?;
+    let servers = subnet.node(1).spawn(&checkers(""))?;
+    let report = subnet.node(2).check(&checkers(&address(1)), PATIENCE)?;
     assert_eq!(report.matches("all intact").count(), 8, "{report}");
     Ok(servers.check(PATIENCE).map(drop)?)
 }
 
 /// The kernel's own trace shows the addresses: `dma_alloc` for rings, `dma_map_page` for the payload that SDMA reads.
 fn dma_reaches_above_4_gib(subnet: &mut Subnet) -> Outcome {
-    let node = subnet.nodes()[0];
+    let node = subnet.node(1);
     let in_tracefs = |script: &str| node.check(&format!("cd /tmp/tracefs && {script}"), PATIENCE);
     let trace_has_high =
         |event| in_tracefs(&format!("grep -Ec '{event}: 0000:01:00.0 .*dma_addr=[0-9a-f]{{9,}} ' trace"));

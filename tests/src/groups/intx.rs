@@ -1,7 +1,7 @@
 //! Kernels booted with `pci=nomsi`, where every interrupt comes over one shared line.
 
 use super::{a_few_short_reads_all_finish, data_arrives_intact, two_hundred_short_reads_all_finish};
-use crate::{Group, Machine, Outcome, PATIENCE, Subnet, assert_contains, tests};
+use crate::{Group, Layout, Machine, Manager, Outcome, PATIENCE, Subnet, assert_contains, tests};
 
 pub(super) fn group() -> Group {
     // With no MSI, Linux leaves AER to the firmware. The driver of 6.1 still asks for it.
@@ -13,7 +13,7 @@ pub(super) fn group() -> Group {
         a_few_short_reads_all_finish;
         long: two_hundred_short_reads_all_finish
     ];
-    Group::Shared { name: "intx", machines, tests }
+    Group::Shared { name: "intx", layout: Layout { manager: Manager::OpenSm, ..Layout::of(machines) }, tests }
 }
 
 fn interrupts_come_through_the_io_apic(subnet: &mut Subnet) -> Outcome {

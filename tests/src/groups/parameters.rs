@@ -1,7 +1,7 @@
 //! Module parameters that make the driver use the chip differently.
 
 use super::{a_few_short_reads_all_finish, data_arrives_intact};
-use crate::{Group, Machine, Outcome, PATIENCE, Subnet, assert_contains, tests};
+use crate::{Group, Layout, Machine, Manager, Outcome, PATIENCE, Subnet, assert_contains, tests};
 
 pub(super) fn group() -> Group {
     // The driver raises `rcvhdrcnt` to the least that it allows. Unequal MTUs would have OpenSM bounce the link, slowly.
@@ -17,7 +17,7 @@ pub(super) fn group() -> Group {
         krcvqs_spreads_queue_pairs_over_two_contexts,
         a_few_short_reads_all_finish,
     ];
-    Group::Shared { name: "parameters", machines, tests }
+    Group::Shared { name: "parameters", layout: Layout { manager: Manager::OpenSm, ..Layout::of(machines) }, tests }
 }
 
 fn special_trigger_sends_everything_by_pio(subnet: &mut Subnet) -> Outcome {
@@ -38,7 +38,7 @@ fn ibmtu_sets_the_mtu(subnet: &mut Subnet) -> Outcome {
 
 fn krcvqs_spreads_queue_pairs_over_two_contexts(subnet: &mut Subnet) -> Outcome {
     let counts = || -> Outcome<Vec<u64>> {
-        let lines = subnet.nodes()[1].check("grep kctx /proc/interrupts", PATIENCE)?;
+        let lines = subnet.node(2).check("grep kctx /proc/interrupts", PATIENCE)?;
         lines.lines().map(|line| Ok(line.split_whitespace().nth(1).unwrap_or_default().parse()?)).collect()
     };
     let before = counts()?;

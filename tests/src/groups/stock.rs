@@ -1,8 +1,8 @@
 //! Both kernels as they come, with one vCPU each.
 
 use super::{a_few_short_reads_all_finish, two_hundred_short_reads_all_finish};
-use crate::subnet::{ADDRESSES, OPENSM_LOG, PORT};
-use crate::{Group, Machine, Outcome, PATIENCE, Subnet, assert_contains, tests};
+use crate::subnet::OPENSM_LOG;
+use crate::{Group, Layout, Machine, Manager, Outcome, PATIENCE, PORT, Subnet, address, assert_contains, tests};
 
 pub(super) fn group() -> Group {
     let tests = tests![
@@ -28,11 +28,12 @@ pub(super) fn group() -> Group {
         a_new_qemu_takes_over_the_socket;
         long: two_hundred_short_reads_all_finish
     ];
-    Group::Shared { name: "stock", machines: [Machine::NEW, Machine::OLD], tests }
+    let layout = Layout { manager: Manager::OpenSm, ..Layout::of([Machine::NEW, Machine::OLD]) };
+    Group::Shared { name: "stock", layout, tests }
 }
 
 fn both_kernels_see_a_qle7340(subnet: &mut Subnet) -> Outcome {
-    for (node, release) in subnet.nodes().into_iter().zip(["6.12.", "6.1."]) {
+    for (node, release) in subnet.nodes().iter().zip(["6.12.", "6.1."]) {
         assert!(node.check("uname -r", PATIENCE)?.starts_with(release));
         let ibstat = node.check("ibstat", PATIENCE)?;
         for fact in ["CA type: InfiniPath_QLE7340\n", "Hardware version: 2\n", "Rate: 40\n", "Node GUID: 0x001175"] {
@@ -43,7 +44,7 @@ fn both_kernels_see_a_qle7340(subnet: &mut Subnet) -> Outcome {
 }
 
 fn opensm_makes_both_ports_active(subnet: &mut Subnet) -> Outcome {
-    let [node1, node2] = subnet.nodes();
+    let (node1, node2) = (subnet.node(1), subnet.node(2));
     let manager = node1.check("ibstat -p", PATIENCE)?.trim().replace("0x00", "0x");
     assert_contains(&node1.check("ibstat", PATIENCE)?, "State: Active");
     assert_contains(&node2.check("ibstat", PATIENCE)?, "State: Active");
@@ -54,8 +55,8 @@ fn opensm_makes_both_ports_active(subnet: &mut Subnet) -> Outcome {
 }
 
 fn ipoib_carries_small_and_large_pings(subnet: &mut Subnet) -> Outcome {
-    for (node, size) in subnet.nodes().into_iter().zip([1, 60001]) {
-        let other = ADDRESSES[usize::from(node.name() == "node1")];
+    for (node, size) in subnet.nodes().iter().zip([1, 60001]) {
+        let other = address(if node.name() == "node1" { 2 } else { 1 });
         assert_contains(&node.check(&format!("ping -c 5 -i 0.2 -w 60 -s {size} {other}"), PATIENCE)?, " 5 received");
     }
     Ok(())
@@ -140,7 +141,7 @@ fn the_checker_finds_one_flipped_byte(subnet: &mut Subnet) -> Outcome {
 /// The driver sends subnet management packets by PIO, and the payload of all others by SDMA (`qib_verbs_send`).
 fn both_pio_and_sdma_carry_data(subnet: &mut Subnet) -> Outcome {
     let before = subnet.sent()?;
-    assert_contains(&subnet.nodes()[1].check("smpquery -D nodeinfo 0,1", PATIENCE)?, "0x7322");
+    assert_contains(&subnet.node(2).check("smpquery -D nodeinfo 0,1", PATIENCE)?, "0x7322");
     subnet.check_data("--op send --max-size 1048576 --rounds 2")?;
     for (before, after) in before.into_iter().zip(subnet.sent()?) {
         assert!(after.pio_bytes - before.pio_bytes >= 256, "{before:?} to {after:?}");
@@ -150,15 +151,15 @@ fn both_pio_and_sdma_carry_data(subnet: &mut Subnet) -> Outcome {
 }
 
 fn the_driver_reloads(subnet: &mut Subnet) -> Outcome {
-    subnet.nodes()[1].check("rmmod ib_qib && [ ! -e /sys/class/infiniband/qib0 ]", PATIENCE)?;
-    subnet.nodes()[1].load_driver()?;
+    subnet.node(2).check("rmmod ib_qib && [ ! -e /sys/class/infiniband/qib0 ]", PATIENCE)?;
+    subnet.node(2).load_driver()?;
     subnet.await_ipoib()?;
     subnet.check_data("--max-size 100000").map(drop)
 }
 
 fn a_new_qemu_takes_over_the_socket(subnet: &mut Subnet) -> Outcome {
-    let guid = subnet.nodes()[1].check("ibstat -p", PATIENCE)?;
-    subnet.replace_node2()?;
-    assert_eq!(subnet.nodes()[1].check("ibstat -p", PATIENCE)?, guid);
+    let guid = subnet.node(2).check("ibstat -p", PATIENCE)?;
+    subnet.replace_last_node()?;
+    assert_eq!(subnet.node(2).check("ibstat -p", PATIENCE)?, guid);
     subnet.check_data("--max-size 100000").map(drop)
 }

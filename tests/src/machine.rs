@@ -1,0 +1,94 @@
+//! What a group boots: its guests, their cables and their subnet manager.
+
+use std::ffi::OsString;
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use qibemu_lab::qemu_args::{MemorySize, QemuArgs};
+use qibemu_lab::{Cache, Guest, KernelSeries, Node, Server};
+
+use crate::{Outcome, PATIENCE, Rig};
+
+/// Written to the kernel's log before the driver loads. What the kernel says of the emulated PC comes before it.
+pub(crate) const BOOTED: &str = "qibemu-tests: booted";
+
+/// One guest's make-up.
+#[derive(Clone, Copy, Debug)]
+pub struct Machine {
+    /// Its kernel.
+    pub kernel: KernelSeries,
+    /// How many vCPUs it has.
+    pub cpus: u32,
+    /// Its RAM.
+    pub memory: MemorySize,
+    /// More for the kernel's command line, such as `ib_qib.krcvqs=2`.
+    pub kernel_args: &'static str,
+    /// The ends of kernel messages that this make-up draws on a real card too.
+    pub excused: &'static [&'static str],
+}
+
+impl Machine {
+    /// One vCPU and 1 GiB, on Linux 6.12.
+    pub const NEW: Self =
+        Self { kernel: KernelSeries::V6_12, cpus: 1, memory: MemorySize::mib(1024), kernel_args: "", excused: &[] };
+    /// The same on Linux 6.1.
+    pub const OLD: Self = Self { kernel: KernelSeries::V6_1, ..Self::NEW };
+
+    /// What [`Node::boot`] takes. The cache is provisioned if need be.
+    pub fn guest(&self, name: &str, log_dir: &Path) -> qibemu_lab::Result<Guest> {
+        let guest = Guest::new(name, Cache::from_env()?.parts(self.kernel)?, log_dir);
+        Ok(Guest { cpus: self.cpus, kernel_args: self.kernel_args.into(), ..guest })
+    }
+
+    pub(crate) fn boot(&self, guest: Guest, socket: &Path) -> qibemu_lab::Result<Node> {
+        let mut qemu = Command::new(&guest.parts.qemu);
+        qemu.args(QemuArgs::new(self.memory).adapter(socket)?.words());
+        let node = Node::boot(qemu, guest)?;
+        node.check(&format!("echo '<6>{BOOTED}' >/dev/kmsg"), PATIENCE)?;
+        node.load_driver()?;
+        Ok(node)
+    }
+}
+
+/// Who makes the ports Active.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Manager {
+    /// The server's own.
+    BuiltIn,
+    /// OpenSM on node1, with the server's own turned off.
+    OpenSm,
+}
+
+/// One boot. Start from [`Layout::of`], as in `Layout { manager: Manager::OpenSm, ..Layout::of([Machine::NEW; 3]) }`.
+#[derive(Clone, Debug)]
+pub struct Layout {
+    /// node1, node2 and so on. They take the first adapters of the topology.
+    pub machines: Vec<Machine>,
+    /// The text of a topology file, in any format.
+    pub topology: Option<&'static str>,
+    /// More for `qibemu serve`, such as `["--board", "qle7342"]`.
+    pub serve_args: &'static [&'static str],
+    /// Who makes the ports Active.
+    pub manager: Manager,
+}
+
+impl Layout {
+    /// These guests on one switch, under the built-in manager.
+    pub fn of(machines: impl Into<Vec<Machine>>) -> Self {
+        Self { machines: machines.into(), topology: None, serve_args: &[], manager: Manager::BuiltIn }
+    }
+
+    pub(crate) fn serve(&self, rig: &Rig) -> Outcome<Server> {
+        let mut args: Vec<OsString> = self.serve_args.iter().map(Into::into).collect();
+        if let Some(text) = self.topology {
+            let file = rig.log_dir.join("topology");
+            fs::write(&file, text)?;
+            args.extend(["--topology".into(), file.into()]);
+        }
+        if self.manager == Manager::OpenSm {
+            args.extend(["--sm", "none"].map(Into::into));
+        }
+        Ok(Server::start(&rig.qibemu, self.machines.len(), &args, &rig.log_dir)?)
+    }
+}

@@ -1,0 +1,81 @@
+//! Short ways to ask the server and the guests, and to wait for an answer.
+
+use std::thread;
+use std::time::{Duration, Instant};
+
+use qibemu_lab::Node;
+use serde_json::Value;
+
+use crate::{Outcome, PATIENCE, PORT, Subnet};
+
+/// Looks again and again until `look` finds something, and fails after [`PATIENCE`], saying `what` never came.
+pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Outcome<Option<T>>) -> Outcome<T> {
+    let start = Instant::now();
+    while start.elapsed() < PATIENCE {
+        if let Some(found) = look()? {
+            return Ok(found);
+        }
+        thread::sleep(Duration::from_millis(100));
+    }
+    Err(format!("waited {PATIENCE:?} in vain for {what}").into())
+}
+
+/// Looks again and again until `look` gives `wanted`, and fails after [`PATIENCE`] with what it gave last.
+pub fn wait_for_value<T: PartialEq<W> + std::fmt::Debug, W: std::fmt::Debug>(
+    what: &str,
+    wanted: W,
+    mut look: impl FnMut() -> Outcome<T>,
+) -> Outcome {
+    let mut last = None;
+    let found = wait_for(&format!("{what} to be {wanted:?}"), || Ok((*last.insert(look()?) == wanted).then_some(())));
+    found.map_err(|error| format!("{error}; the last value was {last:?}").into())
+}
+
+/// What tests ask of a guest. Each call has [`PATIENCE`].
+pub trait Shell {
+    /// Runs a bash script that must exit with 0, and returns its standard output.
+    fn sh(&self, script: &str) -> Outcome<String>;
+
+    /// Runs a bash script until it exits with 0, and returns that run's standard output.
+    fn until(&self, script: &str) -> Outcome<String>;
+
+    /// A file's text, less the newline. A relative path starts at [`PORT`]: `lid`, `../2/state`, `../../node_guid`.
+    fn sysfs(&self, path: &str) -> Outcome<String> {
+        Ok(self.sh(&format!("cd {PORT} && cat {path}"))?.trim_end().into())
+    }
+
+    /// Waits until [`Self::sysfs`] gives `wanted`.
+    fn await_sysfs(&self, path: &str, wanted: &str) -> Outcome {
+        wait_for_value(path, wanted, || self.sysfs(path))
+    }
+}
+
+impl Shell for Node {
+    fn sh(&self, script: &str) -> Outcome<String> {
+        Ok(self.check(script, PATIENCE)?)
+    }
+
+    fn until(&self, script: &str) -> Outcome<String> {
+        Ok(self.wait_until(script, PATIENCE)?)
+    }
+}
+
+impl Subnet {
+    /// Runs `qibemu ctl` with these words, such as `link down node1`, and returns what it prints.
+    pub fn ctl(&self, words: &str) -> Outcome<String> {
+        Ok(self.server().ctl(&words.split_whitespace().collect::<Vec<_>>())?)
+    }
+
+    /// The status of the whole subnet, switches and stand-ins included.
+    pub fn status(&self) -> Outcome<Value> {
+        Ok(serde_json::from_str(&self.ctl("status --json --all")?)?)
+    }
+
+    /// One port's part of [`Self::status`].
+    pub fn port_status(&self, node: &str, port: u8) -> Outcome<Value> {
+        let status = self.status()?;
+        let find = |list: &Value, key: &str, value: Value| list.as_array()?.iter().find(|it| it[key] == value).cloned();
+        let found = find(&status["nodes"], "name", node.into()).and_then(|it| find(&it["ports"], "port", port.into()));
+        Ok(found.ok_or_else(|| format!("the status has no {node}:{port}:\n{status}"))?)
+    }
+}
