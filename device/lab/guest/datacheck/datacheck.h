@@ -25,7 +25,7 @@ struct plan {
 /* What each end chooses for itself. */
 struct local {
 	const char *device, *server, *tcp_port;
-	int port, pkey_index, gid_index, sl, mtu_bytes, timeout_s, surplus_bytes;
+	int port, pkey_index, gid_index, path_bits, sl, mtu_bytes, ack_timeout, timeout_s, surplus_bytes;
 };
 
 /* What one end must know of the other. */

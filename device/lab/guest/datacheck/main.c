@@ -20,8 +20,10 @@ static const char usage[] =
 	"  --port N          its port [1]\n"
 	"  --pkey-index N    the P_Key to use [0]\n"
 	"  --gid-index N     send a GRH, with this source GID [no GRH]\n"
+	"  --path-bits N     use the LID this far above the port's first; needs an LMC [0]\n"
 	"  --sl N            the service level [0]\n"
 	"  --mtu BYTES       256 to 4096; the smaller of the two ends holds [the port's]\n"
+	"  --ack-timeout N   on rc, resend after 4.096 us << N, and give up after 8 tries [17]\n"
 	"  --tcp-port N      where the ends meet [18515]\n"
 	"  --timeout SECONDS the longest wait for any one step [60]\n"
 	"  --surplus BYTES   let a ud send-imm arrive this much too long; ib_qib adds 4 [0]\n"
@@ -36,7 +38,10 @@ static const char usage[] =
 	"\n"
 	"Exit status: 0 if all was intact, 1 if not, 2 for a wrong command line.\n";
 
-enum { MAX_SIZE_LIMIT = 1 << 30 };
+enum {
+	MAX_SIZE_LIMIT = 1 << 30,
+	ACK_TIMEOUT = 17, /* about 0.5 s: an emulated peer can be slow */
+};
 
 static const char *const transport_names[] = { "rc", "uc", "ud" };
 static const struct { enum ibv_qp_type type; enum op first_lacking; } transports[] = {
@@ -71,7 +76,8 @@ static void parse(int argc, char **argv, struct local *local, struct plan *plan)
 		{ "transport", required_argument, NULL, 't' },  { "op", required_argument, NULL, 'o' },
 		{ "max-size", required_argument, NULL, 's' },   { "rounds", required_argument, NULL, 'n' },
 		{ "seed", required_argument, NULL, 'r' },       { "flip", required_argument, NULL, 'f' },
-		{ "surplus", required_argument, NULL, 'u' },    { "help", no_argument, NULL, 'h' },
+		{ "surplus", required_argument, NULL, 'u' },    { "path-bits", required_argument, NULL, 'b' },
+		{ "ack-timeout", required_argument, NULL, 'a' }, { "help", no_argument, NULL, 'h' },
 		{ 0 },
 	};
 	size_t transport = 0;
@@ -82,8 +88,10 @@ static void parse(int argc, char **argv, struct local *local, struct plan *plan)
 		case 'i': local->port = number(name, 1, UINT8_MAX); break;
 		case 'k': local->pkey_index = number(name, 0, UINT16_MAX); break;
 		case 'g': local->gid_index = number(name, 0, UINT8_MAX); break;
+		case 'b': local->path_bits = number(name, 0, INT8_MAX); break;
 		case 'l': local->sl = number(name, 0, 15); break;
 		case 'm': local->mtu_bytes = number(name, 256, 4096); break;
+		case 'a': local->ack_timeout = number(name, 1, 31); break;
 		case 'p': number(name, 1, UINT16_MAX); local->tcp_port = optarg; break;
 		case 'w': local->timeout_s = number(name, 1, 24 * 60 * 60); break;
 		case 'u': local->surplus_bytes = number(name, 0, 16); break;
@@ -112,7 +120,7 @@ static void parse(int argc, char **argv, struct local *local, struct plan *plan)
 int main(int argc, char **argv)
 {
 	struct end end = {
-		.local = { .tcp_port = "18515", .port = 1, .gid_index = NONE, .timeout_s = 60 },
+		.local = { .tcp_port = "18515", .port = 1, .gid_index = NONE, .ack_timeout = ACK_TIMEOUT, .timeout_s = 60 },
 		.plan = { .seed = 1, .flip = NONE, .max_size = 8 << 20, .rounds = 1 },
 		.tcp = NONE,
 	};

@@ -10,7 +10,6 @@
 enum {
 	QUEUE_DEPTH = 4,
 	ACCESS = IBV_ACCESS_LOCAL_WRITE | IBV_ACCESS_REMOTE_WRITE | IBV_ACCESS_REMOTE_READ | IBV_ACCESS_REMOTE_ATOMIC,
-	ACK_TIMEOUT = 17, /* 4.096 us << 17, about 0.5 s: an emulated peer can be slow */
 	MOST_RETRIES = 7,
 	/* Close below 2^24, so that every run takes the sequence number round. */
 	FIRST_PSN = 0xfffff0,
@@ -48,6 +47,8 @@ static struct address create_queue(struct end *end, size_t arena_bytes)
 	succeed(end, ibv_query_port(context, local->port, &port), "query the port");
 	if (port.state != IBV_PORT_ACTIVE)
 		fail(end, "port %d is not Active; start a subnet manager", local->port);
+	if (local->path_bits >> port.lmc)
+		fail(end, "the port's LMC is %d; lower --path-bits", port.lmc);
 	int active_mtu = 128 << port.active_mtu;
 	if (local->mtu_bytes > active_mtu)
 		fail(end, "the port's MTU is %d; lower --mtu", active_mtu);
@@ -65,8 +66,9 @@ static struct address create_queue(struct end *end, size_t arena_bytes)
 	end->qp = need(end, ibv_create_qp(pd, &init), "create a queue pair");
 
 	struct address ours = {
-		.arena = (uintptr_t)end->arena, .rkey = end->mr->rkey, .qpn = end->qp->qp_num, .lid = port.lid,
-		.psn = FIRST_PSN + !local->server, .mtu_bytes = local->mtu_bytes ? local->mtu_bytes : active_mtu,
+		.arena = (uintptr_t)end->arena, .rkey = end->mr->rkey, .qpn = end->qp->qp_num,
+		.lid = port.lid + local->path_bits, .psn = FIRST_PSN + !local->server,
+		.mtu_bytes = local->mtu_bytes ? local->mtu_bytes : active_mtu,
 	};
 	int gid_index = local->gid_index == NONE ? 0 : local->gid_index;
 	succeed(end, ibv_query_gid(context, local->port, gid_index, &ours.gid), "read the GID");
@@ -85,8 +87,8 @@ void connect_queue(struct end *end, size_t arena_bytes)
 		.pkey_index = local->pkey_index, .port_num = local->port, .qkey = QKEY, .qp_access_flags = ACCESS,
 		.path_mtu = __builtin_ctz(end->mtu_bytes / 128), .dest_qp_num = peer->qpn,
 		.rq_psn = peer->psn, .sq_psn = ours.psn, .max_rd_atomic = 1, .max_dest_rd_atomic = 1,
-		.min_rnr_timer = 12, .timeout = ACK_TIMEOUT, .retry_cnt = MOST_RETRIES, .rnr_retry = MOST_RETRIES,
-		.ah_attr = { .dlid = peer->lid, .sl = local->sl, .port_num = local->port },
+		.min_rnr_timer = 12, .timeout = local->ack_timeout, .retry_cnt = MOST_RETRIES, .rnr_retry = MOST_RETRIES,
+		.ah_attr = { .dlid = peer->lid, .src_path_bits = local->path_bits, .sl = local->sl, .port_num = local->port },
 	};
 	if (local->gid_index != NONE) {
 		attr.ah_attr.is_global = 1;
