@@ -44,6 +44,8 @@ pub enum Error {
         "{program} failed; check that the disk has room, then run `qibemu setup` again. The last output was:\n{output}"
     )]
     Tool { program: String, output: String },
+    #[error("the module {name} does not build for Linux {release}. The last output was:\n{output}")]
+    ModuleBuild { name: String, release: String, output: String },
     #[error("{} {problem}. Nothing was changed", path.display())]
     BadArchive { path: PathBuf, problem: String },
     #[error(

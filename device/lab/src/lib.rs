@@ -31,5 +31,5 @@ pub use guest::{Accelerator, Guest, KernelSeries, Parts};
 pub use lab::{Lab, Spec};
 pub use nix::sys::signal::Signal;
 pub use node::{Job, Node, Output};
-pub use provision::Finding;
+pub use provision::{Finding, Module};
 pub use server::Server;

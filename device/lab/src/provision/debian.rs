@@ -46,6 +46,18 @@ pub fn check_host() -> Result<()> {
 
 /// Extracts `packages`, and all that they depend on, into the new folder `into`.
 pub fn extract(cache: &Cache, workshop: &Workshop, suite: Suite, packages: &[&str], into: &Path) -> Result<()> {
+    extract_with(cache, workshop, suite, packages, &[], into)
+}
+
+/// As [`extract`], and adds the packages `bare` without those that they depend on.
+pub fn extract_with(
+    cache: &Cache,
+    workshop: &Workshop,
+    suite: Suite,
+    packages: &[&str],
+    bare: &[&str],
+    into: &Path,
+) -> Result<()> {
     check_host()?;
     let mirror = env::var("QIBEMU_MIRROR").ok().map(|url| url.trim().to_owned()).filter(|url| !url.is_empty());
     if let Some(text) = mirror.clone().filter(|url| !url.contains("://") || url.contains(char::is_whitespace)) {
@@ -65,6 +77,11 @@ pub fn extract(cache: &Cache, workshop: &Workshop, suite: Suite, packages: &[&st
     if suite == Suite::TrixieBackports {
         command.arg(r#"--aptopt=APT::Default-Release "trixie-backports""#);
         command.arg(r#"--setup-hook=cd "$1/etc/apt" && sed -n "s/ trixie / trixie-backports /p" sources.list >sources.list.d/backports.list"#);
+    }
+    if !bare.is_empty() {
+        let download = format!(r#"APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get download {}"#, shell_words::join(bare));
+        let unpack = r#"for deb in *.deb; do dpkg-deb --extract "$deb" . && rm "$deb" || exit; done"#;
+        command.arg(format!(r#"--extract-hook=cd "$1" && {download} && {unpack}"#));
     }
     command.arg("--").arg(if suite == Suite::Bookworm { "bookworm" } else { "trixie" }).arg(into);
     command.args(mirror);

@@ -60,16 +60,21 @@ pub fn step(series: KernelSeries) -> Step {
     Step::new(&format!("linux-{series}"), format!("Fetching Linux {series}"), &["1", NEEDED_AT_BOOT, WANTED], outputs)
 }
 
+pub fn suite(series: KernelSeries) -> Suite {
+    match series {
+        KernelSeries::V6_12 => Suite::Trixie,
+        KernelSeries::V6_1 => Suite::Bookworm,
+    }
+}
+
 pub fn find(cache: &Cache, series: KernelSeries) -> Option<Kernel> {
     cache.find(&step(series)).map(|folder| Kernel { folder })
 }
 
 pub fn provide(cache: &Cache, toolchain: &Toolchain, series: KernelSeries) -> Result<Kernel> {
     let folder = cache.provide(&step(series), |workshop| {
-        let (suite, modules) = match series {
-            KernelSeries::V6_12 => (Suite::Trixie, "usr/lib/modules"),
-            KernelSeries::V6_1 => (Suite::Bookworm, "lib/modules"),
-        };
+        let suite = suite(series);
+        let modules = if suite == Suite::Bookworm { "lib/modules" } else { "usr/lib/modules" };
         let [packages, disk] = ["packages", "disk"].map(|name| workshop.scratch.join(name));
         debian::extract(cache, workshop, suite, &["linux-image-amd64"], &packages)?;
         let modules = tree::list(&packages.join(modules))?.pop().unwrap_or_default();

@@ -7,6 +7,7 @@ mod initramfs;
 mod kernel;
 mod kvm;
 mod libvirt_host;
+mod module;
 mod qemu;
 mod toolchain;
 mod tools;
@@ -16,6 +17,7 @@ use std::path::PathBuf;
 use std::thread;
 
 pub use doctor::Finding;
+pub use module::Module;
 
 use crate::cache::{Cache, Step};
 use crate::error::Result;

@@ -58,9 +58,23 @@ pub fn provide(cache: &Cache) -> Result<Toolchain> {
 }
 
 impl Toolchain {
+    /// The path of one of [`LAUNCHERS`].
+    pub fn launcher(&self, name: &str) -> PathBuf {
+        self.bin.join(name)
+    }
+
+    /// Writes into `folder` a launcher for another of the toolchain's programs, and returns its path.
+    pub fn extra_launcher(&self, folder: &Path, name: &str) -> Result<PathBuf> {
+        if !folder.exists() {
+            tree::link(&folder.join("tree"), &self.bin.with_file_name("tree").to_string_lossy())?;
+        }
+        tree::write_launcher(folder, name, "", &format!("usr/bin/{name}"))?;
+        Ok(folder.join("bin").join(name))
+    }
+
     /// One of [`LAUNCHERS`], shielded from the settings that the user keeps for the host's own tools.
     pub fn command(&self, name: &str) -> Command {
-        let mut command = Command::new(self.bin.join(name));
+        let mut command = Command::new(self.launcher(name));
         command.env_clear().envs(["PATH", "TMPDIR"].into_iter().filter_map(|key| Some((key, std::env::var_os(key)?))));
         command
     }
