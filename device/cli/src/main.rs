@@ -6,6 +6,7 @@ mod doctor;
 mod qemu_args;
 mod serve;
 mod setup;
+mod topology;
 
 use std::process::ExitCode;
 
@@ -21,6 +22,7 @@ enum Verb {
     Serve(serve::Args),
     QemuArgs(qemu_args::Args),
     Ctl(ctl::Args),
+    Topology(topology::Args),
 }
 
 fn main() -> ExitCode {
@@ -37,6 +39,7 @@ fn main() -> ExitCode {
         Verb::Serve(args) => serve::run(args, logger),
         Verb::Ctl(args) => ctl::run(args),
         Verb::QemuArgs(args) => qemu_args::run(args),
+        Verb::Topology(args) => topology::run(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

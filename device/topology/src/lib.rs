@@ -4,7 +4,10 @@ mod error;
 mod generate;
 mod lookup;
 mod model;
+mod rate;
 mod reach;
+mod read;
+mod write;
 
 pub use error::Error;
 pub use model::{DEFAULT_GUID_BASE, FULL_RATE, Kind, MAX_LIDS, MAX_PORTS, Node, NodeId, Port, PortId, Topology};

@@ -1,6 +1,7 @@
 //! Nodes, their ports, and the cables between them.
 
 use std::collections::HashSet;
+use std::ops::RangeInclusive;
 
 use qibemu_mad::link::{Offer, Speeds, Widths};
 use qibemu_mad::{Guid, Lid, PortNumber};
@@ -119,6 +120,11 @@ impl Node {
         u8::try_from(self.ports.len().saturating_sub(1)).unwrap_or(MAX_PORTS)
     }
 
+    /// The numbers of the ports that have a GUID and a LID of their own.
+    pub(crate) fn addressed_ports(&self) -> RangeInclusive<u8> {
+        if self.kind == Kind::Switch { 0..=0 } else { 1..=self.port_count() }
+    }
+
     /// The ports that can take a cable, with their numbers.
     pub fn physical_ports(&self) -> impl Iterator<Item = (u8, &Port)> {
         (1..=MAX_PORTS).zip(self.ports.iter().skip(1))
@@ -149,11 +155,6 @@ pub struct Topology {
 impl Topology {
     pub(crate) fn empty(guid_base: Guid) -> Self {
         Self { nodes: Vec::new(), guid_base, warnings: Vec::new() }
-    }
-
-    /// Reads a file in any of the formats. Nodes that it gives no GUID get one from the range at `guid_base`.
-    pub fn load(path: &std::path::Path, _guid_base: Guid) -> Result<Self, Error> {
-        Err(Error(format!("{}: this version reads no topology files", path.display())))
     }
 
     /// What was clamped or ignored on loading.

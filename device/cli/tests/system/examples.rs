@@ -13,6 +13,7 @@ use crate::debian_host;
 const SCRIPT: &str = "run-guest.sh";
 const DOMAIN: &str = "libvirt-domain.xml";
 const UNIT: &str = "qibemu.service";
+const TOPOLOGIES: &str = "topologies";
 
 pub fn group() -> Group {
     let test = |name: String| {
@@ -20,6 +21,7 @@ pub fn group() -> Group {
             SCRIPT => |rig| the_script_explains_what_is_missing(rig).and_then(|()| the_script_boots_a_guest(rig)),
             DOMAIN => |rig| the_domain_matches_qemu_args(rig).and_then(|()| libvirt_starts_the_domain(rig)),
             UNIT => the_unit_serves_its_group,
+            TOPOLOGIES => every_topology_passes_the_check,
             _ => |_| Err(format!("this file has no test; add one to {}", file!()).into()),
         };
         Test { name: name.leak(), body, long: false }
@@ -27,7 +29,7 @@ pub fn group() -> Group {
     let files = fs::read_dir(example("")).expect("the tests run in a checkout");
     let mut names: Vec<_> = files.map(|file| file.unwrap().file_name().to_string_lossy().into_owned()).collect();
     // So that a file which goes missing fails too.
-    names.extend([SCRIPT, DOMAIN, UNIT].map(String::from));
+    names.extend([SCRIPT, DOMAIN, UNIT, TOPOLOGIES].map(String::from));
     names.sort();
     names.dedup();
     Group::Separate { name: "examples", tests: names.into_iter().map(test).collect() }
@@ -35,6 +37,15 @@ pub fn group() -> Group {
 
 fn example(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../qemu-configs").join(name)
+}
+
+fn every_topology_passes_the_check(rig: &mut Rig) -> Outcome {
+    for file in fs::read_dir(example(TOPOLOGIES))? {
+        let output = Command::new(&rig.qibemu).arg("topology").arg(file?.path()).output()?;
+        assert_eq!(String::from_utf8(output.stderr)?, "");
+        assert_contains(&String::from_utf8(output.stdout)?, "node1, node2");
+    }
+    Ok(())
 }
 
 fn the_script_boots_a_guest(rig: &Rig) -> Outcome {

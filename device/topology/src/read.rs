@@ -1,0 +1,66 @@
+//! Reading files. Each format fills in a [`Draft`], which checks what they have in common.
+
+mod addresses;
+mod draft;
+mod net;
+mod toml;
+
+use std::fmt;
+use std::fs::File;
+use std::io::{self, Read};
+use std::path::Path;
+use std::rc::Rc;
+
+use qibemu_mad::Guid;
+
+use self::draft::Draft;
+pub(crate) use self::toml::VERSION;
+use crate::{Error, Topology};
+
+/// The most bytes in a file and all that it includes.
+const MAX_BYTES: usize = 64 << 20;
+
+impl Topology {
+    /// Reads a file in any of the formats. Nodes that it gives no GUID get one from the range at `guid_base`.
+    pub fn load(path: &Path, guid_base: Guid) -> Result<Self, Error> {
+        let mut budget = MAX_BYTES;
+        let text =
+            read_text(path, &mut budget).map_err(|error| Error(format!("cannot read {}: {error}", path.display())))?;
+        let draft = if toml::recognises(&text) { toml::read(path, &text) } else { net::read(path, &text, budget) };
+        draft?.finish(path, guid_base)
+    }
+
+    /// Reads qibemu's own format from a string.
+    pub fn from_toml(text: &str, guid_base: Guid) -> Result<Self, Error> {
+        let path = Path::new("topology");
+        toml::read(path, text)?.finish(path, guid_base)
+    }
+}
+
+/// The text of a file, with `\n` between lines. Its size is taken from `budget`.
+fn read_text(path: &Path, budget: &mut usize) -> io::Result<String> {
+    let mut bytes = Vec::new();
+    File::open(path)?.take(*budget as u64 + 1).read_to_end(&mut bytes)?;
+    let too_large = || io::Error::other(format!("a topology may have at most {} MiB", MAX_BYTES >> 20));
+    *budget = budget.checked_sub(bytes.len()).ok_or_else(too_large)?;
+    Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// A line of a file.
+#[derive(Clone)]
+struct Place {
+    file: Rc<Path>,
+    line: usize,
+}
+
+impl Place {
+    fn error(&self, cause: impl fmt::Display) -> Error {
+        Error(format!("{self}: {cause}"))
+    }
+}
+
+impl fmt::Display for Place {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}:{}", self.file.display(), self.line)
+    }
+}

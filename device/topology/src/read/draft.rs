@@ -1,0 +1,155 @@
+//! A topology as far as a file has described it.
+
+use std::collections::{BTreeMap, HashMap};
+use std::path::Path;
+
+use qibemu_mad::Guid;
+
+use super::Place;
+use super::addresses::{Given, assign_guids, assign_lids};
+use crate::lookup::no_such_port;
+use crate::model::MAX_DESCRIPTION;
+use crate::rate::Limit;
+use crate::{DEFAULT_GUID_BASE, Error, Kind, MAX_LIDS, MAX_PORTS, Node, NodeId, PortId, Topology};
+
+/// The most ports in a file, cabled or not.
+const MAX_TOTAL_PORTS: usize = 1_000_000;
+
+/// Where a cable was declared.
+struct Cable {
+    place: Place,
+    /// The port under which it was listed, in a format that lists a cable at both ends.
+    listed_under: Option<PortId>,
+    limit: Limit,
+}
+
+pub(super) struct Draft {
+    /// It has no GUIDs and no LIDs until [`Draft::finish`].
+    pub topology: Topology,
+    /// What the file says of each node's addresses.
+    pub given: Vec<Given>,
+    /// By their lower end.
+    cables: HashMap<PortId, Cable>,
+    total_ports: usize,
+    /// Each kind of warning, with its first place and its count.
+    remarks: BTreeMap<&'static str, (Place, usize)>,
+}
+
+impl Default for Draft {
+    fn default() -> Self {
+        let topology = Topology::empty(DEFAULT_GUID_BASE);
+        Self { topology, given: Vec::new(), cables: HashMap::new(), total_ports: 0, remarks: BTreeMap::new() }
+    }
+}
+
+impl Draft {
+    pub fn add_node(&mut self, place: &Place, name: String, kind: Kind, ports: u64) -> Result<NodeId, Error> {
+        let Ok(ports @ 1..=MAX_PORTS) = u8::try_from(ports) else {
+            return Err(place.error(format!("{name} has {ports} ports, but a node has 1 to {MAX_PORTS}")));
+        };
+        self.total_ports += usize::from(ports);
+        if self.given.len() == MAX_LIDS {
+            return Err(place.error(format!("a topology may have at most {MAX_LIDS} nodes, one for each LID")));
+        }
+        if self.total_ports > MAX_TOTAL_PORTS {
+            return Err(place.error(format!("a topology may have at most {MAX_TOTAL_PORTS} ports")));
+        }
+        self.given.push(Given::new(place.clone()));
+        Ok(self.topology.push(Node::new(name, kind, ports, Guid(0))))
+    }
+
+    pub fn node_mut(&mut self, id: NodeId) -> &mut Node {
+        &mut self.topology.nodes[id.0]
+    }
+
+    /// Sets a NodeDescription, made printable and cut to fit.
+    pub fn describe(&mut self, place: &Place, id: NodeId, text: &str) {
+        let text = text.replace(char::is_control, " ");
+        if text.len() > MAX_DESCRIPTION {
+            self.remark(place, "descriptions are cut to 64 bytes");
+        }
+        self.node_mut(id).description = text[..text.floor_char_boundary(MAX_DESCRIPTION)].to_owned();
+    }
+
+    /// A port that can take a cable.
+    pub fn port(&self, place: &Place, id: NodeId, number: u64) -> Result<PortId, Error> {
+        let node = self.topology.node(id);
+        let valid = u8::try_from(number).ok().filter(|number| (1..=node.port_count()).contains(number));
+        valid.map(|number| id.port(number)).ok_or_else(|| place.error(no_such_port(node, number)))
+    }
+
+    /// Lays a cable. If it is `listed_under` one of its ends, the other may list it again.
+    pub fn cable(
+        &mut self,
+        place: &Place,
+        [a, b]: [PortId; 2],
+        listed_under: Option<PortId>,
+        limit: Limit,
+    ) -> Result<(), Error> {
+        let name = |port| self.topology.port_name(port);
+        if a == b {
+            return Err(place.error(format!("{} is cabled to itself", name(a))));
+        }
+        for (near, far) in [(a, b), (b, a)] {
+            let Some(peer) = self.topology.port(near).peer else { continue };
+            if peer == far && listed_under.is_some() {
+                continue;
+            }
+            let earlier = &self.cables[&near.min(peer)];
+            let cause = match (earlier.listed_under == Some(near)) == (listed_under == Some(near)) {
+                true => "is used twice",
+                false => "is used twice, for the two ends disagree",
+            };
+            let (near, far, peer, earlier) = (name(near), name(far), name(peer), &earlier.place);
+            return Err(place.error(format!("port {near} {cause}: it leads to {far} here, and to {peer} at {earlier}")));
+        }
+        let cable = self.cables.entry(a.min(b)).or_insert_with(|| Cable { place: place.clone(), listed_under, limit });
+        cable.limit = cable.limit.and(limit);
+        self.topology.connect(a, b, cable.limit.offer);
+        Ok(())
+    }
+
+    /// Takes away a port's cable, if it has one.
+    pub fn unplug(&mut self, near: PortId) {
+        let Some(far) = self.topology.port(near).peer else { return };
+        self.cables.remove(&near.min(far));
+        for end in [near, far] {
+            let port = self.topology.port_mut(end);
+            (port.peer, port.offer) = (None, Limit::NONE.offer);
+        }
+    }
+
+    /// Notes something that was clamped or ignored. Remarks with one text make one warning.
+    pub fn remark(&mut self, place: &Place, text: &'static str) {
+        self.remarks.entry(text).or_insert_with(|| (place.clone(), 0)).1 += 1;
+    }
+
+    pub fn finish(mut self, path: &Path, guid_base: Guid) -> Result<Topology, Error> {
+        let whole_file = |cause| Error(format!("{}: {cause}", path.display()));
+        if self.given.is_empty() {
+            return Err(whole_file(
+                "it describes no node; expected qibemu's TOML, an ibsim net file, or the output of ibnetdiscover \
+                 without -p or -l"
+                    .to_owned(),
+            ));
+        }
+        self.topology.check_size().map_err(whole_file)?;
+        self.topology.guid_base = guid_base;
+        assign_guids(&mut self.topology, &self.given)?;
+        for place in assign_lids(&mut self.topology, &self.given) {
+            self.remark(&place, "a LID that an earlier port has is ignored");
+        }
+        let mut clamped: Vec<_> =
+            self.cables.values().filter(|cable| cable.limit.clamped).map(|cable| cable.place.clone()).collect();
+        clamped.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
+        for place in clamped {
+            self.remark(&place, "cables of 2X, 8X or 12X run at 4X, and those faster than QDR run at QDR");
+        }
+        let warning = |(text, (place, count))| match count {
+            1 => format!("{place}: {text}"),
+            _ => format!("{place} and {} more: {text}", count - 1),
+        };
+        self.topology.warnings = self.remarks.into_iter().map(warning).collect();
+        Ok(self.topology)
+    }
+}

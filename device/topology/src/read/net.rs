@@ -1,0 +1,333 @@
+//! `ibnetdiscover` output and ibsim net files: records of nodes, each followed by its cabled ports.
+
+mod line;
+mod names;
+
+use std::collections::HashMap;
+use std::path::Path;
+use std::rc::Rc;
+
+use qibemu_mad::{Guid, Lid};
+
+pub(super) use self::line::starts_node;
+use self::line::{Command, End, Limits, Line, NodeLine, NodeType, PortLine, Setting, number_after};
+use super::{Draft, Place, read_text};
+use crate::lookup::unknown_node;
+use crate::rate::Limit;
+use crate::{Error, Kind, NodeId, PortId};
+
+const MAX_INCLUDE_DEPTH: usize = 16;
+const MAX_INCLUDES: usize = 10_000;
+
+/// Reads a file's `text`. What it includes may have `budget` bytes.
+pub(super) fn read(path: &Path, text: &str, budget: usize) -> Result<Draft, Error> {
+    let mut reader = Reader { budget, ..Reader::default() };
+    reader.file(path.into(), text, 0)?;
+    reader.finish()
+}
+
+/// A port line, kept until every node is known.
+struct Link {
+    place: Place,
+    near: PortId,
+    far: End<String>,
+    far_guid: Option<Guid>,
+    far_lid: Option<u64>,
+    limit: Limit,
+}
+
+/// What settings say of the nodes that follow them.
+#[derive(Default)]
+struct Upcoming {
+    vendor_id: Option<u32>,
+    device_id: Option<u16>,
+    system_guid: Option<Guid>,
+    port_guid: Option<Guid>,
+    /// By [`NodeType`].
+    guids: [GuidCounter; 3],
+    limits: Limits,
+    module: String,
+}
+
+/// ibsim numbers the nodes of a type onward from the last GUID that was set.
+#[derive(Default)]
+struct GuidCounter {
+    base: u64,
+    next: Option<u64>,
+    just_set: bool,
+}
+
+#[derive(Default)]
+struct Reader {
+    draft: Draft,
+    budget: usize,
+    includes: usize,
+    upcoming: Upcoming,
+    /// The node that port lines belong to.
+    current: Option<NodeId>,
+    /// Whether nodes are grouped by chassis, under which one may be listed twice.
+    grouped: bool,
+    ids: HashMap<String, NodeId>,
+    aliases: HashMap<String, PortId>,
+    /// What its peers call a node. That is where a node-name map shows for adapters.
+    labels: HashMap<String, String>,
+    links: Vec<Link>,
+    commands: Vec<(Place, Command<String>)>,
+}
+
+impl Reader {
+    fn file(&mut self, file: Rc<Path>, text: &str, depth: usize) -> Result<(), Error> {
+        for (text, number) in text.lines().zip(1..) {
+            let place = Place { file: file.clone(), line: number };
+            match line::parse(text).map_err(|cause| place.error(cause))? {
+                Line::Nothing => {}
+                Line::Unknown => self.draft.remark(&place, "lines that are no part of the format are ignored"),
+                Line::Chassis => self.grouped = true,
+                Line::Node(node) => self.current = Some(self.node(&place, &node)?),
+                Line::Port(port) => self.port(place, &port)?,
+                Line::Alias(number, name) => {
+                    let port = self.current_port(&place, number)?;
+                    if self.aliases.insert(format!("{}@{name}", self.upcoming.module), port).is_some() {
+                        return Err(place.error(format!("duplicate alias {name:?}")));
+                    }
+                }
+                Line::Setting(setting) => self.upcoming.apply(setting),
+                Line::Include(name) => self.include(&place, name, depth + 1)?,
+                Line::Do(None) => self.draft.remark(&place, "`do` lines but Link, Unlink and Baselid are ignored"),
+                Line::Do(Some(command)) => {
+                    let command = match command {
+                        Command::Link(a, b) => Command::Link(self.qualify_end(&a), self.qualify_end(&b)),
+                        Command::Unlink(end) => Command::Unlink(self.qualify_end(&end)),
+                        Command::BaseLid(end, lid) => Command::BaseLid(self.qualify_end(&end), lid),
+                    };
+                    self.commands.push((place, command));
+                }
+            }
+        }
+        self.current = None;
+        Ok(())
+    }
+
+    fn include(&mut self, place: &Place, name: &str, depth: usize) -> Result<(), Error> {
+        self.includes += 1;
+        if depth > MAX_INCLUDE_DEPTH {
+            return Err(
+                place.error(format!("includes nest more than {MAX_INCLUDE_DEPTH} deep; does a file include itself?"))
+            );
+        }
+        if self.includes > MAX_INCLUDES {
+            return Err(place.error(format!("a topology may include at most {MAX_INCLUDES} files")));
+        }
+        // ibsim looks in the working directory. Only plain files will do: a pipe or a terminal could block for good.
+        let candidates = [place.file.with_file_name(name), name.into()];
+        let path = candidates.into_iter().find(|path| path.is_file()).ok_or_else(|| {
+            place.error(format!("there is no file {name:?} beside this one or in the working directory"))
+        })?;
+        let text = read_text(&path, &mut self.budget)
+            .map_err(|error| place.error(format!("cannot include {}: {error}", path.display())))?;
+        self.current = None;
+        self.file(path.into(), &text, depth)
+    }
+
+    /// An ID as seen from outside the current module: `MODULE#NODE`, or `MODULE@ALIAS`.
+    fn qualify(&self, id: &str) -> String {
+        match self.upcoming.module.as_str() {
+            module if id.starts_with('@') => format!("{module}{id}"),
+            module if module.is_empty() || id.contains(['#', '@']) => id.to_owned(),
+            module => format!("{module}#{id}"),
+        }
+    }
+
+    fn qualify_end(&self, end: &End<&str>) -> End<String> {
+        End { id: self.qualify(end.id), number: end.number }
+    }
+
+    fn node(&mut self, place: &Place, line: &NodeLine) -> Result<NodeId, Error> {
+        let (key, guid_in_id) = (self.qualify(line.id), names::guid_in(line.id));
+        let upcoming = &mut self.upcoming;
+        let guid = upcoming.take_guid(line, guid_in_id);
+        let (vendor_id, system_guid) = (upcoming.vendor_id.take(), upcoming.system_guid.take());
+        let (device_id, port_guid) = (upcoming.device_id, upcoming.port_guid.take());
+        if let Some(&other) = self.ids.get(&key) {
+            let earlier = &self.draft.given[other.0];
+            if self.grouped && guid_in_id.is_some() && earlier.guid == guid {
+                return Ok(other);
+            }
+            let what = if guid_in_id.is_some() { "GUID" } else { "name" };
+            return Err(place.error(format!("duplicate {what} {key:?}: the node at {} has it too", earlier.place)));
+        }
+        let kind = if line.node_type == NodeType::Switch { Kind::Switch } else { Kind::Adapter };
+        if line.node_type == NodeType::Router {
+            self.draft.remark(place, "routers become adapters");
+        }
+        let id = self.draft.add_node(place, key.clone(), kind, line.ports)?;
+        let comment = &line.comment;
+        // Early versions of ibnetdiscover put no quotes round a description.
+        let ends = [" enhanced port ", " base port ", " port 0 ", " lid "];
+        let bare = ends.iter().fold(comment.before, |text, end| text.split(end).next().unwrap_or(text));
+        let bare = Some(bare).filter(|bare| guid_in_id.is_some() && !bare.is_empty());
+        self.draft.describe(
+            place,
+            id,
+            comment.description.filter(|_| comment.before.is_empty()).or(bare).unwrap_or(&key),
+        );
+        let node = self.draft.node_mut(id);
+        (node.vendor_id, node.device_id) = (vendor_id.unwrap_or(node.vendor_id), device_id.unwrap_or(node.device_id));
+        let given = &mut self.draft.given[id.0];
+        (given.guid, given.system_guid, given.first_port_offset) = (guid, system_guid, 1);
+        if kind == Kind::Switch {
+            given.port_guids.extend(port_guid.map(|guid| (0, (guid, place.clone()))));
+            self.own_lid(place, id.port(0), if comment.description.is_some() { comment.after } else { comment.before });
+        }
+        self.ids.insert(key, id);
+        Ok(id)
+    }
+
+    fn current_port(&self, place: &Place, number: u64) -> Result<PortId, Error> {
+        let orphan = || place.error("this port belongs to no node; put a line such as `Switch 36 \"name\"` before it");
+        self.draft.port(place, self.current.ok_or_else(orphan)?, number)
+    }
+
+    fn port(&mut self, place: Place, line: &PortLine) -> Result<(), Error> {
+        let (near, far) = (self.current_port(&place, line.number)?, self.qualify_end(&line.peer));
+        if self.draft.topology.node(near.node).kind == Kind::Adapter {
+            let guids = &mut self.draft.given[near.node.0].port_guids;
+            guids.extend(line.guid.map(|guid| (near.number.0, (guid, place.clone()))));
+            if line.comment.before.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("lid")) {
+                self.own_lid(&place, near, line.comment.before);
+            }
+        }
+        let far_lid = number_after(line.comment.after, "lid");
+        if let (Some(label), Some(_)) = (line.comment.description, far_lid) {
+            self.labels.entry(far.id.clone()).or_insert_with(|| label.to_owned());
+        }
+        let limit = line.limits.or(self.upcoming.limits).combined();
+        self.links.push(Link { place, near, far, far_guid: line.peer_guid, far_lid, limit });
+        Ok(())
+    }
+
+    /// Takes a port's LID from words such as `lid 4 lmc 0`.
+    fn own_lid(&mut self, place: &Place, port: PortId, words: &str) {
+        if let Some(lid) = number_after(words, "lid") {
+            self.set_lid(place, port, lid);
+        }
+        if number_after(words, "lmc").is_some_and(|lmc| lmc != 0) {
+            self.draft.remark(
+                place,
+                "each port starts with one LID, whatever its LMC; `qibemu ctl sm set-lmc` gives it more",
+            );
+        }
+    }
+
+    /// A port that no manager has reached shows 0 or 65535, which leaves it without a LID.
+    fn set_lid(&mut self, place: &Place, port: PortId, lid: u64) {
+        let lids = &mut self.draft.given[port.node.0].lids;
+        match u16::try_from(lid).map(Lid) {
+            Ok(lid) if lid.is_unicast() => drop(lids.insert(port.number.0, (lid, place.clone()))),
+            Ok(Lid(0) | Lid::PERMISSIVE) => {}
+            _ => self.draft.remark(place, "a LID outside the unicast range is ignored"),
+        }
+    }
+
+    fn find_node(&self, place: &Place, id: &str) -> Result<NodeId, Error> {
+        let mut known: Vec<_> = match self.ids.get(id) {
+            Some(&node) => return Ok(node),
+            None => self.ids.keys().map(String::as_str).collect(),
+        };
+        if names::guid_in(id).is_some() {
+            return Err(place.error(format!("there is no node {id:?}; is the file cut short?")));
+        }
+        known.sort_unstable();
+        Err(place.error(unknown_node(id, known.into_iter())))
+    }
+
+    fn find_port(&self, place: &Place, end: &End<String>) -> Result<PortId, Error> {
+        match self.aliases.get(&end.id) {
+            Some(&port) => Ok(port),
+            None => self.draft.port(place, self.find_node(place, &end.id)?, end.number.unwrap_or(1)),
+        }
+    }
+
+    fn finish(mut self) -> Result<Draft, Error> {
+        let called = self
+            .draft
+            .topology
+            .nodes()
+            .iter()
+            .map(|node| (node.name.as_str(), self.labels.get(&node.name).unwrap_or(&node.description).as_str()));
+        let names = names::choose(&called.collect::<Vec<_>>());
+        self.draft.topology.nodes.iter_mut().zip(names).for_each(|(node, name)| node.name = name);
+        for link in std::mem::take(&mut self.links) {
+            self.link(&link)?;
+        }
+        for (place, command) in std::mem::take(&mut self.commands) {
+            self.run(&place, &command)?;
+        }
+        Ok(self.draft)
+    }
+
+    fn link(&mut self, link: &Link) -> Result<(), Error> {
+        let (place, far) = (&link.place, self.find_port(&link.place, &link.far)?);
+        self.draft.cable(place, [link.near, far], Some(link.near), link.limit)?;
+        // An adapter's own record has the last word, but it need not list the port.
+        if self.draft.topology.node(far.node).kind == Kind::Adapter {
+            let given = &mut self.draft.given[far.node.0];
+            if let Some(guid) = link.far_guid {
+                given.port_guids.entry(far.number.0).or_insert_with(|| (guid, place.clone()));
+            }
+            if let Some(lid) = link.far_lid.filter(|_| !given.lids.contains_key(&far.number.0)) {
+                self.set_lid(place, far, lid);
+            }
+        }
+        Ok(())
+    }
+
+    fn run(&mut self, place: &Place, command: &Command<String>) -> Result<(), Error> {
+        match command {
+            Command::Link(a, b) => {
+                let ends = [self.find_port(place, a)?, self.find_port(place, b)?];
+                self.draft.cable(place, ends, Some(ends[0]), Limit::NONE)?;
+            }
+            Command::Unlink(End { id, number: None }) if !self.aliases.contains_key(id) => {
+                self.draft.topology.ports_of(self.find_node(place, id)?).for_each(|port| self.draft.unplug(port));
+            }
+            Command::Unlink(end) => self.draft.unplug(self.find_port(place, end)?),
+            Command::BaseLid(end, lid) => {
+                let switch = self.ids.get(&end.id).filter(|&&id| self.draft.topology.node(id).kind == Kind::Switch);
+                let port = switch.map_or_else(|| self.find_port(place, end), |id| Ok(id.port(0)))?;
+                self.set_lid(place, port, *lid);
+            }
+        }
+        Ok(())
+    }
+}
+
+impl Upcoming {
+    fn apply(&mut self, setting: Setting) {
+        match setting {
+            Setting::VendorId(id) => self.vendor_id = Some(id),
+            Setting::DeviceId(id) => self.device_id = Some(id),
+            Setting::SystemGuid(guid) => self.system_guid = Some(guid),
+            Setting::Guid(node_type, Guid(base), port_guid) => {
+                self.guids[node_type as usize] = GuidCounter { base, next: Some(base), just_set: true };
+                self.port_guid = port_guid;
+            }
+            Setting::GuidOffset(node_type, offset) => {
+                let counter = &mut self.guids[node_type as usize];
+                (counter.next, counter.just_set) = (Some(counter.base.wrapping_add(offset)), true);
+            }
+            Setting::Limits(limits) => self.limits = limits.or(self.limits),
+            Setting::Module(name) => name.clone_into(&mut self.module),
+        }
+    }
+
+    /// A node's GUID: the one set just before it, or the one in its ID, or the next in line.
+    fn take_guid(&mut self, line: &NodeLine, in_id: Option<Guid>) -> Option<Guid> {
+        let counter = &mut self.guids[line.node_type as usize];
+        let next = counter.next.map(Guid);
+        let guid = if std::mem::take(&mut counter.just_set) { next } else { in_id.or(next) };
+        let used = if line.node_type == NodeType::Switch { 1 } else { line.ports.wrapping_add(1) };
+        counter.next = counter.next.and(guid).map(|guid| guid.0.wrapping_add(used));
+        guid
+    }
+}

@@ -1,0 +1,323 @@
+//! The grammar of one line of `ibnetdiscover` output or of an ibsim net file. The second is a superset of the first.
+
+use qibemu_mad::Guid;
+
+use crate::rate::Limit;
+
+/// How the lines begin that `ibnetdiscover` prints besides the topology: headings, progress and complaints.
+const CHATTER: [&str; 9] =
+    ["non-chassis", "hostname:", "dr path", "ibwarn:", "iberror:", "src/", "libibnetdisc/", "discovered", "pdebug"];
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum NodeType {
+    Switch,
+    Adapter,
+    Router,
+}
+
+pub(super) enum Line<'a> {
+    /// Blank, a comment, or chatter.
+    Nothing,
+    Unknown,
+    Chassis,
+    Node(NodeLine<'a>),
+    Port(PortLine<'a>),
+    /// `@[PORT] "NAME"`: a name by which other modules reach this port.
+    Alias(u64, &'a str),
+    Setting(Setting<'a>),
+    Include(&'a str),
+    /// A console command, or `None` if it has no bearing here.
+    Do(Option<Command<&'a str>>),
+}
+
+pub(super) struct NodeLine<'a> {
+    pub node_type: NodeType,
+    pub ports: u64,
+    pub id: &'a str,
+    pub comment: Comment<'a>,
+}
+
+pub(super) struct PortLine<'a> {
+    pub number: u64,
+    pub guid: Option<Guid>,
+    pub peer: End<&'a str>,
+    pub peer_guid: Option<Guid>,
+    pub limits: Limits,
+    pub comment: Comment<'a>,
+}
+
+/// `"ID"[PORT]`.
+pub(super) struct End<Id> {
+    pub id: Id,
+    pub number: Option<u64>,
+}
+
+pub(super) enum Command<Id> {
+    Link(End<Id>, End<Id>),
+    Unlink(End<Id>),
+    BaseLid(End<Id>, u64),
+}
+
+pub(super) enum Setting<'a> {
+    VendorId(u32),
+    DeviceId(u16),
+    SystemGuid(Guid),
+    /// The GUID of the next node of this type, and of a switch's port 0.
+    Guid(NodeType, Guid, Option<Guid>),
+    /// The same, counted from the last one that was set.
+    GuidOffset(NodeType, u64),
+    Limits(Limits),
+    Module(&'a str),
+}
+
+/// A width, a speed and an extended speed, where they are stated.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Limits([Option<Limit>; 3]);
+
+impl Limits {
+    /// These, with `defaults` for those that are not stated.
+    pub fn or(self, defaults: Self) -> Self {
+        Self(std::array::from_fn(|index| self.0[index].or(defaults.0[index])))
+    }
+
+    pub fn combined(self) -> Limit {
+        self.0.into_iter().flatten().fold(Limit::NONE, Limit::and)
+    }
+
+    /// Sets one from PortInfo's bits. Returns whether `key` names one.
+    fn set(&mut self, key: &str, value: &mut Cursor) -> Result<bool, String> {
+        let (index, read, name): (_, fn(u64) -> Option<Limit>, _) = match key {
+            "w" | "width" => (0, Limit::width_bits, "width: 1 is 1X and 2 is 4X"),
+            "s" | "speed" => (1, Limit::speed_bits, "speed: 1 is SDR, 2 is DDR and 4 is QDR"),
+            "e" | "extspeed" => (2, Limit::extended_speed_bits, "extended speed"),
+            _ => return Ok(false),
+        };
+        self.0[index] = Some(value.number().and_then(read).ok_or(format!("{key}= is not followed by a {name}"))?);
+        Ok(true)
+    }
+}
+
+/// What `ibnetdiscover` puts after the `#`: `[lid N lmc N] "DESCRIPTION" [... port 0] [lid N] [lmc N] [4xQDR]`.
+#[derive(Default)]
+pub(super) struct Comment<'a> {
+    /// The words before the description.
+    pub before: &'a str,
+    pub description: Option<&'a str>,
+    /// The words after it.
+    pub after: &'a str,
+}
+
+impl<'a> Comment<'a> {
+    fn new(text: &'a str) -> Self {
+        let words = |text: &'a str| text.split('#').next().unwrap_or_default().trim();
+        let Some((before, rest)) = text.split_once('"').filter(|(before, _)| !before.contains('#')) else {
+            return Self { before: words(text), description: None, after: "" };
+        };
+        // Descriptions are not escaped, so the closing quote is known by what follows it.
+        let closes = |&end: &usize| {
+            let mut after = Cursor(&rest[end + 1..]);
+            after.at_end() || ["lid", "base", "enhanced", "port"].contains(&after.word().as_str())
+        };
+        match rest.match_indices('"').map(|(end, _)| end).find(closes).or_else(|| rest.rfind('"')) {
+            Some(end) => {
+                Self { before: before.trim(), description: Some(&rest[..end]), after: words(&rest[end + 1..]) }
+            }
+            None => Self::default(),
+        }
+    }
+
+    /// The rate in `lid 7 4xQDR`. A width or speed that the tool could not name, such as `???`, sets no limit.
+    fn limits(&self) -> Limits {
+        let mut words = Cursor(if self.description.is_some() { self.after } else { self.before });
+        while matches!(words.clone().word().as_str(), "lid" | "lmc") {
+            words.word();
+            words.number();
+            if let Some((width, speed)) = words.0.split_whitespace().next().and_then(|rate| rate.split_once(['x', 'X']))
+            {
+                return Limits([Limit::width(width), Limit::speed(speed), Some(Limit::NONE)]);
+            }
+        }
+        Limits::default()
+    }
+}
+
+/// The number that follows the first `key` among `words`.
+pub(super) fn number_after(words: &str, key: &str) -> Option<u64> {
+    Cursor(words.split_whitespace().skip_while(|word| !word.eq_ignore_ascii_case(key)).nth(1)?).number()
+}
+
+pub(super) fn node_type(word: &str) -> Option<NodeType> {
+    match word {
+        "switch" => Some(NodeType::Switch),
+        "ca" | "hca" => Some(NodeType::Adapter),
+        "rt" | "router" => Some(NodeType::Router),
+        _ => None,
+    }
+}
+
+/// Whether a line begins like a node's: a type and a port count.
+pub(in crate::read) fn starts_node(text: &str) -> bool {
+    let mut cursor = Cursor(text);
+    node_type(&cursor.word()).is_some() && cursor.number().is_some()
+}
+
+pub(super) fn parse(text: &str) -> Result<Line<'_>, String> {
+    let mut cursor = Cursor(text);
+    let is_progress = text.split(['"', '#']).next().is_some_and(|start| start.contains("->"));
+    let begins = |start: &&str| text.trim_start().get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start));
+    if cursor.at_end() || is_progress || CHATTER.iter().any(begins) {
+        return Ok(Line::Nothing);
+    }
+    let is_alias = cursor.eat('@');
+    if let Some(number) = cursor.port() {
+        return if is_alias {
+            Ok(Line::Alias(number, cursor.id()?))
+        } else {
+            port_line(number, cursor).map(Line::Port)
+        };
+    }
+    let word = cursor.word();
+    if let Some(node_type) = node_type(&word) {
+        let expected =
+            "expected a port count and a name, as in `Switch 36 \"name\"`; `ibnetdiscover -l` lists no cables";
+        let (ports, id) = (cursor.number().ok_or(expected)?, cursor.id()?);
+        let comment = cursor.0.split_once('#').map(|(_, text)| Comment::new(text)).unwrap_or_default();
+        return Ok(Line::Node(NodeLine { node_type, ports, id, comment }));
+    }
+    match word.as_str() {
+        "chassis" => return Ok(Line::Chassis),
+        "include" => return cursor.id().map(Line::Include),
+        "do" => return command(cursor).map(Line::Do),
+        _ => {}
+    }
+    if let Some(setting) = setting(&word, cursor.clone())? {
+        return Ok(Line::Setting(setting));
+    }
+    // To pass over either of these would lose a cable, or give a node's ports to the node before it.
+    if !word.is_empty() && cursor.number().is_some() && cursor.id().is_ok() {
+        return Err(format!("{word:.40?} is not a type of node; write Switch, Ca, Hca or Rt"));
+    }
+    if text.split('#').next().is_some_and(|start| start.contains("\"[")) {
+        return Err("expected a port line, as in `[1] \"peer\"[2]`".to_owned());
+    }
+    Ok(Line::Unknown)
+}
+
+fn port_line(number: u64, mut cursor: Cursor) -> Result<PortLine, String> {
+    let guid = cursor.port_details()?;
+    let (peer, peer_guid) = (cursor.end()?, cursor.port_details()?);
+    let mut limits = Limits::default();
+    while !cursor.at_end() {
+        let (rest, key) = (cursor.0, cursor.word());
+        if !cursor.eat('=') || !(limits.set(&key, &mut cursor)? || cursor.number().is_some()) {
+            return Err(format!(
+                "cannot read {:.40?}; expected [PORT], an option such as w=1, or a comment",
+                rest.trim()
+            ));
+        }
+    }
+    let comment = Comment::new(cursor.0.strip_prefix('#').unwrap_or_default());
+    Ok(PortLine { number, guid, peer, peer_guid, limits: limits.or(comment.limits()), comment })
+}
+
+fn setting<'a>(key: &str, mut cursor: Cursor<'a>) -> Result<Option<Setting<'a>>, String> {
+    let relative = cursor.eat('+');
+    if !cursor.eat('=') && !relative {
+        return Ok(None);
+    }
+    let mut number = |bits: u32| {
+        let fitting = cursor.number().filter(|number| number.checked_shr(bits).unwrap_or(0) == 0);
+        fitting.ok_or(format!("{key}= is not followed by a number of up to {bits} bits, such as 0x2c9"))
+    };
+    let guid_of = key.trim_end_matches('s').strip_suffix("guid").and_then(node_type);
+    Ok(Some(match (key, guid_of) {
+        (_, Some(node_type)) if relative => Setting::GuidOffset(node_type, number(64)?),
+        (_, Some(node_type)) => Setting::Guid(node_type, Guid(number(64)?), cursor.port_details()?),
+        ("sysimgguid", _) => Setting::SystemGuid(Guid(number(64)?)),
+        ("vendid", _) => Setting::VendorId(number(24)?.try_into().unwrap_or_default()),
+        ("devid", _) => Setting::DeviceId(number(16)?.try_into().unwrap_or_default()),
+        ("module", _) => Setting::Module(cursor.id()?),
+        _ => {
+            let mut limits = Limits::default();
+            return Ok(limits.set(key, &mut cursor)?.then_some(Setting::Limits(limits)));
+        }
+    }))
+}
+
+fn command(mut cursor: Cursor<'_>) -> Result<Option<Command<&str>>, String> {
+    Ok(Some(match cursor.word().as_str() {
+        "link" => Command::Link(cursor.end()?, cursor.end()?),
+        "unlink" => Command::Unlink(cursor.end()?),
+        "baselid" => Command::BaseLid(cursor.end()?, cursor.number().ok_or("expected a LID after the port")?),
+        _ => return Ok(None),
+    }))
+}
+
+/// The rest of a line. Each method skips white space first.
+#[derive(Clone)]
+struct Cursor<'a>(&'a str);
+
+impl<'a> Cursor<'a> {
+    /// Whether at most a comment is left.
+    fn at_end(&mut self) -> bool {
+        self.0 = self.0.trim_start();
+        self.0.is_empty() || self.0.starts_with('#')
+    }
+
+    fn eat(&mut self, character: char) -> bool {
+        self.0.trim_start().strip_prefix(character).map(|rest| self.0 = rest).is_some()
+    }
+
+    fn take_while(&mut self, wanted: fn(&char) -> bool) -> &'a str {
+        let text = self.0.trim_start();
+        let taken;
+        (taken, self.0) = text.split_at(text.find(|character| !wanted(&character)).unwrap_or(text.len()));
+        taken
+    }
+
+    /// Letters, in lower case.
+    fn word(&mut self) -> String {
+        self.take_while(char::is_ascii_alphabetic).to_ascii_lowercase()
+    }
+
+    fn number(&mut self) -> Option<u64> {
+        let digits = self.take_while(char::is_ascii_alphanumeric);
+        match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
+            Some(hex) => u64::from_str_radix(hex, 16).ok(),
+            None => digits.parse().ok(),
+        }
+    }
+
+    fn id(&mut self) -> Result<&'a str, String> {
+        let quoted = self.eat('"').then(|| self.0.split_once('"')).flatten();
+        let id;
+        (id, self.0) = quoted.ok_or("expected a name in straight double quotes")?;
+        if id.len() > 255 { Err("a name may have at most 255 bytes".to_owned()) } else { Ok(id) }
+    }
+
+    /// `[PORT]`. It takes nothing if that is not next.
+    fn port(&mut self) -> Option<u64> {
+        let mut ahead = self.clone();
+        let number = ahead.eat('[').then(|| ahead.number()).flatten().filter(|_| ahead.eat(']'))?;
+        *self = ahead;
+        Some(number)
+    }
+
+    fn end(&mut self) -> Result<End<&'a str>, String> {
+        Ok(End { id: self.id()?, number: self.port() })
+    }
+
+    /// What may follow a port number: `[ext N]`, its label on a chassis, and `(GUID)`. A GUID of 0 is unknown.
+    fn port_details(&mut self) -> Result<Option<Guid>, String> {
+        let mut ahead = self.clone();
+        if ahead.eat('[') && ahead.word() == "ext" && ahead.number().is_some() && ahead.eat(']') {
+            *self = ahead;
+        }
+        if !self.eat('(') {
+            return Ok(None);
+        }
+        let digits;
+        (digits, self.0) = self.0.split_once(')').ok_or("expected `)` after the port's GUID")?;
+        digits.parse().map(|guid: Guid| (guid.0 != 0).then_some(guid)).map_err(|error| error.to_string())
+    }
+}

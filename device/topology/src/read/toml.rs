@@ -1,0 +1,271 @@
+//! qibemu's own format.
+
+use std::collections::{HashMap, HashSet};
+use std::path::Path;
+use std::rc::Rc;
+
+use qibemu_mad::{Guid, Lid};
+use serde::Deserialize;
+use serde::de::IgnoredAny;
+use toml::Spanned;
+use toml::de::{DeTable, Deserializer};
+
+use super::{Draft, Place};
+use crate::generate::USUAL_PORTS;
+use crate::lookup::unknown_node;
+use crate::model::check_name;
+use crate::rate::Limit;
+use crate::{Error, Kind, MAX_LIDS, NodeId, PortId};
+
+/// The version of the format. Files of every earlier one must stay readable.
+pub(crate) const VERSION: u64 = 1;
+const TOP_KEYS: [&str; 4] = ["version", "adapter", "switch", "cable"];
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields)]
+struct File {
+    #[serde(rename = "version")]
+    _version: IgnoredAny,
+    #[serde(default)]
+    adapters: Vec<Spanned<NodeEntry>>,
+    #[serde(default)]
+    switches: Vec<Spanned<NodeEntry>>,
+    #[serde(default)]
+    cables: Vec<Spanned<CableEntry>>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { name = \"node1\" }")]
+struct NodeEntry {
+    name: String,
+    ports: Option<u64>,
+    description: Option<String>,
+    #[serde(default)]
+    manager: bool,
+    lid: Option<Spanned<PerPort>>,
+    guid: Option<Spanned<Scalar>>,
+    port_guid: Option<Spanned<PerPort>>,
+    system_guid: Option<Spanned<Scalar>>,
+    vendor_id: Option<u32>,
+    device_id: Option<u16>,
+}
+
+#[derive(Deserialize)]
+#[serde(deny_unknown_fields, expecting = "a table such as { from = \"node1:1\", to = \"switch1:1\" }")]
+struct CableEntry {
+    from: Spanned<String>,
+    to: Spanned<String>,
+    width: Option<Spanned<Scalar>>,
+    speed: Option<Spanned<Scalar>>,
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string or a whole number that is not negative")]
+enum Scalar {
+    Number(u64),
+    Text(String),
+}
+
+#[derive(Deserialize)]
+#[serde(untagged, expecting = "expected a string or a whole number, or a list with one for each port")]
+enum PerPort {
+    First(Scalar),
+    Each(Vec<Scalar>),
+}
+
+impl Scalar {
+    fn text(&self) -> String {
+        match self {
+            Self::Number(number) => number.to_string(),
+            Self::Text(text) => text.clone(),
+        }
+    }
+
+    fn guid(&self, place: &Place) -> Result<Guid, Error> {
+        match self {
+            Self::Number(number) => Ok(Guid(*number)),
+            Self::Text(text) => text.parse().map_err(|error| place.error(error)),
+        }
+    }
+}
+
+/// Whether text is meant to be in this format, be it sound or not.
+pub(super) fn recognises(text: &str) -> bool {
+    let starts_with_key = |line: &str| {
+        let key =
+            line.trim_start_matches(['[', '"', '\'', ' ', '\t']).split(['=', ']', '.']).next().unwrap_or_default();
+        let key = key.trim_end_matches(['"', '\'', ' ', '\t']).to_ascii_lowercase();
+        TOP_KEYS.iter().any(|stem| key.strip_prefix(stem).is_some_and(|ending| ["", "s", "es"].contains(&ending)))
+    };
+    text.lines().take_while(|line| !super::net::starts_node(line)).any(starts_with_key)
+}
+
+pub(super) fn read(path: &Path, text: &str) -> Result<Draft, Error> {
+    let mut reader = Reader {
+        file: path.into(),
+        line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
+        draft: Draft::default(),
+        names: HashMap::new(),
+        lids: HashMap::new(),
+    };
+    let file = reader.parse(text)?;
+    let adapters = file.adapters.iter().map(|entry| (Kind::Adapter, entry));
+    let mut nodes: Vec<_> = adapters.chain(file.switches.iter().map(|entry| (Kind::Switch, entry))).collect();
+    nodes.sort_by_key(|(_, entry)| entry.span().start);
+    for (kind, entry) in nodes {
+        reader.node(kind, entry)?;
+    }
+    // Ends with no port number take what the others leave.
+    let numbered = file.cables.iter().flat_map(|cable| cable.get_ref().ends()).map(|end| reader.end(end));
+    let reserved = numbered.filter_map(|end| end.map(|(_, port)| port).transpose()).collect::<Result<_, _>>()?;
+    for cable in &file.cables {
+        reader.cable(cable, &reserved)?;
+    }
+    Ok(reader.draft)
+}
+
+impl CableEntry {
+    fn ends(&self) -> [&Spanned<String>; 2] {
+        [&self.from, &self.to]
+    }
+}
+
+struct Reader {
+    file: Rc<Path>,
+    line_ends: Vec<usize>,
+    draft: Draft,
+    names: HashMap<String, NodeId>,
+    lids: HashMap<Lid, Place>,
+}
+
+impl Reader {
+    fn at_offset(&self, offset: usize) -> Place {
+        Place { file: self.file.clone(), line: self.line_ends.partition_point(|&end| end < offset) + 1 }
+    }
+
+    fn at<T>(&self, value: &Spanned<T>) -> Place {
+        self.at_offset(value.span().start)
+    }
+
+    fn parse(&self, text: &str) -> Result<File, Error> {
+        let located =
+            |error: toml::de::Error| self.at_offset(error.span().unwrap_or_default().start).error(error.message());
+        let root = DeTable::parse(text).map_err(located)?;
+        // A newer file may hold keys that are unknown here, so its version is judged first.
+        let Some(version) = root.get_ref().get("version") else {
+            return Err(self
+                .at_offset(0)
+                .error(format!("the format version is missing; put `version = {VERSION}` first")));
+        };
+        let number = version.get_ref().as_integer().and_then(|n| u64::from_str_radix(n.as_str(), n.radix()).ok());
+        match number {
+            Some(1..=VERSION) => File::deserialize(Deserializer::from(root)).map_err(located),
+            Some(newer) if newer > VERSION => Err(self.at(version).error(format!(
+                "this file has format version {newer}, but this qibemu reads only up to version {VERSION}; upgrade qibemu"
+            ))),
+            _ => Err(self.at(version).error(format!("that is no format version; write `version = {VERSION}`"))),
+        }
+    }
+
+    fn node(&mut self, kind: Kind, entry: &Spanned<NodeEntry>) -> Result<(), Error> {
+        let (place, entry) = (self.at(entry), entry.get_ref());
+        let name = entry.name.trim();
+        check_name(name).map_err(|cause| place.error(cause))?;
+        let usual_ports = if kind == Kind::Switch { USUAL_PORTS } else { 1 };
+        let id = self.draft.add_node(&place, name.to_owned(), kind, entry.ports.unwrap_or(usual_ports.into()))?;
+        if let Some(other) = self.names.insert(name.to_owned(), id) {
+            let earlier = &self.draft.given[other.0].place;
+            return Err(place.error(format!("duplicate name {name}: the node at {earlier} has it too")));
+        }
+        if let Some(description) = &entry.description {
+            self.draft.describe(&place, id, description);
+        }
+        if entry.vendor_id.is_some_and(|vendor| vendor >> 24 != 0) {
+            return Err(place.error("vendor_id has at most 24 bits"));
+        }
+        let node = self.draft.node_mut(id);
+        node.manager = entry.manager;
+        node.vendor_id = entry.vendor_id.unwrap_or(node.vendor_id);
+        node.device_id = entry.device_id.unwrap_or(node.device_id);
+        self.addresses(id, entry)
+    }
+
+    fn addresses(&mut self, id: NodeId, entry: &NodeEntry) -> Result<(), Error> {
+        let read = |value: &Option<Spanned<Scalar>>| value.as_ref().map(|v| v.get_ref().guid(&self.at(v))).transpose();
+        let (guid, system_guid) = (read(&entry.guid)?, read(&entry.system_guid)?);
+        let given = &mut self.draft.given[id.0];
+        (given.guid, given.system_guid) = (guid, system_guid);
+        for (number, value, place) in self.per_port(id, &entry.port_guid)? {
+            self.draft.given[id.0].port_guids.insert(number, (value.guid(&place)?, place));
+        }
+        for (number, value, place) in self.per_port(id, &entry.lid)? {
+            let text = value.text();
+            let lid = match text.trim().parse().map(Lid) {
+                Ok(Lid(0)) => continue,
+                Ok(lid) if lid.is_unicast() => lid,
+                _ => return Err(place.error(format!("{text:?} is not a LID from 1 to {MAX_LIDS}, or 0 for any"))),
+            };
+            if let Some(earlier) = self.lids.insert(lid, place.clone()) {
+                return Err(place.error(format!("duplicate LID {lid}: the port at {earlier} has it too")));
+            }
+            self.draft.given[id.0].lids.insert(number, (lid, place));
+        }
+        Ok(())
+    }
+
+    /// Pairs values with an adapter's ports from 1 up, or with a switch's port 0.
+    fn per_port<'a>(
+        &self,
+        id: NodeId,
+        values: &'a Option<Spanned<PerPort>>,
+    ) -> Result<Vec<(u8, &'a Scalar, Place)>, Error> {
+        let Some(values) = values else { return Ok(Vec::new()) };
+        let (place, node) = (self.at(values), self.draft.topology.node(id));
+        let values = match values.get_ref() {
+            PerPort::First(value) => std::slice::from_ref(value),
+            PerPort::Each(values) => values,
+        };
+        let numbers = node.addressed_ports();
+        if values.len() > numbers.len() {
+            return Err(place.error(format!(
+                "{} values are listed, but {} takes {}",
+                values.len(),
+                node.name,
+                numbers.len()
+            )));
+        }
+        Ok(numbers.zip(values).map(|(number, value)| (number, value, place.clone())).collect())
+    }
+
+    /// Reads `NODE[:PORT]`.
+    fn end(&self, end: &Spanned<String>) -> Result<(NodeId, Option<PortId>), Error> {
+        let (place, text) = (self.at(end), end.get_ref());
+        let (name, number) = text.split_once(':').map_or((text.as_str(), None), |(name, number)| (name, Some(number)));
+        let names = self.draft.topology.nodes().iter().map(|node| node.name.as_str());
+        let id = *self.names.get(name.trim()).ok_or_else(|| place.error(unknown_node(name, names)))?;
+        let Some(number) = number else { return Ok((id, None)) };
+        let number = number.trim().parse().map_err(|_| place.error(format!("{text:?} is not NODE or NODE:PORT")))?;
+        Ok((id, Some(self.draft.port(&place, id, number)?)))
+    }
+
+    fn cable(&mut self, entry: &Spanned<CableEntry>, reserved: &HashSet<PortId>) -> Result<(), Error> {
+        let (place, entry, topology) = (self.at(entry), entry.get_ref(), &self.draft.topology);
+        let choose = |end, other: Option<PortId>| {
+            let (id, port) = self.end(end)?;
+            let free =
+                |port: &PortId| topology.port(*port).peer.is_none() && !reserved.contains(port) && other != Some(*port);
+            let full = || place.error(format!("{} has no free port; raise its `ports`", topology.node(id).name));
+            port.or_else(|| topology.ports_of(id).find(free)).ok_or_else(full)
+        };
+        let from = choose(&entry.from, None)?;
+        let to = choose(&entry.to, Some(from))?;
+        let limit = |value: &Option<Spanned<Scalar>>, read: fn(&str) -> Option<Limit>, expected: &str| {
+            let Some(value) = value else { return Ok(Limit::NONE) };
+            let text = value.get_ref().text();
+            read(&text).ok_or_else(|| self.at(value).error(format!("{text:?} is not {expected}")))
+        };
+        let width = limit(&entry.width, Limit::width, "a width; write \"1X\" or \"4X\"")?;
+        let speed = limit(&entry.speed, Limit::speed, "a speed; write \"SDR\", \"DDR\" or \"QDR\"")?;
+        self.draft.cable(&place, [from, to], None, width.and(speed))
+    }
+}

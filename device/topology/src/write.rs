@@ -1,0 +1,5 @@
+//! Writing a topology as text.
+
+mod dot;
+mod net;
+mod toml;

@@ -1,0 +1,3 @@
+//! Topology files, as users hand them over.
+
+mod examples;
