@@ -8,7 +8,7 @@ use std::process::Command;
 use qibemu_lab::qemu_args::{MemorySize, QemuArgs};
 use qibemu_lab::{Cache, Guest, KernelSeries, Node, Server};
 
-use crate::{Outcome, PATIENCE, Rig};
+use crate::{Outcome, PATIENCE, Rig, Subnet};
 
 /// Written to the kernel's log before the driver loads. What the kernel says of the emulated PC comes before it.
 pub(crate) const BOOTED: &str = "qibemu-tests: booted";
@@ -71,12 +71,20 @@ pub struct Layout {
     pub serve_args: &'static [&'static str],
     /// Who makes the ports Active.
     pub manager: Manager,
+    /// Runs once a boot, when IPoIB works.
+    pub prepare: fn(&Subnet) -> Outcome,
 }
 
 impl Layout {
     /// These guests on one switch, under the built-in manager.
     pub fn of(machines: impl Into<Vec<Machine>>) -> Self {
-        Self { machines: machines.into(), topology: None, serve_args: &[], manager: Manager::BuiltIn }
+        Self {
+            machines: machines.into(),
+            topology: None,
+            serve_args: &[],
+            manager: Manager::BuiltIn,
+            prepare: |_| Ok(()),
+        }
     }
 
     pub(crate) fn serve(&self, rig: &Rig) -> Outcome<Server> {

@@ -39,6 +39,7 @@ impl Subnet {
             subnet.nodes[0].spawn(&format!("opensm --log_file {OPENSM_LOG} --debug 2"))?.detach();
         }
         subnet.await_ipoib()?;
+        (layout.prepare)(&subnet)?;
         Ok(subnet)
     }
 
