@@ -116,6 +116,12 @@ impl PKey {
         self.0 & 0x8000 != 0
     }
 
+    /// The key of a full member of the same partition.
+    #[must_use]
+    pub fn as_full_member(self) -> Self {
+        Self(self.0 | 0x8000)
+    }
+
     /// Whether the holders of two keys may talk: one partition, and not both limited members (10.9.3).
     pub fn matches(self, other: Self) -> bool {
         self.partition() != 0

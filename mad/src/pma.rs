@@ -2,6 +2,12 @@
 
 use crate::{Gid, Lid, PKey, PortNumber, Qpn};
 
+attributes! {
+    ClassPortInfo = 0x0001;
+    PortCounters = 0x0012;
+    PortCountersExtended = 0x001d;
+}
+
 /// The port number that selects the sum over all ports of a node.
 pub const ALL_PORTS: PortNumber = PortNumber(0xff);
 

@@ -1,7 +1,8 @@
 //! The records that report what the subnet manager has found: most are an SMP attribute after an address (15.2.5).
 
 use crate::smp::{
-    GuidInfo, LinearForwarding, MulticastForwarding, NodeDescription, NodeInfo, PKeyTable, PortInfo, SmInfo, SwitchInfo,
+    GuidInfo, LinearForwarding, MulticastForwarding, NodeDescription, NodeInfo, PKeyTable, PortInfo, SlToVl, SmInfo,
+    SwitchInfo,
 };
 use crate::{Attribute, Lid, PortNumber};
 
@@ -32,6 +33,7 @@ embeds! {
     NodeRecord.info: NodeInfo = 4;
     NodeRecord.description: NodeDescription = 44;
     PortInfoRecord.info: PortInfo = 4;
+    SlToVlRecord.table: SlToVl = 8;
     SwitchInfoRecord.info: SwitchInfo = 4;
     LinearForwardingRecord.table: LinearForwarding = 8;
     MulticastForwardingRecord.table: MulticastForwarding = 8;
@@ -78,6 +80,20 @@ impl PortInfoRecord {
     /// A bit of a query's modifier: a port matches if it has the capabilities given, whatever others it has.
     pub const MATCH_CAPABILITY_BITS: u32 = 1 << 31;
 }
+
+wire_format! {
+    /// The lanes that packets take from one port to another.
+    pub struct SlToVlRecord[16] {
+        /// The LID of the port, or of its switch.
+        lid: Lid = 0, 16;
+        /// The port by which packets enter a switch.
+        input: PortNumber = 16, 8;
+        /// The port by which they leave.
+        output: PortNumber = 24, 8;
+    }
+}
+
+record! { SlToVlRecord = 0x0013, [16, 8, 8, 32, 64], LID = 0, INPUT = 1, OUTPUT = 2 }
 
 wire_format! {
     /// A switch.

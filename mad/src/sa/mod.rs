@@ -29,11 +29,18 @@ use std::fmt;
 pub use self::codes::{JoinState, RateCode, Selector, status};
 pub use self::inventory::{
     GuidInfoRecord, LinearForwardingRecord, LinkRecord, MulticastForwardingRecord, NodeRecord, PKeyTableRecord,
-    PortInfoRecord, SmInfoRecord, SwitchInfoRecord,
+    PortInfoRecord, SlToVlRecord, SmInfoRecord, SwitchInfoRecord,
 };
 pub use self::routes::{McMemberRecord, PathRecord};
 pub use crate::pma::ClassPortInfo;
 use crate::{Attribute, AttributeId, Class, Mad, Method, Status, rmpp, wire};
+
+/// The capability of an administrator that keeps multicast groups.
+pub const MULTICAST: u16 = 1 << 9;
+/// The capability of an administrator that obeys [`PortInfoRecord::MATCH_CAPABILITY_BITS`].
+pub const CAPABILITY_MATCH: u16 = 1 << 13;
+/// In [`ClassPortInfo::capability_mask2`]: it accepts [`JoinState::SEND_ONLY_FULL`].
+pub const SEND_ONLY_FULL_MEMBERS: u32 = 1 << 12;
 
 /// A component mask: which fields of a query's record are meant (15.4.1).
 #[derive(Clone, Copy, Default, PartialEq, Eq, Hash)]
@@ -59,6 +66,14 @@ impl std::ops::BitOr for Components {
 
     fn bitor(self, other: Self) -> Self {
         Self(self.0 | other.0)
+    }
+}
+
+impl std::ops::BitAnd for Components {
+    type Output = Self;
+
+    fn bitand(self, other: Self) -> Self {
+        Self(self.0 & other.0)
     }
 }
 

@@ -1,0 +1,187 @@
+//! The multicast groups and their members.
+
+use std::collections::{BTreeMap, BTreeSet, HashMap};
+
+use qibemu_mad::sa::{JoinState, McMemberRecord, status};
+use qibemu_mad::{Gid, Guid, Lid, Status};
+
+use super::query::belongs;
+use crate::view::View;
+
+const MAX_GROUPS: u16 = 4096;
+const MAX_MEMBERSHIPS: usize = 65_536;
+/// So that no port can take every group.
+const MAX_MEMBERSHIPS_OF_PORT: usize = 512;
+
+/// A port, and the GUID of its own under which it joined.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct MemberId {
+    pub port: Guid,
+    pub guid: Guid,
+}
+
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Member {
+    pub state: JoinState,
+    /// Another port joined it.
+    pub proxy: bool,
+}
+
+#[derive(Debug)]
+pub struct Group {
+    /// Its fields about a member are 0.
+    pub record: McMemberRecord,
+    /// It stays when it has no full member.
+    pub permanent: bool,
+    pub members: BTreeMap<MemberId, Member>,
+}
+
+impl Group {
+    /// The GUID of each port with a membership, and whether it receives.
+    pub fn ports(&self) -> Vec<(Guid, bool)> {
+        let mut ports = BTreeMap::new();
+        for (id, member) in &self.members {
+            *ports.entry(id.port).or_default() |= member.state.receives();
+        }
+        ports.into_iter().collect()
+    }
+}
+
+#[derive(Debug)]
+pub struct Groups {
+    by_lid: BTreeMap<Lid, Group>,
+    by_gid: HashMap<Gid, Lid>,
+    /// How many memberships each port has, if any.
+    memberships: HashMap<Guid, usize>,
+    total_memberships: usize,
+    /// How many multicast LIDs every switch can forward.
+    capacity: u16,
+    changed: BTreeSet<Lid>,
+}
+
+impl Default for Groups {
+    fn default() -> Self {
+        Self {
+            by_lid: BTreeMap::new(),
+            by_gid: HashMap::new(),
+            memberships: HashMap::new(),
+            total_memberships: 0,
+            capacity: MAX_GROUPS,
+            changed: BTreeSet::new(),
+        }
+    }
+}
+
+impl Groups {
+    pub fn get(&self, mlid: Lid) -> Option<&Group> {
+        self.by_lid.get(&mlid)
+    }
+
+    pub fn find(&self, mgid: Gid) -> Option<&Group> {
+        self.get(*self.by_gid.get(&mgid)?)
+    }
+
+    pub fn iter(&self) -> impl ExactSizeIterator<Item = &Group> {
+        self.by_lid.values()
+    }
+
+    /// To change what groups carry, never their addresses or members.
+    pub fn iter_mut(&mut self) -> impl Iterator<Item = &mut Group> {
+        self.by_lid.values_mut()
+    }
+
+    pub fn poll_changed(&mut self) -> Option<Lid> {
+        self.changed.pop_first()
+    }
+
+    pub fn free_lid(&self) -> Result<Lid, Status> {
+        let mut used = self.by_lid.keys();
+        let mut lids = (0..self.capacity).map(|index| Lid(Lid::FIRST_MULTICAST.0 + index));
+        lids.find(|lid| used.next() != Some(lid)).ok_or(status::NO_RESOURCES)
+    }
+
+    /// Adds a group whose MGID and MLID are free.
+    pub fn create(&mut self, record: McMemberRecord, permanent: bool) {
+        self.by_gid.insert(record.mgid(), record.mlid());
+        self.by_lid.insert(record.mlid(), Group { record, permanent, members: BTreeMap::new() });
+    }
+
+    pub fn delete(&mut self, mlid: Lid) {
+        let Some(group) = self.by_lid.remove(&mlid) else { return };
+        self.by_gid.remove(&group.record.mgid());
+        group.members.keys().for_each(|id| self.uncount(mlid, id.port));
+    }
+
+    /// Adds these ways of belonging to those that the member has.
+    pub fn join(&mut self, mlid: Lid, id: MemberId, joining: Member) -> Result<Member, Status> {
+        let group = self.by_lid.get_mut(&mlid).ok_or(status::INVALID_REQUEST)?;
+        if !group.members.contains_key(&id) {
+            let of_port = self.memberships.get(&id.port).copied().unwrap_or_default();
+            if of_port >= MAX_MEMBERSHIPS_OF_PORT || self.total_memberships >= MAX_MEMBERSHIPS {
+                self.delete_if_abandoned(mlid);
+                return Err(status::NO_RESOURCES);
+            }
+            self.memberships.insert(id.port, of_port + 1);
+            self.total_memberships += 1;
+        }
+        let member = group.members.entry(id).or_insert(Member { state: JoinState::NONE, ..joining });
+        if joining.state.0 & !member.state.0 != 0 {
+            self.changed.insert(mlid);
+        }
+        // What a port has joined itself, no other may take away.
+        *member = Member { state: JoinState(member.state.0 | joining.state.0), proxy: member.proxy && joining.proxy };
+        Ok(*member)
+    }
+
+    /// Takes these ways of belonging from the member.
+    pub fn leave(&mut self, mlid: Lid, id: MemberId, leaving: JoinState) {
+        let Some(members) = self.by_lid.get_mut(&mlid).map(|group| &mut group.members) else { return };
+        let Some(member) = members.get_mut(&id) else { return };
+        member.state.0 &= !leaving.0;
+        if member.state == JoinState::NONE {
+            members.remove(&id);
+            self.uncount(mlid, id.port);
+        }
+        self.changed.insert(mlid);
+        self.delete_if_abandoned(mlid);
+    }
+
+    pub fn remove_port(&mut self, port: Guid) {
+        if self.memberships.contains_key(&port) {
+            self.remove_members(|_, id| id.port == port);
+        }
+    }
+
+    /// Removes members that have lost their port, their GUID or their partition.
+    pub fn follow(&mut self, view: &View) {
+        let capacities = view.nodes().filter_map(|(_, node)| Some(node.switch.as_ref()?.info.multicast_capacity()));
+        // A switch with no multicast table must not take multicast from the rest of the subnet.
+        self.capacity = capacities.filter(|&capacity| capacity > 0).fold(MAX_GROUPS, u16::min);
+        self.remove_members(|group, id| {
+            let port = view.find_guid(id.guid).and_then(|key| view.port(key));
+            !port.is_some_and(|port| port.guid == id.port && belongs(port, group.pkey()))
+        });
+    }
+
+    fn remove_members(&mut self, is_void: impl Fn(&McMemberRecord, MemberId) -> bool) {
+        let members = self.iter().flat_map(|group| group.members.iter().map(move |member| (&group.record, member)));
+        let void = members.filter(|(group, (id, _))| is_void(group, **id));
+        let void: Vec<_> = void.map(|(group, (id, member))| (group.mlid(), *id, member.state)).collect();
+        void.into_iter().for_each(|(mlid, id, state)| self.leave(mlid, id, state));
+    }
+
+    fn delete_if_abandoned(&mut self, mlid: Lid) {
+        let is_kept = |group: &Group| group.permanent || group.members.values().any(|member| member.state.is_full());
+        if !self.get(mlid).is_some_and(is_kept) {
+            self.delete(mlid);
+        }
+    }
+
+    fn uncount(&mut self, mlid: Lid, port: Guid) {
+        self.changed.insert(mlid);
+        self.total_memberships -= 1;
+        if let Some(count @ 2..) = self.memberships.remove(&port) {
+            self.memberships.insert(port, count - 1);
+        }
+    }
+}

@@ -1,0 +1,177 @@
+//! The records that report what the manager has found. Keys are never reported, nor matched against.
+//!
+//! A request may name a port by any LID of its range. Its records have the base LID.
+
+use qibemu_mad::sa::{
+    Components, GuidInfoRecord, LinearForwardingRecord, LinkRecord, MulticastForwardingRecord, NodeRecord,
+    PKeyTableRecord, PortInfoRecord, SlToVlRecord, SmInfoRecord, SwitchInfoRecord,
+};
+use qibemu_mad::smp::{GuidInfo, LinearForwarding, MulticastForwarding, PKeyTable};
+use qibemu_mad::{Lid, PortNumber, Status};
+
+use super::query::Query;
+use crate::view::{Node, Port, PortKey, View};
+
+/// Each of these records starts with a LID.
+const LID: Components = NodeRecord::LID;
+
+/// An end port that a request is about.
+struct Subject<'a> {
+    lid: Lid,
+    number: PortNumber,
+    port: &'a Port,
+    node: &'a Node,
+}
+
+impl<'a> Subject<'a> {
+    /// The ports that its LID stands for: all those of a switch, or itself.
+    fn ports(&self) -> impl Iterator<Item = (PortNumber, &'a Port)> {
+        self.node.ports().filter(|&(number, _)| self.node.switch.is_some() || number == self.number)
+    }
+}
+
+fn subjects<'a>(query: &mut Query<'a>) -> Result<impl Iterator<Item = Subject<'a>> + use<'a>, Status> {
+    let view = query.view;
+    let ports = query.end_ports(query.given(LID, query.request.attribute::<NodeRecord>().lid()))?;
+    Ok(ports.into_iter().filter_map(|(key, port)| {
+        Some(Subject { lid: port.info.lid(), number: key.number, port, node: view.node(key.node)? })
+    }))
+}
+
+/// The blocks of a table of `capacity` entries that starts with `entries`.
+fn blocks<T: Copy, B: FromIterator<T>>(entries: &[T], capacity: usize, size: usize) -> impl Iterator<Item = B> {
+    (0..capacity.max(entries.len())).step_by(size).map(|start| entries.iter().skip(start).copied().collect())
+}
+
+pub fn nodes(query: &mut Query) -> Result<(), Status> {
+    subjects(query)?.try_for_each(|Subject { lid, number, port, node }| {
+        let info = node.info.with_port_guid(port.guid).with_local_port(number);
+        query.offer(&NodeRecord::default().with_lid(lid).with_info(&info).with_description(&node.description), LID)
+    })
+}
+
+pub fn ports(query: &mut Query) -> Result<(), Status> {
+    let by_bits = query.request.modifier() & PortInfoRecord::MATCH_CAPABILITY_BITS != 0;
+    let asked = query.request.attribute::<PortInfoRecord>().info().capabilities();
+    let required = query.given(PortInfoRecord::CAPABILITIES, asked).filter(|_| by_bits);
+    let settled = LID | PortInfoRecord::OPTIONS | required.map_or(LID, |_| PortInfoRecord::CAPABILITIES);
+    for subject in subjects(query)? {
+        for (number, port) in subject.ports() {
+            if required.is_none_or(|bits| number == subject.number && port.info.capabilities().contains(bits)) {
+                let record = PortInfoRecord::default().with_lid(subject.lid).with_port(number);
+                query.offer(&record.with_info(&port.info.with_mkey(0)), settled)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn lanes(query: &mut Query) -> Result<(), Status> {
+    for subject in subjects(query)? {
+        let last_input = if subject.node.switch.is_some() { subject.node.info.port_count() } else { 0 };
+        for (output, port) in subject.ports() {
+            let record = SlToVlRecord::default().with_lid(subject.lid).with_output(output).with_table(&port.sl_to_vl);
+            (0..=last_input).try_for_each(|input| query.offer(&record.with_input(PortNumber(input)), LID))?;
+        }
+    }
+    Ok(())
+}
+
+pub fn switches(query: &mut Query) -> Result<(), Status> {
+    for Subject { lid, node, .. } in subjects(query)? {
+        if let Some(switch) = &node.switch {
+            query.offer(&SwitchInfoRecord::default().with_lid(lid).with_info(&switch.info), LID)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn linear_tables(query: &mut Query) -> Result<(), Status> {
+    for Subject { lid, node, .. } in subjects(query)? {
+        let entries = node.switch.iter().flat_map(|switch| switch.linear.chunks(LinearForwarding::ENTRIES));
+        for (block, entries) in (0..).zip(entries) {
+            let table = entries.iter().copied().chain(std::iter::repeat(LinearForwarding::NO_ROUTE)).collect();
+            query.offer(&LinearForwardingRecord::default().with_lid(lid).with_block(block).with_table(&table), LID)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn multicast_tables(query: &mut Query) -> Result<(), Status> {
+    const LIDS_IN_BLOCK: u16 = 32;
+    const PORTS_IN_MASK: u8 = 16;
+    for Subject { lid, node, .. } in subjects(query)? {
+        let Some(switch) = &node.switch else { continue };
+        let Some((top, _)) = switch.multicast.last_key_value() else { continue };
+        for (block, first) in (0..).zip((Lid::FIRST_MULTICAST.0..=top.0).step_by(LIDS_IN_BLOCK.into())) {
+            for position in 0..=node.info.port_count() / PORTS_IN_MASK {
+                let mask = |group| {
+                    let ports = switch.multicast.get(&Lid(group)).into_iter().flatten();
+                    let here = ports.filter(|port| port.0 / PORTS_IN_MASK == position);
+                    here.fold(0, |mask, port| mask | 1 << (port.0 % PORTS_IN_MASK))
+                };
+                let table: MulticastForwarding = (first..=top.0).map(mask).collect();
+                let record = MulticastForwardingRecord::default().with_lid(lid).with_position(position);
+                query.offer(&record.with_block(block).with_table(&table), LID)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn managers(query: &mut Query) -> Result<(), Status> {
+    for Subject { lid, port, .. } in subjects(query)? {
+        if let Some(info) = query.view.managers.get(&port.guid) {
+            query.offer(&SmInfoRecord::default().with_lid(lid).with_info(&info.with_key(0)), LID)?;
+        }
+    }
+    Ok(())
+}
+
+/// The port whose LID stands for this one.
+fn end_port(view: &View, key: PortKey) -> Option<(PortKey, &Port)> {
+    let key = if view.node(key.node)?.switch.is_some() { PortKey { number: PortNumber(0), ..key } } else { key };
+    Some((key, view.port(key)?))
+}
+
+pub fn links(query: &mut Query) -> Result<(), Status> {
+    let view = query.view;
+    let wanted = query.given(LinkRecord::TO_LID, view.find_lid(query.request.attribute::<LinkRecord>().to_lid()));
+    for subject in subjects(query)? {
+        for (number, peer) in subject.ports().filter_map(|(number, port)| Some((number, port.peer?))) {
+            query.spend(1)?;
+            let Some((key, far)) = end_port(view, peer) else { continue };
+            if query.sees(far) && wanted.is_none_or(|wanted| wanted == Some(key)) {
+                let record = LinkRecord::default().with_from_lid(subject.lid).with_from_port(number);
+                query.offer(&record.with_to_port(peer.number).with_to_lid(far.info.lid()), LID | LinkRecord::TO_LID)?;
+            }
+        }
+    }
+    Ok(())
+}
+
+pub fn guids(query: &mut Query) -> Result<(), Status> {
+    for Subject { lid, port, .. } in subjects(query)? {
+        let guids = [&[port.guid], &port.aliases[..]].concat();
+        for (block, table) in (0..=u8::MAX).zip(blocks(&guids, port.info.guid_capacity().into(), GuidInfo::ENTRIES)) {
+            query.offer(&GuidInfoRecord::default().with_lid(lid).with_block(block).with_table(&table), LID)?;
+        }
+    }
+    Ok(())
+}
+
+pub fn pkeys(query: &mut Query) -> Result<(), Status> {
+    for subject in subjects(query)? {
+        for (number, port) in subject.ports() {
+            let capacity = match &subject.node.switch {
+                Some(switch) if number != subject.number => switch.info.enforcement_capacity(),
+                _ => subject.node.info.partition_capacity(),
+            };
+            let record = PKeyTableRecord::default().with_lid(subject.lid).with_port(number);
+            for (block, table) in (0..).zip(blocks(&port.pkeys, capacity.into(), PKeyTable::ENTRIES)) {
+                query.offer(&record.with_block(block).with_table(&table), LID)?;
+            }
+        }
+    }
+    Ok(())
+}

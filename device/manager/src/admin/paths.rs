@@ -1,0 +1,145 @@
+//! Path records, each worked out on demand by following the forwarding tables (15.2.5.16).
+
+use qibemu_mad::sa::{Components, McMemberRecord, PathRecord, Record};
+use qibemu_mad::{Gid, Lid, Method, Status, Vl};
+
+use super::groups::Groups;
+use super::quality::{Quality, Wish};
+use super::query::{Query, belongs, common_key, keys};
+use crate::view::{Port, PortKey, View};
+
+/// Tracing a path both ways costs about as much as examining this many records.
+const WORK_PER_PATH: usize = 4;
+
+/// One end of a path, under the names that the request uses for it.
+struct End<'a> {
+    key: PortKey,
+    port: &'a Port,
+    gid: Gid,
+    first_lid: Lid,
+    lids: u16,
+}
+
+pub fn search(query: &mut Query, groups: &Groups) -> Result<(), Status> {
+    let asked: PathRecord = query.request.attribute();
+    let wish = Wish::for_path(query)?;
+    let (dgid, dlid) = (query.given(PathRecord::DGID, asked.dgid()), query.given(PathRecord::DLID, asked.dlid()));
+    let sources =
+        ends(query, query.given(PathRecord::SGID, asked.sgid()), query.given(PathRecord::SLID, asked.slid()))?;
+
+    if dgid.is_some_and(Gid::is_multicast) || dlid.is_some_and(Lid::is_multicast) {
+        let group = dgid.map_or_else(|| groups.get(asked.dlid()), |mgid| groups.find(mgid));
+        let Some(group) = group.filter(|group| query.sees_partition(group.record.pkey())) else { return Ok(()) };
+        return sources.iter().try_for_each(|source| to_group(query, &wish, source, &group.record));
+    }
+
+    let destinations = ends(query, dgid, dlid)?;
+    query.foresee(sources.len() * destinations.len() * WORK_PER_PATH)?;
+    for source in &sources {
+        destinations.iter().try_for_each(|destination| between(query, &wish, source, destination))?;
+    }
+    Ok(())
+}
+
+/// The ports that a GID, a LID, both or neither select.
+fn ends<'a>(query: &mut Query<'a>, gid: Option<Gid>, lid: Option<Lid>) -> Result<Vec<End<'a>>, Status> {
+    let named = gid.map(|gid| query.find_gid(gid)).transpose()?;
+    let ports = query.end_ports(lid.or(named.map(|(_, port)| port.info.lid())))?.into_iter();
+    let end = |(key, port): (PortKey, &'a Port)| End {
+        key,
+        port,
+        gid: gid.unwrap_or(Gid::new(query.view.prefix, port.guid)),
+        first_lid: lid.unwrap_or(port.info.lid()),
+        lids: if lid.is_some() { 1 } else { 1 << port.info.lmc() },
+    };
+    Ok(ports.filter(|(key, _)| named.is_none_or(|(named, _)| named == *key)).map(end).collect())
+}
+
+/// Each pair of a source and a destination LID, with its preference. The best pairs use every LID once.
+fn lid_pairs(source: &End, destination: &End) -> impl Iterator<Item = (Lid, Lid, u8)> {
+    let nth = |end: &End, index: u16| Lid(end.first_lid.0.saturating_add(index % end.lids));
+    (0..=u8::MAX).take(source.lids.min(destination.lids).into()).flat_map(move |preference| {
+        let shift = u16::from(preference);
+        let (source_shift, destination_shift) = if source.lids < destination.lids { (shift, 0) } else { (0, shift) };
+        (0..source.lids.max(destination.lids)).map(move |index| {
+            (nth(source, index + source_shift), nth(destination, index + destination_shift), preference)
+        })
+    })
+}
+
+/// What the route from a port to a LID can carry on this service level, if it arrives.
+fn route_capacity(view: &View, from: PortKey, to: Lid, sl: u8) -> Option<Quality> {
+    let is_dropped = view.port(from)?.sl_to_vl.entries()[usize::from(sl)] == Vl::MANAGEMENT;
+    let route = view.trace(from, to).filter(|_| !is_dropped)?;
+    route
+        .iter()
+        .try_fold(Quality::BEST, |best, &key| Some(best.limited_by(Quality::of_port(key.number, view.port(key)?))))
+}
+
+/// A path with the fields that are the requester's to choose, since every path suits any value of them.
+fn chosen_fields(query: &Query) -> PathRecord {
+    let asked: PathRecord = query.request.attribute();
+    let service = PathRecord::SERVICE_ID_HIGH | PathRecord::SERVICE_ID_LOW;
+    PathRecord::default()
+        .with_service_id(query.given(service, asked.service_id()).unwrap_or_default())
+        .with_flow_label(query.given(PathRecord::FLOW_LABEL, asked.flow_label()).unwrap_or_default())
+        .with_hop_limit(query.given(PathRecord::HOP_LIMIT, asked.hop_limit()).unwrap_or_default())
+        .with_traffic_class(query.given(PathRecord::TRAFFIC_CLASS, asked.traffic_class()).unwrap_or_default())
+        .with_qos_class(query.given(PathRecord::QOS_CLASS, asked.qos_class()).unwrap_or_default())
+        .with_sl(query.given(PathRecord::SL, asked.sl()).unwrap_or_default())
+}
+
+/// Whether `path` equals the request's record in those of these components that it gives.
+fn agrees(query: &Query, path: &PathRecord, components: Components) -> bool {
+    path.matches(&query.request.attribute(), query.request.components() & components)
+}
+
+fn between(query: &mut Query, wish: &Wish, source: &End, destination: &End) -> Result<(), Status> {
+    let asked: PathRecord = query.request.attribute();
+    let wanted_key = query.given(PathRecord::PKEY, asked.pkey());
+    // A port reaches itself without the link's checks, so a limited member can too.
+    let key = match source.key == destination.key {
+        true => wanted_key.or(keys(source.port).next()).filter(|&key| belongs(source.port, key)),
+        false => common_key(source.port, destination.port, wanted_key),
+    };
+    let Some(key) = key else { return query.spend(1) };
+    let path =
+        chosen_fields(query).with_sgid(source.gid).with_dgid(destination.gid).with_pkey(wanted_key.unwrap_or(key));
+
+    let must_reverse = query.gives(PathRecord::REVERSIBLE) && asked.reversible();
+    let mut wanted = match query.given(PathRecord::PATH_COUNT, asked.path_count()) {
+        _ if query.request.method() == Method::GET => 1,
+        None | Some(0) => usize::MAX,
+        Some(count) => count.into(),
+    };
+    for (slid, dlid, preference) in lid_pairs(source, destination) {
+        query.spend(WORK_PER_PATH)?;
+        let Some(out) = route_capacity(query.view, source.key, dlid, path.sl()) else { continue };
+        let back = route_capacity(query.view, destination.key, slid, path.sl());
+        let Some(quality) = wish.best_within(out.limited_by(back.unwrap_or(out))) else { continue };
+        let path = quality.in_path(path).with_slid(slid).with_dlid(dlid).with_reversible(back.is_some());
+        let path = path.with_preference(preference);
+        if (path.reversible() || !must_reverse) && agrees(query, &path, PathRecord::RAW | PathRecord::PREFERENCE) {
+            query.add(&path)?;
+            wanted -= 1;
+            if wanted == 0 {
+                break;
+            }
+        }
+    }
+    Ok(())
+}
+
+fn to_group(query: &mut Query, wish: &Wish, source: &End, group: &McMemberRecord) -> Result<(), Status> {
+    let quality = Quality::of_group(group);
+    let path = quality.in_path(chosen_fields(query)).with_sgid(source.gid).with_slid(source.first_lid);
+    let path = path.with_dgid(group.mgid()).with_dlid(group.mlid()).with_pkey(group.pkey()).with_sl(group.sl());
+    let path = path.with_flow_label(group.flow_label()).with_hop_limit(group.hop_limit());
+    let path = path.with_traffic_class(group.traffic_class());
+
+    let wanted_key = query.given(PathRecord::PKEY, query.request.attribute::<PathRecord>().pkey());
+    let in_partition = belongs(source.port, group.pkey()) && wanted_key.is_none_or(|key| key.matches(group.pkey()));
+    let fixed = PathRecord::DLID | PathRecord::RAW | PathRecord::SL | PathRecord::FLOW_LABEL;
+    let fixed = fixed | PathRecord::HOP_LIMIT | PathRecord::TRAFFIC_CLASS;
+    if in_partition && wish.accepts(quality) && agrees(query, &path, fixed) { query.add(&path) } else { Ok(()) }
+}
