@@ -93,13 +93,17 @@ pub struct Offer {
 }
 
 impl Offer {
+    /// What both offers allow.
+    #[must_use]
+    pub fn and(self, other: Self) -> Self {
+        Self { widths: Widths(self.widths.0 & other.widths.0), speeds: Speeds(self.speeds.0 & other.speeds.0) }
+    }
+
     /// The widest and fastest link that both offers allow.
     pub fn agree(self, other: Self) -> Option<Rate> {
         let best = |set: u8| set.checked_ilog2().map(|bit| 1 << bit);
-        Some(Rate {
-            width: Widths(best(self.widths.0 & other.widths.0)?),
-            speed: Speeds(best(self.speeds.0 & other.speeds.0)?),
-        })
+        let both = self.and(other);
+        Some(Rate { width: Widths(best(both.widths.0)?), speed: Speeds(best(both.speeds.0)?) })
     }
 }
 

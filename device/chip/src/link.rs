@@ -125,7 +125,7 @@ impl Link {
         }
     }
 
-    fn control(&self, regs: &RegisterFile) -> IbcCtrlA {
+    pub fn control(&self, regs: &RegisterFile) -> IbcCtrlA {
         IbcCtrlA(regs[Reg::IbcCtrlA.of(self.port)])
     }
 

@@ -47,6 +47,8 @@ pub struct PortStatus {
     pub state: PortState,
     /// Its physical state.
     pub physical: PhysicalState,
+    /// Whether a driver has turned its link controller on.
+    pub enabled: bool,
     /// Its width and speed, while the link is up.
     pub rate: Option<Rate>,
     /// The LID that the driver has given the chip, or 0.
@@ -134,6 +136,7 @@ impl PortEngines {
         PortStatus {
             state: self.link.port_state(),
             physical: self.link.physical_state(),
+            enabled: self.link.control(regs).enabled(),
             rate: self.link.rate(),
             lid: Lid(IbcCtrlB(regs[Reg::IbcCtrlB.of(self.port)]).lid()),
             guid: Guid(node_guid.0.wrapping_add(self.port.index() as u64)),

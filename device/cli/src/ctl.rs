@@ -1,12 +1,13 @@
 //! `qibemu ctl`: talks to a running server.
 
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use comfy_table::{Table, presets};
-use qibemu_server::control::{self, Request, Status};
+use qibemu_server::control::{self, Done, LinkRequest, NodeKind, Request, SmRequest, Status};
 
-/// Look into a running `qibemu serve`
+use crate::table;
+
+/// Look into a running `qibemu serve`, and change its subnet
 #[derive(clap::Args)]
 pub struct Args {
     /// The server's control socket [default: $XDG_RUNTIME_DIR/qibemu/control]
@@ -18,49 +19,71 @@ pub struct Args {
 
 #[derive(clap::Subcommand)]
 enum Command {
-    /// Show every port: its state, its cable and its traffic
+    /// Show each port: its state, its cable, its traffic, and why it is not Active
     Status {
-        /// Print JSON, with more detail
+        /// Only this node
+        node: Option<String>,
+        /// Show switches and stand-ins too
+        #[arg(long)]
+        all: bool,
+        /// Print JSON, with every node and more detail
         #[arg(long)]
         json: bool,
     },
+    /// Pull a cable, or plug it in
+    #[command(subcommand)]
+    Link(LinkRequest),
+    /// Have the built-in subnet manager change the subnet, and wait until it has
+    #[command(subcommand)]
+    Sm(SmRequest),
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let path = args.control.map_or_else(control::default_path, Ok)?;
-    let text = match args.command {
-        Command::Status { json } => {
-            let status: Status = control::ask(&path, &Request::Status {})?;
-            if json { serde_json::to_string_pretty(&status)? } else { table(&status) }
+    match args.command {
+        Command::Status { node, all, json } => {
+            let status: Status = control::ask(&path, &Request::Status { node })?;
+            let text = if json { serde_json::to_string_pretty(&status)? } else { summary(&status, all) };
+            Ok(writeln!(io::stdout(), "{text}")?)
         }
-    };
-    Ok(writeln!(io::stdout(), "{text}")?)
+        Command::Link(request) => order(&path, &Request::Link(request)),
+        Command::Sm(request) => order(&path, &Request::Sm(request)),
+    }
 }
 
-fn table(status: &Status) -> String {
-    let mut table = Table::new();
-    table.load_style(presets::NOTHING);
-    table.set_header([
-        "PORT", "GUID", "GUEST", "STATE", "PHYSICAL", "RATE", "LID", "PEER", "SENT", "RECEIVED", "DROPPED",
-    ]);
-    for node in &status.nodes {
-        for port in &node.ports {
+fn order(path: &Path, request: &Request) -> anyhow::Result<()> {
+    let Done {} = control::ask(path, request)?;
+    Ok(())
+}
+
+/// A table of ports, then a line for each that is not Active and for each manager.
+fn summary(status: &Status, all: bool) -> String {
+    let all = all || status.nodes.iter().all(|node| node.kind != NodeKind::Adapter);
+    let (shown, hidden): (Vec<_>, Vec<_>) = status.nodes.iter().partition(|node| all || node.kind == NodeKind::Adapter);
+    let (mut rows, mut notes) = (Vec::new(), Vec::new());
+    for node in shown {
+        for port in node.ports.iter().filter(|port| port.peer.is_some() || node.kind != NodeKind::Switch) {
+            let name = format!("{}:{}", node.name, port.port);
+            notes.extend(port.why.iter().map(|why| format!("{name} is {}: {why}.", port.state)));
+            let guest = match node.kind {
+                NodeKind::Adapter if node.attached == Some(true) => "attached",
+                NodeKind::Adapter => "-",
+                NodeKind::Switch => "switch",
+                NodeKind::StandIn => "stand-in",
+            };
             let or_dash = |text: &Option<String>| text.as_deref().unwrap_or("-").to_owned();
-            table.add_row([
-                format!("{}:{}", node.name, port.port),
-                port.guid.to_string(),
-                if node.attached { "attached" } else { "-" }.to_owned(),
-                port.state.clone(),
-                port.physical.clone(),
-                or_dash(&port.rate),
-                port.lid.to_string(),
-                or_dash(&port.peer),
-                (port.traffic.pio_packets + port.traffic.sdma_packets).to_string(),
-                port.traffic.received_packets.to_string(),
-                port.traffic.dropped_packets.to_string(),
-            ]);
+            let mut row = vec![name, port.guid.to_string(), guest.into(), port.state.clone(), port.physical.clone()];
+            row.extend([or_dash(&port.rate), port.lid.to_string(), or_dash(&port.peer)]);
+            row.extend(port.packets().map(|count| count.to_string()));
+            rows.push(row);
         }
     }
-    table.column_iter_mut().for_each(|column| _ = column.set_padding((0, 2)));
-    table.trim_fmt()
+    notes.extend(status.managers.iter().map(|it| {
+        format!("The subnet manager on {} is {}, with LID {} and priority {}.", it.port, it.state, it.lid, it.priority)
+    }));
+    if !hidden.is_empty() {
+        notes.push(format!("--all shows the switches and stand-ins too ({}).", hidden.len()));
+    }
+    let header = ["PORT", "GUID", "GUEST", "STATE", "PHYSICAL", "RATE", "LID", "PEER", "SENT", "RECEIVED", "DROPPED"];
+    format!("{}\n\n{}", table::plain(&header, rows), notes.join("\n")).trim_end().into()
 }

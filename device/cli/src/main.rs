@@ -6,6 +6,7 @@ mod doctor;
 mod qemu_args;
 mod serve;
 mod setup;
+mod table;
 mod topology;
 
 use std::process::ExitCode;

@@ -5,23 +5,31 @@ use std::{io, panic};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::sys::signal::{SigSet, Signal};
+use qibemu_mad::Guid;
 use qibemu_server::{Board, Config, LogQueue, Server, SocketGroup, SocketSpec};
+use qibemu_topology::DEFAULT_GUID_BASE;
 
 /// Present adapters to QEMU, one on each socket
 #[derive(clap::Args)]
-#[command(after_help = "Adapters are cabled back to back in pairs, in the order of their sockets.\n\
-    `qibemu qemu-args` prints the arguments that attach one. RUST_LOG=debug or trace shows more.")]
+#[command(after_help = "With no topology, every port is on one switch.\n\
+    `qibemu qemu-args` prints the arguments that attach an adapter. RUST_LOG=debug or trace shows more.")]
 pub struct Args {
-    /// A socket to create, and its adapter's name (node1, node2, ... by default); repeat it for more adapters
-    #[arg(long = "socket", value_name = "[NODE=]PATH", required = true)]
-    #[arg(value_parser = OsStringValueParser::new().try_map(SocketSpec::try_from))]
+    /// A socket to create, and its adapter (node1, node2, ... or the topology's next); repeat it for more adapters
+    #[arg(long = "socket", value_name = "[NODE=]PATH", required_unless_present = "topology")]
+    #[arg(value_parser = OsStringValueParser::new().map(SocketSpec::from))]
     sockets: Vec<SocketSpec>,
-    /// The board: qle7340 has one port, qle7342 has two
-    #[arg(long, default_value_t)]
-    board: Board,
+    /// The board: qle7340 has one port, qle7342 has two [default: qle7340, or what fits the topology]
+    #[arg(long)]
+    board: Option<Board>,
+    /// The subnet: qibemu's TOML, the output of ibnetdiscover, or an ibsim net file
+    #[arg(long, value_name = "FILE")]
+    topology: Option<PathBuf>,
     /// The subnet manager
-    #[arg(long, value_enum, ignore_case = true, default_value_t = SubnetManager::None)]
+    #[arg(long, value_enum, ignore_case = true, default_value_t = SubnetManager::Builtin)]
     sm: SubnetManager,
+    /// Where the GUIDs of this server's nodes start; servers that share a subnet need 0x1000000 between them
+    #[arg(long, value_name = "HEX", default_value_t = DEFAULT_GUID_BASE)]
+    guid_base: Guid,
     /// The socket for `qibemu ctl` [default: $XDG_RUNTIME_DIR/qibemu/control]
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
@@ -30,14 +38,18 @@ pub struct Args {
     socket_group: Option<SocketGroup>,
 }
 
-#[derive(Clone, Copy, clap::ValueEnum)]
+#[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum SubnetManager {
+    /// Ours, which gives way to one that starts in a guest
+    Builtin,
     /// Run one in a guest, such as OpenSM
     None,
 }
 
 pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<()> {
-    let Args { sockets, board, sm: SubnetManager::None, control, socket_group } = args;
+    let Args { sockets, board, topology, sm, guid_base, control, socket_group } = args;
+    let manager = sm == SubnetManager::Builtin;
+    let config = Config { sockets, board, topology, guid_base, manager, control, socket_group };
     // Every thread inherits the mask, so only `wait` below sees these signals.
     let signals = Signal::SIGINT | Signal::SIGTERM;
     SigSet::thread_block(&signals)?;
@@ -47,7 +59,7 @@ pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<()> {
     logger.target(env_logger::Target::Pipe(Box::new(queue.clone()))).init();
     panic::set_hook(Box::new(|panic| log::error!("{panic}")));
 
-    let outcome = Server::start(&Config { sockets, board, control, socket_group }).map(|_server| {
+    let outcome = Server::start(&config).map(|_server| {
         if let Ok(signal) = signals.wait() {
             log::info!("stopping on {signal}");
         }

@@ -7,8 +7,6 @@
 pub mod cable;
 mod report;
 mod subnet;
-mod wiring;
 
 pub use report::{Counters, PortReport};
 pub use subnet::{Errand, Fabric, Output, Sink, Subnet};
-pub use wiring::{NodeId, PortId, Wiring};

@@ -10,12 +10,11 @@ use std::{io, mem};
 
 use parking_lot::{Mutex, MutexGuard};
 use qibemu_chip::{Chip, Identity, Lanes, PortStatus};
-use qibemu_fabric::{NodeId, PortId};
 use qibemu_mad::link::{Change, End};
 use qibemu_mad::{Packet, PortNumber};
 use qibemu_regs::Port;
+use qibemu_topology::{NodeId, PortId};
 
-use crate::NodeName;
 use crate::alarm::Alarm;
 use crate::guest::Guest;
 use crate::inbound::{Credit, Inbound};
@@ -25,8 +24,8 @@ use crate::network::Network;
 const BATCH: usize = 32;
 
 pub(crate) struct Adapter {
-    id: NodeId,
-    pub name: NodeName,
+    pub id: NodeId,
+    pub name: String,
     pub socket: PathBuf,
     pub identity: Identity,
     /// This mutex hands over to a waiter about every millisecond, so a busy thread starves nobody.
@@ -57,7 +56,7 @@ struct PortState {
 }
 
 impl Adapter {
-    pub fn new(id: NodeId, name: NodeName, socket: PathBuf, identity: Identity) -> io::Result<Self> {
+    pub fn new(id: NodeId, name: String, socket: PathBuf, identity: Identity) -> io::Result<Self> {
         let alarm = Arc::new(Alarm::new()?);
         let chip = Chip::new(identity);
         let ports = identity.board.ports().iter().map(|&port| PortState {
@@ -74,6 +73,11 @@ impl Adapter {
 
     pub fn port_id(&self, port: Port) -> PortId {
         PortId { node: self.id, number: PortNumber(port.number()) }
+    }
+
+    /// The chip's port with this number, if the board has one.
+    pub fn port(&self, number: PortNumber) -> Option<Port> {
+        self.identity.board.ports().iter().copied().find(|port| port.number() == number.0)
     }
 
     /// Runs a client's request, then one turn of the work that it caused. The deadline thread does the rest.
@@ -139,7 +143,7 @@ impl Adapter {
         }
         if mem::take(&mut state.ends_changed) {
             drop(state);
-            self.identity.board.ports().iter().for_each(|&port| network.train(self.port_id(port)));
+            self.identity.board.ports().iter().for_each(|&port| network.end_changed(self.port_id(port)));
         }
         output_left
     }

@@ -2,26 +2,31 @@
 
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
-use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{self, PathBuf};
 use std::str::FromStr;
 
 use nix::unistd::Group;
 use qibemu_chip::Board;
+use qibemu_mad::Guid;
 
 use crate::Error;
 
 pub(crate) const MAX_ADAPTERS: usize = 256;
-pub(crate) const MAX_NAME_BYTES: usize = 64;
 
 /// The settings of a server.
 #[derive(Clone, Debug)]
 pub struct Config {
     /// One socket for each adapter.
     pub sockets: Vec<SocketSpec>,
-    /// The board of every adapter.
-    pub board: Board,
+    /// The board of every adapter. Without one, each gets the smallest that has its ports.
+    pub board: Option<Board>,
+    /// The file that describes the subnet. Without one, every port is on one switch.
+    pub topology: Option<PathBuf>,
+    /// The start of the range from which nodes with no GUID of their own get one.
+    pub guid_base: Guid,
+    /// Whether the built-in subnet manager runs.
+    pub manager: bool,
     /// The control socket. Without one, the server takes the default path if that is free.
     pub control: Option<PathBuf>,
     /// Who else may use the adapters' sockets.
@@ -29,68 +34,42 @@ pub struct Config {
 }
 
 impl Config {
-    /// Checks that nothing is given twice, and names each adapter.
-    pub(crate) fn names(&self) -> Result<Vec<NodeName>, Error> {
+    /// Refuses too many sockets, and a path that is given twice.
+    pub(crate) fn check_sockets(&self) -> Result<(), Error> {
         if self.sockets.len() > MAX_ADAPTERS {
             return Err(Error::TooManyAdapters(self.sockets.len()));
         }
         let mut seen = HashSet::new();
         let mut paths = self.sockets.iter().map(|socket| &socket.path).chain(&self.control);
-        if let Some(path) = paths.find(|path| path::absolute(path).is_ok_and(|path| !seen.insert(path))) {
-            return Err(Error::DuplicatePath(path.clone()));
+        match paths.find(|path| path::absolute(path).is_ok_and(|path| !seen.insert(path))) {
+            Some(path) => Err(Error::DuplicatePath(path.clone())),
+            None => Ok(()),
         }
-        let mut names = Vec::new();
-        for (socket, position) in self.sockets.iter().zip(1..) {
-            let name = socket.node.clone().unwrap_or_else(|| NodeName(format!("node{position}")));
-            if names.contains(&name) {
-                return Err(Error::DuplicateName(name));
-            }
-            names.push(name);
-        }
-        Ok(names)
-    }
-}
-
-/// The name of a node. It needs no quoting in a log, a command or `NODE:PORT`.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NodeName(String);
-
-impl FromStr for NodeName {
-    type Err = Error;
-
-    fn from_str(text: &str) -> Result<Self, Error> {
-        let valid = text.len() <= MAX_NAME_BYTES
-            && text.starts_with(|first: char| first.is_ascii_alphanumeric())
-            && text.chars().all(|c| c.is_ascii_alphanumeric() || "-_.".contains(c));
-        if valid { Ok(Self(text.to_owned())) } else { Err(Error::BadName(text.to_owned())) }
-    }
-}
-
-impl fmt::Display for NodeName {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(&self.0)
     }
 }
 
 /// `[NODE=]PATH`: an adapter and its socket.
 #[derive(Clone, Debug)]
 pub struct SocketSpec {
-    node: Option<NodeName>,
+    pub(crate) node: Option<String>,
     pub(crate) path: PathBuf,
 }
 
-impl TryFrom<OsString> for SocketSpec {
-    type Error = Error;
+impl From<OsString> for SocketSpec {
+    fn from(text: OsString) -> Self {
+        let (node, path) = split_label(&text);
+        Self { node, path }
+    }
+}
 
-    fn try_from(text: OsString) -> Result<Self, Error> {
-        let bytes = text.as_bytes();
-        // After a slash, an equals sign belongs to the path.
-        match bytes.iter().position(|byte| b"=/".contains(byte)).map(|at| bytes.split_at(at)) {
-            Some((node, [b'=', path @ ..])) => {
-                Ok(Self { node: Some(String::from_utf8_lossy(node).parse()?), path: OsStr::from_bytes(path).into() })
-            }
-            _ => Ok(Self { node: None, path: text.into() }),
+/// Splits `[LABEL=]PATH`. After a slash, an equals sign belongs to the path.
+pub(crate) fn split_label(text: &OsStr) -> (Option<String>, PathBuf) {
+    let bytes = text.as_bytes();
+    match bytes.iter().position(|byte| b"=/".contains(byte)).map(|at| bytes.split_at(at)) {
+        Some((label, [b'=', path @ ..])) => {
+            (Some(String::from_utf8_lossy(label).into()), OsStr::from_bytes(path).into())
         }
+        _ => (None, text.into()),
     }
 }
 

@@ -3,21 +3,21 @@
 use std::io;
 use std::path::PathBuf;
 
-use crate::NodeName;
-use crate::config::{MAX_ADAPTERS, MAX_NAME_BYTES};
+use crate::config::MAX_ADAPTERS;
 use crate::socket::MAX_PATH_BYTES;
 
 /// An error for the user to read.
 #[derive(Debug, thiserror::Error)]
 #[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
-    #[error(
-        "{0:?} is not a node name: use 1 to {MAX_NAME_BYTES} letters, digits, '-', '_' or '.', starting with a letter \
-         or a digit. If the '=' is part of the path, start the path with ./"
-    )]
-    BadName(String),
-    #[error("two adapters are named {0}: give each its own name with --socket NODE=PATH")]
-    DuplicateName(NodeName),
+    #[error(transparent)]
+    Topology(#[from] qibemu_topology::Error),
+    #[error("{0} has two sockets: give each adapter one, with --socket NODE=PATH")]
+    TwoSockets(String),
+    #[error("{0} is a switch: only an adapter can have a socket")]
+    NotAnAdapter(String),
+    #[error("the topology has no adapter left for the socket {0:?}: add an adapter, or leave the socket out")]
+    NoAdapterLeft(PathBuf),
     #[error("the socket {0:?} is given twice: each adapter, and --control, needs a path of its own")]
     DuplicatePath(PathBuf),
     #[error("{0} sockets are too many: one server holds at most {MAX_ADAPTERS} adapters")]

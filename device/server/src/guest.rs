@@ -5,7 +5,6 @@ use std::{fmt, mem};
 use qibemu_chip::{DmaFault, Host, Vector};
 use qibemu_events::Event;
 
-use crate::NodeName;
 use crate::interrupts::Interrupts;
 use crate::logging::NodeLog;
 use crate::memory::{Fault, Memory};
@@ -20,7 +19,7 @@ pub(crate) struct Guest {
 
 impl Guest {
     /// An empty slot, which a client can attach to.
-    pub fn new(name: NodeName) -> Self {
+    pub fn new(name: String) -> Self {
         Self {
             memory: Memory::default(),
             interrupts: Interrupts::default(),

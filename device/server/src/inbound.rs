@@ -12,6 +12,8 @@ use crate::alarm::Alarm;
 
 /// A queue this long stops its senders. Each can still add the rest of the batch that it has in hand.
 const FULL: usize = 64;
+/// Agents and managers cannot be stopped, so past this a queue overflows. All adapters' batches fit below it.
+const LIMIT: usize = 16 * 1024;
 /// How long a receiver may take no packet before it overflows. RC's usual timeout is longer.
 const PATIENCE: Duration = Duration::from_millis(20);
 
@@ -56,7 +58,7 @@ impl Inbound {
             let _ = receive(&packet, WhenFull::Overflow);
         } else if self.queue.is_empty() && receive(&packet, WhenFull::Wait).is_ok() {
             self.overflowing = false;
-        } else if self.overflowing {
+        } else if self.overflowing || self.queue.len() >= LIMIT {
             let _ = receive(&packet, WhenFull::Overflow);
         } else {
             self.queue.push_back(packet);
@@ -197,6 +199,13 @@ mod tests {
         rig.send(0, 66..68);
         rig.after(19, 1);
         assert_eq!((rig.chip.dropped, rig.chip.taken), (66, vec![66, 67]));
+    }
+
+    #[test]
+    fn a_sender_that_does_not_stop_meets_a_limit() {
+        let mut rig = Rig::new();
+        (0..129).for_each(|_| rig.send(0, 0..128));
+        assert_eq!((rig.chip.dropped, rig.inbound.clear()), (128, 16 * 1024));
     }
 
     #[test]

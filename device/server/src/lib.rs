@@ -1,7 +1,8 @@
 //! The vfio-user server. Internal to qibemu, with no stable interface.
 //!
 //! `session` speaks to one QEMU for one `adapter`. The adapter's chip reaches its `guest` through `memory` and
-//! `interrupts`, and other adapters through the `network`.
+//! `interrupts`, and other adapters through the `network`. Switches' agents and subnet managers run on the thread
+//! of the `subnet`.
 
 mod adapter;
 mod alarm;
@@ -11,6 +12,7 @@ mod error;
 mod guest;
 mod inbound;
 mod interrupts;
+mod layout;
 mod logging;
 mod memory;
 mod network;
@@ -18,8 +20,9 @@ mod server;
 mod session;
 mod sharing;
 mod socket;
+mod subnet;
 
-pub use config::{Config, NodeName, SocketGroup, SocketSpec};
+pub use config::{Config, SocketGroup, SocketSpec};
 pub use error::Error;
 pub use logging::LogQueue;
 pub use qibemu_chip::Board;

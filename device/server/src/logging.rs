@@ -10,8 +10,6 @@ use std::{fmt, mem, thread};
 use log::Level;
 use parking_lot::{Condvar, Mutex};
 
-use crate::NodeName;
-
 const QUEUED_LINES: usize = 8192;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 const WARNINGS_PER_WINDOW: u32 = 50;
@@ -75,13 +73,13 @@ impl Write for LogQueue {
 
 /// The log of one node. It names the node, and rations the warnings that a guest can provoke.
 pub(crate) struct NodeLog {
-    pub name: NodeName,
+    pub name: String,
     window_start: Instant,
     warnings: u32,
 }
 
 impl NodeLog {
-    pub fn new(name: NodeName) -> Self {
+    pub fn new(name: String) -> Self {
         Self { name, window_start: Instant::now(), warnings: 0 }
     }
 

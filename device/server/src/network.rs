@@ -1,55 +1,130 @@
-//! Where a packet from a port goes, and who is at the other end of its cable.
+//! Joins the fabric to the ports that live outside it.
 
+use std::io;
 use std::sync::Arc;
+use std::time::Instant;
 
-use parking_lot::Mutex;
-use qibemu_fabric::{PortId, Wiring, cable};
+use qibemu_events::FabricDrop;
+use qibemu_fabric::{Errand, Fabric, Sink, Subnet};
 use qibemu_mad::Packet;
+use qibemu_mad::link::{Change, End};
 use qibemu_regs::Port;
+use qibemu_topology::{NodeId, PortId, Topology};
 
 use crate::adapter::Adapter;
 use crate::inbound::Credit;
+use crate::layout::{Layout, Slot};
+use crate::subnet::SubnetThread;
 
-/// All the adapters and their cables. Whoever calls it must hold no adapter's state.
+/// Everything that a server holds. Whoever calls it must hold no adapter's state.
 pub(crate) struct Network {
-    /// In the order of their `NodeId`s.
+    pub topology: Arc<Topology>,
+    /// In the order of their sockets.
     pub adapters: Vec<Adapter>,
-    wiring: Wiring,
-    /// Held from reading a cable's ends until both have been told, so that no thread sees it half trained.
-    training: Mutex<()>,
+    pub subnet: SubnetThread,
+    pub fabric: Arc<Fabric>,
+    /// By node: its place in `adapters`.
+    adapter_index: Vec<Option<usize>>,
 }
 
 impl Network {
-    pub fn new(adapters: Vec<Adapter>) -> Self {
-        Self { wiring: Wiring::in_pairs(adapters.len()), adapters, training: Mutex::new(()) }
+    pub fn new(Layout { topology, slots, managers }: Layout) -> io::Result<Self> {
+        let topology = Arc::new(topology);
+        let mut adapter_index = vec![None; topology.nodes().len()];
+        let mut adapters = Vec::new();
+        for Slot { node, socket, identity } in slots {
+            adapter_index[node.0] = Some(adapters.len());
+            adapters.push(Adapter::new(node, topology.node(node).name.clone(), socket, identity)?);
+        }
+        let external: Vec<_> = adapters.iter().map(|adapter| adapter.id).collect();
+        let subnet = Subnet::new(Arc::clone(&topology), &external, &managers, Instant::now());
+        Ok(Self { topology, adapters, fabric: subnet.fabric(), subnet: SubnetThread::new(subnet)?, adapter_index })
     }
 
-    fn find(&self, id: PortId) -> Option<(&Adapter, Port)> {
-        let adapter = self.adapters.get(id.node.0)?;
-        let port = adapter.identity.board.ports().iter().find(|port| port.number() == id.number.0)?;
-        Some((adapter, *port))
+    /// The adapter that plays a node, if one does.
+    pub fn adapter(&self, node: NodeId) -> Option<&Adapter> {
+        self.adapter_index[node.0].map(|index| &self.adapters[index])
     }
 
-    pub fn peer(&self, port: PortId) -> Option<(&Adapter, Port)> {
-        self.find(self.wiring.peer(port)?)
+    /// The chip's port that plays a port of the topology.
+    pub fn chip_port(&self, port: PortId) -> Option<(&Adapter, Port)> {
+        let adapter = self.adapter(port.node)?;
+        Some((adapter, adapter.port(port.number)?))
+    }
+
+    /// The far end of a port's cable. A board may have a port that the topology lacks, and that has none.
+    pub fn peer(&self, port: PortId) -> Option<PortId> {
+        self.topology.node(port.node).ports.get(usize::from(port.number.0))?.peer
     }
 
     /// Takes the packets that a port has sent to where they go.
     pub fn carry(&self, from: PortId, credit: &Arc<Credit>, packets: impl Iterator<Item = Packet>) {
-        if let Some((adapter, port)) = self.peer(from) {
+        let mut courier = Courier { network: self, from, credit, to: from, run: Vec::new() };
+        packets.for_each(|packet| self.fabric.carry(from, packet, &mut courier));
+        courier.flush();
+    }
+
+    /// Has the subnet look again at what an outside port shows to its cable.
+    pub fn end_changed(&self, port: PortId) {
+        if self.peer(port).is_some() {
+            self.subnet.end_changed(port);
+        }
+    }
+
+    pub fn deliver(&self, to: PortId, credit: &Arc<Credit>, packets: impl Iterator<Item = Packet>) {
+        if let Some((adapter, port)) = self.chip_port(to) {
             adapter.deliver(port, credit, packets);
         }
     }
 
-    /// Applies the cable's rule once. An end that changes in turn has its own adapter call this again.
-    pub fn train(&self, port: PortId) {
-        let (Some(near), Some(far)) = (self.find(port), self.peer(port)) else { return };
-        let _training = self.training.lock();
-        let changes = cable::changes([near, far].map(|(adapter, port)| adapter.link_end(port)));
-        for ((adapter, port), change) in [near, far].into_iter().zip(changes) {
-            if let Some(change) = change {
-                adapter.change_link(port, change);
-            }
+    pub fn link_end(&self, port: PortId) -> End {
+        self.chip_port(port).map_or(End::Silent, |(adapter, port)| adapter.link_end(port))
+    }
+
+    pub fn change_link(&self, port: PortId, change: Change) {
+        if let Some((adapter, port)) = self.chip_port(port) {
+            adapter.change_link(port, change);
         }
+    }
+
+    pub fn report_drop(&self, port: PortId, reason: FabricDrop, packet: &Packet) {
+        log::debug!(target: "qibemu", "{} dropped a packet because {reason}: {packet}", self.topology.port_name(port));
+    }
+}
+
+/// Takes one sender's packets from the fabric. A run of them for one port shares a visit to its adapter.
+struct Courier<'a> {
+    network: &'a Network,
+    from: PortId,
+    credit: &'a Arc<Credit>,
+    to: PortId,
+    run: Vec<Packet>,
+}
+
+impl Courier<'_> {
+    fn flush(&mut self) {
+        if !self.run.is_empty() {
+            self.network.deliver(self.to, self.credit, self.run.drain(..));
+        }
+    }
+}
+
+impl Sink for Courier<'_> {
+    fn deliver(&mut self, port: PortId, packet: Packet) {
+        if port != self.to {
+            self.flush();
+            self.to = port;
+        }
+        self.run.push(packet);
+    }
+
+    fn errand(&mut self, errand: Errand) {
+        if let Some(refused) = self.network.subnet.post(self.from, errand) {
+            self.network.fabric.refuse(refused, self);
+        }
+    }
+
+    fn dropped(&mut self, port: PortId, reason: FabricDrop, packet: &Packet) {
+        self.network.report_drop(port, reason, packet);
     }
 }

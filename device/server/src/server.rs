@@ -2,25 +2,20 @@
 
 use std::os::unix::net::UnixListener;
 use std::panic::{self, AssertUnwindSafe};
-use std::path::{self, Path};
+use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
 use qibemu_chip::Identity;
-use qibemu_fabric::NodeId;
-use qibemu_mad::Guid;
-use qibemu_regs::Port;
 
 use crate::adapter::Adapter;
+use crate::layout::Layout;
 use crate::network::Network;
 use crate::session::Door;
 use crate::socket::{self, SocketFile};
 use crate::{Config, Error, control};
 
-/// Under QLogic's OUI. Adapters count up from here in steps that leave room for their ports.
-const FIRST_GUID: u64 = 0x0011_7500_0000_0010;
-const GUID_STEP: u64 = 0x10;
 /// Keeps a thread that panics again and again from taking a whole core.
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
 
@@ -32,13 +27,8 @@ pub struct Server {
 impl Server {
     /// Creates every socket, or none, and serves them.
     pub fn start(config: &Config) -> Result<Self, Error> {
-        let mut adapters = Vec::new();
-        for (index, (name, socket)) in config.names()?.into_iter().zip(&config.sockets).enumerate() {
-            let identity = Identity { board: config.board, guid: Guid(FIRST_GUID + GUID_STEP * index as u64) };
-            let path = path::absolute(&socket.path).unwrap_or_else(|_| socket.path.clone());
-            adapters.push(Adapter::new(NodeId(index), name, path, identity).map_err(Error::Resources)?);
-        }
-        let network = Arc::new(Network::new(adapters));
+        config.check_sockets()?;
+        let network = Arc::new(Network::new(Layout::of(config)?).map_err(Error::Resources)?);
 
         // The control socket comes first: whoever sees an adapter's socket may ask for its status.
         let control = match &config.control {
@@ -53,6 +43,8 @@ impl Server {
             doors.push(Arc::new(Door::new(listener).map_err(Error::Resources)?));
         }
 
+        let shared = Arc::clone(&network);
+        spawn("subnet".into(), move || shared.subnet.run(&shared))?;
         for (index, door) in doors.into_iter().enumerate() {
             start_adapter(&network, index, door)?;
         }
@@ -77,12 +69,14 @@ fn listen_for_control(path: &Path) -> Result<(UnixListener, SocketFile), Error> 
 }
 
 fn start_adapter(network: &Arc<Network>, index: usize, door: Arc<Door>) -> Result<(), Error> {
-    let adapter @ Adapter { name, socket, identity: Identity { board, guid }, .. } = &network.adapters[index];
-    let cable = match network.peer(adapter.port_id(Port::One)) {
-        Some((peer, _)) => format!("cabled back to back with {}", peer.name),
-        None => "with no cable (adapters are cabled in pairs)".to_owned(),
+    let Adapter { id, name, socket, identity: Identity { board, guid }, .. } = &network.adapters[index];
+    let topology = &network.topology;
+    let peers = topology.ports_of(*id).filter_map(|port| topology.port(port).peer);
+    let cables = match &peers.map(|peer| topology.port_name(peer)).collect::<Vec<_>>()[..] {
+        [] => "with no cable".to_owned(),
+        peers => format!("cabled to {}", peers.join(" and ")),
     };
-    log::info!(target: "qibemu", "{name}: {board} {guid} at {socket:?}, {cable}");
+    log::info!(target: "qibemu", "{name}: {board} {guid} at {socket:?}, {cables}");
 
     let start = |role: &str, work: fn(&Door, &Adapter, &Network)| {
         let (network, door) = (Arc::clone(network), Arc::clone(&door));

@@ -11,3 +11,4 @@ mod write;
 
 pub use error::Error;
 pub use model::{DEFAULT_GUID_BASE, FULL_RATE, Kind, MAX_LIDS, MAX_PORTS, Node, NodeId, Port, PortId, Topology};
+pub use reach::Reach;

@@ -6,7 +6,32 @@ use crate::{Kind, NodeId, PortId, Topology};
 /// Parts past this many share one warning.
 const PARTS_NAMED: usize = 10;
 
+/// The ports to which cables and switches lead from one port.
+pub struct Reach {
+    /// By node and port. A switch has only its port 0 marked.
+    seen: Vec<Vec<bool>>,
+}
+
+impl Reach {
+    /// Whether a packet could get to this port.
+    pub fn includes(&self, port: PortId) -> bool {
+        let seen = &self.seen[port.node.0];
+        seen[0] || seen.get(usize::from(port.number.0)) == Some(&true)
+    }
+}
+
 impl Topology {
+    /// Where packets from a port can go, with every cable plugged in.
+    pub fn reach_of(&self, start: PortId) -> Reach {
+        let mut seen = self.unseen();
+        self.flood(start, &mut seen);
+        Reach { seen }
+    }
+
+    fn unseen(&self) -> Vec<Vec<bool>> {
+        self.nodes.iter().map(|node| vec![false; node.ports.len()]).collect()
+    }
+
     /// The ports that host built-in subnet managers: one on each node marked `manager`. If none is marked, the first
     /// switch has one, or else the first cabled adapter that is not `external`.
     pub fn manager_ports(&self, external: &[NodeId]) -> Vec<PortId> {
@@ -26,7 +51,7 @@ impl Topology {
 
     /// One warning, with the cure, for each part that none of these ports reaches.
     pub fn unreachable_from(&self, managers: &[PortId]) -> Vec<String> {
-        let mut seen: Vec<_> = self.nodes.iter().map(|node| vec![false; node.ports.len()]).collect();
+        let mut seen = self.unseen();
         for &manager in managers {
             self.flood(manager, &mut seen);
         }

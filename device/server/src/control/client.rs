@@ -7,12 +7,14 @@ use std::time::Duration;
 
 use serde::de::DeserializeOwned;
 
-use super::protocol::{Reply, Request};
+use super::commands::MANAGER_TIMEOUT;
+use super::request::{Reply, Request};
 use super::service::send_line;
 use crate::Error;
 
 const TIMEOUT: Duration = Duration::from_secs(10);
-const MAX_REPLY_BYTES: u64 = 64 << 20;
+/// Above the status of the largest subnet.
+const MAX_REPLY_BYTES: u64 = 1 << 30;
 
 /// Sends one request to the server at `path`, and returns its result.
 pub fn ask<T: DeserializeOwned>(path: &Path, request: &Request) -> Result<T, Error> {
@@ -25,7 +27,8 @@ pub fn ask<T: DeserializeOwned>(path: &Path, request: &Request) -> Result<T, Err
 }
 
 fn exchange<T: DeserializeOwned>(stream: &UnixStream, request: &Request) -> io::Result<Reply<T>> {
-    stream.set_read_timeout(Some(TIMEOUT))?;
+    let work = if matches!(request, Request::Sm(_)) { MANAGER_TIMEOUT } else { Duration::ZERO };
+    stream.set_read_timeout(Some(TIMEOUT + work))?;
     // A full server says so and hangs up, maybe before we write. Its reply is the better error.
     let _ = send_line(stream, request);
     let mut reader = BufReader::new(stream.take(MAX_REPLY_BYTES));

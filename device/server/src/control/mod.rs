@@ -1,12 +1,23 @@
 //! The control socket: one JSON request on a line, one JSON reply on a line.
+//!
+//! The JSON of `request` and `report` is a stable interface: fields may be added, never changed.
 
 mod client;
+mod commands;
 mod path;
-mod protocol;
+mod report;
+mod request;
 mod service;
+mod status;
+mod values;
+mod why;
 
 pub use client::ask;
 pub(crate) use path::create_default_folder;
 pub use path::default_path;
-pub use protocol::{NodeKind, NodeStatus, PortStatus, Request, Status};
+pub use report::{Done, ManagerStatus, NodeKind, NodeStatus, PortStatus, Status};
+pub use request::{LinkRequest, Request, SmRequest};
 pub(crate) use service::serve;
+
+/// Why a well-formed request was not carried out, in words for the user.
+type Refusal = Box<dyn std::error::Error>;

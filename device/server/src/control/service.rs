@@ -6,11 +6,10 @@ use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use qibemu_regs::Port;
 use serde::Serialize;
 
-use super::protocol::{NodeKind, NodeStatus, PortStatus, Reply, Request, Status};
-use crate::adapter::Adapter;
+use super::request::{Reply, Request};
+use super::{Refusal, commands, status};
 use crate::network::Network;
 use crate::session::ACCEPT_RETRY;
 
@@ -52,15 +51,20 @@ fn converse(stream: &UnixStream, network: &Network) -> io::Result<()> {
         }
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         match serde_json::from_slice(text) {
-            Ok(Request::Status {}) => answer(stream, status(network))?,
+            Ok(Request::Status { node }) => answer(stream, status::gather(network, node.as_deref()))?,
+            Ok(Request::Link(request)) => answer(stream, commands::link(network, &request))?,
+            Ok(Request::Sm(request)) => answer(stream, commands::manage(network, request))?,
             Err(_) if text.is_empty() => {}
             Err(error) => refuse(stream, format!(r#"{error}. A request looks like {{"command":"status"}}"#))?,
         }
     }
 }
 
-fn answer(stream: &UnixStream, result: impl Serialize) -> io::Result<()> {
-    send_line(stream, &Reply { ok: true, result: Some(result), error: None })
+fn answer(stream: &UnixStream, result: Result<impl Serialize, Refusal>) -> io::Result<()> {
+    match result {
+        Ok(result) => send_line(stream, &Reply { ok: true, result: Some(result), error: None }),
+        Err(refusal) => refuse(stream, refusal.to_string()),
+    }
 }
 
 fn refuse(stream: &UnixStream, error: String) -> io::Result<()> {
@@ -71,32 +75,4 @@ pub(super) fn send_line(mut stream: &UnixStream, message: &impl Serialize) -> io
     let mut line = serde_json::to_vec(message)?;
     line.push(b'\n');
     stream.write_all(&line)
-}
-
-fn status(network: &Network) -> Status {
-    let node = |adapter: &Adapter| NodeStatus {
-        name: adapter.name.to_string(),
-        kind: NodeKind::Adapter,
-        board: adapter.identity.board.to_string(),
-        guid: adapter.identity.guid,
-        socket: adapter.socket.display().to_string(),
-        attached: adapter.with_guest(|guest| guest.attached),
-        ports: adapter.identity.board.ports().iter().map(|&port| port_status(network, adapter, port)).collect(),
-    };
-    Status { nodes: network.adapters.iter().map(node).collect() }
-}
-
-fn port_status(network: &Network, adapter: &Adapter, port: Port) -> PortStatus {
-    let id = adapter.port_id(port);
-    let status = adapter.port_status(port);
-    PortStatus {
-        port: id.number,
-        guid: status.guid,
-        state: status.state.to_string(),
-        physical: status.physical.to_string(),
-        rate: status.rate.map(|rate| rate.to_string()),
-        lid: status.lid,
-        peer: network.peer(id).map(|(peer, port)| format!("{}:{port}", peer.name)),
-        traffic: status.traffic,
-    }
 }

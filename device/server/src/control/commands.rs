@@ -1,0 +1,126 @@
+//! Carries out the requests that change the subnet.
+
+use std::time::{Duration, Instant};
+
+use qibemu_fabric::Subnet;
+use qibemu_mad::Guid;
+use qibemu_mad::link::Mtu;
+use qibemu_mad::smp::SmState;
+use qibemu_manager::Command;
+use qibemu_topology::{Kind, PortId};
+
+use super::{Done, LinkRequest, Refusal, SmRequest};
+use crate::network::Network;
+
+/// How long a manager may take over one request. It gives up on a silent port much sooner.
+pub(super) const MANAGER_TIMEOUT: Duration = Duration::from_secs(120);
+
+pub(super) fn link(network: &Network, request: &LinkRequest) -> Result<Done, Refusal> {
+    let (LinkRequest::Down { port } | LinkRequest::Up { port }) = request;
+    let topology = &network.topology;
+    let port = topology.find_port(port)?;
+    if port.number.0 == 0 {
+        let name = &topology.node(port.node).name;
+        return Err(format!("{name} is a switch: name one of its ports, as in {name}:1").into());
+    } else if topology.port(port).peer.is_none() {
+        return Err(format!("{} has no cable", topology.port_name(port)).into());
+    }
+    let plugged = matches!(request, LinkRequest::Up { .. });
+    network.subnet.change(network, |subnet, now| subnet.set_cable(now, port, plugged));
+    Ok(Done {})
+}
+
+/// Returns once the subnet has acknowledged the change.
+pub(super) fn manage(network: &Network, request: SmRequest) -> Result<Done, Refusal> {
+    let mut target = None;
+    let command = translate(request, |text| Ok(target.insert(Target::find(network, &text)?).guid))?;
+    let deadline = Instant::now() + MANAGER_TIMEOUT;
+    for at in network.subnet.inspect(|subnet| managers_for(network, subnet, &command, target))? {
+        let start = |subnet: &mut Subnet, now| subnet.manager_mut(at).map(|it| it.command(now, command.clone()));
+        let ticket = network.subnet.change(network, start).expect("managers stay where they are")?;
+        let outcome = network.subnet.wait_for(deadline, |subnet| subnet.manager_mut(at)?.outcome(ticket));
+        outcome.ok_or_else(|| format!("the subnet manager is still at work after {MANAGER_TIMEOUT:?}"))??;
+    }
+    Ok(Done {})
+}
+
+/// The end port that a request names.
+#[derive(Clone, Copy)]
+struct Target {
+    guid: Guid,
+    /// `None` for a port on another server.
+    port: Option<PortId>,
+}
+
+impl Target {
+    fn find(network: &Network, text: &str) -> Result<Self, Refusal> {
+        let is_managed =
+            |guid: &Guid| network.subnet.inspect(|it| it.managers().any(|(_, it)| it.port(*guid).is_some()));
+        let port = match network.topology.find_port(text) {
+            Ok(port) => port,
+            Err(unknown) => return Ok(Self { guid: text.parse().ok().filter(is_managed).ok_or(unknown)?, port: None }),
+        };
+        let node = network.topology.node(port.node);
+        if node.kind == Kind::Switch && port.number.0 != 0 {
+            return Err(format!("a switch is managed as a whole: name {}, with no port", node.name).into());
+        }
+        let guid = match network.adapter(port.node) {
+            Some(adapter) => adapter.port(port.number).map(|port| adapter.port_status(port).guid),
+            None => Some(network.topology.port(port).guid),
+        };
+        let guid = guid.ok_or_else(|| format!("the board of {} has no port {}", node.name, port.number))?;
+        Ok(Self { guid, port: Some(port) })
+    }
+}
+
+/// The managers that a command is for. Each subnet of a topology may have its own.
+fn managers_for(
+    network: &Network,
+    subnet: &Subnet,
+    command: &Command,
+    target: Option<Target>,
+) -> Result<Vec<PortId>, Refusal> {
+    if subnet.managers().next().is_none() {
+        return Err(
+            "this server runs no subnet manager: it has --sm none, or no switch or stand-in to run one on".into()
+        );
+    }
+    let in_reach = subnet.managers().filter(|(at, manager)| match target {
+        Some(Target { port: Some(port), .. }) => network.topology.reach_of(*at).includes(port),
+        Some(Target { guid, .. }) => manager.port(guid).is_some(),
+        None => true,
+    });
+    let (masters, others): (Vec<_>, Vec<_>) = in_reach.partition(|(_, it)| it.status().state == SmState::MASTER);
+    // With no master among them, the others say for themselves why they will not.
+    let everyone = masters.is_empty() || matches!(command, Command::SetPriority { .. });
+    let chosen: Vec<_> = masters.iter().chain(others.iter().filter(|_| everyone)).map(|(at, _)| *at).collect();
+    if chosen.is_empty() {
+        return Err("no cable leads from that port to a built-in subnet manager".into());
+    }
+    Ok(chosen)
+}
+
+fn translate(request: SmRequest, mut find: impl FnMut(String) -> Result<Guid, Refusal>) -> Result<Command, Refusal> {
+    Ok(match request {
+        SmRequest::SetLid { port, lid } => Command::SetLid { port: find(port)?, lid },
+        SmRequest::SetLmc { port, lmc } => Command::SetLmc { port: port.map(find).transpose()?, lmc },
+        SmRequest::SetPkeys { port, keys } => Command::SetPKeys { port: find(port)?, keys },
+        SmRequest::SetMtu { port, bytes } => Command::SetMtu {
+            port: port.map(find).transpose()?,
+            mtu: Mtu::from_bytes(bytes).ok_or("an MTU is 256, 512, 1024, 2048 or 4096")?,
+        },
+        SmRequest::SetGuids { port, guids, no_reregister } => {
+            Command::SetGuids { port: find(port)?, aliases: guids, reregister: !no_reregister }
+        }
+        SmRequest::SetState { port, state } => Command::SetState { port: find(port)?, state: state.into() },
+        SmRequest::SetPrefix { prefix, no_reregister } => {
+            Command::SetPrefix { prefix: prefix.0, reregister: !no_reregister }
+        }
+        SmRequest::SetMkey { port, key, protection, lease } => {
+            Command::SetMKey { port: port.map(find).transpose()?, key: key.0, protection, lease_seconds: lease }
+        }
+        SmRequest::Reregister { port } => Command::Reregister { port: port.map(find).transpose()? },
+        SmRequest::SetPriority { priority } => Command::SetPriority { priority },
+        SmRequest::Sweep {} => Command::Sweep,
+    })
+}

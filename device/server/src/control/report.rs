@@ -1,0 +1,121 @@
+//! What the server answers.
+
+use std::collections::BTreeMap;
+
+use qibemu_chip::Traffic;
+use qibemu_fabric::Counters;
+use qibemu_mad::{Guid, Lid, PortNumber};
+use serde::{Deserialize, Serialize};
+
+use super::values::Prefix;
+
+/// A change has been made.
+#[derive(Serialize, Deserialize)]
+pub struct Done {}
+
+/// The state of everything in a server.
+#[derive(Serialize, Deserialize)]
+pub struct Status {
+    /// Adapters in the order of their sockets, then the rest in the order of the topology.
+    pub nodes: Vec<NodeStatus>,
+    /// The built-in subnet managers.
+    pub managers: Vec<ManagerStatus>,
+}
+
+/// What a node is.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum NodeKind {
+    /// An adapter that a guest can attach.
+    Adapter,
+    /// A switch.
+    Switch,
+    /// An adapter with no guest, which only answers MADs.
+    StandIn,
+}
+
+/// The state of a node.
+#[derive(Serialize, Deserialize)]
+pub struct NodeStatus {
+    /// Its name.
+    pub name: String,
+    /// What it is.
+    pub kind: NodeKind,
+    /// Its node GUID.
+    pub guid: Guid,
+    /// An adapter's board, such as `QLE7340`.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub board: Option<String>,
+    /// The absolute path of an adapter's vfio-user socket.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub socket: Option<String>,
+    /// Whether a client is using that socket.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub attached: Option<bool>,
+    /// Its ports, in order from port 1.
+    pub ports: Vec<PortStatus>,
+}
+
+/// The state of a port.
+#[derive(Serialize, Deserialize)]
+pub struct PortStatus {
+    /// Its number.
+    pub port: PortNumber,
+    /// Its port GUID.
+    pub guid: Guid,
+    /// Such as `Active`.
+    pub state: String,
+    /// Such as `LinkUp`.
+    pub physical: String,
+    /// Such as `4X QDR`, while the link is up.
+    pub rate: Option<String>,
+    /// Its base LID.
+    pub lid: Lid,
+    /// `NODE:PORT` at the far end of its cable, if it has one.
+    pub peer: Option<String>,
+    /// Why it is not Active.
+    pub why: Option<String>,
+    /// Its CapabilityMask in hex, as a built-in manager last saw it.
+    pub capability_mask: Option<String>,
+    /// How many traps of each number the built-in managers have had from it.
+    pub traps: BTreeMap<u16, u64>,
+    /// What an adapter's port has carried since the server started.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub traffic: Option<Traffic>,
+    /// The same for any other port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub counters: Option<Counters>,
+}
+
+impl PortStatus {
+    /// The packets that it has sent, received and dropped.
+    pub fn packets(&self) -> [u64; 3] {
+        match (self.traffic, self.counters.unwrap_or_default()) {
+            (Some(it), _) => [it.pio_packets + it.sdma_packets, it.received_packets, it.dropped_packets],
+            (None, it) => [it.transmit_packets, it.receive_packets, it.dropped()],
+        }
+    }
+}
+
+/// The state of a built-in subnet manager.
+#[derive(Serialize, Deserialize)]
+pub struct ManagerStatus {
+    /// The `NODE:PORT` that it runs on.
+    pub port: String,
+    /// Its place in the election, such as `master`.
+    pub state: String,
+    /// The GUID of its port.
+    pub guid: Guid,
+    /// The LID of its port.
+    pub lid: Lid,
+    /// Its priority.
+    pub priority: u8,
+    /// The port GUID of the master, which may be this one.
+    pub master: Option<Guid>,
+    /// The subnet prefix that it gives out.
+    pub prefix: Prefix,
+    /// The sweeps that it has finished.
+    pub sweeps: u64,
+    /// Whether it has nothing to do but wait.
+    pub idle: bool,
+}

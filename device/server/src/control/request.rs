@@ -1,0 +1,151 @@
+//! What a client can ask. One declaration gives both the JSON and the words of `qibemu ctl`.
+
+use qibemu_mad::{Guid, Lid, PKey};
+use serde::{Deserialize, Serialize};
+
+use super::values::{self, HeldState, MKey, Prefix};
+
+/// A request.
+#[derive(Debug, Serialize, Deserialize)]
+#[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum Request {
+    /// Answered by a [`Status`](super::Status).
+    Status {
+        /// The only node to list.
+        node: Option<String>,
+    },
+    /// Answered by [`Done`](super::Done).
+    Link(LinkRequest),
+    /// Answered by [`Done`](super::Done).
+    Sm(SmRequest),
+}
+
+/// `ok`, with one of `result` and `error`.
+#[derive(Serialize, Deserialize)]
+pub(super) struct Reply<T> {
+    pub ok: bool,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub result: Option<T>,
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub error: Option<String>,
+}
+
+/// A change to a cable, which either of its ends can name.
+#[derive(Debug, Serialize, Deserialize, clap::Subcommand)]
+#[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum LinkRequest {
+    /// Pull a port's cable
+    Down {
+        /// Either end of the cable
+        #[arg(value_name = "NODE[:PORT]")]
+        port: String,
+    },
+    /// Plug it in again
+    Up {
+        /// Either end of the cable
+        #[arg(value_name = "NODE[:PORT]")]
+        port: String,
+    },
+}
+
+/// An order to the built-in subnet manager.
+#[derive(Debug, Serialize, Deserialize, clap::Subcommand)]
+#[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
+pub enum SmRequest {
+    /// Give a port a base LID
+    SetLid {
+        /// An adapter's port, or a switch
+        #[arg(value_name = "NODE[:PORT]")]
+        port: String,
+        /// In decimal, or in hex after 0x
+        #[arg(value_parser = values::lid)]
+        lid: Lid,
+    },
+    /// Give adapters' ports 2^LMC LIDs each
+    SetLmc {
+        /// Only this port
+        #[arg(long, value_name = "NODE[:PORT]")]
+        port: Option<String>,
+        /// From 0 to 7
+        lmc: u8,
+    },
+    /// Replace a port's P_Key table
+    SetPkeys {
+        /// An adapter's port, or a switch
+        #[arg(value_name = "NODE[:PORT]")]
+        port: String,
+        /// In hex, such as 0xffff 0x8001. The top bit makes the port a full member
+        #[arg(value_name = "KEY", required = true, value_delimiter = ',', value_parser = values::pkey)]
+        keys: Vec<PKey>,
+    },
+    /// Limit the MTU of links
+    SetMtu {
+        /// Only this port's link
+        #[arg(long, value_name = "NODE[:PORT]")]
+        port: Option<String>,
+        /// 256, 512, 1024, 2048 or 4096
+        bytes: usize,
+    },
+    /// Replace a port's alias GUIDs
+    SetGuids {
+        /// An adapter's port, or a switch
+        #[arg(value_name = "NODE[:PORT]")]
+        port: String,
+        /// In hex. None removes them all
+        #[arg(value_name = "GUID", value_delimiter = ',')]
+        #[serde(default)]
+        guids: Vec<Guid>,
+        /// Send no ClientReregister, which leaves the guest's cache stale
+        #[arg(long)]
+        #[serde(default)]
+        no_reregister: bool,
+    },
+    /// Hold a port at Init or Armed, or let it be Active again
+    SetState {
+        /// An adapter's port
+        #[arg(value_name = "NODE[:PORT]")]
+        port: String,
+        /// The state
+        #[arg(value_enum, ignore_case = true)]
+        state: HeldState,
+    },
+    /// Change the subnet prefix
+    SetPrefix {
+        /// Such as 0xfec0000000000001 or fec0:0:0:1::
+        #[arg(value_name = "HEX")]
+        prefix: Prefix,
+        /// Send no ClientReregister, which leaves the guests' caches stale
+        #[arg(long)]
+        #[serde(default)]
+        no_reregister: bool,
+    },
+    /// Protect ports with an M_Key
+    SetMkey {
+        /// Only this port
+        #[arg(long, value_name = "NODE[:PORT]")]
+        port: Option<String>,
+        /// In hex. 0 lifts the protection
+        key: MKey,
+        /// What an SMP without the key may do: 0, read all; 1, read all but the key; 2 or 3, nothing
+        #[arg(long, default_value_t = 0, value_name = "LEVEL")]
+        #[serde(default)]
+        protection: u8,
+        /// How long after a violation the protection lapses, unless the manager is heard from; 0 is never
+        #[arg(long, default_value_t = 0, value_name = "SECONDS")]
+        #[serde(default)]
+        lease: u16,
+    },
+    /// Send ClientReregister, so that guests join their multicast groups again
+    Reregister {
+        /// Only this port
+        #[arg(value_name = "NODE[:PORT]")]
+        port: Option<String>,
+    },
+    /// Change the manager's priority in elections
+    SetPriority {
+        /// From 0 to 15. The highest is master
+        priority: u8,
+    },
+    /// Read the whole subnet again, and repair what differs
+    Sweep {},
+}

@@ -1,0 +1,104 @@
+//! Gathers the state of every port and manager.
+
+use std::collections::BTreeMap;
+
+use qibemu_mad::link::{PhysicalState, PortState, Rate};
+use qibemu_mad::{Guid, Lid};
+use qibemu_manager::Manager;
+use qibemu_topology::{Kind, NodeId, PortId};
+
+use super::values::Prefix;
+use super::why::Explainer;
+use super::{ManagerStatus, NodeKind, NodeStatus, PortStatus, Refusal, Status};
+use crate::network::Network;
+
+/// It takes each lock for one port at a time, so that a large subnet's status holds nothing up.
+pub(super) fn gather(network: &Network, only: Option<&str>) -> Result<Status, Refusal> {
+    let others = network.topology.entries().map(|(id, _)| id).filter(|&id| network.adapter(id).is_none());
+    let ids: Vec<_> = match only {
+        Some(name) => vec![network.topology.find_node(name)?],
+        None => network.adapters.iter().map(|adapter| adapter.id).chain(others).collect(),
+    };
+    let explainer = Explainer::new(network);
+    let describe = |(at, it): (PortId, &Manager)| manager(network.topology.port_name(at), it);
+    Ok(Status {
+        nodes: ids.into_iter().map(|id| node(network, &explainer, id)).collect(),
+        managers: network.subnet.inspect(|subnet| subnet.managers().map(describe).collect()),
+    })
+}
+
+fn manager(port: String, manager: &Manager) -> ManagerStatus {
+    let qibemu_manager::ManagerStatus { state, guid, lid, priority, master, sweeps, idle, prefix, .. } =
+        manager.status();
+    ManagerStatus { port, state: state.to_string(), guid, lid, priority, master, prefix: Prefix(prefix), sweeps, idle }
+}
+
+fn node(network: &Network, explainer: &Explainer, id: NodeId) -> NodeStatus {
+    let (node, adapter) = (network.topology.node(id), network.adapter(id));
+    let ports: Vec<_> = match adapter {
+        Some(adapter) => adapter.identity.board.ports().iter().map(|&port| adapter.port_id(port)).collect(),
+        None => network.topology.ports_of(id).collect(),
+    };
+    NodeStatus {
+        name: node.name.clone(),
+        kind: match (adapter, node.kind) {
+            (Some(_), _) => NodeKind::Adapter,
+            (None, Kind::Switch) => NodeKind::Switch,
+            (None, Kind::Adapter) => NodeKind::StandIn,
+        },
+        guid: adapter.map_or(node.guid, |adapter| adapter.identity.guid),
+        board: adapter.map(|adapter| adapter.identity.board.to_string()),
+        socket: adapter.map(|adapter| adapter.socket.display().to_string()),
+        attached: adapter.map(|adapter| adapter.with_guest(|guest| guest.attached)),
+        ports: ports.into_iter().filter_map(|id| port(network, explainer, id)).collect(),
+    }
+}
+
+/// What a chip's port and the fabric's have in common.
+pub(super) struct Link {
+    pub guid: Guid,
+    pub state: PortState,
+    pub physical: PhysicalState,
+    rate: Option<Rate>,
+    lid: Lid,
+}
+
+impl Link {
+    /// `None` for a port that is not in this server, or not on its board.
+    pub fn of(network: &Network, id: PortId) -> Option<Self> {
+        if let Some((adapter, port)) = network.chip_port(id) {
+            let qibemu_chip::PortStatus { guid, state, physical, rate, lid, .. } = adapter.port_status(port);
+            return Some(Self { guid, state, physical, rate, lid });
+        }
+        let qibemu_fabric::PortReport { state, physical, rate, lid, .. } =
+            network.subnet.inspect(|subnet| subnet.port_report(id))?;
+        Some(Self { guid: network.topology.port(id).guid, state, physical, rate, lid })
+    }
+}
+
+fn port(network: &Network, explainer: &Explainer, id: PortId) -> Option<PortStatus> {
+    let (link, chip_port) = (Link::of(network, id)?, network.chip_port(id));
+    let why = (link.state != PortState::ACTIVE).then(|| explainer.why(id, &link));
+    let (mut capability_mask, mut traps) = (None, BTreeMap::new());
+    let counters = network.subnet.inspect(|subnet| {
+        for seen in subnet.managers().filter_map(|(_, manager)| manager.port(link.guid)) {
+            capability_mask.get_or_insert_with(|| format!("{:#010x}", seen.capability_mask));
+            seen.traps.into_iter().for_each(|(number, count)| *traps.entry(number).or_default() += count);
+        }
+        chip_port.is_none().then(|| subnet.port_report(id)).flatten().map(|report| report.counters)
+    });
+    Some(PortStatus {
+        port: id.number,
+        guid: link.guid,
+        state: link.state.to_string(),
+        physical: link.physical.to_string(),
+        rate: link.rate.map(|rate| rate.to_string()),
+        lid: link.lid,
+        peer: network.peer(id).map(|peer| network.topology.port_name(peer)),
+        why,
+        capability_mask,
+        traps,
+        traffic: chip_port.map(|(adapter, port)| adapter.port_status(port).traffic),
+        counters,
+    })
+}

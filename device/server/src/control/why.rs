@@ -1,0 +1,89 @@
+//! Says why a port is not Active, by following it from the cable up to the subnet manager.
+
+use qibemu_mad::link::{End, PhysicalState, PortState};
+use qibemu_mad::smp::SmState;
+use qibemu_topology::{PortId, Reach};
+
+use super::status::Link;
+use crate::network::Network;
+
+pub(super) struct Explainer<'a> {
+    network: &'a Network,
+    /// Of each built-in manager, in order.
+    reaches: Vec<Reach>,
+}
+
+impl<'a> Explainer<'a> {
+    pub fn new(network: &'a Network) -> Self {
+        let managers: Vec<_> = network.subnet.inspect(|subnet| subnet.managers().map(|(at, _)| at).collect());
+        Self { network, reaches: managers.into_iter().map(|at| network.topology.reach_of(at)).collect() }
+    }
+
+    pub fn why(&self, port: PortId, link: &Link) -> String {
+        match self.network.peer(port) {
+            None => "it has no cable".into(),
+            Some(peer) if link.state == PortState::DOWN => self.why_down(port, peer),
+            Some(peer) => self.why_unconfigured(port, peer, link),
+        }
+    }
+
+    fn why_down(&self, port: PortId, peer: PortId) -> String {
+        let Network { topology, subnet, .. } = self.network;
+        if !subnet.inspect(|subnet| subnet.is_plugged(port)) {
+            return format!("its cable is pulled; `qibemu ctl link up {}` plugs it in", topology.port_name(port));
+        }
+        self.why_silent(port).or_else(|| self.why_silent(peer)).unwrap_or_else(|| {
+            let allowed = topology.port(port).offer;
+            match subnet.inspect(|subnet| [subnet.end(port), subnet.end(peer)]) {
+                [End::Training(near), End::Training(far)] if near.and(allowed).agree(far).is_none() => {
+                    "its two ends and the cable have no width or speed in common".into()
+                }
+                _ => "the link is training".into(),
+            }
+        })
+    }
+
+    /// What keeps one end of a cable from training.
+    fn why_silent(&self, port: PortId) -> Option<String> {
+        let network = self.network;
+        let (node, name) = (&network.topology.node(port.node).name, network.topology.port_name(port));
+        let adapter = network.adapter(port.node);
+        if adapter.is_some_and(|adapter| adapter.port(port.number).is_none()) {
+            Some(format!("the board of {node} has no port {}", port.number))
+        } else if adapter.is_some_and(|adapter| !adapter.with_guest(|guest| guest.attached)) {
+            Some(format!("no QEMU is attached to {node}"))
+        } else if Link::of(network, port)?.physical == PhysicalState::DISABLED {
+            Some(format!("{name} is disabled"))
+        } else {
+            let (adapter, port) = network.chip_port(port)?;
+            let advice = "load ib_qib, which then takes about 5 s";
+            (!adapter.port_status(port).enabled).then(|| format!("no driver has started the link of {name}; {advice}"))
+        }
+    }
+
+    fn why_unconfigured(&self, port: PortId, peer: PortId, link: &Link) -> String {
+        // A manager knows a switch's port by the end port that it faces.
+        let guids = [Some(link.guid), Link::of(self.network, peer).map(|far| far.guid)];
+        self.network.subnet.inspect(|subnet| {
+            let managers = subnet.managers().zip(&self.reaches).filter(|(_, reach)| reach.includes(port));
+            let manager = managers.map(|((_, it), _)| it).max_by_key(|it| it.status().state == SmState::MASTER);
+            let Some(manager) = manager else {
+                let cause = if self.reaches.is_empty() { "runs here" } else { "reaches it" };
+                return format!("no built-in subnet manager {cause}; it waits for one in a guest, such as OpenSM");
+            };
+            let status = manager.status();
+            if let Some(master) = status.master.filter(|master| *master != status.guid) {
+                return format!("the master subnet manager, on port {master}, has not made it Active");
+            }
+            let seen: Vec<_> = guids.into_iter().flatten().filter_map(|guid| manager.port(guid)).collect();
+            seen.into_iter().find_map(|port| port.why).unwrap_or_else(|| {
+                if status.idle {
+                    "the subnet manager has no answer from it: its driver is silent, or a link on the way is down"
+                } else {
+                    "the subnet manager is at work"
+                }
+                .into()
+            })
+        })
+    }
+}

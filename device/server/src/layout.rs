@@ -1,0 +1,92 @@
+//! Works out, from the user's settings, the subnet and which of its adapters get a guest.
+
+use std::path::{self, PathBuf};
+
+use qibemu_chip::{Board, Identity};
+use qibemu_topology::{Kind, NodeId, PortId, Topology};
+
+use crate::{Config, Error, SocketSpec};
+
+/// A subnet, and what plays each part in it.
+pub(crate) struct Layout {
+    pub topology: Topology,
+    /// In the order of their sockets.
+    pub slots: Vec<Slot>,
+    /// The ports with a built-in subnet manager.
+    pub managers: Vec<PortId>,
+}
+
+/// An adapter of the topology that a chip plays.
+pub(crate) struct Slot {
+    pub node: NodeId,
+    pub socket: PathBuf,
+    pub identity: Identity,
+}
+
+impl Layout {
+    /// Logs a warning for each thing that will not work as the user may expect.
+    pub fn of(config: &Config) -> Result<Self, Error> {
+        let (topology, nodes) = match &config.topology {
+            Some(path) => {
+                let topology = Topology::load(path, config.guid_base)?;
+                let nodes = assign(&topology, &config.sockets)?;
+                (topology, nodes)
+            }
+            None => (star(config)?, (0..config.sockets.len()).map(NodeId).collect()),
+        };
+        let slot = |(&node, socket): (&NodeId, &SocketSpec)| {
+            let smallest = if topology.node(node).port_count() > 1 { Board::Qle7342 } else { Board::Qle7340 };
+            // The driver takes the GUID of port 1 for the node's too.
+            let identity = Identity { board: config.board.unwrap_or(smallest), guid: topology.port(node.port(1)).guid };
+            Slot { node, socket: path::absolute(&socket.path).unwrap_or_else(|_| socket.path.clone()), identity }
+        };
+        let slots = nodes.iter().zip(&config.sockets).map(slot).collect();
+        let managers = if config.manager { topology.manager_ports(&nodes) } else { Vec::new() };
+        let layout = Self { topology, slots, managers };
+
+        let unreachable = config.manager.then(|| layout.topology.unreachable_from(&layout.managers));
+        for warning in [layout.topology.warnings(), layout.missing_ports(), unreachable.unwrap_or_default()].concat() {
+            log::warn!(target: "qibemu", "{warning}");
+        }
+        Ok(layout)
+    }
+
+    /// A warning for each cable to a port that its board lacks.
+    fn missing_ports(&self) -> Vec<String> {
+        let mut warnings = Vec::new();
+        for Slot { node, identity: Identity { board, .. }, .. } in &self.slots {
+            let missing = self.topology.ports_of(*node).skip(board.ports().len());
+            for port in missing.filter(|&port| self.topology.port(port).peer.is_some()) {
+                let name = self.topology.port_name(port);
+                warnings.push(format!("{name} has a cable, but a {board} has no such port, so that link stays down"));
+            }
+        }
+        warnings
+    }
+}
+
+fn star(config: &Config) -> Result<Topology, Error> {
+    let name = |(socket, nth): (&SocketSpec, usize)| socket.node.clone().unwrap_or_else(|| format!("node{nth}"));
+    let names: Vec<_> = config.sockets.iter().zip(1..).map(name).collect();
+    let ports_each = config.board.unwrap_or_default().ports().last().map_or(1, |port| port.number());
+    Ok(Topology::star(&names, ports_each, 0, config.guid_base)?)
+}
+
+/// The adapter of each socket: the one that it names, or else the next in the file that no socket names.
+fn assign(topology: &Topology, sockets: &[SocketSpec]) -> Result<Vec<NodeId>, Error> {
+    let mut named = Vec::new();
+    for socket in sockets {
+        let id = socket.node.as_deref().map(|name| topology.find_node(name)).transpose()?;
+        match id.map(|id| topology.node(id)) {
+            Some(node) if node.kind == Kind::Switch => return Err(Error::NotAnAdapter(node.name.clone())),
+            Some(node) if named.contains(&id) => return Err(Error::TwoSockets(node.name.clone())),
+            _ => named.push(id),
+        }
+    }
+    let free = topology.entries().filter(|(id, node)| node.kind == Kind::Adapter && !named.contains(&Some(*id)));
+    let mut free = free.map(|(id, _)| id);
+    let choose = |(id, socket): (&Option<NodeId>, &SocketSpec)| {
+        id.or_else(|| free.next()).ok_or_else(|| Error::NoAdapterLeft(socket.path.clone()))
+    };
+    named.iter().zip(sockets).map(choose).collect()
+}
