@@ -2,6 +2,7 @@
 
 use std::{fmt, mem};
 
+use log::Level;
 use qibemu_chip::{DmaFault, Host, Vector};
 use qibemu_events::Event;
 
@@ -69,6 +70,8 @@ impl Host for Guest {
     }
 
     fn report(&mut self, event: &Event<'_>) {
-        self.log.write(event.level(), event);
+        // With RAM that is not shared, every DMA fails, and the guest is not to blame.
+        let is_explained = self.explained_unshared && matches!(event, Event::Mistake(_));
+        self.log.write(if is_explained { Level::Debug } else { event.level() }, event);
     }
 }

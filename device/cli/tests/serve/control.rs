@@ -29,7 +29,8 @@ fn status_has_the_documented_shape() {
     let port = |port: u8, guid: &str| {
         json!({
             "port": port, "guid": guid, "state": "Down", "physical": status["nodes"][0]["ports"][0]["physical"],
-            "rate": null, "lid": 0, "peer": format!("node2:{port}"),
+            "rate": null, "lid": 0, "peer": format!("switch1:{port}"),
+            "why": "no QEMU is attached to left", "capability_mask": null, "traps": {},
             "traffic": {
                 "pio_packets": 0, "pio_bytes": 0, "sdma_packets": 0, "sdma_bytes": 0,
                 "received_packets": 0, "received_bytes": 0, "dropped_packets": 0,
@@ -43,10 +44,12 @@ fn status_has_the_documented_shape() {
     });
     assert_eq!(status["nodes"][0], left);
     assert!(status["nodes"][1]["socket"].as_str().unwrap().ends_with("/x=y"));
-    assert_eq!(status["nodes"][2]["ports"][0]["peer"], Value::Null);
+    let switch = &status["nodes"][3];
+    assert_eq!(json!([switch["name"], switch["kind"], switch["ports"][6]["peer"]]), json!(["switch1", "switch", null]));
 
     let table = folder.output("ctl status");
-    let rows: Vec<Vec<_>> = table.lines().map(|row| row.split_whitespace().take(2).collect()).collect();
+    let rows: Vec<Vec<_>> =
+        table.lines().take_while(|row| !row.is_empty()).map(|row| row.split_whitespace().take(2).collect()).collect();
     assert_eq!(
         (rows.len(), &rows[0][..], &rows[4][..]),
         (7, &["PORT", "GUID"][..], &["node2:2", "0x0011750000000021"][..])
@@ -61,7 +64,7 @@ fn bad_requests_get_an_error_and_the_connection_lives() {
     for (request, cause) in [
         (&b"status\n"[..], "A request looks like"),
         (b"\xff\n", "A request looks like"),
-        (b"{\"command\":\"stats\"}\n", "expected `status`"),
+        (b"{\"command\":\"stats\"}\n", "expected one of `status`"),
         (b"{\"command\":\"status\",\"nod\":1}\n", "unknown field `nod`"),
     ] {
         let reply = ask(&mut connection, request);
@@ -70,6 +73,37 @@ fn bad_requests_get_an_error_and_the_connection_lives() {
     let reply = ask(&mut connection, "\n\u{feff} { \"command\":\t\"status\" }\r\n".as_bytes());
     assert_eq!((&reply["ok"], &reply["result"]["nodes"][0]["name"]), (&json!(true), &json!("node1")));
     assert!(ask(&mut connection, &vec![b' '; 65_537])["error"].as_str().unwrap().contains("at most 65536 bytes"));
+}
+
+#[test]
+fn orders_have_the_documented_shape() {
+    let folder = Folder::new();
+    let _server = folder.serve("--control c --socket a");
+    let mut connection = connect(&folder);
+    wait_until("the manager is master", || folder.output("ctl --control c status").contains("is master"));
+    for request in [
+        json!({"command": "link", "action": "down", "port": "node1"}),
+        json!({"command": "link", "action": "up", "port": "switch1:1"}),
+        json!({"command": "sm", "action": "set-lid", "port": "node1:1", "lid": 64}),
+        json!({"command": "sm", "action": "set-lmc", "lmc": 1}),
+        json!({"command": "sm", "action": "set-pkeys", "port": "node1", "keys": [0xffff, 0x8001]}),
+        json!({"command": "sm", "action": "set-mtu", "port": "node1", "bytes": 2048}),
+        json!({"command": "sm", "action": "set-guids", "port": "node1", "guids": ["0x1"], "no_reregister": true}),
+        json!({"command": "sm", "action": "set-state", "port": "node1", "state": "armed"}),
+        json!({"command": "sm", "action": "set-prefix", "prefix": "0xfec0000000000001"}),
+        json!({"command": "sm", "action": "set-mkey", "key": "0x12", "protection": 2, "lease": 60}),
+        json!({"command": "sm", "action": "reregister"}),
+        json!({"command": "sm", "action": "set-priority", "priority": 3}),
+        json!({"command": "sm", "action": "sweep"}),
+    ] {
+        assert_eq!(
+            ask(&mut connection, format!("{request}\n").as_bytes()),
+            json!({"ok": true, "result": {}}),
+            "{request}"
+        );
+    }
+    let misspelt = ask(&mut connection, b"{\"command\":\"sm\",\"action\":\"sweep\",\"prot\":1}\n");
+    assert!(misspelt["error"].as_str().unwrap().contains("unknown field `prot`"), "{misspelt}");
 }
 
 #[test]

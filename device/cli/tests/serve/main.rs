@@ -5,4 +5,5 @@ mod device;
 mod memory;
 mod rig;
 mod sockets;
+mod subnet;
 mod traffic;

@@ -27,7 +27,7 @@ fn expect_dma_error(driver: &mut Driver, error: u64) {
 fn dma_outside_guest_memory_raises_the_error_of_the_chip() {
     for address in [RAM + RAM_BYTES, RAM + RAM_BYTES - 8, 0] {
         let folder = Folder::new();
-        let mut server = folder.serve("--socket a --socket b");
+        let mut server = folder.serve_pair();
         let [mut a, mut b] = active_pair([&folder.path("a"), &folder.path("b")]);
         a.queue_descriptor(address, 16);
         expect_dma_error(&mut a, SDMA_MISSING_DW_ERR);
@@ -42,7 +42,7 @@ fn unmapped_memory_is_out_of_reach() {
     const UNMAP_ALL: u32 = 2;
     for (flags, address, size) in [(0, RAM + 0x1000, 0x1000), (UNMAP_ALL, 0, 0)] {
         let folder = Folder::new();
-        let _server = folder.serve("--socket a --socket b");
+        let _server = folder.serve_pair();
         let [mut a, _b] = active_pair([&folder.path("a"), &folder.path("b")]);
         a.queue(b"data");
         a.client.unmap(flags, address, size);
@@ -53,7 +53,7 @@ fn unmapped_memory_is_out_of_reach() {
 #[test]
 fn dma_to_unshared_memory_is_explained_once() {
     let folder = Folder::new();
-    let mut server = folder.serve("--socket a --socket b");
+    let mut server = folder.serve_pair();
     let [mut a, mut b] = active_pair([&folder.path("a"), &folder.path("b")]);
     b.client.unmap(0, RAM, RAM_BYTES);
     b.client.map(RAM, RAM_BYTES, None).unwrap();
@@ -63,6 +63,7 @@ fn dma_to_unshared_memory_is_explained_once() {
     b.client.reset();
     server.stop(Signal::SIGTERM);
     assert_eq!([UNSHARED, "qibemu qemu-args"].map(|text| server.log().matches(text).count()), [1, 1]);
+    assert!(!server.log().contains("guest mistake"), "{}", server.log());
 }
 
 /// The log after a client has started as QEMU does: RAM, video memory with no file, and a reset.

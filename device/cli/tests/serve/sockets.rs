@@ -103,11 +103,11 @@ fn each_mistake_gets_its_cause_and_cure_and_leaves_nothing() {
         ("--socket b=", "does not end in a file name"),
         ("--socket ./a", "is given twice"),
         ("--socket c", "is given twice"),
-        ("--socket node1=b", "two adapters are named node1"),
-        ("--socket x:1=b", "is not a node name: use 1 to 64 letters"),
-        ("--socket =b", "is not a node name"),
+        ("--socket node1=b", "two nodes are named node1"),
+        ("--socket x:1=b", "cannot name a node; use 1 to 64 letters"),
+        ("--socket =b", "cannot name a node"),
         ("--socket-group no-such-group", "there is no group \"no-such-group\""),
-        ("--sm other", "[possible values: none]"),
+        ("--sm other", "[possible values: builtin, none]"),
         (&too_many, "at most 256 adapters"),
     ] {
         let folder = Folder::new();

@@ -13,7 +13,7 @@ use crate::rig::wait_until;
 
 fn start() -> (Folder, Process, [Driver; 2]) {
     let folder = Folder::new();
-    let server = folder.serve("--sm none --socket a --socket b");
+    let server = folder.serve_pair();
     let pair = active_pair([&folder.path("a"), &folder.path("b")]);
     (folder, server, pair)
 }
@@ -121,7 +121,7 @@ fn a_sender_counts_its_waits_for_credit() {
 #[test]
 fn management_packets_cross_before_the_ports_are_active() {
     let folder = Folder::new();
-    let _server = folder.serve("--socket a --socket b");
+    let _server = folder.serve_pair();
     let [mut a, mut b] = ["a", "b"].map(|name| Driver::attach(&folder.path(name)));
     wait_until("the link trains", || [a.link_state(), b.link_state()] == [INIT; 2]);
     a.send_on_vl15(&payload(1, 64));
@@ -153,20 +153,22 @@ fn a_reset_keeps_the_dma_maps_and_no_packet() {
 #[test]
 fn pairs_of_adapters_are_apart() {
     let folder = Folder::new();
-    let server = folder.serve("--socket a --socket b --socket c --socket d --socket e");
+    let pairs = r#"adapters = [{ name = "a" }, { name = "b" }, { name = "c" }, { name = "d" }, { name = "e" }]
+        cables = [{ from = "a:1", to = "b:1" }, { from = "c:1", to = "d:1" }]"#;
+    let server = folder.serve_topology(pairs, "--socket a --socket b --socket c --socket d --socket e");
     let [_a, mut b] = active_pair([&folder.path("a"), &folder.path("b")]);
     let [mut c, mut d] = active_pair([&folder.path("c"), &folder.path("d")]);
     let mut e = Driver::attach(&folder.path("e"));
     c.send_by_pio(&payload(1, 8));
     assert_eq!((d.receive(), b.try_receive(), e.link_state()), (payload(1, 8), None, DOWN));
-    server.wait_for_log("with no cable (adapters are cabled in pairs)");
+    server.wait_for_log("no cable leads to e");
 }
 
 #[test]
 fn second_ports_have_a_cable_of_their_own() {
     const PORT_2: u64 = 0x1000;
     let folder = Folder::new();
-    let _server = folder.serve("--board qle7342 --socket a --socket b");
+    let _server = folder.serve_pair();
     let mut pair = ["a", "b"].map(|name| Client::attach(&folder.path(name)));
     for client in &mut pair {
         enable_device(client);

@@ -143,6 +143,13 @@ impl Driver {
         self.fill_buffer(VL15_BUFFER, &send_image(true, payload));
     }
 
+    /// Sends on VL15 to the permissive LID, as a directed route starts.
+    pub fn send_to_neighbour(&mut self, payload: &[u8]) {
+        let mut image = send_image(true, payload);
+        image[10..12].fill(0xff);
+        self.fill_buffer(VL15_BUFFER, &image);
+    }
+
     fn fill_buffer(&mut self, buffer: u64, image: &[u8]) {
         for (store, offset) in image.chunks(8).zip((buffer..).step_by(8)) {
             self.client.write_region(BAR0, offset, store);

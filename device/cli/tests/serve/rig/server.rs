@@ -63,6 +63,26 @@ impl Folder {
         process
     }
 
+    /// Starts a server for a topology with this text.
+    pub fn serve_topology(&self, topology: &str, words: &str) -> Process {
+        fs::write(self.path("subnet.toml"), format!("version = 1\n{topology}")).unwrap();
+        self.serve(&format!("--topology subnet.toml {words}"))
+    }
+
+    /// Starts a server with the sockets `a` and `b`, whose adapters are cabled back to back on both ports.
+    pub fn serve_pair(&self) -> Process {
+        let pair = r#"adapters = [{ name = "node1", ports = 2 }, { name = "node2", ports = 2 }]
+            cables = [{ from = "node1:1", to = "node2:1" }, { from = "node1:2", to = "node2:2" }]"#;
+        self.serve_topology(pair, "--sm none --socket a --socket b")
+    }
+
+    /// The status of `NODE:PORT`.
+    pub fn port(&self, name: &str) -> Value {
+        let (node, number) = name.split_once(':').unwrap();
+        let status: Value = serde_json::from_str(&self.output(&format!("ctl status --json {node}"))).unwrap();
+        status["nodes"][0]["ports"][number.parse::<usize>().unwrap() - 1].clone()
+    }
+
     pub fn status(&self) -> Value {
         serde_json::from_str(&self.output("ctl status --json")).unwrap()
     }

@@ -1,0 +1,187 @@
+//! Topologies, `ctl link` and `ctl sm`, with stand-ins in place of guests.
+
+use serde_json::{Value, json};
+
+use crate::rig::client::Client;
+use crate::rig::driver::{DOWN, Driver, INIT};
+use crate::rig::server::{Folder, Process};
+use crate::rig::wait_until;
+
+/// `far` lies behind a second switch. Only `guest` gets a socket.
+const CHAIN: &str = r#"
+    adapters = [{ name = "guest" }, { name = "near" }, { name = "far" }]
+    switches = [{ name = "first", ports = 4 }, { name = "second", ports = 4 }]
+    cables = [
+      { from = "guest:1", to = "first:1" }, { from = "near:1", to = "first:2" },
+      { from = "first:3", to = "second:3" }, { from = "far:1", to = "second:1" },
+    ]"#;
+
+const TWO_RAILS: &str = r#"
+    adapters = [{ name = "guest" }, { name = "both", ports = 2 }]
+    switches = [{ name = "rail1", manager = true }, { name = "rail2", manager = true }]
+    cables = [{ from = "guest:1", to = "rail1:2" }, { from = "both:1", to = "rail1:1" }, { from = "both:2", to = "rail2:1" }]"#;
+
+#[track_caller]
+fn await_field(folder: &Folder, port: &str, field: &str, text: &str) {
+    let holds = || folder.port(port)[field].as_str().is_some_and(|value| value.contains(text));
+    wait_until(&format!("{field} of {port} has {text:?}"), holds);
+}
+
+fn chain() -> (Folder, Process) {
+    let folder = Folder::new();
+    let server = folder.serve_topology(CHAIN, "--socket a");
+    ["near:1", "far:1"].iter().for_each(|port| await_field(&folder, port, "state", "Active"));
+    (folder, server)
+}
+
+#[test]
+fn stand_ins_become_active_with_lids_in_their_order() {
+    let (folder, server) = chain();
+    assert_eq!(["near:1", "far:1"].map(|port| folder.port(port)["lid"].clone()), [2, 3]);
+    let status = folder.status();
+    let kinds: Vec<_> = status["nodes"].as_array().unwrap().iter().map(|node| &node["kind"]).collect();
+    assert_eq!(kinds, ["adapter", "stand-in", "stand-in", "switch", "switch"]);
+    let manager = &status["managers"][0];
+    let shown = ["port", "state", "lid", "priority", "prefix"].map(|field| &manager[field]);
+    assert_eq!(json!(shown), json!(["first:0", "master", 4, 0, "0xfe80000000000000"]));
+    assert!(!server.log().contains("WARN"), "{}", server.log());
+
+    assert!(!folder.output("ctl status").contains("far:1"));
+    assert!(folder.output("ctl status --all").lines().any(|row| row.starts_with("far:1") && row.contains("stand-in")));
+}
+
+#[test]
+fn a_socket_takes_the_adapter_that_it_names_or_the_next_free_one() {
+    let folder = Folder::new();
+    let _server = folder.serve_topology(CHAIN, "--socket a --socket GUEST=b --socket c");
+    let status = folder.status();
+    assert_eq!([0, 1, 2].map(|nth| &status["nodes"][nth]["name"]), ["near", "guest", "far"]);
+    for (words, message) in [
+        ("--socket first=x", "first is a switch"),
+        ("--socket far=x --socket far=y", "far has two sockets"),
+        ("--socket fra=x", "the nearest names are far"),
+        ("--socket w --socket x --socket y --socket z", "no adapter left for the socket \"z\""),
+    ] {
+        let complaint = folder.complaint(&format!("serve --topology subnet.toml {words}"));
+        assert!(complaint.contains(message), "{complaint}");
+    }
+}
+
+#[test]
+fn a_board_that_lacks_a_cabled_port_gets_a_warning() {
+    let folder = Folder::new();
+    let server = folder.serve_topology(TWO_RAILS, "--board qle7340 --socket both=a");
+    server.wait_for_log("both:2 has a cable, but a QLE7340 has no such port");
+    assert_eq!(folder.port("rail2:1")["why"], "the board of both has no port 2");
+}
+
+#[test]
+fn a_guid_base_moves_every_guid() {
+    let folder = Folder::new();
+    let _server = folder.serve("--guid-base 0x0011750001000000 --socket a");
+    let status = folder.status();
+    assert_eq!([0, 1].map(|nth| &status["nodes"][nth]["guid"]), ["0x0011750001000010", "0x0011750001800001"]);
+}
+
+#[test]
+fn a_pulled_cable_is_down_at_once_and_heals_with_the_same_lid() {
+    let (folder, _server) = chain();
+    folder.output("ctl link down second:1");
+    let port = folder.port("far:1");
+    assert_eq!((&port["state"], &port["counters"]["link_downed"]), (&json!("Down"), &json!(1)));
+    assert!(folder.output("ctl status far").contains("far:1 is Down: its cable is pulled; `qibemu ctl link up far:1`"));
+    folder.output("ctl link up far");
+    await_field(&folder, "far:1", "state", "Active");
+    assert_eq!((&folder.port("far:1")["lid"], &folder.port("far:1")["why"]), (&json!(3), &Value::Null));
+}
+
+#[test]
+fn status_follows_a_port_from_no_client_to_no_answer() {
+    let (folder, _server) = chain();
+    assert_eq!(folder.port("first:4")["why"], "it has no cable");
+    assert_eq!(folder.port("first:1")["why"], "no QEMU is attached to guest");
+    let mut client = Client::attach(&folder.path("a"));
+    client.reset();
+    await_field(&folder, "guest:1", "why", "no driver has started the link of guest:1");
+    drop(client);
+    let mut driver = Driver::attach(&folder.path("a"));
+    wait_until("the link trains", || driver.link_state() == INIT);
+    await_field(&folder, "guest:1", "why", "no answer");
+    folder.output("ctl link down guest");
+    assert_eq!(driver.link_state(), DOWN);
+}
+
+#[test]
+fn with_no_manager_ports_stop_at_init_and_say_so() {
+    let folder = Folder::new();
+    let _server = folder.serve_topology(CHAIN, "--sm none --socket a");
+    await_field(&folder, "far:1", "why", "no built-in subnet manager runs here");
+    assert_eq!((&folder.port("far:1")["state"], &folder.status()["managers"]), (&json!("Init"), &json!([])));
+    assert!(folder.complaint("ctl sm sweep").contains("--sm none"));
+}
+
+#[test]
+fn an_order_has_taken_effect_when_ctl_returns() {
+    let (folder, _server) = chain();
+    folder.output("ctl sm set-lid far 0x40");
+    assert_eq!(folder.port("far:1")["lid"], 64);
+    folder.output("ctl sm set-state far:1 ARMED");
+    assert_eq!(folder.port("far:1")["state"], "Armed");
+    folder.output("ctl sm set-state far active");
+    assert_eq!(folder.port("far:1")["state"], "Active");
+    folder.output("ctl sm set-prefix fec0:0:0:1::");
+    folder.output("ctl sm set-priority 7");
+    let manager = &folder.status()["managers"][0];
+    assert_eq!(json!([manager["prefix"], manager["priority"]]), json!(["0xfec0000000000001", 7]));
+}
+
+#[test]
+fn each_rail_has_its_own_manager() {
+    let folder = Folder::new();
+    let _server = folder.serve_topology(TWO_RAILS, "--socket a");
+    ["both:1", "both:2"].iter().for_each(|port| await_field(&folder, port, "state", "Active"));
+    folder.output("ctl sm set-lid both:2 77");
+    assert_eq!(["both:1", "both:2"].map(|port| folder.port(port)["lid"].clone()), [2, 77]);
+    folder.output("ctl sm set-prefix 0xfec0000000000000");
+    let status = folder.status();
+    assert_eq!([0, 1].map(|nth| &status["managers"][nth]["prefix"]), ["0xfec0000000000000"; 2]);
+}
+
+#[test]
+fn a_bad_order_is_refused_with_its_cause_and_changes_nothing() {
+    let (folder, _server) = chain();
+    for (words, message) in [
+        ("link down first", "first is a switch: name one of its ports"),
+        ("link down first:4", "first:4 has no cable"),
+        ("link down far:2", "far has no port 2"),
+        ("status fra", "there is no node \"fra\""),
+        ("sm set-lid fra 9", "there is no node \"fra\""),
+        ("sm set-lid first:2 9", "a switch is managed as a whole"),
+        ("sm set-lid far 2", "LID 2"),
+        ("sm set-lid far 0xc000", "49151"),
+        ("sm set-lid far nine", "a LID is a number"),
+        ("sm set-lmc 8", "7"),
+        ("sm set-pkeys far 0x18001", "up to 4 hex digits"),
+        ("sm set-mtu 1500", "256, 512, 1024, 2048 or 4096"),
+        ("sm set-prefix fe80::1", "a prefix has 64 bits"),
+        ("sm set-priority 16", "15"),
+    ] {
+        let complaint = folder.complaint(&format!("ctl {words}"));
+        assert!(complaint.contains(message), "{words}: {complaint}");
+    }
+    assert_eq!(json!([folder.port("far:1")["state"], folder.port("far:1")["lid"]]), json!(["Active", 3]));
+}
+
+#[test]
+fn a_packet_on_vl15_that_is_no_mad_is_dropped_and_counted() {
+    let (folder, _server) = chain();
+    let mut driver = Driver::attach(&folder.path("a"));
+    wait_until("the link trains", || driver.link_state() == INIT);
+    driver.send_to_neighbour(&[0xa5; 64]);
+    let malformed = || {
+        let status = folder.status();
+        let ports = status["nodes"].as_array().unwrap().iter().flat_map(|node| node["ports"].as_array().unwrap());
+        ports.filter_map(|port| port["counters"]["malformed_mads"].as_u64()).sum::<u64>()
+    };
+    wait_until("it is counted", || malformed() == 1);
+}
