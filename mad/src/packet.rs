@@ -69,6 +69,16 @@ impl Packet {
         self.lrh().is_some_and(|lrh| lrh.vl() == Vl::MANAGEMENT)
     }
 
+    /// Moves it to another lane, as a switch does: its variant CRC is made anew, and its invariant CRC stays.
+    pub fn set_vl(&mut self, vl: Vl) {
+        if let Some(lrh) = self.lrh() {
+            self.bytes[..Lrh::SIZE].copy_from_slice(lrh.with_vl(vl).as_bytes());
+        }
+        if let Some(crcs) = &mut self.received {
+            crcs.vcrc = crc::vcrc(&self.bytes, crcs.icrc);
+        }
+    }
+
     /// Its global route header, if it has a whole one.
     pub fn grh(&self) -> Option<Grh> {
         self.lrh().filter(|lrh| lrh.next_header() == NextHeader::GRH)?;

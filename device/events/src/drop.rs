@@ -107,7 +107,7 @@ pub enum FabricDrop {
     NotActive,
     #[error("the port's state does not let it in")]
     PortNotReady,
-    #[error("its LRH has a wrong length or version, or a DLID of 0")]
+    #[error("its LRH has a wrong length, version or LID")]
     BadLrh,
     #[error("its VCRC is wrong")]
     BadVcrc,
@@ -119,6 +119,8 @@ pub enum FabricDrop {
     TooLong,
     #[error("the switch has no route to its DLID")]
     NoRoute,
+    #[error("no other port of the switch is in its multicast group")]
+    NoOtherMember,
     #[error("its route leads back out of the port that it came in by")]
     TurnsBack,
     #[error("the forwarding tables send it round a loop")]

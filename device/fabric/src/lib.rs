@@ -4,9 +4,20 @@
 
 #![forbid(unsafe_code)]
 
+mod agent;
 pub mod cable;
+mod device;
+mod directed;
+mod hosts;
+mod links;
+mod path;
+mod port;
 mod report;
 mod subnet;
+mod switch;
+mod tally;
+mod visit;
 
+pub use path::{Errand, Fabric, Sink};
 pub use report::{Counters, PortReport};
-pub use subnet::{Errand, Fabric, Output, Sink, Subnet};
+pub use subnet::{Output, Subnet};

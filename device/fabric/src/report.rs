@@ -51,7 +51,7 @@ pub struct Counters {
     pub mads_dropped: u64,
     /// Packets for QP0 or QP1 that were not MADs, or had an impossible directed route.
     pub malformed_mads: u64,
-    /// Packets with a wrong M_Key or P_Key for this end port.
+    /// Packets with a wrong M_Key, P_Key or Q_Key for this end port.
     pub key_violations: u64,
     /// Sound packets that nothing at the port was ready for.
     pub unclaimed: u64,

@@ -1,0 +1,46 @@
+//! The M_Key, which keeps a port from managers that do not know it (14.2.4).
+
+use std::collections::HashMap;
+use std::time::{Duration, Instant};
+
+use qibemu_mad::Method;
+use qibemu_mad::smp::{PortInfo, Smp};
+use qibemu_topology::PortId;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Access {
+    Granted,
+    /// It may read all but the key itself.
+    KeyHidden,
+    Refused,
+}
+
+/// When the protection ends, for each port that has seen a wrong key and no right one since.
+#[derive(Default)]
+pub(crate) struct Leases(HashMap<PortId, Instant>);
+
+impl Leases {
+    /// Judges an SMP for an end port. Only an SMP can see that a lease has run out, so leases need no timer.
+    pub fn check(&mut self, now: Instant, port: PortId, info: &mut PortInfo, smp: &Smp) -> Access {
+        if self.0.get(&port).is_some_and(|&end| end <= now) {
+            self.0.remove(&port);
+            info.set_mkey_protection(0);
+        }
+        if info.mkey() == 0 || info.mkey() == smp.mkey() {
+            if !self.0.is_empty() {
+                self.0.remove(&port);
+            }
+            return Access::Granted;
+        }
+        match (smp.method(), info.mkey_protection()) {
+            (Method::GET, 0) => Access::Granted,
+            (Method::GET, 1) => Access::KeyHidden,
+            _ => {
+                if let seconds @ 1.. = info.mkey_lease_seconds() {
+                    self.0.entry(port).or_insert(now + Duration::from_secs(seconds.into()));
+                }
+                Access::Refused
+            }
+        }
+    }
+}

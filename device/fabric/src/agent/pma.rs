@@ -1,0 +1,135 @@
+//! The performance management agent (16.1).
+
+use qibemu_mad::pma::{ALL_PORT_SELECT, ALL_PORTS, ClassPortInfo, EXTENDED_WIDTH, PortCounters, PortCountersExtended};
+use qibemu_mad::{Attribute, Mad, Method, PortNumber, Status};
+use qibemu_topology::PortId;
+
+use super::resets::{Resets, View, saturated};
+use crate::Fabric;
+use crate::device::RESPONSE_TIME;
+use crate::port::require;
+use crate::tally::Counter::{self, *};
+
+const CLASS_VERSION: u8 = 1;
+/// Where the attribute starts in a MAD of this class.
+const DATA: usize = 64;
+/// The capability of a PMA that counts dropped MADs for QP1.
+const QP1_DROPS: u16 = 1 << 15;
+
+/// The bit of CounterSelect that resets each counter, with CounterSelect2 above it. The rest are always 0.
+const BASIC_BITS: [(u32, Counter); 12] = [
+    (2, LinkDowned),
+    (3, ReceiveErrors),
+    (5, RelayErrors),
+    (6, TransmitDiscards),
+    (7, TransmitConstraintErrors),
+    (8, ReceiveConstraintErrors),
+    (11, Vl15Dropped),
+    (12, TransmitWords),
+    (13, ReceiveWords),
+    (14, TransmitPackets),
+    (15, ReceivePackets),
+    (17, Qp1Dropped),
+];
+const EXTENDED_BITS: [(u32, Counter); 8] = [
+    (0, TransmitWords),
+    (1, ReceiveWords),
+    (2, TransmitPackets),
+    (3, ReceivePackets),
+    (4, TransmitUnicast),
+    (5, ReceiveUnicast),
+    (6, TransmitMulticast),
+    (7, ReceiveMulticast),
+];
+
+/// A request that came in by the port `at`.
+pub(super) struct Request<'a> {
+    pub fabric: &'a Fabric,
+    pub resets: &'a mut Resets,
+    pub at: PortId,
+    pub mad: &'a Mad,
+}
+
+impl Request<'_> {
+    pub fn answer(&mut self) -> Result<Mad, Status> {
+        require(self.mad.class_version() == CLASS_VERSION, Status::BAD_VERSION)?;
+        require(matches!(self.mad.method(), Method::GET | Method::SET), Status::UNSUPPORTED_METHOD)?;
+        let (ok, data) = (self.mad.response(Status::OK), &self.mad.as_bytes()[DATA..]);
+        match self.mad.attribute_id() {
+            ClassPortInfo::ID if self.mad.method() == Method::GET => Ok(carrying(ok, &class_port_info())),
+            PortCounters::ID => Ok(carrying(ok, &self.basic(PortCounters::read(data))?)),
+            PortCountersExtended::ID => Ok(carrying(ok, &self.extended(PortCountersExtended::read(data))?)),
+            _ => Err(Status::UNSUPPORTED_ATTRIBUTE),
+        }
+    }
+
+    fn basic(&mut self, asked: PortCounters) -> Result<PortCounters, Status> {
+        let selected = u32::from(asked.counter_select2()) << 16 | u32::from(asked.counter_select());
+        let count = self.reset_and_read(asked.port_select(), View::Basic, selected, &BASIC_BITS)?;
+        Ok(PortCounters::default()
+            .with_port_select(asked.port_select())
+            .with_counter_select(asked.counter_select())
+            .with_counter_select2(asked.counter_select2())
+            .with_link_downed(saturated(count(LinkDowned), u8::MAX))
+            .with_receive_errors(saturated(count(ReceiveErrors), u16::MAX))
+            .with_receive_switch_relay_errors(saturated(count(RelayErrors), u16::MAX))
+            .with_transmit_discards(saturated(count(TransmitDiscards), u16::MAX))
+            .with_transmit_constraint_errors(saturated(count(TransmitConstraintErrors), u8::MAX))
+            .with_receive_constraint_errors(saturated(count(ReceiveConstraintErrors), u8::MAX))
+            .with_qp1_dropped(saturated(count(Qp1Dropped), u16::MAX))
+            .with_vl15_dropped(saturated(count(Vl15Dropped), u16::MAX))
+            .with_transmit_data(saturated(count(TransmitWords), u32::MAX))
+            .with_receive_data(saturated(count(ReceiveWords), u32::MAX))
+            .with_transmit_packets(saturated(count(TransmitPackets), u32::MAX))
+            .with_receive_packets(saturated(count(ReceivePackets), u32::MAX)))
+    }
+
+    fn extended(&mut self, asked: PortCountersExtended) -> Result<PortCountersExtended, Status> {
+        let selected = asked.counter_select().into();
+        let count = self.reset_and_read(asked.port_select(), View::Extended, selected, &EXTENDED_BITS)?;
+        Ok(PortCountersExtended::default()
+            .with_port_select(asked.port_select())
+            .with_counter_select(asked.counter_select())
+            .with_transmit_data(count(TransmitWords))
+            .with_receive_data(count(ReceiveWords))
+            .with_transmit_packets(count(TransmitPackets))
+            .with_receive_packets(count(ReceivePackets))
+            .with_unicast_transmit_packets(count(TransmitUnicast))
+            .with_unicast_receive_packets(count(ReceiveUnicast))
+            .with_multicast_transmit_packets(count(TransmitMulticast))
+            .with_multicast_receive_packets(count(ReceiveMulticast)))
+    }
+
+    /// Resets what a Set selects, and gives a way to read each counter's sum over the selected ports.
+    fn reset_and_read(
+        &mut self,
+        select: PortNumber,
+        view: View,
+        selected: u32,
+        bits: &[(u32, Counter)],
+    ) -> Result<impl Fn(Counter) -> u64, Status> {
+        let (fabric, node) = (self.fabric, self.at.node);
+        let ports: Vec<_> = match select {
+            ALL_PORTS => fabric.topology.ports_of(node).collect(),
+            PortNumber(0) => vec![fabric.end_port(self.at)],
+            PortNumber(number) => vec![node.port(fabric.own(node).read().find(number).ok_or(Status::INVALID_VALUE)?.0)],
+        };
+        if self.mad.method() == Method::SET {
+            for &(_, counter) in bits.iter().filter(|(bit, _)| selected >> bit & 1 == 1) {
+                ports.iter().for_each(|&port| self.resets.reset(fabric, port, view, counter));
+            }
+        }
+        let resets = &*self.resets;
+        Ok(move |counter| ports.iter().map(|&port| resets.read(fabric, port, view, counter)).sum())
+    }
+}
+
+fn class_port_info() -> ClassPortInfo {
+    let info = ClassPortInfo::default().with_base_version(Mad::BASE_VERSION).with_class_version(CLASS_VERSION);
+    info.with_capability_mask(ALL_PORT_SELECT | EXTENDED_WIDTH | QP1_DROPS).with_response_time(RESPONSE_TIME)
+}
+
+fn carrying(mut mad: Mad, attribute: &impl Attribute) -> Mad {
+    super::fill(&mut mad, DATA, attribute.bytes());
+    mad
+}

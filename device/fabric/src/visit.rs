@@ -1,0 +1,166 @@
+//! What one switch or stand-in does with a packet, under that node's read lock.
+
+use qibemu_events::FabricDrop;
+use qibemu_mad::smp::Smp;
+use qibemu_mad::{Class, Datagram, Lid, MalformedMad, Packet, PortNumber};
+
+use crate::device::{Device, MANAGEMENT_PORT};
+use crate::directed::{self, Step};
+use crate::port::require;
+use crate::switch::Switch;
+use crate::tally::Tally;
+
+/// Where a packet goes from this node.
+pub(crate) enum Next {
+    /// It has left by this port.
+    Cable(PortNumber),
+    /// It is a MAD for this node, and came in by this port.
+    Agent(PortNumber, Box<Datagram>),
+}
+
+/// The port that drops a packet, and why.
+pub(crate) type Loss = (PortNumber, FabricDrop);
+
+pub(crate) struct Visit<'a> {
+    pub device: &'a Device,
+    pub tallies: &'a [Tally],
+}
+
+impl Visit<'_> {
+    /// Takes a packet off the cable.
+    pub fn admit(&self, input: PortNumber, packet: &Packet) -> Result<(), Loss> {
+        self.tally(input).received(packet);
+        self.device[input].admit(packet).map_err(|reason| (input, reason))
+    }
+
+    /// Takes a unicast packet off the cable, and finds where it goes.
+    pub fn enter(&self, input: PortNumber, packet: &mut Packet) -> Result<Next, Loss> {
+        self.admit(input, packet)?;
+        match &self.device.switch {
+            Some(switch) if dlid(packet) != Lid::PERMISSIVE => self.forward(switch, input, packet),
+            _ => self.arrive(input, packet),
+        }
+    }
+
+    /// Puts a packet from the port `input` on the cable of `output`.
+    pub fn leave(&self, input: PortNumber, output: PortNumber, packet: &mut Packet) -> Result<(), Loss> {
+        // A lane that cannot be mapped is the input port's error (16.1.3.5).
+        let blame =
+            |reason| (if reason == FabricDrop::NoLane && input != MANAGEMENT_PORT { input } else { output }, reason);
+        self.device[output].emit(input, packet).map_err(blame)?;
+        self.tally(output).sent(packet);
+        Ok(())
+    }
+
+    /// Sends a MAD for this node's agent or manager. `via` is the manager's port, or the one that the request came by.
+    pub fn originate(&self, via: PortNumber, mut datagram: Datagram) -> (Packet, Result<Next, Loss>) {
+        let own = &self.device[self.device.end_port(via)];
+        if !own.owns(datagram.slid) {
+            datagram.slid = own.info.lid();
+        }
+        // An answer to a limited member must carry this port's own membership.
+        let held = own.pkeys().iter().filter(|entry| entry.partition() == datagram.pkey.partition());
+        datagram.pkey = held.max().copied().unwrap_or(datagram.pkey);
+
+        let mut packet = datagram.to_packet();
+        if self.device.switch.is_some() {
+            self.tally(MANAGEMENT_PORT).sent(&packet);
+        }
+        let next = if datagram.mad.class() == Class::SUBNET_DIRECTED && !directed::starts_by_lid(&datagram.mad.into()) {
+            self.direct(self.device.end_port(via), true, datagram, &mut packet)
+        } else {
+            self.launch(via, &mut packet)
+        };
+        (packet, next)
+    }
+
+    fn forward(&self, switch: &Switch, input: PortNumber, packet: &mut Packet) -> Result<Next, Loss> {
+        match switch.route(dlid(packet)) {
+            None => Err((input, FabricDrop::NoRoute)),
+            Some(MANAGEMENT_PORT) => self.arrive(input, packet),
+            Some(output) if output == input => Err((input, FabricDrop::TurnsBack)),
+            Some(output) => self.leave(input, output, packet).map(|()| Next::Cable(output)),
+        }
+    }
+
+    /// Starts a LID-routed packet of this node's own on its way.
+    fn launch(&self, via: PortNumber, packet: &mut Packet) -> Result<Next, Loss> {
+        let (end_port, dlid) = (self.device.end_port(via), dlid(packet));
+        match &self.device.switch {
+            _ if self.device[end_port].owns(dlid) => self.arrive(end_port, packet),
+            Some(switch) if dlid != Lid::PERMISSIVE || via == MANAGEMENT_PORT => {
+                self.forward(switch, MANAGEMENT_PORT, packet)
+            }
+            _ => self.leave(MANAGEMENT_PORT, via, packet).map(|()| Next::Cable(via)),
+        }
+    }
+
+    /// An end port's checks on a packet that is addressed to it (9.6.1, 13.5.3).
+    fn arrive(&self, input: PortNumber, packet: &mut Packet) -> Result<Next, Loss> {
+        let (end_port, dlid) = (self.device.end_port(input), dlid(packet));
+        let (own, management) = (&self.device[end_port], packet.is_management());
+        require(own.owns(dlid) || management && dlid == Lid::PERMISSIVE, (input, FabricDrop::WrongDlid))?;
+        require(packet.icrc_is_valid(), (input, FabricDrop::BadIcrc))?;
+        let pkey_fits = management || packet.bth().is_none_or(|bth| own.hears(bth.pkey()));
+        require(pkey_fits, (end_port, FabricDrop::WrongPKey))?;
+        require(Datagram::is_for_management(packet), (input, FabricDrop::NoQueuePair))?;
+        let datagram = Datagram::from_packet(packet).map_err(|fault| match fault {
+            MalformedMad::QKey(_) => (end_port, fault.into()),
+            _ => (input, fault.into()),
+        })?;
+        if datagram.mad.class() == Class::SUBNET_DIRECTED {
+            return self.direct(input, false, datagram, packet);
+        }
+        Ok(self.keep(input, datagram, packet))
+    }
+
+    /// Takes an SMP one step along its directed route.
+    fn direct(
+        &self,
+        input: PortNumber,
+        starts_here: bool,
+        mut datagram: Datagram,
+        packet: &mut Packet,
+    ) -> Result<Next, Loss> {
+        let invalid = (input, FabricDrop::BadDirectedRoute);
+        let is_switch = self.device.switch.is_some();
+        let mut smp = Smp::from(datagram.mad);
+        // A sender moves the pointer, so only a LID-routed part brings an SMP whose directed part has not begun.
+        let not_begun = smp.hop_count() > 0
+            && smp.hop_pointer() == if smp.returning() { smp.hop_count().saturating_add(1) } else { 0 };
+        require(starts_here || !not_begun || directed::starts_by_lid(&smp), invalid)?;
+        let step = directed::step(&mut smp, input).ok_or(invalid)?;
+        datagram.mad = smp.into();
+        match step {
+            Step::Here => Ok(self.keep(input, datagram, packet)),
+            Step::Out(output) => {
+                let is_cabled_port = output != MANAGEMENT_PORT && self.device.find(output.0).is_some();
+                require(if is_switch { is_cabled_port } else { starts_here && output == input }, invalid)?;
+                (datagram.slid, datagram.dlid) = (Lid::PERMISSIVE, Lid::PERMISSIVE);
+                *packet = datagram.to_packet();
+                self.leave(MANAGEMENT_PORT, output, packet).map(|()| Next::Cable(output))
+            }
+            Step::ToLid(dlid) => {
+                require(is_switch || starts_here, invalid)?;
+                (datagram.slid, datagram.dlid) = (self.device[self.device.end_port(input)].info.lid(), dlid);
+                *packet = datagram.to_packet();
+                self.launch(input, packet)
+            }
+        }
+    }
+
+    fn keep(&self, input: PortNumber, datagram: Datagram, packet: &Packet) -> Next {
+        if self.device.switch.is_some() {
+            self.tally(MANAGEMENT_PORT).received(packet);
+        }
+        Next::Agent(input, Box::new(datagram))
+    }
+
+    fn tally(&self, port: PortNumber) -> &Tally {
+        &self.tallies[usize::from(port.0)]
+    }
+}
+
+pub(crate) fn dlid(packet: &Packet) -> Lid {
+    packet.lrh().map_or(Lid(0), |lrh| lrh.dlid())
+}
