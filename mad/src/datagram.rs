@@ -1,7 +1,5 @@
 //! A MAD with the addresses that carry it.
 
-use std::fmt;
-
 use crate::{Bth, Deth, Grh, Lid, Lrh, Mad, NextHeader, Opcode, PKey, Packet, Qpn, Vl};
 
 /// Why a packet for QP0 or QP1 is not a MAD (13.5.3).
@@ -132,11 +130,5 @@ impl Datagram {
             mad,
             ..*self
         }
-    }
-}
-
-impl fmt::Display for Datagram {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "LID {} to {}: {}", self.slid, self.dlid, self.mad)
     }
 }

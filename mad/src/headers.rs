@@ -82,7 +82,7 @@ wire_format! {
     /// The datagram extended transport header (9.3.2).
     pub struct Deth[8] {
         /// The key that the destination queue pair must hold.
-        qkey: u32 = 0, 32;
+        qkey: u32 = 0, 32, hex;
         /// The source queue pair.
         source_qp: Qpn = 40, 24;
     }

@@ -11,6 +11,7 @@ mod wire;
 #[macro_use]
 mod mad;
 
+pub mod cm;
 mod crc;
 mod datagram;
 mod headers;
@@ -18,6 +19,7 @@ mod ids;
 pub mod link;
 mod packet;
 pub mod pma;
+mod print;
 pub mod rmpp;
 pub mod sa;
 pub mod smp;

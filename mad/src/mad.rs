@@ -1,6 +1,7 @@
 //! The management datagram, and the header that every class shares (13.4).
 
 use std::fmt;
+use std::ops::Range;
 
 use crate::AttributeId;
 
@@ -23,6 +24,18 @@ impl Class {
     /// Whether its MADs are SMPs, which travel on VL15 between QP0s. All others use QP1.
     pub fn is_subnet_management(self) -> bool {
         matches!(self, Self::SUBNET | Self::SUBNET_DIRECTED)
+    }
+
+    /// Where its MADs hold their attribute, after the headers that the class adds.
+    fn data(self) -> Range<usize> {
+        match self {
+            Self::SUBNET | Self::SUBNET_DIRECTED => 64..128,
+            Self::ADMINISTRATION => 56..Mad::SIZE,
+            Self::PERFORMANCE | Self::BASEBOARD | Self::DEVICE | Self::SNMP | Self::CONGESTION => 64..Mad::SIZE,
+            // These vendor classes have an RMPP header and an OUI.
+            Self(0x30..=0x4f) => 40..Mad::SIZE,
+            _ => Mad::HEADER_SIZE..Mad::SIZE,
+        }
     }
 }
 
@@ -96,7 +109,7 @@ wire_format! {
         /// For the class to define.
         class_specific: u16 = 48, 16;
         /// Pairs a response with its request.
-        transaction: u64 = 64, 64;
+        transaction: u64 = 64, 64, hex;
         /// What it is about.
         attribute_id: AttributeId = 128, 16;
         /// Which instance of the attribute, such as a port or a block of a table.
@@ -116,18 +129,30 @@ impl Mad {
         mad.with_class_version(class_version).with_method(method).with_attribute_id(attribute_id)
     }
 
+    /// The bytes in which its class carries an attribute.
+    pub fn data(&self) -> &[u8] {
+        &self.0[self.class().data()]
+    }
+
+    /// Its data, read as an `A` whatever [`Self::attribute_id`] says.
+    pub fn attribute<A: Attribute>(&self) -> A {
+        A::read(self.data())
+    }
+
+    /// A copy that carries this attribute, padded with zeros, and has its ID.
+    #[must_use]
+    pub fn with_attribute<A: Attribute>(mut self, attribute: &A) -> Self {
+        let (place, bytes) = (self.class().data(), attribute.bytes().iter().chain(std::iter::repeat(&0)));
+        self.0[place].iter_mut().zip(bytes).for_each(|(data, byte)| *data = *byte);
+        self.with_attribute_id(A::ID)
+    }
+
     /// The answer to this request, with its data unchanged. A directed-route SMP is turned round.
     #[must_use]
     pub fn response(&self, status: Status) -> Self {
         const RETURNING: u16 = 0x8000;
         let direction = if self.class() == Class::SUBNET_DIRECTED { RETURNING } else { 0 };
         self.with_method(self.method().response()).with_status(Status(status.0 | direction))
-    }
-}
-
-impl fmt::Display for Mad {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {}", self.class(), self.method(), self.attribute_id())
     }
 }
 

@@ -1,7 +1,5 @@
 //! A packet on its way across a link.
 
-use std::fmt;
-
 use crate::{Bth, Crcs, Grh, Lrh, NextHeader, Vl, crc};
 
 /// A packet: any bytes at all, from the LRH to the padded payload, and two CRCs.
@@ -103,24 +101,5 @@ impl Packet {
     pub fn payload_offset(&self) -> Option<usize> {
         let offset = self.bth_offset()? + Bth::SIZE + self.bth()?.opcode().extended_header_bytes();
         (offset <= self.bytes.len()).then_some(offset)
-    }
-}
-
-/// One line: addresses, lane, operation and length.
-impl fmt::Display for Packet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if let Some(lrh) = self.lrh() {
-            write!(f, "LID {} to {}, VL{}, ", lrh.slid(), lrh.dlid(), lrh.vl())?;
-        }
-        if let Some(bth) = self.bth() {
-            write!(f, "{} to QP {}, PSN {}, ", bth.opcode(), bth.destination_qp(), bth.psn())?;
-        }
-        write!(f, "{} bytes", self.bytes.len() + Crcs::SIZE)
-    }
-}
-
-impl fmt::Debug for Packet {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "Packet({self})")
     }
 }

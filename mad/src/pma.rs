@@ -19,9 +19,9 @@ wire_format! {
         /// The newest version of the class that it knows.
         class_version: u8 = 8, 8;
         /// Optional features. Each class defines the upper byte.
-        capability_mask: u16 = 16, 16;
+        capability_mask: u16 = 16, 16, hex;
         /// More optional features.
-        capability_mask2: u32 = 32, 27;
+        capability_mask2: u32 = 32, 27, hex;
         /// A reply takes at most 4.096 us times 2 to this power.
         response_time: u8 = 59, 5;
         /// The GID to redirect to, or 0 within the subnet.
@@ -39,7 +39,7 @@ wire_format! {
         /// The queue pair to redirect to.
         redirect_qp: Qpn = 264, 24;
         /// That queue pair's key.
-        redirect_qkey: u32 = 288, 32;
+        redirect_qkey: u32 = 288, 32, hex;
         /// The GID that traps go to, or 0 within the subnet.
         trap_gid: Gid = 320, 128;
         /// The traffic class of traps.
@@ -57,7 +57,7 @@ wire_format! {
         /// The queue pair that traps go to.
         trap_qp: Qpn = 520, 24;
         /// That queue pair's key.
-        trap_qkey: u32 = 544, 32;
+        trap_qkey: u32 = 544, 32, hex;
     }
 }
 
@@ -74,7 +74,7 @@ wire_format! {
         /// The port, or [`ALL_PORTS`].
         port_select: PortNumber = 8, 8;
         /// The counters that a Set clears: bit 0 for the first, and so on, leaving out QP1 drops.
-        counter_select: u16 = 16, 16;
+        counter_select: u16 = 16, 16, hex;
         /// Minor errors on the lanes.
         symbol_errors: u16 = 32, 16;
         /// The times that the link recovered from errors.
@@ -94,7 +94,7 @@ wire_format! {
         /// Packets refused because of their partition, or because they were raw.
         receive_constraint_errors: u8 = 136, 8;
         /// More counters that a Set clears: bit 0 for the transmit wait, bit 1 for QP1 drops.
-        counter_select2: u8 = 144, 8;
+        counter_select2: u8 = 144, 8, hex;
         /// The times that physical errors passed their threshold.
         local_link_integrity_errors: u8 = 152, 4;
         /// The times that buffer overruns passed their threshold.
@@ -122,7 +122,7 @@ wire_format! {
         /// The port, or [`ALL_PORTS`].
         port_select: PortNumber = 8, 8;
         /// The counters that a Set clears: bit 0 for the first, and so on.
-        counter_select: u16 = 16, 16;
+        counter_select: u16 = 16, 16, hex;
         /// The 4-byte words sent.
         transmit_data: u64 = 64, 64;
         /// The 4-byte words received.

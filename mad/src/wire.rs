@@ -115,13 +115,24 @@ macro_rules! wire_code {
     };
 }
 
+/// A field's value as `Debug` shows it.
+macro_rules! shown {
+    ($value:expr) => {
+        $value
+    };
+    ($value:expr, hex) => {
+        format_args!("{:#x}", $value)
+    };
+}
+
 /// A fixed-size structure that holds its own bytes, so reserved bits survive parsing and emitting.
 ///
-/// A field `name: Type = OFFSET, LENGTH;` (in bits) gets `name()`, `set_name()` and `with_name()`.
+/// A field `name: Type = OFFSET, LENGTH;` (in bits) gets `name()`, `set_name()` and `with_name()`. With `, hex` after
+/// its length it prints in hex. `also` names further methods whose values print after the fields.
 macro_rules! wire_format {
     ($(#[$meta:meta])* pub struct $name:ident[$size:literal] {
-        $($(#[$field_meta:meta])* $field:ident: $type:ty = $offset:literal, $length:literal;)*
-    }) => {
+        $($(#[$field_meta:meta])* $field:ident: $type:ty = $offset:literal, $length:literal $(, $style:ident)?;)*
+    } $(also $($part:ident),+)?) => {
         $(#[$meta])*
         #[derive(Clone, Copy, PartialEq, Eq, Hash)]
         pub struct $name([u8; $size]);
@@ -181,7 +192,10 @@ macro_rules! wire_format {
 
         impl std::fmt::Debug for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                f.debug_struct(stringify!($name))$(.field(stringify!($field), &self.$field()))*.finish()
+                f.debug_struct(stringify!($name))
+                    $(.field(stringify!($field), &shown!(self.$field() $(, $style)?)))*
+                    $($(.field(stringify!($part), &self.$part()))+)?
+                    .finish()
             }
         }
     };

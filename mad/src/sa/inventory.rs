@@ -48,6 +48,7 @@ wire_format! {
         /// The port's LID.
         lid: Lid = 0, 16;
     }
+    also info, description
 }
 
 record! {
@@ -65,6 +66,7 @@ wire_format! {
         /// In a query, which extended link speeds the requester understands.
         options: u8 = 24, 8;
     }
+    also info
 }
 
 record! {
@@ -91,6 +93,7 @@ wire_format! {
         /// The port by which they leave.
         output: PortNumber = 24, 8;
     }
+    also table
 }
 
 record! { SlToVlRecord = 0x0013, [16, 8, 8, 32, 64], LID = 0, INPUT = 1, OUTPUT = 2 }
@@ -101,6 +104,7 @@ wire_format! {
         /// Its LID.
         lid: Lid = 0, 16;
     }
+    also info
 }
 
 record! {
@@ -116,6 +120,7 @@ wire_format! {
         /// Which 64 LIDs it is about.
         block: u16 = 16, 16;
     }
+    also table
 }
 
 record! { LinearForwardingRecord = 0x0015, [16, 16, 32, 512], LID = 0, BLOCK = 1 }
@@ -130,6 +135,7 @@ wire_format! {
         /// Which 32 multicast LIDs it is about.
         block: u16 = 23, 9;
     }
+    also table
 }
 
 record! { MulticastForwardingRecord = 0x0017, [16, 4, 3, 9, 32, 512], LID = 0, POSITION = 1, BLOCK = 3 }
@@ -140,6 +146,7 @@ wire_format! {
         /// The LID of its port.
         lid: Lid = 0, 16;
     }
+    also info
 }
 
 record! { SmInfoRecord = 0x0018, [16, 16, 64, 64, 32, 4, 4], LID = 0, GUID = 2, PRIORITY = 5, STATE = 6 }
@@ -168,6 +175,7 @@ wire_format! {
         /// Which 8 GUIDs it holds.
         block: u8 = 16, 8;
     }
+    also table
 }
 
 record! { GuidInfoRecord = 0x0030, [16, 8, 8, 32, 64, 64, 64, 64, 64, 64, 64, 64], LID = 0, BLOCK = 1 }
@@ -182,6 +190,7 @@ wire_format! {
         /// The port.
         port: PortNumber = 32, 8;
     }
+    also table
 }
 
 record! { PKeyTableRecord = 0x0033, [16, 16, 8, 24, 512], LID = 0, BLOCK = 1, PORT = 2 }

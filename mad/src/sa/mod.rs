@@ -111,13 +111,13 @@ wire_format! {
         /// The status of a response. See [`status`] for those of this class.
         status: Status = 32, 16;
         /// Pairs a response with its request.
-        transaction: u64 = 64, 64;
+        transaction: u64 = 64, 64, hex;
         /// The kind of record.
         attribute_id: AttributeId = 128, 16;
         /// For the kind of record to define.
         modifier: u32 = 160, 32;
         /// The SM_Key, by which a requester claims to be trusted.
-        sm_key: u64 = 288, 64;
+        sm_key: u64 = 288, 64, hex;
         /// The distance from one record of a table to the next, in words of 8 bytes.
         record_words: u16 = 352, 16;
         /// Which fields of the record are meant.

@@ -8,7 +8,7 @@ wire_format! {
     /// What a packet's headers need to get from one port to another (15.2.5.16).
     pub struct PathRecord[64] {
         /// The service that the path is for.
-        service_id: u64 = 0, 64;
+        service_id: u64 = 0, 64, hex;
         /// The destination.
         dgid: Gid = 64, 128;
         /// The source.
@@ -67,7 +67,7 @@ wire_format! {
         /// The member.
         port_gid: Gid = 128, 128;
         /// The group's Q_Key.
-        qkey: u32 = 256, 32;
+        qkey: u32 = 256, 32, hex;
         /// The group's LID.
         mlid: Lid = 288, 16;
         /// How the MTU is meant.

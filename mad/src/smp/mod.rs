@@ -34,13 +34,13 @@ wire_format! {
         /// The length of the path.
         hop_count: u8 = 56, 8;
         /// Pairs a response with its request.
-        transaction: u64 = 64, 64;
+        transaction: u64 = 64, 64, hex;
         /// What it is about.
         attribute_id: AttributeId = 128, 16;
         /// Which instance of the attribute.
         modifier: u32 = 160, 32;
         /// The key that the agent asks of its manager.
-        mkey: u64 = 192, 64;
+        mkey: u64 = 192, 64, hex;
         /// Where a LID-routed part before the path starts, or [`Lid::PERMISSIVE`] for none.
         directed_slid: Lid = 256, 16;
         /// Where a LID-routed part after the path ends, or [`Lid::PERMISSIVE`] for none.

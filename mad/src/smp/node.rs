@@ -72,13 +72,13 @@ wire_format! {
         /// The entries in the P_Key table of an adapter's port, or of a switch's port 0.
         partition_capacity: u16 = 224, 16;
         /// The vendor's number for the device.
-        device_id: u16 = 240, 16;
+        device_id: u16 = 240, 16, hex;
         /// The device's revision.
         revision: u32 = 256, 32;
         /// The port through which the question came.
         local_port: PortNumber = 288, 8;
         /// The vendor's OUI.
-        vendor_id: u32 = 296, 24;
+        vendor_id: u32 = 296, 24, hex;
     }
 }
 
@@ -151,7 +151,7 @@ wire_format! {
         /// The GUID of its port.
         guid: Guid = 0, 64;
         /// The key by which managers know one another.
-        key: u64 = 64, 64;
+        key: u64 = 64, 64, hex;
         /// Rises while it works, so that a standby can tell that it lives.
         activity: u32 = 128, 32;
         /// The highest priority becomes master, and among equals the lowest GUID.

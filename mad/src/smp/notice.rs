@@ -57,9 +57,9 @@ wire_format! {
         /// Trap 256: its modifier.
         modifier: u32 = 160, 32;
         /// Trap 256: its M_Key.
-        mkey: u64 = 192, 64;
+        mkey: u64 = 192, 64, hex;
         /// Traps 257 and 258: the offending key.
-        key: u32 = 128, 32;
+        key: u32 = 128, 32, hex;
         /// Traps 257 and 258: the packet's service level.
         sl: u8 = 160, 4;
         /// Traps 257 and 258: its source queue pair.
@@ -71,9 +71,9 @@ wire_format! {
         /// Traps 257 and 258: its destination GID, or 0.
         destination_gid: Gid = 352, 128;
         /// Trap 259: which of the details hold, one bit each from the top.
-        switch_valid: u16 = 80, 16;
+        switch_valid: u16 = 80, 16, hex;
         /// Trap 259: the offending key.
-        switch_pkey: u16 = 128, 16;
+        switch_pkey: u16 = 128, 16, hex;
         /// Trap 259: the switch that saw it.
         enforcing_lid: Lid = 464, 16;
         /// Trap 259: the port at which it did.

@@ -80,9 +80,9 @@ wire_format! {
     /// The state and settings of a port (14.2.5.6). In a Set, 0 in a state, width, speed or lane count changes nothing.
     pub struct PortInfo[64] {
         /// The key that SMPs must carry, or 0 for none.
-        mkey: u64 = 0, 64;
+        mkey: u64 = 0, 64, hex;
         /// The upper half of the port's GIDs.
-        prefix: u64 = 64, 64;
+        prefix: u64 = 64, 64, hex;
         /// The base LID.
         lid: Lid = 128, 16;
         /// The master subnet manager's LID.
@@ -174,7 +174,7 @@ wire_format! {
         /// The link's round trip, in 4 ns units.
         round_trip: u32 = 456, 24;
         /// More optional features.
-        capabilities_2: u16 = 480, 16;
+        capabilities_2: u16 = 480, 16, hex;
         /// The link's speed, if it is above QDR.
         extended_speed: u8 = 496, 4;
         /// The speeds above QDR that it can do.
