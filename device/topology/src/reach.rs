@@ -1,10 +1,14 @@
 //! Where subnet managers sit, and what they can reach.
 
+use std::collections::VecDeque;
+
 use crate::lookup::list;
 use crate::{Kind, NodeId, PortId, Topology};
 
 /// Parts past this many share one warning.
 const PARTS_NAMED: usize = 10;
+/// The longest directed route (14.2.2).
+const MAX_HOPS: usize = 63;
 
 /// The ports to which cables and switches lead from one port.
 pub struct Reach {
@@ -52,10 +56,16 @@ impl Topology {
     /// One warning, with the cure, for each part that none of these ports reaches.
     pub fn unreachable_from(&self, managers: &[PortId]) -> Vec<String> {
         let mut seen = self.unseen();
-        for &manager in managers {
-            self.flood(manager, &mut seen);
-        }
         let (mut warnings, mut unnamed, mut loose) = (Vec::new(), 0, Vec::new());
+        let joined = managers.iter().flat_map(|&manager| self.flood(manager, &mut seen));
+        let distant: Vec<_> = joined.filter(|(_, hops)| *hops > MAX_HOPS).collect();
+        if !distant.is_empty() {
+            warnings.push(format!(
+                "no built-in subnet manager reaches {}, for a directed route has at most {MAX_HOPS} hops; \
+                 set `manager = true` on a switch nearer the middle, or add cables",
+                self.list_part(&distant)
+            ));
+        }
         for (id, node) in self.entries() {
             if node.kind == Kind::Adapter && node.ports.iter().all(|port| port.peer.is_none()) {
                 loose.push(node.name.as_str());
@@ -78,37 +88,40 @@ impl Topology {
     }
 
     /// Marks and returns the switches (as their port 0) and adapter ports that are joined to `start` and not yet
-    /// `seen`. An adapter forwards nothing between its ports.
-    fn flood(&self, start: PortId, seen: &mut [Vec<bool>]) -> Vec<PortId> {
-        let (mut part, mut pending) = (Vec::new(), vec![start]);
-        while let Some(port) = pending.pop() {
+    /// `seen`, each with its hops from there. An adapter forwards nothing between its ports.
+    fn flood(&self, start: PortId, seen: &mut [Vec<bool>]) -> Vec<(PortId, usize)> {
+        let (mut part, mut pending) = (Vec::new(), VecDeque::from([(start, 0)]));
+        while let Some((port, hops)) = pending.pop_front() {
             let node = self.node(port.node);
-            let port = if node.kind == Kind::Switch { port.node.port(0) } else { port };
-            if std::mem::replace(&mut seen[port.node.0][usize::from(port.number.0)], true) {
-                continue;
-            }
-            part.push(port);
-            match node.kind {
-                Kind::Switch => pending.extend(node.ports.iter().filter_map(|port| port.peer)),
-                Kind::Adapter => pending.extend(self.port(port).peer),
+            let (port, exits) = match node.kind {
+                Kind::Switch => (port.node.port(0), &node.ports[..]),
+                Kind::Adapter => (port, std::slice::from_ref(self.port(port))),
+            };
+            if !std::mem::replace(&mut seen[port.node.0][usize::from(port.number.0)], true) {
+                part.push((port, hops));
+                pending.extend(exits.iter().filter_map(|exit| Some((exit.peer?, hops + 1))));
             }
         }
         part.sort();
         part
     }
 
-    fn describe_unreached(&self, part: &[PortId]) -> String {
-        let is_switch = |port: &PortId| port.number.0 == 0;
-        let name =
-            |port: &PortId| if is_switch(port) { self.node(port.node).name.clone() } else { self.port_name(*port) };
-        let names: Vec<_> = part.iter().map(name).collect();
-        let cure = match part.iter().find(|port| is_switch(port)) {
-            Some(switch) => format!("cable that part to the rest, set `manager = true` on {}, or", name(switch)),
+    fn list_part(&self, part: &[(PortId, usize)]) -> String {
+        let name = |&(port, _): &(PortId, _)| match self.node(port.node) {
+            node if node.kind == Kind::Switch => node.name.clone(),
+            _ => self.port_name(port),
+        };
+        list(part.iter().map(name).collect::<Vec<_>>().iter().map(String::as_str))
+    }
+
+    fn describe_unreached(&self, part: &[(PortId, usize)]) -> String {
+        let cure = match part.iter().map(|(port, _)| self.node(port.node)).find(|node| node.kind == Kind::Switch) {
+            Some(switch) => format!("cable that part to the rest, set `manager = true` on {}, or", switch.name),
             None => "put a switch between them, or".to_owned(),
         };
         format!(
             "no built-in subnet manager reaches {}, so no port there becomes Active; {cure} run OpenSM in a guest there",
-            list(names.iter().map(String::as_str))
+            self.list_part(part)
         )
     }
 }

@@ -55,7 +55,8 @@ struct Place {
 
 impl Place {
     fn error(&self, cause: impl fmt::Display) -> Error {
-        Error(format!("{self}: {cause}"))
+        // A cause may quote the file, which must not steer the terminal.
+        Error(format!("{self}: {cause}").replace(char::is_control, " "))
     }
 }
 

@@ -13,7 +13,7 @@ use crate::rate::Limit;
 use crate::{DEFAULT_GUID_BASE, Error, Kind, MAX_LIDS, MAX_PORTS, Node, NodeId, PortId, Topology};
 
 /// The most ports in a file, cabled or not.
-const MAX_TOTAL_PORTS: usize = 1_000_000;
+pub(super) const MAX_TOTAL_PORTS: usize = 1_000_000;
 
 /// Where a cable was declared.
 struct Cable {

@@ -1,7 +1,10 @@
 //! `ibnetdiscover` output and ibsim net files: records of nodes, each followed by its cabled ports.
 
+mod comment;
+mod cursor;
 mod line;
 mod names;
+mod settings;
 
 use std::collections::HashMap;
 use std::path::Path;
@@ -9,8 +12,12 @@ use std::rc::Rc;
 
 use qibemu_mad::{Guid, Lid};
 
+use self::comment::number_after;
+use self::cursor::End;
 pub(super) use self::line::starts_node;
-use self::line::{Command, End, Limits, Line, NodeLine, NodeType, PortLine, Setting, number_after};
+use self::line::{Command, Line, NodeLine, NodeType, PortLine};
+use self::settings::Upcoming;
+use super::draft::MAX_TOTAL_PORTS;
 use super::{Draft, Place, read_text};
 use crate::lookup::unknown_node;
 use crate::rate::Limit;
@@ -34,27 +41,6 @@ struct Link {
     far_guid: Option<Guid>,
     far_lid: Option<u64>,
     limit: Limit,
-}
-
-/// What settings say of the nodes that follow them.
-#[derive(Default)]
-struct Upcoming {
-    vendor_id: Option<u32>,
-    device_id: Option<u16>,
-    system_guid: Option<Guid>,
-    port_guid: Option<Guid>,
-    /// By [`NodeType`].
-    guids: [GuidCounter; 3],
-    limits: Limits,
-    module: String,
-}
-
-/// ibsim numbers the nodes of a type onward from the last GUID that was set.
-#[derive(Default)]
-struct GuidCounter {
-    base: u64,
-    next: Option<u64>,
-    just_set: bool,
 }
 
 #[derive(Default)]
@@ -84,7 +70,7 @@ impl Reader {
                 Line::Unknown => self.draft.remark(&place, "lines that are no part of the format are ignored"),
                 Line::Chassis => self.grouped = true,
                 Line::Node(node) => self.current = Some(self.node(&place, &node)?),
-                Line::Port(port) => self.port(place, &port)?,
+                Line::Port(port) => self.port(place.clone(), &port)?,
                 Line::Alias(number, name) => {
                     let port = self.current_port(&place, number)?;
                     if self.aliases.insert(format!("{}@{name}", self.upcoming.module), port).is_some() {
@@ -96,12 +82,17 @@ impl Reader {
                 Line::Do(None) => self.draft.remark(&place, "`do` lines but Link, Unlink and Baselid are ignored"),
                 Line::Do(Some(command)) => {
                     let command = match command {
-                        Command::Link(a, b) => Command::Link(self.qualify_end(&a), self.qualify_end(&b)),
-                        Command::Unlink(end) => Command::Unlink(self.qualify_end(&end)),
-                        Command::BaseLid(end, lid) => Command::BaseLid(self.qualify_end(&end), lid),
+                        Command::Link(a, b) => {
+                            Command::Link(self.upcoming.qualify_end(&a), self.upcoming.qualify_end(&b))
+                        }
+                        Command::Unlink(end) => Command::Unlink(self.upcoming.qualify_end(&end)),
+                        Command::BaseLid(end, lid) => Command::BaseLid(self.upcoming.qualify_end(&end), lid),
                     };
-                    self.commands.push((place, command));
+                    self.commands.push((place.clone(), command));
                 }
+            }
+            if self.links.len() + self.commands.len() + self.aliases.len() > MAX_TOTAL_PORTS {
+                return Err(place.error(format!("a topology may have at most {MAX_TOTAL_PORTS} port and `do` lines")));
             }
         }
         self.current = None;
@@ -129,21 +120,8 @@ impl Reader {
         self.file(path.into(), &text, depth)
     }
 
-    /// An ID as seen from outside the current module: `MODULE#NODE`, or `MODULE@ALIAS`.
-    fn qualify(&self, id: &str) -> String {
-        match self.upcoming.module.as_str() {
-            module if id.starts_with('@') => format!("{module}{id}"),
-            module if module.is_empty() || id.contains(['#', '@']) => id.to_owned(),
-            module => format!("{module}#{id}"),
-        }
-    }
-
-    fn qualify_end(&self, end: &End<&str>) -> End<String> {
-        End { id: self.qualify(end.id), number: end.number }
-    }
-
     fn node(&mut self, place: &Place, line: &NodeLine) -> Result<NodeId, Error> {
-        let (key, guid_in_id) = (self.qualify(line.id), names::guid_in(line.id));
+        let (key, guid_in_id) = (self.upcoming.qualify(line.id), names::guid_in(line.id));
         let upcoming = &mut self.upcoming;
         let guid = upcoming.take_guid(line, guid_in_id);
         let (vendor_id, system_guid) = (upcoming.vendor_id.take(), upcoming.system_guid.take());
@@ -162,15 +140,8 @@ impl Reader {
         }
         let id = self.draft.add_node(place, key.clone(), kind, line.ports)?;
         let comment = &line.comment;
-        // Early versions of ibnetdiscover put no quotes round a description.
-        let ends = [" enhanced port ", " base port ", " port 0 ", " lid "];
-        let bare = ends.iter().fold(comment.before, |text, end| text.split(end).next().unwrap_or(text));
-        let bare = Some(bare).filter(|bare| guid_in_id.is_some() && !bare.is_empty());
-        self.draft.describe(
-            place,
-            id,
-            comment.description.filter(|_| comment.before.is_empty()).or(bare).unwrap_or(&key),
-        );
+        let bare = Some(comment.bare).filter(|bare| guid_in_id.is_some() && !bare.is_empty());
+        self.draft.describe(place, id, comment.description.or(bare).unwrap_or(&key));
         let node = self.draft.node_mut(id);
         (node.vendor_id, node.device_id) = (vendor_id.unwrap_or(node.vendor_id), device_id.unwrap_or(node.device_id));
         let given = &mut self.draft.given[id.0];
@@ -189,13 +160,11 @@ impl Reader {
     }
 
     fn port(&mut self, place: Place, line: &PortLine) -> Result<(), Error> {
-        let (near, far) = (self.current_port(&place, line.number)?, self.qualify_end(&line.peer));
+        let (near, far) = (self.current_port(&place, line.number)?, self.upcoming.qualify_end(&line.peer));
         if self.draft.topology.node(near.node).kind == Kind::Adapter {
             let guids = &mut self.draft.given[near.node.0].port_guids;
             guids.extend(line.guid.map(|guid| (near.number.0, (guid, place.clone()))));
-            if line.comment.before.get(..3).is_some_and(|start| start.eq_ignore_ascii_case("lid")) {
-                self.own_lid(&place, near, line.comment.before);
-            }
+            self.own_lid(&place, near, line.comment.before);
         }
         let far_lid = number_after(line.comment.after, "lid");
         if let (Some(label), Some(_)) = (line.comment.description, far_lid) {
@@ -299,35 +268,5 @@ impl Reader {
             }
         }
         Ok(())
-    }
-}
-
-impl Upcoming {
-    fn apply(&mut self, setting: Setting) {
-        match setting {
-            Setting::VendorId(id) => self.vendor_id = Some(id),
-            Setting::DeviceId(id) => self.device_id = Some(id),
-            Setting::SystemGuid(guid) => self.system_guid = Some(guid),
-            Setting::Guid(node_type, Guid(base), port_guid) => {
-                self.guids[node_type as usize] = GuidCounter { base, next: Some(base), just_set: true };
-                self.port_guid = port_guid;
-            }
-            Setting::GuidOffset(node_type, offset) => {
-                let counter = &mut self.guids[node_type as usize];
-                (counter.next, counter.just_set) = (Some(counter.base.wrapping_add(offset)), true);
-            }
-            Setting::Limits(limits) => self.limits = limits.or(self.limits),
-            Setting::Module(name) => name.clone_into(&mut self.module),
-        }
-    }
-
-    /// A node's GUID: the one set just before it, or the one in its ID, or the next in line.
-    fn take_guid(&mut self, line: &NodeLine, in_id: Option<Guid>) -> Option<Guid> {
-        let counter = &mut self.guids[line.node_type as usize];
-        let next = counter.next.map(Guid);
-        let guid = if std::mem::take(&mut counter.just_set) { next } else { in_id.or(next) };
-        let used = if line.node_type == NodeType::Switch { 1 } else { line.ports.wrapping_add(1) };
-        counter.next = counter.next.and(guid).map(|guid| guid.0.wrapping_add(used));
-        guid
     }
 }

@@ -2,6 +2,8 @@
 
 use qibemu_mad::Guid;
 
+use super::comment::Comment;
+use super::cursor::{Cursor, End};
 use crate::rate::Limit;
 
 /// How the lines begin that `ibnetdiscover` prints besides the topology: headings, progress and complaints.
@@ -44,12 +46,6 @@ pub(super) struct PortLine<'a> {
     pub peer_guid: Option<Guid>,
     pub limits: Limits,
     pub comment: Comment<'a>,
-}
-
-/// `"ID"[PORT]`.
-pub(super) struct End<Id> {
-    pub id: Id,
-    pub number: Option<u64>,
 }
 
 pub(super) enum Command<Id> {
@@ -97,55 +93,6 @@ impl Limits {
     }
 }
 
-/// What `ibnetdiscover` puts after the `#`: `[lid N lmc N] "DESCRIPTION" [... port 0] [lid N] [lmc N] [4xQDR]`.
-#[derive(Default)]
-pub(super) struct Comment<'a> {
-    /// The words before the description.
-    pub before: &'a str,
-    pub description: Option<&'a str>,
-    /// The words after it.
-    pub after: &'a str,
-}
-
-impl<'a> Comment<'a> {
-    fn new(text: &'a str) -> Self {
-        let words = |text: &'a str| text.split('#').next().unwrap_or_default().trim();
-        let Some((before, rest)) = text.split_once('"').filter(|(before, _)| !before.contains('#')) else {
-            return Self { before: words(text), description: None, after: "" };
-        };
-        // Descriptions are not escaped, so the closing quote is known by what follows it.
-        let closes = |&end: &usize| {
-            let mut after = Cursor(&rest[end + 1..]);
-            after.at_end() || ["lid", "base", "enhanced", "port"].contains(&after.word().as_str())
-        };
-        match rest.match_indices('"').map(|(end, _)| end).find(closes).or_else(|| rest.rfind('"')) {
-            Some(end) => {
-                Self { before: before.trim(), description: Some(&rest[..end]), after: words(&rest[end + 1..]) }
-            }
-            None => Self::default(),
-        }
-    }
-
-    /// The rate in `lid 7 4xQDR`. A width or speed that the tool could not name, such as `???`, sets no limit.
-    fn limits(&self) -> Limits {
-        let mut words = Cursor(if self.description.is_some() { self.after } else { self.before });
-        while matches!(words.clone().word().as_str(), "lid" | "lmc") {
-            words.word();
-            words.number();
-            if let Some((width, speed)) = words.0.split_whitespace().next().and_then(|rate| rate.split_once(['x', 'X']))
-            {
-                return Limits([Limit::width(width), Limit::speed(speed), Some(Limit::NONE)]);
-            }
-        }
-        Limits::default()
-    }
-}
-
-/// The number that follows the first `key` among `words`.
-pub(super) fn number_after(words: &str, key: &str) -> Option<u64> {
-    Cursor(words.split_whitespace().skip_while(|word| !word.eq_ignore_ascii_case(key)).nth(1)?).number()
-}
-
 pub(super) fn node_type(word: &str) -> Option<NodeType> {
     match word {
         "switch" => Some(NodeType::Switch),
@@ -179,8 +126,9 @@ pub(super) fn parse(text: &str) -> Result<Line<'_>, String> {
     let word = cursor.word();
     if let Some(node_type) = node_type(&word) {
         let expected =
-            "expected a port count and a name, as in `Switch 36 \"name\"`; `ibnetdiscover -l` lists no cables";
-        let (ports, id) = (cursor.number().ok_or(expected)?, cursor.id()?);
+            "expected a port count and a name, as in `Switch 36 \"name\"`; run ibnetdiscover without -l or -p";
+        let ports = cursor.number().filter(|_| cursor.clone().number().is_none()).ok_or(expected)?;
+        let id = cursor.id()?;
         let comment = cursor.0.split_once('#').map(|(_, text)| Comment::new(text)).unwrap_or_default();
         return Ok(Line::Node(NodeLine { node_type, ports, id, comment }));
     }
@@ -197,7 +145,7 @@ pub(super) fn parse(text: &str) -> Result<Line<'_>, String> {
     if !word.is_empty() && cursor.number().is_some() && cursor.id().is_ok() {
         return Err(format!("{word:.40?} is not a type of node; write Switch, Ca, Hca or Rt"));
     }
-    if text.split('#').next().is_some_and(|start| start.contains("\"[")) {
+    if text.split('#').next().is_some_and(|start| start.contains('"') && start.contains(['[', ']'])) {
         return Err("expected a port line, as in `[1] \"peer\"[2]`".to_owned());
     }
     Ok(Line::Unknown)
@@ -217,7 +165,8 @@ fn port_line(number: u64, mut cursor: Cursor) -> Result<PortLine, String> {
         }
     }
     let comment = Comment::new(cursor.0.strip_prefix('#').unwrap_or_default());
-    Ok(PortLine { number, guid, peer, peer_guid, limits: limits.or(comment.limits()), comment })
+    let shown = comment.rate().map(|[width, speed]| Limits([width, speed, Some(Limit::NONE)]));
+    Ok(PortLine { number, guid, peer, peer_guid, limits: limits.or(shown.unwrap_or_default()), comment })
 }
 
 fn setting<'a>(key: &str, mut cursor: Cursor<'a>) -> Result<Option<Setting<'a>>, String> {
@@ -251,73 +200,4 @@ fn command(mut cursor: Cursor<'_>) -> Result<Option<Command<&str>>, String> {
         "baselid" => Command::BaseLid(cursor.end()?, cursor.number().ok_or("expected a LID after the port")?),
         _ => return Ok(None),
     }))
-}
-
-/// The rest of a line. Each method skips white space first.
-#[derive(Clone)]
-struct Cursor<'a>(&'a str);
-
-impl<'a> Cursor<'a> {
-    /// Whether at most a comment is left.
-    fn at_end(&mut self) -> bool {
-        self.0 = self.0.trim_start();
-        self.0.is_empty() || self.0.starts_with('#')
-    }
-
-    fn eat(&mut self, character: char) -> bool {
-        self.0.trim_start().strip_prefix(character).map(|rest| self.0 = rest).is_some()
-    }
-
-    fn take_while(&mut self, wanted: fn(&char) -> bool) -> &'a str {
-        let text = self.0.trim_start();
-        let taken;
-        (taken, self.0) = text.split_at(text.find(|character| !wanted(&character)).unwrap_or(text.len()));
-        taken
-    }
-
-    /// Letters, in lower case.
-    fn word(&mut self) -> String {
-        self.take_while(char::is_ascii_alphabetic).to_ascii_lowercase()
-    }
-
-    fn number(&mut self) -> Option<u64> {
-        let digits = self.take_while(char::is_ascii_alphanumeric);
-        match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
-            Some(hex) => u64::from_str_radix(hex, 16).ok(),
-            None => digits.parse().ok(),
-        }
-    }
-
-    fn id(&mut self) -> Result<&'a str, String> {
-        let quoted = self.eat('"').then(|| self.0.split_once('"')).flatten();
-        let id;
-        (id, self.0) = quoted.ok_or("expected a name in straight double quotes")?;
-        if id.len() > 255 { Err("a name may have at most 255 bytes".to_owned()) } else { Ok(id) }
-    }
-
-    /// `[PORT]`. It takes nothing if that is not next.
-    fn port(&mut self) -> Option<u64> {
-        let mut ahead = self.clone();
-        let number = ahead.eat('[').then(|| ahead.number()).flatten().filter(|_| ahead.eat(']'))?;
-        *self = ahead;
-        Some(number)
-    }
-
-    fn end(&mut self) -> Result<End<&'a str>, String> {
-        Ok(End { id: self.id()?, number: self.port() })
-    }
-
-    /// What may follow a port number: `[ext N]`, its label on a chassis, and `(GUID)`. A GUID of 0 is unknown.
-    fn port_details(&mut self) -> Result<Option<Guid>, String> {
-        let mut ahead = self.clone();
-        if ahead.eat('[') && ahead.word() == "ext" && ahead.number().is_some() && ahead.eat(']') {
-            *self = ahead;
-        }
-        if !self.eat('(') {
-            return Ok(None);
-        }
-        let digits;
-        (digits, self.0) = self.0.split_once(')').ok_or("expected `)` after the port's GUID")?;
-        digits.parse().map(|guid: Guid| (guid.0 != 0).then_some(guid)).map_err(|error| error.to_string())
-    }
 }

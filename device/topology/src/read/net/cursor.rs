@@ -1,0 +1,78 @@
+//! The words, numbers and names that a line is made of.
+
+use qibemu_mad::Guid;
+
+/// `"ID"[PORT]`.
+pub(super) struct End<Id> {
+    pub id: Id,
+    pub number: Option<u64>,
+}
+
+/// The rest of a line. Each method skips white space first.
+#[derive(Clone)]
+pub(super) struct Cursor<'a>(pub &'a str);
+
+impl<'a> Cursor<'a> {
+    /// Whether at most a comment is left.
+    pub fn at_end(&mut self) -> bool {
+        self.0 = self.0.trim_start();
+        self.0.is_empty() || self.0.starts_with('#')
+    }
+
+    pub fn eat(&mut self, character: char) -> bool {
+        self.0.trim_start().strip_prefix(character).map(|rest| self.0 = rest).is_some()
+    }
+
+    fn take_while(&mut self, wanted: fn(&char) -> bool) -> &'a str {
+        let text = self.0.trim_start();
+        let taken;
+        (taken, self.0) = text.split_at(text.find(|character| !wanted(&character)).unwrap_or(text.len()));
+        taken
+    }
+
+    /// Letters, in lower case.
+    pub fn word(&mut self) -> String {
+        self.take_while(char::is_ascii_alphabetic).to_ascii_lowercase()
+    }
+
+    pub fn number(&mut self) -> Option<u64> {
+        let digits = self.take_while(char::is_ascii_alphanumeric);
+        match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
+            Some(hex) => u64::from_str_radix(hex, 16).ok(),
+            None => digits.parse().ok(),
+        }
+    }
+
+    pub fn id(&mut self) -> Result<&'a str, String> {
+        let quoted = self.eat('"').then(|| self.0.split_once('"')).flatten();
+        let id;
+        (id, self.0) = quoted.ok_or("expected a name in straight double quotes")?;
+        if id.len() > 255 { Err("a name may have at most 255 bytes".to_owned()) } else { Ok(id) }
+    }
+
+    /// `[PORT]`. It takes nothing if that is not next.
+    pub fn port(&mut self) -> Option<u64> {
+        let mut ahead = self.clone();
+        let number = ahead.eat('[').then(|| ahead.number()).flatten().filter(|_| ahead.eat(']'))?;
+        *self = ahead;
+        Some(number)
+    }
+
+    pub fn end(&mut self) -> Result<End<&'a str>, String> {
+        Ok(End { id: self.id()?, number: self.port() })
+    }
+
+    /// What may follow a port number: `[ext N]`, its label on a chassis, and `(GUID)`. A GUID of 0 is unknown.
+    pub fn port_details(&mut self) -> Result<Option<Guid>, String> {
+        let mut ahead = self.clone();
+        if ahead.eat('[') && ahead.word() == "ext" && ahead.number().is_some() && ahead.eat(']') {
+            *self = ahead;
+        }
+        if !self.eat('(') {
+            return Ok(None);
+        }
+        let digits;
+        (digits, self.0) = self.0.split_once(')').ok_or("expected `)` after the port's GUID")?;
+        digits.parse().map(|guid: Guid| (guid.0 != 0).then_some(guid)).map_err(|error| error.to_string())
+    }
+}
