@@ -2,6 +2,7 @@
 
 mod addresses;
 mod draft;
+mod index;
 mod net;
 mod toml;
 
@@ -44,6 +45,14 @@ fn read_text(path: &Path, budget: &mut usize) -> io::Result<String> {
     let too_large = || io::Error::other(format!("a topology may have at most {} MiB", MAX_BYTES >> 20));
     *budget = budget.checked_sub(bytes.len()).ok_or_else(too_large)?;
     Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n"))
+}
+
+/// A number in decimal, or in hex after `0x`.
+fn parse_number(digits: &str) -> Option<u64> {
+    match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
+        Some(hex) => u64::from_str_radix(hex, 16).ok(),
+        None => digits.parse().ok(),
+    }
 }
 
 /// A line of a file.

@@ -18,8 +18,8 @@ pub(super) use self::line::starts_node;
 use self::line::{Command, Line, NodeLine, NodeType, PortLine};
 use self::settings::Upcoming;
 use super::draft::MAX_TOTAL_PORTS;
+use super::index::Index;
 use super::{Draft, Place, read_text};
-use crate::lookup::unknown_node;
 use crate::rate::Limit;
 use crate::{Error, Kind, NodeId, PortId};
 
@@ -53,7 +53,7 @@ struct Reader {
     current: Option<NodeId>,
     /// Whether nodes are grouped by chassis, under which one may be listed twice.
     grouped: bool,
-    ids: HashMap<String, NodeId>,
+    ids: Index,
     aliases: HashMap<String, PortId>,
     /// What its peers call a node. That is where a node-name map shows for adapters.
     labels: HashMap<String, String>,
@@ -126,7 +126,7 @@ impl Reader {
         let guid = upcoming.take_guid(line, guid_in_id);
         let (vendor_id, system_guid) = (upcoming.vendor_id.take(), upcoming.system_guid.take());
         let (device_id, port_guid) = (upcoming.device_id, upcoming.port_guid.take());
-        if let Some(&other) = self.ids.get(&key) {
+        if let Some(other) = self.ids.exact(&key) {
             let earlier = &self.draft.given[other.0];
             if self.grouped && guid_in_id.is_some() && earlier.guid == guid {
                 return Ok(other);
@@ -199,15 +199,10 @@ impl Reader {
     }
 
     fn find_node(&self, place: &Place, id: &str) -> Result<NodeId, Error> {
-        let mut known: Vec<_> = match self.ids.get(id) {
-            Some(&node) => return Ok(node),
-            None => self.ids.keys().map(String::as_str).collect(),
-        };
-        if names::guid_in(id).is_some() {
-            return Err(place.error(format!("there is no node {id:?}; is the file cut short?")));
-        }
-        known.sort_unstable();
-        Err(place.error(unknown_node(id, known.into_iter())))
+        self.ids.find(id).map_err(|cause| match names::guid_in(id) {
+            Some(_) => place.error(format!("there is no node {id:?}; is the file cut short?")),
+            None => place.error(cause),
+        })
     }
 
     fn find_port(&self, place: &Place, end: &End<String>) -> Result<PortId, Error> {
@@ -262,7 +257,9 @@ impl Reader {
             }
             Command::Unlink(end) => self.draft.unplug(self.find_port(place, end)?),
             Command::BaseLid(end, lid) => {
-                let switch = self.ids.get(&end.id).filter(|&&id| self.draft.topology.node(id).kind == Kind::Switch);
+                let node =
+                    if self.aliases.contains_key(&end.id) { None } else { Some(self.find_node(place, &end.id)?) };
+                let switch = node.filter(|&id| self.draft.topology.node(id).kind == Kind::Switch);
                 let port = switch.map_or_else(|| self.find_port(place, end), |id| Ok(id.port(0)))?;
                 self.set_lid(place, port, *lid);
             }

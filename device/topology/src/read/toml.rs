@@ -1,18 +1,20 @@
 //! qibemu's own format.
 
+mod schema;
+
 use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::rc::Rc;
 
-use qibemu_mad::{Guid, Lid};
+use qibemu_mad::Lid;
 use serde::Deserialize;
-use serde::de::IgnoredAny;
 use toml::Spanned;
-use toml::de::{DeTable, Deserializer};
+use toml::de::{DeTable, Deserializer, ValueDeserializer};
 
+use self::schema::{CableEntry, File, NodeEntry, PerPort, Scalar};
+use super::index::Index;
 use super::{Draft, Place};
 use crate::generate::USUAL_PORTS;
-use crate::lookup::unknown_node;
 use crate::model::check_name;
 use crate::rate::Limit;
 use crate::{Error, Kind, MAX_LIDS, NodeId, PortId};
@@ -20,74 +22,6 @@ use crate::{Error, Kind, MAX_LIDS, NodeId, PortId};
 /// The version of the format. Files of every earlier one must stay readable.
 pub(crate) const VERSION: u64 = 1;
 const TOP_KEYS: [&str; 4] = ["version", "adapter", "switch", "cable"];
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields)]
-struct File {
-    #[serde(rename = "version")]
-    _version: IgnoredAny,
-    #[serde(default)]
-    adapters: Vec<Spanned<NodeEntry>>,
-    #[serde(default)]
-    switches: Vec<Spanned<NodeEntry>>,
-    #[serde(default)]
-    cables: Vec<Spanned<CableEntry>>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { name = \"node1\" }")]
-struct NodeEntry {
-    name: String,
-    ports: Option<u64>,
-    description: Option<String>,
-    #[serde(default)]
-    manager: bool,
-    lid: Option<Spanned<PerPort>>,
-    guid: Option<Spanned<Scalar>>,
-    port_guid: Option<Spanned<PerPort>>,
-    system_guid: Option<Spanned<Scalar>>,
-    vendor_id: Option<u32>,
-    device_id: Option<u16>,
-}
-
-#[derive(Deserialize)]
-#[serde(deny_unknown_fields, expecting = "a table such as { from = \"node1:1\", to = \"switch1:1\" }")]
-struct CableEntry {
-    from: Spanned<String>,
-    to: Spanned<String>,
-    width: Option<Spanned<Scalar>>,
-    speed: Option<Spanned<Scalar>>,
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a string or a whole number that is not negative")]
-enum Scalar {
-    Number(u64),
-    Text(String),
-}
-
-#[derive(Deserialize)]
-#[serde(untagged, expecting = "expected a string or a whole number, or a list with one for each port")]
-enum PerPort {
-    First(Scalar),
-    Each(Vec<Scalar>),
-}
-
-impl Scalar {
-    fn text(&self) -> String {
-        match self {
-            Self::Number(number) => number.to_string(),
-            Self::Text(text) => text.clone(),
-        }
-    }
-
-    fn guid(&self, place: &Place) -> Result<Guid, Error> {
-        match self {
-            Self::Number(number) => Ok(Guid(*number)),
-            Self::Text(text) => text.parse().map_err(|error| place.error(error)),
-        }
-    }
-}
 
 /// Whether text is meant to be in this format, be it sound or not.
 pub(super) fn recognises(text: &str) -> bool {
@@ -105,7 +39,7 @@ pub(super) fn read(path: &Path, text: &str) -> Result<Draft, Error> {
         file: path.into(),
         line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),
         draft: Draft::default(),
-        names: HashMap::new(),
+        names: Index::default(),
         lids: HashMap::new(),
     };
     let file = reader.parse(text)?;
@@ -124,17 +58,11 @@ pub(super) fn read(path: &Path, text: &str) -> Result<Draft, Error> {
     Ok(reader.draft)
 }
 
-impl CableEntry {
-    fn ends(&self) -> [&Spanned<String>; 2] {
-        [&self.from, &self.to]
-    }
-}
-
 struct Reader {
     file: Rc<Path>,
     line_ends: Vec<usize>,
     draft: Draft,
-    names: HashMap<String, NodeId>,
+    names: Index,
     lids: HashMap<Lid, Place>,
 }
 
@@ -147,18 +75,29 @@ impl Reader {
         self.at_offset(value.span().start)
     }
 
+    fn number<T: TryFrom<u64>>(&self, value: &Option<Spanned<Scalar>>) -> Result<Option<T>, Error> {
+        let Some(value) = value else { return Ok(None) };
+        let (text, bits) = (value.get_ref().text(), 8 * size_of::<T>());
+        let unfit = || self.at(value).error(format!("{text:.40?} is not a whole number of up to {bits} bits"));
+        value.get_ref().number().map(Some).ok_or_else(unfit)
+    }
+
     fn parse(&self, text: &str) -> Result<File, Error> {
-        let located =
-            |error: toml::de::Error| self.at_offset(error.span().unwrap_or_default().start).error(error.message());
-        let root = DeTable::parse(text).map_err(located)?;
+        let place_of = |error: &toml::de::Error| self.at_offset(error.span().unwrap_or_default().start);
+        let located = |error: toml::de::Error| place_of(&error).error(error.message());
+        let root = DeTable::parse(text).map_err(|error| {
+            // Quoting the line shows what an editor hides, such as a no-break space.
+            let place = place_of(&error);
+            let line: String = text.lines().nth(place.line - 1).unwrap_or_default().chars().take(120).collect();
+            place.error(format!("{line:?} is not TOML: {}", error.message()))
+        })?;
         // A newer file may hold keys that are unknown here, so its version is judged first.
         let Some(version) = root.get_ref().get("version") else {
             return Err(self
                 .at_offset(0)
                 .error(format!("the format version is missing; put `version = {VERSION}` first")));
         };
-        let number = version.get_ref().as_integer().and_then(|n| u64::from_str_radix(n.as_str(), n.radix()).ok());
-        match number {
+        match Scalar::deserialize(ValueDeserializer::from(version.clone())).ok().and_then(|value| value.number()) {
             Some(1..=VERSION) => File::deserialize(Deserializer::from(root)).map_err(located),
             Some(newer) if newer > VERSION => Err(self.at(version).error(format!(
                 "this file has format version {newer}, but this qibemu reads only up to version {VERSION}; upgrade qibemu"
@@ -170,23 +109,30 @@ impl Reader {
     fn node(&mut self, kind: Kind, entry: &Spanned<NodeEntry>) -> Result<(), Error> {
         let (place, entry) = (self.at(entry), entry.get_ref());
         let name = entry.name.trim();
-        check_name(name).map_err(|cause| place.error(cause))?;
+        check_name(name).map_err(|cause| place.error(format!("{cause}; `description` takes any text")))?;
         let usual_ports = if kind == Kind::Switch { USUAL_PORTS } else { 1 };
-        let id = self.draft.add_node(&place, name.to_owned(), kind, entry.ports.unwrap_or(usual_ports.into()))?;
-        if let Some(other) = self.names.insert(name.to_owned(), id) {
+        let id = self.draft.add_node(
+            &place,
+            name.to_owned(),
+            kind,
+            self.number(&entry.ports)?.unwrap_or(usual_ports.into()),
+        )?;
+        if let Some(other) = self.names.exact(name) {
             let earlier = &self.draft.given[other.0].place;
             return Err(place.error(format!("duplicate name {name}: the node at {earlier} has it too")));
         }
+        self.names.insert(name.to_owned(), id);
         if let Some(description) = &entry.description {
             self.draft.describe(&place, id, description);
         }
-        if entry.vendor_id.is_some_and(|vendor| vendor >> 24 != 0) {
+        let (vendor_id, device_id) = (self.number::<u32>(&entry.vendor_id)?, self.number(&entry.device_id)?);
+        if vendor_id.is_some_and(|vendor| vendor >> 24 != 0) {
             return Err(place.error("vendor_id has at most 24 bits"));
         }
         let node = self.draft.node_mut(id);
         node.manager = entry.manager;
-        node.vendor_id = entry.vendor_id.unwrap_or(node.vendor_id);
-        node.device_id = entry.device_id.unwrap_or(node.device_id);
+        node.vendor_id = vendor_id.unwrap_or(node.vendor_id);
+        node.device_id = device_id.unwrap_or(node.device_id);
         self.addresses(id, entry)
     }
 
@@ -200,9 +146,9 @@ impl Reader {
         }
         for (number, value, place) in self.per_port(id, &entry.lid)? {
             let text = value.text();
-            let lid = match text.trim().parse().map(Lid) {
-                Ok(Lid(0)) => continue,
-                Ok(lid) if lid.is_unicast() => lid,
+            let lid = match value.number().map(Lid) {
+                Some(Lid(0)) => continue,
+                Some(lid) if lid.is_unicast() => lid,
                 _ => return Err(place.error(format!("{text:?} is not a LID from 1 to {MAX_LIDS}, or 0 for any"))),
             };
             if let Some(earlier) = self.lids.insert(lid, place.clone()) {
@@ -241,8 +187,7 @@ impl Reader {
     fn end(&self, end: &Spanned<String>) -> Result<(NodeId, Option<PortId>), Error> {
         let (place, text) = (self.at(end), end.get_ref());
         let (name, number) = text.split_once(':').map_or((text.as_str(), None), |(name, number)| (name, Some(number)));
-        let names = self.draft.topology.nodes().iter().map(|node| node.name.as_str());
-        let id = *self.names.get(name.trim()).ok_or_else(|| place.error(unknown_node(name, names)))?;
+        let id = self.names.find(name).map_err(|cause| place.error(cause))?;
         let Some(number) = number else { return Ok((id, None)) };
         let number = number.trim().parse().map_err(|_| place.error(format!("{text:?} is not NODE or NODE:PORT")))?;
         Ok((id, Some(self.draft.port(&place, id, number)?)))

@@ -48,6 +48,8 @@ fn faulty_nodes_in_toml() {
         ("name = 'b', ports = 0", "b has 0 ports"),
         ("name = 'b', vendor_id = 0x1000000", "vendor_id has at most 24 bits"),
         ("name = 'b:1'", "\"b:1\" cannot name a node"),
+        ("name = 'b', device_id = 0x10000", "\"65536\" is not a whole number of up to 16 bits"),
+        ("name =\u{a0}'b'", "\"{ name =\\u{a0}'b' },\" is not TOML"),
         ("name = b", "string values must be quoted"),
     ];
     for (node, cause) in cases {

@@ -28,9 +28,15 @@ fn a_net_file_gets_the_guids_that_ibsim_gives_it() {
 }
 
 #[test]
-fn keywords_may_have_any_case() {
+fn keywords_and_names_may_have_any_case() {
     assert_eq!(
-        load(LAB.replace("Switch", "SWITCH").replace("Hca", "ca").replace("w=", "W = ")).nodes(),
+        load(
+            LAB.replace("Switch", "SWITCH")
+                .replace("Hca", "ca")
+                .replace("w=", "W = ")
+                .replace("\"Left\"[", "\"LEFT\"[")
+        )
+        .nodes(),
         load(LAB).nodes()
     );
 }

@@ -3,7 +3,7 @@
 use qibemu_mad::Guid;
 use qibemu_topology::Topology;
 
-use crate::{FORMAT_1, cables, load, nodes, warnings};
+use crate::{FORMAT_1, cables, load, nodes, try_load, warnings};
 
 #[test]
 fn format_1_stays_readable() {
@@ -68,4 +68,20 @@ fn a_port_is_found_by_name_description_or_guid() {
         assert_eq!(topology.port_name(topology.find_port(text).unwrap()), port);
     }
     assert_eq!(topology.find_port("plain:0").unwrap_err().to_string(), "plain has no port 0, only port 1");
+}
+
+#[test]
+fn numbers_may_be_quoted() {
+    let quoted = ["version = 1", "ports = 4", "lid = 100", "vendor_id = 0x2c9", "device_id = 0x1003", "width = 4"]
+        .iter()
+        .fold(FORMAT_1.to_owned(), |text, pair| text.replace(pair, &(pair.replace("= ", "= '") + "'")));
+    assert_eq!(load(quoted).nodes(), load(FORMAT_1).nodes());
+}
+
+#[test]
+fn letter_case_counts_only_where_it_tells_nodes_apart() {
+    let text = "version = 1\nadapters = [{ name = 'ab' }, { name = 'AB' }, { name = 'c' }]\ncables = ";
+    assert_eq!(cables(&load(format!("{text}[{{ from = 'AB', to = 'C' }}]"))), ["AB:1 c:1 4X QDR"]);
+    let error = try_load(format!("{text}[{{ from = 'Ab', to = 'c' }}]")).unwrap_err();
+    assert!(error.starts_with("file:3: there is no node \"Ab\""), "{error}");
 }

@@ -2,6 +2,8 @@
 
 use qibemu_mad::Guid;
 
+use crate::read::parse_number;
+
 /// `"ID"[PORT]`.
 pub(super) struct End<Id> {
     pub id: Id,
@@ -36,11 +38,7 @@ impl<'a> Cursor<'a> {
     }
 
     pub fn number(&mut self) -> Option<u64> {
-        let digits = self.take_while(char::is_ascii_alphanumeric);
-        match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
-            Some(hex) => u64::from_str_radix(hex, 16).ok(),
-            None => digits.parse().ok(),
-        }
+        parse_number(self.take_while(char::is_ascii_alphanumeric))
     }
 
     pub fn id(&mut self) -> Result<&'a str, String> {
