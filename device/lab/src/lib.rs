@@ -24,6 +24,7 @@ mod process;
 mod provision;
 pub mod qemu_args;
 mod server;
+mod tunnel;
 
 pub use cache::Cache;
 pub use error::{Error, Result, tail};
@@ -33,3 +34,4 @@ pub use nix::sys::signal::Signal;
 pub use node::{Job, Node, Output};
 pub use provision::{Finding, Module};
 pub use server::Server;
+pub use tunnel::Tunnel;

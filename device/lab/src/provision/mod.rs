@@ -8,6 +8,7 @@ mod kernel;
 mod kvm;
 mod libvirt_host;
 mod module;
+mod openssh;
 mod qemu;
 mod toolchain;
 mod tools;

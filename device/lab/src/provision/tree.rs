@@ -54,13 +54,18 @@ pub fn name(path: &Path) -> String {
 /// `program` is shell text relative to the tree, and may go on with arguments that use `$tree` and `$bin`.
 /// `environment` is shell text too.
 pub fn write_launcher(folder: &Path, name: &str, environment: &str, program: &str) -> Result<()> {
+    write_launcher_with(folder, name, environment, "", program)
+}
+
+/// The same, with more `options` for the loader, as shell text.
+pub fn write_launcher_with(folder: &Path, name: &str, environment: &str, options: &str, program: &str) -> Result<()> {
     let script = format!(
         r#"#!/bin/sh
 self=$(readlink -f -- "$0")
 bin=${{self%/*}}
 tree=${{bin%/*}}/tree
 lib=$tree/usr/lib/x86_64-linux-gnu
-{environment} exec "$lib/ld-linux-x86-64.so.2" --inhibit-cache --library-path "$lib" "$tree"/{program} "$@"
+{environment} exec "$lib/ld-linux-x86-64.so.2" --inhibit-cache --library-path "$lib" {options} "$tree"/{program} "$@"
 "#
     );
     let path = folder.join("bin").join(name);

@@ -1,0 +1,245 @@
+//! Cables between two servers.
+
+use std::fs;
+
+use nix::sys::signal::Signal;
+use serde_json::{Value, json};
+
+use crate::rig::driver::*;
+use crate::rig::server::{Folder, Process};
+use crate::rig::wait_until;
+
+const OTHER_RANGE: &str = "--guid-base 0x0011750001000000";
+const SWITCH_AND_STAND_IN: &str = r#"version = 1
+adapters = [{ name = "node1" }]
+switches = [{ name = "switch1", ports = 4 }]
+cables = [{ from = "node1:1", to = "switch1:1" }]
+"#;
+
+/// One server's folder, with a topology of each kind.
+pub struct Site(pub Folder);
+
+impl Site {
+    pub fn new() -> Self {
+        let folder = Folder::new();
+        fs::write(folder.path("switch.toml"), SWITCH_AND_STAND_IN).unwrap();
+        fs::write(folder.path("lone.toml"), "version = 1\nadapters = [{ name = \"node1\" }]\n").unwrap();
+        Self(folder)
+    }
+
+    /// A switch and a stand-in under the built-in manager. The cable takes switch1:2.
+    pub fn serve_switch(&self, words: &str) -> Process {
+        self.serve(&format!("--topology switch.toml {words}"))
+    }
+
+    /// An adapter at the socket `a`, with no switch and no manager.
+    pub fn serve_adapter(&self, words: &str) -> Process {
+        self.serve(&format!("--topology lone.toml --sm none --socket a {words}"))
+    }
+
+    fn serve(&self, words: &str) -> Process {
+        let process = Process::start(self.0.command(&format!("serve {words}")));
+        wait_until("the server answers", || self.0.command("ctl status").output().unwrap().status.success());
+        process
+    }
+
+    /// The path of a socket in this folder.
+    fn wire(&self) -> String {
+        self.0.path("wire").display().to_string()
+    }
+
+    fn status(&self) -> Value {
+        serde_json::from_str(&self.0.output("ctl status --json --all")).unwrap()
+    }
+
+    pub fn port(&self, node: &str, number: u8) -> Value {
+        let find = |list: &Value, key, value| list.as_array().unwrap().iter().find(|it| it[key] == value).cloned();
+        find(&find(&self.status()["nodes"], "name", json!(node)).unwrap()["ports"], "port", json!(number)).unwrap()
+    }
+
+    pub fn cable(&self) -> Value {
+        self.status()["cables"][0].take()
+    }
+
+    pub fn count(&self, name: &str) -> u64 {
+        self.cable()[name].as_u64().unwrap()
+    }
+
+    #[track_caller]
+    pub fn wait_for_why(&self, text: &str) {
+        wait_until(&format!("the status says {text:?}"), || {
+            self.cable()["why"].as_str().is_some_and(|why| why.contains(text))
+        });
+    }
+
+    fn manager(&self) -> Value {
+        self.status()["managers"][0].take()
+    }
+}
+
+/// The manager with the lower GUID wins, and gives each port a LID of its own.
+#[track_caller]
+fn wait_for_one_subnet(lower: &Site, higher: &Site) {
+    wait_until("one master has made all Active", || {
+        let ports = [lower, higher].map(|site| [site.port("node1", 1), site.port("switch1", 2)]);
+        let mut lids: Vec<_> = ports.as_flattened().iter().map(|port| port["lid"].as_u64()).collect();
+        lids.sort();
+        lids.dedup();
+        [&lower.manager()["state"], &higher.manager()["state"]] == ["Master", "Standby"]
+            && ports.as_flattened().iter().all(|port| port["state"] == "Active")
+            && lids.len() == 4
+    });
+    assert_eq!(higher.manager()["master"], lower.manager()["guid"]);
+}
+
+fn adapters() -> ([Site; 2], [Process; 2], [Driver; 2]) {
+    let [near, far] = [Site::new(), Site::new()];
+    let servers = [
+        near.serve_adapter("--cable-listen node1:1=wire"),
+        far.serve_adapter(&format!("{OTHER_RANGE} --cable-connect node1={}", near.wire())),
+    ];
+    wait_until("the sockets appear", || near.0.path("a").exists() && far.0.path("a").exists());
+    let pair = active_pair([&near.0.path("a"), &far.0.path("a")]);
+    ([near, far], servers, pair)
+}
+
+fn payload(number: u32) -> Vec<u8> {
+    (0..1024).flat_map(|index| (number << 16 | index).to_le_bytes()).collect()
+}
+
+/// Sends 250 large packets, and waits until they have left the ring.
+pub fn send_burst(driver: &mut Driver) {
+    (0..250).for_each(|number| driver.queue(&payload(number)));
+    driver.ring_doorbell();
+    wait_until("the burst has left", || driver.ring_is_empty());
+}
+
+#[test]
+fn two_subnets_become_one_whichever_server_starts_or_dies() {
+    let [near, far] = [Site::new(), Site::new()];
+    let listen = || near.serve_switch("--cable-listen wire");
+    let connect = || far.serve_switch(&format!("{OTHER_RANGE} --cable-connect {}", near.wire()));
+    let connector = connect();
+    far.wait_for_why("nothing listens there yet");
+    let listener = listen();
+    wait_for_one_subnet(&near, &far);
+    let shown = ["port", "role", "path", "connected", "peer", "why"].map(|field| far.cable()[field].take());
+    assert_eq!(json!(shown), json!(["switch1:2", "connect", near.wire(), true, "switch1:2", null]));
+    assert_eq!(far.status()["nodes"].as_array().unwrap().len(), 2);
+
+    drop(listener);
+    wait_until("the standby takes over", || far.manager()["state"] == "Master");
+    let port = far.port("switch1", 2);
+    assert!(port["state"] == "Down" && port["why"].as_str().unwrap().contains("nothing listens"), "{port}");
+    let _listener = listen();
+    wait_for_one_subnet(&near, &far);
+
+    drop(connector);
+    wait_until("the link falls", || near.port("switch1", 2)["state"] == "Down");
+    let _connector = connect();
+    wait_for_one_subnet(&near, &far);
+}
+
+#[test]
+fn unplugging_either_end_fells_both_and_keeps_the_connection() {
+    let [near, far] = [Site::new(), Site::new()];
+    let _listener = near.serve_switch("--cable-listen wire");
+    let _connector = far.serve_switch(&format!("--sm none {OTHER_RANGE} --cable-connect {}", near.wire()));
+    let wait_for = |state| wait_until(state, || [&near, &far].map(|it| it.port("switch1", 2)["state"].take()) == [state; 2]);
+    for site in [&near, &far] {
+        wait_for("Active");
+        site.0.output("ctl link down switch1:2");
+        wait_for("Down");
+        assert_eq!(site.cable()["connected"], true);
+        site.0.output("ctl link up switch1:2");
+    }
+    wait_for("Active");
+    assert_eq!([&near, &far].map(|site| site.port("switch1", 2)["counters"]["link_downed"].take()), [2, 2]);
+}
+
+#[test]
+fn packets_cross_both_ways_for_many_windows() {
+    let (sites, _servers, [mut a, mut b]) = adapters();
+    for round in 0..80 {
+        let numbers = 10 * round..10 * round + 10;
+        numbers.clone().for_each(|number| a.queue(&payload(number)));
+        a.ring_doorbell();
+        numbers.for_each(|number| assert_eq!(b.receive(), payload(number)));
+    }
+    b.send_on_vl15(&payload(7)[..256]);
+    assert_eq!(a.receive(), payload(7)[..256]);
+    let counts = sites.map(|site| ["sent_packets", "received_packets", "dropped_packets"].map(|name| site.count(name)));
+    assert_eq!(counts, [[800, 1, 0], [1, 800, 0]]);
+}
+
+#[test]
+fn a_stuck_far_guest_overflows_its_own_port_and_frees_the_sender() {
+    let ([near, far], _servers, [mut a, _b]) = adapters();
+    (0..4).for_each(|_| send_burst(&mut a));
+    let dropped = || far.0.traffic(0, "dropped_packets") + near.count("dropped_packets");
+    wait_until("each packet has arrived or been counted", || dropped() == 1000 - (HEADER_ENTRIES - 1));
+}
+
+#[test]
+fn a_reset_of_one_adapter_is_seen_by_the_other() {
+    let (_sites, _servers, mut pair) = adapters();
+    pair[1].restart();
+    activate(&mut pair);
+    pair[0].send_by_pio(&payload(1)[..64]);
+    assert_eq!(pair[1].receive(), payload(1)[..64]);
+}
+
+#[test]
+fn a_hung_server_ends_in_discards_then_a_link_down_and_heals() {
+    let ([near, _far], [_listener, connector], mut pair) = adapters();
+    connector.signal(Signal::SIGSTOP);
+    (0..2).for_each(|_| send_burst(&mut pair[0]));
+    wait_until("the link falls", || pair[0].link_state() == DOWN);
+    assert!(near.count("dropped_packets") >= 500 - 256);
+    connector.signal(Signal::SIGCONT);
+    wait_until("the far link falls", || pair[1].link_state() < 3);
+    activate(&mut pair);
+    pair[1].send_by_pio(&payload(1)[..64]);
+    assert_eq!(pair[0].receive(), payload(1)[..64]);
+}
+
+#[test]
+fn a_clash_is_refused_by_name_on_both_sides_and_its_cure_works() {
+    let [near, far] = [Site::new(), Site::new()];
+    let listener = near.serve_switch("--cable-listen wire");
+    let connector = far.serve_switch(&format!("--cable-connect {}", near.wire()));
+    for (site, server) in [(&near, &listener), (&far, &connector)] {
+        site.wait_for_why("both servers have the GUID 0x0011750000000010 (node1)");
+        server.wait_for_log(OTHER_RANGE);
+        assert_eq!(site.port("switch1", 2)["state"], "Down");
+    }
+    drop(connector);
+    let _connector = far.serve_switch(&format!("{OTHER_RANGE} --cable-connect {}", near.wire()));
+    wait_for_one_subnet(&near, &far);
+}
+
+#[test]
+fn a_server_can_be_cabled_to_itself() {
+    let site = Site::new();
+    let _server = site.serve_switch("--cable-listen switch1:3=wire --cable-connect switch1:4=wire");
+    wait_until("both ends are Active", || [3, 4].map(|port| site.port("switch1", port)["state"].take()) == ["Active"; 2]);
+}
+
+#[test]
+fn a_cable_that_cannot_be_plugged_is_refused_with_the_cause() {
+    let site = Site::new();
+    for (words, cause) in [
+        ("switch.toml --cable-listen switch1:1=wire", "already cabled to node1:1"),
+        ("switch.toml --cable-listen switch1:2=x --cable-connect switch1:2=y", "switch1:2 is given two cables"),
+        ("switch.toml --cable-listen switch1:9=wire", "no port 9"),
+        ("switch.toml --cable-connect swich1:2=wire", "switch1"),
+        ("switch.toml --cable-listen wire --socket wire", "given twice"),
+        ("switch.toml --cable-listen missing/wire", "does not exist"),
+        ("switch.toml --cable-connect switch1:2=", "does not end in a file name"),
+        ("lone.toml --cable-listen wire", "no switch has a free port"),
+    ] {
+        let complaint = site.0.complaint(&format!("serve --topology {words}"));
+        assert!(complaint.contains(cause), "{words}: {complaint}");
+    }
+    assert!(!site.0.path("wire").exists());
+}

@@ -1,0 +1,188 @@
+//! The greeting: each side lists its GUIDs, and accepts the other only if no GUID would be in the subnet twice.
+
+use std::collections::{BTreeMap, HashSet};
+use std::hash::{BuildHasher, RandomState};
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use qibemu_mad::Guid;
+use qibemu_topology::{NodeId, PortId, Topology};
+
+use super::frame::{self, Frame, GUIDS_PER_FRAME, ServerId};
+use super::problem::Problem;
+
+/// Far more than a subnet has LIDs for.
+const MAX_GUIDS: u32 = 1 << 20;
+/// The size of the range that `--guid-base` starts.
+const RANGE: u64 = 1 << 24;
+
+/// The GUIDs of this server, and of those at the ends of its cables. All its cables share it.
+pub struct Roster {
+    server: ServerId,
+    topology: Arc<Topology>,
+    guids: BTreeMap<Guid, NodeId>,
+    /// By our port.
+    neighbours: Mutex<BTreeMap<PortId, Peer>>,
+}
+
+/// What the far end said of itself.
+pub struct Peer {
+    server: ServerId,
+    pub port: String,
+    guids: HashSet<Guid>,
+}
+
+impl Roster {
+    /// The `stubs` are left out, since no subnet manager ever sees them.
+    pub fn new(topology: Arc<Topology>, stubs: &[PortId]) -> Self {
+        let mut guids = BTreeMap::new();
+        for (id, node) in topology.entries().filter(|(id, _)| stubs.iter().all(|stub| stub.node != *id)) {
+            let cabled = node.ports.iter().filter(|port| port.peer.is_some());
+            guids.extend(cabled.map(|port| port.guid).chain([node.guid]).map(|guid| (guid, id)));
+        }
+        Self { server: ServerId(RandomState::new().hash_one(())), topology, guids, neighbours: Mutex::default() }
+    }
+
+    pub fn port_name(&self, port: PortId) -> String {
+        self.topology.port_name(port)
+    }
+
+    /// All that we say on the cable of `port` before our verdict.
+    pub fn greeting(&self, port: PortId) -> Vec<u8> {
+        let (mut out, guids) = (frame::preamble(), self.guids.keys().copied().collect::<Vec<_>>());
+        let count = u32::try_from(guids.len()).expect("a topology is bounded");
+        Frame::Hello { server: self.server, guids: count, port: self.port_name(port) }.encode(&mut out);
+        guids.chunks(GUIDS_PER_FRAME).for_each(|chunk| Frame::Guids(chunk.to_vec()).encode(&mut out));
+        out
+    }
+
+    /// Enters the server at the far end of `port`, unless it clashes with us or with another neighbour.
+    pub fn admit(&self, port: PortId, peer: Peer) -> Result<(), Problem> {
+        let mut neighbours = self.neighbours.lock();
+        // A server may be cabled to itself, and to a neighbour many times.
+        let ours = self.guids.iter().find(|(guid, _)| peer.server != self.server && peer.guids.contains(guid));
+        let ours = ours.map(|(&guid, &node)| {
+            (guid, format!("both servers have the GUID {guid} ({})", self.topology.node(node).name))
+        });
+        let mut others = neighbours.iter().filter(|(_, other)| other.server != peer.server);
+        let clash = ours.or_else(|| {
+            others.find_map(|(&other_port, other)| {
+                let guid = *other.guids.intersection(&peer.guids).min()?;
+                let [first, second] = [other_port, port].map(|port| self.port_name(port));
+                Some((guid, format!("the servers cabled to {first} and to {second} both have the GUID {guid}")))
+            })
+        });
+        let Some((guid, what)) = clash else {
+            neighbours.insert(port, peer);
+            return Ok(());
+        };
+        let known = neighbours.values().chain([&peer]).flat_map(|peer| &peer.guids).chain(self.guids.keys());
+        Err(Problem::Clash(what, format!("{:#018x}", free_base(guid, known))))
+    }
+
+    pub fn dismiss(&self, port: PortId) {
+        self.neighbours.lock().remove(&port);
+    }
+}
+
+/// The first range above `clash` that holds none of the `known` GUIDs.
+fn free_base<'a>(clash: Guid, known: impl Iterator<Item = &'a Guid>) -> u64 {
+    let taken: HashSet<u64> = known.map(|guid| guid.0 / RANGE).collect();
+    let mut bases = (clash.0 / RANGE..).map(|range| range.wrapping_mul(RANGE));
+    bases.find(|base| !taken.contains(&(base / RANGE))).expect("there are more ranges than GUIDs")
+}
+
+/// Collects the far end's greeting.
+#[derive(Default)]
+pub struct Greeting {
+    peer: Option<Peer>,
+    guids_left: usize,
+}
+
+impl Greeting {
+    /// Gives the peer with the frame that completes it.
+    pub fn hear(&mut self, frame: Frame) -> Result<Option<Peer>, Problem> {
+        match (frame, &mut self.peer) {
+            (Frame::Refuse(reason), _) => return Err(Problem::Refused(reason)),
+            (Frame::Hello { guids, .. }, None) if guids > MAX_GUIDS => {
+                return Err(Problem::Violation("more GUIDs than a subnet can hold"));
+            }
+            (Frame::Hello { server, guids, port }, None) => {
+                (self.peer, self.guids_left) = (Some(Peer { server, port, guids: HashSet::new() }), guids as usize);
+            }
+            (Frame::Guids(guids), Some(peer)) if guids.len() <= self.guids_left => {
+                self.guids_left -= guids.len();
+                peer.guids.extend(guids);
+            }
+            _ => return Err(Problem::Violation("a greeting that is out of order")),
+        }
+        Ok(self.peer.take_if(|_| self.guids_left == 0))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::remote::frame::Decoder;
+
+    const BASE: u64 = 0x0011_7500_0000_0000;
+
+    /// A server with so many adapters in the `nth` range, and two ports of its switch that have cables.
+    fn server(adapters: usize, nth: u64) -> (Roster, [PortId; 2]) {
+        let names: Vec<_> = (1..=adapters).map(|n| format!("node{n}")).collect();
+        let mut topology = Topology::star(&names, 1, 2, Guid(BASE + nth * RANGE)).unwrap();
+        let stubs = ["x", "y"].map(|name| topology.add_stub(name, None).unwrap());
+        let ports = stubs.map(|stub| topology.port(stub).peer.unwrap());
+        (Roster::new(Arc::new(topology), &stubs), ports)
+    }
+
+    fn heard((roster, ports): &(Roster, [PortId; 2])) -> Peer {
+        let (mut decoder, mut greeting) = (Decoder::default(), Greeting::default());
+        decoder.feed(&roster.greeting(ports[0]));
+        std::iter::from_fn(|| decoder.next_frame().unwrap()).find_map(|frame| greeting.hear(frame).unwrap()).unwrap()
+    }
+
+    #[test]
+    fn a_greeting_has_the_port_and_every_guid_but_the_stubs() {
+        let small = heard(&server(2, 0));
+        assert_eq!(small.port, "switch1:3");
+        assert_eq!(small.guids, [0x10, 0x20, 0x80_0001].map(|low| Guid(BASE + low)).into());
+        assert_eq!(heard(&server(3000, 0)).guids.len(), 3000 + 12 + 1);
+    }
+
+    #[test]
+    fn a_clash_names_the_node_and_a_free_range() {
+        let (roster, [first, second]) = server(2, 0);
+        roster.admit(first, heard(&server(1, 1))).unwrap();
+        let message = roster.admit(second, heard(&server(1, 0))).unwrap_err().to_string();
+        assert!(message.contains("(node1)") && message.ends_with("--guid-base 0x0011750002000000"), "{message}");
+    }
+
+    #[test]
+    fn two_neighbours_clash_only_while_both_are_there() {
+        let (roster, [first, second]) = server(2, 1);
+        roster.admit(first, heard(&server(1, 0))).unwrap();
+        let message = roster.admit(second, heard(&server(1, 0))).unwrap_err().to_string();
+        assert!(message.contains("cabled to switch1:3 and to switch1:4"), "{message}");
+        roster.dismiss(first);
+        roster.admit(second, heard(&server(1, 0))).unwrap();
+    }
+
+    #[test]
+    fn no_server_clashes_with_itself() {
+        let (us, other) = (server(2, 0), server(2, 1));
+        for far in [&us, &other] {
+            us.1.iter().for_each(|&port| us.0.admit(port, heard(far)).unwrap());
+        }
+    }
+
+    #[test]
+    fn a_greeting_is_held_to_its_own_count_and_to_the_limit() {
+        let hello = |guids| Frame::Hello { server: ServerId(1), guids, port: String::new() };
+        let two = || Frame::Guids(vec![Guid(1), Guid(2)]);
+        for frames in [vec![two()], vec![hello(1), two()], vec![hello(2), hello(2)], vec![hello(MAX_GUIDS + 1)]] {
+            let mut greeting = Greeting::default();
+            assert!(frames.into_iter().try_for_each(|frame| greeting.hear(frame).map(drop)).is_err());
+        }
+    }
+}

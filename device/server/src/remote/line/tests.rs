@@ -1,0 +1,155 @@
+//! Two lines, joined in memory and run in virtual time.
+
+use std::ops::Range;
+
+use qibemu_mad::link::{Rate, Speeds, Widths};
+use qibemu_topology::FULL_RATE;
+
+use super::*;
+use crate::alarm::Alarm;
+use crate::remote::frame::Decoder;
+
+const TRAINED: Change = Change::Trained(Rate { width: Widths::X4, speed: Speeds::QDR });
+
+/// `near` sends and `far` receives.
+struct Rig {
+    near: Line,
+    far: Line,
+    sender: Arc<Credit>,
+    now: Instant,
+}
+
+fn packet(lane: u8, tag: u16) -> Packet {
+    Packet::new([[lane << 4, 0, 0, 0, 0, 0].as_slice(), &tag.to_be_bytes()].concat())
+}
+
+fn pass(from: &mut Line, to: &mut Line) {
+    let (mut decoder, mut bytes) = (Decoder::default(), Vec::new());
+    from.take_output(false, &mut bytes);
+    decoder.feed(&[frame::preamble(), bytes].concat());
+    while let Some(frame) = decoder.next_frame().unwrap() {
+        to.hear(frame).unwrap();
+    }
+}
+
+impl Rig {
+    fn new() -> Self {
+        let sender = Arc::new(Credit::new(Arc::new(Alarm::new().unwrap())));
+        let mut rig = Self { near: Line::new(), far: Line::new(), sender, now: Instant::now() };
+        rig.train_near();
+        rig.far.change_link(TRAINED);
+        rig
+    }
+
+    fn train_near(&mut self) {
+        self.near.set_near_end(End::Training(FULL_RATE));
+        self.far.set_near_end(End::Training(FULL_RATE));
+        (0..3).for_each(|_| self.after(0));
+        self.near.change_link(TRAINED);
+    }
+
+    fn send(&mut self, lane: u8, tags: Range<u16>) {
+        tags.for_each(|tag| self.near.send(self.now, packet(lane, tag), &self.sender));
+    }
+
+    fn after(&mut self, milliseconds: u64) {
+        self.now += Duration::from_millis(milliseconds);
+        pass(&mut self.far, &mut self.near);
+        self.near.advance(self.now);
+        pass(&mut self.near, &mut self.far);
+    }
+
+    fn take(&mut self, lanes: Lanes) -> Vec<u16> {
+        let mut batch = Vec::new();
+        self.far.take_arrivals(lanes, &mut batch);
+        batch.iter().map(|packet| u16::from_be_bytes(*packet.bytes().last_chunk().unwrap())).collect()
+    }
+}
+
+#[test]
+fn a_slow_far_end_stops_the_sender_and_loses_nothing() {
+    let mut rig = Rig::new();
+    rig.send(0, 0..400);
+    rig.after(0);
+    assert_eq!((rig.far.counts().received, rig.sender.lanes()), (256, Lanes::Management));
+    let mut taken = Vec::new();
+    for _ in 0..25 {
+        taken.extend(rig.take(Lanes::All));
+        rig.after(399);
+    }
+    assert_eq!((taken, rig.sender.lanes()), ((0..400).collect(), Lanes::All));
+    assert_eq!(rig.near.counts(), Counts { sent: 400, received: 0, dropped: 0 });
+}
+
+#[test]
+fn management_passes_data_that_is_stuck_on_both_sides() {
+    let mut rig = Rig::new();
+    rig.send(0, 0..400);
+    rig.after(0);
+    rig.send(15, 999..1000);
+    rig.after(0);
+    assert_eq!(rig.take(Lanes::Management), [999]);
+}
+
+#[test]
+fn a_stalled_far_end_ends_in_counted_discards_until_it_moves() {
+    let mut rig = Rig::new();
+    rig.send(0, 0..400);
+    rig.after(400);
+    rig.send(0, 400..410);
+    assert_eq!((rig.near.take_news().1, rig.sender.lanes(), rig.near.deadline()), (154, Lanes::All, None));
+
+    while !rig.take(Lanes::All).is_empty() {}
+    rig.after(0);
+    rig.send(0, 410..411);
+    rig.after(0);
+    assert_eq!((rig.take(Lanes::All), rig.near.counts().dropped), (vec![410], 154));
+}
+
+#[test]
+fn a_flap_loses_the_old_packets_and_no_credit() {
+    let mut rig = Rig::new();
+    rig.send(0, 0..100);
+    rig.after(0);
+    rig.send(0, 100..400);
+    rig.send(15, 0..1);
+    rig.near.change_link(Change::Lost);
+    assert_eq!(rig.sender.lanes(), Lanes::All);
+    rig.train_near();
+    assert_eq!([rig.near.counts().dropped, rig.far.counts().dropped], [301, 100]);
+
+    rig.send(0, 1000..1256);
+    rig.after(0);
+    assert_eq!((rig.far.counts().received, rig.take(Lanes::All)), (356, vec![]), "the far side has yet to train");
+    rig.far.change_link(TRAINED);
+    assert_eq!(rig.take(Lanes::All)[0], 1000);
+}
+
+#[test]
+fn management_is_bounded_in_both_directions() {
+    let mut rig = Rig::new();
+    for _ in 0..2 {
+        rig.send(15, 0..1030);
+        rig.after(0);
+    }
+    assert_eq!([rig.near.counts().dropped, rig.far.counts().dropped], [12, 1024]);
+}
+
+#[test]
+fn a_packet_too_long_for_a_frame_is_counted_and_the_connection_stays() {
+    let mut rig = Rig::new();
+    for length in [8192, 8193] {
+        rig.near.send(rig.now, Packet::new(vec![0; length]), &rig.sender);
+    }
+    rig.after(0);
+    assert_eq!([rig.far.counts().received, rig.near.counts().dropped], [1, 1]);
+}
+
+#[test]
+fn a_peer_cannot_make_up_credit() {
+    let mut rig = Rig::new();
+    rig.send(0, 0..256);
+    assert!(rig.near.hear(Frame::Credit(1)).is_err(), "none has been written");
+    rig.after(0);
+    assert!(rig.far.hear(Frame::Packet(packet(0, 0))).is_err());
+}

@@ -1,0 +1,45 @@
+//! A cable as the command line gives it.
+
+use std::ffi::OsString;
+use std::path::PathBuf;
+
+use serde::{Deserialize, Serialize};
+
+use crate::Error;
+use crate::config::split_label;
+use crate::socket::MAX_PATH_BYTES;
+
+/// Which of the two servers makes the socket. Once they are connected it makes no difference.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// We make it.
+    Listen,
+    /// The other server makes it, or `ssh -L` does.
+    Connect,
+}
+
+/// `[NODE:PORT=]PATH`: one of our ports, and the socket that carries its cable.
+#[derive(Clone, Debug)]
+pub struct CableSpec {
+    /// Who makes the socket.
+    pub role: Role,
+    /// `NODE:PORT`. Without one, the cable takes the first free port of a switch.
+    pub port: Option<String>,
+    /// The socket.
+    pub path: PathBuf,
+}
+
+impl CableSpec {
+    /// Reads the value of `--cable-listen` or `--cable-connect`.
+    pub fn parse(role: Role, text: OsString) -> Result<Self, Error> {
+        let (port, path) = split_label(&text);
+        if path.file_name().is_none() {
+            return Err(Error::NoFileName(path));
+        }
+        if path.as_os_str().len() > MAX_PATH_BYTES {
+            return Err(Error::PathTooLong(path));
+        }
+        Ok(Self { role, port, path })
+    }
+}
