@@ -6,13 +6,10 @@ use std::thread;
 use qibemu_lab::{Node, Server};
 
 use crate::logs::Bookmarks;
-use crate::{Layout, Machine, Manager, Outcome, PATIENCE, Rig};
+use crate::{Layout, Machine, Manager, OpenSm, Outcome, PATIENCE, Rig};
 
 /// The sysfs folder of a guest's first port.
 pub const PORT: &str = "/sys/class/infiniband/qib0/ports/1";
-
-/// Where OpenSM logs.
-pub(crate) const OPENSM_LOG: &str = "/tmp/opensm.log";
 
 /// The IPoIB address of the guest with this number, counting from 1.
 pub fn address(number: usize) -> String {
@@ -36,7 +33,7 @@ impl Subnet {
             for node in subnet.nodes() {
                 node.wait_until(&format!("grep INIT {PORT}/state"), PATIENCE)?;
             }
-            subnet.nodes[0].spawn(&format!("opensm --log_file {OPENSM_LOG} --debug 2"))?.detach();
+            OpenSm::start(subnet.node(1), "")?;
         }
         subnet.await_ipoib()?;
         (layout.prepare)(&subnet)?;

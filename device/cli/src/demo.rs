@@ -26,17 +26,13 @@ fn show(logs: &Path) -> anyhow::Result<()> {
     let say = |text: &str| writeln!(io::stdout(), "[{:4.1} s] {text}", start.elapsed().as_secs_f32());
 
     say("Booting two guests, each with a QLE7340, and loading ib_qib")?;
-    let spec = Spec::new(std::env::current_exe().context("cannot find this program")?, logs);
-    let lab = Lab::start(&Spec { serve_args: vec!["--sm".into(), "none".into()], ..spec })?;
+    let lab = Lab::start(&Spec::new(std::env::current_exe().context("cannot find this program")?, logs))?;
     let [node1, node2] = lab.nodes() else { unreachable!("the default is two nodes") };
 
-    say("Training the link")?;
+    say("Waiting for the links to train, and for the built-in subnet manager to make them Active")?;
     for (node, address) in [(node1, "10.0.0.1"), (node2, "10.0.0.2")] {
         node.check(&format!("ip address add {address}/24 dev ib0 && ip link set ib0 up"), DEADLINE)?;
-        node.wait_until("grep LinkUp /sys/class/infiniband/qib0/ports/1/phys_state", DEADLINE)?;
     }
-    say("Starting OpenSM on node1")?;
-    node1.check("opensm --daemon", DEADLINE)?;
     for node in lab.nodes() {
         node.wait_until("grep ACTIVE /sys/class/infiniband/qib0/ports/1/state", DEADLINE)?;
     }

@@ -1,6 +1,6 @@
 //! Boots guests and runs one script in each, side by side: the quick way to try something on the model.
 //!
-//!     cargo run -p qibemu-lab --example exec -- --qibemu target/debug/qibemu 'opensm -B; ibstat' 'ibstat'
+//!     cargo run -p qibemu-lab --example exec -- --qibemu target/debug/qibemu 'ibstat' 'ibstat'
 
 use std::path::PathBuf;
 use std::process::{Command, ExitCode};
@@ -32,7 +32,7 @@ struct Options {
     #[arg(long, default_value = "target/debug/qibemu")]
     qibemu: PathBuf,
     /// The arguments for `qibemu serve`, besides its sockets
-    #[arg(long, default_value = "--sm none", allow_hyphen_values = true)]
+    #[arg(long, default_value = "", allow_hyphen_values = true)]
     serve: String,
     /// Leave the driver unloaded
     #[arg(long)]

@@ -3,7 +3,7 @@
 use qibemu_lab::qemu_args::MemorySize;
 
 use super::{a_few_short_reads_all_finish, data_arrives_intact, two_hundred_short_reads_all_finish};
-use crate::{Group, Layout, Machine, Manager, Outcome, PATIENCE, Subnet, address, tests};
+use crate::{Group, Layout, Machine, Outcome, PATIENCE, Subnet, address, tests};
 
 pub(super) fn group() -> Group {
     // On q35, all but 2 GiB of this lies above 4 GiB, and Linux allocates from there first.
@@ -19,7 +19,7 @@ pub(super) fn group() -> Group {
         a_few_short_reads_all_finish;
         long: two_hundred_short_reads_all_finish
     ];
-    Group::Shared { name: "big", layout: Layout { manager: Manager::OpenSm, ..Layout::of(machines) }, tests }
+    Group::Shared { name: "big", layout: Layout::of(machines), tests }
 }
 
 fn every_vcpu_can_send(subnet: &mut Subnet) -> Outcome {

@@ -1,6 +1,8 @@
 //! The tests. Most groups pair the two kernels, and send data both ways, so that one boot covers both.
 
 mod big;
+mod eight;
+mod fat_tree;
 mod intx;
 mod misuse;
 mod parameters;
@@ -10,7 +12,16 @@ use crate::{Group, Outcome, Subnet};
 
 /// Every group, in the order in which they run.
 pub fn groups() -> Vec<Group> {
-    vec![stock::group(), big::group(), intx::group(), parameters::group(), misuse::group()]
+    vec![
+        stock::group(),
+        big::group(),
+        intx::group(),
+        parameters::group(),
+        fat_tree::group(),
+        fat_tree::cold_group(),
+        eight::group(),
+        misuse::group(),
+    ]
 }
 
 /// A lost interrupt shows only as a run that never ends, and only when no later traffic makes up for it.

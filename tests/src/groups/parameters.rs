@@ -1,10 +1,10 @@
 //! Module parameters that make the driver use the chip differently.
 
 use super::{a_few_short_reads_all_finish, data_arrives_intact};
-use crate::{Group, Layout, Machine, Manager, Outcome, PATIENCE, Subnet, assert_contains, tests};
+use crate::{Group, Layout, Machine, Outcome, PATIENCE, Subnet, assert_contains, tests};
 
 pub(super) fn group() -> Group {
-    // The driver raises `rcvhdrcnt` to the least that it allows. Unequal MTUs would have OpenSM bounce the link, slowly.
+    // The driver raises `rcvhdrcnt` to the least that it allows.
     let small_rings = "ib_qib.krcvqs=2 ib_qib.sdma_descq_cnt=32 ib_qib.rcvhdrcnt=1 ib_qib.ibmtu=4";
     let machines = [
         Machine { kernel_args: "ib_qib.special_trigger=1 ib_qib.ibmtu=4", ..Machine::NEW },
@@ -17,7 +17,7 @@ pub(super) fn group() -> Group {
         krcvqs_spreads_queue_pairs_over_two_contexts,
         a_few_short_reads_all_finish,
     ];
-    Group::Shared { name: "parameters", layout: Layout { manager: Manager::OpenSm, ..Layout::of(machines) }, tests }
+    Group::Shared { name: "parameters", layout: Layout::of(machines), tests }
 }
 
 fn special_trigger_sends_everything_by_pio(subnet: &mut Subnet) -> Outcome {

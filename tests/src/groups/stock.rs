@@ -1,8 +1,9 @@
-//! Both kernels as they come, with one vCPU each.
+//! Both kernels as they come, with one vCPU each, on one switch under OpenSM.
 
 use super::{a_few_short_reads_all_finish, two_hundred_short_reads_all_finish};
-use crate::subnet::OPENSM_LOG;
-use crate::{Group, Layout, Machine, Manager, Outcome, PATIENCE, PORT, Subnet, address, assert_contains, tests};
+use crate::{
+    Group, Layout, Machine, Manager, OpenSm, Outcome, PATIENCE, PORT, Subnet, address, assert_contains, tests,
+};
 
 pub(super) fn group() -> Group {
     let tests = tests![
@@ -50,8 +51,8 @@ fn opensm_makes_both_ports_active(subnet: &mut Subnet) -> Outcome {
     assert_contains(&node2.check("ibstat", PATIENCE)?, "State: Active");
     assert_contains(&node2.check("sminfo", PATIENCE)?, &format!("sm guid {manager},"));
     assert_ne!(node1.check(&format!("cat {PORT}/lid"), PATIENCE)?, node2.check(&format!("cat {PORT}/lid"), PATIENCE)?);
-    assert_contains(&node1.check(&format!("cat {OPENSM_LOG}"), PATIENCE)?, "SUBNET UP");
-    Ok(())
+    OpenSm(node1).await_log("SUBNET UP", 1)?;
+    OpenSm(node1).check_log()
 }
 
 fn ipoib_carries_small_and_large_pings(subnet: &mut Subnet) -> Outcome {
@@ -141,7 +142,7 @@ fn the_checker_finds_one_flipped_byte(subnet: &mut Subnet) -> Outcome {
 /// The driver sends subnet management packets by PIO, and the payload of all others by SDMA (`qib_verbs_send`).
 fn both_pio_and_sdma_carry_data(subnet: &mut Subnet) -> Outcome {
     let before = subnet.sent()?;
-    assert_contains(&subnet.node(2).check("smpquery -D nodeinfo 0,1", PATIENCE)?, "0x7322");
+    assert_contains(&subnet.node(2).check("smpquery -D nodeinfo 0,1,1", PATIENCE)?, "0x7322");
     subnet.check_data("--op send --max-size 1048576 --rounds 2")?;
     for (before, after) in before.into_iter().zip(subnet.sent()?) {
         assert!(after.pio_bytes - before.pio_bytes >= 256, "{before:?} to {after:?}");

@@ -1,0 +1,55 @@
+//! Reads what the diagnostics print.
+
+use std::collections::BTreeMap;
+
+use regex::Regex;
+
+/// The groups of each match of `pattern`, in which `^` and `$` stand at the ends of lines.
+pub(crate) fn rows<'text, const N: usize>(text: &'text str, pattern: &str) -> Vec<[&'text str; N]> {
+    let pattern = Regex::new(&format!("(?m){pattern}")).expect("tests write valid patterns");
+    pattern.captures_iter(text).map(|found| found.extract().1).collect()
+}
+
+/// A number in decimal, or in hexadecimal after `0x`.
+#[track_caller]
+pub(crate) fn number(text: &str) -> u64 {
+    let parsed = text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
+    parsed.unwrap_or_else(|error| panic!("{text:?}: {error}"))
+}
+
+/// Lines of the form `Name:.....value` or `name.....value`.
+#[derive(Debug)]
+pub(crate) struct Record(BTreeMap<String, String>);
+
+impl Record {
+    pub(crate) fn new(text: &str) -> Self {
+        Self(
+            rows(text, r"^\s*([\w ]+):?\.+(.*)$")
+                .into_iter()
+                .map(|[name, value]| (name.into(), value.into()))
+                .collect(),
+        )
+    }
+
+    /// The records of a text in which `heading` starts each.
+    pub(crate) fn all(text: &str, heading: &str) -> Vec<Self> {
+        text.split(heading).skip(1).map(Self::new).collect()
+    }
+
+    #[track_caller]
+    pub(crate) fn text(&self, name: &str) -> &str {
+        self.0.get(name).unwrap_or_else(|| panic!("no {name} in {self:#?}"))
+    }
+
+    #[track_caller]
+    pub(crate) fn number(&self, name: &str) -> u64 {
+        number(self.text(name))
+    }
+
+    #[track_caller]
+    pub(crate) fn assert_has(&self, wanted: &[(&str, &str)]) {
+        for (name, value) in wanted {
+            assert_eq!(self.text(name), *value, "{name} in {self:#?}");
+        }
+    }
+}
