@@ -6,6 +6,7 @@ mod fat_tree;
 mod intx;
 mod misuse;
 mod parameters;
+mod qle7342;
 mod stock;
 
 use crate::{Group, Outcome, Subnet};
@@ -20,6 +21,7 @@ pub fn groups() -> Vec<Group> {
         fat_tree::group(),
         fat_tree::cold_group(),
         eight::group(),
+        qle7342::group(),
         misuse::group(),
     ]
 }
