@@ -44,9 +44,11 @@ fn shared_trial(group: &'static str, layout: Layout, test: &Test<Subnet>, rig: &
             }
         };
         // A failed test may leave the guests in any state, so they are kept only after a pass.
-        attempt(&subnet.rig().clone(), || body(&mut subnet).and_then(|()| subnet.check_health()))?;
+        let t = std::time::Instant::now();
+        let r = attempt(&subnet.rig().clone(), || body(&mut subnet).and_then(|()| subnet.check_health()));
+        eprintln!("TIME {:.1?} {}", t.elapsed(), r.clone().err().unwrap_or_default());
         *stage = Some((group, Ok(subnet)));
-        Ok(())
+        r
     })
 }
 
