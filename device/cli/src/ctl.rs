@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::{Path, PathBuf};
 
-use qibemu_server::control::{self, Done, LinkRequest, NodeKind, Request, SmRequest, Status};
+use qibemu_server::control::{self, CableStatus, Done, LinkRequest, NodeKind, NodeStatus, Request, SmRequest, Status};
 
 use crate::table;
 
@@ -56,14 +56,17 @@ fn order(path: &Path, request: &Request) -> anyhow::Result<()> {
     Ok(())
 }
 
-/// A table of ports, then a line for each that is not Active and for each manager.
+/// A table of ports, then a line for each that is not Active, for each manager and for each cable to another server.
 fn summary(status: &Status, all: bool) -> String {
     let all = all || status.nodes.iter().all(|node| node.kind != NodeKind::Adapter);
-    let (shown, hidden): (Vec<_>, Vec<_>) = status.nodes.iter().partition(|node| all || node.kind == NodeKind::Adapter);
+    let is_shown = |node: &NodeStatus| all || node.kind == NodeKind::Adapter;
     let (mut rows, mut notes) = (Vec::new(), Vec::new());
-    for node in shown {
+    for node in &status.nodes {
         for port in node.ports.iter().filter(|port| port.peer.is_some() || node.kind != NodeKind::Switch) {
             let name = format!("{}:{}", node.name, port.port);
+            if !is_shown(node) && status.cables.iter().all(|cable| cable.port != name) {
+                continue;
+            }
             notes.extend(port.why.iter().map(|why| format!("{name} is {}: {why}.", port.state)));
             let guest = match node.kind {
                 NodeKind::Adapter if node.attached == Some(true) => "attached",
@@ -81,9 +84,18 @@ fn summary(status: &Status, all: bool) -> String {
     notes.extend(status.managers.iter().map(|it| {
         format!("The subnet manager on {} is {}, with LID {} and priority {}.", it.port, it.state, it.lid, it.priority)
     }));
-    if !hidden.is_empty() {
-        notes.push(format!("--all shows the switches and stand-ins too ({}).", hidden.len()));
+    notes.extend(status.cables.iter().map(describe_cable));
+    let hidden = status.nodes.iter().filter(|node| !is_shown(node)).count();
+    if hidden > 0 {
+        notes.push(format!("--all shows the switches and stand-ins too ({hidden})."));
     }
     let header = ["PORT", "GUID", "GUEST", "STATE", "PHYSICAL", "RATE", "LID", "PEER", "SENT", "RECEIVED", "DROPPED"];
     format!("{}\n\n{}", table::plain(&header, rows), notes.join("\n")).trim_end().into()
+}
+
+fn describe_cable(CableStatus { port, path, peer, why, .. }: &CableStatus) -> String {
+    match peer {
+        Some(peer) => format!("The cable of {port}, at {path:?}, leads to {peer} of another server."),
+        None => format!("The cable of {port}, at {path:?}, is not connected: {}.", why.as_deref().unwrap_or_default()),
+    }
 }

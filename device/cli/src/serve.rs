@@ -6,7 +6,7 @@ use std::{io, panic};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::sys::signal::{SigSet, Signal};
 use qibemu_mad::Guid;
-use qibemu_server::{Board, Config, LogQueue, Server, SocketGroup, SocketSpec};
+use qibemu_server::{Board, CableSpec, Config, LogQueue, Role, Server, SocketGroup, SocketSpec};
 use qibemu_topology::DEFAULT_GUID_BASE;
 
 /// Present adapters to QEMU, one on each socket
@@ -30,6 +30,12 @@ pub struct Args {
     /// Where the GUIDs of this server's nodes start; servers that share a subnet need 0x1000000 between them
     #[arg(long, value_name = "HEX", default_value_t = DEFAULT_GUID_BASE)]
     guid_base: Guid,
+    /// A socket to create for a cable from another server, and our port [default: the first free one of a switch]
+    #[arg(long, value_name = "[NODE:PORT=]PATH", value_parser = cable(Role::Listen))]
+    cable_listen: Vec<CableSpec>,
+    /// The --cable-listen socket of another server, or one that `ssh -L` forwards to it; both can be repeated
+    #[arg(long, value_name = "[NODE:PORT=]PATH", value_parser = cable(Role::Connect))]
+    cable_connect: Vec<CableSpec>,
     /// The socket for `qibemu ctl` [default: $XDG_RUNTIME_DIR/qibemu/control]
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
@@ -46,10 +52,15 @@ enum SubnetManager {
     None,
 }
 
+fn cable(role: Role) -> impl TypedValueParser<Value = CableSpec> {
+    OsStringValueParser::new().try_map(move |text| CableSpec::parse(role, &text))
+}
+
 pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<()> {
-    let Args { sockets, board, topology, sm, guid_base, control, socket_group } = args;
+    let Args { sockets, board, topology, sm, guid_base, cable_listen, cable_connect, control, socket_group } = args;
+    let cables = [cable_listen, cable_connect].concat();
     let manager = sm == SubnetManager::Builtin;
-    let config = Config { sockets, board, topology, guid_base, manager, control, socket_group };
+    let config = Config { sockets, board, topology, guid_base, manager, control, socket_group, cables };
     // Every thread inherits the mask, so only `wait` below sees these signals.
     let signals = Signal::SIGINT | Signal::SIGTERM;
     SigSet::thread_block(&signals)?;

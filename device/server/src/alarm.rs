@@ -1,4 +1,4 @@
-//! What wakes an adapter's deadline thread.
+//! What wakes a thread that waits for a deadline.
 
 use std::fs::File;
 use std::io;
@@ -39,12 +39,22 @@ impl Alarm {
 
     /// Sleeps until the alarm rings or `other` is readable. The caller must then set its next deadline anew.
     pub fn wait(&self, other: Option<&File>) {
-        if let Some(other) = other {
-            let mut fds = [self.timer.as_fd(), other.as_fd()].map(|fd| PollFd::new(fd, PollFlags::POLLIN));
-            if poll(&mut fds, PollTimeout::NONE).is_err() || fds[0].any() != Some(true) {
-                return;
-            }
+        match other {
+            Some(other) => self.wait_for_any(&mut vec![PollFd::new(other.as_fd(), PollFlags::POLLIN)]),
+            None => self.take_ring(),
         }
+    }
+
+    /// Like [`Self::wait`], for any events. Afterwards `others` say which of them have come.
+    pub fn wait_for_any<'a>(&'a self, others: &mut Vec<PollFd<'a>>) {
+        others.push(PollFd::new(self.timer.as_fd(), PollFlags::POLLIN));
+        let polled = poll(others, PollTimeout::NONE);
+        if others.pop().is_some_and(|timer| polled.is_ok() && timer.any() == Some(true)) {
+            self.take_ring();
+        }
+    }
+
+    fn take_ring(&self) {
         self.timer.wait().expect("the timer is open");
         *self.set_for.lock() = None;
     }

@@ -10,7 +10,7 @@ use nix::unistd::Group;
 use qibemu_chip::Board;
 use qibemu_mad::Guid;
 
-use crate::Error;
+use crate::{CableSpec, Error, Role};
 
 pub(crate) const MAX_ADAPTERS: usize = 256;
 
@@ -31,6 +31,8 @@ pub struct Config {
     pub control: Option<PathBuf>,
     /// Who else may use the adapters' sockets.
     pub socket_group: Option<SocketGroup>,
+    /// The cables to other servers.
+    pub cables: Vec<CableSpec>,
 }
 
 impl Config {
@@ -39,12 +41,16 @@ impl Config {
         if self.sockets.len() > MAX_ADAPTERS {
             return Err(Error::TooManyAdapters(self.sockets.len()));
         }
-        let mut seen = HashSet::new();
-        let mut paths = self.sockets.iter().map(|socket| &socket.path).chain(&self.control);
-        match paths.find(|path| path::absolute(path).is_ok_and(|path| !seen.insert(path))) {
-            Some(path) => Err(Error::DuplicatePath(path.clone())),
-            None => Ok(()),
+        // One role at a time, since a server may be cabled to itself.
+        for role in [Role::Listen, Role::Connect] {
+            let cables = self.cables.iter().filter(|cable| cable.role == role).map(|cable| &cable.path);
+            let mut paths = self.sockets.iter().map(|socket| &socket.path).chain(&self.control).chain(cables);
+            let mut seen = HashSet::new();
+            if let Some(path) = paths.find(|path| path::absolute(path).is_ok_and(|path| !seen.insert(path))) {
+                return Err(Error::DuplicatePath(path.clone()));
+            }
         }
+        Ok(())
     }
 }
 

@@ -14,11 +14,13 @@ pub enum Error {
     Topology(#[from] qibemu_topology::Error),
     #[error("{0} has two sockets: give each adapter one, with --socket NODE=PATH")]
     TwoSockets(String),
+    #[error("{0} is given two cables: name another port for one of them")]
+    TwoCables(String),
     #[error("{0} is a switch: only an adapter can have a socket")]
     NotAnAdapter(String),
     #[error("the topology has no adapter left for the socket {0:?}: add an adapter, or leave the socket out")]
     NoAdapterLeft(PathBuf),
-    #[error("the socket {0:?} is given twice: each adapter, and --control, needs a path of its own")]
+    #[error("the socket {0:?} is given twice: each adapter, each cable and --control needs a path of its own")]
     DuplicatePath(PathBuf),
     #[error("{0} sockets are too many: one server holds at most {MAX_ADAPTERS} adapters")]
     TooManyAdapters(usize),

@@ -37,8 +37,8 @@ impl Credit {
 pub(crate) trait Receive: FnMut(&Packet, WhenFull) -> Result<(), NoRoom> {}
 impl<F: FnMut(&Packet, WhenFull) -> Result<(), NoRoom>> Receive for F {}
 
-#[derive(Default)]
 pub(crate) struct Inbound {
+    patience: Duration,
     queue: VecDeque<Packet>,
     stopped: Vec<Arc<Credit>>,
     /// When patience runs out. It is set while the queue holds a packet.
@@ -47,7 +47,18 @@ pub(crate) struct Inbound {
     overflowing: bool,
 }
 
+impl Default for Inbound {
+    fn default() -> Self {
+        Self::with_patience(PATIENCE)
+    }
+}
+
 impl Inbound {
+    /// A queue whose receiver may take no packet for so long.
+    pub fn with_patience(patience: Duration) -> Self {
+        Self { patience, queue: VecDeque::new(), stopped: Vec::new(), deadline: None, overflowing: false }
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
         self.deadline
     }
@@ -62,7 +73,7 @@ impl Inbound {
             let _ = receive(&packet, WhenFull::Overflow);
         } else {
             self.queue.push_back(packet);
-            self.deadline.get_or_insert(now + PATIENCE);
+            self.deadline.get_or_insert(now + self.patience);
             if self.queue.len() >= FULL && !self.stopped.iter().any(|stopped| Arc::ptr_eq(stopped, sender)) {
                 sender.full_receivers.fetch_add(1, Ordering::AcqRel);
                 self.stopped.push(Arc::clone(sender));
@@ -75,7 +86,7 @@ impl Inbound {
     pub fn drain(&mut self, now: Instant, mut receive: impl Receive) {
         let Some(mut deadline) = self.deadline else { return };
         while self.queue.pop_front_if(|packet| receive(packet, WhenFull::Wait).is_ok()).is_some() {
-            deadline = now + PATIENCE;
+            deadline = now + self.patience;
         }
         if deadline <= now {
             self.overflowing = true;
@@ -93,7 +104,7 @@ impl Inbound {
     /// Starts afresh, and tells how many packets that lost.
     pub fn clear(&mut self) -> usize {
         self.restore_credit();
-        std::mem::take(self).queue.len()
+        std::mem::replace(self, Self::with_patience(self.patience)).queue.len()
     }
 
     fn restore_credit(&mut self) {

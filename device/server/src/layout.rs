@@ -1,11 +1,12 @@
 //! Works out, from the user's settings, the subnet and which of its adapters get a guest.
 
+use std::collections::BTreeMap;
 use std::path::{self, PathBuf};
 
 use qibemu_chip::{Board, Identity};
 use qibemu_topology::{Kind, NodeId, PortId, Topology};
 
-use crate::{Config, Error, SocketSpec};
+use crate::{CableSpec, Config, Error, SocketSpec};
 
 /// A subnet, and what plays each part in it.
 pub(crate) struct Layout {
@@ -14,6 +15,8 @@ pub(crate) struct Layout {
     pub slots: Vec<Slot>,
     /// The ports with a built-in subnet manager.
     pub managers: Vec<PortId>,
+    /// Each cable to another server, after the port of the stub that stands for its far end.
+    pub cables: Vec<(PortId, CableSpec)>,
 }
 
 /// An adapter of the topology that a chip plays.
@@ -26,7 +29,7 @@ pub(crate) struct Slot {
 impl Layout {
     /// Logs a warning for each thing that will not work as the user may expect.
     pub fn of(config: &Config) -> Result<Self, Error> {
-        let (topology, nodes) = match &config.topology {
+        let (mut topology, nodes) = match &config.topology {
             Some(path) => {
                 let topology = Topology::load(path, config.guid_base)?;
                 let nodes = assign(&topology, &config.sockets)?;
@@ -34,6 +37,7 @@ impl Layout {
             }
             None => (star(config)?, (0..config.sockets.len()).map(NodeId).collect()),
         };
+        let stubs = add_stubs(&mut topology, &config.cables)?;
         let slot = |(&node, socket): (&NodeId, &SocketSpec)| {
             let smallest = if topology.node(node).port_count() > 1 { Board::Qle7342 } else { Board::Qle7340 };
             // The driver takes the GUID of port 1 for the node's too.
@@ -41,10 +45,13 @@ impl Layout {
             Slot { node, socket: path::absolute(&socket.path).unwrap_or_else(|_| socket.path.clone()), identity }
         };
         let slots = nodes.iter().zip(&config.sockets).map(slot).collect();
-        let managers = if config.manager { topology.manager_ports(&nodes) } else { Vec::new() };
-        let layout = Self { topology, slots, managers };
+        let external: Vec<_> = nodes.into_iter().chain(stubs.iter().map(|stub| stub.node)).collect();
+        let managers = if config.manager { topology.manager_ports(&external) } else { Vec::new() };
+        // Another server's manager may come in by any of the cables.
+        let unreachable = config.manager.then(|| topology.unreachable_from(&[&managers[..], &stubs].concat()));
+        let cables = stubs.into_iter().zip(config.cables.iter().cloned()).collect();
+        let layout = Self { topology, slots, managers, cables };
 
-        let unreachable = config.manager.then(|| layout.topology.unreachable_from(&layout.managers));
         for warning in [layout.topology.warnings(), layout.missing_ports(), unreachable.unwrap_or_default()].concat() {
             log::warn!(target: "qibemu", "{warning}");
         }
@@ -69,7 +76,25 @@ fn star(config: &Config) -> Result<Topology, Error> {
     let name = |(socket, nth): (&SocketSpec, usize)| socket.node.clone().unwrap_or_else(|| format!("node{nth}"));
     let names: Vec<_> = config.sockets.iter().zip(1..).map(name).collect();
     let ports_each = config.board.unwrap_or_default().ports().last().map_or(1, |port| port.number());
-    Ok(Topology::star(&names, ports_each, 0, config.guid_base)?)
+    Ok(Topology::star(&names, ports_each, config.cables.len(), config.guid_base)?)
+}
+
+/// Gives each cable a stub: at the port that it names, or else at the first free one that no cable names.
+fn add_stubs(topology: &mut Topology, cables: &[CableSpec]) -> Result<Vec<PortId>, Error> {
+    let mut named = Vec::new();
+    for cable in cables {
+        match cable.port.as_deref().map(|name| topology.find_port(name)).transpose()? {
+            Some(port) if named.contains(&Some(port)) => return Err(Error::TwoCables(topology.port_name(port))),
+            port => named.push(port),
+        }
+    }
+    let mut turns: Vec<_> = named.into_iter().enumerate().collect();
+    turns.sort_by_key(|(_, port)| port.is_none());
+    let mut stubs = BTreeMap::new();
+    for (index, port) in turns {
+        stubs.insert(index, topology.add_stub(&format!("far-end-of-cable{}", index + 1), port)?);
+    }
+    Ok(stubs.into_values().collect())
 }
 
 /// The adapter of each socket: the one that it names, or else the next in the file that no socket names.

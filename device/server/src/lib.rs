@@ -2,7 +2,7 @@
 //!
 //! `session` speaks to one QEMU for one `adapter`. The adapter's chip reaches its `guest` through `memory` and
 //! `interrupts`, and other adapters through the `network`. Switches' agents and subnet managers run on the thread
-//! of the `subnet`.
+//! of the `subnet`. A `remote` cable leads to another server.
 
 mod adapter;
 mod alarm;
@@ -16,6 +16,7 @@ mod layout;
 mod logging;
 mod memory;
 mod network;
+mod remote;
 mod server;
 mod session;
 mod sharing;
@@ -26,4 +27,5 @@ pub use config::{Config, SocketGroup, SocketSpec};
 pub use error::Error;
 pub use logging::LogQueue;
 pub use qibemu_chip::Board;
+pub use remote::{CableSpec, Role};
 pub use server::Server;

@@ -1,5 +1,6 @@
 //! Joins the fabric to the ports that live outside it.
 
+use std::cell::LazyCell;
 use std::io;
 use std::sync::Arc;
 use std::time::Instant;
@@ -14,6 +15,7 @@ use qibemu_topology::{NodeId, PortId, Topology};
 use crate::adapter::Adapter;
 use crate::inbound::Credit;
 use crate::layout::{Layout, Slot};
+use crate::remote::{RemoteCable, Roster};
 use crate::subnet::SubnetThread;
 
 /// Everything that a server holds. Whoever calls it must hold no adapter's state.
@@ -21,6 +23,8 @@ pub(crate) struct Network {
     pub topology: Arc<Topology>,
     /// In the order of their sockets.
     pub adapters: Vec<Adapter>,
+    /// To other servers, those that listen first.
+    pub cables: Vec<RemoteCable>,
     pub subnet: SubnetThread,
     pub fabric: Arc<Fabric>,
     /// By node: its place in `adapters`.
@@ -28,7 +32,7 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    pub fn new(Layout { topology, slots, managers }: Layout) -> io::Result<Self> {
+    pub fn new(Layout { topology, slots, managers, cables }: Layout) -> io::Result<Self> {
         let topology = Arc::new(topology);
         let mut adapter_index = vec![None; topology.nodes().len()];
         let mut adapters = Vec::new();
@@ -36,14 +40,24 @@ impl Network {
             adapter_index[node.0] = Some(adapters.len());
             adapters.push(Adapter::new(node, topology.node(node).name.clone(), socket, identity)?);
         }
-        let external: Vec<_> = adapters.iter().map(|adapter| adapter.id).collect();
+        let stubs: Vec<_> = cables.iter().map(|(stub, _)| *stub).collect();
+        let roster = LazyCell::new(|| Arc::new(Roster::new(Arc::clone(&topology), &stubs)));
+        let cable = |(stub, spec)| RemoteCable::new(spec, stub, &topology, Arc::clone(&roster));
+        let cables = cables.into_iter().map(cable).collect::<io::Result<_>>()?;
+        let external: Vec<_> = adapters.iter().map(|it| it.id).chain(stubs.iter().map(|it| it.node)).collect();
         let subnet = Subnet::new(Arc::clone(&topology), &external, &managers, Instant::now());
-        Ok(Self { topology, adapters, fabric: subnet.fabric(), subnet: SubnetThread::new(subnet)?, adapter_index })
+        let (fabric, subnet) = (subnet.fabric(), SubnetThread::new(subnet)?);
+        Ok(Self { topology: Arc::clone(&topology), adapters, cables, subnet, fabric, adapter_index })
     }
 
     /// The adapter that plays a node, if one does.
     pub fn adapter(&self, node: NodeId) -> Option<&Adapter> {
         self.adapter_index[node.0].map(|index| &self.adapters[index])
+    }
+
+    /// The cable to another server whose far end a node stands for, if it is such a stub.
+    pub fn cable(&self, node: NodeId) -> Option<&RemoteCable> {
+        self.cables.iter().find(|cable| cable.stub().node == node)
     }
 
     /// The chip's port that plays a port of the topology.
@@ -55,6 +69,12 @@ impl Network {
     /// The far end of a port's cable. A board may have a port that the topology lacks, and that has none.
     pub fn peer(&self, port: PortId) -> Option<PortId> {
         self.topology.node(port.node).ports.get(usize::from(port.number.0))?.peer
+    }
+
+    /// What to call the far end of a port's cable.
+    pub fn peer_name(&self, port: PortId) -> Option<String> {
+        let peer = self.peer(port)?;
+        Some(if self.cable(peer.node).is_some() { "another server".into() } else { self.topology.port_name(peer) })
     }
 
     /// Takes the packets that a port has sent to where they go.
@@ -74,16 +94,23 @@ impl Network {
     pub fn deliver(&self, to: PortId, credit: &Arc<Credit>, packets: impl Iterator<Item = Packet>) {
         if let Some((adapter, port)) = self.chip_port(to) {
             adapter.deliver(port, credit, packets);
+        } else if let Some(cable) = self.cable(to.node) {
+            cable.deliver(credit, packets);
         }
     }
 
     pub fn link_end(&self, port: PortId) -> End {
-        self.chip_port(port).map_or(End::Silent, |(adapter, port)| adapter.link_end(port))
+        match self.chip_port(port) {
+            Some((adapter, port)) => adapter.link_end(port),
+            None => self.cable(port.node).map_or(End::Silent, RemoteCable::link_end),
+        }
     }
 
     pub fn change_link(&self, port: PortId, change: Change) {
         if let Some((adapter, port)) = self.chip_port(port) {
             adapter.change_link(port, change);
+        } else if let Some(cable) = self.cable(port.node) {
+            cable.change_link(change);
         }
     }
 

@@ -1,4 +1,4 @@
-//! Starts the adapters, their sockets and their threads.
+//! Starts the adapters and cables, their sockets and their threads.
 
 use std::os::unix::net::UnixListener;
 use std::panic::{self, AssertUnwindSafe};
@@ -36,6 +36,12 @@ impl Server {
             None => control::create_default_folder().and_then(|()| listen_for_control(&control::default_path()?)),
         };
         let mut sockets = Vec::new();
+        let mut cable_doors = Vec::new();
+        for cable in &network.cables {
+            let (listener, file) = cable.listen()?.unzip();
+            sockets.extend(file);
+            cable_doors.push(listener);
+        }
         let mut doors = Vec::new();
         for spec in &config.sockets {
             let (listener, file) = socket::listen(&spec.path, config.socket_group.as_ref())?;
@@ -47,6 +53,10 @@ impl Server {
         spawn("subnet".into(), move || shared.subnet.run(&shared))?;
         for (index, door) in doors.into_iter().enumerate() {
             start_adapter(&network, index, door)?;
+        }
+        for (index, door) in cable_doors.into_iter().enumerate() {
+            let network = Arc::clone(&network);
+            spawn(format!("cable{}", index + 1), move || network.cables[index].run(door.as_ref(), &network))?;
         }
         match control {
             Ok((listener, file)) => {
@@ -70,9 +80,8 @@ fn listen_for_control(path: &Path) -> Result<(UnixListener, SocketFile), Error> 
 
 fn start_adapter(network: &Arc<Network>, index: usize, door: Arc<Door>) -> Result<(), Error> {
     let Adapter { id, name, socket, identity: Identity { board, guid }, .. } = &network.adapters[index];
-    let topology = &network.topology;
-    let peers = topology.ports_of(*id).filter_map(|port| topology.port(port).peer);
-    let cables = match &peers.map(|peer| topology.port_name(peer)).collect::<Vec<_>>()[..] {
+    let peers = network.topology.ports_of(*id).filter_map(|port| network.peer_name(port));
+    let cables = match &peers.collect::<Vec<_>>()[..] {
         [] => "with no cable".to_owned(),
         peers => format!("cabled to {}", peers.join(" and ")),
     };

@@ -7,12 +7,14 @@ use std::{io, iter, mem};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use qibemu_fabric::{Errand, Output, Subnet};
+use qibemu_mad::link::End;
 use qibemu_topology::PortId;
 
 use crate::alarm::Alarm;
 use crate::inbound::Credit;
 use crate::logging::NodeLog;
 use crate::network::Network;
+use crate::remote::RemoteCable;
 
 /// The most errands that may wait from one port. A guest that floods loses its own MADs, and nobody else's.
 const QUOTA: usize = 1024;
@@ -103,6 +105,10 @@ impl SubnetThread {
             let mut state = self.state.lock();
             let now = Instant::now();
             for port in ends {
+                // An offer that our port no longer makes must be withdrawn before the far one can meet it.
+                if let Some(cable) = network.cable(port.node) {
+                    show_near_end(&state.subnet, cable);
+                }
                 state.subnet.set_end(now, port, network.link_end(port));
             }
             errands.into_iter().for_each(|errand| state.subnet.receive(now, errand));
@@ -135,12 +141,19 @@ impl SubnetThread {
                     }
                 }
             }
+            told.extend(network.cables.iter().filter(|cable| show_near_end(subnet, cable)).map(RemoteCable::stub));
             if told.is_empty() {
                 return;
             }
             told.drain(..).for_each(|port| subnet.set_end(Instant::now(), port, network.link_end(port)));
         }
     }
+}
+
+/// Tells a cable to another server what our port shows to it. True if that is news.
+fn show_near_end(subnet: &Subnet, cable: &RemoteCable) -> bool {
+    let port = cable.port();
+    cable.set_near_end(if subnet.is_plugged(port) { subnet.end(port) } else { End::Silent })
 }
 
 impl Inbox {

@@ -46,7 +46,7 @@ fn on_both(subnet: &Subnet, pointer: &str) -> Outcome<Vec<Value>> {
 }
 
 fn carries_checked_traffic(subnet: &Subnet) -> Outcome {
-    wait_for_value("the managers", ["Master", "Standby"], || on_both(subnet, "/managers/0/state"))?;
+    wait_for_value("the managers", ["master", "standby"], || on_both(subnet, "/managers/0/state"))?;
     subnet.await_ipoib()?;
     let before = on_both(subnet, "/cables/0/received_packets")?;
     subnet.check_data("--max-size 262144")?;
@@ -59,7 +59,7 @@ fn carries_checked_traffic(subnet: &Subnet) -> Outcome {
 /// Each half goes on as a subnet of its own.
 fn is_split(subnet: &Subnet) -> Outcome {
     wait_for_value("the cable's ends", [false; 2], || on_both(subnet, "/cables/0/connected"))?;
-    wait_for_value("the managers", ["Master"; 2], || on_both(subnet, "/managers/0/state"))?;
+    wait_for_value("the managers", ["master"; 2], || on_both(subnet, "/managers/0/state"))?;
     for node in subnet.nodes() {
         node.until("[[ $(ibhosts | wc -l) = 1 && $(ibswitches | wc -l) = 1 ]]")?;
     }

@@ -1,6 +1,7 @@
 //! The tests. Most groups pair the two kernels, and send data both ways, so that one boot covers both.
 
 mod big;
+mod cables;
 mod eight;
 mod fat_tree;
 mod intx;
@@ -22,6 +23,7 @@ pub fn groups() -> Vec<Group> {
         fat_tree::cold_group(),
         eight::group(),
         qle7342::group(),
+        cables::group(),
         misuse::group(),
     ]
 }

@@ -2,6 +2,8 @@
 
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::net::UnixStream;
+use std::thread;
+use std::time::Duration;
 
 use crate::cables::{Site, send_burst};
 use crate::rig::driver::{Driver, INIT};
@@ -35,8 +37,23 @@ fn connect(site: &Site, bytes: &[u8]) -> UnixStream {
 }
 
 /// Connects, and offers any rate up to 4X QDR.
-fn train(site: &Site) -> UnixStream {
+fn offer(site: &Site) -> UnixStream {
     connect(site, &[greeting("fake:1"), frame(OFFER, &[3, 7])].concat())
+}
+
+fn train(site: &Site) -> UnixStream {
+    keep_alive(offer(site))
+}
+
+/// Sends heartbeats until the server hangs up, so that a slow test is not taken for a silent peer.
+fn keep_alive(stream: UnixStream) -> UnixStream {
+    let mut heart = stream.try_clone().unwrap();
+    thread::spawn(move || {
+        while heart.write_all(&frame(CREDIT, &[0; 4])).is_ok() {
+            thread::sleep(Duration::from_millis(500));
+        }
+    });
+    stream
 }
 
 fn read_to_hangup(mut stream: UnixStream) -> String {
@@ -82,7 +99,7 @@ fn a_peer_that_never_greets_loses_its_place() {
 fn a_silent_peer_is_a_link_down() {
     let site = Site::new();
     let _server = site.serve_switch("--sm none --cable-listen wire");
-    read_to_hangup(train(&site));
+    read_to_hangup(offer(&site));
     site.wait_for_why("was silent");
     wait_until("the link has come and gone", || site.port("switch1", 2)["counters"]["link_downed"] == 1);
 }
@@ -92,7 +109,7 @@ fn a_second_client_is_turned_away_and_the_first_stays() {
     let site = Site::new();
     let _server = site.serve_switch("--sm none --cable-listen wire");
     let mut first = train(&site);
-    assert!(read_to_hangup(train(&site)).contains("switch1:2 has a cable already"));
+    assert!(read_to_hangup(offer(&site)).contains("switch1:2 has a cable already"));
     first.write_all(&frame(PACKET, &[0xf0; 32])).unwrap();
     wait_until("the first is still heard", || site.count("received_packets") == 1);
 }
@@ -102,11 +119,10 @@ fn a_peer_that_never_reads_costs_discards_and_then_its_place() {
     let site = Site::new();
     let _server = site.serve_adapter("--cable-listen node1:1=wire");
     wait_until("the socket appears", || site.0.path("a").exists());
-    let (mut driver, mut peer) = (Driver::attach(&site.0.path("a")), train(&site));
+    let (mut driver, _peer) = (Driver::attach(&site.0.path("a")), train(&site));
     wait_until("the link trains", || driver.link_state() == INIT);
     driver.activate();
     (0..2).for_each(|_| send_burst(&mut driver));
-    wait_until("the server hangs up", || peer.write_all(&frame(CREDIT, &[0; 4])).is_err());
     site.wait_for_why("read nothing");
     assert!(site.count("dropped_packets") >= 500 - 256);
     assert_eq!(site.count("dropped_packets") + site.count("sent_packets"), 500);
@@ -124,8 +140,12 @@ fn wrong_crcs_and_stumps_reach_the_port_and_are_counted_there() {
     peer.write_all(&frame(PACKET, &sound)).unwrap();
     wait_until("the sound packet arrives", || counters()["receive_packets"] == 1);
     assert_eq!(counters()["receive_errors"], 0);
-    peer.write_all(&[frame(DAMAGED_PACKET, &[&sound[..], &[0; 6]].concat()), frame(PACKET, &[0xf0])].concat()).unwrap();
+    peer.write_all(&[frame(DAMAGED_PACKET, &[&sound[..], &[0; 6]].concat()), frame(PACKET, &sound[..8])].concat())
+        .unwrap();
     wait_until("the others are counted", || counters()["receive_errors"] == 2);
+    // With no whole LRH a packet is on no lane, so a port at Init does not look at it.
+    peer.write_all(&[frame(PACKET, &[0xf0]), frame(PACKET, &[])].concat()).unwrap();
+    wait_until("the shortest are counted", || counters()["unclaimed"] == 2);
 }
 
 #[test]
@@ -135,7 +155,7 @@ fn a_peers_text_stays_text() {
     let server = site.serve_switch("--sm none --cable-listen wire");
     read_to_hangup(connect(&site, &[PREAMBLE, &frame(REFUSE, TEXT.as_bytes())].concat()));
     server.wait_for_log("and said: x?[ERROR forged]?[2J");
-    let _peer = connect(&site, &greeting(TEXT));
+    let _peer = keep_alive(connect(&site, &greeting(TEXT)));
     server.wait_for_log("the far x?[ERROR forged]?[2J");
     for shown in [server.log(), site.0.output("ctl status --all")] {
         assert!(shown.contains("forged") && !shown.contains("\n[ERROR") && !shown.contains('\x1b'), "{shown}");

@@ -85,7 +85,7 @@ fn wait_for_one_subnet(lower: &Site, higher: &Site) {
         let mut lids: Vec<_> = ports.as_flattened().iter().map(|port| port["lid"].as_u64()).collect();
         lids.sort();
         lids.dedup();
-        [&lower.manager()["state"], &higher.manager()["state"]] == ["Master", "Standby"]
+        [&lower.manager()["state"], &higher.manager()["state"]] == ["master", "standby"]
             && ports.as_flattened().iter().all(|port| port["state"] == "Active")
             && lids.len() == 4
     });
@@ -128,9 +128,11 @@ fn two_subnets_become_one_whichever_server_starts_or_dies() {
     assert_eq!(far.status()["nodes"].as_array().unwrap().len(), 2);
 
     drop(listener);
-    wait_until("the standby takes over", || far.manager()["state"] == "Master");
-    let port = far.port("switch1", 2);
-    assert!(port["state"] == "Down" && port["why"].as_str().unwrap().contains("nothing listens"), "{port}");
+    wait_until("the standby takes over", || far.manager()["state"] == "master");
+    far.wait_for_why("nothing listens there yet");
+    let table = far.0.output("ctl status");
+    assert!(table.contains("switch1:2 is Down: its cable to another server is not connected."), "{table}");
+    assert!(table.contains("is not connected: nothing listens there yet"), "{table}");
     let _listener = listen();
     wait_for_one_subnet(&near, &far);
 
@@ -145,12 +147,15 @@ fn unplugging_either_end_fells_both_and_keeps_the_connection() {
     let [near, far] = [Site::new(), Site::new()];
     let _listener = near.serve_switch("--cable-listen wire");
     let _connector = far.serve_switch(&format!("--sm none {OTHER_RANGE} --cable-connect {}", near.wire()));
-    let wait_for = |state| wait_until(state, || [&near, &far].map(|it| it.port("switch1", 2)["state"].take()) == [state; 2]);
-    for site in [&near, &far] {
+    let wait_for =
+        |state| wait_until(state, || [&near, &far].map(|it| it.port("switch1", 2)["state"].take()) == [state; 2]);
+    for (site, other) in [(&near, &far), (&far, &near)] {
         wait_for("Active");
         site.0.output("ctl link down switch1:2");
         wait_for("Down");
         assert_eq!(site.cable()["connected"], true);
+        let why = other.port("switch1", 2)["why"].to_string();
+        assert!(why.contains("switch1:2 of the other server is silent"), "{why}");
         site.0.output("ctl link up switch1:2");
     }
     wait_for("Active");
@@ -222,7 +227,31 @@ fn a_clash_is_refused_by_name_on_both_sides_and_its_cure_works() {
 fn a_server_can_be_cabled_to_itself() {
     let site = Site::new();
     let _server = site.serve_switch("--cable-listen switch1:3=wire --cable-connect switch1:4=wire");
-    wait_until("both ends are Active", || [3, 4].map(|port| site.port("switch1", port)["state"].take()) == ["Active"; 2]);
+    wait_until("both ends are Active", || {
+        [3, 4].map(|port| site.port("switch1", port)["state"].take()) == ["Active"; 2]
+    });
+}
+
+#[test]
+fn a_cable_with_no_port_takes_one_that_no_other_names() {
+    let site = Site::new();
+    let server = site.serve("--socket a --cable-listen x --cable-connect switch1:2=y --cable-connect z");
+    let cables = site.status()["cables"].take();
+    assert_eq!([0, 1, 2].map(|nth| &cables[nth]["port"]), ["switch1:3", "switch1:2", "switch1:4"]);
+    let table = site.0.output("ctl status");
+    let rows: Vec<_> = table.lines().filter(|row| row.starts_with("switch1:") && row.contains("0x")).collect();
+    assert!(rows.len() == 3 && rows.iter().all(|row| row.contains("another server")), "{table}");
+    assert!(!server.log().contains("WARN"), "{}", server.log());
+}
+
+#[test]
+fn a_port_of_the_other_server_is_managed_by_its_guid() {
+    let [near, far] = [Site::new(), Site::new()];
+    let _listener = near.serve_switch("--cable-listen wire");
+    let _connector = far.serve_switch(&format!("{OTHER_RANGE} --cable-connect {}", near.wire()));
+    wait_for_one_subnet(&near, &far);
+    near.0.output("ctl sm set-lid 0x0011750001000010 77");
+    assert_eq!(far.port("node1", 1)["lid"], 77);
 }
 
 #[test]
@@ -234,6 +263,9 @@ fn a_cable_that_cannot_be_plugged_is_refused_with_the_cause() {
         ("switch.toml --cable-listen switch1:9=wire", "no port 9"),
         ("switch.toml --cable-connect swich1:2=wire", "switch1"),
         ("switch.toml --cable-listen wire --socket wire", "given twice"),
+        ("switch.toml --cable-connect wire --socket wire", "given twice"),
+        ("switch.toml --cable-connect wire --cable-connect wire", "given twice"),
+        ("switch.toml --cable-listen switch1=wire", "name a port from 1 up"),
         ("switch.toml --cable-listen missing/wire", "does not exist"),
         ("switch.toml --cable-connect switch1:2=", "does not end in a file name"),
         ("lone.toml --cable-listen wire", "no switch has a free port"),

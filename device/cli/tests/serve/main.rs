@@ -1,5 +1,7 @@
 //! Tests of `qibemu serve` and `qibemu ctl` through their sockets, with no QEMU.
 
+mod cable_peers;
+mod cables;
 mod control;
 mod device;
 mod memory;

@@ -8,13 +8,8 @@ use crate::cache::{Cache, Step};
 use crate::error::Result;
 
 const PACKAGES: [&str; 4] = ["openssh-client", "openssh-server", "libnss-wrapper", "libuid-wrapper"];
-const PROGRAMS: [&str; 5] = [
-    "usr/bin/ssh",
-    "usr/bin/ssh-keygen",
-    "usr/sbin/sshd",
-    "usr/lib/openssh/sshd-session",
-    "usr/lib/openssh/sshd-auth",
-];
+const PROGRAMS: [&str; 5] =
+    ["usr/bin/ssh", "usr/bin/ssh-keygen", "usr/sbin/sshd", "usr/lib/openssh/sshd-session", "usr/lib/openssh/sshd-auth"];
 
 /// Whoever runs the programs, they take that for one made-up, ordinary user. As root, sshd would insist on an account
 /// and a folder in /run, and as a user with no account it would let nobody in.

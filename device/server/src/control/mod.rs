@@ -15,7 +15,7 @@ mod why;
 pub use client::ask;
 pub(crate) use path::create_default_folder;
 pub use path::default_path;
-pub use report::{Done, ManagerStatus, NodeKind, NodeStatus, PortStatus, Status};
+pub use report::{CableStatus, Done, ManagerStatus, NodeKind, NodeStatus, PortStatus, Status};
 pub use request::{LinkRequest, Request, SmRequest};
 pub(crate) use service::serve;
 

@@ -8,6 +8,7 @@ use qibemu_mad::{Guid, Lid, PortNumber};
 use serde::{Deserialize, Serialize};
 
 use super::values::Prefix;
+use crate::Role;
 
 /// A change has been made.
 #[derive(Serialize, Deserialize)]
@@ -20,6 +21,8 @@ pub struct Status {
     pub nodes: Vec<NodeStatus>,
     /// The built-in subnet managers.
     pub managers: Vec<ManagerStatus>,
+    /// The cables to other servers.
+    pub cables: Vec<CableStatus>,
 }
 
 /// What a node is.
@@ -71,7 +74,7 @@ pub struct PortStatus {
     pub rate: Option<String>,
     /// Its base LID.
     pub lid: Lid,
-    /// `NODE:PORT` at the far end of its cable, if it has one.
+    /// What is at the far end of its cable, if it has one: `NODE:PORT`, or `another server`.
     pub peer: Option<String>,
     /// Why it is not Active.
     pub why: Option<String>,
@@ -118,4 +121,27 @@ pub struct ManagerStatus {
     pub sweeps: u64,
     /// Whether it has nothing to do but wait.
     pub idle: bool,
+}
+
+/// The state of a cable to another server.
+#[derive(Serialize, Deserialize)]
+pub struct CableStatus {
+    /// Our port, as `NODE:PORT`.
+    pub port: String,
+    /// Whether we listen or connect.
+    pub role: Role,
+    /// The socket.
+    pub path: String,
+    /// Whether another server is at the far end.
+    pub connected: bool,
+    /// That server's port, as `NODE:PORT`.
+    pub peer: Option<String>,
+    /// Why it is not connected.
+    pub why: Option<String>,
+    /// Packets put on the socket.
+    pub sent_packets: u64,
+    /// Packets taken off the socket.
+    pub received_packets: u64,
+    /// Packets, bound either way, that were lost to a link that fell or a far end that stalled.
+    pub dropped_packets: u64,
 }

@@ -1,4 +1,4 @@
-//! Gathers the state of every port and manager.
+//! Gathers the state of every port, manager and cable.
 
 use std::collections::BTreeMap;
 
@@ -11,19 +11,24 @@ use super::values::Prefix;
 use super::why::Explainer;
 use super::{ManagerStatus, NodeKind, NodeStatus, PortStatus, Refusal, Status};
 use crate::network::Network;
+use crate::remote::RemoteCable;
 
 /// It takes each lock for one port at a time, so that a large subnet's status holds nothing up.
 pub(super) fn gather(network: &Network, only: Option<&str>) -> Result<Status, Refusal> {
     let others = network.topology.entries().map(|(id, _)| id).filter(|&id| network.adapter(id).is_none());
-    let ids: Vec<_> = match only {
-        Some(name) => vec![network.topology.find_node(name)?],
+    let only = only.map(|name| network.topology.find_node(name)).transpose()?;
+    let mut ids: Vec<_> = match only {
+        Some(id) => vec![id],
         None => network.adapters.iter().map(|adapter| adapter.id).chain(others).collect(),
     };
+    ids.retain(|&id| network.cable(id).is_none());
+    let cables = network.cables.iter().filter(|cable| only.is_none_or(|id| id == cable.port().node));
     let explainer = Explainer::new(network);
     let describe = |(at, it): (PortId, &Manager)| manager(network.topology.port_name(at), it);
     Ok(Status {
         nodes: ids.into_iter().map(|id| node(network, &explainer, id)).collect(),
         managers: network.subnet.inspect(|subnet| subnet.managers().map(describe).collect()),
+        cables: cables.map(RemoteCable::status).collect(),
     })
 }
 
@@ -94,7 +99,7 @@ fn port(network: &Network, explainer: &Explainer, id: PortId) -> Option<PortStat
         physical: link.physical.to_string(),
         rate: link.rate.map(|rate| rate.to_string()),
         lid: link.lid,
-        peer: network.peer(id).map(|peer| network.topology.port_name(peer)),
+        peer: network.peer_name(id),
         why,
         capability_mask,
         traps,

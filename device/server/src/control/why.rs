@@ -48,7 +48,12 @@ impl<'a> Explainer<'a> {
         let network = self.network;
         let (node, name) = (&network.topology.node(port.node).name, network.topology.port_name(port));
         let adapter = network.adapter(port.node);
-        if adapter.is_some_and(|adapter| adapter.port(port.number).is_none()) {
+        if let Some(cable) = network.cable(port.node) {
+            (cable.link_end() == End::Silent).then(|| match cable.peer() {
+                Some(peer) => format!("{peer} of the other server is silent; `qibemu ctl status --all` there says why"),
+                None => "its cable to another server is not connected".into(),
+            })
+        } else if adapter.is_some_and(|adapter| adapter.port(port.number).is_none()) {
             Some(format!("the board of {node} has no port {}", port.number))
         } else if adapter.is_some_and(|adapter| !adapter.with_guest(|guest| guest.attached)) {
             Some(format!("no QEMU is attached to {node}"))
@@ -69,7 +74,8 @@ impl<'a> Explainer<'a> {
             let manager = managers.map(|((_, it), _)| it).max_by_key(|it| it.status().state == SmState::MASTER);
             let Some(manager) = manager else {
                 let cause = if self.reaches.is_empty() { "runs here" } else { "reaches it" };
-                return format!("no built-in subnet manager {cause}; it waits for one in a guest, such as OpenSM");
+                let far = if self.network.cables.is_empty() { "" } else { "on another server, or " };
+                return format!("no built-in subnet manager {cause}; it waits for one {far}in a guest, such as OpenSM");
             };
             let status = manager.status();
             if let Some(master) = status.master.filter(|master| *master != status.guid) {

@@ -37,14 +37,19 @@ pub(super) struct Connection<'a> {
 
 impl<'a> Connection<'a> {
     /// Serves `stream` for as long as it lasts, and tells what ended it.
-    pub fn serve(cable: &'a RemoteCable, stream: UnixStream, network: &Network) -> Problem {
+    pub fn serve(
+        cable: &'a RemoteCable,
+        stream: UnixStream,
+        door: Option<&'a UnixListener>,
+        network: &Network,
+    ) -> Problem {
         if let Err(error) = stream.set_nonblocking(true) {
             return Problem::of_socket(error.kind());
         }
         let mut connection = Self {
             cable,
             stream,
-            door: cable.listener.as_ref(),
+            door,
             buffer: vec![0; READ_BYTES],
             decoder: Decoder::default(),
             output: cable.roster.greeting(cable.port),
@@ -162,7 +167,8 @@ impl<'a> Connection<'a> {
         let events = if self.output.is_empty() { PollFlags::POLLIN } else { PollFlags::POLLIN | PollFlags::POLLOUT };
         let mut fds = vec![PollFd::new(self.stream.as_fd(), events)];
         fds.extend(self.door.map(|door| PollFd::new(door.as_fd(), PollFlags::POLLIN)));
-        self.cable.alarm.wait_until(Some(deadline), &mut fds);
+        self.cable.alarm.ring_by(deadline);
+        self.cable.alarm.wait_for_any(&mut fds);
         // If our far end has just hung up, it may be the one that knocks.
         let hung_up = fds[0].revents().is_some_and(|events| events.contains(PollFlags::POLLHUP));
         if !hung_up && fds.get(1).is_some_and(|door| door.any() == Some(true)) {

@@ -32,7 +32,11 @@ pub struct ServerId(pub u64);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Frame {
     /// Who speaks, and how many GUIDs follow.
-    Hello { server: ServerId, guids: u32, port: String },
+    Hello {
+        server: ServerId,
+        guids: u32,
+        port: String,
+    },
     Guids(Vec<Guid>),
     Accept,
     Refuse(String),

@@ -140,6 +140,7 @@ mod tests {
 
         /// A turn of the subnet's thread.
         fn train(&mut self) {
+            self.link.set_near_end(self.port);
             let [for_port, for_stub] = cable::changes([self.port, self.link.end()]);
             match for_port {
                 Some(Change::Trained(rate)) => (self.port, self.rate) = (End::Up, Some(rate)),
@@ -225,7 +226,7 @@ mod tests {
     }
 
     proptest! {
-        #![proptest_config(ProptestConfig { rng_seed: RngSeed::Fixed(7322), ..ProptestConfig::with_cases(2000) })]
+        #![proptest_config(ProptestConfig { cases: 2000, rng_seed: RngSeed::Fixed(7322), failure_persistence: None, ..Default::default() })]
 
         #[test]
         fn in_any_order_no_fall_is_missed_and_the_link_returns(

@@ -25,7 +25,6 @@ use parking_lot::Mutex;
 use qibemu_mad::Packet;
 use qibemu_mad::link::{Change, End};
 use qibemu_topology::{PortId, Topology};
-use serde::{Deserialize, Serialize};
 
 use self::connection::Connection;
 pub(crate) use self::handshake::Roster;
@@ -34,6 +33,7 @@ use self::problem::Problem;
 pub use self::spec::{CableSpec, Role};
 use crate::Error;
 use crate::alarm::Alarm;
+use crate::control::CableStatus;
 use crate::inbound::Credit;
 use crate::network::Network;
 use crate::socket::{self, SocketFile};
@@ -42,36 +42,12 @@ use crate::socket::{self, SocketFile};
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
 const LAST_PAUSE: Duration = Duration::from_secs(1);
 
-/// What `ctl status` says of a cable to another server.
-#[derive(Clone, Debug, Serialize, Deserialize)]
-pub struct CableStatus {
-    /// Our port, as `NODE:PORT`.
-    pub port: String,
-    /// Whether we listen or connect.
-    pub role: Role,
-    /// The socket.
-    pub path: String,
-    /// Whether another server is at the far end.
-    pub connected: bool,
-    /// That server's port, as `NODE:PORT`.
-    pub peer: Option<String>,
-    /// Why it is not connected.
-    pub why: Option<String>,
-    /// Packets put on the socket.
-    pub sent_packets: u64,
-    /// Packets taken off the socket.
-    pub received_packets: u64,
-    /// Packets, bound either way, that were lost to a link that fell or a far end that stalled.
-    pub dropped_packets: u64,
-}
-
 pub(crate) struct RemoteCable {
     spec: CableSpec,
     /// Our real port.
     port: PortId,
     stub: PortId,
     roster: Arc<Roster>,
-    listener: Option<UnixListener>,
     /// Never held across a call to the socket or the network.
     line: Mutex<Line>,
     /// The far port's name, or why there is none.
@@ -83,30 +59,28 @@ pub(crate) struct RemoteCable {
 }
 
 impl RemoteCable {
-    pub fn new(
-        spec: &CableSpec,
-        stub: PortId,
-        topology: &Topology,
-        roster: Arc<Roster>,
-    ) -> Result<(Self, Option<SocketFile>), Error> {
-        let (listener, file) = match spec.role {
-            Role::Listen => Some(socket::listen(&spec.path, None)?).unzip(),
-            Role::Connect => (None, None),
-        };
-        listener.iter().try_for_each(|listener| listener.set_nonblocking(true)).map_err(Error::Resources)?;
-        let alarm = Arc::new(Alarm::new().map_err(Error::Resources)?);
-        let cable = Self {
-            spec: spec.clone(),
+    pub fn new(spec: CableSpec, stub: PortId, topology: &Topology, roster: Arc<Roster>) -> io::Result<Self> {
+        let alarm = Arc::new(Alarm::new()?);
+        Ok(Self {
+            spec,
             port: topology.port(stub).peer.expect("a stub has a cable"),
             stub,
             roster,
-            listener,
             line: Mutex::new(Line::new()),
             peer: Mutex::new(Err(Problem::NotYet)),
             credit: Arc::new(Credit::new(Arc::clone(&alarm))),
             alarm,
-        };
-        Ok((cable, file))
+        })
+    }
+
+    /// Makes the socket, if that is our role.
+    pub fn listen(&self) -> Result<Option<(UnixListener, SocketFile)>, Error> {
+        if self.spec.role == Role::Connect {
+            return Ok(None);
+        }
+        let (listener, file) = socket::listen(&self.spec.path, None)?;
+        listener.set_nonblocking(true).map_err(Error::Resources)?;
+        Ok(Some((listener, file)))
     }
 
     pub fn port(&self) -> PortId {
@@ -117,20 +91,20 @@ impl RemoteCable {
         self.stub
     }
 
-    /// The cable's thread: serves one connection after another, for ever.
-    pub fn run(&self, network: &Network) {
+    /// The cable's thread: serves one connection after another, for ever. `door` is what [`Self::listen`] made.
+    pub fn run(&self, door: Option<&UnixListener>, network: &Network) {
         let mut pause = FIRST_PAUSE;
         // The thread starts again here after a panic.
         self.disconnect(network);
         loop {
             let started = Instant::now();
-            let problem = match self.open() {
-                Ok(stream) => Connection::serve(self, stream, network),
+            let problem = match self.open(door) {
+                Ok(stream) => Connection::serve(self, stream, door, network),
                 Err(error) => Problem::of_socket(error.kind()),
             };
             self.disconnect(network);
             self.note_peer(Err(problem));
-            if self.listener.is_some() || started.elapsed() > LAST_PAUSE {
+            if door.is_some() || started.elapsed() > LAST_PAUSE {
                 pause = FIRST_PAUSE;
             }
             thread::sleep(pause);
@@ -138,12 +112,12 @@ impl RemoteCable {
         }
     }
 
-    fn open(&self) -> io::Result<UnixStream> {
-        let Some(listener) = &self.listener else { return UnixStream::connect(&self.spec.path) };
+    fn open(&self, door: Option<&UnixListener>) -> io::Result<UnixStream> {
+        let Some(listener) = door else { return UnixStream::connect(&self.spec.path) };
         loop {
             match listener.accept() {
                 Err(error) if error.kind() == ErrorKind::WouldBlock => {
-                    self.alarm.wait_until(None, &mut vec![PollFd::new(listener.as_fd(), PollFlags::POLLIN)]);
+                    self.alarm.wait_for_any(&mut vec![PollFd::new(listener.as_fd(), PollFlags::POLLIN)]);
                 }
                 result => return result.map(|(stream, _)| stream),
             }
@@ -163,7 +137,7 @@ impl RemoteCable {
             network.end_changed(self.stub);
         }
         if discards > 0 {
-            network.note_discard(self.stub, discards);
+            network.fabric.note_discard(self.stub, discards);
         }
     }
 
@@ -189,11 +163,13 @@ impl RemoteCable {
 
     /// Takes what our real port shows to the cable, which is `Silent` while that is unplugged.
     ///
-    /// It must be called after each `change_link` too, changed or not. It costs little if nothing is new.
-    pub fn near_end_changed(&self, end: End) {
-        if self.line.lock().set_near_end(end) {
+    /// It must be called after each `change_link` too. True if the end is news, which may have changed the stub's.
+    pub fn set_near_end(&self, end: End) -> bool {
+        let is_news = self.line.lock().set_near_end(end);
+        if is_news {
             self.alarm.ring();
         }
+        is_news
     }
 
     pub fn deliver(&self, sender: &Arc<Credit>, packets: impl Iterator<Item = Packet>) {
@@ -202,6 +178,11 @@ impl RemoteCable {
         packets.for_each(|packet| line.send(now, packet, sender));
         drop(line);
         self.alarm.ring_by(now);
+    }
+
+    /// The far port's name, while there is a connection.
+    pub fn peer(&self) -> Option<String> {
+        self.peer.lock().clone().ok()
     }
 
     pub fn status(&self) -> CableStatus {

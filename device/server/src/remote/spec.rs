@@ -1,6 +1,6 @@
 //! A cable as the command line gives it.
 
-use std::ffi::OsString;
+use std::ffi::OsStr;
 use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
@@ -32,8 +32,8 @@ pub struct CableSpec {
 
 impl CableSpec {
     /// Reads the value of `--cable-listen` or `--cable-connect`.
-    pub fn parse(role: Role, text: OsString) -> Result<Self, Error> {
-        let (port, path) = split_label(&text);
+    pub fn parse(role: Role, text: &OsStr) -> Result<Self, Error> {
+        let (port, path) = split_label(text);
         if path.file_name().is_none() {
             return Err(Error::NoFileName(path));
         }

@@ -77,12 +77,7 @@ pub fn active_pair(sockets: [&Path; 2]) -> [Driver; 2] {
 pub fn activate(pair: &mut [Driver; 2]) {
     // Both keep looking, as their interrupt handlers would.
     wait_until("the link trains", || pair.each_mut().map(Driver::link_state) == [INIT; 2]);
-    for state in [ARMED, ACTIVE] {
-        for driver in &mut *pair {
-            driver.command_link(state << 19);
-            assert_eq!(driver.link_state(), state);
-        }
-    }
+    pair.iter_mut().for_each(Driver::activate);
 }
 
 impl Driver {
@@ -124,6 +119,14 @@ impl Driver {
             client.write(register, value);
         }
         self.command_link(2 << 16); // Poll
+    }
+
+    /// Takes a port that is at Init to Active.
+    pub fn activate(&mut self) {
+        for state in [ARMED, ACTIVE] {
+            self.command_link(state << 19);
+            assert_eq!(self.link_state(), state);
+        }
     }
 
     fn command_link(&mut self, command: u64) {

@@ -107,6 +107,22 @@ fn a_stalled_far_end_ends_in_counted_discards_until_it_moves() {
 }
 
 #[test]
+fn a_sender_that_ignores_its_credit_meets_a_limit() {
+    let mut rig = Rig::new();
+    rig.send(0, 0..20_000);
+    assert_eq!(rig.near.counts().dropped, 20_000 - 256 - 16 * 1024);
+}
+
+#[test]
+fn patience_is_as_long_after_a_flap() {
+    let mut rig = Rig::new();
+    rig.near.change_link(Change::Lost);
+    rig.train_near();
+    rig.send(0, 0..257);
+    assert_eq!(rig.near.deadline(), Some(rig.now + Duration::from_millis(400)));
+}
+
+#[test]
 fn a_flap_loses_the_old_packets_and_no_credit() {
     let mut rig = Rig::new();
     rig.send(0, 0..100);
