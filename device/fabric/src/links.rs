@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use qibemu_mad::link::{Change, End, Offer, PhysicalState, Speeds, Widths};
+use qibemu_mad::link::{Change, End, Offer, PhysicalState};
 use qibemu_topology::PortId;
 
 use crate::agent::{LinkOrder, notices};
@@ -111,10 +111,7 @@ impl Subnet {
 /// An end as it is seen through a cable that allows only some widths and speeds.
 fn limited(end: End, cable: Offer) -> End {
     match end {
-        End::Training(Offer { widths, speeds }) => End::Training(Offer {
-            widths: Widths(widths.0 & cable.widths.0),
-            speeds: Speeds(speeds.0 & cable.speeds.0),
-        }),
+        End::Training(offer) => End::Training(offer.and(cable)),
         _ => end,
     }
 }

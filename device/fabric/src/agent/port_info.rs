@@ -25,7 +25,10 @@ impl Request<'_> {
         };
         let port = self.at.node.port(number.0);
         let written = self.written::<PortInfo>();
-        let accepted = written.is_none_or(|new| self.set(port, &new).is_some());
+        // The M_Key that was checked is that of the port by which the SMP came. An adapter's others have their own.
+        let key = self.device[number].info.mkey();
+        let is_locked = number != self.device.end_port(self.at.number) && key != 0 && key != self.smp.mkey();
+        let accepted = written.is_none_or(|new| !is_locked && self.set(port, &new).is_some());
 
         let violations = |counter| saturated(self.resets.read(self.fabric, port, View::Basic, counter), u16::MAX);
         let mut info = self.device[number]
@@ -35,9 +38,7 @@ impl Request<'_> {
             .with_pkey_violations(violations(Counter::PKeyViolations))
             .with_qkey_violations(violations(Counter::QKeyViolations))
             .with_client_reregister(accepted && written.is_some_and(|new| new.client_reregister()));
-        // The M_Key that was checked is that of the port by which the SMP came.
-        let is_foreign = number != self.device.end_port(self.at.number) && info.mkey() != self.smp.mkey();
-        if self.access == Access::KeyHidden || is_foreign && info.mkey_protection() > 0 {
+        if self.access == Access::KeyHidden || is_locked && info.mkey_protection() > 0 {
             info.set_mkey(0);
         }
         if let Some(LinkOrder { fall_to: Some(physical), .. }) = self.order {
