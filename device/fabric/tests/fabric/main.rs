@@ -1,0 +1,16 @@
+//! The fabric in virtual time. The tests play external ports, and see only what comes out of their cables.
+//!
+//! Statuses and other codes are written as the specification's numbers.
+
+mod attributes;
+mod counters;
+mod directed;
+mod forwarding;
+mod malformed;
+mod mkey;
+mod multicast;
+mod partitions;
+mod port_info;
+mod random;
+mod rig;
+mod traps;
