@@ -3,15 +3,12 @@
 use qibemu_mad::link::{Offer, PortState, Speeds, Widths};
 use qibemu_mad::{Bth, Deth, Gid, Grh, Guid, Lid, Lrh, NextHeader, Opcode, PKey, Packet, Qpn, Vl};
 
+use crate::hex;
+
 /// The BTH, RETH, payload and pad that both sample packets of 7.8.4 carry.
 const TRANSPORT: &str = "0a202487 0087b1b3 000dec2a  01710a1c 015d4002 38f27a05 0000000e
                          bb884d85 fd5cfba4 728bc069 0ed40000";
 const GRH: &str = "60000000 00300010  00000000 00000125 00000000 00000026  00000000 00000117 00000000 00000096";
-
-fn hex(text: &str) -> Vec<u8> {
-    let digits: String = text.split_whitespace().collect();
-    (0..digits.len()).step_by(2).map(|at| u8::from_str_radix(&digits[at..at + 2], 16).unwrap()).collect()
-}
 
 fn local_sample() -> Vec<u8> {
     hex(&format!("7012375c 000e17d2 {TRANSPORT} 9625b75a 45fa"))
