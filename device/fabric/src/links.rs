@@ -100,6 +100,8 @@ impl Subnet {
             return;
         }
         self.fabric.tally(port).add(Counter::LinkDowned, was_up.into());
+        let end_port = self.fabric.end_port(port);
+        self.hosts.iter_mut().filter(|host| host.port == end_port).for_each(|host| host.manager_mut().link_changed());
         if let Some(switch) = &mut device.switch {
             switch.info.set_port_state_changed(true);
             drop(device);

@@ -42,7 +42,7 @@ pub struct Subnet {
     pub(crate) unplugged: HashSet<PortId>,
     /// The last time that a caller gave.
     pub(crate) now: Instant,
-    hosts: Vec<Host>,
+    pub(crate) hosts: Vec<Host>,
 }
 
 /// Where the packets of agents and managers end.

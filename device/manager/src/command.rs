@@ -42,4 +42,26 @@ pub struct Ticket(pub(crate) u64);
 pub enum CommandError {
     #[error("the built-in subnet manager is not the master")]
     NotMaster,
+    #[error("{what} is {least} to {greatest}")]
+    OutOfRange { what: &'static str, least: usize, greatest: usize },
+    #[error("the port has room for {room} {what}, not {given}")]
+    NoRoom { what: &'static str, room: usize, given: usize },
+    #[error("LID {lid} belongs to port {owner}")]
+    LidTaken { lid: Lid, owner: Guid },
+    #[error("the port has {count} LIDs, so its first must be a multiple of {count}")]
+    LidMisaligned { count: u16 },
+    #[error("the ports would need {0} LIDs, and there are 49151")]
+    TooFewLids(usize),
+    #[error("{0} is already the GUID of a port")]
+    GuidTaken(Guid),
+    #[error("that is for an adapter's port, and {0} is a switch")]
+    Switch(Guid),
+    #[error("the manager's own port must keep the key 0xffff, or nobody could ask its administrator")]
+    OwnKeys,
+    #[error("a prefix that starts with 0xff would make every GID a multicast address")]
+    MulticastPrefix,
+    #[error("port {0} is not in the subnet")]
+    Absent(Guid),
+    #[error("port {port}: {cause}")]
+    Failed { port: Guid, cause: String },
 }

@@ -1,9 +1,12 @@
 //! What the manager knows of the subnet. Every fact in it came in an SMP.
 
 use std::collections::{BTreeMap, HashMap};
+use std::ops::{Index, IndexMut};
 
 use qibemu_mad::smp::{LinearForwarding, NodeDescription, NodeInfo, PortInfo, SlToVl, SmInfo, SwitchInfo};
 use qibemu_mad::{Gid, Guid, Lid, PKey, PortNumber};
+
+use crate::fault::Fault;
 
 /// A node's place in the view. It holds while the node stays in the subnet, and may then go to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -33,6 +36,10 @@ pub struct Switch {
     pub linear: Vec<PortNumber>,
     /// The output ports of each multicast LID that has any, in order.
     pub multicast: BTreeMap<Lid, Vec<PortNumber>>,
+    /// How many blocks of the multicast table are in use. What another manager left in the rest lies above the top.
+    pub multicast_blocks: u16,
+    /// The neighbour's port through which the manager's SMPs come.
+    pub upstream: Option<PortKey>,
 }
 
 #[derive(Debug, Default)]
@@ -48,6 +55,15 @@ pub struct Port {
     pub aliases: Vec<Guid>,
     /// An end port's SL-to-VL table, or on a switch that of packets which leave by this port.
     pub sl_to_vl: SlToVl,
+    /// `info` has been read since the link came up.
+    pub is_read: bool,
+    /// Its tables need no writing.
+    pub has_tables: bool,
+    pub owes_reregistration: bool,
+    /// The Sets of PortInfo in a row that left it as it was.
+    pub vain_sets: u8,
+    /// What last went wrong with it.
+    pub fault: Option<Fault>,
 }
 
 #[derive(Debug)]
@@ -58,11 +74,23 @@ pub struct View {
     /// Every subnet manager, this one included, by the GUID of its port.
     pub managers: BTreeMap<Guid, SmInfo>,
     pub nodes: Vec<Option<Node>>,
+    /// The places in `nodes` that are empty.
+    pub vacant: Vec<NodeKey>,
+    pub by_node_guid: HashMap<Guid, NodeKey>,
+    /// The switches among the nodes, and all the ports that nodes claim.
+    pub switch_count: usize,
+    pub port_count: usize,
     /// End ports by port GUID.
     pub by_guid: HashMap<Guid, PortKey>,
     pub by_alias: HashMap<Guid, PortKey>,
     /// End ports by each LID of their ranges.
     pub by_lid: BTreeMap<Lid, PortKey>,
+}
+
+impl NodeKey {
+    pub fn port(self, number: u8) -> PortKey {
+        PortKey { node: self, number: PortNumber(number) }
+    }
 }
 
 impl Node {
@@ -89,10 +117,28 @@ impl Default for View {
             own: None,
             managers: BTreeMap::new(),
             nodes: Vec::new(),
+            vacant: Vec::new(),
+            by_node_guid: HashMap::new(),
+            switch_count: 0,
+            port_count: 0,
             by_guid: HashMap::new(),
             by_alias: HashMap::new(),
             by_lid: BTreeMap::new(),
         }
+    }
+}
+
+impl Index<PortKey> for View {
+    type Output = Port;
+
+    fn index(&self, key: PortKey) -> &Port {
+        self.port(key).expect("all that refers to a port goes when the port does")
+    }
+}
+
+impl IndexMut<PortKey> for View {
+    fn index_mut(&mut self, key: PortKey) -> &mut Port {
+        self.port_mut(key).expect("all that refers to a port goes when the port does")
     }
 }
 
@@ -107,6 +153,39 @@ impl View {
 
     pub fn port(&self, key: PortKey) -> Option<&Port> {
         self.node(key.node)?.port(key.number)
+    }
+
+    pub fn node_mut(&mut self, key: NodeKey) -> Option<&mut Node> {
+        self.nodes.get_mut(key.0)?.as_mut()
+    }
+
+    pub fn port_mut(&mut self, key: PortKey) -> Option<&mut Port> {
+        self.node_mut(key.node)?.ports.get_mut(usize::from(key.number.0))?.as_deref_mut()
+    }
+
+    pub fn ports(&self) -> impl Iterator<Item = (PortKey, &Port)> {
+        self.nodes().flat_map(|(key, node)| node.ports().map(move |(number, port)| (key.port(number.0), port)))
+    }
+
+    pub fn switch(&self, key: NodeKey) -> Option<&Switch> {
+        self.node(key)?.switch.as_ref()
+    }
+
+    pub fn switch_mut(&mut self, key: NodeKey) -> Option<&mut Switch> {
+        self.node_mut(key)?.switch.as_mut()
+    }
+
+    pub fn switches(&self) -> Vec<NodeKey> {
+        self.nodes().filter(|(_, node)| node.switch.is_some()).map(|(key, _)| key).collect()
+    }
+
+    pub fn is_switch(&self, key: NodeKey) -> bool {
+        self.switch(key).is_some()
+    }
+
+    /// The port that holds this one's LID and M_Key: itself, or port 0 of its switch.
+    pub fn end_port(&self, key: PortKey) -> PortKey {
+        if self.is_switch(key.node) { key.node.port(0) } else { key }
     }
 
     /// The ports that have a LID, in its order: adapters' ports, and port 0 of switches.

@@ -108,7 +108,7 @@ impl Administrator {
         self.answers.pop_front().or_else(|| self.transfers.poll_transmit(now))
     }
 
-    pub fn advance(&mut self, now: Instant, _view: &View) {
+    pub fn advance(&mut self, now: Instant) {
         self.transfers.advance(now, &mut self.answers);
     }
 
@@ -118,7 +118,7 @@ impl Administrator {
 
     /// Ports came or went, or their LIDs, P_Keys, MTUs or GUIDs changed, or the prefix did. It is called once for a
     /// batch of changes, and before any port of the batch is made Active or told to register again.
-    pub fn subnet_changed(&mut self, _now: Instant, view: &View) {
+    pub fn subnet_changed(&mut self, view: &View) {
         self.groups.follow(view);
         self.partitions.follow(view, &mut self.groups);
     }
@@ -136,6 +136,10 @@ impl Administrator {
     /// A port that must be told to register again, because the MTU or rate of a group that it joined has changed.
     pub fn poll_reregistration(&mut self) -> Option<Guid> {
         self.partitions.poll_outdated_port()
+    }
+
+    pub fn groups(&self) -> impl Iterator<Item = Lid> {
+        self.groups.iter().map(|group| group.record.mlid())
     }
 
     /// The port GUID of each member, and whether it receives (a send-only member does not). Empty if the group is gone.

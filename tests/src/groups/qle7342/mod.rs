@@ -30,7 +30,7 @@ pub(super) fn group() -> Group {
     // The driver has congestion control only on request, so node1 shows sysfs with it and node2 without.
     let node1 = Machine { excused, kernel_args: "ib_qib.cc_table_size=128", ..Machine::NEW };
     let node2 = Machine { excused, ..Machine::OLD };
-    let layout = Layout { serve_args: &["--board", "qle7342"], prepare, manager: crate::Manager::OpenSm, ..Layout::of([node1, node2]) };
+    let layout = Layout { serve_args: &["--board", "qle7342"], prepare, ..Layout::of([node1, node2]) };
     let topics = [
         sysfs::tests(),
         counters::tests(),
@@ -45,7 +45,6 @@ pub(super) fn group() -> Group {
 
 /// Brings up IPoIB on the second ports, starts listing events, and loads the module.
 fn prepare(subnet: &Subnet) -> Outcome {
-subnet.node(1).spawn("mkdir /tmp/c; OSM_CACHE_DIR=/tmp/c opensm -f /tmp/o2 -g $(ibstat -p | tail -1)")?.detach();
     for (node, machine) in subnet.nodes().iter().zip(&subnet.machines) {
         let module = Cache::from_env()?.module(machine.kernel, &Module::PORT_CACHE)?;
         node.put("/tmp/portcache.ko", &fs::read(module)?, 0o644)?;

@@ -1,0 +1,216 @@
+//! Which manager is master (14.4.1): the highest priority, and among equals the lowest GUID.
+
+use std::cmp::Reverse;
+use std::collections::btree_map::Entry;
+use std::time::{Duration, Instant};
+
+use log::Level;
+use qibemu_mad::smp::{Capabilities, SmControl, SmInfo, SmState, Smp};
+use qibemu_mad::{Datagram, Guid, Method, Status};
+
+use crate::request::{Request, What};
+use crate::view::{NodeKey, PortKey, View};
+use crate::{CommandError, Manager};
+
+/// OpenSM's default. It ignores a manager that has another.
+const SM_KEY: u64 = 1;
+/// The polls in a row after which a master whose ActCount stands still counts as dead.
+const MAX_STALLED_POLLS: u8 = 10;
+/// How long this master keeps its hands off the subnet while another is master too.
+const TRUCE: Duration = Duration::from_secs(10);
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Role {
+    Discovering,
+    Standby { master: Guid, activity: u32, stalled_polls: u8 },
+    Master { rival_since: Option<Instant>, predecessor: Option<Guid> },
+    NotActive,
+}
+
+impl Role {
+    pub fn state(self) -> SmState {
+        match self {
+            Self::Discovering => SmState::DISCOVERING,
+            Self::Standby { .. } => SmState::STANDBY,
+            Self::Master { .. } => SmState::MASTER,
+            Self::NotActive => SmState::NOT_ACTIVE,
+        }
+    }
+}
+
+fn rank(info: &SmInfo) -> (u8, Reverse<Guid>) {
+    (info.priority(), Reverse(info.guid()))
+}
+
+impl Manager {
+    pub(crate) fn is_master(&self) -> bool {
+        matches!(self.role, Role::Master { .. })
+    }
+
+    pub(crate) fn sm_info(&self) -> SmInfo {
+        let info = SmInfo::default().with_guid(self.guid).with_key(SM_KEY).with_activity(self.activity);
+        info.with_priority(self.priority).with_state(self.role.state())
+    }
+
+    /// Takes on a role that starts by reading the subnet afresh.
+    pub(crate) fn start_over(&mut self, role: Role) {
+        self.stop_work(role);
+        self.view = View { prefix: self.orders.prefix, ..View::default() };
+        self.lids.is_taking_over = true;
+        self.exchange.ask(NodeKey(0).port(0), What::OwnNode);
+        self.sweep.wake();
+    }
+
+    fn stop_work(&mut self, role: Role) {
+        self.role = role;
+        self.exchange.abandon_all();
+        (self.admin, self.sweep, self.resting) = Default::default();
+    }
+
+    fn become_master(&mut self, predecessor: Option<Guid>) {
+        self.note(Level::Info, "the built-in subnet manager is master".into());
+        self.start_over(Role::Master { rival_since: None, predecessor });
+    }
+
+    fn stand_by(&mut self, master: Guid) {
+        if self.last_master.replace(master) != Some(master) || self.is_master() {
+            self.note(Level::Info, format!("the built-in subnet manager stands by for the one on port {master}"));
+        }
+        self.stop_work(Role::Standby { master, activity: 0, stalled_polls: 0 });
+        self.tickets.fail_all(&CommandError::NotMaster);
+    }
+
+    /// Ends discovery, once every other manager has answered or been given up.
+    pub(crate) fn elect(&mut self) {
+        let own = self.sm_info();
+        let is_above = |other: &&SmInfo| match other.state() {
+            SmState::MASTER => true,
+            SmState::NOT_ACTIVE => false,
+            _ => rank(other) > rank(&own),
+        };
+        let above = self.others().filter(is_above).max_by_key(|other| (other.state() == SmState::MASTER, rank(other)));
+        match above.map(SmInfo::guid) {
+            Some(master) => self.stand_by(master),
+            None => self.become_master(None),
+        }
+    }
+
+    fn others(&self) -> impl Iterator<Item = &SmInfo> {
+        self.view.managers.values().filter(|info| info.guid() != self.guid)
+    }
+
+    /// Until when the sweep must wait for another master to hand over, or to take this one's handover.
+    pub(crate) fn truce_end(&self) -> Option<Instant> {
+        let Role::Master { rival_since, .. } = self.role else { return None };
+        rival_since.filter(|_| self.has_rival()).map(|since| since + TRUCE).filter(|&end| end > self.now)
+    }
+
+    fn has_rival(&self) -> bool {
+        self.others().any(|other| other.state() == SmState::MASTER)
+    }
+
+    /// Follows the IsSM bit of an end port that has just been read.
+    pub(crate) fn look_for_manager(&mut self, at: PortKey) {
+        let guid = self.view[at].guid;
+        if !self.hosts_another_manager(at) {
+            self.view.managers.remove(&guid);
+        } else if let Entry::Vacant(place) = self.view.managers.entry(guid) {
+            place.insert(SmInfo::default().with_guid(guid));
+            self.exchange.ask(at, What::Manager);
+        } else {
+            self.exchange.ask(at, What::Watch);
+        }
+    }
+
+    fn hosts_another_manager(&self, at: PortKey) -> bool {
+        let capabilities = self.view[at].info.capabilities();
+        let hosts = capabilities.contains(Capabilities::IS_SM) && !capabilities.contains(Capabilities::SM_DISABLED);
+        hosts && Some(at) != self.view.own
+    }
+
+    /// A standby polls its master, and a master every other manager.
+    pub(crate) fn poll_managers(&mut self) {
+        let watched: Vec<_> = match self.role {
+            Role::Standby { master, .. } if self.find(master).is_none() => return self.start_over(Role::Discovering),
+            Role::Standby { master, .. } => vec![master],
+            Role::Master { .. } => self.others().map(SmInfo::guid).collect(),
+            Role::Discovering | Role::NotActive => Vec::new(),
+        };
+        for at in watched.into_iter().filter_map(|guid| self.view.by_guid.get(&guid)) {
+            self.exchange.poll(*at, What::Watch);
+        }
+    }
+
+    pub(crate) fn set_priority(&mut self, priority: u8) {
+        self.priority = priority;
+        self.poll_managers();
+    }
+
+    /// `None` is no answer, or a refusal: the port has IsSM, and nothing runs behind it.
+    pub(crate) fn take_sm_info(&mut self, Request { at, what }: Request, answer: Option<SmInfo>) {
+        let guid = self.view[at].guid;
+        let info = answer.unwrap_or_default().with_guid(guid).with_key(0);
+        self.view.managers.entry(guid).and_modify(|known| *known = info);
+        let (is_running, outranks) = (info.state() >= SmState::STANDBY, rank(&info) > rank(&self.sm_info()));
+        match (self.role, what) {
+            (Role::Master { .. }, What::Control(SmControl::HANDOVER)) if answer.is_some() => self.stand_by(guid),
+            (Role::Master { rival_since, predecessor }, What::Manager | What::Watch) => {
+                let rival_since = rival_since.or(Some(self.now)).filter(|_| self.has_rival());
+                self.role = Role::Master { rival_since, predecessor: predecessor.filter(|&old| old != guid) };
+                if predecessor == Some(guid) {
+                    self.exchange.ask(at, What::Control(SmControl::ACKNOWLEDGE));
+                } else if is_running && outranks {
+                    self.exchange.poll(at, What::Control(SmControl::HANDOVER));
+                }
+            }
+            (Role::Standby { master, activity, stalled_polls }, What::Watch) if master == guid => {
+                let stalled_polls = if info.activity() == activity { stalled_polls + 1 } else { 0 };
+                let may_lead = info.state() == SmState::MASTER || info.state() == SmState::DISCOVERING && outranks;
+                if may_lead && stalled_polls < MAX_STALLED_POLLS {
+                    self.role = Role::Standby { master, activity: info.activity(), stalled_polls };
+                } else {
+                    self.start_over(Role::Discovering);
+                }
+            }
+            _ => {}
+        }
+    }
+
+    /// Answers another manager's Get or Set of SMInfo.
+    pub(crate) fn answer_sm_info(&mut self, datagram: &Datagram) {
+        let smp = Smp::from(datagram.mad);
+        let sender = if smp.is_directed() { self.view.origin_of(&smp) } else { self.view.find_lid(datagram.slid) };
+        // The driver sends a trap once, and none within a second of the last, so this may be the only sign of OpenSM.
+        if let Some(at) = sender.filter(|&at| self.is_master() && !self.hosts_another_manager(at)) {
+            self.exchange.poll(at, What::Refresh);
+        }
+        let is_valid =
+            smp.method() == Method::GET || self.obey(SmControl(smp.modifier()), smp.attribute::<SmInfo>().guid());
+        let response = smp.response(if is_valid { Status::OK } else { Status::INVALID_VALUE });
+        self.reply(datagram.reply(response.with_attribute(&self.sm_info()).into()));
+    }
+
+    /// Says whether the control is one that this state takes.
+    fn obey(&mut self, control: SmControl, sender: Guid) -> bool {
+        match (self.role, control) {
+            (Role::Standby { .. } | Role::Discovering, SmControl::HANDOVER) => self.become_master(Some(sender)),
+            // Two subnets have been joined, and the other master may have undone some of this one's work.
+            (Role::Master { .. }, SmControl::HANDOVER) => {
+                self.role = Role::Master { rival_since: None, predecessor: Some(sender) };
+                self.view.managers.entry(sender).and_modify(|info| info.set_state(SmState::STANDBY));
+                self.read_everything();
+            }
+            (Role::Standby { .. }, SmControl::ACKNOWLEDGE) => {}
+            (Role::Master { .. }, SmControl::ACKNOWLEDGE) if self.is_handing_over() => self.stand_by(sender),
+            (Role::Standby { .. }, SmControl::DISABLE) => self.stop_work(Role::NotActive),
+            (Role::Standby { .. }, SmControl::DISCOVER) => self.start_over(Role::Discovering),
+            (Role::NotActive, SmControl::STANDBY) => self.stand_by(sender),
+            _ => return false,
+        }
+        true
+    }
+
+    fn is_handing_over(&self) -> bool {
+        self.exchange.open().any(|request| request.what == What::Control(SmControl::HANDOVER))
+    }
+}

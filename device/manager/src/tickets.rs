@@ -1,0 +1,84 @@
+//! Commands that are under way, and how they ended.
+
+use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
+
+use qibemu_mad::Guid;
+
+use crate::fault::Fault;
+use crate::{CommandError, Ticket};
+
+/// How long a port may take to come back, when a command has brought its link down.
+const RETURN_WAIT: Duration = Duration::from_secs(30);
+/// The outcomes that are kept for callers who may never come for them.
+const MAX_OUTCOMES: usize = 1024;
+
+#[derive(Clone, Copy)]
+pub struct Scope {
+    /// `None` is every port.
+    pub port: Option<Guid>,
+    /// The port was in the subnet when the command came, and is waited for until then.
+    expected_by: Option<Instant>,
+}
+
+/// How far the subnet has come with a command's port.
+pub enum Progress {
+    Busy,
+    Absent,
+    Done,
+}
+
+#[derive(Default)]
+pub struct Tickets {
+    issued: u64,
+    open: BTreeMap<Ticket, Scope>,
+    outcomes: BTreeMap<Ticket, Result<(), CommandError>>,
+}
+
+impl Tickets {
+    pub fn open(&mut self, now: Instant, port: Option<Guid>, is_present: bool) -> Ticket {
+        self.issued += 1;
+        self.open.insert(Ticket(self.issued), Scope { port, expected_by: is_present.then(|| now + RETURN_WAIT) });
+        Ticket(self.issued)
+    }
+
+    pub fn is_empty(&self) -> bool {
+        self.open.is_empty()
+    }
+
+    /// Ends the commands that a sweep has finished with.
+    pub fn review(&mut self, now: Instant, progress: impl Fn(Option<Guid>) -> Progress) {
+        self.close_each(|_, scope| match (progress(scope.port), scope.port.zip(scope.expected_by)) {
+            (Progress::Busy, _) => None,
+            (Progress::Absent, Some((port, by))) => (by <= now).then_some(Err(CommandError::Absent(port))),
+            _ => Some(Ok(())),
+        });
+    }
+
+    /// Fails the commands for a port, for the one that it faces, and for all ports.
+    pub fn fail(&mut self, port: Guid, facing: Option<Guid>, fault: Fault) {
+        let is_hit = |meant: Guid| meant == port || Some(meant) == facing;
+        let error = || Err(CommandError::Failed { port, cause: fault.to_string() });
+        self.close_each(|_, scope| scope.port.is_none_or(is_hit).then(error));
+    }
+
+    pub fn fail_all(&mut self, error: &CommandError) {
+        self.close_each(|_, _| Some(Err(error.clone())));
+    }
+
+    pub fn succeed(&mut self, ticket: Ticket) {
+        self.close_each(|open, _| (open == ticket).then_some(Ok(())));
+    }
+
+    pub fn take(&mut self, ticket: Ticket) -> Option<Result<(), CommandError>> {
+        self.outcomes.remove(&ticket)
+    }
+
+    fn close_each(&mut self, outcome: impl Fn(Ticket, Scope) -> Option<Result<(), CommandError>>) {
+        self.open
+            .retain(|&ticket, &mut scope| outcome(ticket, scope).map(|it| self.outcomes.insert(ticket, it)).is_none());
+        while self.outcomes.len() > MAX_OUTCOMES {
+            self.outcomes.pop_first();
+        }
+    }
+}
