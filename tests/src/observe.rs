@@ -11,7 +11,7 @@ use crate::{Outcome, PATIENCE, PORT, Subnet};
 /// Looks again and again until `look` finds something, and fails after [`PATIENCE`], saying `what` never came.
 pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Outcome<Option<T>>) -> Outcome<T> {
     let start = Instant::now();
-    while start.elapsed() < PATIENCE / 12 {
+    while start.elapsed() < PATIENCE {
         if let Some(found) = look()? {
             return Ok(found);
         }

@@ -44,11 +44,9 @@ fn shared_trial(group: &'static str, layout: Layout, test: &Test<Subnet>, rig: &
             }
         };
         // A failed test may leave the guests in any state, so they are kept only after a pass.
-        let t = std::time::Instant::now();
-        let r = attempt(&subnet.rig().clone(), || body(&mut subnet).and_then(|()| subnet.check_health()));
-        eprintln!("TIME {:.1?} {}", t.elapsed(), r.clone().err().unwrap_or_default());
+        attempt(&subnet.rig().clone(), || body(&mut subnet).and_then(|()| subnet.check_health()))?;
         *stage = Some((group, Ok(subnet)));
-        r
+        Ok(())
     })
 }
 
