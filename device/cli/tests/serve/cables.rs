@@ -163,6 +163,22 @@ fn unplugging_either_end_fells_both_and_keeps_the_connection() {
 }
 
 #[test]
+fn a_second_cable_keeps_the_subnet_whole_when_either_is_pulled() {
+    let [near, far] = [Site::new(), Site::new()];
+    let _near = near.serve_switch(&format!("--cable-listen switch1:2=wire --cable-connect switch1:3={}", far.wire()));
+    let cables = format!("--cable-connect switch1:2={} --cable-listen switch1:3=wire", near.wire());
+    let _far = far.serve_switch(&format!("{OTHER_RANGE} {cables}"));
+    for (port, lid) in [(2, 70), (3, 71)] {
+        wait_for_one_subnet(&near, &far);
+        wait_until("the other is Active", || [&near, &far].iter().all(|it| it.port("switch1", 3)["state"] == "Active"));
+        near.0.output(&format!("ctl link down switch1:{port}"));
+        near.0.output(&format!("ctl sm set-lid 0x0011750001000010 {lid}"));
+        assert_eq!(far.port("node1", 1)["lid"], lid);
+        near.0.output(&format!("ctl link up switch1:{port}"));
+    }
+}
+
+#[test]
 fn packets_cross_both_ways_for_many_windows() {
     let (sites, _servers, [mut a, mut b]) = adapters();
     for round in 0..80 {
