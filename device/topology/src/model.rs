@@ -262,7 +262,7 @@ pub(crate) fn check_name(name: &str) -> Result<(), String> {
     if name.is_empty() || name.len() > MAX_DESCRIPTION || name.starts_with('-') || !name.chars().all(is_name_character)
     {
         return Err(format!(
-            "{name:.80?} cannot name a node; use 1 to {MAX_DESCRIPTION} letters, digits, '.', '_' and '-', with no '-' first"
+            "{name:?} cannot name a node; use 1 to {MAX_DESCRIPTION} ASCII letters, digits, '.', '_' and '-', with no '-' first"
         ));
     }
     Ok(())

@@ -64,7 +64,14 @@ struct Place {
 
 impl Place {
     fn error(&self, cause: impl fmt::Display) -> Error {
-        // A cause may quote the file, which must not steer the terminal.
+        // A cause may quote the file, which must neither steer the terminal nor flood it.
+        const KEPT_AT_EACH_END: usize = 300;
+        let mut cause = cause.to_string();
+        if cause.len() > 3 * KEPT_AT_EACH_END {
+            let [start, end] =
+                [KEPT_AT_EACH_END, cause.len() - KEPT_AT_EACH_END].map(|at| cause.floor_char_boundary(at));
+            cause.replace_range(start..end, " ... ");
+        }
         Error(format!("{self}: {cause}").replace(char::is_control, " "))
     }
 }

@@ -104,7 +104,7 @@ fn each_mistake_gets_its_cause_and_cure_and_leaves_nothing() {
         ("--socket ./a", "is given twice"),
         ("--socket c", "is given twice"),
         ("--socket node1=b", "two nodes are named node1"),
-        ("--socket x:1=b", "cannot name a node; use 1 to 64 letters"),
+        ("--socket x:1=b", "cannot name a node; use 1 to 64 ASCII letters"),
         ("--socket =b", "cannot name a node"),
         ("--socket-group no-such-group", "there is no group \"no-such-group\""),
         ("--sm other", "[possible values: builtin, none]"),

@@ -64,6 +64,8 @@ struct Reader {
 impl Reader {
     fn file(&mut self, file: Rc<Path>, text: &str, depth: usize) -> Result<(), Error> {
         for (text, number) in text.lines().zip(1..) {
+            // Joined files have byte-order marks between them, and text from a web page has no-break spaces.
+            let text = &text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
             let place = Place { file: file.clone(), line: number };
             match line::parse(text).map_err(|cause| place.error(cause))? {
                 Line::Nothing => {}

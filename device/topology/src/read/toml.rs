@@ -78,7 +78,7 @@ impl Reader {
     fn number<T: TryFrom<u64>>(&self, value: &Option<Spanned<Scalar>>) -> Result<Option<T>, Error> {
         let Some(value) = value else { return Ok(None) };
         let (text, bits) = (value.get_ref().text(), 8 * size_of::<T>());
-        let unfit = || self.at(value).error(format!("{text:.40?} is not a whole number of up to {bits} bits"));
+        let unfit = || self.at(value).error(format!("{text:?} is not a whole number of up to {bits} bits"));
         value.get_ref().number().map(Some).ok_or_else(unfit)
     }
 

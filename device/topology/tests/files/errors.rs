@@ -81,8 +81,8 @@ fn faulty_net_files() {
         ("[2] \"a\"[x]", "cannot read \"[x]\""),
         ("[2] \"a\"[2] s=9", "s= is not followed by a speed"),
         ("[2] a[2]", "expected a name in straight double quotes"),
-        ("[two] \"a\"", "expected a port line"),
-        ("2] \"a\"[2]", "expected a port line"),
+        ("[two] \"a\"", r#"cannot read "[two] \"a\""; expected a port line"#),
+        ("2] \"a\"[2]", r#"cannot read "2] \"a\"[2]"; expected a port line"#),
         ("Swich 8 \"b\"", "\"swich\" is not a type of node"),
         ("Hca 1 \"a\"", "duplicate name \"a\": the node at file:1 has it too"),
         ("Hca 999 \"\x1b[2J\"", " [2J has 999 ports"),
@@ -124,4 +124,21 @@ fn other_kinds_of_file() {
 fn an_error_in_an_included_file_names_that_file() {
     let error = load_files(&[("top", b"include \"part\""), ("part", b"\nHca 0 \"a\"")]).unwrap_err();
     assert_eq!(error, "part:2: a has 0 ports, but a node has 1 to 254");
+}
+
+#[test]
+fn an_error_about_a_very_long_value_is_short_and_keeps_its_cause() {
+    let long = "é".repeat(100_000);
+    let cable =
+        |rest: &str| format!("version = 1\nswitches = [{{ name = \"s\" }}]\ncables = [{{ from = \"s\", {rest} }}]");
+    for (text, cause) in [
+        (format!("Switch 8 \"s\"\n[1] \"s\"[2] {long}"), "or a comment"),
+        (format!("version = 1\nadapters = [{{ name = \"{long}\" }}]"), "cannot name a node"),
+        (cable(&format!("to = \"s\", speed = \"{long}\"")), "is not a speed"),
+        (cable(&format!("to = \"{long}\"")), "there is no node"),
+        (cable(&format!("\"{long}\" = 1")), "unknown field"),
+    ] {
+        let error = try_load(text).unwrap_err();
+        assert!(error.len() < 1000 && error.contains(cause), "{error}");
+    }
 }

@@ -65,3 +65,24 @@ fn console_commands_change_cables_and_lids() {
     assert_eq!(nodes(&topology)[0], "Left Switch/8 2000 2000=9");
     assert_eq!(warnings(&topology), ["26: `do` lines but Link, Unlink and Baselid are ignored"]);
 }
+
+#[test]
+fn joined_files_and_text_from_a_web_page_read_like_clean_ones() {
+    for clean in [LAB, crate::CLUSTER] {
+        for text in [clean.replace('\n', "\n\u{feff}"), clean.replace(' ', "\u{a0}")] {
+            assert_eq!(load(&text).nodes(), load(clean).nodes(), "{text}");
+        }
+    }
+}
+
+#[test]
+fn a_damaged_node_or_port_line_is_quoted_and_never_passed_over() {
+    for (line, shown) in [
+        ("> Switch 8 \"t\"", r#""> Switch 8 \"t\"""#),
+        ("\x1b[1mSwitch 8 \"t\"\x1b[m", r#""\u{1b}[1mSwitch 8 \"t\"\u{1b}[m""#),
+        ("(1) \"h\"(1) # a host", r#""(1) \"h\"(1)""#),
+    ] {
+        let error = crate::try_load(format!("Switch 8 \"s\"\n{line}\n[2] \"h\"[1]\nHca 1 \"h\"\n")).unwrap_err();
+        assert!(error.starts_with(&format!("file:2: cannot read {shown}; expected a port line")), "{error}");
+    }
+}

@@ -143,10 +143,16 @@ pub(super) fn parse(text: &str) -> Result<Line<'_>, String> {
     }
     // To pass over either of these would lose a cable, or give a node's ports to the node before it.
     if !word.is_empty() && cursor.number().is_some() && cursor.id().is_ok() {
-        return Err(format!("{word:.40?} is not a type of node; write Switch, Ca, Hca or Rt"));
+        return Err(format!("{word:?} is not a type of node; write Switch, Ca, Hca or Rt"));
     }
-    if text.split('#').next().is_some_and(|start| start.contains('"') && start.contains(['[', ']'])) {
-        return Err("expected a port line, as in `[1] \"peer\"[2]`".to_owned());
+    let start = text.split('#').next().unwrap_or_default();
+    let is_numbered = |(before, _): (&str, _)| before.contains(|character: char| character.is_ascii_digit());
+    if start.split_once('"').is_some_and(|parts| is_numbered(parts) || start.contains(['[', ']'])) {
+        // Quoting the line shows what a terminal hides, such as colour codes.
+        let shown = start.trim();
+        return Err(format!(
+            "cannot read {shown:?}; expected a port line, as in `[1] \"peer\"[2]`, or a node, as in `Switch 36 \"name\"`"
+        ));
     }
     Ok(Line::Unknown)
 }
@@ -158,10 +164,7 @@ fn port_line(number: u64, mut cursor: Cursor) -> Result<PortLine, String> {
     while !cursor.at_end() {
         let (rest, key) = (cursor.0, cursor.word());
         if !cursor.eat('=') || !(limits.set(&key, &mut cursor)? || cursor.number().is_some()) {
-            return Err(format!(
-                "cannot read {:.40?}; expected [PORT], an option such as w=1, or a comment",
-                rest.trim()
-            ));
+            return Err(format!("cannot read {:?}; expected [PORT], an option such as w=1, or a comment", rest.trim()));
         }
     }
     let comment = Comment::new(cursor.0.strip_prefix('#').unwrap_or_default());
