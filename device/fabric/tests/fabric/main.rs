@@ -2,6 +2,7 @@
 //!
 //! Statuses and other codes are written as the specification's numbers.
 
+mod administrator;
 mod attributes;
 mod counters;
 mod directed;

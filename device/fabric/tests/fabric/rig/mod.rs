@@ -1,8 +1,11 @@
 //! A subnet with a virtual clock, whose external ports keep what reaches them.
 
+mod host;
+pub mod managed;
 pub mod manual;
 pub mod packets;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -11,6 +14,8 @@ use qibemu_fabric::{Counters, Errand, Output, PortReport, Sink, Subnet};
 use qibemu_mad::link::{Change, End};
 use qibemu_mad::{Datagram, Packet};
 use qibemu_topology::{DEFAULT_GUID_BASE, FULL_RATE, PortId, Topology};
+
+use self::host::Host;
 
 /// Far more rounds than any test needs at one instant.
 const LIVELOCK: usize = 100_000;
@@ -43,6 +48,8 @@ pub struct Rig {
     pub now: Instant,
     pub inbox: Vec<(PortId, Packet)>,
     pub drops: Vec<(PortId, FabricDrop)>,
+    /// The agents of the external ports, if there is a built-in manager to answer.
+    hosts: HashMap<PortId, Host>,
     transactions: u64,
 }
 
@@ -55,7 +62,9 @@ impl Rig {
         let now = Instant::now();
         let mut subnet = Subnet::new(Arc::clone(&topology), &external, &managers, now);
         external.iter().for_each(|node| subnet.set_end(now, node.port(1), End::Training(FULL_RATE)));
-        let mut rig = Self { topology, subnet, now, inbox: Vec::new(), drops: Vec::new(), transactions: 0 };
+        let managed = external.iter().filter(|_| !managers.is_empty());
+        let hosts = managed.map(|&node| (node.port(1), Host::new(topology.node(node)))).collect();
+        let mut rig = Self { topology, subnet, now, inbox: Vec::new(), drops: Vec::new(), hosts, transactions: 0 };
         rig.settle();
         rig
     }
@@ -84,10 +93,23 @@ impl Rig {
     }
 
     pub fn follow_up(&mut self, fate: Fate) {
-        self.inbox.extend(fate.delivered);
+        self.absorb(fate);
+        self.settle();
+    }
+
+    fn absorb(&mut self, fate: Fate) {
+        fate.delivered.into_iter().for_each(|(port, packet)| self.arrive(port, packet));
         self.drops.extend(fate.drops);
         fate.errands.into_iter().for_each(|errand| self.subnet.receive(self.now, errand));
-        self.settle();
+    }
+
+    fn arrive(&mut self, port: PortId, packet: Packet) {
+        let Some(answer) = self.hosts.get_mut(&port).and_then(|host| host.answer(&packet)) else {
+            return self.inbox.push((port, packet));
+        };
+        let mut fate = Fate::default();
+        self.subnet.fabric().carry(port, answer, &mut fate);
+        self.absorb(fate);
     }
 
     pub fn send(&mut self, from: &str, packet: Packet) {
@@ -156,9 +178,10 @@ impl Rig {
     pub fn settle(&mut self) {
         for _ in 0..LIVELOCK {
             match self.subnet.poll() {
-                Some(Output::Packet { port, packet }) => self.inbox.push((port, packet)),
+                Some(Output::Packet { port, packet }) => self.arrive(port, packet),
                 Some(Output::Dropped { port, reason, .. }) => self.drops.push((port, reason)),
                 Some(Output::Link { port, change }) => {
+                    self.hosts.get_mut(&port).into_iter().for_each(|host| host.follow(change));
                     let end = if change == Change::Lost { End::Training(FULL_RATE) } else { End::Up };
                     self.subnet.set_end(self.now, port, end);
                 }
