@@ -68,7 +68,7 @@ pub(crate) fn no_such_port(node: &Node, number: u64) -> String {
 /// Says that no node is called `text`, and lists the most similar of `names`.
 pub(crate) fn unknown_node<'a>(text: &str, names: impl Iterator<Item = &'a str>) -> String {
     let text: String = text.chars().take(80).collect();
-    let mut ranked: Vec<_> = names.map(|name| (strsim::jaro_winkler(&text, name), name)).collect();
+    let mut ranked: Vec<_> = names.map(|name| (strsim::normalized_damerau_levenshtein(&text, name), name)).collect();
     ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
     let nearest = list(ranked.iter().take(LISTED).map(|(_, name)| *name));
     format!("there is no node {text:?}; the nearest names are {nearest}")

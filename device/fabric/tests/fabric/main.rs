@@ -8,6 +8,7 @@ mod counters;
 mod directed;
 mod forwarding;
 mod malformed;
+mod manager;
 mod mkey;
 mod multicast;
 mod partitions;

@@ -1,0 +1,122 @@
+//! A guest that answers with anything, while cables come and go. The rest of the subnet must still come up.
+
+use std::time::Duration;
+
+use proptest::collection::vec;
+use proptest::prelude::*;
+use proptest::sample::select;
+use proptest::test_runner::{Config, RngSeed};
+use qibemu_mad::link::{Mtu, PortState};
+use qibemu_mad::smp::{NodeInfo, NodeType, PortInfo, Smp};
+use qibemu_mad::{Attribute, Guid, Lid, Method, PortNumber, Status};
+use qibemu_manager::Command;
+
+use super::{SECOND, ring};
+use crate::rig::Rig;
+use crate::rig::packets::directed;
+
+const CABLES: [&str; 7] = ["a", "one", "two", "north:3", "north:4", "south:3", "south:4"];
+
+#[derive(Clone, Debug)]
+enum Action {
+    /// Answers each request that has come, for some rounds: as this kind of node, with these bytes and this status.
+    Answer {
+        kind: u8,
+        guid: u8,
+        bytes: Vec<u8>,
+        status: u16,
+    },
+    Cable(&'static str, bool),
+    Order(u8, u8),
+    Wait(u64),
+}
+
+fn actions() -> impl Strategy<Value = Action> {
+    let status = prop_oneof![8 => Just(0), 1 => 0..0x20_u16];
+    let bytes = prop_oneof![vec(any::<u8>(), 64), vec(0..5_u8, 64)];
+    prop_oneof![
+        4 => (1..3_u8, 0..6_u8, bytes, status).prop_map(|(kind, guid, bytes, status)| Action::Answer { kind, guid, bytes, status }),
+        3 => (select(&CABLES[..]), any::<bool>()).prop_map(|(cable, plugged)| Action::Cable(cable, plugged)),
+        2 => (0..4_u8, 0..8_u8).prop_map(|(kind, value)| Action::Order(kind, value)),
+        2 => (0..4000_u64).prop_map(Action::Wait),
+    ]
+}
+
+/// Answers for the end of whatever route the request has, so `a` can pose as a whole subnet.
+fn answer(rig: &mut Rig, reply: impl Fn(Smp) -> Smp) {
+    for request in rig.take_mads("a", |it| matches!(it.mad.method(), Method::GET | Method::SET)) {
+        let mut response = reply(request.mad.into());
+        response.return_path_mut()[1] = 1;
+        rig.send("a", directed(response.with_hop_pointer(1)).to_packet());
+    }
+}
+
+fn node_info(kind: u8, guid: Guid, ports: u8) -> NodeInfo {
+    let info = NodeInfo::default().with_node_type(NodeType(kind)).with_node_guid(guid).with_port_guid(guid);
+    info.with_port_count(ports).with_local_port(PortNumber(1))
+}
+
+fn act(rig: &mut Rig, action: &Action) {
+    match *action {
+        Action::Answer { kind, guid, ref bytes, status } => (0..6).for_each(|_| {
+            let guid = if guid == 0 { rig.guid_of("east:0") } else { Guid(guid.into()) };
+            answer(rig, |request| match request.attribute_id() {
+                NodeInfo::ID => request.response(Status(status)).with_attribute(&node_info(kind, guid, 4)),
+                id => request.response(Status(status)).with_attribute(&PortInfo::read(bytes)).with_attribute_id(id),
+            });
+        }),
+        Action::Cable(cable, plugged) => rig.set_cable(cable, plugged),
+        Action::Order(kind, value) => {
+            let command = match kind {
+                0 => Command::SetLmc { port: None, lmc: value },
+                1 => Command::SetLid { port: rig.guid_of("two"), lid: Lid(u16::from(value) << 7) },
+                2 => Command::SetMtu { port: None, mtu: Mtu(value % 5 + 1) },
+                _ => Command::Sweep,
+            };
+            let manager = rig.port("north:0");
+            rig.subnet.manager_mut(manager).unwrap().command(rig.now, command).ok();
+            rig.settle();
+        }
+        Action::Wait(millis) => rig.wait(Duration::from_millis(millis)),
+    }
+}
+
+proptest! {
+    #![proptest_config(Config { cases: 200, rng_seed: RngSeed::Fixed(7322), failure_persistence: None, ..Config::default() })]
+
+    #[test]
+    fn the_subnet_heals_once_the_guest_is_gone(actions in vec(actions(), 1..25)) {
+        let mut rig = ring(&["north:0"]);
+        actions.iter().for_each(|action| act(&mut rig, action));
+        CABLES.iter().for_each(|&cable| rig.set_cable(cable, cable != "a"));
+        rig.wait(30 * SECOND);
+        rig.assert_all_talk(&["one:1", "two:1"]);
+        prop_assert_eq!(rig.manager_status("north:0").nodes, 6);
+    }
+}
+
+#[test]
+fn a_port_that_claims_anothers_guid_is_left_out() {
+    let mut rig = ring(&["north:0"]);
+    let stolen = node_info(1, rig.guid_of("one"), 1);
+    answer(&mut rig, |request| request.response(Status::OK).with_attribute(&stolen));
+    rig.wait(SECOND);
+    assert_eq!((rig.report("north:1").state, rig.manager_status("north:0").nodes), (PortState::INIT, 6));
+    rig.assert_all_talk(&["one:1", "two:1"]);
+}
+
+#[test]
+fn a_port_that_never_changes_is_not_asked_without_end() {
+    let mut rig = ring(&["north:0"]);
+    let stuck = PortInfo::default().with_state(PortState::INIT).with_mtu_capacity(Mtu::B4096);
+    for _ in 0..30 {
+        answer(&mut rig, |request| match request.attribute_id() {
+            NodeInfo::ID => request.response(Status::OK).with_attribute(&node_info(1, Guid(9), 1)),
+            PortInfo::ID => request.response(Status::OK).with_attribute(&stuck),
+            _ => request.response(Status::OK),
+        });
+    }
+    assert_eq!(rig.inbox, []);
+    let why = rig.subnet.managers().next().unwrap().1.port(Guid(9)).unwrap().why.unwrap();
+    assert!(why.contains("does not change"), "{why}");
+}
