@@ -174,6 +174,11 @@ impl Manager {
             }
             _ => {}
         }
+        if !self.is_handing_over()
+            && let Some(poll) = self.held_poll.take()
+        {
+            self.send_sm_info(&poll, Status::OK);
+        }
     }
 
     /// Answers another manager's Get or Set of SMInfo.
@@ -184,10 +189,26 @@ impl Manager {
         if let Some(at) = sender.filter(|&at| self.is_master() && !self.hosts_another_manager(at)) {
             self.exchange.poll(at, What::Refresh);
         }
-        let is_valid =
-            smp.method() == Method::GET || self.obey(SmControl(smp.modifier()), smp.attribute::<SmInfo>().guid());
-        let response = smp.response(if is_valid { Status::OK } else { Status::INVALID_VALUE });
-        self.reply(datagram.reply(response.with_attribute(&self.sm_info()).into()));
+        if smp.method() == Method::SET {
+            let is_valid = self.obey(SmControl(smp.modifier()), smp.attribute::<SmInfo>().guid());
+            self.send_sm_info(datagram, if is_valid { Status::OK } else { Status::INVALID_VALUE });
+        } else if let Some(at) = sender.filter(|&at| self.is_master() && self.is_outranked_by(at)) {
+            // It may have just become a standby. OpenSM would then meet a lesser master with a trap, and log an error
+            // because `ib_qib` swallows the repress (`subn_trap_repress`). So the handover comes before the answer.
+            self.exchange.ask(at, What::Watch);
+            self.held_poll.replace(*datagram).into_iter().for_each(|older| self.send_sm_info(&older, Status::OK));
+        } else {
+            self.send_sm_info(datagram, Status::OK);
+        }
+    }
+
+    fn is_outranked_by(&self, at: PortKey) -> bool {
+        self.view.managers.get(&self.view[at].guid).is_some_and(|other| rank(other) > rank(&self.sm_info()))
+    }
+
+    fn send_sm_info(&mut self, request: &Datagram, status: Status) {
+        let response = Smp::from(request.mad).response(status).with_attribute(&self.sm_info());
+        self.reply(request.reply(response.into()));
     }
 
     /// Says whether the control is one that this state takes.

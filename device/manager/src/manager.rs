@@ -51,6 +51,8 @@ pub struct Manager {
     pub(crate) priority: u8,
     pub(crate) role: Role,
     pub(crate) last_master: Option<Guid>,
+    /// Another manager's Get of SMInfo, which is answered once that manager's state is known.
+    pub(crate) held_poll: Option<Datagram>,
     /// Counts the SMPs that it sends.
     pub(crate) activity: u32,
     /// The last time that a caller gave.
@@ -84,6 +86,7 @@ impl Manager {
             priority,
             role: Role::Discovering,
             last_master: None,
+            held_poll: None,
             activity: 0,
             now,
             view: View::default(),
@@ -122,7 +125,7 @@ impl Manager {
                     self.take_answer(request, &Smp::from(*mad));
                 }
             }
-            (Class::SUBNET, Method::TRAP, Notice::ID) if self.is_master() => self.take_trap(&datagram),
+            (Class::SUBNET, Method::TRAP, Notice::ID) => self.take_trap(&datagram),
             (Class::SUBNET | Class::SUBNET_DIRECTED, Method::GET | Method::SET, SmInfo::ID) => {
                 self.answer_sm_info(&datagram);
             }

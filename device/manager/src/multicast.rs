@@ -59,17 +59,21 @@ impl Manager {
 
     /// The ports by which each switch sends the group's packets.
     fn tree_of(&self, group: Lid) -> BTreeMap<NodeKey, BTreeSet<PortNumber>> {
-        let mut exits: Vec<PortKey> = Vec::new();
+        let (mut exits, mut senders) = (Vec::<PortKey>::new(), Vec::new());
         let (mut total, mut beyond) = (Members::default(), BTreeMap::<PortKey, Members>::new());
         for (guid, receives) in self.admin.members(group) {
             let Some(at) = self.find(guid) else { continue };
             let last = if at.number.0 == 0 { Some(at) } else { self.view[at].peer };
-            exits.extend(last.filter(|_| receives));
+            if receives { &mut exits } else { &mut senders }.extend(last);
             let way = std::iter::successors(self.view.upstream(at), |&exit| self.view.upstream(exit));
             for members in way.map(Some).chain([None]) {
                 let members = members.map_or(&mut total, |exit| beyond.entry(exit).or_default());
                 (members.all, members.receiving) = (members.all + 1, members.receiving + usize::from(receives));
             }
+        }
+        // A switch counts a packet that has nowhere to go as an error, which one for an unheard group is not.
+        if total.receiving == 0 {
+            exits.extend(senders.iter().map(|first| first.node.port(0)));
         }
         // A link carries the group in each direction that has a member behind it and a receiver ahead.
         for (exit, far) in beyond {

@@ -19,7 +19,7 @@ impl Manager {
         let (guid, mkey) = (self.view[at].guid, self.view[at].info.mkey());
         self.reply(datagram.reply(smp.response(Status::OK).with_mkey(mkey).into()));
         self.note(Level::Debug, notice.to_string());
-        if !notice.generic() {
+        if !notice.generic() || !self.is_master() {
             return;
         }
         let counts = &mut self.record(guid).traps;

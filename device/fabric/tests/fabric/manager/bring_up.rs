@@ -82,6 +82,7 @@ fn a_sweep_on_request_repairs_what_another_has_changed() {
 #[test]
 fn a_manager_on_an_adapter_follows_its_own_link() {
     let toml = r#"
+        version = 1
         adapters = [{ name = "host" }, { name = "peer" }]
         cables = [{ from = "host", to = "peer" }]"#;
     let mut rig = Rig::new(toml, &[], &["host"]);
@@ -96,7 +97,7 @@ fn a_manager_on_an_adapter_follows_its_own_link() {
 fn a_chain_is_managed_as_far_as_a_directed_route_goes() {
     let switches = (0..70).map(|nth| format!("[[switches]]\nname = 's{nth}'\nports = 2\n"));
     let cables = (1..70).map(|nth| format!("[[cables]]\nfrom = 's{}:2'\nto = 's{nth}:1'\n", nth - 1));
-    let mut rig = Rig::new(&switches.chain(cables).collect::<String>(), &[], &["s0:0"]);
+    let mut rig = Rig::new(&format!("version = 1\n{}", switches.chain(cables).collect::<String>()), &[], &["s0:0"]);
     rig.wait(20 * SECOND);
     assert_eq!(["s63:1", "s64:1"].map(|port| rig.report(port).state), [PortState::ACTIVE, PortState::INIT]);
 }

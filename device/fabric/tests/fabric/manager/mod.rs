@@ -25,6 +25,7 @@ use crate::rig::packets::to;
 ///        west  3--3 south 1-- two
 /// ```
 const RING: &str = r#"
+version = 1
 adapters = [{ name = "a" }, { name = "one" }, { name = "two" }]
 switches = [
   { name = "north", ports = 4 }, { name = "east", ports = 4 }, { name = "south", ports = 4 }, { name = "west", ports = 4 },
