@@ -24,7 +24,7 @@ pub fn tests() -> Vec<Test<Subnet>> {
 }
 
 /// Gives the second ports these LIDs, and returns those that they had.
-fn move_lids(subnet: &Subnet, watch: &mut Watch, lids: [u16; 2]) -> Outcome<[u16; 2]> {
+pub fn move_lids(subnet: &Subnet, watch: &mut Watch, lids: [u16; 2]) -> Outcome<[u16; 2]> {
     let old = [SECOND[0].lid(subnet)?, SECOND[1].lid(subnet)?];
     for (port, lid) in SECOND.into_iter().zip(lids) {
         subnet.ctl(&format!("sm set-lid {port} {lid}"))?;

@@ -8,9 +8,10 @@ use std::collections::BTreeMap;
 use qibemu_lab::Node;
 
 use super::DEVICE;
+use super::addresses::move_lids;
 use super::capabilities::USUAL_MASK;
 use super::port::{ALL, FIRST, Port, SECOND, in_groups};
-use super::traffic::answer;
+use super::traffic::{answer, no_answer};
 use super::watch::{Watch, differences};
 use crate::{Outcome, PATIENCE, Shell, Subnet, Test, assert_contains, tests};
 
@@ -137,6 +138,7 @@ fn assert_write_refused(node: &Node, path: &str, text: &str) -> Outcome {
 
 fn link_controls_take_good_values_and_refuse_bad_ones(subnet: &mut Subnet) -> Outcome {
     let mut watch = Watch::start(subnet)?;
+    let old = move_lids(subnet, &mut watch, [0x123, 0x243])?;
     for port in SECOND {
         let (node, folder) = (port.guest(subnet), format!("{}/linkcontrol", port.folder()));
         let heartbeats = format!("cat {DEVICE}/ports/*/linkcontrol/hrtbt_enable");
@@ -147,7 +149,11 @@ fn link_controls_take_good_values_and_refuse_bad_ones(subnet: &mut Subnet) -> Ou
         assert_eq!(node.sh(&format!("echo off >{folder}/loopback && {heartbeats}"))?, "3\n3\n");
         node.sh(&format!("echo 1 >{folder}/led_override && echo 0 >{folder}/led_override"))?;
     }
-    watch.check()
+    // `qib_7322_set_loopback` shifts the heartbeat's mask twice, and so clears two bits of the chip's LID.
+    assert_eq!([SECOND[0].lid(subnet)?, SECOND[1].lid(subnet)?], [0x120, 0x240]);
+    no_answer(subnet.node(2), "perfquery", "0x123 2")?;
+    move_lids(subnet, &mut watch, old)?;
+    watch.finish()
 }
 
 fn congestion_tables_hold_what_was_sent_to_them(subnet: &mut Subnet) -> Outcome {

@@ -44,7 +44,7 @@ const ONE: &[u8] = &[1, 3, 1];
 const SECOND: Duration = Duration::from_secs(1);
 
 fn ring(managers: &[&str]) -> Rig {
-    let mut rig = Rig::new(RING, &["a"], managers);
+    let mut rig = Rig::with_agents(RING, &["a"], managers, false);
     rig.wait(SECOND);
     rig
 }

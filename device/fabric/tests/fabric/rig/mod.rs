@@ -56,13 +56,18 @@ pub struct Rig {
 impl Rig {
     /// The nodes in `external` are the test's, with their links trained. A built-in manager runs on each of `managers`.
     pub fn new(toml: &str, external: &[&str], managers: &[&str]) -> Self {
+        Self::with_agents(toml, external, managers, !managers.is_empty())
+    }
+
+    /// With no `agents`, the manager's requests to the external ports are left for the test.
+    pub fn with_agents(toml: &str, external: &[&str], managers: &[&str], agents: bool) -> Self {
         let topology = Arc::new(Topology::from_toml(toml, DEFAULT_GUID_BASE).unwrap());
         let external: Vec<_> = external.iter().map(|name| find(&topology, name).node).collect();
         let managers: Vec<_> = managers.iter().map(|name| find(&topology, name)).collect();
         let now = Instant::now();
         let mut subnet = Subnet::new(Arc::clone(&topology), &external, &managers, now);
         external.iter().for_each(|node| subnet.set_end(now, node.port(1), End::Training(FULL_RATE)));
-        let managed = external.iter().filter(|_| !managers.is_empty());
+        let managed = external.iter().filter(|_| agents);
         let hosts = managed.map(|&node| (node.port(1), Host::new(topology.node(node)))).collect();
         let mut rig = Self { topology, subnet, now, inbox: Vec::new(), drops: Vec::new(), hosts, transactions: 0 };
         rig.settle();
