@@ -36,6 +36,9 @@ enum Command {
     /// Have the built-in subnet manager change the subnet, and wait until it has
     #[command(subcommand)]
     Sm(SmRequest),
+    /// Break packets, links and chips on purpose
+    #[command(subcommand)]
+    Fault(control::FaultRequest),
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -48,6 +51,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         }
         Command::Link(request) => order(&path, &Request::Link(request)),
         Command::Sm(request) => order(&path, &Request::Sm(request)),
+        Command::Fault(request) => crate::faults::fault(&path, request),
     }
 }
 

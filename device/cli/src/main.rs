@@ -3,6 +3,7 @@
 mod ctl;
 mod demo;
 mod doctor;
+mod faults;
 mod qemu_args;
 mod serve;
 mod setup;

@@ -42,6 +42,9 @@ pub struct Args {
     /// Let this group use the adapters' sockets, for a QEMU that runs as another user
     #[arg(long, value_name = "GROUP")]
     socket_group: Option<SocketGroup>,
+    /// What the random choices of faults follow from: the same seed makes the same choices [default: 0]
+    #[arg(long, value_name = "N")]
+    seed: Option<u64>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -57,10 +60,11 @@ fn cable(role: Role) -> impl TypedValueParser<Value = CableSpec> {
 }
 
 pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<()> {
-    let Args { sockets, board, topology, sm, guid_base, cable_listen, cable_connect, control, socket_group } = args;
+    let Args { sockets, board, topology, sm, guid_base, cable_listen, cable_connect, control, socket_group, .. } = args;
     let cables = [cable_listen, cable_connect].concat();
     let manager = sm == SubnetManager::Builtin;
-    let config = Config { sockets, board, topology, guid_base, manager, control, socket_group, cables };
+    let config =
+        Config { sockets, board, topology, guid_base, manager, control, socket_group, cables, seed: args.seed };
     // Every thread inherits the mask, so only `wait` below sees these signals.
     let signals = Signal::SIGINT | Signal::SIGTERM;
     SigSet::thread_block(&signals)?;

@@ -151,4 +151,8 @@ pub enum FabricDrop {
     Unexpected,
     #[error("too many MADs wait for the agents")]
     AgentsBusy,
+    #[error("a fault that was set on the cable hit it")]
+    Injected,
+    #[error("faults hold back too many packets already")]
+    TooManyHeld,
 }

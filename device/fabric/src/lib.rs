@@ -8,6 +8,8 @@ mod agent;
 pub mod cable;
 mod device;
 mod directed;
+mod faults;
+mod held;
 mod hosts;
 mod links;
 mod path;

@@ -12,6 +12,7 @@ use qibemu_topology::{Kind, NodeId, PortId, Topology};
 
 use crate::agent::notices;
 use crate::device::{Device, MANAGEMENT_PORT};
+use crate::faults::{Trip, WireFaults};
 use crate::port::require;
 use crate::tally::{Counter, Tally, is_multicast};
 use crate::visit::{Loss, Next, Visit, dlid};
@@ -43,12 +44,15 @@ pub(crate) enum Task {
     Mad(Box<Datagram>),
     /// The end port has seen a wrong key, and should tell its manager.
     Trap(Box<Notice>),
+    /// A fault has held a packet back, which needs a timer.
+    Wake,
 }
 
 /// Every switch, stand-in and cable. Any number of threads may carry packets through it at once.
 pub struct Fabric {
     pub(crate) topology: Arc<Topology>,
     nodes: Vec<Node>,
+    pub(crate) faults: WireFaults,
 }
 
 struct Node {
@@ -65,16 +69,22 @@ impl Fabric {
             device: (!external.contains(&id)).then(|| RwLock::new(Device::new(node))),
             tallies: node.ports.iter().map(|_| Tally::default()).collect(),
         });
-        Self { nodes: nodes.collect(), topology }
+        Self { nodes: nodes.collect(), topology, faults: WireFaults::default() }
     }
 
     /// Takes a packet that has just left the port `from` to where it ends. The work is bounded whatever the tables
     /// hold, and unicast data allocates nothing.
     pub fn carry(&self, from: PortId, packet: Packet, sink: &mut impl Sink) {
-        if is_multicast(&packet) && !packet.is_management() {
-            self.spread(from, packet, sink);
+        let mut trip = Trip::default();
+        self.set_out(from, packet, &mut trip, sink);
+        self.follow_up(trip, sink);
+    }
+
+    pub(crate) fn set_out(&self, from: PortId, packet: Packet, trip: &mut Trip, sink: &mut impl Sink) {
+        if spreads(&packet) {
+            self.spread(from, packet, trip, sink);
         } else {
-            self.travel(from.node, Ok(Next::Cable(from.number)), packet, sink);
+            self.travel(from.node, Ok(Next::Cable(from.number)), packet, trip, sink);
         }
     }
 
@@ -90,6 +100,8 @@ impl Fabric {
         match errand.task {
             Task::Mad(datagram) => self.lose(errand.port, FabricDrop::AgentsBusy, &datagram.to_packet(), sink),
             Task::Trap(_) => self.tally(errand.port).complaining.store(false, Relaxed),
+            // The errands that fill the room wake the control path just as well.
+            Task::Wake => {}
         }
     }
 
@@ -97,11 +109,24 @@ impl Fabric {
     /// by.
     pub(crate) fn send(&self, via: PortId, datagram: Datagram, sink: &mut impl Sink) {
         let (packet, next) = self.visit(via.node, |visit| visit.originate(via.number, datagram));
-        self.travel(via.node, next, packet, sink);
+        let mut trip = Trip::default();
+        self.travel(via.node, next, packet, &mut trip, sink);
+        self.follow_up(trip, sink);
     }
 
     /// The one place where a packet crosses a cable. Returns it if the far port is the fabric's own.
-    fn cross(&self, from: PortId, packet: Packet, sink: &mut impl Sink) -> Option<(PortId, Packet)> {
+    fn cross(
+        &self,
+        from: PortId,
+        mut packet: Packet,
+        trip: &mut Trip,
+        sink: &mut impl Sink,
+    ) -> Option<(PortId, Packet)> {
+        if self.faults.any()
+            && let Some(to) = self.topology.port(from).peer
+        {
+            packet = self.suffer([from, to], packet, trip, sink)?;
+        }
         match self.topology.port(from).peer {
             None => self.lose(from, FabricDrop::LinkDown, &packet, sink),
             Some(to) if self.device(to.node).is_none() => sink.deliver(to, packet),
@@ -111,7 +136,14 @@ impl Fabric {
     }
 
     /// Follows a unicast packet from a node that has said where it goes next.
-    fn travel(&self, mut node: NodeId, mut next: Result<Next, Loss>, mut packet: Packet, sink: &mut impl Sink) {
+    fn travel(
+        &self,
+        mut node: NodeId,
+        mut next: Result<Next, Loss>,
+        mut packet: Packet,
+        trip: &mut Trip,
+        sink: &mut impl Sink,
+    ) {
         for hop in 0.. {
             let output = match next {
                 Ok(Next::Cable(output)) => node.port(output.0),
@@ -120,7 +152,7 @@ impl Fabric {
                 }
                 Err((port, reason)) => return self.lose(node.port(port.0), reason, &packet, sink),
             };
-            let Some((at, arrived)) = self.cross(output, packet, sink) else { return };
+            let Some((at, arrived)) = self.cross(output, packet, trip, sink) else { return };
             (node, packet) = (at.node, arrived);
             next = self.visit(node, |visit| match hop {
                 MAX_HOPS => visit.admit(at.number, &packet).and(Err((at.number, FabricDrop::Loop))),
@@ -130,11 +162,11 @@ impl Fabric {
     }
 
     /// Follows every copy of a multicast packet. Each switch copies it once, so a loop in the tree ends there.
-    fn spread(&self, from: PortId, packet: Packet, sink: &mut impl Sink) {
+    fn spread(&self, from: PortId, packet: Packet, trip: &mut Trip, sink: &mut impl Sink) {
         let mut passed = HashSet::new();
         let mut copies = vec![(from, packet)];
         while let Some((from, packet)) = copies.pop() {
-            let Some((at, packet)) = self.cross(from, packet, sink) else { continue };
+            let Some((at, packet)) = self.cross(from, packet, trip, sink) else { continue };
             let outputs = self.visit(at.node, |visit| {
                 visit.admit(at.number, &packet).map_err(|(_, reason)| reason)?;
                 let switch = visit.device.switch.as_ref().ok_or(FabricDrop::NoQueuePair)?;
@@ -192,4 +224,9 @@ impl Fabric {
     pub(crate) fn end_port(&self, port: PortId) -> PortId {
         if self.topology.node(port.node).kind == Kind::Switch { port.node.port(0) } else { port }
     }
+}
+
+/// Whether switches copy the packet to a group.
+pub(crate) fn spreads(packet: &Packet) -> bool {
+    is_multicast(packet) && !packet.is_management()
 }

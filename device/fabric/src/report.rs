@@ -55,13 +55,15 @@ pub struct Counters {
     pub key_violations: u64,
     /// Sound packets that nothing at the port was ready for.
     pub unclaimed: u64,
+    /// Packets that left, and that a fault on the cable lost. The PMA knows nothing of them.
+    pub injected_drops: u64,
 }
 
 impl Counters {
     /// The packets dropped for any reason.
     pub fn dropped(&self) -> u64 {
         let inbound = self.receive_errors + self.relay_errors + self.receive_constraint_errors;
-        let outbound = self.transmit_discards + self.transmit_constraint_errors;
+        let outbound = self.transmit_discards + self.transmit_constraint_errors + self.injected_drops;
         inbound + outbound + self.mads_dropped + self.malformed_mads + self.key_violations + self.unclaimed
     }
 }

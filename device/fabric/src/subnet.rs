@@ -108,7 +108,8 @@ impl Subnet {
                 self.agents.traps.raise(now, &self.fabric, host.port, notices::local_change());
             }
         }
-        let mut handled = 0;
+        self.advance_held();
+        let mut handled = self.run_errands();
         while handled < BATCH {
             let mut sent = usize::from(self.agents.traps.send_next(now, &self.fabric, &mut self.queues));
             for host in &mut self.hosts {
@@ -126,7 +127,8 @@ impl Subnet {
 
     /// When to call [`Self::advance`]. It may change with any other call, and is not in the future while work is left.
     pub fn deadline(&self) -> Option<Instant> {
-        self.hosts.iter().filter_map(|host| host.deadline(self.now)).chain(self.agents.traps.deadline()).min()
+        let managers = self.hosts.iter().filter_map(|host| host.deadline(self.now));
+        managers.chain(self.agents.traps.deadline()).chain(self.held_deadline()).min()
     }
 
     /// The next thing for the outside. Take them all after each of the other calls.
@@ -169,6 +171,7 @@ impl Subnet {
             match task {
                 Task::Mad(datagram) => self.dispatch(port, &datagram),
                 Task::Trap(notice) => self.agents.traps.raise(self.now, &self.fabric, port, *notice),
+                Task::Wake => self.time_held(),
             }
             count += 1;
         }

@@ -29,6 +29,7 @@ pub(crate) enum Counter {
     PKeyViolations,
     QKeyViolations,
     Unclaimed,
+    Injected,
     // The last two are sums, which saves the data path an atomic addition at each port.
     TransmitPackets,
     ReceivePackets,
@@ -53,6 +54,7 @@ impl Counter {
             MalformedMad(self::MalformedMad::QKey(_)) => Self::QKeyViolations,
             MalformedMad(_) | BadDirectedRoute => Self::MalformedMads,
             PortNotReady | NoOtherMember | NoQueuePair | Unexpected => Self::Unclaimed,
+            Injected | TooManyHeld => Self::Injected,
         }
     }
 }
@@ -105,6 +107,7 @@ impl Tally {
             malformed_mads: self.get(MalformedMads),
             key_violations: self.get(MKeyViolations) + self.get(PKeyViolations) + self.get(QKeyViolations),
             unclaimed: self.get(Unclaimed),
+            injected_drops: self.get(Injected),
         }
     }
 }

@@ -33,6 +33,8 @@ pub struct Config {
     pub socket_group: Option<SocketGroup>,
     /// The cables to other servers.
     pub cables: Vec<CableSpec>,
+    /// What the random choices of faults follow from.
+    pub seed: Option<u64>,
 }
 
 impl Config {

@@ -9,6 +9,7 @@ mod alarm;
 mod config;
 pub mod control;
 mod error;
+mod faults;
 mod guest;
 mod inbound;
 mod interrupts;

@@ -13,6 +13,7 @@ use qibemu_regs::Port;
 use qibemu_topology::{NodeId, PortId, Topology};
 
 use crate::adapter::Adapter;
+use crate::faults::Faults;
 use crate::inbound::Credit;
 use crate::layout::{Layout, Slot};
 use crate::remote::{RemoteCable, Roster};
@@ -27,6 +28,7 @@ pub(crate) struct Network {
     pub cables: Vec<RemoteCable>,
     pub subnet: SubnetThread,
     pub fabric: Arc<Fabric>,
+    pub faults: Faults,
     /// By node: its place in `adapters`.
     adapter_index: Vec<Option<usize>>,
 }
@@ -47,7 +49,8 @@ impl Network {
         let external: Vec<_> = adapters.iter().map(|it| it.id).chain(stubs.iter().map(|it| it.node)).collect();
         let subnet = Subnet::new(Arc::clone(&topology), &external, &managers, Instant::now());
         let (fabric, subnet) = (subnet.fabric(), SubnetThread::new(subnet)?);
-        Ok(Self { topology: Arc::clone(&topology), adapters, cables, subnet, fabric, adapter_index })
+        let faults = Faults::new()?;
+        Ok(Self { topology: Arc::clone(&topology), adapters, cables, subnet, fabric, faults, adapter_index })
     }
 
     /// The adapter that plays a node, if one does.

@@ -14,7 +14,7 @@ use crate::layout::Layout;
 use crate::network::Network;
 use crate::session::Door;
 use crate::socket::{self, SocketFile};
-use crate::{Config, Error, control};
+use crate::{Config, Error, control, faults};
 
 /// Keeps a thread that panics again and again from taking a whole core.
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
@@ -29,6 +29,8 @@ impl Server {
     pub fn start(config: &Config) -> Result<Self, Error> {
         config.check_sockets()?;
         let network = Arc::new(Network::new(Layout::of(config)?).map_err(Error::Resources)?);
+
+        faults::start(&network, config);
 
         // The control socket comes first: whoever sees an adapter's socket may ask for its status.
         let control = match &config.control {

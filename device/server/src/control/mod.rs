@@ -4,6 +4,7 @@
 
 mod client;
 mod commands;
+mod faults;
 mod path;
 mod report;
 mod request;
@@ -13,6 +14,7 @@ mod values;
 mod why;
 
 pub use client::ask;
+pub use faults::{FaultList, FaultRequest, FaultStatus};
 pub(crate) use path::create_default_folder;
 pub use path::default_path;
 pub use report::{CableStatus, Done, ManagerStatus, NodeKind, NodeStatus, PortStatus, Status};
@@ -20,4 +22,4 @@ pub use request::{LinkRequest, Request, SmRequest};
 pub(crate) use service::serve;
 
 /// Why a well-formed request was not carried out, in words for the user.
-type Refusal = Box<dyn std::error::Error>;
+pub(crate) type Refusal = Box<dyn std::error::Error>;

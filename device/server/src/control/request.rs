@@ -3,6 +3,7 @@
 use qibemu_mad::{Guid, Lid, PKey};
 use serde::{Deserialize, Serialize};
 
+use super::FaultRequest;
 use super::values::{self, HeldState, MKey, Prefix};
 
 /// A request.
@@ -18,6 +19,8 @@ pub enum Request {
     Link(LinkRequest),
     /// Answered by [`Done`](super::Done).
     Sm(SmRequest),
+    /// Answered by a [`FaultList`](super::FaultList).
+    Fault(FaultRequest),
 }
 
 /// `ok`, with one of `result` and `error`.

@@ -10,6 +10,7 @@ use serde::Serialize;
 
 use super::request::{Reply, Request};
 use super::{Refusal, commands, status};
+use crate::faults;
 use crate::network::Network;
 use crate::session::ACCEPT_RETRY;
 
@@ -54,6 +55,7 @@ fn converse(stream: &UnixStream, network: &Network) -> io::Result<()> {
             Ok(Request::Status { node }) => answer(stream, status::gather(network, node.as_deref()))?,
             Ok(Request::Link(request)) => answer(stream, commands::link(network, &request))?,
             Ok(Request::Sm(request)) => answer(stream, commands::manage(network, request))?,
+            Ok(Request::Fault(request)) => answer(stream, faults::obey(network, request))?,
             Err(_) if text.is_empty() => {}
             Err(error) => refuse(stream, format!(r#"{error}. A request looks like {{"command":"status"}}"#))?,
         }

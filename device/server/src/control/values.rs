@@ -3,8 +3,9 @@
 use std::net::Ipv6Addr;
 use std::str::FromStr;
 
+pub(super) use qibemu_faults::values::pkey;
 use qibemu_mad::link::PortState;
-use qibemu_mad::{Gid, Guid, Lid, PKey};
+use qibemu_mad::{Gid, Guid, Lid};
 use serde::{Deserialize, Serialize};
 
 fn hex_digits(text: &str) -> Option<&str> {
@@ -14,10 +15,6 @@ fn hex_digits(text: &str) -> Option<&str> {
 pub(super) fn lid(text: &str) -> Result<Lid, &'static str> {
     let number = hex_digits(text).map_or_else(|| text.parse(), |digits| u16::from_str_radix(digits, 16));
     number.map(Lid).map_err(|_| "a LID is a number from 1 to 49151 (0xbfff)")
-}
-
-pub(super) fn pkey(text: &str) -> Result<PKey, &'static str> {
-    u16::from_str_radix(hex_digits(text).unwrap_or(text), 16).map(PKey).map_err(|_| "a P_Key has up to 4 hex digits")
 }
 
 /// Declares a 64-bit value that JSON holds as hex text, since its numbers would lose bits.
@@ -103,6 +100,8 @@ impl From<HeldState> for PortState {
 
 #[cfg(test)]
 mod tests {
+    use qibemu_mad::PKey;
+
     use super::*;
 
     #[test]

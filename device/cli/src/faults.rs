@@ -1,0 +1,26 @@
+//! `qibemu ctl fault`: prints the server's answers.
+
+use std::io::{self, Write};
+use std::path::Path;
+
+use qibemu_server::control::{self, FaultList, FaultRequest, Request};
+
+use crate::table;
+
+pub fn fault(path: &Path, request: FaultRequest) -> anyhow::Result<()> {
+    let list: FaultList = control::ask(path, &Request::Fault(request.clone()))?;
+    let text = match request {
+        FaultRequest::Add(_) => list.faults.iter().map(|it| it.id.to_string()).collect(),
+        FaultRequest::Clear { .. } => return Ok(()),
+        FaultRequest::List { json: true } => serde_json::to_string_pretty(&list)?,
+        FaultRequest::List { .. } if list.faults.is_empty() => "No fault is set.".into(),
+        FaultRequest::List { .. } => {
+            let rows = list
+                .faults
+                .iter()
+                .map(|it| vec![it.id.to_string(), it.matched.to_string(), it.hits.to_string(), it.fault.to_string()]);
+            table::plain(&["ID", "MATCHED", "HITS", "FAULT"], rows)
+        }
+    };
+    Ok(writeln!(io::stdout(), "{text}")?)
+}

@@ -1,0 +1,189 @@
+//! A fault as the user gives it: where, which packets, how often, and what.
+
+use std::fmt;
+
+use clap::Args;
+use qibemu_mad::PortNumber;
+use qibemu_topology::{Kind, NodeId, PortId, Topology};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+use serde_json::{Map, Value};
+
+use crate::values::{Rate, number};
+use crate::{DeviceAction, Error, Filter, WireAction, keys, require};
+
+/// A fault.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Args)]
+#[serde(remote = "Self")]
+#[command(subcommand_value_name = "KIND", subcommand_help_heading = "Kinds")]
+pub struct Fault {
+    /// What it does.
+    #[command(subcommand)]
+    #[serde(flatten)]
+    pub action: Action,
+    /// Only on this node's cables, or on this port's [default: every packet, once, as it sets out]
+    #[arg(long, global = true, value_name = "NODE[:PORT]", help_heading = "Where")]
+    pub node: Option<String>,
+    /// Only this port of the node
+    #[arg(long, global = true, value_name = "NUMBER", help_heading = "Where")]
+    pub port: Option<u8>,
+    /// A name, for `fault clear` and for a scenario's steps
+    #[arg(long, global = true)]
+    pub name: Option<String>,
+    /// Which packets it is for.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub filter: Filter,
+    /// Which of those it hits.
+    #[command(flatten)]
+    #[serde(flatten)]
+    pub choice: Choice,
+}
+
+/// What a fault does.
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, clap::Subcommand)]
+#[serde(untagged)]
+pub enum Action {
+    /// To packets on a cable.
+    #[command(flatten)]
+    Wire(WireAction),
+    /// To a link or a chip.
+    #[command(flatten)]
+    Device(DeviceAction),
+}
+
+/// Which of its occasions a fault takes. Each rule thins out what the one before it left.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, Args)]
+#[command(next_help_heading = "How often")]
+pub struct Choice {
+    /// Let the first N pass
+    #[arg(long, global = true, value_name = "N", value_parser = number::<u64>)]
+    pub skip: Option<u64>,
+    /// Hit every Nth
+    #[arg(long, global = true, value_name = "N", value_parser = number::<u64>)]
+    pub every: Option<u64>,
+    /// Hit at random, from 0 (none) to 1 (all). The server's --seed makes the choices repeat
+    #[arg(long, global = true, allow_negative_numbers = true)]
+    pub rate: Option<Rate>,
+    /// Stop after N hits
+    #[arg(long, global = true, value_name = "N", value_parser = number::<u64>)]
+    pub first: Option<u64>,
+}
+
+/// The node that a fault aims at.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    /// The node.
+    pub node: NodeId,
+    /// `None` for all its ports.
+    pub port: Option<PortNumber>,
+}
+
+impl Target {
+    /// Whether the port is among its own.
+    pub fn includes(self, port: PortId) -> bool {
+        self.node == port.node && self.port.is_none_or(|number| number == port.number)
+    }
+}
+
+impl Fault {
+    /// Refuses a fault that makes no sense in this subnet, and finds what it aims at.
+    pub fn check(&self, topology: &Topology) -> Result<Option<Target>, Error> {
+        if let Some(name) = &self.name {
+            let is_word = name.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it));
+            let is_sound = is_word && name.starts_with(char::is_alphabetic) && name.len() <= 64;
+            require(is_sound, "a fault's name starts with a letter, and has up to 64 letters, digits, - _ and .")?;
+        }
+        require(self.choice.every != Some(0), "every is 1 or more")?;
+        require(self.choice.first != Some(0), "first is 1 or more")?;
+        self.filter.check()?;
+        match &self.action {
+            Action::Wire(action) => action.check()?,
+            Action::Device(action) => {
+                let kind = self.kind();
+                require(self.node.is_some(), format!("{kind} needs a node"))?;
+                require(self.filter == Filter::default(), format!("{kind} does not choose among packets"))?;
+                let may_choose = action.chooses() || self.choice == Choice::default();
+                require(may_choose, format!("{kind} takes none of skip, every, rate and first"))?;
+            }
+        }
+        self.target(topology)
+    }
+
+    fn target(&self, topology: &Topology) -> Result<Option<Target>, Error> {
+        let Some(text) = &self.node else {
+            require(self.port.is_none() && self.filter.direction.is_none(), "a port or a direction needs a node")?;
+            return Ok(None);
+        };
+        let named = topology.find_port(text)?;
+        // "a:1" is a port, though it could be read as a GUID.
+        let is_whole = topology.find_node(text) == Ok(named.node);
+        let node = topology.node(named.node);
+        let port = match self.port {
+            None if is_whole => return Ok(Some(Target { node: named.node, port: None })),
+            None => named,
+            Some(number) if is_whole || number == named.number.0 => {
+                topology.find_port(&format!("{}:{number}", node.name))?
+            }
+            Some(number) => return Err(Error(format!("the node is {text:?}, but the port is {number}: give one"))),
+        };
+        require(node.kind != Kind::Switch || port.number.0 != 0, "port 0 of a switch has no cable: leave it out")?;
+        let lacks_cable = matches!(self.action, Action::Wire(_)) && topology.port(port).peer.is_none();
+        require(!lacks_cable, format!("{} has no cable", topology.port_name(port)))?;
+        Ok(Some(Target { node: port.node, port: Some(port.number) }))
+    }
+
+    /// The word for its action, such as `drop`.
+    pub fn kind(&self) -> String {
+        self.keys()["kind"].as_str().expect("the tag is text").to_owned()
+    }
+
+    /// What the user has said, in the order of the alphabet.
+    fn keys(&self) -> Map<String, Value> {
+        let Ok(Value::Object(mut keys)) = Self::serialize(self, serde_json::value::Serializer) else {
+            unreachable!("a fault is an object")
+        };
+        keys.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
+        keys
+    }
+}
+
+/// The words that follow `qibemu ctl fault add`.
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&self.kind())?;
+        let is_plain = |text: &str| text.chars().all(|it| it.is_alphanumeric() || "-_.:".contains(it));
+        self.keys().iter().filter(|(key, _)| *key != "kind").try_for_each(|(key, value)| match value {
+            Value::Bool(_) => write!(f, " --{key}"),
+            Value::String(text) if is_plain(text) => write!(f, " --{key} {text}"),
+            _ => write!(f, " --{key} {value}"),
+        })
+    }
+}
+
+impl Serialize for Fault {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.keys().serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Fault {
+    /// Serde cannot name the keys of a flattened whole, so the command line's declaration checks them.
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let object = Map::deserialize(deserializer)?;
+        let mut command = Self::augment_args(clap::Command::new("add"));
+        command.build();
+        let kind = object.get("kind").and_then(Value::as_str).ok_or(D::Error::missing_field("kind"))?;
+        let command = keys::subcommand(&command, kind).map_err(D::Error::custom)?;
+        let known = || keys::arguments(command).map(keys::key_of);
+        if let Some(key) = object.keys().find(|key| *key != "kind" && known().all(|known| known != **key)) {
+            return Err(D::Error::custom(keys::unknown("key", key, known())));
+        }
+        let is_wire = <WireAction as clap::Subcommand>::has_subcommand(kind);
+        let object = Value::Object(object);
+        // An untagged enum would hide what is wrong with the action's own values.
+        let action =
+            if is_wire { WireAction::deserialize(&object).err() } else { DeviceAction::deserialize(&object).err() };
+        action.map_or_else(|| Self::deserialize(&object), Err).map_err(D::Error::custom)
+    }
+}

@@ -1,0 +1,109 @@
+//! Which packets a wire fault is for.
+
+use qibemu_mad::{Datagram, Packet};
+use qibemu_topology::PortId;
+use serde::{Deserialize, Serialize};
+
+use crate::names::{AttributeName, Classes, MethodName, Opcodes};
+use crate::values::number;
+use crate::{Error, Target, require};
+
+/// What a packet must be. Every part that is given must hold.
+#[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
+#[command(next_help_heading = "Which packets")]
+pub struct Filter {
+    /// As the node sees it [default: both]
+    #[arg(long, global = true, value_enum, ignore_case = true)]
+    pub direction: Option<Direction>,
+    /// A transport (rc, uc, ud), an opcode's name such as rc-acknowledge, or its number
+    #[arg(long, global = true)]
+    pub opcode: Option<Opcodes>,
+    /// The destination queue pair
+    #[arg(long, global = true, value_name = "NUMBER", value_parser = number::<u32>)]
+    pub qp: Option<u32>,
+    /// The virtual lane on that cable
+    #[arg(long, global = true, value_name = "NUMBER", value_parser = number::<u8>)]
+    pub vl: Option<u8>,
+    /// A MAD's class: sm, sa, pma, cm, or a number
+    #[arg(long, global = true)]
+    pub class: Option<Classes>,
+    /// A MAD's method, such as Get, Set, GetResp or Trap
+    #[arg(long, global = true)]
+    pub method: Option<MethodName>,
+    /// A MAD's attribute, such as PortInfo or PathRecord
+    #[arg(long, global = true)]
+    pub attribute: Option<AttributeName>,
+    /// Only MADs that answer another
+    #[arg(long, global = true)]
+    #[serde(default)]
+    pub replies: bool,
+}
+
+/// Which way a packet goes, as a node sees it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum Direction {
+    /// To the node
+    In,
+    /// From the node
+    Out,
+    /// Either way
+    Both,
+}
+
+/// A packet's passage over one cable.
+#[derive(Clone, Copy, Debug)]
+pub struct Crossing {
+    /// The port that it leaves.
+    pub from: PortId,
+    /// The port that it reaches.
+    pub to: PortId,
+    /// Whether this is the first cable on its way.
+    pub is_first: bool,
+}
+
+impl Filter {
+    pub(crate) fn check(&self) -> Result<(), Error> {
+        require(self.qp.is_none_or(|qp| qp < 1 << 24), "a qp is from 0 to 0xffffff")?;
+        require(self.vl.is_none_or(|vl| vl < 16), "a vl is from 0 to 15")?;
+        if let (Some(classes), Some(attribute)) = (&self.class, self.attribute) {
+            attribute.id(classes.0[0]).map_err(Error)?;
+        }
+        let fits = self.method.as_ref().is_none_or(|method| !self.replies || method.0.is_response());
+        require(fits, "that method is a request's, so no reply would match: leave out the method, or replies")
+    }
+
+    pub(crate) fn matches(&self, target: Option<Target>, crossing: Crossing, packet: &Packet) -> bool {
+        self.is_on_the_way(target, crossing) && self.matches_headers(packet) && self.matches_mad(packet)
+    }
+
+    fn is_on_the_way(&self, target: Option<Target>, Crossing { from, to, is_first }: Crossing) -> bool {
+        target.map_or(is_first, |target| {
+            (self.direction != Some(Direction::In) && target.includes(from))
+                || (self.direction != Some(Direction::Out) && target.includes(to))
+        })
+    }
+
+    fn matches_headers(&self, packet: &Packet) -> bool {
+        self.vl.is_none_or(|vl| packet.lrh().is_some_and(|lrh| lrh.vl().0 == vl))
+            && self.qp.is_none_or(|qp| packet.bth().is_some_and(|bth| bth.destination_qp().0 == qp))
+            && self.opcode.as_ref().is_none_or(|all| packet.bth().is_some_and(|bth| all.0.contains(&bth.opcode())))
+    }
+
+    fn matches_mad(&self, packet: &Packet) -> bool {
+        if self.class.is_none() && self.method.is_none() && self.attribute.is_none() && !self.replies {
+            return true;
+        }
+        datagram(packet).is_some_and(|Datagram { mad, .. }| {
+            self.class.as_ref().is_none_or(|all| all.0.contains(&mad.class()))
+                && self.method.as_ref().is_none_or(|method| method.0 == mad.method())
+                && self.attribute.is_none_or(|attribute| attribute.is_of(&mad))
+                && (!self.replies || mad.method().is_response())
+        })
+    }
+}
+
+/// The MAD in a packet for QP0 or QP1.
+pub(crate) fn datagram(packet: &Packet) -> Option<Datagram> {
+    Datagram::is_for_management(packet).then(|| Datagram::from_packet(packet).ok()).flatten()
+}

@@ -1,0 +1,70 @@
+//! The faults that a server has.
+
+use std::sync::Arc;
+use std::task::Waker;
+
+use qibemu_topology::Topology;
+
+use crate::armed::random;
+use crate::{Armed, Error, Fault, require};
+
+/// Every packet is held against every wire fault, so they must be few.
+const MAX_FAULTS: usize = 256;
+
+/// The faults in force, oldest first.
+pub struct Table {
+    /// What the random choices of faults that are added from now on follow from.
+    pub seed: u64,
+    faults: Vec<Arc<Armed>>,
+    added: u64,
+    waker: Waker,
+}
+
+impl Table {
+    /// An empty table. See [`Armed::wake_at`] for the waker.
+    pub fn new(seed: u64, waker: Waker) -> Self {
+        Self { seed, faults: Vec::new(), added: 0, waker }
+    }
+
+    /// Its faults.
+    pub fn faults(&self) -> &[Arc<Armed>] {
+        &self.faults
+    }
+
+    /// Checks a fault, and adds it.
+    pub fn add(&mut self, fault: Fault, topology: &Topology) -> Result<Arc<Armed>, Error> {
+        let target = fault.check(topology)?;
+        require(self.faults.len() < MAX_FAULTS, format!("{MAX_FAULTS} faults are set already: clear some"))?;
+        if let Some(name) = &fault.name {
+            require(self.find(name).is_err(), format!("a fault is called {name} already: clear it first"))?;
+        }
+        // The fault's own words name its stream, so its choices do not depend on what else is set, or when.
+        let words = Fault { name: None, ..fault.clone() }.to_string();
+        let mut stream = words.bytes().fold(random(self.seed, 1), |stream, byte| random(stream, byte.into()));
+        while self.faults.iter().any(|twin| twin.stream == stream) {
+            stream = random(stream, 1);
+        }
+        self.added += 1;
+        let armed = Arc::new(Armed::new(self.added, fault, target, stream, self.waker.clone()));
+        self.faults.push(Arc::clone(&armed));
+        Ok(armed)
+    }
+
+    /// The fault with this number or name.
+    pub fn find(&self, text: &str) -> Result<&Arc<Armed>, Error> {
+        let is_named = |it: &Armed| it.fault.name.as_ref().is_some_and(|name| name.eq_ignore_ascii_case(text));
+        self.faults.iter().find(|it| text.parse() == Ok(it.id) || is_named(it)).ok_or_else(|| {
+            let names = self.faults.iter().map(|it| it.fault.name.clone().unwrap_or_else(|| it.id.to_string()));
+            match self.faults.len() {
+                0 => Error(format!("there is no fault {text:?}, nor any other")),
+                _ => crate::keys::unknown("fault", text, names),
+            }
+        })
+    }
+
+    /// Takes out the fault with this number or name, or else all of them.
+    pub fn clear(&mut self, which: Option<&str>) -> Result<Vec<Arc<Armed>>, Error> {
+        let id = which.map(|text| self.find(text)).transpose()?.map(|armed| armed.id);
+        Ok(self.faults.extract_if(.., |armed| id.is_none_or(|id| id == armed.id)).collect())
+    }
+}
