@@ -18,6 +18,8 @@ const SM_KEY: u64 = 1;
 const MAX_STALLED_POLLS: u8 = 10;
 /// How long this master keeps its hands off the subnet while another is master too.
 const TRUCE: Duration = Duration::from_secs(10);
+/// OpenSM steps down by itself soon after it hands over, and logs an error if it is acknowledged before that.
+const ACKNOWLEDGE_DELAY: Duration = Duration::from_secs(2);
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Role {
@@ -156,8 +158,10 @@ impl Manager {
             (Role::Master { .. }, What::Control(SmControl::HANDOVER)) if answer.is_some() => self.stand_by(guid),
             (Role::Master { rival_since, predecessor }, What::Manager | What::Watch) => {
                 let rival_since = rival_since.or(Some(self.now)).filter(|_| self.has_rival());
-                self.role = Role::Master { rival_since, predecessor: predecessor.filter(|&old| old != guid) };
-                if predecessor == Some(guid) {
+                let is_due = rival_since.is_none_or(|since| since + ACKNOWLEDGE_DELAY <= self.now);
+                let acknowledges = predecessor == Some(guid) && is_due;
+                self.role = Role::Master { rival_since, predecessor: predecessor.filter(|_| !acknowledges) };
+                if acknowledges {
                     self.exchange.ask(at, What::Control(SmControl::ACKNOWLEDGE));
                 } else if is_running && outranks {
                     self.exchange.poll(at, What::Control(SmControl::HANDOVER));

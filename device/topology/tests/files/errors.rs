@@ -84,6 +84,7 @@ fn faulty_net_files() {
         ("[two] \"a\"", r#"cannot read "[two] \"a\""; expected a port line"#),
         ("2] \"a\"[2]", r#"cannot read "2] \"a\"[2]"; expected a port line"#),
         ("Swich 8 \"b\"", "\"swich\" is not a type of node"),
+        ("Swich 8 b", "\"swich\" is not a type of node"),
         ("Hca 1 \"a\"", "duplicate name \"a\": the node at file:1 has it too"),
         ("Hca 999 \"\x1b[2J\"", " [2J has 999 ports"),
         ("caguid=zz", "caguid= is not followed by a number"),

@@ -25,6 +25,7 @@ fn restore_keys(subnet: &Subnet, watch: &mut Watch) -> Outcome {
 
 fn a_partition_carries_traffic_for_its_members_only(subnet: &mut Subnet) -> Outcome {
     const PING: &str = "ping -c 1 -W 1 -s 3000 10.73.24.1";
+    subnet.allow_message("child: P_Key 0x8123 is not found")?;
     let mut watch = Watch::start(subnet)?;
     set_second_key(subnet, &mut watch, &SECOND, "0x8123")?;
     subnet.second_ports_talk("--pkey-index 1")?;

@@ -159,13 +159,13 @@ fn link_controls_take_good_values_and_refuse_bad_ones(subnet: &mut Subnet) -> Ou
 fn congestion_tables_hold_what_was_sent_to_them(subnet: &mut Subnet) -> Outcome {
     let (lid, sender) = (SECOND[0].lid(subnet)?, subnet.node(2));
     answer(sender, "ibccconfig", &format!("CACongestionSetting {lid} 1 0x5 0 0 0 0"))?;
-    answer(sender, "ibccconfig", &format!("CongestionControlTable {lid} 1 0 0:5 1:7"))?;
+    answer(sender, "ibccconfig", &format!("CongestionControlTable {lid} 2 0 0:5 1:7"))?;
     let words = |port: Port, name: &str| -> Outcome<String> {
         let dump = port.guest(subnet).sh(&format!("od -An -v -tx2 {}/CCMgtA/{name}", port.folder()))?;
         Ok(dump.split_whitespace().collect::<Vec<_>>().join(" "))
     };
-    // The last index, then each entry's shift and multiplier.
-    assert_eq!(words(SECOND[0], "cc_table_bin")?, "0001 0005 4007");
+    // The last index, then each entry's shift and multiplier. The driver takes a reserved field for the first entry.
+    assert_eq!(words(SECOND[0], "cc_table_bin")?, "0002 0000 0005 4007");
     // The port's control and its map of SLs, then five bytes for each SL.
     assert_eq!(words(SECOND[0], "cc_setting_bin")?, format!("0001 0005{}", " 0000".repeat(40)));
     assert_eq!(words(FIRST[0], "cc_table_bin")?, "0000");

@@ -142,7 +142,8 @@ pub(super) fn parse(text: &str) -> Result<Line<'_>, String> {
         return Ok(Line::Setting(setting));
     }
     // To pass over either of these would lose a cable, or give a node's ports to the node before it.
-    if !word.is_empty() && cursor.number().is_some() && cursor.id().is_ok() {
+    let is_misspelt = ["switch", "hca", "router"].iter().any(|known| strsim::osa_distance(&word, known) == 1);
+    if !word.is_empty() && cursor.number().is_some() && (is_misspelt || cursor.id().is_ok()) {
         return Err(format!("{word:?} is not a type of node; write Switch, Ca, Hca or Rt"));
     }
     let start = text.split('#').next().unwrap_or_default();
