@@ -5,7 +5,7 @@
 use qibemu_mad::link::{PhysicalState, PortState, Speeds, Widths};
 use qibemu_mad::smp::{
     GuidInfo, LinearForwarding, MulticastForwarding, NodeDescription, NodeInfo, PKeyTable, PortInfo, SlToVl, SmControl,
-    SmInfo, Smp, SwitchInfo,
+    SmInfo, SmState, Smp, SwitchInfo,
 };
 use qibemu_mad::{Attribute, AttributeId, Guid, Method};
 
@@ -115,6 +115,8 @@ impl Manager {
             What::SetMulticast { block, position } => {
                 smp.with_attribute(&self.view.switch(at.node)?.multicast_block(block, position))
             }
+            // It is the last thing that a manager says as a standby (14.4.1.2).
+            What::Control(SmControl::ACKNOWLEDGE) => smp.with_attribute(&self.sm_info().with_state(SmState::STANDBY)),
             What::Manager | What::Watch | What::Control(_) => smp.with_attribute(&self.sm_info()),
             _ => smp,
         })

@@ -159,7 +159,7 @@ fn link_controls_take_good_values_and_refuse_bad_ones(subnet: &mut Subnet) -> Ou
 fn congestion_tables_hold_what_was_sent_to_them(subnet: &mut Subnet) -> Outcome {
     let (lid, sender) = (SECOND[0].lid(subnet)?, subnet.node(2));
     answer(sender, "ibccconfig", &format!("CACongestionSetting {lid} 1 0x5 0 0 0 0"))?;
-    answer(sender, "ibccconfig", &format!("CongestionControlTable {lid} 2 0 0:5 1:7"))?;
+    answer(sender, "ibccconfig", &format!("CongestionControlTable {lid} 2 0 0:5 1:7 0:9"))?;
     let words = |port: Port, name: &str| -> Outcome<String> {
         let dump = port.guest(subnet).sh(&format!("od -An -v -tx2 {}/CCMgtA/{name}", port.folder()))?;
         Ok(dump.split_whitespace().collect::<Vec<_>>().join(" "))
