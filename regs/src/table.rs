@@ -205,7 +205,7 @@ registers! {
         0x12030 TxDwordCnt "TxDwordCnt_{p}", Counter, "4-byte words sent, from LRH to ICRC.";
         0x12038 TxLenErrCnt "TxLenErrCnt_{p}", Counter, "Packets not sent because PBC and LRH give different lengths.";
         0x12040 TxMaxMinLenErrCnt "TxMaxMinLenErrCnt_{p}", Counter, "Packets not sent because they are too long or too short.";
-        0x12048 TxUnderrunCnt "TxUnderrunCnt_{p}", Counter, "Packets cut off for want of data.", Inert;
+        0x12048 TxUnderrunCnt "TxUnderrunCnt_{p}", Counter, "Packets cut off for want of data.";
         0x12050 TxFlowStallCnt "TxFlowStallCnt_{p}", Counter, "Waits for link credit.";
         0x12058 TxDroppedPktCnt "TxDroppedPktCnt_{p}", Counter, "Packets not sent, for any other reason.";
         0x12060 RxDroppedPktCnt "RxDroppedPktCnt_{p}", Counter, "Packets that arrived and were dropped, for any other reason.";
@@ -225,9 +225,9 @@ registers! {
         0x120d0 RxLenTruncateCnt "RxLenTruncateCnt_{p}", Counter, "Payloads that were larger than their buffer.";
         0x120e0 RxPKeyMismatchCnt "RxPKeyMismatchCnt_{p}", Counter, "Packets of a partition that the port is not in.";
         0x12180 LinkDownedCnt "IBLinkDownedCnt_{p}", Counter, "Times that the link fell.";
-        0x12188 SymbolErrCnt "IBSymbolErrCnt_{p}", Counter, "Damaged symbols on the lanes.", Inert;
+        0x12188 SymbolErrCnt "IBSymbolErrCnt_{p}", Counter, "Damaged symbols on the lanes.";
         0x12190 StatusChangeCnt "IBStatusChangeCnt_{p}", Counter, "Changes of IBCStatusA.";
-        0x12198 LinkErrRecoveryCnt "IBLinkErrRecoveryCnt_{p}", Counter, "Times that the link retrained without falling.", Inert;
+        0x12198 LinkErrRecoveryCnt "IBLinkErrRecoveryCnt_{p}", Counter, "Times that the link retrained without falling.";
         0x121a8 ExcessBufferOvflCnt "ExcessBufferOvflCnt_{p}", Counter, "Runs of overruns that passed OverrunThreshold.", Inert;
         0x121b0 LocalLinkIntegrityErrCnt "LocalLinkIntegrityErrCnt_{p}", Counter, "Runs of errors that passed PhyerrThreshold.", Inert;
         0x121b8 RxVlErrCnt "RxVlErrCnt_{p}", Counter, "Packets on a lane that is not in use.";

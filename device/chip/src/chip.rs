@@ -16,7 +16,7 @@ use crate::receive::Receiver;
 use crate::registers::RegisterFile;
 use crate::send::SendBuffers;
 use crate::step::Step;
-use crate::{Host, Identity, Lanes, NoRoom, PortStatus, WhenFull};
+use crate::{Host, Identity, Injection, Lanes, NoRoom, PortStatus, WhenFull};
 
 /// One adapter: the chip on its board. No input makes a call fail, panic or do unbounded work.
 pub struct Chip {
@@ -128,7 +128,8 @@ impl Chip {
 
     /// Whether [`Self::transmit`] has work to do. That holds with the link down too, where the work is to drop.
     pub fn has_output(&self, port: Port, lanes: Lanes) -> bool {
-        self.identity.board.has(port) && self.port(port).sender.has_output(&self.regs, lanes)
+        let PortEngines { link, sender, .. } = self.port(port);
+        self.identity.board.has(port) && sender.has_output(&self.regs, lanes) && !link.is_recovering()
     }
 
     /// Pulls a port's next packet. `None` while [`Self::has_output`] still holds means: call again.
@@ -154,6 +155,11 @@ impl Chip {
         self.step(now, host, |engines, step| {
             engines.ports[port.index()].receive(step, &mut engines.receiver, packet, when_full)
         })
+    }
+
+    /// Does something to the chip from outside.
+    pub fn inject(&mut self, now: Instant, host: &mut dyn Host, injection: Injection) {
+        self.step(now, host, |engines, step| engines.inject(step, injection));
     }
 
     /// A port's state and traffic.

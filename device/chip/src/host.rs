@@ -2,6 +2,8 @@
 
 use qibemu_events::Event;
 
+use crate::{Fault, Occasion};
+
 /// An MSI-X vector.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Vector(pub u8);
@@ -27,4 +29,9 @@ pub trait Host {
 
     /// Takes note of what the chip did.
     fn report(&mut self, event: &Event<'_>);
+
+    /// The fault that strikes now, if any. It must [fit](Fault::fits) the occasion.
+    fn fault(&mut self, _occasion: Occasion<'_>) -> Option<Fault> {
+        None
+    }
 }

@@ -13,7 +13,7 @@ use qibemu_regs::{Location, Port, Reg};
 
 use crate::registers::RegisterFile;
 use crate::step::Step;
-use crate::{MSIX_VECTORS, Vector};
+use crate::{MSIX_VECTORS, Occasion, Vector};
 
 #[derive(Default)]
 pub(crate) struct InterruptLogic {
@@ -22,6 +22,8 @@ pub(crate) struct InterruptLogic {
     /// The causes that occurred again while they were pending.
     repeated: u64,
     intx: bool,
+    /// A fault swallowed the rise of INTx, so the line stays low until the next acknowledgement.
+    intx_lost: bool,
 }
 
 impl InterruptLogic {
@@ -38,6 +40,7 @@ impl InterruptLogic {
     pub fn acknowledge(&mut self, regs: &mut RegisterFile, cleared: u64) {
         regs[Reg::IntStatus] |= self.repeated & cleared;
         self.repeated &= !cleared;
+        self.intx_lost = false;
 
         // What is left on an acknowledged vector is announced again; 0 acknowledges all (`qib_7322_set_intr_state`).
         let vectors =
@@ -112,10 +115,16 @@ pub(crate) fn settle(step: &mut Step, send_buffer_wanted: bool) {
 
 fn drive_intx(step: &mut Step, pending: u64) {
     step.pci.show_intx_pending(pending != 0);
-    let asserted = pending != 0 && !step.pci.intx_disabled();
+    let wanted = pending != 0 && !step.pci.intx_disabled();
+    let InterruptLogic { intx, intx_lost, .. } = *step.interrupts;
+    step.interrupts.intx_lost = wanted && (intx_lost || !intx && is_lost(step, pending));
+    set_intx(step, wanted && !step.interrupts.intx_lost, pending);
+}
+
+fn set_intx(step: &mut Step, asserted: bool, causes: u64) {
     if asserted != std::mem::replace(&mut step.interrupts.intx, asserted) {
         step.count(Reg::InterruptCnt, asserted.into());
-        step.report(Event::Intx { asserted, causes: Interrupts(pending) });
+        step.report(Event::Intx { asserted, causes: Interrupts(causes) });
         step.host.set_intx(asserted);
     }
 }
@@ -130,8 +139,27 @@ fn send_msix(step: &mut Step, pending: u64) {
         causes[usize::from(vector_of(step.regs, bit).0)] |= 1 << bit;
     }
     for (vector, causes) in (0..).zip(causes).filter(|&(_, causes)| causes != 0) {
-        step.count(Reg::InterruptCnt, 1);
-        step.report(Event::Msix { vector, causes: Interrupts(causes) });
-        step.host.signal_msix(Vector(vector));
+        if !is_lost(step, causes) {
+            signal_msix(step, Vector(vector), causes);
+        }
+    }
+}
+
+fn signal_msix(step: &mut Step, vector: Vector, causes: u64) {
+    step.count(Reg::InterruptCnt, 1);
+    step.report(Event::Msix { vector: vector.0, causes: Interrupts(causes) });
+    step.host.signal_msix(vector);
+}
+
+fn is_lost(step: &mut Step, causes: u64) -> bool {
+    step.host.fault(Occasion::Interrupt(Interrupts(causes))).is_some()
+}
+
+/// Interrupts with no cause. The [`settle`] that follows lowers INTx again.
+pub(crate) fn send_spurious(step: &mut Step, vector: Vector) {
+    if step.pci.msix_enabled() {
+        signal_msix(step, Vector(vector.0 % MSIX_VECTORS), 0);
+    } else if !step.pci.intx_disabled() {
+        set_intx(step, true, 0);
     }
 }

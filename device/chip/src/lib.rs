@@ -11,6 +11,7 @@ mod bar;
 mod board;
 mod chip;
 mod counters;
+mod fault;
 mod host;
 mod interrupts;
 mod link;
@@ -24,6 +25,7 @@ mod step;
 
 pub use board::{Board, Identity, UnknownBoard};
 pub use chip::Chip;
+pub use fault::{Fault, Injection, Occasion, SendError};
 pub use host::{DmaFault, Host, Vector};
 pub use pci::{CONFIG_SPACE_SIZE, MSIX_VECTORS};
 pub use port::{PortStatus, Traffic};

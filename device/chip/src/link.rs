@@ -23,6 +23,9 @@ const TRAINING_TIME: Duration = Duration::from_millis(100);
 /// than any real training, and a driver that misses Down never learns the new link's rate.
 const UNSEEN_DOWN_TIME: Duration = Duration::from_secs(2);
 
+/// How long error recovery holds up a link. A guess, well below RC's usual timeout.
+const RECOVERY_TIME: Duration = Duration::from_millis(6);
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum State {
     Disabled,
@@ -37,11 +40,12 @@ pub(crate) struct Link {
     state: State,
     quiet_until: Option<Instant>,
     fall_unseen: bool,
+    recovering_until: Option<Instant>,
 }
 
 impl Link {
     pub fn new(port: Port) -> Self {
-        Self { port, state: State::Polling, quiet_until: None, fall_unseen: false }
+        Self { port, state: State::Polling, quiet_until: None, fall_unseen: false, recovering_until: None }
     }
 
     pub fn port_state(&self) -> PortState {
@@ -116,13 +120,29 @@ impl Link {
     }
 
     pub fn deadline(&self) -> Option<Instant> {
-        self.quiet_until
+        self.quiet_until.into_iter().chain(self.recovering_until).min()
     }
 
-    pub fn advance(&mut self, now: Instant) {
-        if self.quiet_until.take_if(|until| *until <= now).is_some() {
+    pub fn advance(&mut self, step: &mut Step) {
+        if self.quiet_until.take_if(|until| *until <= step.now).is_some() {
             self.fall_unseen = false;
         }
+        if self.recovering_until.take_if(|until| *until <= step.now).is_some() {
+            self.show(step);
+        }
+    }
+
+    /// Retrains a link that is up. It sends nothing meanwhile, and then has the state that it had.
+    pub fn recover(&mut self, step: &mut Step) {
+        if self.rate().is_some() {
+            step.count(Reg::LinkErrRecoveryCnt.of(self.port), 1);
+            self.recovering_until = Some(step.now + RECOVERY_TIME);
+            self.show(step);
+        }
+    }
+
+    pub fn is_recovering(&self) -> bool {
+        self.recovering_until.is_some()
     }
 
     pub fn control(&self, regs: &RegisterFile) -> IbcCtrlA {
@@ -141,12 +161,17 @@ impl Link {
         if was_up && self.rate().is_none() {
             step.count(Reg::LinkDownedCnt.of(self.port), 1);
             self.fall_unseen = true;
+            self.recovering_until = None;
             self.quiet_until = Some(step.now + UNSEEN_DOWN_TIME);
         }
+        self.show(step);
+        self.report(step);
+    }
+
+    fn show(&self, step: &mut Step) {
         step.regs[Reg::IbcStatusA.of(self.port)] = self.status().0;
         step.count(Reg::StatusChangeCnt.of(self.port), 1);
         step.raise_port_error(self.port, PortErrors::LINK_CHANGED);
-        self.report(step);
     }
 
     pub fn report(&self, step: &mut Step) {
@@ -160,9 +185,11 @@ impl Link {
             State::Disabled => IbcStatusA::DISABLED,
             State::Polling => IbcStatusA::POLLING,
             State::Sleeping => IbcStatusA::SLEEPING,
+            State::Up(..) if self.is_recovering() => IbcStatusA::RECOVERING,
             State::Up(..) => IbcStatusA::LINK_UP,
         });
-        status.set_link_state(self.port_state().0 - PortState::DOWN.0);
+        // The state reads Down during recovery, which is why `handle_7322_p_errors` ignores it then.
+        status.set_link_state(if self.is_recovering() { 0 } else { self.port_state().0 - PortState::DOWN.0 });
         if let Some(Rate { width, speed }) = self.rate() {
             status.set_four_lanes(width == Widths::X4);
             status.set_ddr(speed == Speeds::DDR);

@@ -127,7 +127,7 @@ impl PortEngines {
     }
 
     pub fn advance(&mut self, step: &mut Step) {
-        self.link.advance(step.now);
+        self.link.advance(step);
         self.sender.sdma.advance(step);
         self.counters.advance(step);
     }

@@ -9,7 +9,14 @@ use qibemu_regs::{Location, Port, Reg};
 use crate::interrupts::InterruptLogic;
 use crate::pci::ConfigSpace;
 use crate::registers::RegisterFile;
-use crate::{Board, DmaFault, Host};
+use crate::{Board, DmaFault, Host, Occasion};
+
+/// Who is to blame for a failed transfer.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum DmaError {
+    Guest,
+    Injected,
+}
 
 pub(crate) struct Step<'a> {
     pub now: Instant,
@@ -49,12 +56,12 @@ impl Step<'_> {
     }
 
     /// The engine that asked decides which error a failed read raises.
-    pub fn dma_read(&mut self, purpose: DmaPurpose, address: u64, data: &mut [u8]) -> Result<(), DmaFault> {
+    pub fn dma_read(&mut self, purpose: DmaPurpose, address: u64, data: &mut [u8]) -> Result<(), DmaError> {
         self.dma(Direction::Read, purpose, address, data.len(), |host| host.dma_read(address, data))
     }
 
     /// On a real bus a write to nowhere is lost in silence. Here it raises `InvalidAddrErr`, so a driver can tell.
-    pub fn dma_write(&mut self, purpose: DmaPurpose, address: u64, data: &[u8]) -> Result<(), DmaFault> {
+    pub fn dma_write(&mut self, purpose: DmaPurpose, address: u64, data: &[u8]) -> Result<(), DmaError> {
         self.dma(Direction::Write, purpose, address, data.len(), |host| host.dma_write(address, data))
             .inspect_err(|_| self.raise_device_error(DeviceErrors::INVALID_ADDRESS))
     }
@@ -71,15 +78,20 @@ impl Step<'_> {
         address: u64,
         length: usize,
         transfer: impl FnOnce(&mut dyn Host) -> Result<(), DmaFault>,
-    ) -> Result<(), DmaFault> {
+    ) -> Result<(), DmaError> {
         if !self.pci.is_bus_master() {
             self.mistake(Mistake::BusMasterOff { direction, purpose, address });
-            return Err(DmaFault);
+            return Err(DmaError::Guest);
         }
         self.report(Event::Dma { direction, purpose, address, length });
-        transfer(self.host).inspect_err(|_| {
+        if self.host.fault(Occasion::Dma(purpose)).is_some() {
+            self.pci.note_master_abort();
+            return Err(DmaError::Injected);
+        }
+        transfer(self.host).map_err(|DmaFault| {
             self.pci.note_master_abort();
             self.mistake(Mistake::DmaFault { direction, purpose, address, length });
+            DmaError::Guest
         })
     }
 }

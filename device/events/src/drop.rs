@@ -47,6 +47,8 @@ pub enum SendDrop {
     SdmaWrongPort,
     #[error("it failed the header checks {0:?}")]
     HeaderCheck(SendSymptoms),
+    #[error("a send-error fault struck it")]
+    Injected,
 }
 
 /// Why a packet that reached an adapter was not placed whole in a context's queues.
@@ -117,6 +119,8 @@ pub enum FabricDrop {
     UnsupportedVl,
     #[error("it is longer than the port's MTU allows")]
     TooLong,
+    #[error("the port gets no credit to send it")]
+    NoCredit,
     #[error("the switch has no route to its DLID")]
     NoRoute,
     #[error("no other port of the switch is in its multicast group")]

@@ -16,11 +16,13 @@ pub enum Mistake {
     #[error("write to the counter {0} while HwDiagCtrl.CounterWrEnable is clear")]
     CounterLocked(Location),
     #[error(
-        "DMA {direction} of {purpose} at {address:#x} while Bus Master Enable is clear in the PCI command register"
+        "DMA {direction} of {purpose} at {address:#x} while Bus Master Enable is clear in the PCI command register; \
+         set it before starting an engine, and stop them all before clearing it"
     )]
     BusMasterOff { direction: Direction, purpose: DmaPurpose, address: u64 },
     #[error(
-        "DMA {direction} of {purpose} failed: the {length} bytes at {address:#x} are not all memory that the adapter may {direction}"
+        "DMA {direction} of {purpose} failed: the {length} bytes at {address:#x} are not all memory that the adapter may \
+         {direction}; keep a buffer mapped for DMA for as long as the chip has its address"
     )]
     DmaFault { direction: Direction, purpose: DmaPurpose, address: u64, length: usize },
     #[error(
@@ -35,8 +37,16 @@ pub enum Mistake {
     NoSuchPort(SendBuffer),
     #[error("send DMA of port {port} halted at descriptor {index}: {fault}")]
     Sdma { port: Port, index: u16, fault: SdmaFault },
-    #[error("{location} was set to {value}, which is outside its ring of {limit} or between entries")]
-    HeadOutsideRing { location: Location, value: u64, limit: u64 },
+    #[error(
+        "{location} was set to {value}, which is ignored: it counts 4-byte words, and must be a multiple of \
+         RcvHdrEntSize ({entry_words}) below RcvHdrCnt times that ({limit})"
+    )]
+    HeadOutsideRing { location: Location, value: u64, entry_words: u16, limit: u64 },
+    #[error(
+        "{location} was set to {value}, which is ignored: it must be below the {limit} entries that its context has \
+         in RcvEgrArray"
+    )]
+    EagerHeadOutsideRing { location: Location, value: u64, limit: u64 },
     #[error("context {0} is enabled in both RcvCtrl_0 and RcvCtrl_1, but can serve only one port")]
     ContextShared(Context),
 }
@@ -48,7 +58,10 @@ pub enum SdmaFault {
     TailOutsideRing { tail: u16, length: u16 },
     #[error("it cannot be read")]
     RingUnreadable,
-    #[error("its generation is {found}, but this lap of the ring has {expected}")]
+    #[error(
+        "its generation is {found}, but this lap of the ring has {expected}; the generation starts as SendDmaLenGen \
+         says, and rises by 1 modulo 4 at each wrap"
+    )]
     Generation { found: u8, expected: u8 },
     #[error("FirstDesc must be set on a packet's first descriptor, and on no other")]
     FirstDescriptor,

@@ -44,7 +44,7 @@ impl Counter {
         match reason {
             BadLrh | BadVcrc | BadIcrc | UnsupportedVl | WrongDlid => Self::ReceiveErrors,
             NoRoute | TurnsBack | Loop | NoLane => Self::RelayErrors,
-            LinkDown | NotActive | TooLong => Self::TransmitDiscards,
+            LinkDown | NotActive | TooLong | NoCredit => Self::TransmitDiscards,
             OutboundPartition | OutboundRaw => Self::TransmitConstraintErrors,
             InboundPartition | InboundRaw => Self::ReceiveConstraintErrors,
             AgentsBusy if packet.is_management() => Self::Vl15Dropped,

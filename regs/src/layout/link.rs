@@ -118,6 +118,8 @@ impl IbcStatusA {
     pub const POLLING: u8 = 2;
     /// The [`Self::training_state`] of a port that listens for a partner.
     pub const SLEEPING: u8 = 5;
+    /// The [`Self::training_state`] of a link that retrains after errors.
+    pub const RECOVERING: u8 = 12;
 }
 
 impl IbcCtrlA {

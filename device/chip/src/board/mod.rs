@@ -103,6 +103,14 @@ impl Wiring {
         regs[Reg::GpioStatus] = 0;
     }
 
+    /// Puts a port's module into its cage, or takes it out.
+    pub fn seat_module(&mut self, regs: &mut RegisterFile, port: Port, seated: bool) {
+        if let Some(module) = self.modules.get_mut(port.index()) {
+            module.seated = seated;
+            self.update_pins(regs);
+        }
+    }
+
     /// Follows a write to `EXTCtrl` or `GPIOOut`.
     pub fn update_pins(&mut self, regs: &mut RegisterFile) {
         let control = ExtCtrl(regs[Reg::ExtCtrl]);

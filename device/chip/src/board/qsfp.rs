@@ -31,6 +31,7 @@ const SDR_DDR_AND_QDR: u8 = 0b111;
 
 pub(super) struct Module {
     port: Port,
+    pub seated: bool,
     bytes: [u8; 256],
     offset: u8,
 }
@@ -55,11 +56,12 @@ impl Module {
         put(DATE_AND_LOT, b"10060101");
         bytes[BASE_CHECKSUM] = byte_sum(&bytes[UPPER_IDENTIFIER..BASE_CHECKSUM]);
         bytes[EXTENDED_CHECKSUM] = byte_sum(&bytes[OPTIONS..EXTENDED_CHECKSUM]);
-        Self { port, bytes, offset: 0 }
+        Self { port, seated: true, bytes, offset: 0 }
     }
 
     pub fn pull_presence_pin(&self, pins: &mut Pins) {
         match self.port {
+            _ if !self.seated => {}
             Port::One => pins.set_absent_0(false),
             Port::Two => pins.set_absent_1(false),
         }
@@ -68,6 +70,7 @@ impl Module {
     /// Both modules have the same I2C address, so each listens only while it is selected and out of reset.
     pub fn is_selected(&self, pins: Pins) -> bool {
         match self.port {
+            _ if !self.seated => false,
             Port::One => !pins.select_0() && pins.reset_0(),
             Port::Two => !pins.select_1() && pins.reset_1(),
         }

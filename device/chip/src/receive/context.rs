@@ -16,6 +16,7 @@ use qibemu_regs::layout::{Interrupts, Low16, RcvAvailTimeOut, RcvCtrl, RcvHdrHea
 use qibemu_regs::{Context, Location, Port, Reg};
 
 use super::checks::Admitted;
+use crate::Fault;
 use crate::registers::RegisterFile;
 use crate::step::Step;
 
@@ -86,7 +87,9 @@ impl Queues {
         if let Some(queue) = HeaderQueue::from_registers(step.regs)
             && (head >= queue.words() || !head.is_multiple_of(queue.entry_words.into()))
         {
-            self.refuse_head(step, Reg::RcvHdrHead, head, queue.words(), before);
+            let (location, entry_words) = (self.reg(Reg::RcvHdrHead), queue.entry_words);
+            step.regs[location] = before;
+            step.mistake(Mistake::HeadOutsideRing { location, value: head, entry_words, limit: queue.words() });
         }
         // Nothing else polls the queue, so what arrived while the driver was reading must be announced from here.
         self.consider_interrupt(step);
@@ -96,7 +99,9 @@ impl Queues {
     pub fn eager_head_written(&mut self, step: &mut Step, before: u64) {
         let (head, entries) = (self.eager_head(step.regs), self.eager_ring(step).entries.into());
         if head >= entries && head != 0 {
-            self.refuse_head(step, Reg::RcvEgrIndexHead, head, entries, before);
+            let location = self.reg(Reg::RcvEgrIndexHead);
+            step.regs[location] = before;
+            step.mistake(Mistake::EagerHeadOutsideRing { location, value: head, limit: entries });
         }
     }
 
@@ -108,13 +113,19 @@ impl Queues {
     }
 
     /// Queues a packet. Where only the payload is lost, the headers still get an entry, flagged with the reason.
-    pub(super) fn deliver(&mut self, step: &mut Step, packet: &Packet, admitted: &Admitted) -> Result<(), ReceiveDrop> {
+    pub(super) fn deliver(
+        &mut self,
+        step: &mut Step,
+        packet: &Packet,
+        admitted: &Admitted,
+        fault: Option<Fault>,
+    ) -> Result<(), ReceiveDrop> {
         let (headers, payload) = packet.bytes().split_at(admitted.header_bytes);
         let queue = HeaderQueue::from_registers(step.regs).ok_or(ReceiveDrop::HeaderTooLarge)?;
         let spare_bytes = (usize::from(queue.entry_words) * 4).checked_sub(headers.len() + Rhf::SIZE);
         let header_offset =
             spare_bytes.and_then(|bytes| u16::try_from(bytes / 4).ok()).ok_or(ReceiveDrop::HeaderTooLarge)?;
-        if self.free_entries(step.regs, queue) == 0 {
+        if self.free_entries(step.regs, queue) == 0 || fault == Some(Fault::HeaderQueueOverflow) {
             step.count(self.reg(Reg::RxOverflowCnt), 1);
             return Err(ReceiveDrop::HeaderQueueFull);
         }
@@ -129,7 +140,7 @@ impl Queues {
         let outcome = match admitted.damage {
             Some(damage) => Err(damage),
             None if payload.is_empty() && !has_immediate => Ok(()),
-            None => self.store_payload(step, payload).map(|index| {
+            None => self.store_payload(step, payload, fault).map(|index| {
                 rhf.set_uses_eager_buffer(true);
                 rhf.set_eager_index(index);
             }),
@@ -176,9 +187,9 @@ impl Queues {
     }
 
     /// Returns the index of the eager buffer that now holds the payload.
-    fn store_payload(&self, step: &mut Step, payload: &[u8]) -> Result<u16, ReceiveDrop> {
+    fn store_payload(&self, step: &mut Step, payload: &[u8], fault: Option<Fault>) -> Result<u16, ReceiveDrop> {
         let ring = self.eager_ring(step);
-        if self.free_eager_buffers(step.regs, ring) == 0 {
+        if self.free_eager_buffers(step.regs, ring) == 0 || fault == Some(Fault::EagerOverflow) {
             step.count(self.reg(Reg::RxOverflowCnt), 1);
             return Err(ReceiveDrop::EagerFull);
         }
@@ -218,11 +229,6 @@ impl Queues {
         }
         self.consider_interrupt(step);
         Ok(())
-    }
-
-    fn refuse_head(&self, step: &mut Step, reg: Reg, value: u64, limit: u64, before: u64) {
-        step.regs[self.reg(reg)] = before;
-        step.mistake(Mistake::HeadOutsideRing { location: self.reg(reg), value, limit });
     }
 
     /// No register says how contexts 0 and 1 share their entries: the board's ports decide (`qib_7322_init_ctxt`).

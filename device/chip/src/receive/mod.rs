@@ -12,6 +12,7 @@ use qibemu_regs::layout::{DeviceErrors, PortRcvCtrl, RcvCtrl};
 use qibemu_regs::{Context, Port, Reg};
 
 use self::context::Queues;
+use crate::Occasion;
 use crate::step::Step;
 
 /// What to do with a data packet that its context has no room for.
@@ -52,7 +53,8 @@ impl Receiver {
                 if when_full == WhenFull::Wait && !packet.is_management() && queues.is_nearly_full(step) {
                     return Err(NoRoom);
                 }
-                queues.deliver(step, packet, &admitted).map(|()| admitted.context)
+                let fault = step.host.fault(Occasion::Receiving(port, packet));
+                queues.deliver(step, packet, &admitted, fault).map(|()| admitted.context)
             }
             Err(reason) => Err(reason),
         };

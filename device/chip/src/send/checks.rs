@@ -9,6 +9,7 @@ use qibemu_regs::layout::{DeviceErrors, IbcCtrlA, Low16, PortErrors, PortSendCtr
 use qibemu_regs::{Port, Reg, SendBuffer};
 
 use super::{Launched, Source};
+use crate::SendError;
 use crate::port::{SHORTEST_PACKET, is_kdeth, is_member};
 use crate::registers::RegisterFile;
 use crate::step::Step;
@@ -92,8 +93,8 @@ fn header_symptoms(regs: &RegisterFile, port: Port, buffer: SendBuffer, lrh: Lrh
 pub(super) fn record(step: &mut Step, port: Port, source: Source, reason: SendDrop) {
     let of_port = |error| (error, DeviceErrors::default());
     let of_device = |error| (PortErrors::default(), error);
-    let (counter, (port_error, device_error)) = match reason {
-        SendDrop::Disarmed | SendDrop::Drained => (Reg::TxDroppedPktCnt, Default::default()),
+    let (counter, errors) = match reason {
+        SendDrop::Disarmed | SendDrop::Drained | SendDrop::Injected => (Reg::TxDroppedPktCnt, Default::default()),
         SendDrop::LinkDown => (Reg::TxDroppedPktCnt, of_port(PortErrors::SEND_DROPPED_SMP)),
         SendDrop::NotActive => (Reg::TxDroppedPktCnt, of_port(PortErrors::SEND_DROPPED_DATA)),
         SendDrop::TooShort => (Reg::TxMaxMinLenErrCnt, of_port(PortErrors::SEND_BELOW_MINIMUM)),
@@ -110,6 +111,17 @@ pub(super) fn record(step: &mut Step, port: Port, source: Source, reason: SendDr
             (Reg::TxHeadersErrCnt, of_port(PortErrors::SEND_HEADERS))
         }
     };
+    leave_trace(step, port, source, counter, errors);
+}
+
+/// The same for a sound packet that a fault has struck.
+pub(super) fn record_injected(step: &mut Step, port: Port, source: Source, error: SendError) {
+    let (counter, port_error) = error.trace();
+    leave_trace(step, port, source, counter, (port_error, DeviceErrors::default()));
+}
+
+fn leave_trace(step: &mut Step, port: Port, source: Source, counter: Reg, errors: (PortErrors, DeviceErrors)) {
+    let (port_error, device_error) = errors;
     step.count(counter.of(port), 1);
     step.raise_port_error(port, port_error);
     step.raise_device_error(device_error);

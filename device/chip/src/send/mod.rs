@@ -24,6 +24,7 @@ pub(crate) use self::pio::SendBuffers;
 use self::sdma::Sdma;
 use crate::registers::RegisterFile;
 use crate::step::Step;
+use crate::{Fault, Occasion};
 
 /// The virtual lanes on which the link can take a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -122,8 +123,15 @@ impl Sender {
             Some(position) => self.dequeue(step, buffers, position),
             None => self.sdma.fetch_packet(step),
         }?;
-        let verdict = checks::check(step.regs, self.port, state, &launched);
-        verdict.inspect_err(|&reason| self.discard(step, &launched, reason)).ok().map(|()| launched)
+        if let Err(reason) = checks::check(step.regs, self.port, state, &launched) {
+            self.discard(step, &launched, reason);
+        } else if let Some(Fault::SendError(error)) = step.host.fault(Occasion::Sending(self.port, &launched.packet)) {
+            checks::record_injected(step, self.port, launched.source, error);
+            self.lose(step, &launched, SendDrop::Injected);
+        } else {
+            return Some(launched);
+        }
+        None
     }
 
     /// VL15 overtakes the data lanes, which keep their launch order.
@@ -148,8 +156,12 @@ impl Sender {
     }
 
     fn discard(&mut self, step: &mut Step, launched: &Launched, reason: SendDrop) {
-        self.dropped += 1;
         checks::record(step, self.port, launched.source, reason);
+        self.lose(step, launched, reason);
+    }
+
+    fn lose(&mut self, step: &mut Step, launched: &Launched, reason: SendDrop) {
+        self.dropped += 1;
         step.report(Event::Dropped { port: self.port, reason: reason.into(), packet: &launched.packet });
     }
 

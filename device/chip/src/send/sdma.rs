@@ -18,7 +18,8 @@ use qibemu_regs::{Port, Reg, SendBuffer};
 
 use super::{Launched, Source, pbc_of};
 use crate::registers::RegisterFile;
-use crate::step::Step;
+use crate::step::{DmaError, Step};
+use crate::{Fault, Occasion};
 
 /// The unit of `SendDmaReloadCnt`. A guess: it lets a burst of doorbells share one interrupt.
 const IDLE_TICK: Duration = Duration::from_micros(1);
@@ -32,11 +33,30 @@ struct Assembly {
     buffer_size: usize,
 }
 
+/// Why the engine halts.
+enum Halt {
+    Mistake(SdmaFault),
+    Injected(PortErrors),
+}
+
+impl Halt {
+    fn unreadable(fault: SdmaFault, error: DmaError) -> Self {
+        if error == DmaError::Injected { Self::Injected(error_of(fault)) } else { Self::Mistake(fault) }
+    }
+}
+
+impl From<SdmaFault> for Halt {
+    fn from(fault: SdmaFault) -> Self {
+        Self::Mistake(fault)
+    }
+}
+
 pub(crate) struct Sdma {
     port: Port,
     generation: u8,
     assembly: Option<Assembly>,
     halted_by_error: bool,
+    stalled: bool,
     descriptors_since_progress: u16,
     idle_at: Option<Instant>,
 }
@@ -48,6 +68,7 @@ impl Sdma {
             generation: 0,
             assembly: None,
             halted_by_error: false,
+            stalled: false,
             descriptors_since_progress: 0,
             idle_at: None,
         }
@@ -80,7 +101,11 @@ impl Sdma {
     }
 
     pub fn has_work(&self, regs: &RegisterFile) -> bool {
-        self.head(regs) != self.tail(regs) && self.is_running(regs)
+        self.head(regs) != self.tail(regs) && self.is_running(regs) && !self.stalled
+    }
+
+    pub fn resume(&mut self) {
+        self.stalled = false;
     }
 
     /// Works through descriptors until one ends a packet.
@@ -92,7 +117,7 @@ impl Sdma {
             match self.run_descriptor(step) {
                 Ok(Some(launched)) => return Some(launched),
                 Ok(None) => {}
-                Err(fault) => self.halt(step, fault),
+                Err(halt) => self.halt(step, halt),
             }
         }
         None
@@ -108,16 +133,24 @@ impl Sdma {
         }
     }
 
-    fn run_descriptor(&mut self, step: &mut Step) -> Result<Option<Launched>, SdmaFault> {
+    fn run_descriptor(&mut self, step: &mut Step) -> Result<Option<Launched>, Halt> {
         let descriptor = self.read_descriptor(step)?;
         let assembly = self.read_piece(step, descriptor)?;
         let mut launched = None;
         if descriptor.control.last() {
             let (found, pbc) = (assembly.image.len(), pbc_of(&assembly.image));
             if found != pbc.image_bytes() || pbc.words() == 0 {
-                return Err(SdmaFault::WrongTotal { found, expected: pbc.image_bytes() });
+                return Err(SdmaFault::WrongTotal { found, expected: pbc.image_bytes() }.into());
             }
-            launched = Some(Launched::new(assembly.image, Source::Sdma));
+            let whole = Launched::new(assembly.image, Source::Sdma);
+            match step.host.fault(Occasion::Fetched(self.port, &whole.packet)) {
+                Some(Fault::SdmaHalt(errors)) => return Err(Halt::Injected(errors)),
+                Some(Fault::SdmaStall) => {
+                    self.stall(&whole, descriptor, assembly.buffer_size);
+                    return Ok(None);
+                }
+                _ => launched = Some(whole),
+            }
         } else {
             self.assembly = Some(assembly);
         }
@@ -125,26 +158,35 @@ impl Sdma {
         Ok(launched)
     }
 
-    fn read_descriptor(&self, step: &mut Step) -> Result<Descriptor, SdmaFault> {
+    /// Stops short of a packet's last descriptor, which is read again when the engine goes on.
+    fn stall(&mut self, whole: &Launched, last: Descriptor, buffer_size: usize) {
+        let mut image = [&whole.pbc.0.to_le_bytes(), whole.packet.bytes()].concat();
+        image.truncate(usize::from(last.control.buffer_offset()) * 4);
+        self.assembly = (!last.control.first()).then_some(Assembly { image, buffer_size });
+        self.stalled = true;
+    }
+
+    fn read_descriptor(&self, step: &mut Step) -> Result<Descriptor, Halt> {
         let (ring, tail) = (self.ring(step.regs), self.tail(step.regs));
         if tail >= ring.descriptors() {
-            return Err(SdmaFault::TailOutsideRing { tail, length: ring.descriptors() });
+            return Err(SdmaFault::TailOutsideRing { tail, length: ring.descriptors() }.into());
         }
         let within = u64::from(self.head(step.regs)) * Descriptor::SIZE as u64;
         let address = step.regs[Reg::SendDmaBase.of(self.port)].wrapping_add(within);
         let mut bytes = [0; Descriptor::SIZE];
-        step.dma_read(DmaPurpose::Descriptor, address, &mut bytes).map_err(|_| SdmaFault::RingUnreadable)?;
+        step.dma_read(DmaPurpose::Descriptor, address, &mut bytes)
+            .map_err(|error| Halt::unreadable(SdmaFault::RingUnreadable, error))?;
 
         let descriptor = Descriptor::from_bytes(bytes);
         let found = descriptor.control.generation();
         if ring.check_generation() && found != self.generation {
-            return Err(SdmaFault::Generation { found, expected: self.generation });
+            return Err(SdmaFault::Generation { found, expected: self.generation }.into());
         }
         Ok(descriptor)
     }
 
     /// Adds a descriptor's piece to the packet that is being put together.
-    fn read_piece(&mut self, step: &mut Step, descriptor: Descriptor) -> Result<Assembly, SdmaFault> {
+    fn read_piece(&mut self, step: &mut Step, descriptor: Descriptor) -> Result<Assembly, Halt> {
         let control = descriptor.control;
         let mut assembly = match (self.assembly.take(), control.first()) {
             (Some(assembly), false) => assembly,
@@ -152,21 +194,21 @@ impl Sdma {
                 let buffer_size = if control.large_buffer() { SendBuffer::LARGE_SIZE } else { SendBuffer::SMALL_SIZE };
                 Assembly { image: Vec::with_capacity(buffer_size.into()), buffer_size: buffer_size.into() }
             }
-            _ => return Err(SdmaFault::FirstDescriptor),
+            _ => return Err(SdmaFault::FirstDescriptor.into()),
         };
         let offset = usize::from(control.buffer_offset()) * 4;
         let end = offset + usize::from(control.words()) * 4;
         if !descriptor.address().is_multiple_of(4) {
-            return Err(SdmaFault::Misaligned(descriptor.address()));
+            return Err(SdmaFault::Misaligned(descriptor.address()).into());
         } else if end > assembly.buffer_size {
-            return Err(SdmaFault::PastBufferEnd { end, size: assembly.buffer_size });
+            return Err(SdmaFault::PastBufferEnd { end, size: assembly.buffer_size }.into());
         } else if offset != assembly.image.len() {
-            return Err(SdmaFault::NotContiguous { offset, filled: assembly.image.len() });
+            return Err(SdmaFault::NotContiguous { offset, filled: assembly.image.len() }.into());
         }
         if end > offset {
             assembly.image.resize(end, 0);
             step.dma_read(DmaPurpose::SendData, descriptor.address(), &mut assembly.image[offset..])
-                .map_err(|_| SdmaFault::DataUnreadable)?;
+                .map_err(|error| Halt::unreadable(SdmaFault::DataUnreadable, error))?;
         }
         Ok(assembly)
     }
@@ -197,29 +239,24 @@ impl Sdma {
         self.idle_at = (drained && idle_ticks != 0).then(|| step.now + IDLE_TICK * idle_ticks.into());
     }
 
-    fn halt(&mut self, step: &mut Step, fault: SdmaFault) {
-        let error = match fault {
-            SdmaFault::TailOutsideRing { .. } => PortErrors::SDMA_TAIL_OUT_OF_BOUNDS,
-            SdmaFault::RingUnreadable => PortErrors::SDMA_BASE,
-            SdmaFault::Generation { .. } => PortErrors::SDMA_GENERATION,
-            SdmaFault::FirstDescriptor => PortErrors::SDMA_FIRST_DESCRIPTOR,
-            SdmaFault::Misaligned(_) => PortErrors::SDMA_MISALIGNED,
-            SdmaFault::PastBufferEnd { .. } => PortErrors::SDMA_OUT_OF_BOUNDS,
-            SdmaFault::WrongTotal { found, expected } if found > expected => PortErrors::SDMA_UNEXPECTED_DATA,
-            SdmaFault::WrongTotal { .. } | SdmaFault::NotContiguous { .. } | SdmaFault::DataUnreadable => {
-                PortErrors::SDMA_MISSING_WORDS
+    fn halt(&mut self, step: &mut Step, halt: Halt) {
+        let error = match halt {
+            Halt::Mistake(fault) => {
+                step.mistake(Mistake::Sdma { port: self.port, index: self.head(step.regs), fault });
+                error_of(fault)
             }
+            Halt::Injected(errors) => errors,
         };
         self.halted_by_error = true;
         self.assembly = None;
         self.show_state(step);
         step.raise_port_error(self.port, error | PortErrors::SDMA_HALTED);
-        step.mistake(Mistake::Sdma { port: self.port, index: self.head(step.regs), fault });
     }
 
     fn rewind(&mut self, step: &mut Step) {
         self.set_head(step, 0);
         self.assembly = None;
+        self.stalled = false;
         self.descriptors_since_progress = 0;
         self.idle_at = None;
     }
@@ -266,5 +303,20 @@ impl Sdma {
         head.set_done(index);
         head.set_fetched(index);
         step.regs[Reg::SendDmaHead.of(self.port)] = head.0;
+    }
+}
+
+fn error_of(fault: SdmaFault) -> PortErrors {
+    match fault {
+        SdmaFault::TailOutsideRing { .. } => PortErrors::SDMA_TAIL_OUT_OF_BOUNDS,
+        SdmaFault::RingUnreadable => PortErrors::SDMA_BASE,
+        SdmaFault::Generation { .. } => PortErrors::SDMA_GENERATION,
+        SdmaFault::FirstDescriptor => PortErrors::SDMA_FIRST_DESCRIPTOR,
+        SdmaFault::Misaligned(_) => PortErrors::SDMA_MISALIGNED,
+        SdmaFault::PastBufferEnd { .. } => PortErrors::SDMA_OUT_OF_BOUNDS,
+        SdmaFault::WrongTotal { found, expected } if found > expected => PortErrors::SDMA_UNEXPECTED_DATA,
+        SdmaFault::WrongTotal { .. } | SdmaFault::NotContiguous { .. } | SdmaFault::DataUnreadable => {
+            PortErrors::SDMA_MISSING_WORDS
+        }
     }
 }

@@ -1,5 +1,7 @@
 //! The GPIO pins, and the EEPROM and cable modules on the I2C bus that two of them make.
 
+use qibemu_chip::Injection;
+
 use crate::rig::*;
 
 const EXT_STATUS: u64 = 0xc0;
@@ -138,4 +140,19 @@ fn inverting_the_presence_pin_makes_one_edge() {
     rig.write(GPIO_CLEAR, PRESENT);
     rig.write(EXT_CTRL, PRESENT << 32);
     assert_eq!((rig.read(GPIO_STATUS), rig.read(INT_STATUS)), (0, 0));
+}
+
+#[test]
+fn a_pulled_module_is_absent_and_silent_and_interrupts_only_on_its_return() {
+    const PRESENT: u64 = 1 << 8;
+    let mut bus = Master(Rig::enabled(Board::Qle7342));
+    bus.0.write(EXT_CTRL, PRESENT << 32);
+    bus.0.write(GPIO_CLEAR, !0);
+    bus.line(7, false);
+    bus.0.inject(Injection::PullModule(Port::Two));
+    assert_eq!((bus.0.read(EXT_STATUS) >> 48 & 0x108, bus.0.read(GPIO_STATUS) & PRESENT), (PRESENT, 0));
+    assert_eq!(bus.read(QSFP, 0, 1), None);
+    bus.0.inject(Injection::InsertModule(Port::Two));
+    assert_eq!((bus.0.read(EXT_STATUS) >> 48 & 0x108, bus.0.read(GPIO_STATUS) & PRESENT), (0, PRESENT));
+    assert_eq!(bus.read(QSFP, 0, 1), Some(vec![0x0c]));
 }

@@ -118,7 +118,7 @@ fn a_qle7340_raises_nothing_for_port_2() {
 fn what_is_not_modelled_says_so_once_by_name() {
     let mut rig = Rig::powered(Board::Qle7340);
     for value in [1, 0, 1] {
-        rig.write(0x38, value << 3);
+        rig.write(CONTROL, value << 3);
         rig.write(IBC_CTRL_A, value << 63);
     }
     let names: Vec<_> = rig.host.notices.iter().map(|notice| notice.split(' ').next().unwrap()).collect();

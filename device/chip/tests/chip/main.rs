@@ -8,8 +8,10 @@
 mod board;
 mod counters;
 mod device;
+mod faults;
 mod interrupts;
 mod link;
+mod mistakes;
 mod pci;
 mod pio;
 mod random;

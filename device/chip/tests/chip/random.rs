@@ -6,9 +6,10 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
-use qibemu_chip::{Lanes, WhenFull};
+use qibemu_chip::{Fault, Injection, Lanes, SendError, Vector, WhenFull};
 use qibemu_mad::Packet;
 use qibemu_mad::link::Change;
+use qibemu_regs::layout::{HardwareErrors, Interrupts, PortErrors};
 use qibemu_regs::{Access, Fidelity, Reg};
 
 use crate::rig::*;
@@ -25,7 +26,27 @@ enum Act {
     Pull(Port, Lanes),
     Cable(Port, Change),
     Wait(u64),
+    Arm(Fault),
+    Inject(Injection),
 }
+
+const FAULTS: [Fault; 7] = [
+    Fault::SdmaHalt(PortErrors::SDMA_REPLY_TAG),
+    Fault::SdmaStall,
+    Fault::SendError(SendError::Length),
+    Fault::HeaderQueueOverflow,
+    Fault::EagerOverflow,
+    Fault::LostInterrupt(Interrupts(!0)),
+    Fault::FailedDma(None),
+];
+const INJECTIONS: [Injection; 6] = [
+    Injection::HardwareError(HardwareErrors::MEMORY),
+    Injection::SpuriousInterrupt(Vector(200)),
+    Injection::RepeatInterrupts,
+    Injection::ResumeSdma(Port::One),
+    Injection::ErrorRecovery(Port::One),
+    Injection::ErrorRecovery(Port::Two),
+];
 
 fn act() -> impl Strategy<Value = Act> {
     let acts = |reg: &&Reg| {
@@ -67,6 +88,8 @@ fn act() -> impl Strategy<Value = Act> {
         4 => (port.clone(), select(vec![Lanes::All, Lanes::Management])).prop_map(|(a, b)| Act::Pull(a, b)),
         1 => (port, select(vec![QDR_4X, QDR_4X, QDR_4X, Change::Lost])).prop_map(|(a, b)| Act::Cable(a, b)),
         1 => (0..36_u64).prop_map(Act::Wait),
+        1 => select(&FAULTS[..]).prop_map(Act::Arm),
+        1 => select(&INJECTIONS[..]).prop_map(Act::Inject),
     ]
 }
 
@@ -82,6 +105,8 @@ fn run(rig: &mut Rig, act: Act) {
         Act::Pull(port, lanes) => _ = rig.chip.transmit(rig.now, &mut rig.host, port, lanes),
         Act::Cable(port, change) => rig.tell_link(port, change),
         Act::Wait(power) => rig.wait(Duration::from_nanos(1 << power)),
+        Act::Arm(fault) => rig.host.armed.push(fault),
+        Act::Inject(injection) => rig.inject(injection),
     }
 }
 

@@ -5,19 +5,19 @@ use std::time::Duration;
 use crate::rig::Action::{Msix, Read, Write};
 use crate::rig::*;
 
-const LAST: u64 = 1 << 11;
-const FIRST: u64 = 1 << 12;
-const HEAD_TO_HOST: u64 = 1 << 13;
+pub const LAST: u64 = 1 << 11;
+pub const FIRST: u64 = 1 << 12;
+pub const HEAD_TO_HOST: u64 = 1 << 13;
 const LARGE: u64 = 1 << 14;
 const INTERRUPT: u64 = 1 << 15;
 const WHOLE: u64 = FIRST | LAST | HEAD_TO_HOST;
-const HALT_ERR: u64 = 1 << 49;
-const HEAD: u64 = 0x1210;
+pub const HALT_ERR: u64 = 1 << 49;
+pub const HEAD: u64 = 0x1210;
 const RELOAD_COUNT: u64 = 0x1188;
 const RUNNING: u64 = SEND_ENABLE | SDMA_INT_ENABLE | SDMA_ENABLE;
 
 /// Writes the ring's `count`th descriptor since it started, and rings the doorbell.
-fn describe(rig: &mut Rig, page: u64, count: u64, address: u64, bytes: usize, flags: u64) {
+pub fn describe(rig: &mut Rig, page: u64, count: u64, address: u64, bytes: usize, flags: u64) {
     let first = address << 32 | (count / RING_SIZE % 4) << 30 | (bytes as u64 / 4) << 16 | flags;
     rig.host.put(RING + page + count % RING_SIZE * 16, [first, address >> 32].map(u64::to_le_bytes).as_flattened());
     rig.write(SDMA_TAIL + page, (count + 1) % RING_SIZE);
@@ -30,13 +30,13 @@ pub fn post(rig: &mut Rig, page: u64, count: u64, image: &[u8], flags: u64) {
     describe(rig, page, count, address, image.len(), WHOLE | flags);
 }
 
-fn assert_sends(rig: &mut Rig, count: u64) {
+pub fn assert_sends(rig: &mut Rig, count: u64) {
     post(rig, 0, count, &image(0, &send(8)), 0);
     assert_eq!((rig.sent(), rig.host.word(SDMA_HEADS)), (vec![send(8)], (count + 1) % RING_SIZE));
 }
 
 /// The driver's way from a halt back to running.
-fn restart(rig: &mut Rig) {
+pub fn restart(rig: &mut Rig) {
     rig.write(PORT_SEND_CTRL, RUNNING | SDMA_HALT);
     rig.clear(PORT_SEND_CTRL, SDMA_ENABLE);
     rig.load_ring(0);

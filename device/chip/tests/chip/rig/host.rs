@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use qibemu_chip::{DmaFault, Host, Vector};
+use qibemu_chip::{DmaFault, Fault, Host, Occasion, Vector};
 use qibemu_events::Event;
 
 /// Memory starts above 4 GiB, so an address that loses its high half faults.
@@ -22,11 +22,13 @@ pub struct FakeHost {
     pub actions: Vec<Action>,
     pub mistakes: Vec<String>,
     pub notices: Vec<String>,
+    /// Each strikes once, on the first occasion that it fits.
+    pub armed: Vec<Fault>,
 }
 
 impl FakeHost {
     pub fn new() -> Self {
-        Self { memory: vec![0; RAM_SIZE as usize], actions: vec![], mistakes: vec![], notices: vec![] }
+        Self { memory: vec![0; RAM_SIZE as usize], actions: vec![], mistakes: vec![], notices: vec![], armed: vec![] }
     }
 
     fn range(address: u64, length: usize) -> Result<Range<usize>, DmaFault> {
@@ -71,6 +73,10 @@ impl Host for FakeHost {
 
     fn set_intx(&mut self, asserted: bool) {
         self.actions.push(Action::Intx(asserted));
+    }
+
+    fn fault(&mut self, occasion: Occasion<'_>) -> Option<Fault> {
+        self.armed.iter().position(|fault| fault.fits(occasion)).map(|position| self.armed.remove(position))
     }
 
     fn report(&mut self, event: &Event<'_>) {

@@ -10,7 +10,7 @@ pub use driver::*;
 pub use host::*;
 pub use names::*;
 pub use qibemu_chip::Board;
-use qibemu_chip::{Chip, Identity, Lanes, NoRoom, WhenFull};
+use qibemu_chip::{Chip, Identity, Injection, Lanes, NoRoom, WhenFull};
 use qibemu_mad::link::{Change, End};
 use qibemu_mad::{Guid, Packet};
 pub use qibemu_regs::Port;
@@ -82,6 +82,10 @@ impl Rig {
 
     pub fn tell_link(&mut self, port: Port, change: Change) {
         self.chip.link_changed(self.now, &mut self.host, port, change);
+    }
+
+    pub fn inject(&mut self, injection: Injection) {
+        self.chip.inject(self.now, &mut self.host, injection);
     }
 
     /// Pulls all that a port has for these lanes.
