@@ -11,6 +11,7 @@ mod directed;
 mod faults;
 mod held;
 mod hosts;
+mod impair;
 mod links;
 mod path;
 mod port;
@@ -20,6 +21,7 @@ mod switch;
 mod tally;
 mod visit;
 
+pub use impair::{ErrorCounter, NO_SIGNAL};
 pub use path::{Errand, Fabric, Sink};
 pub use report::{Counters, PortReport};
 pub use subnet::{Output, Subnet};

@@ -8,7 +8,7 @@ use qibemu_topology::PortId;
 use crate::agent::{LinkOrder, notices};
 use crate::port::Port;
 use crate::tally::Counter;
-use crate::{Output, Subnet, cable};
+use crate::{NO_SIGNAL, Output, Subnet, cable};
 
 impl Subnet {
     /// Says what an external port shows to its cable. It is silent at first.
@@ -57,10 +57,13 @@ impl Subnet {
     pub(crate) fn train(&mut self, near: PortId) {
         let port = *self.fabric.topology.port(near);
         let Some(far) = port.peer else { return };
+        let limit = self.cable_limit(near);
+        let allowed = limit.map_or(port.offer, |limit| limit.and(port.offer));
+        let is_whole = self.is_plugged(near) && limit != Some(NO_SIGNAL);
         loop {
-            let ends = [near, far].map(|end| limited(self.end(end), port.offer));
+            let ends = [near, far].map(|end| limited(self.end(end), allowed));
             // A sleeping port answers a polling one, but sends no signal of its own.
-            let changes = if self.is_plugged(near) && !(self.is_asleep(near) && self.is_asleep(far)) {
+            let changes = if is_whole && !(self.is_asleep(near) && self.is_asleep(far)) {
                 cable::changes(ends)
             } else {
                 ends.map(|end| cable::changes([end, End::Silent])[0])

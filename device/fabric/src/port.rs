@@ -25,6 +25,8 @@ pub(crate) struct Port {
     /// Low priority, then high.
     pub arbitration: [Option<Box<VlArbitration>>; 2],
     pub guids: Option<Box<GuidInfo>>,
+    /// A fault keeps credit from its data lanes. With no buffer to wait in, a packet is discarded at once.
+    pub starved: bool,
 }
 
 impl Port {
@@ -44,7 +46,8 @@ impl Port {
             .with_operational_vls(VlCount::EIGHT)
             .with_low_arbitration_capacity(ARBITRATION_ENTRIES)
             .with_high_arbitration_capacity(ARBITRATION_ENTRIES);
-        let mut port = Self { info, pkeys: None, sl_to_vl: Vec::new(), arbitration: [None, None], guids: None };
+        let mut port =
+            Self { info, pkeys: None, sl_to_vl: Vec::new(), arbitration: [None, None], guids: None, starved: false };
         port.fall(PhysicalState::POLLING);
         port
     }
@@ -132,6 +135,7 @@ impl Port {
         }?;
         let vl = self.sl_to_vl.get(usize::from(input.0)).map_or(Vl(0), |table| table.entries()[usize::from(lrh.sl())]);
         require(self.has_lane(vl), FabricDrop::NoLane)?;
+        require(!self.starved, FabricDrop::NoCredit)?;
         if vl != lrh.vl() {
             packet.set_vl(vl);
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use qibemu_events::FabricDrop;
-use qibemu_mad::link::{Change, End};
+use qibemu_mad::link::{Change, End, Offer};
 use qibemu_mad::{Datagram, Packet};
 use qibemu_manager::Manager;
 use qibemu_topology::{NodeId, PortId, Topology};
@@ -40,6 +40,8 @@ pub struct Subnet {
     pub(crate) external_ends: HashMap<PortId, End>,
     /// Both ends of each cable that has been pulled.
     pub(crate) unplugged: HashSet<PortId>,
+    /// By both ends of each cable that has a fault: what it can still train to.
+    pub(crate) limits: HashMap<PortId, Offer>,
     /// The last time that a caller gave.
     pub(crate) now: Instant,
     pub(crate) hosts: Vec<Host>,
@@ -81,6 +83,7 @@ impl Subnet {
             queues: Queues::default(),
             external_ends: HashMap::new(),
             unplugged: HashSet::new(),
+            limits: HashMap::new(),
             now,
         };
         topology.cables().for_each(|(near, _)| subnet.train(near));

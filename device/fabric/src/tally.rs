@@ -1,4 +1,4 @@
-//! What a port counts. The counts only rise; an agent resets one by remembering where it stood.
+//! What a port counts. The counts only rise, unless a fault sets one; an agent resets one by remembering where it stood.
 
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
@@ -30,6 +30,13 @@ pub(crate) enum Counter {
     QKeyViolations,
     Unclaimed,
     Injected,
+    // Only faults move these six.
+    SymbolErrors,
+    Recoveries,
+    RemotePhysicalErrors,
+    IntegrityErrors,
+    BufferOverruns,
+    TransmitWait,
     // The last two are sums, which saves the data path an atomic addition at each port.
     TransmitPackets,
     ReceivePackets,
@@ -70,6 +77,10 @@ pub(crate) struct Tally {
 impl Tally {
     pub fn add(&self, counter: Counter, amount: u64) {
         self.counts[counter as usize].fetch_add(amount, Relaxed);
+    }
+
+    pub fn set(&self, counter: Counter, value: u64) {
+        self.counts[counter as usize].store(value, Relaxed);
     }
 
     pub fn get(&self, counter: Counter) -> u64 {

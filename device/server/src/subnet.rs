@@ -7,7 +7,6 @@ use std::{io, iter, mem};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
 use qibemu_fabric::{Errand, Output, Subnet};
-use qibemu_mad::link::End;
 use qibemu_topology::PortId;
 
 use crate::alarm::Alarm;
@@ -152,8 +151,7 @@ impl SubnetThread {
 
 /// Tells a cable to another server what our port shows to it. True if that is news.
 fn show_near_end(subnet: &Subnet, cable: &RemoteCable) -> bool {
-    let port = cable.port();
-    cable.set_near_end(if subnet.is_plugged(port) { subnet.end(port) } else { End::Silent })
+    cable.set_near_end(subnet.end_through_cable(cable.port()))
 }
 
 impl Inbox {

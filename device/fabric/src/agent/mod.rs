@@ -38,7 +38,7 @@ pub(crate) enum Verdict {
 pub(crate) struct Agents {
     pub traps: Traps,
     leases: Leases,
-    resets: Resets,
+    pub resets: Resets,
 }
 
 impl Agents {

@@ -1,6 +1,8 @@
 //! The performance management agent (16.1).
 
-use qibemu_mad::pma::{ALL_PORT_SELECT, ALL_PORTS, ClassPortInfo, EXTENDED_WIDTH, PortCounters, PortCountersExtended};
+use qibemu_mad::pma::{
+    ALL_PORT_SELECT, ALL_PORTS, ClassPortInfo, EXTENDED_WIDTH, PortCounters, PortCountersExtended, TRANSMIT_WAIT,
+};
 use qibemu_mad::{Attribute, Mad, Method, PortNumber, Status};
 use qibemu_topology::PortId;
 
@@ -15,20 +17,27 @@ const CLASS_VERSION: u8 = 1;
 const DATA: usize = 64;
 /// The capability of a PMA that counts dropped MADs for QP1.
 const QP1_DROPS: u16 = 1 << 15;
+const FULL_NIBBLE: u8 = 15;
 
-/// The bit of CounterSelect that resets each counter, with CounterSelect2 above it. The rest are always 0.
-const BASIC_BITS: [(u32, Counter); 12] = [
+/// The bit of CounterSelect that resets each counter, with CounterSelect2 above it.
+const BASIC_BITS: [(u32, Counter); 18] = [
+    (0, SymbolErrors),
+    (1, Recoveries),
     (2, LinkDowned),
     (3, ReceiveErrors),
+    (4, RemotePhysicalErrors),
     (5, RelayErrors),
     (6, TransmitDiscards),
     (7, TransmitConstraintErrors),
     (8, ReceiveConstraintErrors),
+    (9, IntegrityErrors),
+    (10, BufferOverruns),
     (11, Vl15Dropped),
     (12, TransmitWords),
     (13, ReceiveWords),
     (14, TransmitPackets),
     (15, ReceivePackets),
+    (16, TransmitWait),
     (17, Qp1Dropped),
 ];
 const EXTENDED_BITS: [(u32, Counter); 8] = [
@@ -70,6 +79,12 @@ impl Request<'_> {
             .with_port_select(asked.port_select())
             .with_counter_select(asked.counter_select())
             .with_counter_select2(asked.counter_select2())
+            .with_symbol_errors(saturated(count(SymbolErrors), u16::MAX))
+            .with_link_error_recoveries(saturated(count(Recoveries), u8::MAX))
+            .with_receive_remote_physical_errors(saturated(count(RemotePhysicalErrors), u16::MAX))
+            .with_local_link_integrity_errors(saturated(count(IntegrityErrors), u8::MAX).min(FULL_NIBBLE))
+            .with_excessive_buffer_overruns(saturated(count(BufferOverruns), u8::MAX).min(FULL_NIBBLE))
+            .with_transmit_wait(saturated(count(TransmitWait), u32::MAX))
             .with_link_downed(saturated(count(LinkDowned), u8::MAX))
             .with_receive_errors(saturated(count(ReceiveErrors), u16::MAX))
             .with_receive_switch_relay_errors(saturated(count(RelayErrors), u16::MAX))
@@ -126,7 +141,8 @@ impl Request<'_> {
 
 fn class_port_info() -> ClassPortInfo {
     let info = ClassPortInfo::default().with_base_version(Mad::BASE_VERSION).with_class_version(CLASS_VERSION);
-    info.with_capability_mask(ALL_PORT_SELECT | EXTENDED_WIDTH | QP1_DROPS).with_response_time(RESPONSE_TIME)
+    info.with_capability_mask(ALL_PORT_SELECT | EXTENDED_WIDTH | TRANSMIT_WAIT | QP1_DROPS)
+        .with_response_time(RESPONSE_TIME)
 }
 
 fn carrying(mut mad: Mad, attribute: &impl Attribute) -> Mad {

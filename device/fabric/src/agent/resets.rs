@@ -26,6 +26,10 @@ impl Resets {
         }
     }
 
+    pub fn forget(&mut self, port: PortId, counter: Counter) {
+        self.0.remove(&(port, View::Basic, counter));
+    }
+
     pub fn reset(&mut self, fabric: &Fabric, port: PortId, view: View, counter: Counter) {
         if let count @ 1.. = fabric.tally(port).get(counter) {
             self.0.insert((port, view, counter), count);

@@ -15,7 +15,7 @@ fn ask<A: Attribute>(rig: &mut Rig, lid: u16, request: Mad) -> Result<A, u16> {
 }
 
 /// The counters of a port of `left`, after resetting those selected.
-fn basic(rig: &mut Rig, port: u8, reset: u16) -> PortCounters {
+pub fn basic(rig: &mut Rig, port: u8, reset: u16) -> PortCounters {
     let request = PortCounters::default().with_port_select(PortNumber(port)).with_counter_select(reset);
     ask(rig, 10, performance(if reset == 0 { Method::GET } else { Method::SET }, &request)).unwrap()
 }
@@ -155,8 +155,8 @@ fn a_stand_in_counts_too_and_port_0_means_the_one_asked() {
 fn the_agent_says_what_it_has_and_refuses_the_rest() {
     let mut rig = active();
     let get = performance(Method::GET, &ClassPortInfo::default());
-    // AllPortSelect, IsExtendedWidthSupported and IsQP1DropSupported.
-    assert_eq!(ask::<ClassPortInfo>(&mut rig, 11, get).unwrap().as_bytes()[..4], [1, 1, 0x83, 0x00]);
+    // AllPortSelect, IsExtendedWidthSupported, PortXmitWait and IsQP1DropSupported.
+    assert_eq!(ask::<ClassPortInfo>(&mut rig, 11, get).unwrap().as_bytes()[..4], [1, 1, 0x93, 0x00]);
     for (request, status) in [
         (get.with_class_version(2), 0x04),
         (get.with_method(Method::DELETE), 0x08),

@@ -7,6 +7,7 @@ mod attributes;
 mod counters;
 mod directed;
 mod forwarding;
+mod impairments;
 mod malformed;
 mod manager;
 mod mkey;

@@ -1,5 +1,6 @@
 //! Says why a port is not Active, by following it from the cable up to the subnet manager.
 
+use qibemu_fabric::NO_SIGNAL;
 use qibemu_mad::link::{End, PhysicalState, PortState};
 use qibemu_mad::smp::SmState;
 use qibemu_topology::{PortId, Reach};
@@ -32,11 +33,20 @@ impl<'a> Explainer<'a> {
         if !subnet.inspect(|subnet| subnet.is_plugged(port)) {
             return format!("its cable is pulled; `qibemu ctl link up {}` plugs it in", topology.port_name(port));
         }
+        let limit = subnet.inspect(|subnet| subnet.cable_limit(port));
+        if limit == Some(NO_SIGNAL) {
+            return "a fault holds its link down; `qibemu ctl fault list` shows it".into();
+        }
         self.why_silent(port).or_else(|| self.why_silent(peer)).unwrap_or_else(|| {
             let allowed = topology.port(port).offer;
             match subnet.inspect(|subnet| [subnet.end(port), subnet.end(peer)]) {
                 [End::Training(near), End::Training(far)] if near.and(allowed).agree(far).is_none() => {
                     "its two ends and the cable have no width or speed in common".into()
+                }
+                [End::Training(near), End::Training(far)]
+                    if limit.is_some_and(|limit| near.and(allowed).and(limit).agree(far).is_none()) =>
+                {
+                    "a fault leaves its cable no width or speed that both ends have enabled".into()
                 }
                 _ => "the link is training".into(),
             }
