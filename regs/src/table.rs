@@ -167,7 +167,7 @@ registers! {
         0x1258 SendDmaPriorityThld "SendDmaPriorityThld_{p}", ReadWrite, "The cached descriptors below which fetching them comes first.", Inert;
         0x1260 SendHdrErrSymptom "SendHdrErrSymptom_{p}" SendSymptoms, ReadWrite, "Which header checks have failed. Write 0 to clear.";
         0x1280 RxCredit "RxCreditVL{i}_{p}" [16] RxCredit, ReadWrite, "Each lane's share of the link's receive buffer.", Inert;
-        0x1480 SendDmaBufUsed "SendDmaBufUsed{i}_{p}" [3], ReadOnly, "For each send buffer: send DMA is filling it.", Inert;
+        0x1480 SendDmaBufUsed "SendDmaBufUsed{i}_{p}" [3], WriteOneToClear, "For each send buffer: send DMA is filling it.", Inert;
         0x14a8 SendCheckControl "SendCheckControl_{p}" SendChecks, ReadWrite, "Which header checks are made.";
         0x14b0 SendSlidMask "SendIBSLIDMask_{p}" Low16, ReadWrite, "The bits of a source LID that are checked.";
         0x14b8 SendSlidAssign "SendIBSLIDAssign_{p}" Low16, ReadWrite, "What those bits must be.";

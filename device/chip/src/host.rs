@@ -31,7 +31,7 @@ pub trait Host {
     fn report(&mut self, event: &Event<'_>);
 
     /// The fault that strikes now, if any. It must [fit](Fault::fits) the occasion.
-    fn fault(&mut self, _occasion: Occasion<'_>) -> Option<Fault> {
+    fn strike(&mut self, _occasion: Occasion<'_>) -> Option<Fault> {
         None
     }
 }

@@ -152,7 +152,7 @@ fn signal_msix(step: &mut Step, vector: Vector, causes: u64) {
 }
 
 fn is_lost(step: &mut Step, causes: u64) -> bool {
-    step.host.fault(Occasion::Interrupt(Interrupts(causes))).is_some()
+    step.host.strike(Occasion::Interrupt(Interrupts(causes))).is_some()
 }
 
 /// Interrupts with no cause. The [`settle`] that follows lowers INTx again.

@@ -84,7 +84,7 @@ impl Step<'_> {
             return Err(DmaError::Guest);
         }
         self.report(Event::Dma { direction, purpose, address, length });
-        if self.host.fault(Occasion::Dma(purpose)).is_some() {
+        if self.host.strike(Occasion::Dma(purpose)).is_some() {
             self.pci.note_master_abort();
             return Err(DmaError::Injected);
         }

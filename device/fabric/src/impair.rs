@@ -16,37 +16,35 @@ pub const NO_SIGNAL: Offer = Offer { widths: Widths(0), speeds: Speeds(0) };
 pub struct ErrorCounter {
     /// Its name, as `perfquery` prints it.
     pub name: &'static str,
-    /// The value at which its field stops.
-    pub greatest: u32,
     counter: Counter,
 }
 
 impl ErrorCounter {
     /// Damaged symbols on the lanes.
-    pub const SYMBOL_ERRORS: Self = Self::new("SymbolErrorCounter", 16, Counter::SymbolErrors);
+    pub const SYMBOL_ERRORS: Self = Self::new("SymbolErrorCounter", Counter::SymbolErrors);
     /// The times that the link retrained without falling.
-    pub const RECOVERIES: Self = Self::new("LinkErrorRecoveryCounter", 8, Counter::Recoveries);
+    pub const RECOVERIES: Self = Self::new("LinkErrorRecoveryCounter", Counter::Recoveries);
 
     /// All of them, in the attribute's order.
     pub const ALL: [Self; 14] = [
         Self::SYMBOL_ERRORS,
         Self::RECOVERIES,
-        Self::new("LinkDownedCounter", 8, Counter::LinkDowned),
-        Self::new("PortRcvErrors", 16, Counter::ReceiveErrors),
-        Self::new("PortRcvRemotePhysicalErrors", 16, Counter::RemotePhysicalErrors),
-        Self::new("PortRcvSwitchRelayErrors", 16, Counter::RelayErrors),
-        Self::new("PortXmitDiscards", 16, Counter::TransmitDiscards),
-        Self::new("PortXmitConstraintErrors", 8, Counter::TransmitConstraintErrors),
-        Self::new("PortRcvConstraintErrors", 8, Counter::ReceiveConstraintErrors),
-        Self::new("LocalLinkIntegrityErrors", 4, Counter::IntegrityErrors),
-        Self::new("ExcessiveBufferOverrunErrors", 4, Counter::BufferOverruns),
-        Self::new("QP1Dropped", 16, Counter::Qp1Dropped),
-        Self::new("VL15Dropped", 16, Counter::Vl15Dropped),
-        Self::new("PortXmitWait", 32, Counter::TransmitWait),
+        Self::new("LinkDownedCounter", Counter::LinkDowned),
+        Self::new("PortRcvErrors", Counter::ReceiveErrors),
+        Self::new("PortRcvRemotePhysicalErrors", Counter::RemotePhysicalErrors),
+        Self::new("PortRcvSwitchRelayErrors", Counter::RelayErrors),
+        Self::new("PortXmitDiscards", Counter::TransmitDiscards),
+        Self::new("PortXmitConstraintErrors", Counter::TransmitConstraintErrors),
+        Self::new("PortRcvConstraintErrors", Counter::ReceiveConstraintErrors),
+        Self::new("LocalLinkIntegrityErrors", Counter::IntegrityErrors),
+        Self::new("ExcessiveBufferOverrunErrors", Counter::BufferOverruns),
+        Self::new("QP1Dropped", Counter::Qp1Dropped),
+        Self::new("VL15Dropped", Counter::Vl15Dropped),
+        Self::new("PortXmitWait", Counter::TransmitWait),
     ];
 
-    const fn new(name: &'static str, bits: u32, counter: Counter) -> Self {
-        Self { name, greatest: u32::MAX >> (32 - bits), counter }
+    const fn new(name: &'static str, counter: Counter) -> Self {
+        Self { name, counter }
     }
 }
 

@@ -102,7 +102,10 @@ impl Fault {
             Action::Device(action) => {
                 let kind = self.kind();
                 require(self.node.is_some(), format!("{kind} needs a node"))?;
-                require(self.filter == Filter::default(), format!("{kind} does not choose among packets"))?;
+                let may_filter = action.strikes_packets() || self.filter == Filter::default();
+                require(may_filter, format!("{kind} does not choose among packets"))?;
+                require(self.filter.direction.is_none(), format!("{kind} has a direction of its own"))?;
+                action.check()?;
                 let may_choose = action.chooses() || self.choice == Choice::default();
                 require(may_choose, format!("{kind} takes none of skip, every, rate and first"))?;
             }

@@ -74,7 +74,12 @@ impl Filter {
     }
 
     pub(crate) fn matches(&self, target: Option<Target>, crossing: Crossing, packet: &Packet) -> bool {
-        self.is_on_the_way(target, crossing) && self.matches_headers(packet) && self.matches_mad(packet)
+        self.is_on_the_way(target, crossing) && self.matches_packet(packet)
+    }
+
+    /// Whether a packet passes, wherever it is.
+    pub fn matches_packet(&self, packet: &Packet) -> bool {
+        self.matches_headers(packet) && self.matches_mad(packet)
     }
 
     fn is_on_the_way(&self, target: Option<Target>, Crossing { from, to, is_first }: Crossing) -> bool {

@@ -9,7 +9,7 @@
 pub mod values;
 
 mod armed;
-mod device;
+pub mod device;
 mod fault;
 mod filter;
 mod keys;

@@ -181,6 +181,10 @@ impl Adapter {
         self.visit(|state, now| state.chip.link_changed(now, &mut state.guest, port, change));
     }
 
+    pub fn starve(&self, port: Port, starved: bool) {
+        self.state.lock().ports[port.index()].credit.starve(starved);
+    }
+
     pub fn port_status(&self, port: Port) -> PortStatus {
         let state = self.state.lock();
         let mut status = state.chip.port_status(port);

@@ -3,9 +3,10 @@
 use std::{fmt, mem};
 
 use log::Level;
-use qibemu_chip::{DmaFault, Host, Vector};
+use qibemu_chip::{DmaFault, Host, Occasion, Vector};
 use qibemu_events::Event;
 
+use crate::faults::ChipFaults;
 use crate::interrupts::Interrupts;
 use crate::logging::NodeLog;
 use crate::memory::{Fault, Memory};
@@ -14,6 +15,7 @@ pub(crate) struct Guest {
     pub memory: Memory,
     pub interrupts: Interrupts,
     pub log: NodeLog,
+    pub faults: ChipFaults,
     pub attached: bool,
     explained_unshared: bool,
 }
@@ -25,6 +27,7 @@ impl Guest {
             memory: Memory::default(),
             interrupts: Interrupts::default(),
             log: NodeLog::new(name),
+            faults: ChipFaults::default(),
             attached: false,
             explained_unshared: false,
         }
@@ -67,6 +70,12 @@ impl Host for Guest {
 
     fn set_intx(&mut self, asserted: bool) {
         self.interrupts.set_intx(asserted);
+    }
+
+    fn strike(&mut self, occasion: Occasion<'_>) -> Option<qibemu_chip::Fault> {
+        let (fault, id) = self.faults.strike(occasion)?;
+        self.log.write(Level::Debug, &format_args!("fault {id} strikes"));
+        Some(fault)
     }
 
     fn report(&mut self, event: &Event<'_>) {

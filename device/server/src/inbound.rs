@@ -2,7 +2,7 @@
 
 use std::collections::VecDeque;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU32, Ordering};
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
 use std::time::{Duration, Instant};
 
 use qibemu_chip::{Lanes, NoRoom, WhenFull};
@@ -20,16 +20,24 @@ const PATIENCE: Duration = Duration::from_millis(20);
 /// A port's leave to send on the data lanes. Receivers withdraw and restore it without the sender's lock.
 pub(crate) struct Credit {
     full_receivers: AtomicU32,
+    starved: AtomicBool,
     sender: Arc<Alarm>,
 }
 
 impl Credit {
     pub fn new(sender: Arc<Alarm>) -> Self {
-        Self { full_receivers: AtomicU32::new(0), sender }
+        Self { full_receivers: AtomicU32::new(0), starved: AtomicBool::new(false), sender }
+    }
+
+    /// Withholds it for a fault, or stops doing so.
+    pub fn starve(&self, starved: bool) {
+        self.starved.store(starved, Ordering::Release);
+        self.sender.ring();
     }
 
     pub fn lanes(&self) -> Lanes {
-        if self.full_receivers.load(Ordering::Acquire) == 0 { Lanes::All } else { Lanes::Management }
+        let withheld = self.full_receivers.load(Ordering::Acquire) != 0 || self.starved.load(Ordering::Acquire);
+        if withheld { Lanes::Management } else { Lanes::All }
     }
 }
 

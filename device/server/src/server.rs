@@ -53,6 +53,8 @@ impl Server {
 
         let shared = Arc::clone(&network);
         spawn("subnet".into(), move || shared.subnet.run(&shared))?;
+        let shared = Arc::clone(&network);
+        spawn("fault-clock".into(), move || faults::run_clock(&shared))?;
         for (index, door) in doors.into_iter().enumerate() {
             start_adapter(&network, index, door)?;
         }

@@ -137,7 +137,9 @@ impl Session<'_> {
         if self.attached {
             *self.door.occupant.lock() = None;
             self.adapter.access(self.network, |chip, now, guest| {
+                let faults = std::mem::take(&mut guest.faults);
                 *guest = Guest::new(self.adapter.name.clone());
+                guest.faults = faults;
                 chip.reset(now, guest);
             });
             self.adapter.wake();

@@ -53,7 +53,7 @@ impl Receiver {
                 if when_full == WhenFull::Wait && !packet.is_management() && queues.is_nearly_full(step) {
                     return Err(NoRoom);
                 }
-                let fault = step.host.fault(Occasion::Receiving(port, packet));
+                let fault = step.host.strike(Occasion::Receiving(port, packet));
                 queues.deliver(step, packet, &admitted, fault).map(|()| admitted.context)
             }
             Err(reason) => Err(reason),

@@ -125,7 +125,7 @@ impl Sender {
         }?;
         if let Err(reason) = checks::check(step.regs, self.port, state, &launched) {
             self.discard(step, &launched, reason);
-        } else if let Some(Fault::SendError(error)) = step.host.fault(Occasion::Sending(self.port, &launched.packet)) {
+        } else if let Some(Fault::SendError(error)) = step.host.strike(Occasion::Sending(self.port, &launched.packet)) {
             checks::record_injected(step, self.port, launched.source, error);
             self.lose(step, &launched, SendDrop::Injected);
         } else {

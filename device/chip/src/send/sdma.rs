@@ -143,7 +143,7 @@ impl Sdma {
                 return Err(SdmaFault::WrongTotal { found, expected: pbc.image_bytes() }.into());
             }
             let whole = Launched::new(assembly.image, Source::Sdma);
-            match step.host.fault(Occasion::Fetched(self.port, &whole.packet)) {
+            match step.host.strike(Occasion::Fetched(self.port, &whole.packet)) {
                 Some(Fault::SdmaHalt(errors)) => return Err(Halt::Injected(errors)),
                 Some(Fault::SdmaStall) => {
                     self.stall(&whole, descriptor, assembly.buffer_size);

@@ -77,7 +77,7 @@ fn each_error_counter_shows_in_its_own_field_until_its_own_bit_resets_it() {
             (32..352).filter(|bit| counters.as_bytes()[bit / 8] & 0x80 >> (bit % 8) != 0).collect()
         };
         assert_eq!(counter.name, name);
-        rig.subnet.set_counter(port, counter, counter.greatest);
+        rig.subnet.set_counter(port, counter, u32::MAX >> (32 - width));
         rig.subnet.add_to_counter(port, counter, 1);
         assert_eq!(set_bits(&mut rig, 0), (first..first + width).collect::<Vec<_>>(), "{name} stops at the top");
         if let Some(bit) = select {

@@ -1,5 +1,7 @@
 //! The server's faults: sets each where it acts, and lifts it again.
 
+mod chip;
+mod counters;
 mod device;
 
 use std::io;
@@ -9,6 +11,8 @@ use std::task::{Wake, Waker};
 use parking_lot::Mutex;
 use qibemu_faults::{Action, Armed, Fault, Table};
 
+pub(crate) use self::chip::ChipFaults;
+pub(crate) use self::device::run_clock;
 use crate::Config;
 use crate::alarm::Alarm;
 use crate::control::{FaultList, FaultRequest, FaultStatus, Refusal};
@@ -17,12 +21,13 @@ use crate::network::Network;
 pub(crate) struct Faults {
     /// Taken before the subnet's state and any adapter's, never after.
     table: Mutex<Table>,
+    standing: device::Standing,
 }
 
 impl Faults {
     pub fn new() -> io::Result<Self> {
         let alarm = Arc::new(Alarm::new()?);
-        Ok(Self { table: Mutex::new(Table::new(0, Waker::from(alarm))) })
+        Ok(Self { table: Mutex::new(Table::new(0, Waker::from(alarm))), standing: device::Standing::default() })
     }
 }
 
@@ -75,8 +80,8 @@ fn clear(network: &Network, table: &mut Table, which: Option<&str>) -> Result<Ve
     let cleared = table.clear(which)?;
     network.subnet.change(network, |subnet, now| subnet.set_faults(now, table.faults()));
     for armed in &cleared {
-        if let (Some(target), Action::Device(action)) = (armed.target, &armed.fault.action) {
-            device::lift(network, target, action, armed, table.faults());
+        if let (Some(target), Action::Device(_)) = (armed.target, &armed.fault.action) {
+            device::lift(network, target, armed);
         }
         log::info!(target: "qibemu", "fault {} is cleared, with a hit count of {}", armed.id, armed.hits());
     }

@@ -75,7 +75,7 @@ impl Host for FakeHost {
         self.actions.push(Action::Intx(asserted));
     }
 
-    fn fault(&mut self, occasion: Occasion<'_>) -> Option<Fault> {
+    fn strike(&mut self, occasion: Occasion<'_>) -> Option<Fault> {
         self.armed.iter().position(|fault| fault.fits(occasion)).map(|position| self.armed.remove(position))
     }
 
