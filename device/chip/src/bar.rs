@@ -63,7 +63,13 @@ impl Engines {
                     self.ports[port.index()].link.status_read(step.now);
                 }
             }
-            step.report(Event::Access { direction, target, size: bytes.len(), value: piece.place(bytes) });
+            step.report(Event::Access {
+                direction,
+                target,
+                offset: piece.offset,
+                size: bytes.len(),
+                value: piece.place(bytes),
+            });
         }
     }
 
@@ -75,7 +81,13 @@ impl Engines {
                 continue;
             };
             let store = Store { value: piece.place(bytes), covered: piece.place(&[0xff; WORD_BYTES]) };
-            step.report(Event::Access { direction, target, size: bytes.len(), value: store.value });
+            step.report(Event::Access {
+                direction,
+                target,
+                offset: piece.offset,
+                size: bytes.len(),
+                value: store.value,
+            });
             match target {
                 Target::Register(location) => self.write_register(step, location, store),
                 Target::SendBuffer(buffer, offset) => {

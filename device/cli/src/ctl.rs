@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use qibemu_server::control::{self, CableStatus, Done, LinkRequest, NodeKind, NodeStatus, Request, SmRequest, Status};
 
-use crate::table;
+use crate::{recording, table};
 
 /// Look into a running `qibemu serve`, and change its subnet
 #[derive(clap::Args)]
@@ -30,6 +30,12 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Start or stop a capture of packets
+    #[command(subcommand)]
+    Capture(control::CaptureRequest),
+    /// Start or stop a trace of events
+    #[command(subcommand)]
+    Trace(control::TraceRequest),
     /// Pull a cable, or plug it in
     #[command(subcommand)]
     Link(LinkRequest),
@@ -49,6 +55,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             let text = if json { serde_json::to_string_pretty(&status)? } else { summary(&status, all) };
             Ok(writeln!(io::stdout(), "{text}")?)
         }
+        Command::Capture(request) => recording::capture(&path, request),
+        Command::Trace(request) => recording::trace(&path, request),
         Command::Link(request) => order(&path, &Request::Link(request)),
         Command::Sm(request) => order(&path, &Request::Sm(request)),
         Command::Fault(request) => crate::faults::fault(&path, request),
@@ -89,6 +97,7 @@ fn summary(status: &Status, all: bool) -> String {
         format!("The subnet manager on {} is {}, with LID {} and priority {}.", it.port, it.state, it.lid, it.priority)
     }));
     notes.extend(status.cables.iter().map(describe_cable));
+    notes.extend(recording::notes(status));
     let hidden = status.nodes.iter().filter(|node| !is_shown(node)).count();
     if hidden > 0 {
         notes.push(format!("--all shows the switches and stand-ins too ({hidden})."));

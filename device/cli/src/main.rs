@@ -5,10 +5,12 @@ mod demo;
 mod doctor;
 mod faults;
 mod qemu_args;
+mod recording;
 mod serve;
 mod setup;
 mod table;
 mod topology;
+mod trace;
 
 use std::process::ExitCode;
 
@@ -25,6 +27,7 @@ enum Verb {
     QemuArgs(qemu_args::Args),
     Ctl(ctl::Args),
     Topology(topology::Args),
+    Trace(trace::Args),
 }
 
 fn main() -> ExitCode {
@@ -42,6 +45,7 @@ fn main() -> ExitCode {
         Verb::Ctl(args) => ctl::run(args),
         Verb::QemuArgs(args) => qemu_args::run(args),
         Verb::Topology(args) => topology::run(args),
+        Verb::Trace(args) => trace::run(args),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

@@ -36,6 +36,8 @@ pub struct Args {
     /// The --cable-listen socket of another server, or one that `ssh -L` forwards to it; both can be repeated
     #[arg(long, value_name = "[NODE:PORT=]PATH", value_parser = cable(Role::Connect))]
     cable_connect: Vec<CableSpec>,
+    #[command(flatten)]
+    recording: crate::recording::Options,
     /// The socket for `qibemu ctl` [default: $XDG_RUNTIME_DIR/qibemu/control]
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
@@ -62,9 +64,21 @@ fn cable(role: Role) -> impl TypedValueParser<Value = CableSpec> {
 pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<()> {
     let Args { sockets, board, topology, sm, guid_base, cable_listen, cable_connect, control, socket_group, .. } = args;
     let cables = [cable_listen, cable_connect].concat();
+    let (capture, trace) = args.recording.specs();
     let manager = sm == SubnetManager::Builtin;
-    let config =
-        Config { sockets, board, topology, guid_base, manager, control, socket_group, cables, seed: args.seed };
+    let config = Config {
+        sockets,
+        capture,
+        trace,
+        board,
+        topology,
+        guid_base,
+        manager,
+        control,
+        socket_group,
+        cables,
+        seed: args.seed,
+    };
     // Every thread inherits the mask, so only `wait` below sees these signals.
     let signals = Signal::SIGINT | Signal::SIGTERM;
     SigSet::thread_block(&signals)?;

@@ -1,12 +1,16 @@
 //! Why a packet did not arrive. Each text completes "dropped because".
+//!
+//! A trace gives each variant's name, so one that is renamed must keep its old name with `#[strum(serialize)]`.
 
 #![allow(missing_docs, reason = "each variant's text says what it is")]
 
 use qibemu_mad::MalformedMad;
 use qibemu_regs::layout::SendSymptoms;
+use strum::IntoStaticStr;
 use thiserror::Error;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum DropReason {
     #[error(transparent)]
     Send(#[from] SendDrop),
@@ -17,7 +21,8 @@ pub enum DropReason {
 }
 
 /// Why a packet never left its adapter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum SendDrop {
     #[error("its send buffer was disarmed")]
     Disarmed,
@@ -52,7 +57,8 @@ pub enum SendDrop {
 }
 
 /// Why a packet that reached an adapter was not placed whole in a context's queues.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum ReceiveDrop {
     #[error("the chip is frozen")]
     Frozen,
@@ -101,7 +107,8 @@ pub enum ReceiveDrop {
 }
 
 /// Why a packet ended at a port of a switch or a stand-in, or on a cable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum FabricDrop {
     #[error("the link is down")]
     LinkDown,

@@ -5,6 +5,7 @@
 
 mod drop;
 mod mistake;
+pub mod trace;
 
 use std::fmt;
 
@@ -15,9 +16,11 @@ use qibemu_mad::Packet;
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_regs::layout::{HardwareErrors, Interrupts};
 use qibemu_regs::{Context, Fidelity, Field, Location, Port, Target};
+use strum::IntoStaticStr;
 
 /// Which way data moves, as seen by whoever starts the transfer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum Direction {
     /// To the starter.
     Read,
@@ -26,7 +29,8 @@ pub enum Direction {
 }
 
 /// What a DMA transfer is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum DmaPurpose {
     /// A send DMA descriptor.
     Descriptor,
@@ -45,7 +49,8 @@ pub enum DmaPurpose {
 }
 
 /// How a packet got from the guest into the chip.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[strum(serialize_all = "kebab-case")]
 pub enum SendPath {
     /// The processor stored it in a send buffer.
     Pio,
@@ -57,8 +62,8 @@ pub enum SendPath {
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "each variant's line covers its fields")]
 pub enum Event<'a> {
-    /// The guest read or wrote `size` bytes of BAR0. For a register, `value` has them in their place in its word.
-    Access { direction: Direction, target: Target, size: usize, value: u64 },
+    /// The guest read or wrote `size` bytes at `offset` in BAR0. `value` has them in their place in their word.
+    Access { direction: Direction, target: Target, offset: u64, size: usize, value: u64 },
     /// The guest wrote configuration space.
     ConfigWrite { offset: u64, data: &'a [u8] },
     /// The chip read or wrote guest memory.
@@ -100,7 +105,7 @@ impl Event<'_> {
 impl fmt::Display for Event<'_> {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match *self {
-            Self::Access { direction, target, size, value } => {
+            Self::Access { direction, target, size, value, .. } => {
                 write!(f, "{direction} {target} ({size} bytes): ")?;
                 match target {
                     Target::Register(at) if !at.reg().info().fields.is_empty() => {

@@ -38,6 +38,8 @@ pub(crate) struct Trip {
     cables: usize,
     /// The packet starts in the middle of a cable. It is never held or copied again, so loops end.
     is_resumed: bool,
+    /// The packet is on its first cable already, and the tap has seen it leave.
+    pub has_left: bool,
     /// The packets that follow once this one has arrived, each from the middle of this port's cable.
     followers: VecDeque<(PortId, Packet)>,
 }
@@ -134,7 +136,7 @@ impl Fabric {
     #[inline]
     pub(crate) fn follow_up(&self, mut trip: Trip, sink: &mut impl Sink) {
         while let Some((from, packet)) = trip.followers.pop_front() {
-            (trip.cables, trip.is_resumed) = (0, true);
+            (trip.cables, trip.is_resumed, trip.has_left) = (0, true, true);
             self.set_out(from, packet, &mut trip, sink);
         }
     }

@@ -19,9 +19,11 @@ mod report;
 mod subnet;
 mod switch;
 mod tally;
+mod tap;
 mod visit;
 
 pub use impair::{ErrorCounter, NO_SIGNAL};
-pub use path::{Errand, Fabric, Sink};
+pub use path::{Errand, Fabric, Sink, spreads};
 pub use report::{Counters, PortReport};
 pub use subnet::{Output, Subnet};
+pub use tap::{Sighting, Tap};

@@ -102,6 +102,10 @@ impl Subnet {
         if was_up == (device[port.number].end() == End::Up) {
             return;
         }
+        if let Some(tap) = self.fabric.tap.get() {
+            let own = &device[port.number];
+            tap.link(port, own.info.physical_state(), own.info.state(), own.rate());
+        }
         self.fabric.tally(port).add(Counter::LinkDowned, was_up.into());
         let end_port = self.fabric.end_port(port);
         self.hosts.iter_mut().filter(|host| host.port == end_port).for_each(|host| host.manager_mut().link_changed());

@@ -1,8 +1,8 @@
 //! The data path: takes a packet across cables and switches to where it ends, on the sender's thread.
 
 use std::collections::HashSet;
-use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
 use qibemu_events::FabricDrop;
@@ -15,6 +15,7 @@ use crate::device::{Device, MANAGEMENT_PORT};
 use crate::faults::{Trip, WireFaults};
 use crate::port::require;
 use crate::tally::{Counter, Tally, is_multicast};
+use crate::tap::{Sighting, Tap};
 use crate::visit::{Loss, Next, Visit, dlid};
 
 /// A manager reaches 63 hops each way, so no sound route comes near this many.
@@ -52,6 +53,7 @@ pub(crate) enum Task {
 pub struct Fabric {
     pub(crate) topology: Arc<Topology>,
     nodes: Vec<Node>,
+    pub(crate) tap: OnceLock<Arc<dyn Tap>>,
     pub(crate) faults: WireFaults,
 }
 
@@ -69,7 +71,7 @@ impl Fabric {
             device: (!external.contains(&id)).then(|| RwLock::new(Device::new(node))),
             tallies: node.ports.iter().map(|_| Tally::default()).collect(),
         });
-        Self { nodes: nodes.collect(), topology, faults: WireFaults::default() }
+        Self { nodes: nodes.collect(), topology, tap: OnceLock::new(), faults: WireFaults::default() }
     }
 
     /// Takes a packet that has just left the port `from` to where it ends. The work is bounded whatever the tables
@@ -82,6 +84,9 @@ impl Fabric {
 
     pub(crate) fn set_out(&self, from: PortId, packet: Packet, trip: &mut Trip, sink: &mut impl Sink) {
         if spreads(&packet) {
+            if !trip.has_left {
+                self.show(Sighting::Multicast(from), &packet);
+            }
             self.spread(from, packet, trip, sink);
         } else {
             self.travel(from.node, Ok(Next::Cable(from.number)), packet, trip, sink);
@@ -98,7 +103,7 @@ impl Fabric {
     /// Gives up an errand for which there is no room. A MAD is counted as dropped.
     pub fn refuse(&self, errand: Errand, sink: &mut impl Sink) {
         match errand.task {
-            Task::Mad(datagram) => self.lose(errand.port, FabricDrop::AgentsBusy, &datagram.to_packet(), sink),
+            Task::Mad(datagram) => self.discard(errand.port, FabricDrop::AgentsBusy, &datagram.to_packet(), sink),
             Task::Trap(_) => self.tally(errand.port).complaining.store(false, Relaxed),
             // The errands that fill the room wake the control path just as well.
             Task::Wake => {}
@@ -122,6 +127,9 @@ impl Fabric {
         trip: &mut Trip,
         sink: &mut impl Sink,
     ) -> Option<(PortId, Packet)> {
+        if !std::mem::take(&mut trip.has_left) {
+            self.show(Sighting::Left(from), &packet);
+        }
         if self.faults.any()
             && let Some(to) = self.topology.port(from).peer
         {
@@ -129,8 +137,15 @@ impl Fabric {
         }
         match self.topology.port(from).peer {
             None => self.lose(from, FabricDrop::LinkDown, &packet, sink),
-            Some(to) if self.device(to.node).is_none() => sink.deliver(to, packet),
-            Some(to) => return Some((to, packet)),
+            Some(to) if self.device(to.node).is_none() => {
+                self.show(Sighting::Entered(to), &packet);
+                self.show(Sighting::Arrived(to), &packet);
+                sink.deliver(to, packet);
+            }
+            Some(to) => {
+                self.show(Sighting::Entered(to), &packet);
+                return Some((to, packet));
+            }
         }
         None
     }
@@ -148,6 +163,7 @@ impl Fabric {
             let output = match next {
                 Ok(Next::Cable(output)) => node.port(output.0),
                 Ok(Next::Agent(input, datagram)) => {
+                    self.show(Sighting::Arrived(node.port(input.0)), &packet);
                     return sink.errand(Errand { port: node.port(input.0), task: Task::Mad(datagram) });
                 }
                 Err((port, reason)) => return self.lose(node.port(port.0), reason, &packet, sink),
@@ -190,8 +206,14 @@ impl Fabric {
         }
     }
 
-    /// The one place where a packet is dropped.
+    /// Ends a packet short of where it was going.
     pub(crate) fn lose(&self, port: PortId, reason: FabricDrop, packet: &Packet, sink: &mut impl Sink) {
+        self.show(Sighting::Dropped(port, reason), packet);
+        self.discard(port, reason, packet, sink);
+    }
+
+    /// The one place where a packet is dropped. A MAD that the tap has seen arrive comes straight here.
+    pub(crate) fn discard(&self, port: PortId, reason: FabricDrop, packet: &Packet, sink: &mut impl Sink) {
         self.tally(port).add(Counter::of_drop(reason, packet), 1);
         sink.dropped(port, reason, packet);
         if let Some(notice) = notices::wrong_key(reason, port.number, packet) {
@@ -227,6 +249,6 @@ impl Fabric {
 }
 
 /// Whether switches copy the packet to a group.
-pub(crate) fn spreads(packet: &Packet) -> bool {
+pub fn spreads(packet: &Packet) -> bool {
     is_multicast(packet) && !packet.is_management()
 }

@@ -190,7 +190,9 @@ impl Subnet {
                 order.into_iter().for_each(|order| self.obey(order));
             }
             (Verdict::Manager, Some(host)) => host.manager_mut().receive(self.now, *datagram),
-            (Verdict::Drop(port, reason), _) => self.fabric.lose(port, reason, &datagram.to_packet(), &mut self.queues),
+            (Verdict::Drop(port, reason), _) => {
+                self.fabric.discard(port, reason, &datagram.to_packet(), &mut self.queues)
+            }
             (Verdict::Done | Verdict::Manager, _) => {}
         }
     }

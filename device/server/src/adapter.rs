@@ -19,6 +19,7 @@ use crate::alarm::Alarm;
 use crate::guest::Guest;
 use crate::inbound::{Credit, Inbound};
 use crate::network::Network;
+use crate::recording::Tracer;
 
 /// The most packets that a port sends in one turn, so that QEMU's next access never waits long.
 const BATCH: usize = 32;
@@ -56,7 +57,7 @@ struct PortState {
 }
 
 impl Adapter {
-    pub fn new(id: NodeId, name: String, socket: PathBuf, identity: Identity) -> io::Result<Self> {
+    pub fn new(id: NodeId, name: String, socket: PathBuf, identity: Identity, tracer: Tracer) -> io::Result<Self> {
         let alarm = Arc::new(Alarm::new()?);
         let chip = Chip::new(identity);
         let ports = identity.board.ports().iter().map(|&port| PortState {
@@ -67,7 +68,8 @@ impl Adapter {
             lost: 0,
             stalled_since: None,
         });
-        let state = State { ports: ports.collect(), chip, guest: Guest::new(name.clone()), ends_changed: true };
+        let guest = Guest::new(name.clone(), tracer);
+        let state = State { ports: ports.collect(), chip, guest, ends_changed: true };
         Ok(Self { id, name, socket, identity, state: Mutex::new(state), batch: Mutex::default(), alarm })
     }
 
@@ -168,6 +170,7 @@ impl Adapter {
                     inbound.arrive(now, packet, sender, |packet, full| chip.receive(now, guest, port, packet, full));
                 } else {
                     *lost += 1;
+                    guest.report_link_loss(port, &packet);
                 }
             }
         });
@@ -199,6 +202,7 @@ impl State {
             let end = self.chip.link_end(port.port);
             if mem::replace(&mut port.end, end) != end {
                 self.ends_changed = true;
+                port.inbound.waiting().for_each(|packet| self.guest.report_link_loss(port.port, packet));
                 port.lost += port.inbound.clear() as u64;
             }
         }

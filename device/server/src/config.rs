@@ -10,7 +10,7 @@ use nix::unistd::Group;
 use qibemu_chip::Board;
 use qibemu_mad::Guid;
 
-use crate::{CableSpec, Error, Role};
+use crate::{CableSpec, CaptureSpec, Error, Role, TraceSpec};
 
 pub(crate) const MAX_ADAPTERS: usize = 256;
 
@@ -31,6 +31,10 @@ pub struct Config {
     pub control: Option<PathBuf>,
     /// Who else may use the adapters' sockets.
     pub socket_group: Option<SocketGroup>,
+    /// The capture to start with.
+    pub capture: Option<CaptureSpec>,
+    /// The trace to start with.
+    pub trace: Option<TraceSpec>,
     /// The cables to other servers.
     pub cables: Vec<CableSpec>,
     /// What the random choices of faults follow from.

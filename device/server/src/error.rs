@@ -12,6 +12,8 @@ use crate::socket::MAX_PATH_BYTES;
 pub enum Error {
     #[error(transparent)]
     Topology(#[from] qibemu_topology::Error),
+    #[error(transparent)]
+    Recording(#[from] crate::RecordingError),
     #[error("{0} has two sockets: give each adapter one, with --socket NODE=PATH")]
     TwoSockets(String),
     #[error("{0} is given two cables: name another port for one of them")]

@@ -4,17 +4,21 @@ use std::{fmt, mem};
 
 use log::Level;
 use qibemu_chip::{DmaFault, Host, Occasion, Vector};
-use qibemu_events::Event;
+use qibemu_events::{Event, FabricDrop};
+use qibemu_mad::Packet;
+use qibemu_regs::Port;
 
 use crate::faults::ChipFaults;
 use crate::interrupts::Interrupts;
 use crate::logging::NodeLog;
 use crate::memory::{Fault, Memory};
+use crate::recording::Tracer;
 
 pub(crate) struct Guest {
     pub memory: Memory,
     pub interrupts: Interrupts,
     pub log: NodeLog,
+    tracer: Tracer,
     pub faults: ChipFaults,
     pub attached: bool,
     explained_unshared: bool,
@@ -22,11 +26,12 @@ pub(crate) struct Guest {
 
 impl Guest {
     /// An empty slot, which a client can attach to.
-    pub fn new(name: String) -> Self {
+    pub fn new(name: String, tracer: Tracer) -> Self {
         Self {
             memory: Memory::default(),
             interrupts: Interrupts::default(),
             log: NodeLog::new(name),
+            tracer,
             faults: ChipFaults::default(),
             attached: false,
             explained_unshared: false,
@@ -44,6 +49,11 @@ impl Guest {
                 self.log.name
             );
         }
+    }
+
+    /// Tells of a packet that was on its way to the chip when the link fell.
+    pub fn report_link_loss(&mut self, port: Port, packet: &Packet) {
+        self.report(&Event::Dropped { port, reason: FabricDrop::LinkDown.into(), packet });
     }
 
     #[cold]
@@ -75,10 +85,12 @@ impl Host for Guest {
     fn strike(&mut self, occasion: Occasion<'_>) -> Option<qibemu_chip::Fault> {
         let (fault, id) = self.faults.strike(occasion)?;
         self.log.write(Level::Debug, &format_args!("fault {id} strikes"));
+        self.tracer.note(&format_args!("fault {id} strikes"));
         Some(fault)
     }
 
     fn report(&mut self, event: &Event<'_>) {
+        self.tracer.event(event);
         // With RAM that is not shared, every DMA fails, and the guest is not to blame.
         let is_explained = self.explained_unshared && matches!(event, Event::Mistake(_));
         self.log.write(if is_explained { Level::Debug } else { event.level() }, event);

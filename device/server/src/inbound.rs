@@ -109,6 +109,10 @@ impl Inbound {
         }
     }
 
+    pub fn waiting(&self) -> impl Iterator<Item = &Packet> {
+        self.queue.iter()
+    }
+
     /// Starts afresh, and tells how many packets that lost.
     pub fn clear(&mut self) -> usize {
         self.restore_credit();

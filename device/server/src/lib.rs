@@ -2,7 +2,7 @@
 //!
 //! `session` speaks to one QEMU for one `adapter`. The adapter's chip reaches its `guest` through `memory` and
 //! `interrupts`, and other adapters through the `network`. Switches' agents and subnet managers run on the thread
-//! of the `subnet`. A `remote` cable leads to another server.
+//! of the `subnet`. A `remote` cable leads to another server. The capture and the trace are each a `recording`.
 
 mod adapter;
 mod alarm;
@@ -17,6 +17,7 @@ mod layout;
 mod logging;
 mod memory;
 mod network;
+mod recording;
 mod remote;
 mod server;
 mod session;
@@ -28,5 +29,6 @@ pub use config::{Config, SocketGroup, SocketSpec};
 pub use error::Error;
 pub use logging::LogQueue;
 pub use qibemu_chip::Board;
+pub use recording::{CaptureSpec, RecordingError, RecordingState, RecordingStatus, TraceSpec};
 pub use remote::{CableSpec, Role};
 pub use server::Server;

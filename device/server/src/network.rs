@@ -16,6 +16,7 @@ use crate::adapter::Adapter;
 use crate::faults::Faults;
 use crate::inbound::Credit;
 use crate::layout::{Layout, Slot};
+use crate::recording::Recordings;
 use crate::remote::{RemoteCable, Roster};
 use crate::subnet::SubnetThread;
 
@@ -28,6 +29,7 @@ pub(crate) struct Network {
     pub cables: Vec<RemoteCable>,
     pub subnet: SubnetThread,
     pub fabric: Arc<Fabric>,
+    pub recordings: Arc<Recordings>,
     pub faults: Faults,
     /// By node: its place in `adapters`.
     adapter_index: Vec<Option<usize>>,
@@ -37,10 +39,12 @@ impl Network {
     pub fn new(Layout { topology, slots, managers, cables }: Layout) -> io::Result<Self> {
         let topology = Arc::new(topology);
         let mut adapter_index = vec![None; topology.nodes().len()];
+        let recordings = Recordings::new();
         let mut adapters = Vec::new();
         for Slot { node, socket, identity } in slots {
             adapter_index[node.0] = Some(adapters.len());
-            adapters.push(Adapter::new(node, topology.node(node).name.clone(), socket, identity)?);
+            let name = topology.node(node).name.clone();
+            adapters.push(Adapter::new(node, name, socket, identity, recordings.tracer(node))?);
         }
         let stubs: Vec<_> = cables.iter().map(|(stub, _)| *stub).collect();
         let roster = LazyCell::new(|| Arc::new(Roster::new(Arc::clone(&topology), &stubs)));
@@ -49,8 +53,18 @@ impl Network {
         let external: Vec<_> = adapters.iter().map(|it| it.id).chain(stubs.iter().map(|it| it.node)).collect();
         let subnet = Subnet::new(Arc::clone(&topology), &external, &managers, Instant::now());
         let (fabric, subnet) = (subnet.fabric(), SubnetThread::new(subnet)?);
+        fabric.attach_tap(Arc::<Recordings>::clone(&recordings));
         let faults = Faults::new()?;
-        Ok(Self { topology: Arc::clone(&topology), adapters, cables, subnet, fabric, faults, adapter_index })
+        Ok(Self {
+            topology: Arc::clone(&topology),
+            adapters,
+            cables,
+            subnet,
+            fabric,
+            recordings,
+            faults,
+            adapter_index,
+        })
     }
 
     /// The adapter that plays a node, if one does.
@@ -118,6 +132,7 @@ impl Network {
     }
 
     pub fn report_drop(&self, port: PortId, reason: FabricDrop, packet: &Packet) {
+        self.recordings.fabric_drop(port, reason, packet);
         log::debug!(target: "qibemu", "{} dropped a packet because {reason}: {packet}", self.topology.port_name(port));
     }
 }

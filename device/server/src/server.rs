@@ -12,6 +12,7 @@ use qibemu_chip::Identity;
 use crate::adapter::Adapter;
 use crate::layout::Layout;
 use crate::network::Network;
+use crate::recording::Recordings;
 use crate::session::Door;
 use crate::socket::{self, SocketFile};
 use crate::{Config, Error, control, faults};
@@ -19,9 +20,16 @@ use crate::{Config, Error, control, faults};
 /// Keeps a thread that panics again and again from taking a whole core.
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
 
-/// A running server. Dropping it removes its sockets; its threads end with the process.
+/// A running server. Dropping it finishes its recordings and removes its sockets; its threads end with the process.
 pub struct Server {
     _sockets: Vec<SocketFile>,
+    recordings: Arc<Recordings>,
+}
+
+impl Drop for Server {
+    fn drop(&mut self) {
+        self.recordings.finish();
+    }
 }
 
 impl Server {
@@ -50,6 +58,9 @@ impl Server {
             sockets.push(file);
             doors.push(Arc::new(Door::new(listener).map_err(Error::Resources)?));
         }
+        // After the sockets, so that a server that cannot start empties no file. Before the threads, to miss nothing.
+        let recordings = Arc::clone(&network.recordings);
+        recordings.start(&network, config.capture.as_ref(), config.trace.as_ref())?;
 
         let shared = Arc::clone(&network);
         spawn("subnet".into(), move || shared.subnet.run(&shared))?;
@@ -73,7 +84,7 @@ impl Server {
             ),
             Err(error) => log::warn!(target: "qibemu", "serving with no control socket: {error}"),
         }
-        Ok(Self { _sockets: sockets })
+        Ok(Self { _sockets: sockets, recordings })
     }
 }
 

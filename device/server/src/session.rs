@@ -138,7 +138,7 @@ impl Session<'_> {
             *self.door.occupant.lock() = None;
             self.adapter.access(self.network, |chip, now, guest| {
                 let faults = std::mem::take(&mut guest.faults);
-                *guest = Guest::new(self.adapter.name.clone());
+                *guest = Guest::new(self.adapter.name.clone(), self.network.recordings.tracer(self.adapter.id));
                 guest.faults = faults;
                 chip.reset(now, guest);
             });

@@ -8,7 +8,7 @@ use qibemu_mad::{Guid, Lid, PortNumber};
 use serde::{Deserialize, Serialize};
 
 use super::values::Prefix;
-use crate::Role;
+use crate::{RecordingStatus, Role};
 
 /// A change has been made.
 #[derive(Serialize, Deserialize)]
@@ -23,6 +23,10 @@ pub struct Status {
     pub managers: Vec<ManagerStatus>,
     /// The cables to other servers.
     pub cables: Vec<CableStatus>,
+    /// The latest capture, if there has been one.
+    pub capture: Option<RecordingStatus>,
+    /// The latest trace, if there has been one.
+    pub trace: Option<RecordingStatus>,
 }
 
 /// What a node is.

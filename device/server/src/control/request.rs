@@ -15,6 +15,10 @@ pub enum Request {
         /// The only node to list.
         node: Option<String>,
     },
+    /// Answered by a [`RecordingStatus`](crate::RecordingStatus).
+    Capture(super::CaptureRequest),
+    /// Answered by a [`RecordingStatus`](crate::RecordingStatus).
+    Trace(super::TraceRequest),
     /// Answered by [`Done`](super::Done).
     Link(LinkRequest),
     /// Answered by [`Done`](super::Done).

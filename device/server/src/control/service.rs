@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::request::{Reply, Request};
-use super::{Refusal, commands, status};
+use super::{Refusal, commands, recording, status};
 use crate::faults;
 use crate::network::Network;
 use crate::session::ACCEPT_RETRY;
@@ -53,6 +53,8 @@ fn converse(stream: &UnixStream, network: &Network) -> io::Result<()> {
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         match serde_json::from_slice(text) {
             Ok(Request::Status { node }) => answer(stream, status::gather(network, node.as_deref()))?,
+            Ok(Request::Capture(request)) => answer(stream, recording::capture(network, &request))?,
+            Ok(Request::Trace(request)) => answer(stream, recording::trace(network, &request))?,
             Ok(Request::Link(request)) => answer(stream, commands::link(network, &request))?,
             Ok(Request::Sm(request)) => answer(stream, commands::manage(network, request))?,
             Ok(Request::Fault(request)) => answer(stream, faults::obey(network, request))?,

@@ -29,6 +29,8 @@ pub(super) fn gather(network: &Network, only: Option<&str>) -> Result<Status, Re
         nodes: ids.into_iter().map(|id| node(network, &explainer, id)).collect(),
         managers: network.subnet.inspect(|subnet| subnet.managers().map(describe).collect()),
         cables: cables.map(RemoteCable::status).collect(),
+        capture: network.recordings.capture.status(),
+        trace: network.recordings.trace.status(),
     })
 }
 

@@ -1,0 +1,80 @@
+//! The words of `serve` and `ctl` for the capture and the trace.
+
+use std::io::{self, Write};
+use std::path::{self, Path, PathBuf};
+
+use anyhow::ensure;
+use qibemu_server::control::{self, CaptureRequest, Request, Status, TraceRequest};
+use qibemu_server::{CaptureSpec, RecordingState, RecordingStatus, TraceSpec};
+
+/// The options of `serve`.
+#[derive(clap::Args)]
+#[group(skip)]
+pub struct Options {
+    /// Write every packet to this file or FIFO, for Wireshark; - is standard output
+    #[arg(long, value_name = "FILE")]
+    capture: Option<PathBuf>,
+    /// Capture only what enters or leaves this node or port; repeat it for more
+    #[arg(long, alias = "capture-node", value_name = "NODE[:PORT]", value_delimiter = ',', requires = "capture")]
+    capture_port: Vec<String>,
+    /// Write every event to this file or FIFO, for `qibemu trace`; - is standard output
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Trace only this node; repeat it for more
+    #[arg(long, value_name = "NODE", value_delimiter = ',', requires = "trace")]
+    trace_node: Vec<String>,
+    /// Trace only records of these kinds, such as link,drop,mistake
+    #[arg(long, value_name = "KIND", value_delimiter = ',', requires = "trace")]
+    trace_kind: Vec<String>,
+}
+
+impl Options {
+    pub fn specs(self) -> (Option<CaptureSpec>, Option<TraceSpec>) {
+        let file = |path: PathBuf| if path.as_os_str() == "-" { "/dev/stdout".into() } else { path };
+        (
+            self.capture.map(|path| CaptureSpec { path: file(path), ports: self.capture_port }),
+            self.trace.map(|path| TraceSpec { path: file(path), nodes: self.trace_node, kinds: self.trace_kind }),
+        )
+    }
+}
+
+pub fn capture(server: &Path, mut request: CaptureRequest) -> anyhow::Result<()> {
+    if let CaptureRequest::Start(spec) = &mut request {
+        spec.path = for_server(&spec.path)?;
+    }
+    order(server, "capture", &Request::Capture(request))
+}
+
+pub fn trace(server: &Path, mut request: TraceRequest) -> anyhow::Result<()> {
+    if let TraceRequest::Start(spec) = &mut request {
+        spec.path = for_server(&spec.path)?;
+    }
+    order(server, "trace", &Request::Trace(request))
+}
+
+/// The server opens the file, and has a working folder and a standard output of its own.
+fn for_server(path: &Path) -> anyhow::Result<PathBuf> {
+    let is_ours =
+        path.as_os_str() == "-" || ["/dev/stdout", "/dev/fd", "/proc/self"].iter().any(|it| path.starts_with(it));
+    ensure!(!is_ours, "the server cannot write to this command's {path:?}: give it a FIFO, made with mkfifo");
+    ensure!(path.to_str().is_some(), "the path {path:?} is not UTF-8, which the control socket needs");
+    Ok(path::absolute(path)?)
+}
+
+fn order(server: &Path, name: &str, request: &Request) -> anyhow::Result<()> {
+    let status: RecordingStatus = control::ask(server, request)?;
+    if status.state != RecordingState::Running {
+        writeln!(io::stdout(), "{}", describe(name, &status))?;
+    }
+    Ok(())
+}
+
+/// A line for each output that has been started.
+pub fn notes(status: &Status) -> impl Iterator<Item = String> {
+    let outputs = [("capture", &status.capture), ("trace", &status.trace)];
+    outputs.into_iter().filter_map(|(name, status)| Some(describe(name, status.as_ref()?)))
+}
+
+fn describe(name: &str, status: &RecordingStatus) -> String {
+    format!("The {name} to {:?} {status}.", status.path)
+}

@@ -1,0 +1,124 @@
+//! From the model's events to records.
+
+use qibemu_mad::link::{PhysicalState, PortState, Rate};
+use qibemu_mad::{Crcs, Datagram, Packet};
+use qibemu_regs::layout::{HardwareErrors, Interrupts};
+use qibemu_regs::{Field, Port, Target};
+
+use super::{Access, Bytes, Fields, Hex, MadFacts, PacketFacts, What, Word};
+use crate::{Direction, DropReason, Event};
+
+/// How much is kept of a packet whose headers make no sense.
+const UNKNOWN_HEAD_BYTES: usize = 64;
+
+impl Event<'_> {
+    /// The port that it concerns, if it concerns only one.
+    pub fn port(&self) -> Option<Port> {
+        match *self {
+            Self::Access { target: Target::Register(location), .. } | Self::NotModelled { location, .. } => {
+                location.port()
+            }
+            Self::Link { port, .. }
+            | Self::Sent { port, .. }
+            | Self::Received { port, .. }
+            | Self::Dropped { port, .. } => Some(port),
+            _ => None,
+        }
+    }
+}
+
+impl From<&Event<'_>> for What {
+    fn from(event: &Event<'_>) -> Self {
+        match *event {
+            Event::Access { direction, target, offset, size, value } => access(direction, target, offset, size, value),
+            Event::ConfigWrite { offset, data } => {
+                Self::Config { direction: word(Direction::Write), offset: Hex(offset), data: Bytes(data.into()) }
+            }
+            Event::Dma { direction, purpose, address, length } => {
+                Self::Dma { direction: word(direction), purpose: word(purpose), address: Hex(address), length }
+            }
+            Event::Msix { vector, causes } => Self::Msix { vector, causes: fields(Interrupts::FIELDS, causes.0) },
+            Event::Intx { asserted, causes } => Self::Intx { asserted, causes: fields(Interrupts::FIELDS, causes.0) },
+            Event::Link { physical, state, rate, .. } => Self::link(physical, state, rate),
+            Event::Sent { path, packet, .. } => Self::Send { path: word(path), packet: packet.into() },
+            Event::Received { context, packet, .. } => {
+                Self::Receive { context: context.number(), packet: packet.into() }
+            }
+            Event::Dropped { reason, packet, .. } => Self::dropped(reason, packet),
+            Event::Mistake(mistake) => Self::Mistake { rule: word(mistake), text: mistake.to_string() },
+            Event::NotModelled { location, field, .. } => Self::Unmodelled {
+                register: location.to_string(),
+                field: field.map(|field| field.name.into()),
+                text: event.to_string(),
+            },
+            Event::Frozen(errors) => Self::Freeze { errors: fields(HardwareErrors::FIELDS, errors.0) },
+            Event::Reset => Self::Reset,
+        }
+    }
+}
+
+impl What {
+    /// A link is now in this state.
+    pub fn link(physical: PhysicalState, state: PortState, rate: Option<Rate>) -> Self {
+        Self::Link { state: state.to_string(), physical: physical.to_string(), rate: rate.map(|it| it.to_string()) }
+    }
+
+    /// A packet was dropped.
+    pub fn dropped(reason: DropReason, packet: &Packet) -> Self {
+        let name = match reason {
+            DropReason::Send(reason) => word(reason),
+            DropReason::Receive(reason) => word(reason),
+            DropReason::Fabric(reason) => word(reason),
+        };
+        Self::Drop { stage: word(reason), reason: name, text: reason.to_string(), packet: packet.into() }
+    }
+}
+
+impl From<&Packet> for PacketFacts {
+    fn from(packet: &Packet) -> Self {
+        let (bytes, lrh, bth) = (packet.bytes(), packet.lrh(), packet.bth());
+        let datagram = Datagram::is_for_management(packet).then(|| Datagram::from_packet(packet).ok()).flatten();
+        let kept = if datagram.is_some() { bytes.len() } else { packet.payload_offset().unwrap_or(UNKNOWN_HEAD_BYTES) };
+        Self {
+            length: bytes.len() + Crcs::SIZE,
+            slid: lrh.map(|lrh| lrh.slid().0),
+            dlid: lrh.map(|lrh| lrh.dlid().0),
+            vl: lrh.map(|lrh| lrh.vl().0),
+            opcode: bth.map(|bth| bth.opcode().0),
+            pkey: bth.map(|bth| bth.pkey().0),
+            qp: bth.map(|bth| bth.destination_qp().0),
+            psn: bth.map(|bth| bth.psn()),
+            mad: datagram.map(|Datagram { mad, .. }| MadFacts {
+                class: mad.class().0,
+                method: mad.method().0,
+                attribute: mad.attribute_id().0,
+                transaction: Hex(mad.transaction()),
+            }),
+            text: packet.to_string(),
+            head: Bytes(bytes[..kept.min(bytes.len())].into()),
+        }
+    }
+}
+
+/// `in_place` has the bytes where they lie in their 64-bit word.
+fn access(direction: Direction, target: Target, offset: u64, size: usize, in_place: u64) -> What {
+    let (offset, value) = (Hex(offset), Hex(in_place >> (offset % 8 * 8)));
+    match target {
+        Target::Register(location) => {
+            let fields = fields(location.reg().info().fields, in_place);
+            let access = Access { register: location.to_string(), offset, size, value, fields };
+            if direction == Direction::Read { What::Read(access) } else { What::Write(access) }
+        }
+        Target::SendBuffer(buffer, byte) => {
+            What::Buffer { direction: word(direction), buffer: buffer.number(), byte, offset, size, value }
+        }
+    }
+}
+
+fn fields(layout: &[Field], word: u64) -> Fields {
+    layout.iter().filter(|field| word & field.mask() != 0).map(|it| (it.name.into(), it.extract(word))).collect()
+}
+
+fn word(name: impl Into<&'static str>) -> Word {
+    name.into().into()
+}

@@ -1,0 +1,158 @@
+//! Chooses records by what users call them.
+
+use std::collections::HashSet;
+use std::ops::RangeInclusive;
+use std::str::FromStr;
+
+use qibemu_regs::Reg;
+use strum::VariantArray;
+use thiserror::Error;
+
+use super::{Kind, Record, What};
+
+/// Names that stand for several kinds.
+const GROUPS: [(&str, &[Kind]); 3] = [
+    ("access", &[Kind::Read, Kind::Write]),
+    ("interrupt", &[Kind::Msix, Kind::Intx]),
+    ("packet", &[Kind::Send, Kind::Receive, Kind::Drop]),
+];
+/// How many similar names an error offers.
+const SUGGESTIONS: usize = 5;
+
+/// A name that can match nothing.
+#[derive(Clone, Debug, Error)]
+#[allow(missing_docs, reason = "each variant's text says what it is")]
+pub enum FilterError {
+    #[error("there is no kind of record {name:?}; the kinds are {choices}")]
+    Kind { name: String, choices: String },
+    #[error("there is no register {name:?}; the nearest names are {nearest}")]
+    Register { name: String, nearest: String },
+    #[error("{0:?} is not NODE or NODE:PORT")]
+    Place(String),
+}
+
+/// A record must pass each part. A part that is empty passes all.
+#[derive(Clone, Debug)]
+pub struct Filter {
+    /// It happened at one of these.
+    pub places: Vec<Place>,
+    /// It is of one of these.
+    pub kinds: Kinds,
+    /// It names one of these.
+    pub registers: Registers,
+    /// Its time lies here.
+    pub ns: RangeInclusive<u64>,
+}
+
+impl Filter {
+    /// Whether the record passes. News of lost records always does, since any of them might have.
+    pub fn admits(&self, record: &Record) -> bool {
+        matches!(record.what, What::Lost { .. })
+            || (self.ns.contains(&record.ns)
+                && self.kinds.admits(&record.what)
+                && (self.places.is_empty() || self.places.iter().any(|place| place.admits(record)))
+                && self.registers.admits(&record.what))
+    }
+}
+
+/// `NODE[:PORT]`.
+#[derive(Clone, Debug)]
+pub struct Place {
+    /// The node's name, in any letter case.
+    pub node: String,
+    port: Option<u8>,
+}
+
+impl Place {
+    fn admits(&self, record: &Record) -> bool {
+        record.node.as_ref().is_some_and(|node| node.eq_ignore_ascii_case(&self.node))
+            && self.port.is_none_or(|port| record.port == Some(port))
+    }
+}
+
+impl FromStr for Place {
+    type Err = FilterError;
+
+    fn from_str(text: &str) -> Result<Self, FilterError> {
+        let (node, port) = text.split_once(':').map_or((text, None), |(node, port)| (node, Some(port.trim().parse())));
+        Ok(Self { node: node.trim().into(), port: port.transpose().map_err(|_| FilterError::Place(text.into()))? })
+    }
+}
+
+/// Some kinds of record.
+#[derive(Clone, Debug, Default)]
+pub struct Kinds(Vec<Kind>);
+
+impl Kinds {
+    /// The kinds, and groups of kinds, with these names.
+    pub fn named(names: &[String]) -> Result<Self, FilterError> {
+        let kinds = Kind::VARIANTS.iter().filter(|&&kind| kind != Kind::Unknown);
+        let known: Vec<_> = kinds.map(|kind| (kind.into(), std::slice::from_ref(kind))).chain(GROUPS).collect();
+        let mut chosen = Vec::new();
+        for name in names {
+            let Some((_, kinds)) = known.iter().find(|(it, _)| it.eq_ignore_ascii_case(name.trim())) else {
+                let choices = known.iter().map(|(it, _)| *it).collect::<Vec<_>>().join(", ");
+                return Err(FilterError::Kind { name: name.clone(), choices });
+            };
+            chosen.extend_from_slice(kinds);
+        }
+        Ok(Self(Kind::VARIANTS.iter().copied().filter(|kind| chosen.contains(kind)).collect()))
+    }
+
+    /// Whether it is of one of them, or there are none.
+    pub fn admits(&self, what: &What) -> bool {
+        self.0.is_empty() || self.0.contains(&what.into())
+    }
+
+    /// Their names.
+    pub fn names(&self) -> impl Iterator<Item = &'static str> {
+        self.0.iter().map(Into::into)
+    }
+}
+
+/// Some registers, by the names of their copies.
+#[derive(Clone, Debug, Default)]
+pub struct Registers(HashSet<String>);
+
+impl Registers {
+    /// Each name is that of one copy, such as `IBCCtrlA_0`, or of them all, such as `IBCCtrlA`.
+    pub fn named(names: &[String]) -> Result<Self, FilterError> {
+        let mut chosen = HashSet::new();
+        for name in names {
+            let is_meant = |it: &str| it.eq_ignore_ascii_case(name.trim());
+            let copies = |reg: &Reg| reg.locations().map(|location| location.to_string());
+            let mut found: Vec<_> = Reg::ALL.iter().filter(|reg| is_meant(&family(**reg))).flat_map(copies).collect();
+            if found.is_empty() {
+                found.push(Reg::ALL.iter().flat_map(copies).find(|it| is_meant(it)).ok_or_else(|| unknown(name))?);
+            }
+            chosen.extend(found);
+        }
+        Ok(Self(chosen))
+    }
+
+    fn admits(&self, what: &What) -> bool {
+        match what {
+            _ if self.0.is_empty() => true,
+            What::Read(access) | What::Write(access) => self.0.contains(&access.register),
+            What::Unmodelled { register, .. } => self.0.contains(register),
+            What::Mistake { text, .. } => text.split([' ', ',', '.', ';', ':', '(', ')']).any(|it| self.0.contains(it)),
+            _ => false,
+        }
+    }
+}
+
+/// A register's name with no port, context or index.
+fn family(reg: Reg) -> String {
+    let marks = ["[{i}]", "_{p}", "{p}", "{c}", "{i}", "{a}"];
+    marks.iter().fold(reg.info().name.to_owned(), |name, mark| name.replace(mark, ""))
+}
+
+fn unknown(name: &str) -> FilterError {
+    let name: String = name.chars().take(80).collect();
+    let likeness = |it: &str| strsim::jaro_winkler(&name.to_lowercase(), &it.to_lowercase());
+    let mut ranked: Vec<_> = Reg::ALL.iter().map(|&reg| family(reg)).map(|it| (likeness(&it), it)).collect();
+    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
+    ranked.dedup();
+    let nearest = ranked.into_iter().take(SUGGESTIONS).map(|(_, it)| it).collect::<Vec<_>>().join(", ");
+    FilterError::Register { name, nearest }
+}

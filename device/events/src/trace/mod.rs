@@ -1,0 +1,21 @@
+//! The trace format: one JSON object on a line, for each event.
+//!
+//! The JSON is a promise to users, set out in `docs/tracing.md`. Within a version, kinds, fields and the words that a
+//! field may hold are only ever added.
+
+mod convert;
+mod filter;
+mod hex;
+mod read;
+mod record;
+mod text;
+
+pub use filter::{Filter, FilterError, Kinds, Place, Registers};
+pub use hex::{Bytes, Hex};
+pub use read::{Line, ReadError, Reader};
+pub use record::{Access, Adapter, Fields, Kind, MadFacts, PacketFacts, Record, Start, What, Word};
+
+/// What a trace's first record gives as its `format`.
+pub const FORMAT: &str = "qibemu-trace";
+/// The version that this program writes, and the newest that it reads.
+pub const VERSION: u64 = 1;

@@ -1,0 +1,217 @@
+//! A bounded queue to a writer, which can be started and stopped while any thread feeds it.
+
+use std::collections::VecDeque;
+use std::path::{self, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::{Duration, Instant};
+use std::{fmt, mem, thread};
+
+use parking_lot::{Condvar, Mutex, RwLock};
+use serde::{Deserialize, Serialize};
+
+use super::RecordingError;
+use super::outlet::Outlet;
+use super::writer::{Format, Writer};
+
+/// How long `stop` waits for a disk. A control client waits longer.
+const STOP_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// The state of a capture or a trace.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct RecordingStatus {
+    /// Its file, as an absolute path.
+    pub path: String,
+    /// How far it has come.
+    pub state: RecordingState,
+    /// The packets or records that have been written.
+    pub written: u64,
+    /// Those that never will be.
+    pub lost: u64,
+    /// Why it failed.
+    pub error: Option<String>,
+}
+
+/// How far a capture or a trace has come.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub enum RecordingState {
+    /// Its FIFO has no reader.
+    Waiting,
+    /// It is being written.
+    Running,
+    /// It was told to end, and has.
+    Stopped,
+    /// A write failed, which ended it.
+    Failed,
+}
+
+impl RecordingStatus {
+    fn has_ended(&self) -> bool {
+        matches!(self.state, RecordingState::Stopped | RecordingState::Failed)
+    }
+}
+
+/// What follows "the capture to FILE".
+impl fmt::Display for RecordingStatus {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self.state {
+            RecordingState::Waiting => f.write_str("waits for a reader"),
+            RecordingState::Running => f.write_str("is running"),
+            RecordingState::Stopped => f.write_str("has stopped"),
+            RecordingState::Failed => write!(f, "has failed ({})", self.error.as_deref().unwrap_or_default()),
+        }?;
+        write!(f, ": {} written, {} lost", self.written, self.lost)
+    }
+}
+
+/// A recording whose names have been checked.
+pub(super) struct Plan<F: Format> {
+    pub path: PathBuf,
+    pub scope: F::Scope,
+    pub format: F,
+}
+
+pub(crate) struct Recorder<F: Format> {
+    /// Only a hint, which spares the locks while nothing is recorded.
+    is_on: Arc<AtomicBool>,
+    /// It stays after its end, for its status.
+    latest: RwLock<Option<Arc<Run<F>>>>,
+    /// Held while a file opens, which may take long. No guest's thread takes it.
+    starting: Mutex<()>,
+}
+
+/// One recording, as its feeders and its writer share it.
+pub(super) struct Run<F: Format> {
+    pub path: PathBuf,
+    scope: F::Scope,
+    started: Instant,
+    is_on: Arc<AtomicBool>,
+    shared: Mutex<Shared<F::Item>>,
+    ended: Condvar,
+}
+
+struct Shared<Item> {
+    items: VecDeque<(Duration, Item)>,
+    /// The items that found no room. The queue is emptied all at once, so they came after all that it holds.
+    refused: u64,
+    closed_at: Option<Instant>,
+    status: RecordingStatus,
+}
+
+/// All that waited, up to a `time`.
+pub(super) struct Batch<Item> {
+    pub items: VecDeque<(Duration, Item)>,
+    pub refused: u64,
+    pub time: Duration,
+    pub is_last: bool,
+}
+
+impl<F: Format> Default for Recorder<F> {
+    fn default() -> Self {
+        Self { is_on: Arc::default(), latest: RwLock::default(), starting: Mutex::default() }
+    }
+}
+
+impl<F: Format> Recorder<F> {
+    /// Queues the item that `make` gives, if a recording runs. It never waits for the writer.
+    #[inline]
+    pub(super) fn offer(&self, make: impl FnOnce(&F::Scope) -> Option<F::Item>) {
+        if self.is_on.load(Relaxed)
+            && let Some(run) = &*self.latest.read()
+            && let Some(item) = make(&run.scope)
+        {
+            run.push(item);
+        }
+    }
+
+    pub(super) fn start(&self, Plan { path, scope, format }: Plan<F>) -> Result<(), RecordingError> {
+        let _turn = self.starting.lock();
+        if let Some(status) = self.status().filter(|status| !status.has_ended()) {
+            return Err(RecordingError::Running { name: F::NAME, path: status.path.into() });
+        }
+        let started = Instant::now();
+        let refusal = |cause| RecordingError::Open { name: F::NAME, path: path.clone(), cause };
+        let (outlet, path) = (Outlet::open(&path).map_err(refusal)?, path::absolute(&path).map_err(refusal)?);
+        let state = if outlet.is_some() { RecordingState::Running } else { RecordingState::Waiting };
+        let status = RecordingStatus { path: path.display().to_string(), state, written: 0, lost: 0, error: None };
+        let shared = Mutex::new(Shared { items: VecDeque::new(), refused: 0, closed_at: None, status });
+        let run = Arc::new(Run { path, scope, started, is_on: Arc::clone(&self.is_on), shared, ended: Condvar::new() });
+
+        // The writer cannot end, and so turn the hint off, before it has been turned on.
+        let _early = run.shared.lock();
+        let writer = Writer::new(Arc::clone(&run), format);
+        thread::Builder::new().name(F::NAME.into()).spawn(move || writer.run(outlet)).map_err(refusal)?;
+        *self.latest.write() = Some(Arc::clone(&run));
+        self.is_on.store(true, Relaxed);
+        Ok(())
+    }
+
+    /// Returns once all that was offered has been written, or counted as lost.
+    pub fn stop(&self) -> Result<RecordingStatus, RecordingError> {
+        let run = self.latest.read().clone().ok_or(RecordingError::NotRunning(F::NAME))?;
+        let (name, path, mut shared) = (F::NAME, run.path.clone(), run.shared.lock());
+        if shared.status.state == RecordingState::Stopped {
+            return Err(RecordingError::NotRunning(name));
+        }
+        shared.closed_at.get_or_insert_with(Instant::now);
+        run.ended.wait_while_for(&mut shared, |shared| !shared.status.has_ended(), STOP_TIMEOUT);
+        match shared.status.clone() {
+            RecordingStatus { error: Some(cause), .. } => Err(RecordingError::Failed { name, path, cause }),
+            status if status.has_ended() => Ok(status),
+            _ => Err(RecordingError::Stuck { name, path }),
+        }
+    }
+
+    /// That of the latest recording, if there has been one.
+    pub fn status(&self) -> Option<RecordingStatus> {
+        self.latest.read().as_ref().map(|run| run.update(|status| status.clone()))
+    }
+}
+
+impl<F: Format> Run<F> {
+    fn push(&self, item: F::Item) {
+        let mut shared = self.shared.lock();
+        if shared.closed_at.is_some() {
+            return;
+        }
+        if shared.items.len() < F::QUEUE {
+            // The time is read under the lock, so that it never goes back in a file.
+            shared.items.push_back((self.started.elapsed(), item));
+        } else {
+            shared.refused += 1;
+            shared.status.lost += 1;
+        }
+    }
+
+    pub fn take(&self) -> Batch<F::Item> {
+        let mut shared = self.shared.lock();
+        let (items, refused) = (mem::take(&mut shared.items), mem::take(&mut shared.refused));
+        Batch { items, refused, time: self.started.elapsed(), is_last: shared.closed_at.is_some() }
+    }
+
+    /// When it was told to stop.
+    pub fn closed_at(&self) -> Option<Instant> {
+        self.shared.lock().closed_at
+    }
+
+    pub fn update<R>(&self, change: impl FnOnce(&mut RecordingStatus) -> R) -> R {
+        change(&mut self.shared.lock().status)
+    }
+
+    /// The writer's last act. What still waits is lost. `tell` hears the outcome before anyone who waits for it.
+    pub fn end(&self, error: Option<String>, tell: impl FnOnce(&RecordingStatus)) {
+        let mut shared = self.shared.lock();
+        self.is_on.store(false, Relaxed);
+        shared.closed_at.get_or_insert_with(Instant::now);
+        let left = mem::take(&mut shared.items);
+        shared.status.lost += left.len() as u64;
+        shared.status.state = if error.is_some() { RecordingState::Failed } else { RecordingState::Stopped };
+        shared.status.error = error;
+        tell(&shared.status);
+        self.ended.notify_all();
+        // Freeing the items takes a while.
+        drop(shared);
+    }
+}
