@@ -65,6 +65,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 fn print(args: &Args, filter: &Filter, mut reader: Reader<impl Read>, name: &str) -> anyhow::Result<()> {
     let mut out = BufWriter::new(io::stdout().lock());
     let mut nodes = NodeCheck { unseen: args.node.iter().map(|it| it.node.as_str()).collect(), seen: BTreeSet::new() };
+    let mut is_empty = true;
     let ending = loop {
         if reader.may_wait() {
             out.flush()?;
@@ -73,6 +74,7 @@ fn print(args: &Args, filter: &Filter, mut reader: Reader<impl Read>, name: &str
             Ok(Some(line)) => line,
             ending => break ending.map(drop),
         };
+        is_empty = false;
         line.record.node.iter().for_each(|node| nodes.saw(node));
         // With its first record, what passes is again a trace that states its version.
         match filter.admits(&line.record) || args.json && matches!(line.record.what, What::Start(_)) {
@@ -86,6 +88,7 @@ fn print(args: &Args, filter: &Filter, mut reader: Reader<impl Read>, name: &str
     match ending {
         // A trace that is still being written often ends so.
         Err(error @ ReadError::CutOff(_)) => log::warn!("{name}: {error}"),
+        Ok(()) if is_empty => log::warn!("{name} holds no records"),
         ending => ending.with_context(|| format!("cannot read {name}"))?,
     }
     nodes.warn();

@@ -6,10 +6,10 @@
 
 use qibemu_mad::MalformedMad;
 use qibemu_regs::layout::SendSymptoms;
-use strum::IntoStaticStr;
+use strum::{IntoStaticStr, VariantNames};
 use thiserror::Error;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum DropReason {
     #[error(transparent)]
@@ -21,7 +21,7 @@ pub enum DropReason {
 }
 
 /// Why a packet never left its adapter.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum SendDrop {
     #[error("its send buffer was disarmed")]
@@ -57,7 +57,7 @@ pub enum SendDrop {
 }
 
 /// Why a packet that reached an adapter was not placed whole in a context's queues.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum ReceiveDrop {
     #[error("the chip is frozen")]
@@ -79,6 +79,7 @@ pub enum ReceiveDrop {
     #[error("its DLID is not the port's")]
     WrongDlid,
     #[error("the port is not in its partition")]
+    #[strum(serialize = "wrong-pkey")]
     WrongPKey,
     #[error("KDETH packets are not modelled")]
     Kdeth,
@@ -107,7 +108,7 @@ pub enum ReceiveDrop {
 }
 
 /// Why a packet ended at a port of a switch or a stand-in, or on a cable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum FabricDrop {
     #[error("the link is down")]
@@ -149,6 +150,7 @@ pub enum FabricDrop {
     #[error("its DLID is not the port's")]
     WrongDlid,
     #[error("the port is not in its partition")]
+    #[strum(serialize = "wrong-pkey")]
     WrongPKey,
     #[error("the port has no queue pairs but QP0 and QP1")]
     NoQueuePair,
@@ -157,6 +159,7 @@ pub enum FabricDrop {
     #[error("its directed route is not valid here")]
     BadDirectedRoute,
     #[error("its M_Key is wrong")]
+    #[strum(serialize = "wrong-mkey")]
     WrongMKey,
     #[error("nothing at the port expects such a MAD")]
     Unexpected,

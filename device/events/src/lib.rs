@@ -16,10 +16,10 @@ use qibemu_mad::Packet;
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_regs::layout::{HardwareErrors, Interrupts};
 use qibemu_regs::{Context, Fidelity, Field, Location, Port, Target};
-use strum::IntoStaticStr;
+use strum::{IntoStaticStr, VariantNames};
 
 /// Which way data moves, as seen by whoever starts the transfer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Direction {
     /// To the starter.
@@ -29,7 +29,7 @@ pub enum Direction {
 }
 
 /// What a DMA transfer is for.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum DmaPurpose {
     /// A send DMA descriptor.
@@ -49,7 +49,7 @@ pub enum DmaPurpose {
 }
 
 /// How a packet got from the guest into the chip.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum SendPath {
     /// The processor stored it in a send buffer.

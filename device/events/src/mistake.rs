@@ -7,7 +7,7 @@ use thiserror::Error;
 
 use crate::{Direction, DmaPurpose};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, strum::IntoStaticStr)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Error, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Mistake {
     #[error("{direction} at BAR0 offset {offset:#x}, where the chip has no register")]

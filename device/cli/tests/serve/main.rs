@@ -2,10 +2,13 @@
 
 mod cable_peers;
 mod cables;
+mod capture;
 mod control;
 mod device;
 mod memory;
 mod rig;
 mod sockets;
 mod subnet;
+mod trace;
+mod trace_reader;
 mod traffic;

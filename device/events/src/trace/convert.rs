@@ -122,3 +122,56 @@ fn fields(layout: &[Field], word: u64) -> Fields {
 fn word(name: impl Into<&'static str>) -> Word {
     name.into().into()
 }
+
+#[cfg(test)]
+mod tests {
+    use qibemu_regs::Reg;
+    use strum::VariantNames;
+
+    use crate::{DmaPurpose, DropReason, FabricDrop, Mistake, ReceiveDrop, SendDrop, SendPath};
+
+    /// The words follow from the names of variants, so renaming one would change the format unseen.
+    #[test]
+    fn the_words_of_format_1_stay() {
+        for (words, promised) in [
+            (DropReason::VARIANTS, "send receive fabric"),
+            (
+                SendDrop::VARIANTS,
+                "disarmed drained link-down not-active too-short too-long length-mismatch vl-mismatch unsupported-vl
+                 vl15-in-data-buffer wrong-vl15-buffer sdma-vl15 sdma-wrong-port header-check injected",
+            ),
+            (
+                ReceiveDrop::VARIANTS,
+                "frozen port-not-ready receiver-off too-short too-long bad-version malformed unsupported-vl
+                 wrong-dlid wrong-pkey kdeth context-disabled header-too-large header-queue-full dma-failed bad-vcrc
+                 bad-icrc shorter-than-lrh longer-than-lrh eager-full no-eager-buffer payload-too-large",
+            ),
+            (
+                FabricDrop::VARIANTS,
+                "link-down not-active port-not-ready bad-lrh bad-vcrc bad-icrc unsupported-vl too-long no-credit
+                 no-route no-other-member turns-back loop no-lane inbound-partition outbound-partition inbound-raw
+                 outbound-raw wrong-dlid wrong-pkey no-queue-pair malformed-mad bad-directed-route wrong-mkey
+                 unexpected agents-busy injected too-many-held",
+            ),
+            (
+                Mistake::VARIANTS,
+                "no-register read-only counter-locked bus-master-off dma-fault buffer-busy past-buffer-end
+                 bad-trigger no-such-port sdma head-outside-ring eager-head-outside-ring context-shared",
+            ),
+            (
+                DmaPurpose::VARIANTS,
+                "descriptor send-data send-head send-buffer-shadow header-queue header-tail eager-buffer",
+            ),
+            (SendPath::VARIANTS, "pio sdma"),
+        ] {
+            promised.split_whitespace().for_each(|word| assert!(words.contains(&word), "{word} is not in {words:?}"));
+        }
+    }
+
+    #[test]
+    fn every_field_fits_a_json_number() {
+        for field in Reg::ALL.iter().flat_map(|reg| reg.info().fields) {
+            assert!(field.mask().count_ones() <= f64::MANTISSA_DIGITS, "{}", field.name);
+        }
+    }
+}

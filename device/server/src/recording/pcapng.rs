@@ -7,7 +7,6 @@ use std::mem;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use pcap_file::DataLink;
 use pcap_file::pcapng::blocks::enhanced_packet::{EnhancedPacketBlock, EnhancedPacketOption};
 use pcap_file::pcapng::blocks::interface_description::{
     InterfaceDescriptionBlock, InterfaceDescriptionOption, InterfaceTsResolution,
@@ -15,6 +14,7 @@ use pcap_file::pcapng::blocks::interface_description::{
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
 use pcap_file::pcapng::blocks::section_header::{SectionHeaderBlock, SectionHeaderOption};
 use pcap_file::pcapng::{PcapNgBlock, PcapNgWriter};
+use pcap_file::{DataLink, Endianness};
 use qibemu_topology::{PortId, Topology};
 
 use super::PROGRAM;
@@ -119,7 +119,8 @@ impl Format for Pcapng {
 
 fn section() -> PcapNgWriter<Vec<u8>> {
     let options = vec![SectionHeaderOption::UserApplication(PROGRAM.into())];
-    let header = SectionHeaderBlock { options, ..Default::default() };
+    // Wireshark reads a pipe only in its own byte order.
+    let header = SectionHeaderBlock { options, endianness: Endianness::native(), ..Default::default() };
     PcapNgWriter::with_section_header(Vec::new(), header).expect("memory takes any write")
 }
 
