@@ -4,7 +4,7 @@ use std::fs;
 use std::io;
 use std::sync::LazyLock;
 
-use qibemu_lab::Server;
+use qibemu_lab::{FALSE_ALARM, Server};
 use regex::{Regex, RegexSet};
 
 const WARNING_LEVEL: u8 = 4;
@@ -25,13 +25,6 @@ static HARMLESS_LINES: LazyLock<RegexSet> = LazyLock::new(|| {
         r"^workqueue: \S+( \[\w+\])? hogged CPU for >[0-9]+us ",
     ])
     .unwrap()
-});
-
-/// The fortified `memcpy` raises these two on a real card too. Each opens a whole report.
-static FALSE_ALARM: LazyLock<Regex> = LazyLock::new(|| {
-    let sites =
-        r#""&wqe->wr" at \S*drivers/infiniband/sw/rdmavt/qp\.c|"data" at \S*drivers/infiniband/hw/qib/qib_verbs\.c"#;
-    Regex::new(&format!(r"^memcpy: detected field-spanning write \(size [0-9]+\) of single field ({sites}):")).unwrap()
 });
 
 /// The lines of `dmesg -r` at warning level or worse, less those that no model could prevent.

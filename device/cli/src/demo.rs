@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use qibemu_lab::{Cache, Lab, Node, Spec};
+use qibemu_lab::{Assembly, Cache, Cluster, KernelChoice, Node, Plan, Recipe};
 
 const DEADLINE: Duration = Duration::from_secs(180);
 const BANDWIDTH_TEST: &str = "ib_write_bw --iters 2000 --CPU-freq";
@@ -16,36 +16,33 @@ const BANDWIDTH_TEST: &str = "ib_write_bw --iters 2000 --CPU-freq";
 pub struct Args {}
 
 pub fn run(_: Args) -> anyhow::Result<()> {
-    Cache::from_env()?.parts(Default::default())?;
+    let assembly = Cache::from_env()?.assemble(&Recipe::of(KernelChoice::Debian(Default::default())))?;
     let logs = tempfile::Builder::new().prefix("qibemu-demo-").tempdir().context("cannot make a folder for logs")?;
-    show(logs.path()).map_err(|error| anyhow::anyhow!("{error:#}\nThe logs are in {}", logs.keep().display()))
+    show(&assembly, logs.path())
+        .map_err(|error| anyhow::anyhow!("{error:#}\nThe logs are in {}", logs.keep().display()))
 }
 
-fn show(logs: &Path) -> anyhow::Result<()> {
+fn show(assembly: &Assembly, logs: &Path) -> anyhow::Result<()> {
     let start = Instant::now();
     let say = |text: &str| writeln!(io::stdout(), "[{:4.1} s] {text}", start.elapsed().as_secs_f32());
 
     say("Booting two guests, each with a QLE7340, and loading ib_qib")?;
-    let lab = Lab::start(&Spec::new(std::env::current_exe().context("cannot find this program")?, logs))?;
-    let [node1, node2] = lab.nodes() else { unreachable!("the default is two nodes") };
+    let plan = Plan::new(std::env::current_exe().context("cannot find this program")?, 2);
+    let mut lab = Cluster::boot(&plan, assembly, logs)?;
+    lab.load_driver()?;
+    lab.furnish()?;
 
     say("Waiting for the links to train, and for the built-in subnet manager to make them Active")?;
-    for (node, address) in [(node1, "10.0.0.1"), (node2, "10.0.0.2")] {
-        node.check(&format!("ip address add {address}/24 dev ib0 && ip link set ib0 up"), DEADLINE)?;
-    }
-    for node in lab.nodes() {
-        node.wait_until("grep ACTIVE /sys/class/infiniband/qib0/ports/1/state", DEADLINE)?;
-    }
+    lab.await_ports()?;
+    let [node1, node2] = lab.nodes() else { unreachable!("the plan has two nodes") };
     perform(node1, "ibstat")?;
 
-    // IPoIB must first join its broadcast group.
-    node1.wait_until("ping -c 1 -W 1 10.0.0.2", DEADLINE)?;
-    perform(node1, "ping -c 3 -i 0.2 10.0.0.2")?;
+    perform(node1, "ping -c 3 -i 0.2 node2")?;
 
     writeln!(io::stdout(), "\nnode2# {BANDWIDTH_TEST} &")?;
     let receiver = node2.spawn(BANDWIDTH_TEST)?;
     node2.wait_until("ss -Hltn | grep :18515", DEADLINE)?;
-    perform(node1, &format!("{BANDWIDTH_TEST} 10.0.0.2"))?;
+    perform(node1, &format!("{BANDWIDTH_TEST} node2"))?;
     receiver.check(DEADLINE)?;
     Ok(say("Done")?)
 }

@@ -3,9 +3,13 @@
 mod ctl;
 mod demo;
 mod doctor;
+mod evidence;
 mod faults;
+mod kconfig;
+mod lab_args;
 mod qemu_args;
 mod recording;
+mod run;
 mod serve;
 mod setup;
 mod table;
@@ -13,14 +17,22 @@ mod topology;
 mod trace;
 
 use std::process::ExitCode;
+use std::{env, panic};
 
 use clap::Parser;
+use qibemu_lab::Verdict;
+
+/// The verbs whose exit code is a verdict on a kernel.
+const JUDGES: [&str; 3] = ["run", "shell", "test"];
 
 /// An InfiniBand adapter in software: the QLogic IBA7322 as a vfio-user server for QEMU
 #[derive(Parser)]
 #[command(name = "qibemu", version)]
 enum Verb {
     Demo(demo::Args),
+    Run(run::Args),
+    Shell(run::ShellArgs),
+    Kconfig(kconfig::Args),
     Setup(setup::Args),
     Doctor(doctor::Args),
     Serve(serve::Args),
@@ -31,7 +43,27 @@ enum Verb {
 }
 
 fn main() -> ExitCode {
-    let verb = Verb::parse();
+    // A bisect would take the usual 1, 2 and 101 for a bad kernel.
+    let judges = env::args_os().nth(1).is_some_and(|verb| JUDGES.iter().any(|judge| verb == *judge));
+    let failure = |usual: u8| ExitCode::from(if judges { Verdict::RigBroken.code() } else { usual });
+    let verb = match Verb::try_parse() {
+        Ok(verb) => verb,
+        Err(error) => {
+            error.print().ok();
+            return if error.use_stderr() { failure(2) } else { ExitCode::SUCCESS };
+        }
+    };
+    match panic::catch_unwind(panic::AssertUnwindSafe(|| dispatch(verb))) {
+        Ok(Ok(verdict)) => verdict.code().into(),
+        Ok(Err(error)) => {
+            eprintln!("qibemu: {error:#}");
+            failure(1)
+        }
+        Err(_) => failure(101),
+    }
+}
+
+fn dispatch(verb: Verb) -> anyhow::Result<Verdict> {
     let mut logger = env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("info,vfio_user=warn"));
     // `serve` starts the logger itself, behind a queue.
     if !matches!(verb, Verb::Serve(_)) {
@@ -39,6 +71,9 @@ fn main() -> ExitCode {
     }
     let outcome = match verb {
         Verb::Demo(args) => demo::run(args),
+        Verb::Run(args) => return run::run(args),
+        Verb::Shell(args) => return run::shell(args),
+        Verb::Kconfig(args) => kconfig::run(args),
         Verb::Setup(args) => setup::run(args),
         Verb::Doctor(args) => doctor::run(args),
         Verb::Serve(args) => serve::run(args, logger),
@@ -47,11 +82,5 @@ fn main() -> ExitCode {
         Verb::Topology(args) => topology::run(args),
         Verb::Trace(args) => trace::run(args),
     };
-    match outcome {
-        Ok(()) => ExitCode::SUCCESS,
-        Err(error) => {
-            eprintln!("qibemu: {error:#}");
-            ExitCode::FAILURE
-        }
-    }
+    outcome.map(|()| Verdict::Passed)
 }

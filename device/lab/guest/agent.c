@@ -5,42 +5,43 @@
 #include <fcntl.h>
 #include <glob.h>
 #include <poll.h>
+#include <pty.h>
 #include <signal.h>
-#include <stdint.h>
+#include <stdbool.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
+#include <sys/mount.h>
 #include <sys/signalfd.h>
+#include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum kind {
-	INPUT = 1, /* more standard input for the next RUN */
-	RUN,       /* the words of a command, each ended by a NUL */
-	KILL,      /* a signal number */
-	READY = 16,
-	STDOUT,
-	STDERR,
-	EXIT, /* an exit code, after the last output */
-};
+#include "frames.h"
 
-enum { MAX_PAYLOAD = 1 << 20, MAX_JOBS = 256, CHUNK = 16 << 10, CANNOT_RUN = 126, NOT_FOUND = 127 };
-
-struct header {
-	uint32_t kind, job, length;
-};
+enum { MAX_JOBS = 256, WINDOW = 256 << 10 };
 
 /* A slot stays in use after its command has ended, while a daemon that it started holds a pipe. */
 struct job {
 	uint32_t id;
-	pid_t pid;   /* 0 once it has ended */
+	enum { ENDED, RUNNING, LISTENING, CONNECTED } state;
+	pid_t pid;
 	int pipe[2]; /* standard output and error; -1 once closed */
+	/* A stream gets its input bit by bit, and is held up while the host is. */
+	bool is_stream;
+	int input;
+	char *unfed;
+	size_t unfed_length, untaken;
 };
 
 static struct job jobs[MAX_JOBS];
-static int port, next_input;
+static int port, next_input, calls;
+/* The user's own root, where streams run. Other jobs are the lab's, and stay with its tools. */
+static int own_root = -1;
 
 static void write_all(int fd, const char *bytes, size_t length)
 {
@@ -56,7 +57,7 @@ static void receive(void *into, size_t length)
 			errx(1, "the host has gone");
 }
 
-static void send(enum kind kind, uint32_t job, const void *payload, uint32_t length)
+static void tell(enum kind kind, uint32_t job, const void *payload, uint32_t length)
 {
 	static struct {
 		struct header header;
@@ -68,75 +69,182 @@ static void send(enum kind kind, uint32_t job, const void *payload, uint32_t len
 	write_all(port, (char *)&frame, sizeof frame.header + length);
 }
 
-static void send_exit(uint32_t job, int32_t code)
+static void close_once(int *fd)
 {
-	send(EXIT, job, &code, sizeof code);
+	close(*fd);
+	*fd = -1;
 }
 
-static void refuse(uint32_t job, const char *reason)
+static void end(struct job *job, int32_t code)
+{
+	tell(EXIT, job->id, &code, sizeof code);
+	close_once(&job->input);
+	free(job->unfed);
+	job->unfed = NULL;
+	job->state = ENDED;
+}
+
+static void refuse(uint32_t id, const char *reason)
 {
 	char text[200];
 
-	send(STDERR, job, text, snprintf(text, sizeof text, "qibemu-agent: cannot start the command: %s\n", reason));
-	send_exit(job, CANNOT_RUN);
+	tell(STDERR, id, text, snprintf(text, sizeof text, "qibemu-agent: cannot start the command: %s\n", reason));
+	end(&(struct job){ .id = id, .input = -1 }, CANNOT_RUN);
 }
 
-static _Noreturn void become(char *words, size_t length, int out, int errors)
+static void unblock_signals(void)
+{
+	sigset_t none;
+
+	sigemptyset(&none);
+	sigprocmask(SIG_SETMASK, &none, NULL);
+}
+
+/* Returns the words that follow the folder and the variables. */
+static char **enter_surroundings(char **word)
+{
+	if (own_root >= 0 && (fchdir(own_root) || chroot(".")))
+		err(CANNOT_RUN, "chroot");
+	/* The folder of a caller on another node need not exist here. */
+	if (chdir(*word++))
+		errno = 0;
+	for (; **word; word++)
+		putenv(*word);
+	return word + 1;
+}
+
+static _Noreturn void become(enum mode mode, char *words, size_t length, const int standard[3])
 {
 	char **argv = calloc(length + 1, sizeof *argv), **next = argv;
-	sigset_t none;
 
 	for (char *word = words; word < words + length; word += strlen(word) + 1)
 		*next++ = word;
-	sigemptyset(&none);
-	sigprocmask(SIG_SETMASK, &none, NULL);
+	unblock_signals();
 	setsid();
-	lseek(next_input, 0, SEEK_SET);
-	dup2(next_input, STDIN_FILENO);
-	dup2(out, STDOUT_FILENO);
-	dup2(errors, STDERR_FILENO);
+	for (int fd = 0; fd < 3; fd++)
+		dup2(standard[fd], fd);
+	if (mode == TERMINAL)
+		ioctl(STDIN_FILENO, TIOCSCTTY, 0);
+	if (mode)
+		argv = enter_surroundings(argv);
 	execvp(argv[0], argv);
 	err(errno == ENOENT ? NOT_FOUND : CANNOT_RUN, "%s", argv[0]);
 }
 
-static void run(uint32_t id, char *words, size_t length)
+/* Makes the three standard files of a command, and our ends of them. A mode of 0 is that of RUN. */
+static bool make_files(enum mode mode, int ours[3], int theirs[3])
+{
+	if (mode == TERMINAL && openpty(&ours[0], &theirs[0], NULL, NULL, NULL))
+		return false;
+	if (mode == TERMINAL) {
+		ours[1] = dup(ours[0]);
+		theirs[1] = dup(theirs[0]);
+		theirs[2] = dup(theirs[0]);
+	}
+	for (int fd = !mode, ends[2]; mode != TERMINAL && fd < 3; fd++) {
+		if (pipe(ends))
+			return false;
+		ours[fd] = ends[!fd];
+		theirs[fd] = ends[!!fd];
+	}
+	if (!mode) {
+		lseek(next_input, 0, SEEK_SET);
+		theirs[0] = next_input;
+		next_input = memfd_create("input", MFD_CLOEXEC);
+	}
+	for (int fd = 0; fd < 3; fd++) {
+		fcntl(ours[fd], F_SETFL, O_NONBLOCK);
+		fcntl(ours[fd], F_SETFD, FD_CLOEXEC);
+		fcntl(theirs[fd], F_SETFD, FD_CLOEXEC);
+	}
+	return true;
+}
+
+static void run(uint32_t id, enum mode mode, char *words, size_t length)
 {
 	struct job *job = jobs;
-	int out[2] = { -1, -1 }, errors[2] = { -1, -1 };
+	int ours[3] = { -1, -1, -1 }, theirs[3] = { -1, -1, -1 };
 	pid_t pid;
 
-	while (job < jobs + MAX_JOBS && (job->pid || job->pipe[0] >= 0 || job->pipe[1] >= 0))
+	while (job < jobs + MAX_JOBS && (job->state || job->pipe[0] >= 0 || job->pipe[1] >= 0))
 		job++;
 	if (job == jobs + MAX_JOBS) {
 		refuse(id, "too many are running");
-	} else if (pipe2(out, O_CLOEXEC) || pipe2(errors, O_CLOEXEC) || (pid = fork()) < 0) {
+	} else if (mode == CALLER) {
+		*job = (struct job){ id, LISTENING, 0, { -1, -1 }, true, -1, NULL, 0, 0 };
+	} else if (!make_files(mode, ours, theirs) || (pid = fork()) < 0) {
 		refuse(id, strerror(errno));
-		close(out[0]);
-		close(errors[0]);
+		for (int fd = 0; fd < 3; fd++)
+			close(ours[fd]);
 	} else if (pid) {
-		*job = (struct job){ id, pid, { out[0], errors[0] } };
+		*job = (struct job){ id, RUNNING, pid, { ours[1], ours[2] }, mode, ours[0], NULL, 0, 0 };
 	} else {
-		become(words, length, out[1], errors[1]);
+		become(mode, words, length, theirs);
 	}
-	close(out[1]);
-	close(errors[1]);
-	close(next_input);
-	next_input = memfd_create("input", MFD_CLOEXEC);
+	for (int fd = 0; fd < 3; fd++)
+		close(theirs[fd]);
 }
 
-static void signal_job(uint32_t id, int number)
+static void signal_job(struct job *job, int number)
 {
-	for (struct job *job = jobs; job < jobs + MAX_JOBS; job++)
+	if (job->state != RUNNING) {
+		close_once(&job->pipe[0]);
+		end(job, 128 + number);
+	} else if (kill(-job->pid, number)) {
 		/* A job that has only just been forked has no group yet. */
-		if (job->pid && job->id == id && kill(-job->pid, number))
-			kill(job->pid, number);
+		kill(job->pid, number);
+	}
+}
+
+/* Writes what fits of the input that waits. What nobody reads any more is thrown away. */
+static void feed(struct job *job)
+{
+	ssize_t done = write(job->input, job->unfed, job->unfed_length);
+
+	if (done < 0)
+		done = errno == EAGAIN ? 0 : job->unfed_length;
+	memmove(job->unfed, job->unfed + done, job->unfed_length -= done);
+	if (!job->unfed_length)
+		tell(FED, job->id, "", 0);
+}
+
+static void act_on(struct job *job, enum kind kind, const void *payload, size_t length)
+{
+	const uint16_t *size = payload;
+
+	if (kind == KILL) {
+		signal_job(job, *(const int32_t *)payload);
+	} else if (kind == TAKEN) {
+		job->untaken -= *(const uint32_t *)payload;
+	} else if (kind == RESIZE) {
+		ioctl(job->pipe[0], TIOCSWINSZ, &(struct winsize){ .ws_row = size[0], .ws_col = size[1] });
+	} else if (!length) {
+		close_once(&job->input);
+	} else {
+		job->unfed = memcpy(realloc(job->unfed, length), payload, length);
+		job->unfed_length = length;
+		feed(job);
+	}
+}
+
+/* The first process becomes the init of the user's root, and a child carries on as the agent. */
+static void hand_over(const char *root)
+{
+	if ((own_root = open(root, O_PATH | O_CLOEXEC)) < 0)
+		err(1, "%s", root);
+	if (!fork())
+		return;
+	unblock_signals();
+	if (fchdir(own_root) || mount(".", "/", NULL, MS_MOVE, NULL) || chroot("."))
+		err(1, "cannot enter %s", root);
+	execl("/sbin/init", "/sbin/init", NULL);
+	err(1, "/sbin/init");
 }
 
 static void serve_request(void)
 {
-	static char payload[MAX_PAYLOAD];
+	static _Alignas(uint32_t) char payload[MAX_PAYLOAD];
 	struct header header;
-	int32_t number;
 
 	receive(&header, sizeof header);
 	if (header.length > MAX_PAYLOAD)
@@ -147,44 +255,51 @@ static void serve_request(void)
 		write_all(next_input, payload, header.length);
 		break;
 	case RUN:
-		run(header.job, payload, header.length);
+		run(header.job, 0, payload, header.length);
+		break;
+	case OPEN:
+		run(header.job, payload[0], payload + 1, header.length - 1);
+		break;
+	case HAND_OVER:
+		hand_over(payload);
 		break;
 	case KILL:
-		memcpy(&number, payload, sizeof number);
-		signal_job(header.job, number);
+	case FEED:
+	case TAKEN:
+	case RESIZE:
+		for (struct job *job = jobs; job < jobs + MAX_JOBS; job++)
+			if (job->state && job->id == header.job)
+				act_on(job, header.kind, payload, header.length);
 		break;
 	default:
 		errx(1, "unknown frame %u", header.kind);
 	}
 }
 
-/* Passes on one chunk from a pipe that is ready, and returns its size. */
-static ssize_t forward(struct job *job, int stream)
+/* Passes on one chunk from a pipe, and says whether there was one. */
+static bool forward(struct job *job, int stream)
 {
 	char chunk[CHUNK];
 	ssize_t length = read(job->pipe[stream], chunk, sizeof chunk);
 
-	if (length <= 0) {
-		close(job->pipe[stream]);
-		job->pipe[stream] = -1;
-	} else if (job->pid) {
-		send(STDOUT + stream, job->id, chunk, length);
+	if (length > 0 && job->state) {
+		tell(STDOUT + stream, job->id, chunk, length);
+		job->untaken += job->is_stream ? length : 0;
+	} else if (!length || (length < 0 && errno != EAGAIN)) {
+		close_once(&job->pipe[stream]);
+		if (job->state == CONNECTED)
+			end(job, 0);
 	}
-	return length;
+	return length > 0;
 }
 
 static void finish(struct job *job, int status)
 {
-	/* Only what is there now: a daemon could keep the pipe full for ever. */
-	for (int stream = 0; stream < 2; stream++) {
-		int left = 0;
-
-		ioctl(job->pipe[stream], FIONREAD, &left);
-		while (left > 0 && job->pipe[stream] >= 0)
-			left -= forward(job, stream);
-	}
-	send_exit(job->id, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
-	job->pid = 0;
+	/* No more than a pipe can hold: a daemon could keep it full for ever. */
+	for (int stream = 0; stream < 2; stream++)
+		for (int left = MAX_PAYLOAD / CHUNK; left && forward(job, stream); left--)
+			;
+	end(job, WIFEXITED(status) ? WEXITSTATUS(status) : 128 + WTERMSIG(status));
 }
 
 /* As the first process we inherit orphans too. */
@@ -197,8 +312,26 @@ static void reap(int signals)
 		err(1, "signalfd");
 	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
 		for (struct job *job = jobs; job < jobs + MAX_JOBS; job++)
-			if (job->pid == pid)
+			if (job->state == RUNNING && job->pid == pid)
 				finish(job, status);
+}
+
+static int listen_for_calls(void)
+{
+	struct sockaddr_un address = { AF_UNIX, CALLS };
+	int fd = socket(AF_UNIX, SOCK_STREAM | SOCK_CLOEXEC | SOCK_NONBLOCK, 0);
+
+	if (bind(fd, (struct sockaddr *)&address, sizeof address) || chmod(CALLS, 0666) || listen(fd, MAX_JOBS))
+		err(1, "%s; the kernel needs CONFIG_UNIX", CALLS);
+	return fd;
+}
+
+static void answer(struct job *job)
+{
+	if ((job->pipe[0] = accept4(calls, NULL, NULL, SOCK_CLOEXEC | SOCK_NONBLOCK)) < 0)
+		return;
+	job->input = fcntl(job->pipe[0], F_DUPFD_CLOEXEC, 0);
+	job->state = CONNECTED;
 }
 
 /* The port appears a moment after its driver has loaded. */
@@ -215,31 +348,55 @@ static int open_port(void)
 	errx(1, "no virtio serial port; the kernel needs CONFIG_VIRTIO_CONSOLE");
 }
 
+enum { OUT, ERRORS, IN, PER_JOB };
+
+static void watch(const struct job *job, struct pollfd files[PER_JOB])
+{
+	bool is_held = job->state && job->untaken >= WINDOW;
+
+	files[OUT] = (struct pollfd){ job->state == LISTENING ? calls : is_held ? -1 : job->pipe[0], POLLIN, 0 };
+	files[ERRORS] = (struct pollfd){ is_held ? -1 : job->pipe[1], POLLIN, 0 };
+	files[IN] = (struct pollfd){ job->unfed_length ? job->input : -1, POLLOUT, 0 };
+}
+
+static void attend(struct job *job, const struct pollfd files[PER_JOB])
+{
+	if (files[IN].revents)
+		feed(job);
+	if (files[OUT].revents && job->state == LISTENING)
+		answer(job);
+	else if (files[OUT].revents)
+		forward(job, 0);
+	if (files[ERRORS].revents)
+		forward(job, 1);
+}
+
 int main(void)
 {
-	enum { PIPES = 2 * MAX_JOBS, SIGNALS = PIPES, PORT, WATCHED };
+	enum { SIGNALS = PER_JOB * MAX_JOBS, PORT, WATCHED };
 	static struct pollfd watched[WATCHED];
-	sigset_t children;
+	sigset_t blocked;
 
-	sigemptyset(&children);
-	sigaddset(&children, SIGCHLD);
-	sigprocmask(SIG_BLOCK, &children, NULL);
+	sigemptyset(&blocked);
+	sigaddset(&blocked, SIGCHLD);
+	sigaddset(&blocked, SIGPIPE);
+	sigprocmask(SIG_BLOCK, &blocked, NULL);
 	port = open_port();
+	calls = listen_for_calls();
 	next_input = memfd_create("input", MFD_CLOEXEC);
-	watched[SIGNALS] = (struct pollfd){ .fd = signalfd(-1, &children, SFD_CLOEXEC), .events = POLLIN };
+	watched[SIGNALS] = (struct pollfd){ .fd = signalfd(-1, &blocked, SFD_CLOEXEC), .events = POLLIN };
 	watched[PORT] = (struct pollfd){ .fd = port, .events = POLLIN };
-	for (int i = 0; i < PIPES; i++)
-		jobs[i / 2].pipe[i % 2] = -1;
-	send(READY, 0, "", 0);
+	for (int i = 0; i < MAX_JOBS; i++)
+		jobs[i] = (struct job){ .pipe = { -1, -1 }, .input = -1 };
+	tell(READY, 0, "", 0);
 
 	for (;;) {
-		for (int i = 0; i < PIPES; i++)
-			watched[i] = (struct pollfd){ .fd = jobs[i / 2].pipe[i % 2], .events = POLLIN };
+		for (int i = 0; i < MAX_JOBS; i++)
+			watch(&jobs[i], &watched[PER_JOB * i]);
 		if (poll(watched, WATCHED, -1) < 0)
 			continue;
-		for (int i = 0; i < PIPES; i++)
-			if (watched[i].revents)
-				forward(&jobs[i / 2], i % 2);
+		for (int i = 0; i < MAX_JOBS; i++)
+			attend(&jobs[i], &watched[PER_JOB * i]);
 		if (watched[SIGNALS].revents)
 			reap(watched[SIGNALS].fd);
 		if (watched[PORT].revents)

@@ -1,14 +1,15 @@
 //! The host's end of the line to a guest's agent (guest/agent.c), which carries many commands at once.
 //!
-//! A frame is three little-endian 32-bit words (kind, job, length), then that many bytes.
+//! A frame is three little-endian 32-bit words (kind, job, length), then that many bytes. guest/frames.h says what
+//! each kind means.
 
 use std::collections::HashMap;
 use std::io::{self, BufReader, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
+use std::{mem, thread};
 
 use parking_lot::{Condvar, Mutex};
 
@@ -22,13 +23,19 @@ const WRITE_DEADLINE: Duration = Duration::from_secs(60);
 const INPUT: u32 = 1;
 const RUN: u32 = 2;
 const KILL: u32 = 3;
+pub(crate) const OPEN: u32 = 4;
+pub(crate) const FEED: u32 = 5;
+const TAKEN: u32 = 6;
+pub(crate) const RESIZE: u32 = 7;
+const HAND_OVER: u32 = 8;
 // From the guest.
 const READY: u32 = 16;
-const STDOUT: u32 = 17;
-const STDERR: u32 = 18;
-const EXIT: u32 = 19;
+pub(crate) const STDOUT: u32 = 17;
+pub(crate) const STDERR: u32 = 18;
+pub(crate) const EXIT: u32 = 19;
+const FED: u32 = 20;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct JobId(u32);
 
 /// What has come back from one command.
@@ -37,6 +44,15 @@ pub(crate) struct Received {
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
     pub code: Option<i32>,
+    /// The guest has yet to pass on the last piece of input.
+    is_feeding: bool,
+}
+
+impl Received {
+    /// All of a command that has ended.
+    pub fn whole(stdout: Vec<u8>, stderr: Vec<u8>, code: i32) -> Self {
+        Self { stdout, stderr, code: Some(code), is_feeding: false }
+    }
 }
 
 /// Why a wait ended without what it waited for.
@@ -85,15 +101,59 @@ impl Channel {
 
     /// Starts a command. `argv` holds its words, each ended by a NUL.
     pub fn run(&self, argv: &[u8], input: &[u8]) -> Result<JobId, Silence> {
-        let job = {
-            let mut state = self.inbox.state.lock();
-            state.last_job += 1;
-            let job = JobId(state.last_job);
-            state.jobs.insert(job, Received::default());
-            job
-        };
+        let job = self.new_job();
         self.send(job, input.chunks(MAX_PAYLOAD).map(|chunk| (INPUT, chunk)).chain([(RUN, argv)]))?;
         Ok(job)
+    }
+
+    /// Starts a stream.
+    pub fn open(&self, request: &[u8]) -> Result<JobId, Silence> {
+        let job = self.new_job();
+        self.send(job, [(OPEN, request)]).map(|()| job)
+    }
+
+    fn new_job(&self) -> JobId {
+        let mut state = self.inbox.state.lock();
+        state.last_job += 1;
+        let job = JobId(state.last_job);
+        state.jobs.insert(job, Received::default());
+        job
+    }
+
+    /// Gives a stream one piece of input, or none for its end, once it has taken the last.
+    pub fn feed(&self, job: JobId, piece: &[u8]) -> Result<(), Silence> {
+        self.wait_for(Duration::MAX, |state| !state.jobs[&job].is_feeding || state.jobs[&job].code.is_some())?;
+        let mut state = self.inbox.state.lock();
+        state.jobs.get_mut(&job).filter(|job| job.code.is_none()).ok_or(Silence::Closed)?.is_feeding =
+            !piece.is_empty();
+        drop(state);
+        self.send(job, [(FEED, piece)])
+    }
+
+    /// Waits for a stream's next output or its end, and lets the guest send as much again.
+    pub fn take(&self, job: JobId, deadline: Duration) -> Result<Received, Silence> {
+        let has_news = |got: &Received| !got.stdout.is_empty() || !got.stderr.is_empty() || got.code.is_some();
+        self.wait_for(deadline, |state| has_news(&state.jobs[&job]))?;
+        let mut state = self.inbox.state.lock();
+        let got = state.jobs.get_mut(&job).ok_or(Silence::Closed)?;
+        let taken = Received { stdout: mem::take(&mut got.stdout), stderr: mem::take(&mut got.stderr), ..*got };
+        drop(state);
+        let length = u32::try_from(taken.stdout.len() + taken.stderr.len()).expect("it is bounded by KEPT_OUTPUT");
+        // If the guest has died, its last words still count.
+        self.send(job, [(TAKEN, &length.to_le_bytes()[..])]).ok();
+        Ok(taken)
+    }
+
+    pub fn resize(&self, job: JobId, size: &[u8; 4]) -> Result<(), Silence> {
+        self.send(job, [(RESIZE, &size[..])])
+    }
+
+    pub fn hand_over(&self, root: &str) -> Result<(), Silence> {
+        self.send(JobId::default(), [(HAND_OVER, format!("{root}\0").as_bytes())])
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.inbox.state.lock().closed
     }
 
     pub fn kill(&self, job: JobId, signal: i32) -> Result<(), Silence> {
@@ -135,31 +195,37 @@ impl Channel {
     }
 }
 
-fn frame(kind: u32, job: JobId, payload: &[u8]) -> Vec<u8> {
+/// The kind, job and payload of the next frame.
+pub(crate) fn read_frame(reader: &mut impl Read) -> io::Result<(u32, JobId, Vec<u8>)> {
+    let mut header = [[0; 4]; 3];
+    reader.read_exact(header.as_flattened_mut())?;
+    let [kind, job, length] = header.map(u32::from_le_bytes);
+    if length as usize > MAX_PAYLOAD {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut payload = vec![0; length as usize];
+    reader.read_exact(&mut payload)?;
+    Ok((kind, JobId(job), payload))
+}
+
+pub(crate) fn frame(kind: u32, job: JobId, payload: &[u8]) -> Vec<u8> {
     let length = u32::try_from(payload.len()).expect("callers keep to MAX_PAYLOAD");
     [[kind, job.0, length].map(u32::to_le_bytes).as_flattened(), payload].concat()
 }
 
 impl Inbox {
     fn receive(&self, reader: &mut impl Read) -> io::Result<()> {
-        let mut header = [[0; 4]; 3];
-        reader.read_exact(header.as_flattened_mut())?;
-        let [kind, job, length] = header.map(u32::from_le_bytes);
-        if length as usize > MAX_PAYLOAD {
-            return Err(io::ErrorKind::InvalidData.into());
-        }
-        let mut payload = vec![0; length as usize];
-        reader.read_exact(&mut payload)?;
-
+        let (kind, job, payload) = read_frame(reader)?;
         let state = &mut *self.state.lock();
-        match (kind, state.jobs.get_mut(&JobId(job))) {
+        match (kind, state.jobs.get_mut(&job)) {
             (READY, _) => state.ready = true,
             (STDOUT, Some(job)) => append(&mut job.stdout, &payload),
             (STDERR, Some(job)) => append(&mut job.stderr, &payload),
             (EXIT, Some(job)) => {
                 job.code = Some(i32::from_le_bytes(payload.try_into().or(Err(io::ErrorKind::InvalidData))?));
             }
-            (STDOUT | STDERR | EXIT, None) => {}
+            (FED, Some(job)) => job.is_feeding = false,
+            (STDOUT | STDERR | EXIT | FED, None) => {}
             _ => return Err(io::ErrorKind::InvalidData.into()),
         }
         self.changed.notify_all();

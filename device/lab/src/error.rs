@@ -56,6 +56,16 @@ pub enum Error {
     UnfitQemu { path: PathBuf, problem: String },
     #[error("Linux {release} has no ib_qib driver; use a kernel older than 6.17, built with CONFIG_INFINIBAND_QIB")]
     NoDriver { release: String },
+    #[error("{} {problem}", path.display())]
+    UnfitKernel { path: PathBuf, problem: String },
+    #[error("Linux {release} lacks {options}; `qibemu kconfig` prints all that a kernel needs")]
+    MissingOptions { release: String, options: String },
+    #[error("{0:?} is not the name of a Debian package")]
+    BadPackage(String),
+    #[error("{} {problem}", path.display())]
+    UnfitRoot { path: PathBuf, problem: String },
+    #[error("{node}: {what} within {deadline:?}. `qibemu ctl status` says:\n{status}")]
+    NotUp { node: String, what: &'static str, deadline: Duration, status: String },
     #[error("{node}: ib_qib did not take the adapter; the server's log may say why. The kernel said:\n{kernel_log}")]
     ProbeFailed { node: String, kernel_log: String },
     #[error("`qibemu serve` {what}. Its log, {}, ends:\n{output}", log.display())]

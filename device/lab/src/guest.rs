@@ -132,7 +132,7 @@ impl Guest {
 }
 
 /// Ends a QEMU option with a path. A comma stays text only if it is doubled.
-fn with_path(option: &str, path: &Path) -> OsString {
+pub(crate) fn with_path(option: &str, path: &Path) -> OsString {
     let pieces: Vec<_> = path.as_os_str().as_bytes().split(|&byte| byte == b',').collect();
     OsString::from_vec([option.as_bytes(), &pieces.join(&b",,"[..])].concat())
 }

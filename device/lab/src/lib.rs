@@ -1,37 +1,37 @@
 //! Provisions and boots guests. Internal to qibemu, with no stable interface.
 //!
-//! ```no_run
-//! use std::time::Duration;
-//! use qibemu_lab::{Lab, Spec};
-//!
-//! let lab = Lab::start(&Spec::new("qibemu", "logs"))?;
-//! let [first, second] = lab.nodes() else { unreachable!() };
-//! let minute = Duration::from_secs(60);
-//! let server = first.spawn("ibv_rc_pingpong")?;
-//! second.wait_until("ibstat | grep Active", minute)?;
-//! # Ok::<(), qibemu_lab::Error>(())
-//! ```
+//! `provision` makes what a guest boots from. A [`Node`] is one guest, which runs commands through its agent, and a
+//! [`Cluster`] is the lab of `qibemu run`. A [`Judge`] reads the logs that it leaves.
 //!
 //! To start QEMU some other way, combine [`Server::start`], [`Cache::parts`] and [`Node::boot`].
 
 mod cache;
+mod calls;
 mod channel;
+mod cluster;
 mod error;
 mod guest;
-mod lab;
 mod node;
 mod process;
 mod provision;
 pub mod qemu_args;
+mod reports;
 mod server;
+mod shares;
+mod stream;
+mod terminal;
 mod tunnel;
+mod verdict;
 
 pub use cache::Cache;
+pub use cluster::{Cluster, Plan, address};
 pub use error::{Error, Result, tail};
 pub use guest::{Accelerator, Guest, KernelSeries, Parts};
-pub use lab::{Lab, Spec};
 pub use nix::sys::signal::Signal;
 pub use node::{Job, Node, Output};
-pub use provision::{Finding, Module};
+pub use process::Scratch;
+pub use provision::{Assembly, DEBUG_KCONFIG, Finding, KCONFIG, KernelChoice, Module, Recipe};
+pub use reports::FALSE_ALARM;
 pub use server::Server;
 pub use tunnel::Tunnel;
+pub use verdict::{Failure, Judge, Ruling, Verdict};

@@ -15,7 +15,7 @@ use crate::process::{Process, log_to, poll};
 use crate::server::Server;
 
 /// For booting and for the lab's own commands. Generous, since many guests may share one slow core.
-const PATIENCE: Duration = Duration::from_secs(180);
+pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
 /// A command that outlasts SIGKILL by so long is stuck in the kernel.
 const KILL_DEADLINE: Duration = Duration::from_secs(20);
 
@@ -40,7 +40,7 @@ impl Output {
 /// A booted guest. Commands run as root, and any number of them at once, from any thread. Dropping it ends QEMU.
 pub struct Node {
     qemu: Process,
-    channel: Channel,
+    pub(crate) channel: Arc<Channel>,
     guest: Guest,
     /// Keeps the server alive for longer than QEMU, and lets its death be named as the cause of a failure.
     server: Option<Arc<Server>>,
@@ -55,10 +55,6 @@ impl Node {
         Self::boot_within(qemu, guest, None, PATIENCE)
     }
 
-    pub(crate) fn boot_on(qemu: Command, guest: Guest, server: Arc<Server>) -> Result<Self> {
-        Self::boot_within(qemu, guest, Some(server), PATIENCE)
-    }
-
     pub(crate) fn boot_within(
         mut qemu: Command,
         guest: Guest,
@@ -67,7 +63,7 @@ impl Node {
     ) -> Result<Self> {
         std::fs::create_dir_all(&guest.log_dir).at("create", &guest.log_dir)?;
         let (ours, theirs) = UnixStream::pair().at("make a socket for", &guest.name)?;
-        let channel = Channel::new(ours).at("make a socket for", &guest.name)?;
+        let channel = Arc::new(Channel::new(ours).at("make a socket for", &guest.name)?);
         qemu.args(guest.qemu_args());
         log::debug!("{}: {qemu:?}", guest.name);
         log_to(qemu.stdin(OwnedFd::from(theirs)), &guest.qemu_log())?;
@@ -141,8 +137,12 @@ impl Node {
 
     /// Loads `ib_qib` with the modules for verbs, MADs, rdma_cm and IPoIB, and checks that it took an adapter.
     pub fn load_driver(&self) -> Result<()> {
+        self.load_driver_within(PATIENCE)
+    }
+
+    pub(crate) fn load_driver_within(&self, deadline: Duration) -> Result<()> {
         let modprobe = ["modprobe", "-a", "ib_uverbs", "ib_umad", "rdma_ucm", "ib_ipoib", "ib_qib"];
-        let loaded = self.exec(&modprobe, &[])?.check(PATIENCE);
+        let loaded = self.exec(&modprobe, &[])?.check(deadline);
         if loaded.is_err() && !self.exec(&["modinfo", "ib_qib"], &[])?.wait(PATIENCE)?.success() {
             return Err(Error::NoDriver { release: self.check("uname -r", PATIENCE)?.trim().into() });
         }
@@ -186,9 +186,19 @@ impl Node {
         })
     }
 
-    fn cause_of_death(&self) -> Error {
+    /// Fails if the guest or its server has ended.
+    pub fn check_alive(&self) -> Result<()> {
+        if self.channel.is_closed() { Err(self.cause_of_death()) } else { self.check_server() }
+    }
+
+    pub(crate) fn cause_of_death(&self) -> Error {
         match self.qemu.wait(Duration::from_secs(5)) {
-            Some(status) if status.success() => self.guest_error("panicked, reset or powered off".into()),
+            // QEMU also exits with 0 when it is told to end.
+            Some(status)
+                if status.success() && !end_of_file(&self.guest.qemu_log()).contains("terminating on signal") =>
+            {
+                self.guest_error("panicked, reset or powered off".into())
+            }
             Some(status) => self.blame(Error::QemuExited {
                 node: self.name().into(),
                 status: status.to_string(),

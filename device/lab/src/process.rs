@@ -117,13 +117,14 @@ impl Drop for Process {
 }
 
 /// A private folder whose path is short enough to hold sockets.
-pub(crate) struct Scratch {
+pub struct Scratch {
     folder: TempDir,
     /// Removes the folder once its input closes, which our death also brings about.
     janitor: Child,
 }
 
 impl Scratch {
+    /// Makes one.
     pub fn new() -> Result<Self> {
         // A socket's path has 107 bytes, of which this folder and a socket's name take about 30.
         let usable = |path: &std::path::PathBuf| path.is_absolute() && path.to_str().is_some_and(|p| p.len() <= 64);
@@ -145,6 +146,7 @@ impl Scratch {
         Ok(Self { folder, janitor })
     }
 
+    /// The folder.
     pub fn path(&self) -> &Path {
         self.folder.path()
     }

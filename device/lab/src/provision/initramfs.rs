@@ -32,7 +32,8 @@ macro_rules! program {
 
 const PROGRAMS: &[Program] = &[
     program!("init", "-static", "init.c"),
-    program!("qibemu-agent", "-static", "agent.c"),
+    program!("qibemu-agent", "-static", "agent.c", "frames.h"),
+    program!("on", "-static", "on.c", "frames.h"),
     program!(
         "qibemu-datacheck",
         "-libverbs",
@@ -67,17 +68,26 @@ impl Program {
 }
 
 pub fn provide(cache: &Cache, toolchain: &Toolchain, kernel: &Kernel) -> Result<PathBuf> {
-    let release = kernel.release()?;
-    let mut inputs = vec!["1".into(), kernel.key(), release.clone()];
+    let (release, files) = (kernel.release()?, contents(cache, toolchain, kernel)?);
+    // Each file lies in a folder that is named after its inputs.
+    let sources = files.iter().map(|(_, path)| path.strip_prefix(cache.root()).unwrap_or(path).to_string_lossy());
+    let inputs = ["2", &release, &sources.collect::<Vec<_>>().join(" ")];
+    let step = Step::new("initramfs", format!("Making the initramfs for {release}"), &inputs, &[IMAGE]);
+    Ok(cache.provide(&step, |workshop| write_cpio(&files, &workshop.out.join(IMAGE)))?.join(IMAGE))
+}
+
+/// The same in `folder`, for a kernel that is not worth a place in the cache.
+pub fn make(cache: &Cache, toolchain: &Toolchain, kernel: &Kernel, folder: &Path) -> Result<PathBuf> {
+    write_cpio(&contents(cache, toolchain, kernel)?, &folder.join(IMAGE)).map(|()| folder.join(IMAGE))
+}
+
+fn contents(cache: &Cache, toolchain: &Toolchain, kernel: &Kernel) -> Result<Vec<(String, PathBuf)>> {
     let mut files = Vec::new();
     for program in PROGRAMS {
-        let folder = program.compile(cache, toolchain)?;
-        inputs.push(tree::name(&folder));
-        files.push((program.path_in_initramfs(), folder.join(PROGRAM)));
+        files.push((program.path_in_initramfs(), program.compile(cache, toolchain)?.join(PROGRAM)));
     }
     files.extend(kernel.boot_modules()?.into_iter().map(|path| (format!("boot-modules/{}", tree::name(&path)), path)));
-    let step = Step::new("initramfs", format!("Making the initramfs for {release}"), &[&inputs.join(" ")], &[IMAGE]);
-    Ok(cache.provide(&step, |workshop| write_cpio(&files, &workshop.out.join(IMAGE)))?.join(IMAGE))
+    Ok(files)
 }
 
 /// Writes an archive of `files`, each a name in it and a file on the host, after the folders that hold them.

@@ -1,6 +1,7 @@
 //! Fetches and builds what guests boot from. Each module is the recipe of one step in the cache.
 
 mod archive;
+mod assembly;
 mod debian;
 mod doctor;
 mod initramfs;
@@ -8,7 +9,9 @@ mod kernel;
 mod kvm;
 mod libvirt_host;
 mod module;
+mod modules_disk;
 mod openssh;
+mod own_kernel;
 mod qemu;
 mod toolchain;
 mod tools;
@@ -17,8 +20,10 @@ mod tree;
 use std::path::PathBuf;
 use std::thread;
 
+pub use assembly::{Assembly, KernelChoice, Recipe};
 pub use doctor::Finding;
 pub use module::Module;
+pub use own_kernel::{DEBUG_KCONFIG, KCONFIG};
 
 use crate::cache::{Cache, Step};
 use crate::error::Result;
@@ -31,7 +36,7 @@ impl Cache {
         let qemu = || host_qemu.map_or_else(|| qemu::provide(self), |found| Ok(found.path));
         let (qemu, toolchain) = both(qemu, || toolchain::provide(self))?;
         let (root_image, kernel) =
-            both(|| tools::provide(self, &toolchain), || kernel::provide(self, &toolchain, series))?;
+            both(|| tools::provide(self, &toolchain, &[]), || kernel::provide(self, &toolchain, series))?;
         let parts = Parts {
             qemu,
             accelerator: Accelerator::Tcg,

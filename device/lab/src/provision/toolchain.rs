@@ -1,5 +1,6 @@
 //! Debian 13's compiler and image tools, run on the host. What they build matches the guests' libraries.
 
+use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -81,7 +82,17 @@ impl Toolchain {
 
     /// Makes a squashfs of a folder, with root as the owner of all. Nothing is compressed: guests are slow at that.
     pub fn pack(&self, folder: &Path, image: &Path) -> Result<()> {
-        let options = ["-all-root", "-no-compression", "-no-xattrs", "-no-fragments", "-b", "32K", "-no-progress"];
-        run_tool(self.command("mksquashfs").arg(folder).arg(image).args(options).args(["-mem", "128M"])).map(drop)
+        self.squash(folder, image, &["-all-root"])
+    }
+
+    /// The same for a user's root. One that was unpacked by root has real owners, and keeps them.
+    pub fn pack_root(&self, folder: &Path, image: &Path) -> Result<()> {
+        let has_owners = folder.metadata().is_ok_and(|metadata| metadata.uid() == 0);
+        self.squash(folder, image, if has_owners { &["-exit-on-error"] } else { &["-exit-on-error", "-all-root"] })
+    }
+
+    fn squash(&self, folder: &Path, image: &Path, more: &[&str]) -> Result<()> {
+        let options = ["-no-compression", "-no-xattrs", "-no-fragments", "-b", "32K", "-no-progress", "-mem", "128M"];
+        run_tool(self.command("mksquashfs").arg(folder).arg(image).args(options).args(more)).map(drop)
     }
 }

@@ -1,5 +1,6 @@
 //! The guests' root disk: Debian 13's RDMA tools and a shell, with no kernel and nothing of ours.
 
+use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,7 @@ use super::debian::{self, Suite};
 use super::toolchain::Toolchain;
 use super::tree;
 use crate::cache::{Cache, Step};
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 
 const IMAGE: &str = "root.squashfs";
 
@@ -17,13 +18,31 @@ const SYSTEM: &str =
 const SHELL: &str = "bash dash coreutils diffutils findutils grep sed mawk busybox";
 
 pub fn step() -> Step {
-    Step::new("tools", "Fetching the guest tools", &["1", RDMA, SYSTEM, SHELL], &[IMAGE])
+    step_with(&[])
 }
 
-pub fn provide(cache: &Cache, toolchain: &Toolchain) -> Result<PathBuf> {
-    let folder = cache.provide(&step(), |workshop| {
+fn step_with(extra: &[&str]) -> Step {
+    let title = if extra.is_empty() { String::new() } else { format!(" and {}", extra.join(", ")) };
+    Step::new(
+        "tools",
+        format!("Fetching the guest tools{title}"),
+        &[&["1", RDMA, SYSTEM, SHELL], extra].concat(),
+        &[IMAGE],
+    )
+}
+
+/// The disk, with these `extra` packages.
+pub fn provide(cache: &Cache, toolchain: &Toolchain, extra: &[String]) -> Result<PathBuf> {
+    let is_plain = |character: char| character.is_ascii_lowercase() || character.is_ascii_digit();
+    let is_name = |name: &str| name.starts_with(is_plain) && name.chars().all(|it| is_plain(it) || "+-.".contains(it));
+    if let Some(name) = extra.iter().find(|name| !is_name(name)) {
+        return Err(Error::BadPackage(name.clone()));
+    }
+    let extra = Vec::from_iter(extra.iter().map(String::as_str).collect::<BTreeSet<_>>());
+    let folder = cache.provide(&step_with(&extra), |workshop| {
         let root = workshop.scratch.join("tree");
-        let packages: Vec<_> = [RDMA, SYSTEM, SHELL].into_iter().flat_map(str::split_whitespace).collect();
+        let usual = [RDMA, SYSTEM, SHELL].into_iter().flat_map(str::split_whitespace);
+        let packages: Vec<_> = usual.chain(extra.iter().copied()).collect();
         debian::extract(cache, workshop, Suite::Trixie, &packages, &root)?;
         configure(&root)?;
         workshop.progress.set_message("making the disk");

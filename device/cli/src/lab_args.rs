@@ -1,0 +1,204 @@
+//! The options that `run`, `shell` and `test` share.
+
+use std::ffi::OsString;
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+use std::{env, fs};
+
+use anyhow::Context;
+use clap::builder::{OsStringValueParser, TypedValueParser};
+use qibemu_lab::qemu_args::MemorySize;
+use qibemu_lab::{KernelChoice, Plan, Recipe};
+
+/// The kernel cuts its command line off at 2,048 bytes, and some are ours.
+const MAX_KERNEL_ARGS: usize = 1900;
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The kernel")]
+pub struct KernelArgs {
+    /// 6.12 or 6.1 for Debian's, a bzImage, or a build folder
+    #[arg(long, value_name = "SERIES|IMAGE|BUILD_DIR", default_value = "6.12")]
+    kernel: KernelChoice,
+    /// A module to use in place of the kernel's own, or on top of them. Repeat it for more
+    #[arg(long = "module", value_name = "FILE.ko")]
+    modules: Vec<PathBuf>,
+    /// A module parameter, by default of ib_qib. Repeat it for more
+    #[arg(long = "param", value_name = "[MODULE.]NAME=VALUE", value_parser = Parameter::parse)]
+    parameters: Vec<Parameter>,
+    /// More for the kernel's command line
+    #[arg(long, value_name = "WORDS", allow_hyphen_values = true)]
+    append: Vec<String>,
+}
+
+#[derive(Clone)]
+struct Parameter {
+    module: String,
+    name: String,
+    value: String,
+}
+
+impl Parameter {
+    fn parse(text: &str) -> Result<Self, &'static str> {
+        let (key, value) = text.split_once('=').ok_or("write it as NAME=VALUE, such as krcvqs=2")?;
+        let (module, name) = key.split_once('.').unwrap_or(("ib_qib", key));
+        let is_name = |it: &str| !it.is_empty() && it.chars().all(|c| c.is_ascii_alphanumeric() || "_-".contains(c));
+        if !is_name(module) || !is_name(name) {
+            return Err("the names of modules and parameters have only letters, digits, - and _");
+        } else if value.contains(|character: char| character == '"' || character.is_control()) {
+            return Err("the kernel's command line cannot carry a double quote or a control character");
+        }
+        Ok(Self { module: module.into(), name: name.into(), value: value.into() })
+    }
+}
+
+impl KernelArgs {
+    pub fn recipe(&self) -> Recipe {
+        Recipe { modules: self.modules.clone(), ..Recipe::of(self.kernel.clone()) }
+    }
+
+    pub fn command_line(&self) -> anyhow::Result<String> {
+        let quoted = |value: &str| if value.contains(' ') { format!("\"{value}\"") } else { value.into() };
+        let parameters = self.parameters.iter().map(|it| format!("{}.{}={}", it.module, it.name, quoted(&it.value)));
+        let line = parameters.chain(self.append.iter().cloned()).collect::<Vec<_>>().join(" ");
+        anyhow::ensure!(line.len() <= MAX_KERNEL_ARGS, "--param and --append have room for {MAX_KERNEL_ARGS} bytes");
+        Ok(line)
+    }
+
+    pub fn parameter_names(&self) -> Vec<String> {
+        self.parameters.iter().map(|parameter| parameter.name.clone()).collect()
+    }
+}
+
+#[derive(clap::Args)]
+pub struct LabArgs {
+    #[command(flatten)]
+    pub kernel: KernelArgs,
+    #[command(flatten)]
+    guests: GuestArgs,
+    #[command(flatten)]
+    subnet: SubnetArgs,
+}
+
+#[derive(clap::Args)]
+#[command(next_help_heading = "The guests")]
+struct GuestArgs {
+    /// How many guests, each with one adapter
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=64))]
+    nodes: u8,
+    /// The vCPUs of each
+    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
+    cpus: u8,
+    /// The RAM of each
+    #[arg(long, value_name = "SIZE", default_value = "1G")]
+    memory: MemorySize,
+    /// More of Debian 13's packages, with commas between them
+    #[arg(long = "package", value_name = "NAME", value_delimiter = ',', conflicts_with = "root")]
+    packages: Vec<String>,
+    /// Your own distribution, started with its own init. It is left unchanged
+    #[arg(long, value_name = "FOLDER|IMAGE")]
+    root: Option<PathBuf>,
+    /// A variable for commands. With no value, it has the one that it has here
+    #[arg(long = "env", value_name = "NAME[=VALUE]", value_parser = OsStringValueParser::new().try_map(variable))]
+    variables: Vec<OsString>,
+    /// A folder that guests can write to, as /results
+    #[arg(long, value_name = "FOLDER")]
+    results: Option<PathBuf>,
+    /// Let guests reach the host's networks, through eth0
+    #[arg(long)]
+    network: bool,
+    /// Leave ib_qib unloaded
+    #[arg(long)]
+    no_driver: bool,
+    /// Do not wait for Active ports
+    #[arg(long)]
+    no_wait: bool,
+    /// Have node1 wait for gdb on this socket before it boots. Nothing then times out
+    #[arg(long, value_name = "SOCKET", num_args = 0..=1, require_equals = true, default_missing_value = "qibemu.gdb")]
+    pub gdb: Option<PathBuf>,
+}
+
+/// `qibemu serve` checks these.
+#[derive(clap::Args)]
+#[command(next_help_heading = "The subnet, as in `qibemu serve`")]
+struct SubnetArgs {
+    /// The adapters' board
+    #[arg(long, value_name = "qle7340|qle7342")]
+    board: Option<OsString>,
+    /// Nodes and cables. The guests take its first adapters
+    #[arg(long, value_name = "FILE")]
+    topology: Option<OsString>,
+    /// The subnet manager. With none, nothing waits for Active ports
+    #[arg(long, value_name = "builtin|none")]
+    sm: Option<OsString>,
+    /// Faults and other steps
+    #[arg(long, value_name = "FILE")]
+    scenario: Option<OsString>,
+    /// Makes the faults' random choices repeat
+    #[arg(long, value_name = "N")]
+    seed: Option<OsString>,
+    /// Write packets for Wireshark
+    #[arg(long, value_name = "FILE")]
+    capture: Option<OsString>,
+    /// Write every event
+    #[arg(long, value_name = "FILE")]
+    trace: Option<OsString>,
+}
+
+fn variable(mut text: OsString) -> Result<OsString, String> {
+    match text.as_bytes().iter().position(|&byte| byte == b'=') {
+        Some(0) => Err("a variable needs a name".into()),
+        Some(_) => Ok(text),
+        None => {
+            let value = env::var_os(&text).ok_or("it is not set here; give it a value with =")?;
+            text.extend(["=".into(), value]);
+            Ok(text)
+        }
+    }
+}
+
+impl LabArgs {
+    pub fn recipe(&self) -> Recipe {
+        Recipe { packages: self.guests.packages.clone(), root: self.guests.root.clone(), ..self.kernel.recipe() }
+    }
+
+    pub fn plan(&self) -> anyhow::Result<Plan> {
+        let Self { kernel, guests, subnet } = self;
+        let results = guests.results.as_ref().map(|folder| {
+            let made = fs::create_dir_all(folder).and_then(|()| folder.canonicalize());
+            made.with_context(|| format!("cannot make the folder {}", folder.display()))
+        });
+        Ok(Plan {
+            serve_args: subnet.words(),
+            cpus: guests.cpus.into(),
+            memory: guests.memory,
+            // A debugger finds symbols only where the linker put them.
+            kernel_args: kernel.command_line()? + if guests.gdb.is_some() { " nokaslr" } else { "" },
+            load_driver: !guests.no_driver,
+            await_ports: !guests.no_wait && subnet.sm.as_ref().is_none_or(|sm| !sm.eq_ignore_ascii_case("none")),
+            variables: guests.variables.clone(),
+            folder: Some(env::current_dir().context("cannot find the working folder")?),
+            results: results.transpose()?,
+            network: guests.network,
+            gdb: guests.gdb.clone(),
+            ..Plan::new(env::current_exe().context("cannot find this program")?, guests.nodes.into())
+        })
+    }
+}
+
+impl SubnetArgs {
+    fn words(&self) -> Vec<OsString> {
+        let Self { board, topology, sm, scenario, seed, capture, trace } = self;
+        let options = [
+            ("--board=", board),
+            ("--topology=", topology),
+            ("--sm=", sm),
+            ("--scenario=", scenario),
+            ("--seed=", seed),
+            ("--capture=", capture),
+            ("--trace=", trace),
+        ];
+        let word =
+            |(option, value): (&str, &Option<OsString>)| Some([option.into(), value.clone()?].into_iter().collect());
+        options.into_iter().filter_map(word).collect()
+    }
+}

@@ -1,0 +1,26 @@
+#!/bin/bash
+# Mounts the user's root from the third disk at $1, ready for its init. What it writes stays in RAM.
+set -eu
+root=$1 base=/run/qibemu/own
+mkdir -p "$root" $base
+mount -t tmpfs tmpfs $base
+mkdir $base/{disk,files,work}
+
+has_init() {
+    mount -o ro "$1" $base/disk 2>/dev/null || return
+    [[ -L $base/disk/sbin/init || -x $base/disk/sbin/init ]] || { umount $base/disk && false; }
+}
+for device in /dev/vdc*; do
+    has_init "$device" && break
+done || { echo "no ext4, XFS, Btrfs or squashfs file system on it has /sbin/init" >&2 && exit 1; }
+
+mount -t overlay -o lowerdir=$base/disk,upperdir=$base/files,workdir=$base/work overlay "$root"
+mkdir -p "$root"/{dev,proc,sys,tmp,lib/modules,usr/local/bin,etc/systemd/system}
+mount --rbind /dev "$root/dev"
+mount --bind /usr/lib/modules "$root/lib/modules"
+cp /usr/local/bin/{on,qibemu-datacheck} "$root/usr/local/bin"
+# Its own disks are not there, and a new /tmp would hide a working folder under it.
+: >"$root/etc/fstab"
+ln -sf /dev/null "$root/etc/systemd/system/tmp.mount"
+rm -f "$root"/etc/{hostname,hosts,resolv.conf}
+hostname >"$root/etc/hostname"

@@ -1,0 +1,124 @@
+//! What guests boot from, with a user's kernel, modules, packages or root in the place of ours.
+//!
+//! A user's files change with each build, so what is made of them lasts for one run and stays out of the cache.
+
+use std::convert::Infallible;
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::str::FromStr;
+
+use super::kernel::{self, Kernel};
+use super::modules_disk::Modules;
+use super::own_kernel::OwnKernel;
+use super::toolchain::{self, Toolchain};
+use super::{initramfs, tools};
+use crate::cache::Cache;
+use crate::error::{Error, IoContext, Result};
+use crate::guest::{KernelSeries, Parts};
+use crate::process::{Scratch, run_tool};
+
+/// A kernel to boot.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum KernelChoice {
+    /// One of Debian's.
+    Debian(KernelSeries),
+    /// A bzImage or a build folder.
+    Own(PathBuf),
+}
+
+impl FromStr for KernelChoice {
+    type Err = Infallible;
+
+    fn from_str(text: &str) -> Result<Self, Infallible> {
+        Ok(text.parse().map_or_else(|_| Self::Own(text.into()), Self::Debian))
+    }
+}
+
+/// What to put into guests.
+#[derive(Clone, Debug)]
+pub struct Recipe {
+    /// The kernel.
+    pub kernel: KernelChoice,
+    /// Modules that take the place of the kernel's own, or come on top.
+    pub modules: Vec<PathBuf>,
+    /// More of Debian 13's packages.
+    pub packages: Vec<String>,
+    /// A folder or a disk image, to be started with its own init.
+    pub root: Option<PathBuf>,
+}
+
+impl Recipe {
+    /// This kernel as it is, with our tools.
+    pub fn of(kernel: KernelChoice) -> Self {
+        Self { kernel, modules: Vec::new(), packages: Vec::new(), root: None }
+    }
+}
+
+/// The files made from a [`Recipe`]. Dropping it removes those that are not in the cache.
+pub struct Assembly {
+    /// What a guest boots from.
+    pub parts: Parts,
+    /// What `uname -r` says.
+    pub release: String,
+    /// The names of [`Recipe::modules`].
+    pub modules: Vec<String>,
+    /// Where Kbuild can build modules for a user's kernel.
+    pub build_folder: Option<PathBuf>,
+    /// [`Recipe::root`], as a disk image.
+    pub root: Option<PathBuf>,
+    _scratch: Scratch,
+}
+
+impl Cache {
+    /// Provisions whatever the cache lacks, and makes the rest.
+    pub fn assemble(&self, recipe: &Recipe) -> Result<Assembly> {
+        // A kernel that cannot be tested should not cost a download first.
+        let (series, own) = match &recipe.kernel {
+            KernelChoice::Debian(series) => (*series, None),
+            KernelChoice::Own(path) => (KernelSeries::default(), Some(OwnKernel::find(path)?)),
+        };
+        let (mut parts, toolchain, scratch) = (self.parts(series)?, toolchain::provide(self)?, Scratch::new()?);
+        let folder = scratch.path();
+        parts.root_image = tools::provide(self, &toolchain, &recipe.packages)?;
+        let mut kernel = kernel::provide(self, &toolchain, series)?;
+        let (modules, build_folder) = match own {
+            Some(OwnKernel { image, modules, build_folder }) => {
+                parts.kernel = image;
+                (Some(modules), build_folder)
+            }
+            None if recipe.modules.is_empty() => (None, None),
+            None => (Some(unpack_modules(&toolchain, &kernel, folder)?), None),
+        };
+        let mut names = Vec::new();
+        if let Some(modules) = modules {
+            names = modules.pack(&toolchain, &recipe.modules, folder, folder)?;
+            kernel = Kernel { folder: folder.into() };
+            parts.modules_image = kernel.modules_image();
+            parts.initramfs = initramfs::make(self, &toolchain, &kernel, folder)?;
+        }
+        let root = recipe.root.as_ref().map(|root| root_image(&toolchain, root, folder)).transpose()?;
+        Ok(Assembly { parts, release: kernel.release()?, modules: names, build_folder, root, _scratch: scratch })
+    }
+}
+
+fn unpack_modules(toolchain: &Toolchain, kernel: &Kernel, scratch: &Path) -> Result<Modules> {
+    let (release, stock) = (kernel.release()?, scratch.join("stock"));
+    let mut unsquashfs = Command::new(toolchain.extra_launcher(&scratch.join("launchers"), "unsquashfs")?);
+    run_tool(unsquashfs.args(["-no-progress", "-dest"]).arg(&stock).arg(kernel.modules_image()))?;
+    let config = Some(stock.join(format!("boot/config-{release}")));
+    Ok(Modules { config, folder: Some(stock.join("usr/lib/modules").join(&release)), release })
+}
+
+fn root_image(toolchain: &Toolchain, root: &Path, scratch: &Path) -> Result<PathBuf> {
+    let path = root.canonicalize().at("read", root)?;
+    if !path.is_dir() {
+        return Ok(path);
+    } else if path.join("sbin/init").symlink_metadata().is_err() {
+        return Err(Error::UnfitRoot {
+            path: root.into(),
+            problem: "has no sbin/init; install systemd-sysv or another init in it".into(),
+        });
+    }
+    let image = scratch.join("root.squashfs");
+    toolchain.pack_root(&path, &image).map(|()| image)
+}

@@ -1,0 +1,117 @@
+//! Finds a kernel's reports of its own faults in its log: an oops, a panic, a WARN, or one from lockdep or a sanitizer.
+
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// The most lines of a report that has no end mark.
+const MAX_LINES: usize = 120;
+const START: &str = "------------[ cut here ]------------";
+const END: &str = "---[ end ";
+
+/// The level of `dmesg -r`, the time and the caller, each if it is there.
+static PREFIX: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(<\d+>)?(\[ *[\d.]+\])?(\[ *[CT]\d+\])? ?").unwrap());
+
+static HEADLINE: LazyLock<Regex> = LazyLock::new(|| {
+    let kinds = [
+        "WARNING: ",
+        "(watchdog: )?BUG: ",
+        "kernel BUG at ",
+        "Oops",
+        "(general protection fault|invalid opcode|divide error|stack segment|double fault)[:,]",
+        "Kernel panic - ",
+        "UBSAN: ",
+        r"INFO: (task \S.* blocked for more than|trying to register non-static key)",
+        "rcu: INFO: .* stall",
+        "unregister_netdevice: waiting for ",
+        r"irq \d+: nobody cared",
+    ];
+    Regex::new(&format!("^({})", kinds.join("|"))).unwrap()
+});
+
+/// The fortified `memcpy` raises these two on a real card too. Each is the first line of a WARN.
+pub static FALSE_ALARM: LazyLock<Regex> = LazyLock::new(|| {
+    let sites =
+        r#""&wqe->wr" at \S*drivers/infiniband/sw/rdmavt/qp\.c|"data" at \S*drivers/infiniband/hw/qib/qib_verbs\.c"#;
+    Regex::new(&format!(r"^memcpy: detected field-spanning write \(size [0-9]+\) of single field ({sites}):")).unwrap()
+});
+
+/// The lines of one report, without their prefixes.
+#[derive(Debug, Default, PartialEq, Eq)]
+pub(crate) struct Report<'log> {
+    pub lines: Vec<&'log str>,
+    pub headline: Option<&'log str>,
+}
+
+impl Report<'_> {
+    /// Its message, if it is one of the known false alarms.
+    pub fn false_alarm(&self) -> Option<&str> {
+        let is_warning = self.headline.is_some_and(|headline| headline.starts_with("WARNING: "));
+        self.lines.iter().take(2).find(|line| is_warning && FALSE_ALARM.is_match(line)).copied()
+    }
+}
+
+pub(crate) fn reports(log: &str) -> Vec<Report<'_>> {
+    let (mut reports, mut is_open) = (Vec::<Report>::new(), false);
+    for line in log.lines().map(|line| line[PREFIX.find(line).map_or(0, |it| it.end())..].trim_end()) {
+        let headline = Some(line).filter(|line| HEADLINE.is_match(line));
+        let current = reports.last().filter(|_| is_open);
+        // An oops goes on after its BUG line.
+        let continues = |it: &Report| it.headline.is_none_or(|first| line.starts_with("Oops") && first.contains("BUG"));
+        if line == START || headline.is_some() && !current.is_some_and(continues) {
+            reports.push(Report::default());
+            is_open = true;
+        }
+        if let Some(report) = reports.last_mut().filter(|_| is_open) {
+            report.headline = report.headline.or(headline);
+            report.lines.extend(Some(line).filter(|&line| line != START));
+            is_open = !line.starts_with(END) && report.lines.len() < MAX_LINES;
+        }
+    }
+    reports.retain(|report| report.headline.is_some());
+    reports
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn warning(field: &str) -> String {
+        format!(
+            "[    9.1] {START}\n[    9.1] memcpy: detected field-spanning write (size 72) of single field \"{field}\" at \
+             drivers/infiniband/sw/rdmavt/qp.c:2043 (size 40)\r\n[    9.1] WARNING: CPU: 0 PID: 9 at qp.c:2043\n"
+        )
+    }
+
+    #[test]
+    fn each_kind_of_report_is_found_under_any_prefix() {
+        for headline in [
+            "WARNING: possible circular locking dependency detected",
+            "BUG: KASAN: slab-use-after-free in rvt_destroy_qp+0x1/0x2 [rdmavt]",
+            "BUG: sleeping function called from invalid context at mm/slab.h:1",
+            "general protection fault, probably for non-canonical address 0xdead: 0000 [#1]",
+            "watchdog: BUG: soft lockup - CPU#0 stuck for 26s!",
+            "INFO: task rmmod:7 blocked for more than 120 seconds.",
+            "Kernel panic - not syncing: sysrq triggered crash",
+        ] {
+            for prefix in ["", "[   12.000001] ", "<4>[   12.000001][  T7] "] {
+                let log = format!("{prefix}ib0: up\n{prefix}{headline}\n{prefix}Call Trace:\n");
+                assert_eq!(reports(&log), [Report { lines: vec![headline, "Call Trace:"], headline: Some(headline) }]);
+            }
+        }
+    }
+
+    #[test]
+    fn words_in_the_middle_of_a_line_are_no_report() {
+        assert_eq!(reports("[ 1.0] Spectre V2 : WARNING: Unprivileged eBPF\n[ 1.1] DEBUG: BUG: none\n"), []);
+    }
+
+    #[test]
+    fn a_false_alarm_excuses_neither_its_neighbour_nor_what_interrupts_it() {
+        let log = warning("&wqe->wr")
+            + "[    9.2] BUG: kernel NULL pointer dereference\n[    9.2] Oops: 0000\n"
+            + &warning("hdr");
+        let excused: Vec<_> = reports(&log).iter().map(|report| report.false_alarm().is_some()).collect();
+        assert_eq!(excused, [true, false, false]);
+    }
+}
