@@ -8,6 +8,7 @@ mod intx;
 mod misuse;
 mod parameters;
 mod qle7342;
+mod recording;
 mod stock;
 
 use crate::{Group, Outcome, Subnet};

@@ -1,5 +1,6 @@
 //! Module parameters that make the driver use the chip differently.
 
+use super::recording::tshark_and_the_trace_show_a_bring_up_ipoib_and_rc;
 use super::{a_few_short_reads_all_finish, data_arrives_intact};
 use crate::{Group, Layout, Machine, Outcome, PATIENCE, Subnet, assert_contains, tests};
 
@@ -16,6 +17,7 @@ pub(super) fn group() -> Group {
         ibmtu_sets_the_mtu,
         krcvqs_spreads_queue_pairs_over_two_contexts,
         a_few_short_reads_all_finish,
+        tshark_and_the_trace_show_a_bring_up_ipoib_and_rc,
     ];
     Group::Shared { name: "parameters", layout: Layout::of(machines), tests }
 }

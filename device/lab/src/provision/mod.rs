@@ -16,6 +16,7 @@ mod qemu;
 mod toolchain;
 mod tools;
 mod tree;
+mod tshark;
 
 use std::path::PathBuf;
 use std::thread;
