@@ -30,3 +30,4 @@ pub use headers::{Bth, Deth, Grh, Lrh, NextHeader, Opcode};
 pub use ids::{AttributeId, Gid, Guid, Lid, PKey, ParseIdError, PortNumber, Qpn, Vl};
 pub use mad::{Attribute, Class, Mad, Method, Status};
 pub use packet::Packet;
+pub use wire::Field;

@@ -134,6 +134,12 @@ impl Mad {
         &self.0[self.class().data()]
     }
 
+    /// [`Self::data`], to change.
+    pub fn data_mut(&mut self) -> &mut [u8] {
+        let place = self.class().data();
+        &mut self.0[place]
+    }
+
     /// Its data, read as an `A` whatever [`Self::attribute_id`] says.
     pub fn attribute<A: Attribute>(&self) -> A {
         A::read(self.data())

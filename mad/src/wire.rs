@@ -63,6 +63,29 @@ pub(crate) fn set<T: Bits>(bytes: &mut [u8], offset: usize, length: usize, value
     bytes.copy_from_slice(&merged.to_be_bytes()[16 - bytes.len()..]);
 }
 
+/// Where a named field lies in its structure, for programs that take its name from a user.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Field {
+    /// The name of its accessor.
+    pub name: &'static str,
+    /// Its first bit. Bit 0 is the top bit of the first byte.
+    pub offset: usize,
+    /// Its length in bits.
+    pub length: usize,
+}
+
+impl Field {
+    /// Its value in the bytes of its structure.
+    pub fn get(&self, bytes: &[u8]) -> u128 {
+        get(bytes, self.offset, self.length)
+    }
+
+    /// Writes it, dropping the bits of `value` that do not fit.
+    pub fn set(&self, bytes: &mut [u8], value: u128) {
+        set(bytes, self.offset, self.length, value);
+    }
+}
+
 /// Lets a tuple struct around an integer sit in a field.
 macro_rules! newtype_bits {
     ($($name:ident),*) => {$(
@@ -142,6 +165,9 @@ macro_rules! wire_format {
         impl $name {
             /// Its length on the wire, in bytes.
             pub const SIZE: usize = $size;
+            /// Its fields.
+            pub const FIELDS: &'static [$crate::Field] =
+                &[$($crate::Field { name: stringify!($field), offset: $offset, length: $length }),*];
 
             /// Reads it from the start of `bytes`, if they are long enough.
             #[inline]

@@ -45,6 +45,8 @@ enum Command {
     /// Break packets, links and chips on purpose
     #[command(subcommand)]
     Fault(control::FaultRequest),
+    /// Send a hand-made MAD or packet from a stand-in or a switch, and show the reply
+    Send(Box<control::Handmade>),
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -60,6 +62,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Link(request) => order(&path, &Request::Link(request)),
         Command::Sm(request) => order(&path, &Request::Sm(request)),
         Command::Fault(request) => crate::faults::fault(&path, request),
+        Command::Send(request) => crate::faults::send(&path, request),
     }
 }
 

@@ -1,9 +1,9 @@
-//! `qibemu ctl fault`: prints the server's answers.
+//! `qibemu ctl fault` and `send`: prints the server's answers.
 
 use std::io::{self, Write};
 use std::path::Path;
 
-use qibemu_server::control::{self, FaultList, FaultRequest, Request};
+use qibemu_server::control::{self, FaultList, FaultRequest, Handmade, Request, Sent};
 
 use crate::table;
 
@@ -21,6 +21,19 @@ pub fn fault(path: &Path, request: FaultRequest) -> anyhow::Result<()> {
                 .map(|it| vec![it.id.to_string(), it.matched.to_string(), it.hits.to_string(), it.fault.to_string()]);
             table::plain(&["ID", "MATCHED", "HITS", "FAULT"], rows)
         }
+    };
+    Ok(writeln!(io::stdout(), "{text}")?)
+}
+
+pub fn send(path: &Path, request: Box<Handmade>) -> anyhow::Result<()> {
+    let json = request.json;
+    let sent: Sent = control::ask(path, &Request::Send(request))?;
+    let summary = format!("{} sent {}", sent.from, sent.packet.text.lines().next().unwrap_or_default());
+    let text = match &sent.reply {
+        _ if json => serde_json::to_string_pretty(&sent)?,
+        Some(reply) => format!("{summary}\nReply: {}", reply.text),
+        None if sent.waited => format!("{summary}\nNo reply came."),
+        None => summary,
     };
     Ok(writeln!(io::stdout(), "{text}")?)
 }

@@ -9,6 +9,7 @@ pub mod cable;
 mod device;
 mod directed;
 mod faults;
+mod handmade;
 mod held;
 mod hosts;
 mod impair;
@@ -22,6 +23,7 @@ mod tally;
 mod tap;
 mod visit;
 
+pub use handmade::Listening;
 pub use impair::{ErrorCounter, NO_SIGNAL};
 pub use path::{Errand, Fabric, Sink, spreads};
 pub use report::{Counters, PortReport};

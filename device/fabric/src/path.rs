@@ -1,6 +1,7 @@
 //! The data path: takes a packet across cables and switches to where it ends, on the sender's thread.
 
 use std::collections::HashSet;
+use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
@@ -47,6 +48,8 @@ pub(crate) enum Task {
     Trap(Box<Notice>),
     /// A fault has held a packet back, which needs a timer.
     Wake,
+    /// A packet for a queue pair that the node lacks, which may answer a hand-made one.
+    Stray(Packet),
 }
 
 /// Every switch, stand-in and cable. Any number of threads may carry packets through it at once.
@@ -55,6 +58,7 @@ pub struct Fabric {
     nodes: Vec<Node>,
     pub(crate) tap: OnceLock<Arc<dyn Tap>>,
     pub(crate) faults: WireFaults,
+    pub(crate) wants_strays: AtomicBool,
 }
 
 struct Node {
@@ -71,7 +75,13 @@ impl Fabric {
             device: (!external.contains(&id)).then(|| RwLock::new(Device::new(node))),
             tallies: node.ports.iter().map(|_| Tally::default()).collect(),
         });
-        Self { nodes: nodes.collect(), topology, tap: OnceLock::new(), faults: WireFaults::default() }
+        Self {
+            nodes: nodes.collect(),
+            topology,
+            tap: OnceLock::new(),
+            faults: WireFaults::default(),
+            wants_strays: false.into(),
+        }
     }
 
     /// Takes a packet that has just left the port `from` to where it ends. The work is bounded whatever the tables
@@ -106,7 +116,7 @@ impl Fabric {
             Task::Mad(datagram) => self.discard(errand.port, FabricDrop::AgentsBusy, &datagram.to_packet(), sink),
             Task::Trap(_) => self.tally(errand.port).complaining.store(false, Relaxed),
             // The errands that fill the room wake the control path just as well.
-            Task::Wake => {}
+            Task::Wake | Task::Stray(_) => {}
         }
     }
 
@@ -117,6 +127,12 @@ impl Fabric {
         let mut trip = Trip::default();
         self.travel(via.node, next, packet, &mut trip, sink);
         self.follow_up(trip, sink);
+    }
+
+    /// Gives a switch a packet that it has sent to itself.
+    pub(crate) fn keep(&self, port: PortId, mut packet: Packet, sink: &mut impl Sink) {
+        let next = self.visit(port.node, |visit| visit.arrive(port.number, &mut packet));
+        self.travel(port.node, next, packet, &mut Trip::default(), sink);
     }
 
     /// The one place where a packet crosses a cable. Returns it if the far port is the fabric's own.
@@ -216,6 +232,9 @@ impl Fabric {
     pub(crate) fn discard(&self, port: PortId, reason: FabricDrop, packet: &Packet, sink: &mut impl Sink) {
         self.tally(port).add(Counter::of_drop(reason, packet), 1);
         sink.dropped(port, reason, packet);
+        if reason == FabricDrop::NoQueuePair && self.wants_strays.load(Relaxed) && !is_multicast(packet) {
+            sink.errand(Errand { port, task: Task::Stray(packet.clone()) });
+        }
         if let Some(notice) = notices::wrong_key(reason, port.number, packet) {
             let port = self.end_port(port);
             if !self.tally(port).complaining.swap(true, Relaxed) {

@@ -11,6 +11,7 @@ use qibemu_manager::Manager;
 use qibemu_topology::{NodeId, PortId, Topology};
 
 use crate::agent::{Agents, Verdict, notices};
+use crate::handmade::Listeners;
 use crate::hosts::Host;
 use crate::path::Task;
 use crate::{Errand, Fabric, PortReport, Sink};
@@ -45,6 +46,7 @@ pub struct Subnet {
     /// The last time that a caller gave.
     pub(crate) now: Instant,
     pub(crate) hosts: Vec<Host>,
+    pub(crate) listeners: Listeners,
 }
 
 /// Where the packets of agents and managers end.
@@ -84,6 +86,7 @@ impl Subnet {
             external_ends: HashMap::new(),
             unplugged: HashSet::new(),
             limits: HashMap::new(),
+            listeners: Listeners::default(),
             now,
         };
         topology.cables().for_each(|(near, _)| subnet.train(near));
@@ -168,13 +171,15 @@ impl Subnet {
     }
 
     /// Says how many there were.
-    fn run_errands(&mut self) -> usize {
+    pub(crate) fn run_errands(&mut self) -> usize {
         let mut count = 0;
         while let Some(Errand { port, task }) = self.queues.errands.pop_front() {
             match task {
+                Task::Mad(datagram) if self.listeners.catch_mad(port.node, &datagram) => {}
                 Task::Mad(datagram) => self.dispatch(port, &datagram),
                 Task::Trap(notice) => self.agents.traps.raise(self.now, &self.fabric, port, *notice),
                 Task::Wake => self.time_held(),
+                Task::Stray(packet) => self.listeners.catch_stray(port.node, packet),
             }
             count += 1;
         }

@@ -96,7 +96,7 @@ impl Visit<'_> {
     }
 
     /// An end port's checks on a packet that is addressed to it (9.6.1, 13.5.3).
-    fn arrive(&self, input: PortNumber, packet: &mut Packet) -> Result<Next, Loss> {
+    pub fn arrive(&self, input: PortNumber, packet: &mut Packet) -> Result<Next, Loss> {
         let (end_port, dlid) = (self.device.end_port(input), dlid(packet));
         let (own, management) = (&self.device[end_port], packet.is_management());
         require(own.owns(dlid) || management && dlid == Lid::PERMISSIVE, (input, FabricDrop::WrongDlid))?;

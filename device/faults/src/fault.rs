@@ -171,19 +171,9 @@ impl Serialize for Fault {
 }
 
 impl<'de> Deserialize<'de> for Fault {
-    /// Serde cannot name the keys of a flattened whole, so the command line's declaration checks them.
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let object = Map::deserialize(deserializer)?;
-        let mut command = Self::augment_args(clap::Command::new("add"));
-        command.build();
-        let kind = object.get("kind").and_then(Value::as_str).ok_or(D::Error::missing_field("kind"))?;
-        let command = keys::subcommand(&command, kind).map_err(D::Error::custom)?;
-        let known = || keys::arguments(command).map(keys::key_of);
-        if let Some(key) = object.keys().find(|key| *key != "kind" && known().all(|known| known != **key)) {
-            return Err(D::Error::custom(keys::unknown("key", key, known())));
-        }
-        let is_wire = <WireAction as clap::Subcommand>::has_subcommand(kind);
-        let object = Value::Object(object);
+        let object = keys::object_for::<Self, D>(deserializer, "kind")?;
+        let is_wire = object["kind"].as_str().is_some_and(<WireAction as clap::Subcommand>::has_subcommand);
         // An untagged enum would hide what is wrong with the action's own values.
         let action =
             if is_wire { WireAction::deserialize(&object).err() } else { DeviceAction::deserialize(&object).err() };

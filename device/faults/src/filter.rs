@@ -109,6 +109,6 @@ impl Filter {
 }
 
 /// The MAD in a packet for QP0 or QP1.
-pub(crate) fn datagram(packet: &Packet) -> Option<Datagram> {
+pub fn datagram(packet: &Packet) -> Option<Datagram> {
     Datagram::is_for_management(packet).then(|| Datagram::from_packet(packet).ok()).flatten()
 }

@@ -14,13 +14,14 @@ mod fault;
 mod filter;
 mod keys;
 pub mod names;
+pub mod send;
 mod table;
 mod wire;
 
 pub use armed::{Armed, Hit};
 pub use device::DeviceAction;
 pub use fault::{Action, Choice, Fault, Target};
-pub use filter::{Crossing, Direction, Filter};
+pub use filter::{Crossing, Direction, Filter, datagram};
 pub use table::Table;
 pub use wire::{Crc, Effect, WireAction};
 

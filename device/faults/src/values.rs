@@ -1,6 +1,7 @@
 //! Numbers, times and rates, as people write them.
 
 use std::fmt;
+use std::net::Ipv6Addr;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -10,7 +11,9 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-/// Has JSON hold these types as the text that the command line takes. A number is read as its digits.
+use crate::Error;
+
+/// Has JSON hold these types as the text that the command line takes. It may also hold a number.
 macro_rules! as_text {
     ($($name:ty),*) => {$(
         impl serde::Serialize for $name {
@@ -30,6 +33,8 @@ macro_rules! as_text {
 pub(crate) fn from_text<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(deserializer: D) -> Result<T, D::Error> {
     let text = match Value::deserialize(deserializer)? {
         Value::String(text) => text,
+        // A key's bare digits would be read as hex.
+        Value::Number(number) if let Some(whole @ 10..) = number.as_u64() => format!("{whole:#x}"),
         other => other.to_string(),
     };
     text.parse().map_err(|cause| D::Error::custom(format!("invalid value {text:?}: {cause}")))
@@ -100,3 +105,89 @@ impl<'de> Deserialize<'de> for Rate {
         from_text(deserializer)
     }
 }
+
+/// A P_Key. As text it is in hex, with or without `0x`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Key(pub PKey);
+
+impl FromStr for Key {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        Ok(Self(pkey(text.trim())?))
+    }
+}
+
+impl fmt::Display for Key {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
+/// The key that a port demands of whoever configures it. As text it is in hex, with or without `0x`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct MKey(pub u64);
+
+impl FromStr for MKey {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let key = u64::from_str_radix(hex_digits(text).unwrap_or(text), 16);
+        key.map(Self).map_err(|_| "an M_Key has up to 16 hex digits".into())
+    }
+}
+
+impl fmt::Display for MKey {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#018x}", self.0)
+    }
+}
+
+/// A number of up to 128 bits, which may be written as a GID.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Wide(pub u128);
+
+impl Wide {
+    pub(crate) fn as_u64(self, key: &str) -> Result<u64, Error> {
+        self.0.try_into().map_err(|_| Error(format!("{key} has 64 bits")))
+    }
+}
+
+impl FromStr for Wide {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim();
+        let number = hex_digits(text).map_or_else(|| text.parse(), |digits| u128::from_str_radix(digits, 16));
+        let number = number.or_else(|_| text.parse().map(Ipv6Addr::to_bits));
+        number.map(Self).map_err(|_| "give a number in decimal or in hex after 0x, or a GID such as fe80::1".into())
+    }
+}
+
+impl fmt::Display for Wide {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{:#x}", self.0)
+    }
+}
+
+/// Bytes in hex. Spaces, colons and commas may part them, and each group may start with `0x`.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Bytes(pub Vec<u8>);
+
+impl FromStr for Bytes {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let groups = text.split(|it: char| it.is_whitespace() || ":,".contains(it));
+        let bytes = groups.map(|group| hex::decode(hex_digits(group).unwrap_or(group))).collect::<Result<Vec<_>, _>>();
+        bytes.map(|bytes| Self(bytes.concat())).map_err(|_| "give two hex digits for each byte".into())
+    }
+}
+
+impl fmt::Display for Bytes {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str(&hex::encode(&self.0))
+    }
+}
+
+as_text!(Key, MKey, Wide, Bytes);

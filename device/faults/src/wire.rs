@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::filter::datagram;
 use crate::names::StatusName;
-use crate::values::{self, Time, number};
+use crate::values::{self, Key, Time, number};
 use crate::{Error, Hit, require};
 
 /// How long a packet waits to be overtaken, unless the user says. It is below RC's usual timeout.
@@ -59,8 +59,8 @@ pub enum WireAction {
     /// Change the P_Key
     WrongPkey {
         /// In hex [default: 0xfbad]
-        #[arg(long, value_name = "KEY", value_parser = values::pkey)]
-        to: Option<PKey>,
+        #[arg(long, value_name = "KEY")]
+        to: Option<Key>,
     },
     /// Change the Q_Key of datagrams
     WrongQkey {
@@ -159,7 +159,7 @@ impl WireAction {
                 put(bytes, 0, old.lrh()?.with_packet_words(words).as_bytes())
             }),
             Self::WrongPkey { to } => rewrite(packet, |old, bytes| {
-                put(bytes, old.bth_offset()?, old.bth()?.with_pkey(to.unwrap_or(UNUSED_PKEY)).as_bytes())
+                put(bytes, old.bth_offset()?, old.bth()?.with_pkey(to.map_or(UNUSED_PKEY, |key| key.0)).as_bytes())
             }),
             Self::WrongQkey { to } => rewrite(packet, |old, bytes| {
                 let offset = deth_offset(old)?;

@@ -27,7 +27,7 @@ pub fn ask<T: DeserializeOwned>(path: &Path, request: &Request) -> Result<T, Err
 }
 
 fn exchange<T: DeserializeOwned>(stream: &UnixStream, request: &Request) -> io::Result<Reply<T>> {
-    let work = if matches!(request, Request::Sm(_)) { MANAGER_TIMEOUT } else { Duration::ZERO };
+    let work = if matches!(request, Request::Sm(_) | Request::Send(_)) { MANAGER_TIMEOUT } else { Duration::ZERO };
     stream.set_read_timeout(Some(TIMEOUT + work))?;
     // A full server says so and hangs up, maybe before we write. Its reply is the better error.
     let _ = send_line(stream, request);

@@ -9,6 +9,7 @@ mod path;
 mod recording;
 mod report;
 mod request;
+mod sent;
 mod service;
 mod status;
 mod values;
@@ -18,9 +19,11 @@ pub use client::ask;
 pub use faults::{FaultList, FaultRequest, FaultStatus};
 pub(crate) use path::create_default_folder;
 pub use path::default_path;
+pub use qibemu_faults::send::Handmade;
 pub use recording::{CaptureRequest, TraceRequest};
 pub use report::{CableStatus, Done, ManagerStatus, NodeKind, NodeStatus, PortStatus, Status};
 pub use request::{LinkRequest, Request, SmRequest};
+pub use sent::{Seen, Sent};
 pub(crate) use service::serve;
 
 /// Why a well-formed request was not carried out, in words for the user.

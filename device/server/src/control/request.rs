@@ -25,6 +25,8 @@ pub enum Request {
     Sm(SmRequest),
     /// Answered by a [`FaultList`](super::FaultList).
     Fault(FaultRequest),
+    /// Answered by [`Sent`](super::Sent).
+    Send(Box<super::Handmade>),
 }
 
 /// `ok`, with one of `result` and `error`.

@@ -58,6 +58,7 @@ fn converse(stream: &UnixStream, network: &Network) -> io::Result<()> {
             Ok(Request::Link(request)) => answer(stream, commands::link(network, &request))?,
             Ok(Request::Sm(request)) => answer(stream, commands::manage(network, request))?,
             Ok(Request::Fault(request)) => answer(stream, faults::obey(network, request))?,
+            Ok(Request::Send(request)) => answer(stream, faults::send(network, &request))?,
             Err(_) if text.is_empty() => {}
             Err(error) => refuse(stream, format!(r#"{error}. A request looks like {{"command":"status"}}"#))?,
         }

@@ -3,9 +3,11 @@
 mod chip;
 mod counters;
 mod device;
+mod send;
 
 use std::io;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
 use std::task::{Wake, Waker};
 
 use parking_lot::Mutex;
@@ -13,6 +15,7 @@ use qibemu_faults::{Action, Armed, Fault, Table};
 
 pub(crate) use self::chip::ChipFaults;
 pub(crate) use self::device::run_clock;
+pub(crate) use self::send::send;
 use crate::Config;
 use crate::alarm::Alarm;
 use crate::control::{FaultList, FaultRequest, FaultStatus, Refusal};
@@ -22,12 +25,18 @@ pub(crate) struct Faults {
     /// Taken before the subnet's state and any adapter's, never after.
     table: Mutex<Table>,
     standing: device::Standing,
+    /// How many hand-made MADs have been given a transaction ID.
+    transactions: AtomicU64,
 }
 
 impl Faults {
     pub fn new() -> io::Result<Self> {
         let alarm = Arc::new(Alarm::new()?);
-        Ok(Self { table: Mutex::new(Table::new(0, Waker::from(alarm))), standing: device::Standing::default() })
+        Ok(Self {
+            table: Mutex::new(Table::new(0, Waker::from(alarm))),
+            standing: device::Standing::default(),
+            transactions: 0.into(),
+        })
     }
 }
 

@@ -1,0 +1,208 @@
+//! Hand-made packets, which a stand-in or a switch sends.
+
+mod fields;
+mod mad;
+mod transport;
+
+use clap::Args;
+use qibemu_mad::{Bth, Class, Crcs, Datagram, Gid, Grh, Guid, Lid, Lrh, Method, NextHeader, PKey, Packet, Vl};
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
+
+pub use self::fields::fields_of;
+pub use self::mad::MadSpec;
+pub use self::transport::TransportSpec;
+use crate::values::{self, Bytes, Key, Time, Wide, number};
+use crate::{Error, keys, require};
+
+/// The most copies that one request sends.
+const MAX_COUNT: u32 = 1000;
+/// The longest wait for a reply.
+pub const MAX_WAIT: Time = Time(std::time::Duration::from_secs(60));
+/// What an LRH can describe, less the ICRC.
+const MAX_BYTES: usize = 2046 * 4;
+
+/// A packet to send.
+#[derive(Clone, Debug, Serialize, Deserialize, Args)]
+#[serde(remote = "Self")]
+pub struct Handmade {
+    /// What it holds.
+    #[command(subcommand)]
+    #[serde(flatten)]
+    pub content: Content,
+    /// A stand-in, a switch, or the port of a switch to leave by [default: where the subnet manager runs]
+    #[arg(long, global = true, value_name = "NODE[:PORT]")]
+    pub from: Option<String>,
+    /// How long to wait for a reply [default: 2s for a MAD that asks for one, else 0]
+    #[arg(long, global = true, value_name = "TIME")]
+    pub wait: Option<Time>,
+    /// Send it this many times, up to 1000
+    #[arg(long, global = true, value_name = "N", value_parser = number::<u32>)]
+    pub count: Option<u32>,
+    /// Print JSON
+    #[arg(long, global = true)]
+    #[serde(skip)]
+    pub json: bool,
+}
+
+/// The ways to describe a packet.
+#[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
+#[serde(tag = "action", rename_all = "kebab-case")]
+pub enum Content {
+    /// A management datagram, by its fields
+    Mad(Box<MadSpec>),
+    /// An RC, UC or UD packet, by its fields
+    Packet(Box<TransportSpec>),
+    /// Any bytes at all
+    Raw {
+        /// From the LRH to the padded payload, in hex
+        hex: Bytes,
+        /// The last six bytes are the ICRC and the VCRC, right or wrong
+        #[arg(long)]
+        #[serde(default, rename = "with-crcs")]
+        with_crcs: bool,
+    },
+}
+
+/// What the route headers say.
+#[derive(Clone, Debug, Serialize, Deserialize, Args)]
+#[command(next_help_heading = "Addresses")]
+pub struct Addresses {
+    /// Send it to the LID that this port has
+    #[arg(long, value_name = "NODE[:PORT]")]
+    pub to: Option<String>,
+    /// Or to this LID
+    #[arg(long, value_name = "LID", value_parser = values::lid)]
+    pub dlid: Option<Lid>,
+    /// The source LID [default: the sender's]
+    #[arg(long, value_name = "LID", value_parser = values::lid)]
+    pub slid: Option<Lid>,
+    /// The service level [default: 0]
+    #[arg(long, value_parser = number::<u8>)]
+    pub sl: Option<u8>,
+    /// The lane on the first cable [default: 15 for an SMP, else 0]
+    #[arg(long, value_parser = number::<u8>)]
+    pub vl: Option<u8>,
+    /// In hex [default: 0xffff]
+    #[arg(long, value_name = "KEY")]
+    pub pkey: Option<Key>,
+    /// Add a GRH, with this destination
+    #[arg(long, value_name = "GID")]
+    pub dgid: Option<Wide>,
+    /// The GRH's source [default: the sender's link-local GID]
+    #[arg(long, value_name = "GID")]
+    pub sgid: Option<Wide>,
+}
+
+/// What a packet needs to know of the subnet as it is now.
+#[derive(Clone, Copy, Debug, Default)]
+pub struct Setting {
+    /// The sender's LID.
+    pub lid: Lid,
+    /// The sender's GUID.
+    pub guid: Guid,
+    /// The LID of the port that [`Addresses::to`] names.
+    pub destination: Lid,
+    /// For a MAD that is given none.
+    pub transaction: u64,
+}
+
+impl Handmade {
+    /// Its addresses, unless it is raw.
+    pub fn addresses(&self) -> Option<&Addresses> {
+        match &self.content {
+            Content::Mad(spec) => Some(&spec.addresses),
+            Content::Packet(spec) => Some(&spec.addresses),
+            Content::Raw { .. } => None,
+        }
+    }
+
+    /// Makes the packet. Whether that fails does not depend on the setting.
+    pub fn packet(&self, setting: Setting) -> Result<Packet, Error> {
+        require(self.count.is_none_or(|it| (1..=MAX_COUNT).contains(&it)), format!("count is 1 to {MAX_COUNT}"))?;
+        require(self.wait.is_none_or(|wait| wait <= MAX_WAIT), format!("wait is at most {MAX_WAIT}"))?;
+        match &self.content {
+            Content::Mad(spec) => spec.packet(spec.mad(setting, None)?, setting),
+            Content::Packet(spec) => spec.packet(setting),
+            Content::Raw { hex: Bytes(bytes), with_crcs } => {
+                let length = bytes.len().saturating_sub(if *with_crcs { Crcs::SIZE } else { 0 });
+                let fits = (Lrh::SIZE..=MAX_BYTES).contains(&length);
+                require(
+                    fits,
+                    format!("a packet has {} to {MAX_BYTES} bytes before its CRCs, not {length}", Lrh::SIZE),
+                )?;
+                Ok(Packet::from_wire(bytes).filter(|_| *with_crcs).unwrap_or_else(|| Packet::new(bytes.clone())))
+            }
+        }
+    }
+
+    /// How long to wait for a reply to its packet.
+    pub fn patience(&self, packet: &Packet) -> std::time::Duration {
+        let asks = |Datagram { mad, .. }| {
+            !mad.method().is_response() && (mad.method() != Method::SEND || mad.class() == Class::CONNECTION)
+        };
+        let usual = std::time::Duration::from_secs(if crate::datagram(packet).is_some_and(asks) { 2 } else { 0 });
+        self.wait.map_or(usual, |wait| wait.0)
+    }
+}
+
+impl Addresses {
+    /// Puts the route headers before a BTH, and pads what follows it. A directed route needs no destination.
+    fn wrap(
+        &self,
+        setting: Setting,
+        (usual_vl, is_directed): (Vl, bool),
+        bth: Bth,
+        rest: &[u8],
+    ) -> Result<Packet, Error> {
+        const BTH_FOLLOWS: u8 = 0x1b;
+        require(self.sl.max(self.vl).is_none_or(|it| it < 16), "an sl or a vl is from 0 to 15")?;
+        require(self.sgid.is_none() || self.dgid.is_some(), "sgid needs dgid")?;
+        let dlid = match (&self.to, self.dlid) {
+            (Some(_), None) if !is_directed => setting.destination,
+            (None, Some(dlid)) => dlid,
+            (None, None) if is_directed => Lid::PERMISSIVE,
+            _ => return Err(Error("give one destination: to, dlid, or for an SMP a path".into())),
+        };
+        let slid = self.slid.unwrap_or(if is_directed { Lid::PERMISSIVE } else { setting.lid });
+
+        let padding = rest.len().wrapping_neg() % 4;
+        let after_routing = Bth::SIZE + rest.len() + padding;
+        let length = Lrh::SIZE + self.dgid.map_or(0, |_| Grh::SIZE) + after_routing;
+        require(length <= MAX_BYTES, format!("a packet has at most {MAX_BYTES} bytes before its CRCs, not {length}"))?;
+        let short = |number: usize| u16::try_from(number).expect("the length has been checked");
+        let grh = self.dgid.map(|dgid| {
+            let sgid = self.sgid.map_or(Gid::new(Gid::DEFAULT_PREFIX, setting.guid), |sgid| Gid(sgid.0));
+            let grh = Grh::default().with_ip_version(6).with_next_header(BTH_FOLLOWS).with_hop_limit(1);
+            grh.with_payload_length(short(after_routing + 4)).with_sgid(sgid).with_dgid(Gid(dgid.0))
+        });
+        let lrh = Lrh::default()
+            .with_vl(self.vl.map_or(usual_vl, Vl))
+            .with_sl(self.sl.unwrap_or(0))
+            .with_next_header(if grh.is_some() { NextHeader::GRH } else { NextHeader::BTH })
+            .with_dlid(dlid)
+            .with_packet_words(short(length / 4 + 1))
+            .with_slid(slid);
+        let bth = bth.with_pkey(self.pkey.map_or(PKey::DEFAULT, |key| key.0));
+        let bth = bth.with_pad_count(u8::try_from(padding).expect("it is below 4"));
+        let grh = grh.as_ref().map_or(&[][..], |grh| grh.as_bytes());
+        Ok(Packet::new([lrh.as_bytes(), grh, bth.as_bytes(), rest, &[0; 3][..padding]].concat()))
+    }
+}
+
+/// A number of 24 bits, as queue pairs and sequence numbers have.
+fn narrow(key: &str, number: u32) -> Result<u32, Error> {
+    require(number < 1 << 24, format!("{key} is from 0 to 0xffffff")).map(|()| number)
+}
+
+impl Serialize for Handmade {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        Self::serialize(self, serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Handmade {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        Self::deserialize(keys::object_for::<Self, D>(deserializer, "action")?).map_err(D::Error::custom)
+    }
+}
