@@ -30,12 +30,8 @@ pub enum DeviceAction {
         #[arg(long, value_name = "TIME")]
         period: Option<Time>,
     },
-    /// Retrain a link with fewer lanes
-    FewerLanes {
-        /// The most that it may use: 1, 4 or 8 [default: 1]
-        #[arg(long, value_name = "N", value_parser = number::<u8>)]
-        lanes: Option<u8>,
-    },
+    /// Retrain a link with one lane. ib_qib takes that only once its LinkWidthEnabled allows 1X
+    FewerLanes {},
     /// Retrain a link at a lower speed
     LowerSpeed {
         /// The fastest that it may run [default: ddr]
@@ -280,7 +276,6 @@ impl DeviceAction {
             require(self.down_time().is_none_or(|time| time < period), "a flap's time is less than its period")?;
         }
         match *self {
-            Self::FewerLanes { lanes: Some(lanes) } => require([1, 4, 8].contains(&lanes), "lanes is 1, 4 or 8"),
             Self::SymbolErrors { count, .. } => require(count != Some(0), "count is 1 or more"),
             Self::SpuriousInterrupt { vector: Some(vector), .. } => require(vector < 32, "a vector is from 0 to 31"),
             _ => Ok(()),

@@ -2,6 +2,7 @@
 
 mod big;
 mod cables;
+mod device_faults;
 mod eight;
 mod fat_tree;
 mod intx;
@@ -24,6 +25,7 @@ pub fn groups() -> Vec<Group> {
         fat_tree::cold_group(),
         eight::group(),
         qle7342::group(),
+        device_faults::group(),
         cables::group(),
         misuse::group(),
     ]

@@ -5,6 +5,7 @@ mod cables;
 mod capture;
 mod control;
 mod device;
+mod device_faults;
 mod memory;
 mod rig;
 mod sockets;

@@ -16,7 +16,7 @@ use qibemu_fabric::{ErrorCounter, NO_SIGNAL};
 use qibemu_faults::device::Speed;
 use qibemu_faults::{Armed, DeviceAction, Target};
 use qibemu_mad::link::{End, Offer, Speeds, Widths};
-use qibemu_topology::PortId;
+use qibemu_topology::{FULL_RATE, PortId};
 
 use super::{chip, counters};
 use crate::control::Refusal;
@@ -49,11 +49,11 @@ pub(super) fn check(network: &Network, target: Target, action: &DeviceAction) ->
     let require = |holds: bool, otherwise: &str| if holds { Ok(()) } else { Err(format!("{name} {otherwise}").into()) };
     require(!ports.is_empty(), "has no such port on its board")?;
     let has_cable = ports.iter().any(|&port| network.peer(port).is_some());
-    if !matches!(action, LinkDown {} | Flap { .. } | FewerLanes { .. } | LowerSpeed { .. }) {
+    if !matches!(action, LinkDown {} | Flap { .. } | FewerLanes {} | LowerSpeed { .. }) {
         require(network.cable(target.node).is_none(), "stands for another server: set the fault there")?;
     }
     match action {
-        LinkDown {} | Flap { .. } | FewerLanes { .. } | LowerSpeed { .. } => require(has_cable, "has no cable there"),
+        LinkDown {} | Flap { .. } | FewerLanes {} | LowerSpeed { .. } => require(has_cable, "has no cable there"),
         SymbolErrors { .. } | ErrorRecovery { .. } | CreditStarvation {} => require(has_cable, "has no cable there"),
         SetCounter { counter, .. } => counters::check(counter, is_adapter),
         _ if !is_adapter => require(false, "has no chip: this fault is for an adapter with a socket"),
@@ -131,16 +131,12 @@ impl Entry {
 
     /// What it leaves of its cables just now.
     fn limit(&self) -> Option<Offer> {
-        let whole = Offer { widths: Widths(!0), speeds: Speeds(!0) };
-        let up_to = |best: u8| best * 2 - 1;
         Some(match self.action {
             DeviceAction::LinkDown {} | DeviceAction::PullModule {} => NO_SIGNAL,
             DeviceAction::Flap { .. } if self.down_until.is_some() => NO_SIGNAL,
-            DeviceAction::FewerLanes { lanes: Some(8) } => Offer { widths: Widths(up_to(Widths::X8.0)), ..whole },
-            DeviceAction::FewerLanes { lanes: Some(4) } => Offer { widths: Widths::X1_OR_X4, ..whole },
-            DeviceAction::FewerLanes { .. } => Offer { widths: Widths::X1, ..whole },
-            DeviceAction::LowerSpeed { speed: Some(Speed::Sdr) } => Offer { speeds: Speeds::SDR, ..whole },
-            DeviceAction::LowerSpeed { .. } => Offer { speeds: Speeds::UP_TO_DDR, ..whole },
+            DeviceAction::FewerLanes {} => Offer { widths: Widths::X1, ..FULL_RATE },
+            DeviceAction::LowerSpeed { speed: Some(Speed::Sdr) } => Offer { speeds: Speeds::SDR, ..FULL_RATE },
+            DeviceAction::LowerSpeed { .. } => Offer { speeds: Speeds::UP_TO_DDR, ..FULL_RATE },
             _ => return None,
         })
     }
