@@ -47,6 +47,9 @@ enum Command {
     Fault(control::FaultRequest),
     /// Send a hand-made MAD or packet from a stand-in or a switch, and show the reply
     Send(Box<control::Handmade>),
+    /// Play a file of such commands, each at a time or on an event
+    #[command(subcommand)]
+    Scenario(crate::scenario::Command),
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -63,6 +66,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Sm(request) => order(&path, &Request::Sm(request)),
         Command::Fault(request) => crate::faults::fault(&path, request),
         Command::Send(request) => crate::faults::send(&path, request),
+        Command::Scenario(command) => crate::scenario::run(&path, command),
     }
 }
 

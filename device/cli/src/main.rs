@@ -10,6 +10,7 @@ mod lab_args;
 mod qemu_args;
 mod recording;
 mod run;
+mod scenario;
 mod serve;
 mod setup;
 mod table;

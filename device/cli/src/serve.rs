@@ -6,6 +6,7 @@ use std::{io, panic};
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::sys::signal::{SigSet, Signal};
 use qibemu_mad::Guid;
+use qibemu_server::control::ScenarioFile;
 use qibemu_server::{Board, CableSpec, Config, LogQueue, Role, Server, SocketGroup, SocketSpec};
 use qibemu_topology::DEFAULT_GUID_BASE;
 
@@ -44,9 +45,12 @@ pub struct Args {
     /// Let this group use the adapters' sockets, for a QEMU that runs as another user
     #[arg(long, value_name = "GROUP")]
     socket_group: Option<SocketGroup>,
-    /// What the random choices of faults follow from: the same seed makes the same choices [default: 0]
+    /// What the random choices of faults follow from: the same seed makes the same choices [default: the scenario's, or 0]
     #[arg(long, value_name = "N")]
     seed: Option<u64>,
+    /// Play this scenario from the start: faults and other commands, each at a time or on an event
+    #[arg(long, value_name = "FILE")]
+    scenario: Option<PathBuf>,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -78,6 +82,7 @@ pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<()> {
         socket_group,
         cables,
         seed: args.seed,
+        scenario: args.scenario.as_deref().map(ScenarioFile::read).transpose()?,
     };
     // Every thread inherits the mask, so only `wait` below sees these signals.
     let signals = Signal::SIGINT | Signal::SIGTERM;

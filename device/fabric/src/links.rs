@@ -15,7 +15,7 @@ impl Subnet {
     pub fn set_end(&mut self, now: Instant, port: PortId, end: End) {
         self.now = now;
         if self.fabric.device(port.node).is_none() {
-            self.external_ends.insert(port, end);
+            self.note_external_end(port, end);
             self.train(port);
         }
     }
@@ -77,6 +77,11 @@ impl Subnet {
         }
     }
 
+    fn note_external_end(&mut self, port: PortId, end: End) {
+        let fell = self.external_ends.insert(port, end) == Some(End::Up) && end != End::Up;
+        self.fabric.tally(port).add(Counter::LinkDowned, fell.into());
+    }
+
     fn is_asleep(&self, port: PortId) -> bool {
         let device = self.fabric.device(port.node);
         device.is_some_and(|device| device.read()[port.number].info.physical_state() == PhysicalState::SLEEP)
@@ -90,7 +95,7 @@ impl Subnet {
             });
         }
         // Until the port says otherwise, take it that the change took effect.
-        self.external_ends.insert(port, if change == Change::Lost { End::Silent } else { End::Up });
+        self.note_external_end(port, if change == Change::Lost { End::Silent } else { End::Up });
         self.queues.outputs.push_back(Output::Link { port, change });
     }
 

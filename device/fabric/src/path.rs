@@ -110,6 +110,11 @@ impl Fabric {
         }
     }
 
+    /// How often the link of any port has fallen.
+    pub fn falls(&self, port: PortId) -> u64 {
+        self.tally(port).get(Counter::LinkDowned)
+    }
+
     /// Gives up an errand for which there is no room. A MAD is counted as dropped.
     pub fn refuse(&self, errand: Errand, sink: &mut impl Sink) {
         match errand.task {

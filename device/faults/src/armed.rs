@@ -46,7 +46,7 @@ pub(crate) fn random(stream: u64, index: u64) -> u64 {
 
 impl Armed {
     pub(crate) fn new(id: u64, fault: Fault, target: Option<Target>, stream: u64, waker: Waker) -> Self {
-        Self { id, fault, target, stream, matched: 0.into(), hits: 0.into(), wake_at: 0.into(), waker }
+        Self { id, fault, target, stream, matched: 0.into(), hits: 0.into(), wake_at: u64::MAX.into(), waker }
     }
 
     /// Its action, if it is a wire fault and this packet is an occasion for it.
@@ -65,7 +65,8 @@ impl Armed {
             return None;
         }
         let add_one = |hits| first.is_none_or(|first| hits < first).then_some(hits + 1);
-        if self.hits.try_update(SeqCst, SeqCst, add_one).ok()? + 1 == self.wake_at.load(SeqCst) {
+        if self.hits.try_update(SeqCst, SeqCst, add_one).ok()? + 1 >= self.wake_at.load(SeqCst) {
+            self.wake_at.store(u64::MAX, SeqCst);
             self.waker.wake_by_ref();
         }
         Some(Hit(random(draw, 1)))
@@ -86,8 +87,9 @@ impl Armed {
         self.hits.load(SeqCst)
     }
 
-    /// Has its table's waker called at this hit, and at no other. Read [`Self::hits`] afterwards: it may have passed.
-    pub fn wake_at(&self, hit: u64) {
-        self.wake_at.store(hit, SeqCst);
+    /// Whether it has hit so often. If not, its table's waker is called by then, after which ask again.
+    pub fn reaches(&self, hits: u64) -> bool {
+        self.wake_at.fetch_min(hits, SeqCst);
+        self.hits() >= hits
     }
 }

@@ -89,11 +89,7 @@ impl Target {
 impl Fault {
     /// Refuses a fault that makes no sense in this subnet, and finds what it aims at.
     pub fn check(&self, topology: &Topology) -> Result<Option<Target>, Error> {
-        if let Some(name) = &self.name {
-            let is_word = name.chars().all(|it| it.is_alphanumeric() || "-_.".contains(it));
-            let is_sound = is_word && name.starts_with(char::is_alphabetic) && name.len() <= 64;
-            require(is_sound, "a fault's name starts with a letter, and has up to 64 letters, digits, - _ and .")?;
-        }
+        self.name.as_deref().map_or(Ok(()), check_name)?;
         require(self.choice.every != Some(0), "every is 1 or more")?;
         require(self.choice.first != Some(0), "first is 1 or more")?;
         self.filter.check()?;
@@ -149,6 +145,12 @@ impl Fault {
         keys.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
         keys
     }
+}
+
+pub(crate) fn check_name(name: &str) -> Result<(), Error> {
+    let is_word = name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
+    let is_sound = is_word && name.starts_with(char::is_alphabetic) && name.len() <= 64;
+    require(is_sound, "a name starts with a letter, and has up to 64 of A to Z, 0 to 9, - _ and .")
 }
 
 /// The words that follow `qibemu ctl fault add`.

@@ -14,6 +14,7 @@ mod fault;
 mod filter;
 mod keys;
 pub mod names;
+pub mod scenario;
 pub mod send;
 mod table;
 mod wire;

@@ -21,7 +21,7 @@ pub struct Table {
 }
 
 impl Table {
-    /// An empty table. See [`Armed::wake_at`] for the waker.
+    /// An empty table. See [`Armed::reaches`] for the waker.
     pub fn new(seed: u64, waker: Waker) -> Self {
         Self { seed, faults: Vec::new(), added: 0, waker }
     }

@@ -65,7 +65,7 @@ pub enum WireAction {
     /// Change the Q_Key of datagrams
     WrongQkey {
         /// In decimal, or in hex after 0x [default: the right one, with its lowest bit flipped]
-        #[arg(long, value_name = "KEY", value_parser = number::<u32>)]
+        #[arg(long, value_name = "NUMBER", value_parser = number::<u32>)]
         to: Option<u32>,
     },
     /// Change the destination LID

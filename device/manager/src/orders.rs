@@ -87,9 +87,23 @@ impl Orders {
     }
 }
 
+impl Command {
+    /// Refuses a value that is out of range in any subnet.
+    pub fn check(&self) -> Result<(), CommandError> {
+        match *self {
+            Self::SetLid { lid, .. } => within("a port's LID", lid.0, 1..=UNICAST_LIDS),
+            Self::SetLmc { lmc, .. } => within("an LMC", lmc, 0..=7),
+            Self::SetMKey { protection, .. } => within("a protection level", protection, 0..=3),
+            Self::SetPriority { priority } => within("a priority", priority, 0..=15),
+            _ => Ok(()),
+        }
+    }
+}
+
 impl Manager {
     /// Checks an order and notes it down. Returns the port that it is for, or `None` for all.
     pub(crate) fn accept(&mut self, command: Command) -> Result<Option<Guid>, CommandError> {
+        command.check()?;
         match command {
             Command::SetLid { port, lid } => self.set_lid(port, lid).map(|()| Some(port)),
             Command::SetLmc { port, lmc } => self.set_lmc(port, lmc).map(|()| port),
@@ -117,7 +131,6 @@ impl Manager {
                 Ok(None)
             }
             Command::SetMKey { port, key, protection, lease_seconds } => {
-                within("a protection level", protection, 0..=3)?;
                 self.orders
                     .mkey
                     .set(port, if key == 0 { MKey::default() } else { MKey { key, protection, lease_seconds } });
@@ -130,7 +143,6 @@ impl Manager {
                 Ok(port)
             }
             Command::SetPriority { priority } => {
-                within("a priority", priority, 0..=15)?;
                 self.set_priority(priority);
                 Ok(None)
             }
@@ -147,7 +159,6 @@ impl Manager {
     }
 
     fn set_lid(&mut self, port: Guid, lid: Lid) -> Result<(), CommandError> {
-        within("a port's LID", lid.0, 1..=UNICAST_LIDS)?;
         let range = LidRange { base: lid, lmc: self.wanted_lmc(port) };
         if !range.is_valid() {
             return Err(CommandError::LidMisaligned { count: range.count() });
@@ -159,7 +170,6 @@ impl Manager {
     }
 
     fn set_lmc(&mut self, port: Option<Guid>, lmc: u8) -> Result<(), CommandError> {
-        within("an LMC", lmc, 0..=7)?;
         port.into_iter().try_for_each(|port| self.require_adapter(port))?;
         let is_meant = |guid: Guid| port.is_none_or(|port| port == guid) && self.require_adapter(guid).is_ok();
         let lids_of = |&guid: &Guid| 1_usize << if is_meant(guid) { lmc } else { self.wanted_lmc(guid) };

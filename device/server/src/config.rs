@@ -10,6 +10,7 @@ use nix::unistd::Group;
 use qibemu_chip::Board;
 use qibemu_mad::Guid;
 
+use crate::control::ScenarioFile;
 use crate::{CableSpec, CaptureSpec, Error, Role, TraceSpec};
 
 pub(crate) const MAX_ADAPTERS: usize = 256;
@@ -39,6 +40,8 @@ pub struct Config {
     pub cables: Vec<CableSpec>,
     /// What the random choices of faults follow from.
     pub seed: Option<u64>,
+    /// A scenario that begins with the server.
+    pub scenario: Option<ScenarioFile>,
 }
 
 impl Config {

@@ -14,6 +14,8 @@ pub enum Error {
     Topology(#[from] qibemu_topology::Error),
     #[error(transparent)]
     Recording(#[from] crate::RecordingError),
+    #[error("{0}")]
+    Scenario(String),
     #[error("{0} has two sockets: give each adapter one, with --socket NODE=PATH")]
     TwoSockets(String),
     #[error("{0} is given two cables: name another port for one of them")]

@@ -54,7 +54,7 @@ impl Network {
         let subnet = Subnet::new(Arc::clone(&topology), &external, &managers, Instant::now());
         let (fabric, subnet) = (subnet.fabric(), SubnetThread::new(subnet)?);
         fabric.attach_tap(Arc::<Recordings>::clone(&recordings));
-        let faults = Faults::new()?;
+        let faults = Faults::new(topology.nodes().len())?;
         Ok(Self {
             topology: Arc::clone(&topology),
             adapters,

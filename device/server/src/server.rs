@@ -10,6 +10,7 @@ use std::time::Duration;
 use qibemu_chip::Identity;
 
 use crate::adapter::Adapter;
+use crate::control::ScenarioRequest;
 use crate::layout::Layout;
 use crate::network::Network;
 use crate::recording::Recordings;
@@ -38,7 +39,7 @@ impl Server {
         config.check_sockets()?;
         let network = Arc::new(Network::new(Layout::of(config)?).map_err(Error::Resources)?);
 
-        faults::start(&network, config);
+        faults::start(&network, config, ScenarioRequest::Check)?;
 
         // The control socket comes first: whoever sees an adapter's socket may ask for its status.
         let control = match &config.control {
@@ -61,11 +62,14 @@ impl Server {
         // After the sockets, so that a server that cannot start empties no file. Before the threads, to miss nothing.
         let recordings = Arc::clone(&network.recordings);
         recordings.start(&network, config.capture.as_ref(), config.trace.as_ref())?;
+        faults::start(&network, config, ScenarioRequest::Load)?;
 
         let shared = Arc::clone(&network);
         spawn("subnet".into(), move || shared.subnet.run(&shared))?;
         let shared = Arc::clone(&network);
         spawn("fault-clock".into(), move || faults::run_clock(&shared))?;
+        let shared = Arc::clone(&network);
+        spawn("scenario".into(), move || shared.faults.player.run(&shared))?;
         for (index, door) in doors.into_iter().enumerate() {
             start_adapter(&network, index, door)?;
         }

@@ -200,6 +200,9 @@ impl ServerBackend for Session<'_> {
             BAR0 => chip.write_bar(now, guest, offset, data),
             _ => chip.write_config(now, guest, offset, data),
         });
+        if region == BAR0 {
+            self.network.faults.player.note_store(self.network, self.adapter.id, offset, data);
+        }
         Ok(())
     }
 

@@ -72,7 +72,7 @@ fn bad_requests_get_an_error_and_the_connection_lives() {
     }
     let reply = ask(&mut connection, "\n\u{feff} { \"command\":\t\"status\" }\r\n".as_bytes());
     assert_eq!((&reply["ok"], &reply["result"]["nodes"][0]["name"]), (&json!(true), &json!("node1")));
-    assert!(ask(&mut connection, &vec![b' '; 65_537])["error"].as_str().unwrap().contains("at most 65536 bytes"));
+    assert!(ask(&mut connection, &vec![b' '; 1_048_577])["error"].as_str().unwrap().contains("at most 1048576 bytes"));
 }
 
 #[test]

@@ -6,6 +6,7 @@ mod administrator;
 mod attributes;
 mod counters;
 mod directed;
+mod faults;
 mod forwarding;
 mod impairments;
 mod malformed;

@@ -62,7 +62,7 @@ pub struct MadSpec {
     #[arg(long, value_name = "NUMBER", value_parser = number::<u32>)]
     pub qp: Option<u32>,
     /// [default: the right one]
-    #[arg(long, value_name = "KEY", value_parser = number::<u32>)]
+    #[arg(long, value_name = "NUMBER", value_parser = number::<u32>)]
     pub qkey: Option<u32>,
     /// Where it goes.
     #[command(flatten)]

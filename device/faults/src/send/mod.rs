@@ -56,6 +56,7 @@ pub enum Content {
     /// Any bytes at all
     Raw {
         /// From the LRH to the padded payload, in hex
+        #[arg(value_name = "HEX")]
         hex: Bytes,
         /// The last six bytes are the ICRC and the VCRC, right or wrong
         #[arg(long)]

@@ -34,7 +34,7 @@ pub struct TransportSpec {
     #[serde(default)]
     pub not_migrated: bool,
     /// DETH: the Q_Key
-    #[arg(long, value_name = "KEY", value_parser = number::<u32>)]
+    #[arg(long, value_name = "NUMBER", value_parser = number::<u32>)]
     pub qkey: Option<u32>,
     /// DETH: the source queue pair
     #[arg(long, value_name = "NUMBER", value_parser = number::<u32>)]
@@ -43,7 +43,7 @@ pub struct TransportSpec {
     #[arg(long, value_name = "NUMBER")]
     pub address: Option<Wide>,
     /// RETH or AtomicETH: the R_Key
-    #[arg(long, value_name = "KEY", value_parser = number::<u32>)]
+    #[arg(long, value_name = "NUMBER", value_parser = number::<u32>)]
     pub rkey: Option<u32>,
     /// RETH: the DMA length [default: the payload's]
     #[arg(long, value_name = "BYTES", value_parser = number::<u32>)]

@@ -15,7 +15,8 @@ use crate::network::Network;
 /// How long a manager may take over one request. It gives up on a silent port much sooner.
 pub(super) const MANAGER_TIMEOUT: Duration = Duration::from_secs(120);
 
-pub(super) fn link(network: &Network, request: &LinkRequest) -> Result<Done, Refusal> {
+/// The port that names the request's cable.
+pub(crate) fn cable_of(network: &Network, request: &LinkRequest) -> Result<PortId, Refusal> {
     let (LinkRequest::Down { port } | LinkRequest::Up { port }) = request;
     let topology = &network.topology;
     let port = topology.find_port(port)?;
@@ -25,13 +26,26 @@ pub(super) fn link(network: &Network, request: &LinkRequest) -> Result<Done, Ref
     } else if topology.port(port).peer.is_none() {
         return Err(format!("{} has no cable", topology.port_name(port)).into());
     }
+    Ok(port)
+}
+
+pub(crate) fn link(network: &Network, request: &LinkRequest) -> Result<Done, Refusal> {
+    let port = cable_of(network, request)?;
     let plugged = matches!(request, LinkRequest::Up { .. });
     network.subnet.change(network, |subnet, now| subnet.set_cable(now, port, plugged));
     Ok(Done {})
 }
 
+/// Refuses an order that no state of the subnet would allow.
+pub(crate) fn check_order(network: &Network, request: SmRequest) -> Result<(), Refusal> {
+    let mut target = None;
+    let command = translate(request, |text| Ok(target.insert(Target::find(network, &text)?).guid))?;
+    command.check()?;
+    network.subnet.inspect(|subnet| managers_for(network, subnet, &command, target)).map(drop)
+}
+
 /// Returns once the subnet has acknowledged the change.
-pub(super) fn manage(network: &Network, request: SmRequest) -> Result<Done, Refusal> {
+pub(crate) fn manage(network: &Network, request: SmRequest) -> Result<Done, Refusal> {
     let mut target = None;
     let command = translate(request, |text| Ok(target.insert(Target::find(network, &text)?).guid))?;
     let deadline = Instant::now() + MANAGER_TIMEOUT;

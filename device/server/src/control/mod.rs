@@ -3,12 +3,13 @@
 //! The JSON of `request` and `report` is a stable interface: fields may be added, never changed.
 
 mod client;
-mod commands;
+pub(crate) mod commands;
 mod faults;
 mod path;
-mod recording;
+pub(crate) mod recording;
 mod report;
 mod request;
+mod scenario;
 mod sent;
 mod service;
 mod status;
@@ -23,6 +24,7 @@ pub use qibemu_faults::send::Handmade;
 pub use recording::{CaptureRequest, TraceRequest};
 pub use report::{CableStatus, Done, ManagerStatus, NodeKind, NodeStatus, PortStatus, Status};
 pub use request::{LinkRequest, Request, SmRequest};
+pub use scenario::{ScenarioFile, ScenarioRequest, ScenarioStatus, StepStatus};
 pub use sent::{Seen, Sent};
 pub(crate) use service::serve;
 

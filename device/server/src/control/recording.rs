@@ -7,7 +7,7 @@ use crate::network::Network;
 use crate::{CaptureSpec, RecordingStatus, TraceSpec};
 
 /// An order for the capture.
-#[derive(Debug, Serialize, Deserialize, clap::Subcommand)]
+#[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
 #[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum CaptureRequest {
     /// Write packets to a file or a FIFO, for Wireshark
@@ -17,7 +17,7 @@ pub enum CaptureRequest {
 }
 
 /// An order for the trace.
-#[derive(Debug, Serialize, Deserialize, clap::Subcommand)]
+#[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
 #[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum TraceRequest {
     /// Write events to a file or a FIFO, for `qibemu trace`
@@ -26,7 +26,7 @@ pub enum TraceRequest {
     Stop {},
 }
 
-pub(super) fn capture(network: &Network, request: &CaptureRequest) -> Result<Option<RecordingStatus>, Refusal> {
+pub(crate) fn capture(network: &Network, request: &CaptureRequest) -> Result<Option<RecordingStatus>, Refusal> {
     let recordings = &network.recordings;
     Ok(match request {
         CaptureRequest::Start(spec) => {
@@ -36,7 +36,7 @@ pub(super) fn capture(network: &Network, request: &CaptureRequest) -> Result<Opt
     })
 }
 
-pub(super) fn trace(network: &Network, request: &TraceRequest) -> Result<Option<RecordingStatus>, Refusal> {
+pub(crate) fn trace(network: &Network, request: &TraceRequest) -> Result<Option<RecordingStatus>, Refusal> {
     let recordings = &network.recordings;
     Ok(match request {
         TraceRequest::Start(spec) => recordings.start(network, None, Some(spec)).map(|()| recordings.trace.status())?,

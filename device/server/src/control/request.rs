@@ -27,6 +27,8 @@ pub enum Request {
     Fault(FaultRequest),
     /// Answered by [`Sent`](super::Sent).
     Send(Box<super::Handmade>),
+    /// Answered by a [`ScenarioStatus`](super::ScenarioStatus).
+    Scenario(super::ScenarioRequest),
 }
 
 /// `ok`, with one of `result` and `error`.
@@ -40,7 +42,7 @@ pub(super) struct Reply<T> {
 }
 
 /// A change to a cable, which either of its ends can name.
-#[derive(Debug, Serialize, Deserialize, clap::Subcommand)]
+#[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
 #[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum LinkRequest {
     /// Pull a port's cable
@@ -58,7 +60,7 @@ pub enum LinkRequest {
 }
 
 /// An order to the built-in subnet manager.
-#[derive(Debug, Serialize, Deserialize, clap::Subcommand)]
+#[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
 #[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum SmRequest {
     /// Give a port a base LID

@@ -15,7 +15,8 @@ use crate::network::Network;
 use crate::session::ACCEPT_RETRY;
 
 const MAX_CLIENTS: usize = 32;
-const MAX_LINE_BYTES: u64 = 64 * 1024;
+/// Room for the longest scenario, with JSON's escapes.
+const MAX_LINE_BYTES: u64 = 1 << 20;
 /// A client that reads no reply for this long gives up its place.
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
@@ -59,6 +60,7 @@ fn converse(stream: &UnixStream, network: &Network) -> io::Result<()> {
             Ok(Request::Sm(request)) => answer(stream, commands::manage(network, request))?,
             Ok(Request::Fault(request)) => answer(stream, faults::obey(network, request))?,
             Ok(Request::Send(request)) => answer(stream, faults::send(network, &request))?,
+            Ok(Request::Scenario(request)) => answer(stream, network.faults.player.obey(network, &request))?,
             Err(_) if text.is_empty() => {}
             Err(error) => refuse(stream, format!(r#"{error}. A request looks like {{"command":"status"}}"#))?,
         }

@@ -3,11 +3,15 @@
 mod chip;
 mod counters;
 mod device;
+mod load;
+mod order;
+mod player;
 mod send;
+mod watch;
 
 use std::io;
-use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
+use std::sync::{Arc, OnceLock};
 use std::task::{Wake, Waker};
 
 use parking_lot::Mutex;
@@ -15,11 +19,12 @@ use qibemu_faults::{Action, Armed, Fault, Table};
 
 pub(crate) use self::chip::ChipFaults;
 pub(crate) use self::device::run_clock;
+use self::player::Player;
 pub(crate) use self::send::send;
-use crate::Config;
 use crate::alarm::Alarm;
-use crate::control::{FaultList, FaultRequest, FaultStatus, Refusal};
+use crate::control::{FaultList, FaultRequest, FaultStatus, Refusal, ScenarioFile, ScenarioRequest};
 use crate::network::Network;
+use crate::{Config, Error};
 
 pub(crate) struct Faults {
     /// Taken before the subnet's state and any adapter's, never after.
@@ -27,16 +32,27 @@ pub(crate) struct Faults {
     standing: device::Standing,
     /// How many hand-made MADs have been given a transaction ID.
     transactions: AtomicU64,
+    /// The seed of the command line, which overrides a scenario's.
+    chosen_seed: OnceLock<u64>,
+    pub player: Player,
 }
 
 impl Faults {
-    pub fn new() -> io::Result<Self> {
+    pub fn new(nodes: usize) -> io::Result<Self> {
         let alarm = Arc::new(Alarm::new()?);
         Ok(Self {
-            table: Mutex::new(Table::new(0, Waker::from(alarm))),
+            table: Mutex::new(Table::new(0, Waker::from(Arc::clone(&alarm)))),
             standing: device::Standing::default(),
             transactions: 0.into(),
+            chosen_seed: OnceLock::new(),
+            player: Player::new(nodes, alarm),
         })
+    }
+
+    fn suggest_seed(&self, seed: Option<u64>) {
+        if let Some(seed) = self.chosen_seed.get().copied().or(seed) {
+            self.table.lock().seed = seed;
+        }
     }
 }
 
@@ -46,9 +62,15 @@ impl Wake for Alarm {
     }
 }
 
-/// Does what the server's settings ask, before any guest can attach.
-pub(crate) fn start(network: &Network, config: &Config) {
-    network.faults.table.lock().seed = config.seed.unwrap_or_default();
+/// Takes the seed from the server's settings, and checks or loads their scenario.
+pub(crate) fn start(
+    network: &Network,
+    config: &Config,
+    action: fn(ScenarioFile) -> ScenarioRequest,
+) -> Result<(), Error> {
+    network.faults.suggest_seed(config.seed.map(|seed| *network.faults.chosen_seed.get_or_init(|| seed)));
+    let Some(file) = config.scenario.clone() else { return Ok(()) };
+    network.faults.player.obey(network, &action(file)).map(drop).map_err(|cause| Error::Scenario(cause.to_string()))
 }
 
 /// Answers with the faults that the request added, found or cleared.
@@ -82,6 +104,8 @@ fn add(network: &Network, table: &mut Table, fault: Fault) -> Result<Arc<Armed>,
         (Some(target), Action::Device(action)) => device::set(network, target, action, &armed),
         _ => network.subnet.change(network, |subnet, now| subnet.set_faults(now, table.faults())),
     }
+    // A step may be waiting for this fault's hits.
+    network.faults.player.alarm.ring();
     Ok(armed)
 }
 

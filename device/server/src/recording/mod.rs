@@ -64,6 +64,16 @@ impl Recordings {
         Arc::new(Self { capture: Recorder::default(), trace: Recorder::default() })
     }
 
+    /// Refuses what [`Self::start`] would for a wrong name.
+    pub fn check(
+        network: &Network,
+        capture: Option<&CaptureSpec>,
+        trace: Option<&TraceSpec>,
+    ) -> Result<(), RecordingError> {
+        capture.map(|spec| spec.plan(&network.topology)).transpose()?;
+        trace.map(|spec| spec.plan(network)).transpose().map(drop)
+    }
+
     /// Starts what the command line asks for. No file is touched unless every name is right.
     pub fn start(
         &self,
