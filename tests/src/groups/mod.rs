@@ -11,6 +11,7 @@ mod parameters;
 mod qle7342;
 mod recording;
 mod stock;
+mod wire;
 
 use crate::{Group, Outcome, Subnet};
 
@@ -27,6 +28,7 @@ pub fn groups() -> Vec<Group> {
         qle7342::group(),
         device_faults::group(),
         cables::group(),
+        wire::group(),
         misuse::group(),
     ]
 }
