@@ -154,7 +154,7 @@ fn rc_data_arrives_intact_on_a_lossy_link(subnet: &mut Subnet) -> Outcome {
         })
     };
     let before = recoveries()?;
-    subnet.play(include_str!("../../../qibemu-configs/scenarios/lossy-link.toml"))?;
+    subnet.play(include_str!("../../scenarios/lossy-link.toml"))?;
     subnet.check_data(RC_RUN)?;
     let hits = subnet.take_hits()?;
     assert!(hits.len() == 4 && hits.iter().all(|&hits| hits >= 10), "{hits:?}");
@@ -208,7 +208,7 @@ fn an_smp_sees_lost_late_and_failing_replies(subnet: &mut Subnet) -> Outcome {
 
 fn ipoib_joins_again_after_the_administrator_has_refused(subnet: &mut Subnet) -> Outcome {
     subnet.allow_message("multicast join failed")?;
-    subnet.play(include_str!("../../../qibemu-configs/scenarios/busy-sa.toml"))?;
+    subnet.play(include_str!("../../scenarios/busy-sa.toml"))?;
     subnet.expect_message("ib0: .*multicast join failed .* status -22")?;
     heals(subnet)
 }
@@ -236,7 +236,7 @@ fn the_driver_answers_hand_made_mads(subnet: &mut Subnet) -> Outcome {
 
 fn one_link_down_and_up_counts_once_and_ipoib_heals(subnet: &mut Subnet) -> Outcome {
     assert_eq!(counter(subnet, 1, "link_downed")?, 0);
-    subnet.play(include_str!("../../../qibemu-configs/scenarios/pull-cable.toml"))?;
+    subnet.play(include_str!("../../scenarios/pull-cable.toml"))?;
     subnet.node(2).until(&format!("ping -c 1 -W 1 {}", address(1)))?;
     heals(subnet)?;
     assert_eq!([counter(subnet, 1, "link_downed")?, counter(subnet, 2, "link_downed")?], [1, 0]);
