@@ -6,8 +6,8 @@ use crate::{
     Group, Layout, Machine, Outcome, PATIENCE, Shell, Subnet, address, assert_contains, tests, wait_for, wait_for_value,
 };
 
-/// Small enough for each lost packet's timeout, and with enough packets for 2% to be dozens.
-const RC_RUN: &str = "--transport rc --mtu 1024 --max-size 40000 --ack-timeout 14";
+/// Enough packets for 2% to be dozens. Eight timeouts take a second, which outlasts a stall of the guest.
+const RC_RUN: &str = "--transport rc --mtu 1024 --max-size 40000 --ack-timeout 15";
 
 pub(super) fn group() -> Group {
     let tests = tests![
