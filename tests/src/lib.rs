@@ -11,20 +11,25 @@ mod observe;
 mod opensm;
 mod registry;
 mod report;
+mod results;
 mod runner;
+mod subject;
 mod subnet;
 mod traffic;
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-pub use groups::groups;
+pub use groups::{groups, kernel_groups};
 pub use health::server_complaints;
 pub use machine::{Layout, Machine, Manager};
 pub use observe::{Shell, wait_for, wait_for_value};
 pub use opensm::OpenSm;
 pub use registry::{Group, Test};
-pub use runner::run;
+pub use results::{Finished, junit, ktap};
+pub use runner::{Case, Stopped, cases, run};
+pub use subject::{Subject, Unfit};
 pub use subnet::{PORT, Subnet, address};
 pub use traffic::Sent;
 
@@ -41,9 +46,16 @@ pub struct Rig {
     pub qibemu: PathBuf,
     /// The folder for logs.
     pub log_dir: PathBuf,
+    /// The kernel of every guest, in the place of those that the groups choose.
+    pub subject: Option<Arc<Subject>>,
 }
 
 impl Rig {
+    /// A rig for Debian's kernels.
+    pub fn new(qibemu: impl Into<PathBuf>, log_dir: impl Into<PathBuf>) -> Self {
+        Self { qibemu: qibemu.into(), log_dir: log_dir.into(), subject: None }
+    }
+
     /// Starts a server with so many adapters and no subnet manager.
     pub fn serve(&self, adapters: usize) -> qibemu_lab::Result<qibemu_lab::Server> {
         qibemu_lab::Server::start(&self.qibemu, adapters, &["--sm".into(), "none".into()], &self.log_dir)

@@ -36,9 +36,12 @@ impl Machine {
     pub const OLD: Self = Self { kernel: KernelSeries::V6_1, ..Self::NEW };
 
     /// What [`Node::boot`] takes. The cache is provisioned if need be.
-    pub fn guest(&self, name: &str, log_dir: &Path) -> qibemu_lab::Result<Guest> {
-        let guest = Guest::new(name, Cache::from_env()?.parts(self.kernel)?, log_dir);
-        Ok(Guest { cpus: self.cpus, kernel_args: self.kernel_args.into(), ..guest })
+    pub fn guest(&self, name: &str, rig: &Rig) -> qibemu_lab::Result<Guest> {
+        let (parts, kernel_args) = match &rig.subject {
+            Some(subject) => (subject.assembly.parts.clone(), format!("{} {}", self.kernel_args, subject.kernel_args)),
+            None => (Cache::from_env()?.parts(self.kernel)?, self.kernel_args.into()),
+        };
+        Ok(Guest { cpus: self.cpus, kernel_args, ..Guest::new(name, parts, &rig.log_dir) })
     }
 
     pub(crate) fn boot(&self, guest: Guest, socket: &Path) -> qibemu_lab::Result<Node> {

@@ -13,7 +13,7 @@ pub const PORT: &str = "/sys/class/infiniband/qib0/ports/1";
 
 /// The IPoIB address of the guest with this number, counting from 1.
 pub fn address(number: usize) -> String {
-    format!("10.73.22.{number}")
+    qibemu_lab::address(number, 1)
 }
 
 /// The subject of most tests. Dropping it stops the guests, and then the servers.
@@ -42,7 +42,7 @@ impl Subnet {
 
     /// Boots one guest on each socket of these servers, in order, and loads the driver. It waits for no port.
     pub fn attach(rig: &Rig, servers: Vec<Server>, machines: &[Machine]) -> Outcome<Self> {
-        let guests = (1..).zip(machines).map(|(number, it)| it.guest(&format!("node{number}"), &rig.log_dir));
+        let guests = (1..).zip(machines).map(|(number, it)| it.guest(&format!("node{number}"), rig));
         let guests = guests.collect::<Result<Vec<_>, _>>()?;
         let nodes = thread::scope(|scope| {
             let each = machines.iter().zip(guests).zip(sockets(&servers));
@@ -110,7 +110,8 @@ impl Subnet {
         self.check_health()?;
         let name = self.nodes.pop().expect("a subnet has a guest").name().to_owned();
         let (machine, socket) = self.machines.iter().zip(sockets(&self.servers)).last().expect("it had a socket");
-        self.nodes.push(machine.boot(machine.guest(&name, &self.rig.log_dir.join("replaced"))?, socket)?);
+        let rig = Rig { log_dir: self.rig.log_dir.join("replaced"), ..self.rig.clone() };
+        self.nodes.push(machine.boot(machine.guest(&name, &rig)?, socket)?);
         self.bookmarks.forget(&name);
         self.await_ipoib()
     }

@@ -14,6 +14,7 @@ mod scenario;
 mod serve;
 mod setup;
 mod table;
+mod test;
 mod topology;
 mod trace;
 
@@ -33,6 +34,7 @@ enum Verb {
     Demo(demo::Args),
     Run(run::Args),
     Shell(run::ShellArgs),
+    Test(test::Args),
     Kconfig(kconfig::Args),
     Setup(setup::Args),
     Doctor(doctor::Args),
@@ -74,6 +76,7 @@ fn dispatch(verb: Verb) -> anyhow::Result<Verdict> {
         Verb::Demo(args) => demo::run(args),
         Verb::Run(args) => return run::run(args),
         Verb::Shell(args) => return run::shell(args),
+        Verb::Test(args) => return test::run(args),
         Verb::Kconfig(args) => kconfig::run(args),
         Verb::Setup(args) => setup::run(args),
         Verb::Doctor(args) => doctor::run(args),

@@ -115,7 +115,7 @@ pub fn shell(ShellArgs { node, lab }: ShellArgs) -> anyhow::Result<Verdict> {
 }
 
 /// What to do with a lab that is ready.
-type Attend<'a> = dyn Fn(&Cluster) -> qibemu_lab::Result<Option<Failure>> + 'a;
+pub type Attend<'a> = dyn Fn(&Cluster) -> qibemu_lab::Result<Option<Failure>> + 'a;
 
 fn rounds(
     lab: &LabArgs,
@@ -155,7 +155,7 @@ pub fn refuse(error: &qibemu_lab::Error) -> Verdict {
     verdict
 }
 
-fn attempt(plan: &Plan, assembly: &Assembly, logs: &Path, attend: &Attend) -> Option<Failure> {
+pub fn attempt(plan: &Plan, assembly: &Assembly, logs: &Path, attend: &Attend) -> Option<Failure> {
     let blame = |guests| move |error| Failure::of(&error, guests);
     let mut cluster = match Cluster::boot(plan, assembly, logs) {
         Ok(cluster) => cluster,

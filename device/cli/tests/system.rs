@@ -4,6 +4,8 @@
 mod debian_host;
 #[path = "system/examples.rs"]
 mod examples;
+#[path = "system/runs.rs"]
+mod runs;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -13,8 +15,8 @@ use qibemu_tests::Rig;
 
 fn main() -> ExitCode {
     let log_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("system");
-    let rig = Rig { qibemu: env!("CARGO_BIN_EXE_qibemu").into(), log_dir };
+    let rig = Rig::new(env!("CARGO_BIN_EXE_qibemu"), log_dir);
     let mut groups = qibemu_tests::groups();
-    groups.push(examples::group());
+    groups.extend([runs::group(), examples::group()]);
     qibemu_tests::run(Arguments::from_args(), &rig, groups).exit_code()
 }

@@ -31,7 +31,7 @@ pub use nix::sys::signal::Signal;
 pub use node::{Job, Node, Output};
 pub use process::Scratch;
 pub use provision::{Assembly, DEBUG_KCONFIG, Finding, KCONFIG, KernelChoice, Module, Recipe};
-pub use reports::FALSE_ALARM;
+pub use reports::{FALSE_ALARM, lines_of_reports};
 pub use server::Server;
 pub use tunnel::Tunnel;
 pub use verdict::{Failure, Judge, Ruling, Verdict};

@@ -51,6 +51,12 @@ impl Report<'_> {
     }
 }
 
+/// The lines of a log that belong to a report which one of `patterns` matches.
+pub fn lines_of_reports<'log>(log: &'log str, patterns: &[Regex]) -> Vec<&'log str> {
+    let matches = |report: &Report| patterns.iter().any(|pattern| pattern.is_match(&report.lines.join("\n")));
+    reports(log).into_iter().filter(matches).flat_map(|report| report.lines.into_iter().chain([START])).collect()
+}
+
 pub(crate) fn reports(log: &str) -> Vec<Report<'_>> {
     let (mut reports, mut is_open) = (Vec::<Report>::new(), false);
     for line in log.lines().map(|line| line[PREFIX.find(line).map_or(0, |it| it.end())..].trim_end()) {

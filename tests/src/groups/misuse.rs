@@ -12,7 +12,7 @@ pub(super) fn group() -> Group {
 }
 
 fn ram_that_is_not_shared_gets_one_message(rig: &mut Rig) -> Outcome {
-    let (server, guest) = (rig.serve(1)?, Machine::NEW.guest("node1", &rig.log_dir)?);
+    let (server, guest) = (rig.serve(1)?, Machine::NEW.guest("node1", rig)?);
     let mut qemu = Command::new(&guest.parts.qemu);
     qemu.args(["-machine", "q35", "-m", "1G"]);
     qemu.args(QemuArgs::new(Machine::NEW.memory).adapter(&server.sockets()[0])?.device_words());

@@ -11,6 +11,7 @@ mod parameters;
 mod qle7342;
 mod recording;
 mod stock;
+mod verbs;
 mod wire;
 
 use crate::{Group, Outcome, Subnet};
@@ -31,6 +32,19 @@ pub fn groups() -> Vec<Group> {
         wire::group(),
         misuse::group(),
     ]
+}
+
+/// The groups of `qibemu test`. The rest would say nothing more of a kernel: they try the server and the lab.
+pub fn kernel_groups() -> Vec<Group> {
+    const OF_THE_RIG: [&str; 2] = ["eight", "tshark_and_the_trace_show_a_bring_up_ipoib_and_rc"];
+    let of_the_kernel = |group| match group {
+        Group::Shared { name, layout, mut tests } if !OF_THE_RIG.contains(&name) => {
+            tests.retain(|test| !OF_THE_RIG.contains(&test.name));
+            Some(Group::Shared { name, layout, tests })
+        }
+        _ => None,
+    };
+    groups().into_iter().filter_map(of_the_kernel).collect()
 }
 
 /// A lost interrupt shows only as a run that never ends, and only when no later traffic makes up for it.

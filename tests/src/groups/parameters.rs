@@ -6,9 +6,9 @@ use crate::{Group, Layout, Machine, Outcome, PATIENCE, Subnet, assert_contains, 
 
 pub(super) fn group() -> Group {
     // The driver raises `rcvhdrcnt` to the least that it allows.
-    let small_rings = "ib_qib.krcvqs=2 ib_qib.sdma_descq_cnt=32 ib_qib.rcvhdrcnt=1 ib_qib.ibmtu=4";
+    let small_rings = "ib_qib.krcvqs=2 ib_qib.sdma_descq_cnt=32 ib_qib.rcvhdrcnt=1 ib_qib.ibmtu=4 ib_qib.max_qps=40";
     let machines = [
-        Machine { kernel_args: "ib_qib.special_trigger=1 ib_qib.ibmtu=4", ..Machine::NEW },
+        Machine { kernel_args: "ib_qib.special_trigger=1 ib_qib.ibmtu=4 ib_qib.max_qps=40", ..Machine::NEW },
         Machine { kernel_args: small_rings, ..Machine::OLD },
     ];
     let tests = tests![
@@ -16,6 +16,7 @@ pub(super) fn group() -> Group {
         special_trigger_sends_everything_by_pio,
         ibmtu_sets_the_mtu,
         krcvqs_spreads_queue_pairs_over_two_contexts,
+        a_queue_pair_past_max_qps_is_refused_and_leaks_nothing,
         a_few_short_reads_all_finish,
         tshark_and_the_trace_show_a_bring_up_ipoib_and_rc,
     ];
@@ -48,4 +49,8 @@ fn krcvqs_spreads_queue_pairs_over_two_contexts(subnet: &mut Subnet) -> Outcome 
     let after = counts()?;
     assert!(after.len() == 2 && after[0] > before[0] && after[1] > before[1], "{before:?} to {after:?}");
     Ok(())
+}
+
+fn a_queue_pair_past_max_qps_is_refused_and_leaks_nothing(subnet: &mut Subnet) -> Outcome {
+    super::verbs::check(subnet, "exhaustion")
 }

@@ -6,7 +6,7 @@ use crate::{
 };
 
 pub(super) fn group() -> Group {
-    let tests = tests![
+    let mut tests = tests![
         both_kernels_see_a_qle7340,
         opensm_makes_both_ports_active,
         ipoib_carries_small_and_large_pings,
@@ -29,12 +29,14 @@ pub(super) fn group() -> Group {
         a_new_qemu_takes_over_the_socket;
         long: two_hundred_short_reads_all_finish
     ];
+    tests.extend(super::verbs::tests());
     let layout = Layout { manager: Manager::OpenSm, ..Layout::of([Machine::NEW, Machine::OLD]) };
     Group::Shared { name: "stock", layout, tests }
 }
 
 fn both_kernels_see_a_qle7340(subnet: &mut Subnet) -> Outcome {
     for (node, release) in subnet.nodes().iter().zip(["6.12.", "6.1."]) {
+        let release = subnet.rig().subject.as_ref().map_or(release, |subject| &subject.assembly.release);
         assert!(node.check("uname -r", PATIENCE)?.starts_with(release));
         let ibstat = node.check("ibstat", PATIENCE)?;
         for fact in ["CA type: InfiniPath_QLE7340\n", "Hardware version: 2\n", "Rate: 40\n", "Node GUID: 0x001175"] {

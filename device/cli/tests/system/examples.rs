@@ -13,6 +13,7 @@ use crate::debian_host;
 const SCRIPT: &str = "run-guest.sh";
 const DOMAIN: &str = "libvirt-domain.xml";
 const UNIT: &str = "qibemu.service";
+const NETWORKD: &str = "networkd";
 const TOPOLOGIES: &str = "topologies";
 
 pub fn group() -> Group {
@@ -21,15 +22,16 @@ pub fn group() -> Group {
             SCRIPT => |rig| the_script_explains_what_is_missing(rig).and_then(|()| the_script_boots_a_guest(rig)),
             DOMAIN => |rig| the_domain_matches_qemu_args(rig).and_then(|()| libvirt_starts_the_domain(rig)),
             UNIT => the_unit_serves_its_group,
+            NETWORKD => |rig| crate::runs::systemd_networkd_runs_ipoib_in_the_users_own_root(rig, &example(NETWORKD)),
             TOPOLOGIES => every_topology_passes_the_check,
             _ => |_| Err(format!("this file has no test; add one to {}", file!()).into()),
         };
-        Test { name: name.leak(), body, long: false }
+        Test { long: name == NETWORKD, name: name.leak(), body }
     };
     let files = fs::read_dir(example("")).expect("the tests run in a checkout");
     let mut names: Vec<_> = files.map(|file| file.unwrap().file_name().to_string_lossy().into_owned()).collect();
     // So that a file which goes missing fails too.
-    names.extend([SCRIPT, DOMAIN, UNIT, TOPOLOGIES].map(String::from));
+    names.extend([SCRIPT, DOMAIN, UNIT, NETWORKD, TOPOLOGIES].map(String::from));
     names.sort();
     names.dedup();
     Group::Separate { name: "examples", tests: names.into_iter().map(test).collect() }
@@ -49,7 +51,7 @@ fn every_topology_passes_the_check(rig: &mut Rig) -> Outcome {
 }
 
 fn the_script_boots_a_guest(rig: &Rig) -> Outcome {
-    let (server, guest) = (rig.serve(1)?, Machine::NEW.guest("node1", &rig.log_dir)?);
+    let (server, guest) = (rig.serve(1)?, Machine::NEW.guest("node1", rig)?);
     let awkward = server.sockets()[0].with_file_name(r#"it's "a,b" \ $c"#);
     symlink(&server.sockets()[0], &awkward)?;
     let mut script = Command::new(example(SCRIPT));

@@ -43,6 +43,14 @@ const PROGRAMS: &[Program] = &[
         "datacheck/queue.c",
         "datacheck/transfers.c"
     ),
+    program!(
+        "qibemu-qpcheck",
+        "-libverbs",
+        "qpcheck/qpcheck.h",
+        "qpcheck/lifecycle.c",
+        "qpcheck/objects.c",
+        "qpcheck/queues.c"
+    ),
 ];
 
 impl Program {

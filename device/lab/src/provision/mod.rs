@@ -13,6 +13,7 @@ mod modules_disk;
 mod openssh;
 mod own_kernel;
 mod qemu;
+mod systemd_root;
 mod toolchain;
 mod tools;
 mod tree;

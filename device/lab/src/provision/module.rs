@@ -1,15 +1,15 @@
 //! Kernel modules of our own, built on the host against the headers of the very kernel that the cache holds.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::{env, fs};
 
 use super::toolchain::{self, Toolchain};
 use super::{debian, kernel, tree};
 use crate::cache::{Cache, Step};
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::guest::KernelSeries;
-use crate::process::run_tool;
+use crate::process::{Scratch, run_tool};
 
 const MODULE: &str = "module.ko";
 
@@ -38,6 +38,35 @@ impl Module<'static> {
             ("portcache.c", include_str!("../../guest/portcache/portcache.c")),
         ],
     };
+
+    /// Checks the queue pairs of kernel code as it loads.
+    pub const KERNEL_QP: Self = Self {
+        name: "kernelqp",
+        files: &[
+            ("Kbuild", include_str!("../../guest/kernelqp/Kbuild")),
+            ("kernelqp.c", include_str!("../../guest/kernelqp/kernelqp.c")),
+        ],
+    };
+}
+
+impl Module<'_> {
+    /// The module, compiled in a user's build folder by the `make` and the compiler that built their kernel.
+    pub fn build_in(&self, folder: &Path, release: &str) -> Result<Vec<u8>> {
+        let scratch = Scratch::new()?;
+        let built = self.compile(Command::new("make").arg("-C").arg(folder), scratch.path(), release)?;
+        fs::read(&built).at("read", &built)
+    }
+
+    fn compile(&self, make: &mut Command, source: &Path, release: &str) -> Result<PathBuf> {
+        self.files.iter().try_for_each(|(path, text)| tree::write(&source.join(path), text))?;
+        run_tool(make.arg(format!("M={}", source.display())).arg("modules")).map_err(|error| match error {
+            Error::Tool { output, .. } => {
+                Error::ModuleBuild { name: self.name.into(), release: release.into(), output }
+            }
+            other => other,
+        })?;
+        Ok(source.join(format!("{}.ko", self.name)))
+    }
 }
 
 impl Cache {
@@ -54,15 +83,10 @@ impl Cache {
         }
         let headers = provide_headers(self, series, &release)?;
         let folder = self.provide(&step, |workshop| {
-            let source = workshop.scratch.join("source");
-            module.files.iter().try_for_each(|(path, text)| tree::write(&source.join(path), text))?;
             let mut make = make(&headers, &toolchain, &workshop.scratch.join("binutils"))?;
             make.arg("-C").arg(headers.join(format!("tree/usr/src/linux-headers-{release}")));
-            run_tool(make.arg(format!("M={}", source.display())).arg("modules")).map_err(|error| match error {
-                Error::Tool { output, .. } => Error::ModuleBuild { name: module.name.into(), release, output },
-                other => other,
-            })?;
-            tree::relocate(&source.join(format!("{}.ko", module.name)), &workshop.out.join(MODULE))
+            let built = module.compile(&mut make, &workshop.scratch.join("source"), &release)?;
+            tree::relocate(&built, &workshop.out.join(MODULE))
         })?;
         Ok(folder.join(MODULE))
     }

@@ -14,9 +14,7 @@ mod sysfs;
 mod traffic;
 mod watch;
 
-use std::fs;
-
-use qibemu_lab::{Cache, Module};
+use qibemu_lab::Module;
 
 use crate::{Group, Layout, Machine, Outcome, Shell, Subnet};
 
@@ -45,11 +43,10 @@ pub(super) fn group() -> Group {
 
 /// Brings up IPoIB on the second ports, starts listing events, and loads the module.
 fn prepare(subnet: &Subnet) -> Outcome {
-    for (node, machine) in subnet.nodes().iter().zip(&subnet.machines) {
-        let module = Cache::from_env()?.module(machine.kernel, &Module::PORT_CACHE)?;
-        node.put("/tmp/portcache.ko", &fs::read(module)?, 0o644)?;
+    for (number, node) in (1..).zip(subnet.nodes()) {
+        let module = subnet.put_module(number, &Module::PORT_CACHE)?;
         // Both interfaces hear each ARP request, and only the one with the address may answer.
-        node.sh("insmod /tmp/portcache.ko && echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore")?;
+        node.sh(&format!("insmod {module} && echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore"))?;
     }
     subnet.await_second_ipoib()?;
     for node in subnet.nodes() {

@@ -1,0 +1,315 @@
+//! `qibemu run`, `shell` and `test`, as a user calls them.
+
+use std::fs::{self, File};
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::process::{Command, Stdio};
+
+use nix::pty::{Winsize, openpty};
+use qibemu_lab::{Cache, KernelSeries, Module};
+use qibemu_tests::{Group, Outcome, PATIENCE, Rig, assert_contains, tests, wait_for};
+
+pub fn group() -> Group {
+    let tests = tests![
+        a_script_of_a_user_who_is_not_root_drives_two_nodes,
+        a_failed_command_gives_1_and_leaves_what_repeats_it,
+        a_panic_on_another_node_gives_1,
+        a_warning_gives_1,
+        a_timeout_gives_1,
+        a_kernel_that_cannot_be_tested_gives_125,
+        a_broken_rig_gives_200,
+        nothing_outlives_a_killed_run;
+        long:
+        a_kernel_without_9p_gets_copies_of_the_folders,
+        a_kernel_that_dies_at_boot_gives_125,
+        a_driver_that_does_not_probe_gives_1,
+        a_killed_qemu_gives_200,
+        rules_tell_the_sought_failure_from_others,
+        a_rebuilt_module_takes_the_place_of_the_kernels,
+        a_package_and_the_network_come_on_request,
+        the_shell_has_a_terminal_on_any_node,
+        node1_waits_for_a_debugger,
+        the_suite_runs_from_the_binary_and_writes_its_reports,
+    ];
+    Group::Separate { name: "runs", tests }
+}
+
+struct Ended {
+    code: Option<i32>,
+    stdout: String,
+    stderr: String,
+}
+
+impl Ended {
+    #[track_caller]
+    fn assert(&self, code: i32, texts: &[&str]) -> &Self {
+        assert_eq!(self.code, Some(code), "{}{}", self.stdout, self.stderr);
+        texts.iter().for_each(|text| assert_contains(&self.stderr, text));
+        self
+    }
+}
+
+/// Runs in the log folder. `words` is shell text.
+fn qibemu(rig: &Rig, words: &str) -> Command {
+    let mut command = Command::new(&rig.qibemu);
+    command.args(shell_words::split(words).expect("it is ours")).current_dir(&rig.log_dir).stdin(Stdio::null());
+    command
+}
+
+fn finish(command: &mut Command) -> Outcome<Ended> {
+    let output = command.output()?;
+    let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
+    Ok(Ended { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) })
+}
+
+fn run(rig: &Rig, words: &str) -> Outcome<Ended> {
+    finish(&mut qibemu(rig, &format!("run --logs logs {words}")))
+}
+
+/// Builds a module with this `body` for its init, as `NAME.ko` in the log folder.
+fn module(rig: &Rig, name: &str, body: &str) -> Outcome {
+    let source = format!(
+        "#include <linux/module.h>\nstatic int start(void) {{ {body} }}\nmodule_init(start);\nMODULE_LICENSE(\"GPL\");\n"
+    );
+    let files = [("Kbuild", &*format!("obj-m := {name}.o\n")), (&*format!("{name}.c"), &*source)];
+    let built = Cache::from_env()?.module(KernelSeries::V6_12, &Module { name, files: &files })?;
+    Ok(fs::copy(built, rig.log_dir.join(format!("{name}.ko"))).map(drop)?)
+}
+
+fn a_script_of_a_user_who_is_not_root_drives_two_nodes(rig: &mut Rig) -> Outcome {
+    let script = r#"set -e
+        printf '[%s]' "$@" "$A" "$PASSED_ON" "$PWD" "$(cat)" "$(nproc)" "$(</sys/module/ib_qib/parameters/krcvqs)"
+        echo changed >>script; echo kept >/results/file
+        on node2 ibv_rc_pingpong >/dev/null & until ibv_rc_pingpong node2 &>/dev/null; do :; done; wait $!
+        echo in | on node2 sh -c 'echo "[$(hostname) $(cat) $A]"; echo loud >&2; exit 3' || echo "[$?]"
+        seq 300000 | on node2 cat | cmp - <(seq 300000)
+        qibemu ctl link down node2; on node2 sh -c 'until grep DOWN /sys/class/infiniband/*/ports/1/state; do :; done'
+        qibemu ctl capture start /tmp/file || on node3 true || echo refused"#;
+    fs::write(rig.log_dir.join("script"), script)?;
+    let words = r#"run --nodes 2 --cpus 2 --param krcvqs=2 --env 'A=a b' --env PASSED_ON --results out -- bash script '' '$x "' --nodes"#;
+    let mut command = Command::new("unshare");
+    command.args(["--map-user=1", "--map-group=1"]).arg(&rig.qibemu).args(shell_words::split(words)?);
+    fs::write(rig.log_dir.join("input"), "piped")?;
+    let ended =
+        finish(command.current_dir(&rig.log_dir).env("PASSED_ON", "é").stdin(File::open(rig.log_dir.join("input"))?))?;
+    ended.assert(0, &["loud\n", "a guest can run only", "no node \"node3\""]);
+    let folder = rig.log_dir.canonicalize()?;
+    let first = format!("[][$x \"][--nodes][a b][é][{}][piped][2][2]", folder.display());
+    assert_eq!(ended.stdout, first + "[node2 in a b]\n[3]\n1: DOWN\nrefused\n");
+    assert_eq!(
+        [fs::read_to_string(folder.join("script"))?, fs::read_to_string(folder.join("out/file"))?],
+        [script, "kept\n"]
+    );
+    Ok(())
+}
+
+fn a_failed_command_gives_1_and_leaves_what_repeats_it(rig: &mut Rig) -> Outcome {
+    let ended = finish(&mut qibemu(rig, "run --kernel 6.1 -- false \"it's\""))?;
+    ended.assert(1, &["FAILED: `false` exited with 1", "node1: a known false alarm: memcpy"]);
+    let logs = Path::new(ended.stderr.trim_end().rsplit_once(" are in ").ok_or("no folder")?.1);
+    assert_contains(&fs::read_to_string(logs.join("node1.kernel.log"))?, "Linux version 6.1.");
+    assert_contains(&fs::read_to_string(logs.join("server.log"))?, "node1");
+    assert_contains(&fs::read_to_string(logs.join("repeat.sh"))?, r"run --kernel 6.1 -- false 'it'\''s'");
+    assert!(logs.join("node1.console.log").exists());
+    Ok(fs::remove_dir_all(logs)?)
+}
+
+fn a_panic_on_another_node_gives_1(rig: &mut Rig) -> Outcome {
+    let script = r#"'on node2 sh -c "echo c >/proc/sysrq-trigger"; sleep infinity'"#;
+    let ended = run(rig, &format!("--kernel 6.1 --nodes 2 --no-driver -- sh -c {script}"))?;
+    ended.assert(1, &["node2: the guest panicked", "sysrq triggered crash"]);
+    Ok(())
+}
+
+fn a_warning_gives_1(rig: &mut Rig) -> Outcome {
+    module(rig, "grumble", r#"WARN(1, "planted"); return 0;"#)?;
+    let ended = run(rig, "--no-driver -- insmod grumble.ko")?;
+    ended.assert(1, &["node1: the kernel reported:\n    planted\n    WARNING: CPU", "do_one_initcall"]);
+    Ok(())
+}
+
+fn a_timeout_gives_1(rig: &mut Rig) -> Outcome {
+    run(rig, "--kernel 6.1 --no-driver --timeout 0.5 -- sleep infinity")?
+        .assert(1, &["`sleep` did not end within 500ms"]);
+    Ok(())
+}
+
+fn a_kernel_that_cannot_be_tested_gives_125(rig: &mut Rig) -> Outcome {
+    run(rig, "--kernel /dev/null")?.assert(125, &["cannot be tested: /dev/null is not a bzImage"]);
+    run(rig, "--kernel .")?.assert(125, &["not a kernel's build folder"]);
+    run(rig, "--module /dev/null")?.assert(125, &["is not a kernel module"]);
+    module(rig, "grumble", r#"WARN(1, "planted"); return 0;"#)?;
+    run(rig, "--kernel 6.1 --module grumble.ko")?.assert(125, &["was built for Linux 6.12."]);
+
+    // The boot protocol's magic, and a pointer to the version.
+    let mut image = vec![0; 0x300];
+    image[0x202..0x206].copy_from_slice(b"HdrS");
+    image[0x20f] = 1;
+    fs::write(rig.log_dir.join("bzImage"), [&image[..], b"6.6.6 (a@b)\0"].concat())?;
+    let config = finish(&mut qibemu(rig, "kconfig"))?.stdout.replace("CONFIG_SQUASHFS=y", "");
+    fs::write(rig.log_dir.join("config-6.6.6"), config)?;
+    run(rig, "--kernel bzImage")?.assert(125, &["Linux 6.6.6 lacks CONFIG_SQUASHFS;"]);
+    Ok(())
+}
+
+fn a_broken_rig_gives_200(rig: &mut Rig) -> Outcome {
+    for verb in ["run", "test"] {
+        finish(qibemu(rig, verb).env("QIBEMU_QEMU", rig.log_dir.join("none")))?
+            .assert(200, &["the rig is broken: QIBEMU_QEMU"]);
+        finish(&mut qibemu(rig, &format!("{verb} --kernal 6.1")))?.assert(200, &["--kernel"]);
+    }
+    run(rig, "--scenario missing.toml")?.assert(200, &["missing.toml"]);
+    run(rig, "--package 'a;b'")?.assert(200, &["not the name of a Debian package"]);
+    finish(&mut qibemu(rig, "test no-such-test"))?.assert(200, &["no test has such a name"]);
+    Ok(())
+}
+
+/// The ids and the command lines of a process's children.
+fn children(parent: u32) -> Outcome<Vec<(i32, String)>> {
+    let mut children = Vec::new();
+    for thread in fs::read_dir(format!("/proc/{parent}/task"))? {
+        for id in fs::read_to_string(thread?.path().join("children")).unwrap_or_default().split_whitespace() {
+            children.push((id.parse()?, fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap_or_default()));
+        }
+    }
+    Ok(children)
+}
+
+fn await_qemu(run: u32) -> Outcome<i32> {
+    wait_for("QEMU to start", || {
+        Ok(children(run)?.iter().find(|(_, line)| line.contains("qibemu_node=")).map(|it| it.0))
+    })
+}
+
+fn nothing_outlives_a_killed_run(rig: &mut Rig) -> Outcome {
+    let temporary = tempfile::tempdir()?;
+    let mut run = qibemu(rig, "run -- sleep infinity").env("TMPDIR", temporary.path()).spawn()?;
+    await_qemu(run.id())?;
+    let children = children(run.id())?;
+    assert!(children.iter().any(|(_, line)| line.contains("\0serve\0")) && fs::read_dir(&temporary)?.count() > 0);
+    run.kill()?;
+    run.wait()?;
+    let is_gone = |(id, _): &(i32, String)| fs::read(format!("/proc/{id}/cmdline")).unwrap_or_default().is_empty();
+    wait_for("all to go", || Ok((children.iter().all(is_gone) && fs::read_dir(&temporary)?.count() == 0).then_some(())))
+}
+
+fn a_killed_qemu_gives_200(rig: &mut Rig) -> Outcome {
+    for signal in [qibemu_lab::Signal::SIGKILL, qibemu_lab::Signal::SIGTERM] {
+        let words = "run --logs logs --kernel 6.1 --no-driver -- sh -c 'echo; sleep infinity'";
+        let mut run = qibemu(rig, words).stdout(Stdio::piped()).stderr(Stdio::null()).spawn()?;
+        run.stdout.as_mut().ok_or("no pipe")?.read_exact(&mut [0])?;
+        nix::sys::signal::kill(nix::unistd::Pid::from_raw(await_qemu(run.id())?), signal)?;
+        assert_eq!(run.wait()?.code(), Some(200), "{signal}");
+    }
+    Ok(())
+}
+
+fn a_kernel_without_9p_gets_copies_of_the_folders(rig: &mut Rig) -> Outcome {
+    fs::write(rig.log_dir.join("file"), "text")?;
+    let script = "'! grep 9p /proc/mounts && mkdir /results/deep && cp file /results/deep'";
+    run(rig, &format!("--no-driver --append modprobe.blacklist=9p --results out -- sh -c {script}"))?.assert(0, &[]);
+    assert_eq!(fs::read_to_string(rig.log_dir.join("out/deep/file"))?, "text");
+    Ok(())
+}
+
+fn a_kernel_that_dies_at_boot_gives_125(rig: &mut Rig) -> Outcome {
+    run(rig, "--append rdinit=/none")?.assert(125, &["Kernel panic"]);
+    Ok(())
+}
+
+fn a_driver_that_does_not_probe_gives_1(rig: &mut Rig) -> Outcome {
+    module(rig, "ib_qib", "return 0;")?;
+    run(rig, "--module ib_qib.ko")?.assert(1, &["ib_qib did not take the adapter"]);
+    Ok(())
+}
+
+fn rules_tell_the_sought_failure_from_others(rig: &mut Rig) -> Outcome {
+    module(rig, "grumble", r#"WARN(1, "planted"); return 0;"#)?;
+    let with = |rules: &str| run(rig, &format!("--no-driver {rules} -- insmod grumble.ko"));
+    with("--allow-warning '^planted$' --repeat 2")?.assert(0, &["allowed by --allow-warning", "run 2 of 2"]);
+    with("--bad-if grumble.c")?.assert(1, &["--bad-if matches"]);
+    with("--bad-if qib_sdma")?.assert(125, &["--bad-if matches nothing"]);
+    run(rig, "--no-wait --param krcvq=2")?.assert(125, &["no module parameter \"krcvq\""]);
+    Ok(())
+}
+
+fn a_rebuilt_module_takes_the_place_of_the_kernels(rig: &mut Rig) -> Outcome {
+    module(rig, "dummy", r#"pr_info("rebuilt\n"); return 0;"#)?;
+    run(rig, "--no-wait --module dummy.ko -- sh -c 'dmesg | grep rebuilt'")?.assert(0, &[]);
+    Ok(())
+}
+
+fn a_package_and_the_network_come_on_request(rig: &mut Rig) -> Outcome {
+    let listener = std::net::TcpListener::bind("127.0.0.1:0")?;
+    let script = format!("'echo 6*7 | bc >/dev/tcp/10.0.2.2/{}'", listener.local_addr()?.port());
+    run(rig, &format!("--no-driver --package bc --network -- bash -c {script}"))?.assert(0, &[]);
+    assert_eq!(std::io::read_to_string(listener.accept()?.0)?, "42\n");
+    assert_eq!(run(rig, "--no-driver -- ls /sys/class/net")?.assert(0, &[]).stdout, "lo\n");
+    Ok(())
+}
+
+fn the_shell_has_a_terminal_on_any_node(rig: &mut Rig) -> Outcome {
+    let pty = openpty(&Winsize { ws_row: 33, ws_col: 111, ws_xpixel: 0, ws_ypixel: 0 }, None)?;
+    let (mut keyboard, screen) = (File::from(pty.master), rig.log_dir.join("screen"));
+    let mut command = qibemu(rig, "shell node2 --nodes 2 --kernel 6.1 --no-driver");
+    let mut shell = command.stdin(pty.slave.try_clone()?).stdout(pty.slave.try_clone()?).stderr(pty.slave).spawn()?;
+    drop(command);
+    let (mut output, mut record) = (keyboard.try_clone()?, File::create(&screen)?);
+    std::thread::spawn(move || std::io::copy(&mut output, &mut record));
+    let mut seen = 0;
+    for (keys, answer) in [
+        ("", "# "),
+        ("echo $(hostname) $(stty size); sleep infinity\r", "node2 33 111"),
+        ("\x03", "# "),
+        ("on node1\r", "# "),
+        ("echo $(hostname) $(stty size); exit\r", "node1 33 111"),
+        ("", "# "),
+    ] {
+        keyboard.write_all(keys.as_bytes())?;
+        seen += wait_for(answer, || Ok(fs::read_to_string(&screen)?[seen..].find(answer)))? + answer.len();
+    }
+    keyboard.write_all(b"exit\r")?;
+    assert_eq!(wait_for("the end", || Ok(shell.try_wait()?))?.code(), Some(0));
+    Ok(())
+}
+
+fn node1_waits_for_a_debugger(rig: &mut Rig) -> Outcome {
+    let folder = tempfile::tempdir()?;
+    let socket = folder.path().join("gdb");
+    let mut run = qibemu(rig, &format!("run --no-driver --gdb={} -- grep nokaslr /proc/cmdline", socket.display()));
+    let mut run = run.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
+    let mut debugger = wait_for("the socket", || Ok(UnixStream::connect(&socket).ok()))?;
+    debugger.set_read_timeout(Some(PATIENCE))?;
+    // In gdb's remote protocol: why has it stopped? It answers SIGTRAP. Then detach.
+    debugger.write_all(b"$?#3f")?;
+    let mut answer = [0; 5];
+    debugger.read_exact(&mut answer)?;
+    assert_eq!(&answer, b"+$T05");
+    debugger.write_all(b"+$D#44")?;
+    assert_eq!(run.wait()?.code(), Some(0));
+    Ok(())
+}
+
+fn the_suite_runs_from_the_binary_and_writes_its_reports(rig: &mut Rig) -> Outcome {
+    let ended =
+        finish(&mut qibemu(rig, "test --kernel 6.1 --junit a.xml --ktap a.tap stock::rc_pingpong kernel_queue_pairs"))?;
+    assert_contains(&ended.assert(0, &[]).stdout, "2 passed, 0 failed, 0 skipped");
+    assert_contains(
+        &fs::read_to_string(rig.log_dir.join("a.xml"))?,
+        r#"<testcase classname="stock" name="rc_pingpong""#,
+    );
+    assert_contains(&fs::read_to_string(rig.log_dir.join("a.tap"))?, "  ok 1 rc_pingpong\n");
+    let ended =
+        finish(&mut qibemu(rig, "test --logs logs --param max_srqs=0 --fail-fast stock::srq_pingpong stock::write"))?;
+    assert_contains(&ended.assert(1, &["FAILED: stock::srq_pingpong"]).stdout, "0 passed, 1 failed");
+    Ok(())
+}
+
+pub fn systemd_networkd_runs_ipoib_in_the_users_own_root(rig: &Rig, example: &Path) -> Outcome {
+    let root = Cache::from_env()?.systemd_root()?;
+    let mut command = qibemu(rig, "run --nodes 2 --board qle7342 --timeout 300");
+    command.arg("--logs").arg(rig.log_dir.join("logs")).arg("--root").arg(root).args(["--", "./check.sh"]);
+    assert_contains(&finish(command.current_dir(example))?.assert(0, &[]).stdout, "all holds");
+    Ok(())
+}

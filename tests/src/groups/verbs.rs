@@ -1,0 +1,42 @@
+//! Queue pairs and their rings, for programs and for kernel code. They need no boot of their own.
+
+use qibemu_lab::Module;
+
+use crate::{Outcome, PATIENCE, Shell, Subnet, Test, assert_contains, tests};
+
+pub(super) fn tests() -> Vec<Test<Subnet>> {
+    tests![
+        queue_pairs_of_each_type_go_through_their_states,
+        verbs_refuse_what_is_too_large_or_in_use,
+        queues_hold_what_they_promise_across_their_ends,
+        kernel_queue_pairs_keep_the_same_rules,
+    ]
+}
+
+pub(super) fn check(subnet: &Subnet, name: &str) -> Outcome {
+    let outputs = subnet.on_each(|_, node| node.check(&format!("exec qibemu-qpcheck {name}"), PATIENCE))?;
+    outputs.iter().for_each(|output| assert_contains(output, "all holds"));
+    Ok(())
+}
+
+fn queue_pairs_of_each_type_go_through_their_states(subnet: &mut Subnet) -> Outcome {
+    check(subnet, "states")
+}
+
+fn verbs_refuse_what_is_too_large_or_in_use(subnet: &mut Subnet) -> Outcome {
+    check(subnet, "refusals")
+}
+
+fn queues_hold_what_they_promise_across_their_ends(subnet: &mut Subnet) -> Outcome {
+    ["send", "receive", "shared", "completion"].iter().try_for_each(|ring| check(subnet, &format!("{ring}-queue")))?;
+    subnet.allow_message("CQ is full!")
+}
+
+fn kernel_queue_pairs_keep_the_same_rules(subnet: &mut Subnet) -> Outcome {
+    subnet.allow_message("kernelqp: loading out-of-tree module taints kernel")?;
+    for number in 1..=subnet.nodes().len() {
+        let file = subnet.put_module(number, &Module::KERNEL_QP)?;
+        subnet.node(number).sh(&format!("insmod {file} && rmmod kernelqp || ! dmesg | grep kernelqp:"))?;
+    }
+    Ok(())
+}
