@@ -1,7 +1,7 @@
 //! What a user can ask of the manager, and why it may refuse.
 
 use qibemu_mad::link::{Mtu, PortState};
-use qibemu_mad::{Guid, Lid, PKey};
+use qibemu_mad::{Guid, Lid, PKey, Vl};
 
 /// A change to the subnet. Ports go by port GUID, and `None` is every port. A setting outlasts sweeps and link
 /// flaps, and one for a port that is down waits for it.
@@ -24,6 +24,14 @@ pub enum Command {
     SetPrefix { prefix: u64, reregister: bool },
     /// Protects ports with an M_Key. A key of 0 lifts that.
     SetMKey { port: Option<Guid>, key: u64, protection: u8, lease_seconds: u16 },
+    /// Changes the service level on which ports address the manager.
+    SetSmSl { port: Option<Guid>, sl: u8 },
+    /// Lets ports send one trap in 4.096 us times 2 to the power `exponent`.
+    SetSubnetTimeout { port: Option<Guid>, exponent: u8 },
+    /// Replaces the SL-to-VL table of an adapter's port. Service levels past the end of the list use VL0.
+    SetSlToVl { port: Guid, lanes: Vec<Vl> },
+    /// Sets the VLHighLimit of an adapter's port.
+    SetVlHighLimit { port: Guid, limit: u8 },
     /// Sends ClientReregister.
     Reregister { port: Option<Guid> },
     /// Changes the manager's priority in elections.

@@ -38,7 +38,7 @@ impl Manager {
             (What::PortInfo | What::Refresh | What::SetPortInfo(_) | What::Reregister, None) => {
                 self.take_port_info(request, smp.attribute::<PortInfo>().with_client_reregister(false));
             }
-            (What::SlToVl, None) => self.view[at].sl_to_vl = smp.attribute(),
+            (What::SlToVl | What::SetSlToVl, None) => self.view[at].sl_to_vl = smp.attribute(),
             (What::SwitchInfo | What::SetTops | What::ClearChange, None) => {
                 self.take_switch_info(request, smp.attribute());
             }
@@ -58,7 +58,7 @@ impl Manager {
             What::OwnNode => return self.exchange.ask(at, what),
             What::Probe => self.unlink(at),
             // A table that the port has refused would only be refused again.
-            What::SetPKeys | What::SetGuids => self.view[at].has_tables &= fault != Fault::Silent,
+            What::SetPKeys | What::SetGuids | What::SetSlToVl => self.view[at].has_tables &= fault != Fault::Silent,
             What::SetLinear { .. } | What::SetMulticast { .. } | What::SetTops => self.sweep.mistrust(at.node),
             _ => {}
         }

@@ -4,12 +4,15 @@ use std::collections::HashMap;
 use std::ops::RangeInclusive;
 
 use qibemu_mad::link::{Mtu, PortState};
-use qibemu_mad::smp::{GuidInfo, PKeyTable};
-use qibemu_mad::{Gid, Guid, Lid, PKey};
+use qibemu_mad::smp::{GuidInfo, PKeyTable, SlToVl};
+use qibemu_mad::{Gid, Guid, Lid, PKey, Vl};
 
 use crate::lids::{LidRange, UNICAST_LIDS};
 use crate::view::PortKey;
 use crate::{Command, CommandError, Manager};
+
+/// About a second, as a power of 2 times 4.096 us. A port sends at most one trap in that time.
+const SUBNET_TIMEOUT: u8 = 18;
 
 #[derive(Clone, Copy, Default)]
 pub struct MKey {
@@ -49,6 +52,11 @@ pub struct Orders {
     state: Setting<PortState>,
     pkeys: Setting<Vec<PKey>>,
     aliases: Setting<Vec<Guid>>,
+    sm_sl: Setting<u8>,
+    subnet_timeout: Setting<u8>,
+    /// A port with no order for one of these two keeps what it has.
+    sl_to_vl: HashMap<Guid, SlToVl>,
+    vl_high_limit: HashMap<Guid, u8>,
 }
 
 impl Default for Orders {
@@ -61,6 +69,10 @@ impl Default for Orders {
             state: Setting::new(PortState::ACTIVE),
             pkeys: Setting::new(vec![PKey::DEFAULT]),
             aliases: Setting::new(Vec::new()),
+            sm_sl: Setting::new(0),
+            subnet_timeout: Setting::new(SUBNET_TIMEOUT),
+            sl_to_vl: HashMap::new(),
+            vl_high_limit: HashMap::new(),
         }
     }
 }
@@ -84,6 +96,22 @@ impl Orders {
 
     pub fn aliases(&self, port: Guid) -> &[Guid] {
         self.aliases.get(port)
+    }
+
+    pub fn sm_sl(&self, port: Guid) -> u8 {
+        *self.sm_sl.get(port)
+    }
+
+    pub fn subnet_timeout(&self, port: Guid) -> u8 {
+        *self.subnet_timeout.get(port)
+    }
+
+    pub fn sl_to_vl(&self, port: Guid) -> Option<&SlToVl> {
+        self.sl_to_vl.get(&port)
+    }
+
+    pub fn vl_high_limit(&self, port: Guid) -> Option<u8> {
+        self.vl_high_limit.get(&port).copied()
     }
 }
 
@@ -135,6 +163,22 @@ impl Manager {
                     .mkey
                     .set(port, if key == 0 { MKey::default() } else { MKey { key, protection, lease_seconds } });
                 Ok(port)
+            }
+            Command::SetSmSl { port, sl } => {
+                within("a service level", sl, 0..=15)?;
+                self.orders.sm_sl.set(port, sl);
+                Ok(port)
+            }
+            Command::SetSubnetTimeout { port, exponent } => {
+                within("a subnet timeout", exponent, 0..=31)?;
+                self.orders.subnet_timeout.set(port, exponent);
+                Ok(port)
+            }
+            Command::SetSlToVl { port, lanes } => self.set_sl_to_vl(port, lanes).map(|()| Some(port)),
+            Command::SetVlHighLimit { port, limit } => {
+                self.require_adapter(port)?;
+                self.orders.vl_high_limit.insert(port, limit);
+                Ok(Some(port))
             }
             Command::Reregister { port: Some(port) } if self.find(port).is_none() => Err(CommandError::Absent(port)),
             Command::Reregister { port } => {
@@ -212,6 +256,15 @@ impl Manager {
             }
         }
         self.orders.aliases.set(Some(port), aliases);
+        self.rewrite_tables(port);
+        Ok(())
+    }
+
+    fn set_sl_to_vl(&mut self, port: Guid, lanes: Vec<Vl>) -> Result<(), CommandError> {
+        self.require_adapter(port)?;
+        fits("service levels", lanes.len(), SlToVl::ENTRIES)?;
+        lanes.iter().try_for_each(|lane| within("a virtual lane", lane.0, 0..=15))?;
+        self.orders.sl_to_vl.insert(port, lanes.into_iter().collect());
         self.rewrite_tables(port);
         Ok(())
     }

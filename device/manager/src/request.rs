@@ -40,6 +40,7 @@ pub enum What {
     Reregister,
     SetPKeys,
     SetGuids,
+    SetSlToVl,
     /// SwitchInfo, with the tops of the tables.
     SetTops,
     /// SwitchInfo, to clear PortStateChange before the ports are read.
@@ -71,7 +72,15 @@ impl What {
     }
 
     pub fn concerns_port(self) -> bool {
-        matches!(self, Self::PortInfo | Self::SetPortInfo(_) | Self::Reregister | Self::SetPKeys | Self::SetGuids)
+        matches!(
+            self,
+            Self::PortInfo
+                | Self::SetPortInfo(_)
+                | Self::Reregister
+                | Self::SetPKeys
+                | Self::SetGuids
+                | Self::SetSlToVl
+        )
     }
 
     pub fn attribute(self) -> AttributeId {
@@ -79,7 +88,7 @@ impl What {
             Self::Probe | Self::OwnNode => NodeInfo::ID,
             Self::Description => NodeDescription::ID,
             Self::PortInfo | Self::Refresh | Self::SetPortInfo(_) | Self::Reregister => PortInfo::ID,
-            Self::SlToVl => SlToVl::ID,
+            Self::SlToVl | Self::SetSlToVl => SlToVl::ID,
             Self::SwitchInfo | Self::SetTops | Self::ClearChange => SwitchInfo::ID,
             Self::Manager | Self::Watch | Self::Control(_) => SmInfo::ID,
             Self::SetPKeys => PKeyTable::ID,
@@ -107,6 +116,7 @@ impl Manager {
                 let guid = self.view[at].guid;
                 smp.with_attribute(&[&guid].into_iter().chain(self.orders.aliases(guid)).copied().collect::<GuidInfo>())
             }
+            What::SetSlToVl => smp.with_attribute(self.orders.sl_to_vl(self.view[at].guid)?),
             What::SetTops | What::ClearChange => {
                 let info = self.view.switch(at.node)?.wanted_info();
                 smp.with_attribute(&info.with_port_state_changed(what == What::ClearChange))

@@ -18,9 +18,6 @@ use crate::routing::Routing;
 use crate::tickets::Progress;
 use crate::view::{NodeKey, Port, PortKey};
 
-/// About a second, as a power of 2 times 4.096 us. A port sends at most one trap in that time.
-const SUBNET_TIMEOUT: u8 = 18;
-
 /// The work that is owed.
 #[derive(Default)]
 pub struct Sweep {
@@ -181,6 +178,9 @@ impl Manager {
         if needs_keys && !self.view.is_switch(at.node) && self.view[at].info.guid_capacity() > 1 {
             self.exchange.ask(at, What::SetGuids);
         }
+        if needs_keys && self.orders.sl_to_vl(self.view[at].guid).is_some() {
+            self.exchange.ask(at, What::SetSlToVl);
+        }
         let differs = self.wanted_info(at) != self.view[at].info;
         if differs {
             self.exchange.ask(at, What::SetPortInfo(PortState::NO_CHANGE));
@@ -227,9 +227,10 @@ impl Manager {
                 .with_lid(own.base)
                 .with_lmc(own.lmc)
                 .with_sm_lid(manager.base)
-                .with_sm_sl(0)
+                .with_sm_sl(self.orders.sm_sl(port.guid))
                 .with_prefix(self.orders.prefix)
-                .with_subnet_timeout(SUBNET_TIMEOUT)
+                .with_subnet_timeout(self.orders.subnet_timeout(port.guid))
+                .with_vl_high_limit(self.orders.vl_high_limit(port.guid).unwrap_or(info.vl_high_limit()))
                 .with_mkey(mkey.key)
                 .with_mkey_protection(mkey.protection)
                 .with_mkey_lease_seconds(mkey.lease_seconds);

@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 use qibemu_fabric::Subnet;
-use qibemu_mad::Guid;
 use qibemu_mad::link::Mtu;
 use qibemu_mad::smp::SmState;
+use qibemu_mad::{Guid, Vl};
 use qibemu_manager::Command;
 use qibemu_topology::{Kind, PortId};
 
@@ -133,6 +133,14 @@ fn translate(request: SmRequest, mut find: impl FnMut(String) -> Result<Guid, Re
         SmRequest::SetMkey { port, key, protection, lease } => {
             Command::SetMKey { port: port.map(find).transpose()?, key: key.0, protection, lease_seconds: lease }
         }
+        SmRequest::SetSmSl { port, sl } => Command::SetSmSl { port: port.map(find).transpose()?, sl },
+        SmRequest::SetSubnetTimeout { port, exponent } => {
+            Command::SetSubnetTimeout { port: port.map(find).transpose()?, exponent }
+        }
+        SmRequest::SetSl2vl { port, lanes } => {
+            Command::SetSlToVl { port: find(port)?, lanes: lanes.into_iter().map(Vl).collect() }
+        }
+        SmRequest::SetVlHighLimit { port, limit } => Command::SetVlHighLimit { port: find(port)?, limit },
         SmRequest::Reregister { port } => Command::Reregister { port: port.map(find).transpose()? },
         SmRequest::SetPriority { priority } => Command::SetPriority { priority },
         SmRequest::Sweep {} => Command::Sweep,

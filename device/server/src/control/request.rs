@@ -146,6 +146,40 @@ pub enum SmRequest {
         #[serde(default)]
         lease: u16,
     },
+    /// Change the service level on which ports address the manager
+    SetSmSl {
+        /// Only this port
+        #[arg(long, value_name = "NODE[:PORT]")]
+        port: Option<String>,
+        /// From 0 to 15
+        sl: u8,
+    },
+    /// Let ports send one trap in 4.096 us times 2^EXPONENT
+    SetSubnetTimeout {
+        /// Only this port
+        #[arg(long, value_name = "NODE[:PORT]")]
+        port: Option<String>,
+        /// From 0 to 31. It starts at 18, about a second
+        exponent: u8,
+    },
+    /// Replace a port's SL-to-VL table
+    SetSl2vl {
+        /// An adapter's port
+        #[arg(value_name = "NODE[:PORT]")]
+        port: String,
+        /// The lane of SL0, that of SL1, and so on. The rest use VL0
+        #[arg(value_name = "VL", value_delimiter = ',')]
+        #[serde(default)]
+        lanes: Vec<u8>,
+    },
+    /// Set how much a port may send at high priority before a lane of low priority has a turn
+    SetVlHighLimit {
+        /// An adapter's port
+        #[arg(value_name = "NODE[:PORT]")]
+        port: String,
+        /// In units of 4 KiB, from 0 (one packet) to 255 (no limit)
+        limit: u8,
+    },
     /// Send ClientReregister, so that guests join their multicast groups again
     Reregister {
         /// Only this port

@@ -2,13 +2,13 @@
 
 use qibemu_events::FabricDrop;
 use qibemu_mad::link::{Mtu, PortState};
-use qibemu_mad::smp::{GuidInfo, PKeyTable, PortInfo};
-use qibemu_mad::{Attribute, Guid, Lid, Method, PKey};
+use qibemu_mad::smp::{GuidInfo, PKeyTable, PortInfo, SlToVl};
+use qibemu_mad::{Attribute, Guid, Lid, Method, PKey, Vl};
 use qibemu_manager::Command;
 
 use super::{EAST, ONE, SECOND, ring};
-use crate::rig::at;
 use crate::rig::packets::{data, smp};
+use crate::rig::{Rig, at};
 
 #[test]
 fn a_lid_moves_with_its_routes_and_outlasts_a_flap() {
@@ -72,6 +72,34 @@ fn aliases_and_a_prefix_reach_the_port() {
 }
 
 #[test]
+fn a_service_level_a_timeout_and_a_limit_reach_the_ports_that_are_named() {
+    let mut rig = ring(&["north:0"]);
+    let port = rig.guid_of("one");
+    let read = |rig: &mut Rig| {
+        let infos = [ONE, EAST].map(|path| rig.get::<PortInfo>(path, 0).unwrap());
+        infos.map(|info| [info.sm_sl(), info.subnet_timeout(), info.vl_high_limit()])
+    };
+    assert_eq!(read(&mut rig), [[0, 18, 0]; 2]);
+    rig.order(Command::SetSmSl { port: None, sl: 5 }).unwrap();
+    rig.order(Command::SetSubnetTimeout { port: Some(port), exponent: 20 }).unwrap();
+    rig.order(Command::SetVlHighLimit { port, limit: 200 }).unwrap();
+    assert_eq!(read(&mut rig), [[5, 20, 200], [5, 18, 0]]);
+}
+
+#[test]
+fn an_sl_to_vl_table_is_replaced_whole_and_waits_for_a_port_that_is_away() {
+    let mut rig = ring(&["north:0"]);
+    let port = rig.guid_of("one");
+    rig.order(Command::SetSlToVl { port, lanes: vec![Vl(0), Vl(1), Vl(7)] }).unwrap();
+    assert_eq!(rig.get::<SlToVl>(ONE, 0).unwrap().as_bytes(), &[0x01, 0x70, 0, 0, 0, 0, 0, 0]);
+    rig.set_cable("one", false);
+    rig.order(Command::SetSlToVl { port, lanes: vec![Vl(2)] }).unwrap();
+    rig.set_cable("one", true);
+    rig.wait(SECOND);
+    assert_eq!(rig.get::<SlToVl>(ONE, 0).unwrap().as_bytes(), &[0x20, 0, 0, 0, 0, 0, 0, 0]);
+}
+
+#[test]
 fn a_link_is_held_in_each_state_and_says_so() {
     let mut rig = ring(&["north:0"]);
     let port = rig.guid_of("one");
@@ -130,6 +158,12 @@ fn a_command_that_cannot_be_met_is_refused_with_its_cause() {
         (Command::SetGuids { port: one, aliases: (1..=8).map(Guid).collect(), reregister: true }, "room for 7"),
         (Command::SetPrefix { prefix: 0xff12 << 48, reregister: true }, "multicast"),
         (Command::SetMKey { port: None, key: 1, protection: 4, lease_seconds: 0 }, "0 to 3"),
+        (Command::SetSmSl { port: None, sl: 16 }, "0 to 15"),
+        (Command::SetSubnetTimeout { port: None, exponent: 32 }, "0 to 31"),
+        (Command::SetSlToVl { port: one, lanes: vec![Vl(0); 17] }, "room for 16"),
+        (Command::SetSlToVl { port: one, lanes: vec![Vl(16)] }, "0 to 15"),
+        (Command::SetSlToVl { port: north, lanes: Vec::new() }, "is a switch"),
+        (Command::SetVlHighLimit { port: north, limit: 1 }, "is a switch"),
         (Command::Reregister { port: Some(silent) }, "not in the subnet"),
     ] {
         let error = rig.order(command).unwrap_err().to_string();
