@@ -4,8 +4,11 @@ use crate::{Gid, Lid, PKey, PortNumber, Qpn};
 
 attributes! {
     ClassPortInfo = 0x0001;
+    PortSamplesControl = 0x0010;
+    PortSamplesResult = 0x0011;
     PortCounters = 0x0012;
     PortCountersExtended = 0x001d;
+    PortSamplesResultExtended = 0x001e;
 }
 
 /// The port number that selects the sum over all ports of a node.
@@ -139,5 +142,87 @@ wire_format! {
         multicast_transmit_packets: u64 = 448, 64;
         /// The multicast packets received.
         multicast_receive_packets: u64 = 512, 64;
+    }
+}
+
+wire_format! {
+    /// The order for a timed sample, up to the fifth of its 15 counters (16.1.3.2).
+    pub struct PortSamplesControl[48] {
+        /// The packets that the optional counters are for.
+        opcode: u8 = 0, 8, hex;
+        /// The port.
+        port_select: PortNumber = 8, 8;
+        /// A tick lasts this plus 1, times 10 transfers on a lane.
+        tick: u8 = 16, 8;
+        /// The counters have 16 bits, and 4 more for each step of this.
+        counter_width: u8 = 29, 3;
+        /// What each of the first ten counters can count, in 3 bits.
+        counter_masks: u32 = 34, 30, hex;
+        /// How many samples can run at once, less 1.
+        sample_mechanisms: u8 = 80, 8;
+        /// 0 done, 1 waiting to start, 2 running.
+        sample_status: u8 = 94, 2;
+        /// The optional quantities that can be counted.
+        option_mask: u64 = 96, 64, hex;
+        /// The vendor's own quantities that can be counted.
+        vendor_mask: u64 = 160, 64, hex;
+        /// The ticks from the Set to the start.
+        sample_start: u32 = 224, 32;
+        /// The ticks from the start to the end.
+        sample_interval: u32 = 256, 32;
+        /// Any number, which the result repeats.
+        tag: u16 = 288, 16, hex;
+        /// What the first counter counts: 1 words sent, 2 received, 3 packets sent, 4 received, 5 ticks of waiting.
+        counter_select_0: u16 = 304, 16;
+        /// The same for the second.
+        counter_select_1: u16 = 320, 16;
+        /// The same for the third.
+        counter_select_2: u16 = 336, 16;
+        /// The same for the fourth.
+        counter_select_3: u16 = 352, 16;
+        /// The same for the fifth.
+        counter_select_4: u16 = 368, 16;
+    }
+}
+
+wire_format! {
+    /// What a timed sample found, up to the fifth of its 15 counters (16.1.3.4).
+    pub struct PortSamplesResult[24] {
+        /// The tag of the order.
+        tag: u16 = 0, 16, hex;
+        /// 0 done, 1 waiting to start, 2 running.
+        sample_status: u8 = 30, 2;
+        /// The first count.
+        counter_0: u32 = 32, 32;
+        /// The second count.
+        counter_1: u32 = 64, 32;
+        /// The third count.
+        counter_2: u32 = 96, 32;
+        /// The fourth count.
+        counter_3: u32 = 128, 32;
+        /// The fifth count.
+        counter_4: u32 = 160, 32;
+    }
+}
+
+wire_format! {
+    /// The same in 64 bits.
+    pub struct PortSamplesResultExtended[48] {
+        /// The tag of the order.
+        tag: u16 = 0, 16, hex;
+        /// 0 done, 1 waiting to start, 2 running.
+        sample_status: u8 = 30, 2;
+        /// The counters have 32 bits (0), 48 (1) or 64 (2).
+        extended_width: u8 = 32, 2;
+        /// The first count.
+        counter_0: u64 = 64, 64;
+        /// The second count.
+        counter_1: u64 = 128, 64;
+        /// The third count.
+        counter_2: u64 = 192, 64;
+        /// The fourth count.
+        counter_3: u64 = 256, 64;
+        /// The fifth count.
+        counter_4: u64 = 320, 64;
     }
 }

@@ -92,11 +92,11 @@ fn look_up(class: Class, id: AttributeId) -> Option<(&'static str, Printer)> {
         ],
         Class::PERFORMANCE => &[
             class_port_info,
-            named(0x10, "PortSamplesControl"),
-            named(0x11, "PortSamplesResult"),
+            typed::<pma::PortSamplesControl>("PortSamplesControl"),
+            typed::<pma::PortSamplesResult>("PortSamplesResult"),
             typed::<pma::PortCounters>("PortCounters"),
             typed::<pma::PortCountersExtended>("PortCountersExtended"),
-            named(0x1e, "PortSamplesResultExtended"),
+            typed::<pma::PortSamplesResultExtended>("PortSamplesResultExtended"),
         ],
         Class::CONNECTION => &[
             class_port_info,

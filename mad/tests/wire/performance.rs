@@ -1,6 +1,8 @@
 //! The attributes of performance management.
 
-use qibemu_mad::pma::{ClassPortInfo, PortCounters, PortCountersExtended};
+use qibemu_mad::pma::{
+    ClassPortInfo, PortCounters, PortCountersExtended, PortSamplesControl, PortSamplesResult, PortSamplesResultExtended,
+};
 use qibemu_mad::{Attribute, Lid, PKey, PortNumber, Qpn};
 
 use crate::{GID_0, GID_1, GIDS};
@@ -8,6 +10,10 @@ use crate::{GID_0, GID_1, GIDS};
 #[test]
 fn attributes_have_the_specifications_numbers() {
     assert_eq!([ClassPortInfo::ID, PortCounters::ID, PortCountersExtended::ID].map(|id| id.0), [0x01, 0x12, 0x1d]);
+    assert_eq!(
+        [PortSamplesControl::ID, PortSamplesResult::ID, PortSamplesResultExtended::ID].map(|id| id.0),
+        [0x10, 0x11, 0x1e]
+    );
 }
 
 #[test]
@@ -48,5 +54,28 @@ fn port_counters_extended() {
         port_select: PortNumber(255), counter_select: 0x81, transmit_data: wide(1), receive_data: wide(2),
         transmit_packets: wide(3), receive_packets: wide(4), unicast_transmit_packets: wide(5),
         unicast_receive_packets: wide(6), multicast_transmit_packets: wide(7), multicast_receive_packets: wide(8),
+    }
+}
+
+#[test]
+fn port_samples() {
+    layout! {
+        PortSamplesControl,
+        "ff020304 09248000 00000102 10000000 00000001 20000000 00000002 31323334 41424344 73220001 00020003 00040005",
+        opcode: 0xff, port_select: PortNumber(2), tick: 3, counter_width: 4, counter_masks: 0x0924_8000,
+        sample_mechanisms: 1, sample_status: 2, option_mask: 1 << 60 | 1, vendor_mask: 2 << 60 | 2,
+        sample_start: 0x3132_3334, sample_interval: 0x4142_4344, tag: 0x7322, counter_select_0: 1, counter_select_1: 2,
+        counter_select_2: 3, counter_select_3: 4, counter_select_4: 5,
+    }
+    layout! {
+        PortSamplesResult,
+        "73220002 00000001 00000002 00000003 00000004 50000005",
+        tag: 0x7322, sample_status: 2, counter_0: 1, counter_1: 2, counter_2: 3, counter_3: 4, counter_4: 0x5000_0005,
+    }
+    layout! {
+        PortSamplesResultExtended,
+        "73220001 80000000 00000000 00000001 00000000 00000002 00000000 00000003 00000000 00000004 50000000 00000005",
+        tag: 0x7322, sample_status: 1, extended_width: 2, counter_0: 1, counter_1: 2, counter_2: 3, counter_3: 4,
+        counter_4: 5 << 60 | 5,
     }
 }

@@ -21,7 +21,14 @@ pub fn fields_of(mad: &Mad) -> &'static [Field] {
             among!(smp::Notice, smp::NodeInfo, smp::SwitchInfo, smp::PortInfo, smp::SmInfo)
         }
         Class::ADMINISTRATION => among!(pma::ClassPortInfo, smp::Notice, sa::PathRecord, sa::McMemberRecord),
-        Class::PERFORMANCE => among!(pma::ClassPortInfo, pma::PortCounters, pma::PortCountersExtended),
+        Class::PERFORMANCE => among!(
+            pma::ClassPortInfo,
+            pma::PortSamplesControl,
+            pma::PortSamplesResult,
+            pma::PortCounters,
+            pma::PortCountersExtended,
+            pma::PortSamplesResultExtended
+        ),
         Class::CONNECTION => among!(
             cm::Request,
             cm::MessageReceived,
