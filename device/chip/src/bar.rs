@@ -57,6 +57,9 @@ impl Engines {
             };
             // Send buffers are write-only, and read 0.
             if let Target::Register(location) = target {
+                if let (Reg::PsStat, Some(port)) = (location.reg(), location.port()) {
+                    self.ports[port.index()].counters.advance(step);
+                }
                 bytes.copy_from_slice(&step.regs[location].to_le_bytes()[piece.word.clone()]);
                 self.notices.register_used(step, location);
                 if let (Reg::IbcStatusA, Some(port)) = (location.reg(), location.port()) {

@@ -30,17 +30,17 @@ impl Counters {
         Self { port, sample: Sample::Done }
     }
 
-    pub fn sent(&self, step: &mut Step, packet: &Packet) {
+    pub fn sent(&mut self, step: &mut Step, packet: &Packet) {
         self.count(step, Reg::TxDataPktCnt, Reg::PsXmitPktsCount, 1);
         self.count(step, Reg::TxDwordCnt, Reg::PsXmitDataCount, packet.words());
     }
 
-    pub fn received(&self, step: &mut Step, packet: &Packet) {
+    pub fn received(&mut self, step: &mut Step, packet: &Packet) {
         self.count(step, Reg::RxDataPktCnt, Reg::PsRcvPktsCount, 1);
         self.count(step, Reg::RxDwordCnt, Reg::PsRcvDataCount, packet.words());
     }
 
-    pub fn waited_for_credit(&self, step: &mut Step, wait: Duration) {
+    pub fn waited_for_credit(&mut self, step: &mut Step, wait: Duration) {
         step.count(Reg::TxFlowStallCnt.of(self.port), 1);
         let ticks = wait.as_nanos() / u128::from(TICK_NANOSECONDS);
         self.sample(step, Reg::PsXmitWaitCount, ticks.try_into().unwrap_or(usize::MAX));
@@ -87,13 +87,15 @@ impl Counters {
         Duration::from_nanos((step.regs[reg.of(self.port)] & u64::from(u32::MAX)) * TICK_NANOSECONDS)
     }
 
-    fn count(&self, step: &mut Step, total: Reg, sampled: Reg, amount: usize) {
+    fn count(&mut self, step: &mut Step, total: Reg, sampled: Reg, amount: usize) {
         step.count(total.of(self.port), amount);
         self.sample(step, sampled, amount);
     }
 
     /// Sample counters have 32 bits, and stop at the top rather than wrap.
-    fn sample(&self, step: &mut Step, counter: Reg, amount: usize) {
+    fn sample(&mut self, step: &mut Step, counter: Reg, amount: usize) {
+        // The timer may be late, and the sample's edges must not be.
+        self.advance(step);
         if let Sample::Running(_) = self.sample {
             let room = u64::from(u32::MAX).saturating_sub(step.regs[counter.of(self.port)]);
             step.count(counter.of(self.port), amount.min(room.try_into().unwrap_or(usize::MAX)));

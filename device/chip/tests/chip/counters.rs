@@ -52,3 +52,20 @@ fn a_sample_counts_only_while_it_runs() {
         assert_eq!([0x218, 0x220, 0x228, 0x230, 0x238].map(|counter| rig.counter(counter)), [20, 2, 16, 2, 200]);
     }
 }
+
+#[test]
+fn a_sample_keeps_its_times_when_the_timer_is_late() {
+    let mut rig = Rig::active();
+    for is_polled in [false, true] {
+        rig.write(0x1150, 250_000);
+        rig.write(0x1148, 250_000);
+        for state in [2, 0] {
+            rig.now += Duration::from_millis(1);
+            if is_polled {
+                assert_eq!(rig.read(0x1140), state);
+            }
+            traffic(&mut rig);
+        }
+        assert_eq!([0x220, 0x230].map(|counter| rig.counter(counter)), [1, 1]);
+    }
+}
