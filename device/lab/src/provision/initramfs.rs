@@ -51,6 +51,7 @@ const PROGRAMS: &[Program] = &[
         "qpcheck/objects.c",
         "qpcheck/queues.c"
     ),
+    program!("qibemu-post", "-libverbs", "post.c"),
 ];
 
 impl Program {
