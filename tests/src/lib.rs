@@ -24,7 +24,7 @@ use std::time::Duration;
 pub use groups::{groups, kernel_groups};
 pub use health::server_complaints;
 pub use machine::{Layout, Machine, Manager};
-pub use observe::{Shell, wait_for, wait_for_value};
+pub use observe::{Shell, field, wait_for, wait_for_value};
 pub use opensm::OpenSm;
 pub use registry::{Group, Test};
 pub use results::{Finished, junit, ktap};

@@ -31,6 +31,13 @@ pub fn wait_for_value<T: PartialEq<W> + std::fmt::Debug, W: std::fmt::Debug>(
     found.map_err(|error| format!("{error}; the last value was {last:?}").into())
 }
 
+/// The value in a diagnostic's line such as `Lid:......7`.
+pub fn field<'text>(output: &'text str, name: &str) -> Outcome<&'text str> {
+    let rest = |line: &'text str| line.trim().strip_prefix(name).filter(|rest| rest.starts_with([':', '.']));
+    let value = output.lines().find_map(rest).ok_or_else(|| format!("no {name} in:\n{output}"))?;
+    Ok(value.trim_start_matches([':', '.', '\t']))
+}
+
 /// What tests ask of a guest. Each call has [`PATIENCE`].
 pub trait Shell {
     /// Runs a bash script that must exit with 0, and returns its standard output.

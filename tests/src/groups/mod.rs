@@ -8,6 +8,7 @@ mod fat_tree;
 mod intx;
 mod misuse;
 mod parameters;
+mod port_state;
 mod qle7342;
 mod recording;
 mod stock;
@@ -28,6 +29,7 @@ pub fn groups() -> Vec<Group> {
         eight::group(),
         qle7342::group(),
         device_faults::group(),
+        port_state::group(),
         cables::group(),
         wire::group(),
         misuse::group(),

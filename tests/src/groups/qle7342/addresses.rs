@@ -1,9 +1,9 @@
 //! LIDs and GIDs. The kernel reads a port's GIDs again only on ClientReregister.
 
-use super::port::{ALL, Port, SECOND, field, in_groups};
+use super::port::{ALL, Port, SECOND, in_groups};
 use super::traffic::{answer, no_answer};
 use super::watch::Watch;
-use crate::{Outcome, PATIENCE, Shell, Subnet, Test, address, assert_contains, tests};
+use crate::{Outcome, PATIENCE, Shell, Subnet, Test, address, assert_contains, field, tests};
 
 const DEFAULT_PREFIX: u64 = 0xfe80 << 48;
 const PREFIX: u64 = 0xfec0_0000_0000_7322;

@@ -1,10 +1,10 @@
 //! What a guest changes in its own PortInfo and NodeDescription, and the traps that tell the manager.
 
 use super::DEVICE;
-use super::port::{ALL, Port, SECOND, field};
+use super::port::{ALL, Port, SECOND};
 use super::traffic::answer;
 use super::watch::Watch;
-use crate::{Outcome, PATIENCE, Shell, Subnet, Test, tests, wait_for_value};
+use crate::{Outcome, PATIENCE, Shell, Subnet, Test, field, tests, wait_for_value};
 
 /// The bits of `init_ibport`, with the one that `ib_cm` adds.
 pub const USUAL_MASK: u32 = 0x0761_0868;

@@ -1,8 +1,8 @@
 //! P_Key tables.
 
-use super::port::{Port, SECOND, field};
+use super::port::{Port, SECOND};
 use super::watch::Watch;
-use crate::{Outcome, PATIENCE, Shell, Subnet, Test, tests, wait_for_value};
+use crate::{Outcome, PATIENCE, Shell, Subnet, Test, field, tests, wait_for_value};
 
 pub fn tests() -> Vec<Test<Subnet>> {
     tests![

@@ -7,7 +7,7 @@ use qibemu_lab::Node;
 use serde_json::Value;
 
 use super::DEVICE;
-use crate::{Outcome, Shell, Subnet};
+use crate::{Outcome, Shell, Subnet, field};
 
 /// Prints as `ctl` takes it: `node1:2`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -91,13 +91,6 @@ impl Subnet {
         let exponent: i32 = field(&SECOND[0].port_info(self)?, "SubnetTimeout")?.parse()?;
         self.node(1).sh(&format!("sleep {}", 4.096e-6 * 2_f64.powi(exponent))).map(drop)
     }
-}
-
-/// The value in a diagnostic's line such as `Lid:......7`.
-pub fn field<'text>(output: &'text str, name: &str) -> Outcome<&'text str> {
-    let rest = |line: &'text str| line.trim().strip_prefix(name).filter(|rest| rest.starts_with([':', '.']));
-    let value = output.lines().find_map(rest).ok_or_else(|| format!("no {name} in:\n{output}"))?;
-    Ok(value.trim_start_matches([':', '.', '\t']))
 }
 
 /// Half a GID, as sysfs writes it.

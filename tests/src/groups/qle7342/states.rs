@@ -2,10 +2,10 @@
 
 use std::error::Error;
 
-use super::port::{SECOND, field};
+use super::port::SECOND;
 use super::traffic::{answer, no_answer, second_address};
 use super::watch::Watch;
-use crate::{Outcome, Shell, Subnet, Test, address, assert_contains, tests, wait_for_value};
+use crate::{Outcome, Shell, Subnet, Test, address, assert_contains, field, tests, wait_for_value};
 
 pub fn tests() -> Vec<Test<Subnet>> {
     tests![
