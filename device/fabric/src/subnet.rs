@@ -7,7 +7,7 @@ use std::time::Instant;
 use qibemu_events::FabricDrop;
 use qibemu_mad::link::{Change, End, Offer};
 use qibemu_mad::{Datagram, Packet};
-use qibemu_manager::Manager;
+use qibemu_manager::{Command, Manager};
 use qibemu_topology::{NodeId, PortId, Topology};
 
 use crate::agent::{Agents, Verdict, notices};
@@ -168,6 +168,11 @@ impl Subnet {
     /// The manager on this port, to command.
     pub fn manager_mut(&mut self, port: PortId) -> Option<&mut Manager> {
         self.hosts.iter_mut().find(|host| host.port == port).map(Host::manager_mut)
+    }
+
+    /// Has the managers that are not master remember a command, so that it outlasts a takeover.
+    pub fn tell_standbys(&mut self, command: &Command) {
+        self.hosts.iter_mut().for_each(|host| host.manager_mut().remember(command.clone()));
     }
 
     /// Says how many there were.

@@ -70,6 +70,6 @@ pub enum CommandError {
     MulticastPrefix,
     #[error("port {0} is not in the subnet")]
     Absent(Guid),
-    #[error("port {port}: {cause}")]
+    #[error("port {port}: {cause}. The order stands, and takes effect once the port follows it")]
     Failed { port: Guid, cause: String },
 }

@@ -17,6 +17,12 @@ const MAX_VAIN_SETS: u8 = 8;
 
 impl Manager {
     pub(crate) fn take_answer(&mut self, request @ Request { at, what }: Request, smp: &Smp) {
+        if what == What::Probe || what.is_set() && what.concerns_port() {
+            self.sweep.count_turn(at);
+            if !self.sweep.has_turns_left(at) {
+                return self.give_up(request, Fault::Restless);
+            }
+        }
         let refusal = Some(smp.status()).filter(|&status| status != Status::OK).map(Fault::Refused);
         match (what, refusal) {
             (What::Manager | What::Watch | What::Control(_), _) => {
@@ -153,10 +159,15 @@ impl Manager {
         let has_fallen = info.state() == PortState::DOWN || was_read && info.state() < old.state();
         port.owes_reregistration &= what != What::Reregister;
         if info != old {
-            (port.vain_sets, port.fault) = (0, None);
+            port.fault = None;
             self.sweep.subnet_changed();
-        } else if matches!(what, What::SetPortInfo(_)) {
-            self.note_vain_set(at, Fault::Unchanged);
+        }
+        if let What::SetPortInfo(state) = what {
+            if self.wanted_info(at) == info && (state == PortState::NO_CHANGE || state == info.state()) {
+                self.view[at].vain_sets = 0;
+            } else {
+                self.note_vain_set(at, Fault::Unchanged);
+            }
         }
         // The sweep passes over a port while it is being asked.
         if what != What::Refresh {
@@ -174,7 +185,8 @@ impl Manager {
             self.unlink(at);
         }
         let Some(port) = self.view.port(at).filter(|_| info.state() > PortState::DOWN) else { return };
-        if port.peer.is_none() || what == What::PortInfo && was_read && info.state() != PortState::ACTIVE {
+        let may_be_new = port.peer.is_none() || what == What::PortInfo && was_read && info.state() != PortState::ACTIVE;
+        if may_be_new && self.sweep.has_turns_left(at) {
             self.exchange.ask(at, What::Probe);
         }
         if is_switch && what == What::PortInfo && (!was_read || old.state() == PortState::DOWN) {

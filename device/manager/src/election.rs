@@ -14,8 +14,10 @@ use crate::{CommandError, Manager};
 
 /// OpenSM's default. It ignores a manager that has another.
 const SM_KEY: u64 = 1;
-/// The polls in a row after which a master whose ActCount stands still counts as dead.
+/// The polls in a row after which a manager has failed, if its ActCount stands still or it has not become master.
 const MAX_STALLED_POLLS: u8 = 10;
+/// How long one that would not become master is passed over.
+const DISTRUST: Duration = Duration::from_secs(60);
 /// How long this master keeps its hands off the subnet while another is master too.
 const TRUCE: Duration = Duration::from_secs(10);
 /// OpenSM steps down by itself soon after it hands over, and logs an error if it is acknowledged before that.
@@ -27,6 +29,13 @@ pub enum Role {
     Standby { master: Guid, activity: u32, stalled_polls: u8 },
     Master { rival_since: Option<Instant>, predecessor: Option<Guid> },
     NotActive,
+}
+
+/// A manager that answers, but did not lead the subnet when it should have.
+#[derive(Clone, Copy)]
+pub struct Failed {
+    last_seen: SmInfo,
+    distrusted_until: Instant,
 }
 
 impl Role {
@@ -86,6 +95,7 @@ impl Manager {
     pub(crate) fn elect(&mut self) {
         let own = self.sm_info();
         let is_above = |other: &&SmInfo| match other.state() {
+            _ if self.has_failed(other) => false,
             SmState::MASTER => true,
             SmState::NOT_ACTIVE => false,
             _ => rank(other) > rank(&own),
@@ -101,6 +111,13 @@ impl Manager {
         self.view.managers.values().filter(|info| info.guid() != self.guid)
     }
 
+    fn has_failed(&self, info: &SmInfo) -> bool {
+        self.failed.is_some_and(|Failed { last_seen, distrusted_until }| {
+            let is_idle = info.state() != SmState::MASTER && self.now < distrusted_until;
+            info.guid() == last_seen.guid() && (info.activity() == last_seen.activity() || is_idle)
+        })
+    }
+
     /// Until when the sweep must wait for another master to hand over, or to take this one's handover.
     pub(crate) fn truce_end(&self) -> Option<Instant> {
         let Role::Master { rival_since, .. } = self.role else { return None };
@@ -108,7 +125,7 @@ impl Manager {
     }
 
     fn has_rival(&self) -> bool {
-        self.others().any(|other| other.state() == SmState::MASTER)
+        self.others().any(|other| other.state() == SmState::MASTER && !self.has_failed(other))
     }
 
     /// Follows the IsSM bit of an end port that has just been read.
@@ -163,14 +180,17 @@ impl Manager {
                 self.role = Role::Master { rival_since, predecessor: predecessor.filter(|_| !acknowledges) };
                 if acknowledges {
                     self.exchange.ask(at, What::Control(SmControl::ACKNOWLEDGE));
-                } else if is_running && outranks {
+                } else if is_running && outranks && !self.has_failed(&info) {
                     self.exchange.poll(at, What::Control(SmControl::HANDOVER));
                 }
             }
             (Role::Standby { master, activity, stalled_polls }, What::Watch) if master == guid => {
-                let stalled_polls = if info.activity() == activity { stalled_polls + 1 } else { 0 };
-                let may_lead = info.state() == SmState::MASTER || info.state() == SmState::DISCOVERING && outranks;
-                if may_lead && stalled_polls < MAX_STALLED_POLLS {
+                let leads = info.state() == SmState::MASTER;
+                let stalled_polls = if leads && info.activity() != activity { 0 } else { stalled_polls + 1 };
+                if stalled_polls >= MAX_STALLED_POLLS {
+                    self.failed = Some(Failed { last_seen: info, distrusted_until: self.now + DISTRUST });
+                    self.start_over(Role::Discovering);
+                } else if leads || outranks && info.state() != SmState::NOT_ACTIVE {
                     self.role = Role::Standby { master, activity: info.activity(), stalled_polls };
                 } else {
                     self.start_over(Role::Discovering);

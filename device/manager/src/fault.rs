@@ -13,6 +13,8 @@ pub enum Fault {
     Refused(Status),
     #[error("it answers the subnet manager's Sets, but does not change")]
     Unchanged,
+    #[error("it, or what it leads to, changes again each time that the subnet manager has dealt with it")]
+    Restless,
     #[error("it leads to a port that claims {0}, a GUID that is in use elsewhere in the subnet")]
     DuplicateGuid(Guid),
     #[error("it leads to a port whose NodeInfo is not valid")]

@@ -8,7 +8,7 @@ use qibemu_mad::smp::{Notice, SmInfo, Smp};
 use qibemu_mad::{Attribute, Class, Datagram, Guid, Lid, Method, PortNumber};
 
 use crate::admin::Administrator;
-use crate::election::Role;
+use crate::election::{Failed, Role};
 use crate::exchange::Exchange;
 use crate::fault::Fault;
 use crate::lids::Lids;
@@ -51,6 +51,7 @@ pub struct Manager {
     pub(crate) priority: u8,
     pub(crate) role: Role,
     pub(crate) last_master: Option<Guid>,
+    pub(crate) failed: Option<Failed>,
     /// Another manager's Get of SMInfo, which is answered once that manager's state is known.
     pub(crate) held_poll: Option<Datagram>,
     /// Counts the SMPs that it sends.
@@ -86,6 +87,7 @@ impl Manager {
             priority,
             role: Role::Discovering,
             last_master: None,
+            failed: None,
             held_poll: None,
             activity: 0,
             now,
@@ -235,6 +237,13 @@ impl Manager {
         resting.into_iter().for_each(|end| self.retry(end));
         self.sweep.wake();
         Ok(ticket)
+    }
+
+    /// Notes a command that another manager has taken, in case this one becomes master.
+    pub fn remember(&mut self, command: Command) {
+        if !self.is_master() && !matches!(command, Command::Sweep | Command::SetPriority { .. }) {
+            self.accept(command).ok();
+        }
     }
 
     /// How a command ended, once the subnet has acknowledged it or failed to. Every command ends.

@@ -3,7 +3,7 @@
 //! A step waits for the answers to the one before, but not for a slow port. That port is passed over, and its answer
 //! wakes the sweep again.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap};
 use std::mem;
 
 use qibemu_mad::link::{Mtu, PortState};
@@ -18,6 +18,10 @@ use crate::routing::Routing;
 use crate::tickets::Progress;
 use crate::view::{NodeKey, Port, PortKey};
 
+/// The probes and Sets that one port may draw in one sweep. A sound one needs fewer than ten, and one that answers
+/// at once but never settles would keep the sweep from its later steps for good.
+const MAX_TURNS: u8 = 24;
+
 /// The work that is owed.
 #[derive(Default)]
 pub struct Sweep {
@@ -29,6 +33,7 @@ pub struct Sweep {
     has_news: bool,
     /// Switches whose tables may not be what the view says.
     mistrusted: BTreeSet<NodeKey>,
+    turns: HashMap<PortKey, u8>,
 }
 
 impl Sweep {
@@ -47,6 +52,15 @@ impl Sweep {
     pub fn shape_changed(&mut self) {
         (self.needs_routes, self.routing) = (true, None);
         self.subnet_changed();
+    }
+
+    pub fn count_turn(&mut self, at: PortKey) {
+        let turns = self.turns.entry(at).or_default();
+        *turns = turns.saturating_add(1);
+    }
+
+    pub fn has_turns_left(&self, at: PortKey) -> bool {
+        self.turns.get(&at).is_none_or(|&turns| turns < MAX_TURNS)
     }
 
     pub fn mistrust(&mut self, switch: NodeKey) {
@@ -81,7 +95,7 @@ impl Manager {
         if self.ask_each_port(Self::raise) || self.ask_each_port(Self::reregister) {
             return;
         }
-        self.sweep.is_awake = false;
+        (self.sweep.is_awake, self.sweep.turns) = (false, HashMap::new());
         self.sweeps += 1;
         self.review_tickets();
     }
@@ -103,6 +117,7 @@ impl Manager {
 
     /// The periodic sweep. It finds what a lost trap has hidden, and gives ports that failed another chance.
     pub(crate) fn light_sweep(&mut self) {
+        self.sweep.turns.clear();
         for switch in self.view.switches() {
             self.exchange.poll(switch.port(0), What::SwitchInfo);
         }

@@ -60,7 +60,7 @@ pub struct Port {
     /// Its tables need no writing.
     pub has_tables: bool,
     pub owes_reregistration: bool,
-    /// The Sets of PortInfo in a row that left it as it was.
+    /// The Sets of PortInfo in a row that did not take.
     pub vain_sets: u8,
     /// What last went wrong with it.
     pub fault: Option<Fault>,

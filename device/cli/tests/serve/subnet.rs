@@ -157,7 +157,7 @@ fn a_bad_order_is_refused_with_its_cause_and_changes_nothing() {
         ("status fra", "there is no node \"fra\""),
         ("sm set-lid fra 9", "there is no node \"fra\""),
         ("sm set-lid first:2 9", "a switch is managed as a whole"),
-        ("sm set-lid far 2", "LID 2"),
+        ("sm set-lid far 2", "LID 2 belongs to port 0x0011750000000020 (near:1)"),
         ("sm set-lid far 0xc000", "49151"),
         ("sm set-lid far nine", "a LID is a number"),
         ("sm set-lmc 8", "7"),

@@ -6,7 +6,7 @@ use qibemu_fabric::Subnet;
 use qibemu_mad::link::Mtu;
 use qibemu_mad::smp::SmState;
 use qibemu_mad::{Guid, Vl};
-use qibemu_manager::Command;
+use qibemu_manager::{Command, CommandError};
 use qibemu_topology::{Kind, PortId};
 
 use super::{Done, LinkRequest, Refusal, SmRequest};
@@ -50,12 +50,31 @@ pub(crate) fn manage(network: &Network, request: SmRequest) -> Result<Done, Refu
     let command = translate(request, |text| Ok(target.insert(Target::find(network, &text)?).guid))?;
     let deadline = Instant::now() + MANAGER_TIMEOUT;
     for at in network.subnet.inspect(|subnet| managers_for(network, subnet, &command, target))? {
-        let start = |subnet: &mut Subnet, now| subnet.manager_mut(at).map(|it| it.command(now, command.clone()));
-        let ticket = network.subnet.change(network, start).expect("managers stay where they are")?;
+        let start = |subnet: &mut Subnet, now| {
+            let ticket = subnet.manager_mut(at).expect("managers stay where they are").command(now, command.clone())?;
+            subnet.tell_standbys(&command);
+            Ok(ticket)
+        };
+        let ticket = network.subnet.change(network, start).map_err(|error| with_names(network, &error))?;
         let outcome = network.subnet.wait_for(deadline, |subnet| subnet.manager_mut(at)?.outcome(ticket));
-        outcome.ok_or_else(|| format!("the subnet manager is still at work after {MANAGER_TIMEOUT:?}"))??;
+        let outcome =
+            outcome.ok_or_else(|| format!("the subnet manager is still at work after {MANAGER_TIMEOUT:?}"))?;
+        outcome.map_err(|error| with_names(network, &error))?;
     }
     Ok(Done {})
+}
+
+/// A manager knows ports only by their GUIDs.
+fn with_names(network: &Network, error: &CommandError) -> String {
+    use CommandError::{Absent, Failed, GuidTaken, LidTaken, Switch};
+    let (LidTaken { owner: guid, .. } | GuidTaken(guid) | Switch(guid) | Absent(guid) | Failed { port: guid, .. }) =
+        error
+    else {
+        return error.to_string();
+    };
+    let guid = guid.to_string();
+    let name = network.topology.find_port(&guid).map(|port| format!("{guid} ({})", network.topology.port_name(port)));
+    error.to_string().replacen(&guid, name.as_ref().unwrap_or(&guid), 1)
 }
 
 /// The end port that a request names.

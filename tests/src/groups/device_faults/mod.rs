@@ -40,7 +40,7 @@ fn add(subnet: &Subnet, fault: &str) -> Outcome {
 }
 
 /// The hits of the only fault.
-fn hits(subnet: &Subnet) -> Outcome<u64> {
+pub(super) fn hits(subnet: &Subnet) -> Outcome<u64> {
     let list: Value = serde_json::from_str(&subnet.ctl("fault list --json")?)?;
     Ok(list["faults"][0]["hits"].as_u64().ok_or("no fault is set")?)
 }

@@ -1,7 +1,5 @@
 //! A port's state, and the settings that the kernel does not cache: the MTU and the M_Key.
 
-use std::error::Error;
-
 use super::port::SECOND;
 use super::traffic::{answer, no_answer, second_address};
 use super::watch::Watch;
@@ -49,12 +47,12 @@ fn the_cached_state_follows_down_and_active_but_not_init_or_armed(subnet: &mut S
 fn client_reregister_makes_ipoib_join_again(subnet: &mut Subnet) -> Outcome {
     let mut watch = Watch::start(subnet)?;
     for port in SECOND {
-        // The manager's own SMPs are answered by PIO. On a quiet port, what goes by send DMA is for the SA.
-        let requests = || Ok::<_, Box<dyn Error>>(port.status(subnet)?["traffic"]["sdma_packets"].as_u64());
-        let before = requests()?;
+        subnet
+            .ctl(&format!("fault add count --node {port} --direction out --attribute MCMemberRecord --method Set"))?;
         subnet.ctl(&format!("sm reregister {port}"))?;
         watch.event(&[port], "CLIENT_REREGISTER").check()?;
-        wait_for_value("a request to the SA", true, || Ok(requests()? > before))?;
+        wait_for_value("a join", true, || Ok(crate::groups::device_faults::hits(subnet)? > 0))?;
+        subnet.ctl("fault clear")?;
     }
     // This forgets the neighbours, and finding them again takes the broadcast group.
     watch.finish()

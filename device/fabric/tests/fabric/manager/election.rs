@@ -1,11 +1,12 @@
 //! Two managers on one subnet (14.4.1). Of two switches, the earlier in the file has the lower GUID.
 
 use qibemu_mad::smp::{PortInfo, SmControl, SmInfo, SmState};
-use qibemu_mad::{Guid, Lid};
+use qibemu_mad::{Attribute, Guid, Lid, Method};
 use qibemu_manager::{Command, CommandError};
 
 use super::{EAST, ONE, SECOND, ring};
 use crate::rig::Rig;
+use crate::rig::packets::smp;
 
 const BOTH: [&str; 2] = ["north:0", "south:0"];
 const SOUTH: &[u8] = &[1, 3, 4];
@@ -81,4 +82,16 @@ fn a_handover_that_nobody_made_is_put_right() {
     assert_master(&mut rig, "north:0");
     assert_eq!(rig.set(SOUTH, 1, &SmInfo::default().with_guid(Guid(1))).map(|info| info.state().0), Ok(3));
     assert_master(&mut rig, "north:0");
+}
+
+#[test]
+fn a_standby_that_takes_over_keeps_the_orders_of_the_master() {
+    let mut rig = ring(&BOTH);
+    assert_master(&mut rig, "north:0");
+    rig.order(Command::SetPrefix { prefix: 0xfec0 << 48, reregister: true }).unwrap();
+    rig.order(Command::SetMKey { port: None, key: 5, protection: 2, lease_seconds: 0 }).unwrap();
+    rig.command_at("south:0", Command::SetPriority { priority: 1 }).unwrap();
+    rig.wait(5 * SECOND);
+    let info: PortInfo = rig.exchange(smp(Method::GET, PortInfo::ID, 0, ONE).with_mkey(5)).unwrap();
+    assert_eq!((info.sm_lid().0, info.prefix(), info.mkey()), (rig.lid_of("south:0"), 0xfec0 << 48, 5));
 }

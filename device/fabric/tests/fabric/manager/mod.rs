@@ -65,7 +65,8 @@ impl Rig {
     /// Gives a manager a command, and runs the subnet until it has an outcome.
     fn command_at(&mut self, manager: &str, command: Command) -> Result<(), CommandError> {
         let at = self.port(manager);
-        let ticket = self.subnet.manager_mut(at).unwrap().command(self.now, command)?;
+        let ticket = self.subnet.manager_mut(at).unwrap().command(self.now, command.clone())?;
+        self.subnet.tell_standbys(&command);
         self.settle();
         for _ in 0..600 {
             match self.subnet.manager_mut(at).unwrap().outcome(ticket) {

@@ -7,7 +7,7 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 use qibemu_mad::link::{Mtu, PortState};
-use qibemu_mad::smp::{NodeInfo, NodeType, PortInfo, Smp};
+use qibemu_mad::smp::{Capabilities, NodeInfo, NodeType, PortInfo, SmInfo, SmState, Smp};
 use qibemu_mad::{Attribute, Guid, Lid, Method, PortNumber, Status};
 use qibemu_manager::Command;
 
@@ -119,4 +119,63 @@ fn a_port_that_never_changes_is_not_asked_without_end() {
     assert_eq!(rig.inbox, []);
     let why = rig.subnet.managers().next().unwrap().1.port(Guid(9)).unwrap().why.unwrap();
     assert!(why.contains("does not change"), "{why}");
+}
+
+/// Plugs `one` in again, which must come up while `a` answers every request at once with `reply`.
+fn assert_others_come_up(seconds: u32, reply: impl Fn(Smp, u16) -> Smp) -> Rig {
+    let mut rig = ring(&["north:0"]);
+    rig.set_cable("one", false);
+    for round in 0..u16::try_from(100 * seconds).unwrap() {
+        answer(&mut rig, |request| reply(request, round));
+        rig.set_cable("one", round > 20);
+        rig.wait(SECOND / 100);
+    }
+    rig.assert_all_talk(&["one:1", "two:1"]);
+    rig
+}
+
+fn port_at(state: PortState) -> PortInfo {
+    PortInfo::default().with_state(state).with_mtu_capacity(Mtu::B4096)
+}
+
+#[test]
+fn a_port_that_never_settles_holds_up_nobody() {
+    assert_others_come_up(2, |request, round| {
+        let ok = request.response(Status::OK);
+        // It takes its settings, and loses them each time that it is armed.
+        let is_armed = request.attribute::<PortInfo>().state() == PortState::ARMED;
+        let info =
+            if request.method() == Method::SET && !is_armed { request.attribute() } else { port_at(PortState::INIT) };
+        match request.attribute_id() {
+            NodeInfo::ID => ok.with_attribute(&node_info(1, Guid(9), 1)),
+            PortInfo::ID => ok.with_attribute(&info.with_state(PortState::INIT).with_pkey_violations(round)),
+            _ => ok,
+        }
+    });
+}
+
+#[test]
+fn a_switch_that_denies_its_own_link_holds_up_nobody() {
+    assert_others_come_up(2, |request, _| match request.attribute_id() {
+        NodeInfo::ID => request.response(Status::OK).with_attribute(&node_info(2, Guid(9), 2)),
+        PortInfo::ID => request.response(Status::OK).with_attribute(&port_at(PortState::DOWN)),
+        _ => request.response(Status::OK),
+    });
+}
+
+#[test]
+fn a_manager_that_answers_but_does_not_lead_loses_the_subnet() {
+    for (state, activity_step) in [(SmState::MASTER, 0), (SmState::STANDBY, 1)] {
+        let rig = assert_others_come_up(30, |request, round| {
+            let ok = request.response(Status::OK);
+            let info = SmInfo::default().with_priority(15).with_state(state);
+            match request.attribute_id() {
+                NodeInfo::ID => ok.with_attribute(&node_info(1, Guid(9), 1)),
+                PortInfo::ID => ok.with_attribute(&port_at(PortState::INIT).with_capabilities(Capabilities::IS_SM)),
+                SmInfo::ID => ok.with_attribute(&info.with_activity(u32::from(round) * activity_step)),
+                _ => ok,
+            }
+        });
+        assert_eq!(rig.manager_status("north:0").state, SmState::MASTER, "{state}");
+    }
 }
