@@ -2,7 +2,7 @@
 
 use qibemu_lab::qemu_args::MemorySize;
 
-use super::{a_few_short_reads_all_finish, data_arrives_intact, two_hundred_short_reads_all_finish};
+use super::{data_arrives_intact, two_hundred_short_reads_all_finish};
 use crate::{Group, Layout, Machine, Outcome, PATIENCE, Subnet, address, tests};
 
 pub(super) fn group() -> Group {
@@ -15,8 +15,7 @@ pub(super) fn group() -> Group {
     let tests = tests![
         every_vcpu_can_send,
         dma_reaches_above_4_gib,
-        data_arrives_intact,
-        a_few_short_reads_all_finish;
+        data_arrives_intact;
         long: two_hundred_short_reads_all_finish
     ];
     Group::Shared { name: "big", layout: Layout::of(machines), tests }

@@ -9,7 +9,7 @@ const GUESTS: usize = 8;
 
 pub(super) fn group() -> Group {
     let machines = [Machine::NEW, Machine::OLD].map(|machine| Machine { memory: MemorySize::mib(512), ..machine });
-    let tests = tests![
+    let tests = tests![; long:
         each_has_its_own_port_and_lid,
         each_pings_every_other,
         data_goes_round_a_ring_intact,

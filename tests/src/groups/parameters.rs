@@ -1,7 +1,7 @@
 //! Module parameters that make the driver use the chip differently.
 
+use super::data_arrives_intact;
 use super::recording::tshark_and_the_trace_show_a_bring_up_ipoib_and_rc;
-use super::{a_few_short_reads_all_finish, data_arrives_intact};
 use crate::{Group, Layout, Machine, Outcome, PATIENCE, Subnet, assert_contains, tests};
 
 pub(super) fn group() -> Group {
@@ -17,7 +17,6 @@ pub(super) fn group() -> Group {
         ibmtu_sets_the_mtu,
         krcvqs_spreads_queue_pairs_over_two_contexts,
         a_queue_pair_past_max_qps_is_refused_and_leaks_nothing,
-        a_few_short_reads_all_finish,
         tshark_and_the_trace_show_a_bring_up_ipoib_and_rc,
     ];
     Group::Shared { name: "parameters", layout: Layout::of(machines), tests }

@@ -38,11 +38,12 @@ pub(super) fn group() -> Group {
         mckey_joins_receives_and_leaves,
         ipoib_datagram_mode_carries_ipv4_and_ipv6,
         ipoib_connected_mode_carries_ipv4_and_ipv6,
+        opensm_routes_with_ftree,
+        opensm_and_the_built_in_manager_hand_over_by_priority;
+        long:
         opensm_routes_with_minhop,
         opensm_routes_with_updn,
-        opensm_routes_with_ftree,
         opensm_routes_by_a_file,
-        opensm_and_the_built_in_manager_hand_over_by_priority,
     ];
     Group::Shared { name: "fat_tree", layout: layout(), tests }
 }
