@@ -1,6 +1,6 @@
 #!/bin/sh
 # systemd-networkd on IPoIB: DHCP and a P_Key child between the first ports, then a bond over both of node1's.
-# Run it in this folder, with a root that has systemd, udev, iproute2 and ping:
+# Run it in this folder, with a root that has systemd, udev, iproute2, ping and dnsmasq:
 #     qibemu run --nodes 2 --board qle7342 --root ROOT -- ./check.sh
 set -eu
 
@@ -19,6 +19,7 @@ active_port() {
 
 for node in node1 node2; do qibemu ctl sm set-pkeys $node 0xffff 0x8123; done
 configure node2 node2/*
+on node2 systemd-run dnsmasq --no-daemon --port=0 --leasefile-ro --no-ping --dhcp-range=192.168.1.100,192.168.1.199
 configure node1 node1/1*
 reach 192.168.1.2
 ip -4 address show dynamic | grep 'inet 192.168.1.1[0-9][0-9]/24'

@@ -7,7 +7,7 @@ use super::tree;
 use crate::cache::{Cache, Step};
 use crate::error::Result;
 
-const PACKAGES: &str = "base-files base-passwd coreutils dash dbus grep hostname iproute2 iputils-ping kmod \
+const PACKAGES: &str = "base-files base-passwd coreutils dash dbus dnsmasq-base grep hostname iproute2 iputils-ping kmod \
     systemd-sysv udev util-linux";
 
 impl Cache {
