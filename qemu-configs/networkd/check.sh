@@ -27,7 +27,7 @@ reach 192.168.2.2
 
 configure node1 node1/2*
 ip link delete ib.8123
-until [ "$(wc -w </sys/class/net/bond0/bonding/slaves)" = 2 ]; do sleep 1; done
+until grep -qs "ib.* ib" /sys/class/net/bond0/bonding/slaves; do sleep 1; done
 reach 192.168.1.2
 before=$(active_port)
 qibemu ctl link down node1:$((before + 1))
