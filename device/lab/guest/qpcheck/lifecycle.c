@@ -117,8 +117,11 @@ void check_exhaustion(void)
 {
 	struct ibv_qp **qps = calloc(limits.max_qp + 1, sizeof *qps);
 	struct ibv_qp_init_attr wanted = recipe(IBV_QPT_RC, make_cq(4), 1);
-	int at_start = rings(), room = 0;
+	int at_start, room = 0;
 
+	/* With a receive ring of its own, each refused queue pair would have rvt_create_qp free that ring twice. */
+	must(wanted.srq = ibv_create_srq(pd, &(struct ibv_srq_init_attr){ .attr = { 1, 1, 0 } }));
+	at_start = rings();
 	for (int round = 0; round < 2; round++) {
 		int count = 0, when_full;
 
