@@ -5,7 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use qibemu_lab::Node;
+use qibemu_lab::{Node, Server};
 use qibemu_tests::{Group, Machine, Outcome, PATIENCE, Rig, Test, assert_contains, server_complaints};
 
 use crate::debian_host;
@@ -14,6 +14,7 @@ const SCRIPT: &str = "run-guest.sh";
 const DOMAIN: &str = "libvirt-domain.xml";
 const UNIT: &str = "qibemu.service";
 const NETWORKD: &str = "networkd";
+const SCENARIOS: &str = "scenarios";
 const TOPOLOGIES: &str = "topologies";
 
 pub fn group() -> Group {
@@ -23,6 +24,7 @@ pub fn group() -> Group {
             DOMAIN => |rig| the_domain_matches_qemu_args(rig).and_then(|()| libvirt_starts_the_domain(rig)),
             UNIT => the_unit_serves_its_group,
             NETWORKD => |rig| crate::runs::systemd_networkd_runs_ipoib_in_the_users_own_root(rig, &example(NETWORKD)),
+            SCENARIOS => every_scenario_fits_two_adapters,
             TOPOLOGIES => every_topology_passes_the_check,
             _ => |_| Err(format!("this file has no test; add one to {}", file!()).into()),
         };
@@ -31,7 +33,7 @@ pub fn group() -> Group {
     let files = fs::read_dir(example("")).expect("the tests run in a checkout");
     let mut names: Vec<_> = files.map(|file| file.unwrap().file_name().to_string_lossy().into_owned()).collect();
     // So that a file which goes missing fails too.
-    names.extend([SCRIPT, DOMAIN, UNIT, NETWORKD, TOPOLOGIES].map(String::from));
+    names.extend([SCRIPT, DOMAIN, UNIT, NETWORKD, SCENARIOS, TOPOLOGIES].map(String::from));
     names.sort();
     names.dedup();
     Group::Separate { name: "examples", tests: names.into_iter().map(test).collect() }
@@ -39,6 +41,15 @@ pub fn group() -> Group {
 
 fn example(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../qemu-configs").join(name)
+}
+
+/// The group `wire` plays them with guests.
+fn every_scenario_fits_two_adapters(rig: &mut Rig) -> Outcome {
+    let server = Server::start(&rig.qibemu, 2, &[], &rig.log_dir)?;
+    for file in fs::read_dir(example(SCENARIOS))? {
+        assert_contains(&server.ctl(&["scenario", "check", &file?.path().to_string_lossy()])?, "node");
+    }
+    Ok(())
 }
 
 fn every_topology_passes_the_check(rig: &mut Rig) -> Outcome {

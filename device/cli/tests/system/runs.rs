@@ -80,7 +80,7 @@ fn module(rig: &Rig, name: &str, body: &str) -> Outcome {
 fn a_script_of_a_user_who_is_not_root_drives_two_nodes(rig: &mut Rig) -> Outcome {
     let script = r#"set -e
         printf '[%s]' "$@" "$A" "$PASSED_ON" "$PWD" "$(cat)" "$(nproc)" "$(</sys/module/ib_qib/parameters/krcvqs)"
-        echo changed >>script; echo kept >/results/file
+        echo >>script; echo kept >/results/file
         on node2 ibv_rc_pingpong >/dev/null & until ibv_rc_pingpong node2 &>/dev/null; do :; done; wait $!
         echo in | on node2 sh -c 'echo "[$(hostname) $(cat) $A]"; echo loud >&2; exit 3' || echo "[$?]"
         seq 300000 | on node2 cat | cmp - <(seq 300000)
