@@ -66,11 +66,7 @@ impl Subnet {
             lines.retain(|line| !self.machines[index].excused.iter().any(|excused| line.ends_with(excused)));
             if let Some(subject) = &self.rig().subject {
                 let reported = qibemu_lab::lines_of_reports(log, &subject.allowed);
-                lines.retain(|line| {
-                    !reported.contains(
-                        &line.split_once(']').map_or("", |it| it.1).strip_prefix(' ').unwrap_or("").trim_end(),
-                    )
-                });
+                lines.retain(|line| !reported.contains(&qibemu_lab::message_of(line)));
                 lines.retain(|line| !subject.allowed.iter().any(|pattern| pattern.is_match(line)));
             }
             complaints.extend(lines.iter().map(|line| format!("{name}: {line}")));

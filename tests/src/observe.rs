@@ -1,5 +1,6 @@
 //! Short ways to ask the server and the guests, and to wait for an answer.
 
+use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant};
 
@@ -76,6 +77,19 @@ impl Subnet {
     /// The status of the whole subnet, switches and stand-ins included.
     pub fn status(&self) -> Outcome<Value> {
         Ok(serde_json::from_str(&self.ctl("status --json --all")?)?)
+    }
+
+    /// The hits of each fault that is set, by its number.
+    pub fn hits(&self) -> Outcome<BTreeMap<u64, u64>> {
+        let list: Value = serde_json::from_str(&self.ctl("fault list --json")?)?;
+        let entry = |fault: &Value| fault["id"].as_u64().zip(fault["hits"].as_u64());
+        let hits = list["faults"].as_array().and_then(|faults| faults.iter().map(entry).collect());
+        Ok(hits.ok_or_else(|| format!("this is no list of faults: {list}"))?)
+    }
+
+    /// The hits of the oldest fault, which is nearly always the only one.
+    pub fn first_hits(&self) -> Outcome<u64> {
+        Ok(self.hits()?.into_values().next().ok_or("no fault is set")?)
     }
 
     /// One port's part of [`Self::status`].

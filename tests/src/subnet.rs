@@ -1,9 +1,8 @@
 //! Guests on one subnet, with their ports Active and IPoIB addressed.
 
 use std::path::Path;
-use std::thread;
 
-use qibemu_lab::{Node, Server};
+use qibemu_lab::{Node, Server, side_by_side};
 
 use crate::logs::Bookmarks;
 use crate::{Layout, Machine, Manager, OpenSm, Outcome, PATIENCE, Rig};
@@ -44,11 +43,8 @@ impl Subnet {
     pub fn attach(rig: &Rig, servers: Vec<Server>, machines: &[Machine]) -> Outcome<Self> {
         let guests = (1..).zip(machines).map(|(number, it)| it.guest(&format!("node{number}"), rig));
         let guests = guests.collect::<Result<Vec<_>, _>>()?;
-        let nodes = thread::scope(|scope| {
-            let each = machines.iter().zip(guests).zip(sockets(&servers));
-            let booting: Vec<_> = each.map(|((it, guest), at)| scope.spawn(move || it.boot(guest, at))).collect();
-            booting.into_iter().map(|node| node.join().expect("booting does not panic")).collect::<Result<_, _>>()
-        });
+        let each = machines.iter().zip(guests).zip(sockets(&servers));
+        let nodes = side_by_side(each, |_, ((machine, guest), socket)| machine.boot(guest, socket));
         servers.iter().try_for_each(Server::check)?;
         Ok(Self {
             nodes: nodes?,
@@ -86,13 +82,7 @@ impl Subnet {
 
     /// Runs `action` on all guests side by side, each with its number, and returns the results in order.
     pub fn on_each<T: Send>(&self, action: impl Fn(usize, &Node) -> qibemu_lab::Result<T> + Sync) -> Outcome<Vec<T>> {
-        let action = &action;
-        thread::scope(|scope| {
-            let runs: Vec<_> = (1..).zip(&self.nodes).map(|(n, node)| scope.spawn(move || action(n, node))).collect();
-            runs.into_iter()
-                .map(|run| Ok(run.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?))
-                .collect()
-        })
+        Ok(side_by_side(&self.nodes, action)?)
     }
 
     /// Waits until each guest's first port is Active, gives it its [`address`], and waits until it can ping node1.

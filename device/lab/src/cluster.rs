@@ -8,13 +8,13 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
-use std::thread;
 use std::time::Duration;
 
 use crate::calls::Switchboard;
 use crate::error::{Error, IoContext, Result, tail};
 use crate::guest::{Guest, with_path};
 use crate::node::{Node, PATIENCE};
+use crate::process::side_by_side;
 use crate::provision::Assembly;
 use crate::qemu_args::{MemorySize, QemuArgs};
 use crate::server::Server;
@@ -168,12 +168,13 @@ impl<'plan> Cluster<'plan> {
         if !self.plan.load_driver {
             return Ok(());
         }
+        let ports = self.ports(false)?;
         let load = |number: usize, node: &Node| {
             node.load_driver_within(self.plan.patience(PATIENCE))?;
             for module in &self.assembly.modules {
                 node.exec(&["modprobe", "--", module], &[])?.check(self.plan.patience(PATIENCE))?;
             }
-            let ports = if self.assembly.root.is_some() { Vec::new() } else { self.ports(node, number, false)? };
+            let ports = if self.assembly.root.is_some() { &[][..] } else { &ports[number - 1] };
             let raise = |port: &usize| {
                 let interface = format!("ib{}", port - 1);
                 format!(
@@ -221,8 +222,9 @@ impl<'plan> Cluster<'plan> {
             return Ok(());
         }
         let deadline = self.plan.patience(LINK_PATIENCE);
+        let cabled = self.ports(true)?;
         let wait = |number: usize, node: &Node| {
-            let ports = self.ports(node, number, true)?;
+            let ports = &cabled[number - 1];
             let states = ports.iter().map(|port| format!("/sys/class/infiniband/qib0/ports/{port}/state"));
             let carriers = ports.iter().filter(|_| self.assembly.root.is_none());
             let carriers = carriers.map(|port| format!("/sys/class/net/ib{}/carrier", port - 1));
@@ -259,12 +261,14 @@ impl<'plan> Cluster<'plan> {
         side_by_side(&self.nodes, start).map(drop)
     }
 
-    /// The numbers of a node's ports, or of those that have a cable.
-    fn ports(&self, node: &Node, number: usize, only_cabled: bool) -> Result<Vec<usize>> {
-        node.check_alive()?;
+    /// For each node: the numbers of its ports, or of those that have a cable.
+    fn ports(&self, only_cabled: bool) -> Result<Vec<Vec<usize>>> {
         let status = self.server.status()?;
-        let ports = (1..).zip(status["nodes"][number - 1]["ports"].as_array().into_iter().flatten());
-        Ok(ports.filter(|(_, port)| !(only_cabled && port["peer"].is_null())).map(|(number, _)| number).collect())
+        let of_node = |index: usize| {
+            let ports = (1..).zip(status["nodes"][index]["ports"].as_array().into_iter().flatten());
+            ports.filter(|(_, port)| !(only_cabled && port["peer"].is_null())).map(|(number, _)| number).collect()
+        };
+        Ok((0..self.nodes.len()).map(of_node).collect())
     }
 
     fn variables(&self) -> Vec<OsString> {
@@ -286,15 +290,6 @@ impl<'plan> Cluster<'plan> {
         };
         side_by_side(&self.nodes, save).map(drop)
     }
-}
-
-/// Gives `action` each item with its number, counting from 1.
-fn side_by_side<I: Sync, T: Send>(items: &[I], action: impl Fn(usize, &I) -> Result<T> + Sync) -> Result<Vec<T>> {
-    thread::scope(|scope| {
-        let action = &action;
-        let runs: Vec<_> = (1..).zip(items).map(|(number, item)| scope.spawn(move || action(number, item))).collect();
-        runs.into_iter().map(|run| run.join().expect("a step does not panic")).collect()
-    })
 }
 
 fn disk_format(image: &Path) -> Result<&'static str> {

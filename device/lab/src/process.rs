@@ -30,6 +30,18 @@ pub(crate) fn poll<T>(deadline: Duration, interval: Duration, mut probe: impl Fn
     }
 }
 
+/// Gives `action` each item with its number, counting from 1, each on a thread of its own. Results keep their order.
+pub fn side_by_side<I: Send, T: Send, E: Send>(
+    items: impl IntoIterator<Item = I>,
+    action: impl Fn(usize, I) -> Result<T, E> + Sync,
+) -> Result<Vec<T>, E> {
+    thread::scope(|scope| {
+        let action = &action;
+        let runs: Vec<_> = (1..).zip(items).map(|(number, item)| scope.spawn(move || action(number, item))).collect();
+        runs.into_iter().map(|run| run.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))).collect()
+    })
+}
+
 /// Sends both of a command's outputs to a new file.
 pub(crate) fn log_to(command: &mut Command, log: &Path) -> Result<()> {
     let file = File::create(log).at("create", log)?;

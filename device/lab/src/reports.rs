@@ -51,6 +51,11 @@ impl Report<'_> {
     }
 }
 
+/// A line of a kernel's log, without its prefix.
+pub fn message_of(line: &str) -> &str {
+    line[PREFIX.find(line).map_or(0, |it| it.end())..].trim_end()
+}
+
 /// The lines of a log that belong to a report which one of `patterns` matches.
 pub fn lines_of_reports<'log>(log: &'log str, patterns: &[Regex]) -> Vec<&'log str> {
     let matches = |report: &Report| patterns.iter().any(|pattern| pattern.is_match(&report.lines.join("\n")));
@@ -59,7 +64,7 @@ pub fn lines_of_reports<'log>(log: &'log str, patterns: &[Regex]) -> Vec<&'log s
 
 pub(crate) fn reports(log: &str) -> Vec<Report<'_>> {
     let (mut reports, mut is_open) = (Vec::<Report>::new(), false);
-    for line in log.lines().map(|line| line[PREFIX.find(line).map_or(0, |it| it.end())..].trim_end()) {
+    for line in log.lines().map(message_of) {
         let headline = Some(line).filter(|line| HEADLINE.is_match(line));
         let current = reports.last().filter(|_| is_open);
         // An oops goes on after its BUG line.

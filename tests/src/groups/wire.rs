@@ -38,9 +38,9 @@ impl Subnet {
 
     /// Clears every fault, and gives the hits of each.
     fn take_hits(&self) -> Outcome<Vec<u64>> {
-        let list: Value = serde_json::from_str(&self.ctl("fault list --json")?)?;
+        let hits = self.hits()?;
         self.ctl("fault clear")?;
-        Ok(list["faults"].as_array().ok_or("no faults")?.iter().filter_map(|it| it["hits"].as_u64()).collect())
+        Ok(hits.into_values().collect())
     }
 
     /// Plays a scenario to its end.

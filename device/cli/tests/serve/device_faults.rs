@@ -4,6 +4,7 @@ use nix::sys::signal::Signal;
 use serde_json::Value;
 
 use crate::cables::Site;
+use crate::faults::faults;
 use crate::rig::client::{CONFIG, Client};
 use crate::rig::driver::*;
 use crate::rig::server::{Folder, Process};
@@ -36,10 +37,6 @@ fn pair() -> (Folder, Process, [Driver; 2]) {
 
 fn add(folder: &Folder, fault: &str) {
     folder.output(&format!("ctl fault add {fault}"));
-}
-
-fn faults(folder: &Folder) -> Value {
-    serde_json::from_str::<Value>(&folder.output("ctl fault list --json")).unwrap()["faults"].take()
 }
 
 fn hits(folder: &Folder) -> Vec<u64> {

@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::{Cluster, side_by_side};
+use super::Cluster;
 use crate::channel::Silence;
 use crate::error::{IoContext, Result};
 use crate::node::Node;
+use crate::process::side_by_side;
 use crate::stream::Mode;
 use crate::terminal::RawTerminal;
 

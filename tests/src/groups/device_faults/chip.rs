@@ -1,6 +1,6 @@
 //! Faults of a chip.
 
-use super::{add, assert_data_is_intact, clear, hits, holds_data_back};
+use super::{add, assert_data_is_intact, clear, holds_data_back};
 use super::{mount_ipathfs, number, statistic};
 use crate::{Outcome, PATIENCE, Shell, Subnet, Test, address, assert_contains, tests, wait_for_value};
 
@@ -92,7 +92,7 @@ fn a_lost_interrupt_stops_reception_until_it_is_cleared(subnet: &mut Subnet) -> 
     node.sh(&ping(100))?;
     add(subnet, "lost-interrupt --node node1 --cause receive --first 1")?;
     let patient = node.spawn(&ping(100))?;
-    wait_for_value("the hits", 1, || hits(subnet))?;
+    wait_for_value("the hits", 1, || subnet.first_hits())?;
     assert_contains(&node.run(&ping(1), PATIENCE)?.stdout, " 0 received");
     assert!(patient.is_running());
     clear(subnet, 1)?;

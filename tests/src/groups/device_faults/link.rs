@@ -1,6 +1,6 @@
 //! Faults of a link.
 
-use super::{add, assert_data_is_intact, clear, hits, holds_data_back, number, statistic};
+use super::{add, assert_data_is_intact, clear, holds_data_back, number, statistic};
 use crate::{Outcome, PATIENCE, Shell, Subnet, Test, assert_contains, tests, wait_for_value};
 
 const FULL_RATE: &str = "40 Gb/sec (4X QDR)";
@@ -30,7 +30,7 @@ fn symbol_errors_are_counted(subnet: &mut Subnet) -> Outcome {
     let count = || number(subnet.node(2), "counters/symbol_error");
     let before = count()?;
     add(subnet, "symbol-errors --node node2 --count 7 --period 10ms --first 3")?;
-    wait_for_value("the hits", 3, || hits(subnet))?;
+    wait_for_value("the hits", 3, || subnet.first_hits())?;
     wait_for_value("symbol_error", before + 21, count)?;
     clear(subnet, 3)
 }

@@ -7,7 +7,6 @@ mod counters;
 mod link;
 
 use qibemu_lab::Node;
-use serde_json::Value;
 
 use crate::{
     Group, Layout, Machine, Outcome, PATIENCE, Shell, Subnet, address, assert_contains, wait_for, wait_for_value,
@@ -39,15 +38,9 @@ fn add(subnet: &Subnet, fault: &str) -> Outcome {
     subnet.ctl(&format!("fault add {fault}")).map(drop)
 }
 
-/// The hits of the only fault.
-pub(super) fn hits(subnet: &Subnet) -> Outcome<u64> {
-    let list: Value = serde_json::from_str(&subnet.ctl("fault list --json")?)?;
-    Ok(list["faults"][0]["hits"].as_u64().ok_or("no fault is set")?)
-}
-
 /// Clears the only fault, which must have hit so often.
 fn clear(subnet: &Subnet, expected_hits: u64) -> Outcome {
-    assert_eq!(hits(subnet)?, expected_hits, "hits");
+    assert_eq!(subnet.first_hits()?, expected_hits, "hits");
     subnet.ctl("fault clear").map(drop)
 }
 

@@ -1,8 +1,6 @@
 //! One guest's adapter, and the ways to reach it from inside and from outside.
 
-use std::thread;
-
-use qibemu_lab::{Job, Node, Signal};
+use qibemu_lab::{Job, Node, Signal, side_by_side};
 use serde_json::Value;
 
 use crate::{Outcome, PATIENCE, Shell, Subnet, assert_contains, field, wait_for_value};
@@ -16,11 +14,8 @@ pub struct Card<'subnet> {
 
 /// Runs a test on all cards side by side.
 pub fn on_each_card(subnet: &Subnet, test: impl Fn(&Card) -> Outcome + Sync) -> Outcome {
-    let run = |guest| test(&Card { subnet, guest }).map_err(|error| format!("on {}: {error}", guest.name()));
-    thread::scope(|scope| {
-        let runs: Vec<_> = subnet.nodes().iter().map(|guest| scope.spawn(|| run(guest))).collect();
-        runs.into_iter().try_for_each(|run| Ok(run.join().unwrap_or_else(|panic| std::panic::resume_unwind(panic))?))
-    })
+    let run = |_, guest| test(&Card { subnet, guest }).map_err(|error| format!("on {}: {error}", guest.name()));
+    Ok(side_by_side(subnet.nodes(), run).map(drop)?)
 }
 
 impl Card<'_> {
@@ -102,9 +97,8 @@ pub struct Fault<'card> {
 
 impl Fault<'_> {
     pub fn hits(&self) -> Outcome<u64> {
-        let list: Value = serde_json::from_str(&self.card.ctl("fault list --json")?)?;
-        let entry = list["faults"].as_array().and_then(|all| all.iter().find(|it| it["id"] == self.id));
-        Ok(entry.and_then(|it| it["hits"].as_u64()).ok_or_else(|| format!("no fault {} in {list}", self.id))?)
+        let hits = self.card.subnet.hits()?;
+        Ok(*hits.get(&self.id).ok_or_else(|| format!("no fault {} among {hits:?}", self.id))?)
     }
 
     pub fn await_hits(&self, hits: u64) -> Outcome {

@@ -51,7 +51,7 @@ fn client_reregister_makes_ipoib_join_again(subnet: &mut Subnet) -> Outcome {
             .ctl(&format!("fault add count --node {port} --direction out --attribute MCMemberRecord --method Set"))?;
         subnet.ctl(&format!("sm reregister {port}"))?;
         watch.event(&[port], "CLIENT_REREGISTER").check()?;
-        wait_for_value("a join", true, || Ok(crate::groups::device_faults::hits(subnet)? > 0))?;
+        wait_for_value("a join", true, || Ok(subnet.first_hits()? > 0))?;
         subnet.ctl("fault clear")?;
     }
     // This forgets the neighbours, and finding them again takes the broadcast group.

@@ -10,7 +10,7 @@ const BRIEF: &str = "--op send --op read --max-size 9000";
 
 /// The address of the second port's interface, `ib1`, in the guest with this number.
 pub fn second_address(number: usize) -> String {
-    format!("10.73.23.{number}")
+    qibemu_lab::address(number, 2)
 }
 
 impl Subnet {
