@@ -46,6 +46,16 @@ layouts! {
         icrc_error "ICRCErr" 63 = "The invariant CRC is wrong.";
     }
 
+    /// What follows the BTH in a KDETH packet, which is for a user context (PSM's `ips_proto_hdr`).
+    Kdeth {
+        offset "Offset" 12:0 u16 = "Where an expected payload goes in its buffer, in 4-byte words.", Absent;
+        tid "TID" 23:13 u16 = "The entry of the TID array that takes the payload, or 0x7ff for an eager buffer.";
+        context "Context" 27:24 u8 = "Bits 3:0 of the context. Bit 4 is bit 0 of the destination QP.";
+        version "Version" 31:28 u8 = "2.", Absent;
+        checksum "Checksum" 47:32 u16 = "Guards the packet's length and the other fields.", Absent;
+        urgent "Intr" 48 = "Raise RcvUrg for the context.";
+    }
+
     /// An entry of the eager array or the TID array: one receive buffer (`qib_7322_put_tid`).
     TidEntry {
         page "RT_Addr" 36:0 u64 = "Bits 47:11 of the buffer's address.";
@@ -71,10 +81,17 @@ impl Pbc {
 impl Rhf {
     /// Its length in bytes.
     pub const SIZE: usize = 8;
+    /// The [`Self::receive_type`] of a KDETH packet that names no buffer of its own.
+    pub const TYPE_EAGER: u8 = 1;
     /// The [`Self::receive_type`] of a packet for a verbs queue pair.
     pub const TYPE_INFINIBAND: u8 = 2;
     /// The highest [`Self::sequence`].
     pub const LAST_SEQUENCE: u8 = 13;
+}
+
+impl Kdeth {
+    /// The [`Self::tid`] of a packet for an eager buffer.
+    pub const EAGER: u16 = 0x7ff;
 }
 
 impl TidEntry {

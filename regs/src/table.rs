@@ -82,7 +82,7 @@ registers! {
         0x00f8 GpioClear "GPIOClear" Pins, Clears(Reg::GpioStatus), "Acknowledges edges.";
 
         0x0100 RcvCtrl "RcvCtrl" RcvCtrl, ReadWrite, "Receive settings of the whole chip.";
-        0x0110 RcvHdrSize "RcvHdrSize", ReadWrite, "The 4-byte words of a KDETH header after the BTH.", Inert;
+        0x0110 RcvHdrSize "RcvHdrSize", ReadWrite, "The 4-byte words of a KDETH header after the BTH.";
         0x0118 RcvHdrCnt "RcvHdrCnt", ReadWrite, "The entries in each header queue.";
         0x0120 RcvHdrEntSize "RcvHdrEntSize", ReadWrite, "The 4-byte words in a header queue entry, RHF included.";
         0x0128 RcvTidBase "RcvTIDBase" = 0x5_0000, ReadOnly, "Where RcvTIDArray lies.";

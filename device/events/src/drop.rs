@@ -81,7 +81,7 @@ pub enum ReceiveDrop {
     #[error("the port is not in its partition")]
     #[strum(serialize = "wrong-pkey")]
     WrongPKey,
-    #[error("KDETH packets are not modelled")]
+    #[error("expected KDETH packets are not modelled")]
     Kdeth,
     #[error("its context is not enabled on this port")]
     ContextDisabled,

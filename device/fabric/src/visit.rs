@@ -78,7 +78,10 @@ impl Visit<'_> {
         match switch.route(dlid(packet)) {
             None => Err((input, FabricDrop::NoRoute)),
             Some(MANAGEMENT_PORT) => self.arrive(input, packet),
-            Some(output) if output == input => Err((input, FabricDrop::TurnsBack)),
+            // PSM reaches the other processes of its own host by way of the switch.
+            Some(output) if output == input && packet.lrh().is_none_or(|lrh| lrh.slid() != lrh.dlid()) => {
+                Err((input, FabricDrop::TurnsBack))
+            }
             Some(output) => self.leave(input, output, packet).map(|()| Next::Cable(output)),
         }
     }

@@ -3,8 +3,9 @@
 use qibemu_events::ReceiveDrop;
 use qibemu_mad::link::PortState;
 use qibemu_mad::{Bth, Lid, Lrh, Packet, Qpn};
+use qibemu_regs::format::Kdeth;
 use qibemu_regs::layout::{
-    Control, DeviceErrors, IbcCtrlA, IbcCtrlB, PortErrors, PortRcvCtrl, RcvMulticastContext, RcvQpMap,
+    Control, DeviceErrors, IbcCtrlA, IbcCtrlB, Low16, PortErrors, PortRcvCtrl, RcvMulticastContext, RcvQpMap,
 };
 use qibemu_regs::{Context, Port, Reg};
 
@@ -17,6 +18,8 @@ pub(super) struct Admitted {
     pub context: Context,
     /// Its headers' length in bytes. The payload follows.
     pub header_bytes: usize,
+    /// Its KDETH header, if it is for a user context.
+    pub kdeth: Option<Kdeth>,
     /// A fault that the chip finds only at the packet's end, and so flags in the entry.
     pub damage: Option<ReceiveDrop>,
 }
@@ -40,8 +43,7 @@ pub(super) fn admit(
 
     // Damage can be in any field, so it is the reason that counts when a later check fails too (InfiniBand 7.4).
     let damage = damage(lrh, packet);
-    let (context, header_bytes) = steer(regs, port, lrh, packet).map_err(|reason| damage.unwrap_or(reason))?;
-    Ok(Admitted { context, header_bytes, damage })
+    Ok(Admitted { damage, ..steer(regs, port, lrh, packet).map_err(|reason| damage.unwrap_or(reason))? })
 }
 
 fn damage(lrh: Lrh, packet: &Packet) -> Option<ReceiveDrop> {
@@ -57,8 +59,7 @@ fn damage(lrh: Lrh, packet: &Packet) -> Option<ReceiveDrop> {
     }
 }
 
-/// Returns the packet's context and the length of its headers.
-fn steer(regs: &RegisterFile, port: Port, lrh: Lrh, packet: &Packet) -> Result<(Context, usize), ReceiveDrop> {
+fn steer(regs: &RegisterFile, port: Port, lrh: Lrh, packet: &Packet) -> Result<Admitted, ReceiveDrop> {
     let control = PortRcvCtrl(regs[Reg::PortRcvCtrl.of(port)]);
     let highest_vl = IbcCtrlA(regs[Reg::IbcCtrlA.of(port)]).highest_vl();
     require(lrh.version() == 0, ReceiveDrop::BadVersion)?;
@@ -69,10 +70,24 @@ fn steer(regs: &RegisterFile, port: Port, lrh: Lrh, packet: &Packet) -> Result<(
     let (bth, header_bytes) = headers.ok_or(ReceiveDrop::Malformed)?;
     let exempt = packet.is_management() || control.pkey_check_disabled();
     require(exempt || is_member(regs, port, bth.pkey()), ReceiveDrop::WrongPKey)?;
-    require(!is_kdeth(regs, port, bth), ReceiveDrop::Kdeth)?;
 
-    let context = context_for(regs, port, bth).filter(|context| control.contexts() & 1 << context.number() != 0);
-    Ok((context.ok_or(ReceiveDrop::ContextDisabled)?, header_bytes))
+    let admitted = if is_kdeth(regs, port, bth) {
+        steer_kdeth(regs, packet, bth)?
+    } else {
+        context_for(regs, port, bth).map(|context| Admitted { context, header_bytes, kdeth: None, damage: None })
+    };
+    admitted.filter(|it| control.contexts() & 1 << it.context.number() != 0).ok_or(ReceiveDrop::ContextDisabled)
+}
+
+/// A KDETH packet names its context itself, and `RcvHdrSize` says how long its headers are.
+fn steer_kdeth(regs: &RegisterFile, packet: &Packet, bth: Bth) -> Result<Option<Admitted>, ReceiveDrop> {
+    let start = packet.bth_offset().ok_or(ReceiveDrop::Malformed)? + Bth::SIZE;
+    let header_bytes = start + usize::from(Low16(regs[Reg::RcvHdrSize]).value()) * 4;
+    let word = packet.bytes().get(start..header_bytes).and_then(<[u8]>::first_chunk).ok_or(ReceiveDrop::Malformed)?;
+    let kdeth = Kdeth(u64::from_le_bytes(*word));
+    require(kdeth.tid() == Kdeth::EAGER, ReceiveDrop::Kdeth)?;
+    let context = Context::new((bth.destination_qp().0.to_le_bytes()[0] & 1) << 4 | kdeth.context());
+    Ok(context.map(|context| Admitted { context, header_bytes, kdeth: Some(kdeth), damage: None }))
 }
 
 /// Multicast and permissive LIDs always pass: the driver knows which groups it is in.

@@ -132,7 +132,7 @@ impl Queues {
 
         let mut rhf = Rhf::default();
         rhf.set_words(packet.words().try_into().unwrap_or(u16::MAX));
-        rhf.set_receive_type(Rhf::TYPE_INFINIBAND);
+        rhf.set_receive_type(if admitted.kdeth.is_some() { Rhf::TYPE_EAGER } else { Rhf::TYPE_INFINIBAND });
         rhf.set_header_offset(header_offset);
         rhf.set_sequence(self.sequence);
         // Linux counts a datagram's immediate data as payload, and copies it from a buffer (`qib_ud_rcv`).
@@ -147,6 +147,9 @@ impl Queues {
         };
         rhf |= outcome.err().map(error_flag).unwrap_or_default();
         self.store_entry(step, queue, headers, rhf)?;
+        if admitted.kdeth.is_some_and(|kdeth| kdeth.urgent()) {
+            step.raise(Interrupts::RECEIVE_URGENT.of_context(self.context));
+        }
         outcome
     }
 

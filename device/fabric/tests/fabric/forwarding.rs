@@ -16,6 +16,7 @@ fn packets_follow_the_linear_tables() {
         [rig.receivers("a", to(2)), rig.receivers("a", to(3)), rig.receivers("c", to(1))],
         [["b"], ["c"], ["a"]]
     );
+    assert_eq!(rig.receivers("a", to(1)), ["a"]);
     assert_eq!(rig.counters("right:8").receive_packets, 0);
     rig.route(LEFT, 3, 8);
     assert_eq!(rig.receivers("a", to(3)), ["c"]);
@@ -25,7 +26,7 @@ fn packets_follow_the_linear_tables() {
 #[test]
 fn a_packet_with_no_way_on_is_dropped_where_that_shows() {
     let mut rig = active();
-    for (lid, port) in [(20, 9), (21, 4), (22, 0), (23, 3), (64, 2)] {
+    for (lid, port) in [(20, 9), (21, 4), (22, 0), (23, 3), (24, 1), (64, 2)] {
         rig.route(LEFT, lid, port);
     }
     for (lid, expected) in [
@@ -35,7 +36,7 @@ fn a_packet_with_no_way_on_is_dropped_where_that_shows() {
         (22, at("left:1", WrongDlid)),
         (23, at("idle:2", WrongDlid)),
         (64, at("left:1", NoRoute)),
-        (1, at("left:1", TurnsBack)),
+        (24, at("left:1", TurnsBack)),
         (4, at("idle:1", NoQueuePair)),
         (0xffff, at("left:1", WrongDlid)),
     ] {
