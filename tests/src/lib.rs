@@ -18,7 +18,7 @@ mod subnet;
 mod traffic;
 
 use std::path::PathBuf;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 pub use groups::{groups, kernel_groups};
@@ -36,8 +36,20 @@ pub use traffic::Sent;
 /// How a test ends, unless an assertion ends it first.
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
 
-/// The deadline for any one step. Generous, since the guests may share one slow core.
-pub const PATIENCE: Duration = Duration::from_secs(120);
+/// The default of [`patience`]. Generous, since the guests may share one slow core.
+pub const USUAL_PATIENCE: Duration = Duration::from_secs(120);
+
+static PATIENCE: OnceLock<Duration> = OnceLock::new();
+
+/// The deadline for any one step.
+pub fn patience() -> Duration {
+    *PATIENCE.get_or_init(|| USUAL_PATIENCE)
+}
+
+/// Sets [`patience`], before any test has run.
+pub fn set_patience(deadline: Duration) {
+    PATIENCE.set(deadline).expect("no test has run");
+}
 
 /// Where the suite, or one boot within it, runs.
 #[derive(Clone, Debug)]

@@ -8,7 +8,7 @@ use std::process::Command;
 use qibemu_lab::qemu_args::{MemorySize, QemuArgs};
 use qibemu_lab::{Cache, Guest, KernelSeries, Node, Server};
 
-use crate::{Outcome, PATIENCE, Rig, Subnet};
+use crate::{Outcome, Rig, Subnet, patience};
 
 /// Written to the kernel's log before the driver loads. What the kernel says of the emulated PC comes before it.
 pub(crate) const BOOTED: &str = "qibemu-tests: booted";
@@ -48,7 +48,7 @@ impl Machine {
         let mut qemu = Command::new(&guest.parts.qemu);
         qemu.args(QemuArgs::new(self.memory).adapter(socket)?.words());
         let node = Node::boot(qemu, guest)?;
-        node.check(&format!("echo '<6>{BOOTED}' >/dev/kmsg"), PATIENCE)?;
+        node.check(&format!("echo '<6>{BOOTED}' >/dev/kmsg"), patience())?;
         node.load_driver()?;
         Ok(node)
     }

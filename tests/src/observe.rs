@@ -7,21 +7,21 @@ use std::time::{Duration, Instant};
 use qibemu_lab::Node;
 use serde_json::Value;
 
-use crate::{Outcome, PATIENCE, PORT, Subnet};
+use crate::{Outcome, PORT, Subnet, patience};
 
-/// Looks again and again until `look` finds something, and fails after [`PATIENCE`], saying `what` never came.
+/// Looks again and again until `look` finds something, and fails after [`patience`], saying `what` never came.
 pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Outcome<Option<T>>) -> Outcome<T> {
     let start = Instant::now();
-    while start.elapsed() < PATIENCE {
+    while start.elapsed() < patience() {
         if let Some(found) = look()? {
             return Ok(found);
         }
         thread::sleep(Duration::from_millis(100));
     }
-    Err(format!("waited {PATIENCE:?} in vain for {what}").into())
+    Err(format!("waited {:?} in vain for {what}", patience()).into())
 }
 
-/// Looks again and again until `look` gives `wanted`, and fails after [`PATIENCE`] with what it gave last.
+/// Looks again and again until `look` gives `wanted`, and fails after [`patience`] with what it gave last.
 pub fn wait_for_value<T: PartialEq<W> + std::fmt::Debug, W: std::fmt::Debug>(
     what: &str,
     wanted: W,
@@ -39,7 +39,7 @@ pub fn field<'text>(output: &'text str, name: &str) -> Outcome<&'text str> {
     Ok(value.trim_start_matches([':', '.', '\t']))
 }
 
-/// What tests ask of a guest. Each call has [`PATIENCE`].
+/// What tests ask of a guest. Each call has [`patience`].
 pub trait Shell {
     /// Runs a bash script that must exit with 0, and returns its standard output.
     fn sh(&self, script: &str) -> Outcome<String>;
@@ -60,11 +60,11 @@ pub trait Shell {
 
 impl Shell for Node {
     fn sh(&self, script: &str) -> Outcome<String> {
-        Ok(self.check(script, PATIENCE)?)
+        Ok(self.check(script, patience())?)
     }
 
     fn until(&self, script: &str) -> Outcome<String> {
-        Ok(self.wait_until(script, PATIENCE)?)
+        Ok(self.wait_until(script, patience())?)
     }
 }
 

@@ -2,6 +2,7 @@
 
 use std::fmt;
 use std::fs;
+use std::path::PathBuf;
 
 use qibemu_lab::{Assembly, Cache, KernelChoice, Module};
 use regex::Regex;
@@ -18,6 +19,8 @@ pub struct Subject {
     pub kernel_args: String,
     /// Messages and reports that are no complaint.
     pub allowed: Vec<Regex>,
+    /// Where each guest leaves its gcov data.
+    pub coverage: Option<PathBuf>,
 }
 
 impl fmt::Debug for Subject {

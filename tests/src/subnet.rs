@@ -5,7 +5,7 @@ use std::path::Path;
 use qibemu_lab::{Node, Server, side_by_side};
 
 use crate::logs::Bookmarks;
-use crate::{Layout, Machine, Manager, OpenSm, Outcome, PATIENCE, Rig};
+use crate::{Layout, Machine, Manager, OpenSm, Outcome, Rig, patience};
 
 /// The sysfs folder of a guest's first port.
 pub const PORT: &str = "/sys/class/infiniband/qib0/ports/1";
@@ -30,7 +30,7 @@ impl Subnet {
         let subnet = Self::attach(rig, vec![layout.serve(rig)?], &layout.machines)?;
         if layout.manager == Manager::OpenSm {
             for node in subnet.nodes() {
-                node.wait_until(&format!("grep INIT {PORT}/state"), PATIENCE)?;
+                node.wait_until(&format!("grep INIT {PORT}/state"), patience())?;
             }
             OpenSm::start(subnet.node(1), "")?;
         }
@@ -89,21 +89,35 @@ impl Subnet {
     pub fn await_ipoib(&self) -> Outcome {
         self.on_each(|number, node| {
             let own = address(number);
-            node.wait_until(&format!("ip address replace {own}/24 dev ib0 && ip link set ib0 up"), PATIENCE)?;
-            node.wait_until(&format!("[[ $(<{PORT}/state) = *ACTIVE ]] && ip neigh flush dev ib0"), PATIENCE)
+            node.wait_until(&format!("ip address replace {own}/24 dev ib0 && ip link set ib0 up"), patience())?;
+            node.wait_until(&format!("[[ $(<{PORT}/state) = *ACTIVE ]] && ip neigh flush dev ib0"), patience())
         })?;
-        self.on_each(|_, node| node.wait_until(&format!("ping -c 1 -W 1 {}", address(1)), PATIENCE)).map(drop)
+        self.on_each(|_, node| node.wait_until(&format!("ping -c 1 -W 1 {}", address(1)), patience())).map(drop)
     }
 
     /// Kills the last guest's QEMU with no warning, and boots another on the same socket.
     pub fn replace_last_node(&mut self) -> Outcome {
         self.check_health()?;
+        self.save_coverage();
         let name = self.nodes.pop().expect("a subnet has a guest").name().to_owned();
         let (machine, socket) = self.machines.iter().zip(sockets(&self.servers)).last().expect("it had a socket");
         let rig = Rig { log_dir: self.rig.log_dir.join("replaced"), ..self.rig.clone() };
         self.nodes.push(machine.boot(machine.guest(&name, &rig)?, socket)?);
         self.bookmarks.forget(&name);
         self.await_ipoib()
+    }
+
+    /// A guest that a test has crashed has nothing left to give, which is no further failure.
+    fn save_coverage(&self) {
+        if let Some(folder) = self.rig.subject.as_ref().and_then(|subject| subject.coverage.as_ref()) {
+            side_by_side(&self.nodes, |_, node| node.save_coverage(folder)).ok();
+        }
+    }
+}
+
+impl Drop for Subnet {
+    fn drop(&mut self) {
+        self.save_coverage();
     }
 }
 

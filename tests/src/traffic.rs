@@ -4,7 +4,7 @@ use std::time::Instant;
 
 use qibemu_lab::{Job, Output};
 
-use crate::{Outcome, PATIENCE, Subnet, address, assert_contains};
+use crate::{Outcome, Subnet, address, assert_contains, patience};
 
 /// The TCP port on which perftest, the pingpongs and the checker all meet.
 const MEETING_PORT: u16 = 18515;
@@ -34,8 +34,8 @@ impl Subnet {
     /// As [`Self::pair`], but returns how the server and the client ended, whatever that was.
     pub fn try_pair(&self, command: &str) -> Outcome<[Output; 2]> {
         let server = self.listen(command)?;
-        let client = self.node(2).run(&format!("{command} {}", address(1)), PATIENCE)?;
-        match server.wait(PATIENCE) {
+        let client = self.node(2).run(&format!("{command} {}", address(1)), patience())?;
+        match server.wait(patience()) {
             Ok(server) => Ok([server, client]),
             Err(error) => Err(format!("{error}\nThe client ended: {client:?}").into()),
         }
@@ -46,7 +46,7 @@ impl Subnet {
         let listening = format!(r#"[[ "$(</proc/net/tcp)$(</proc/net/tcp6)" =~ :{MEETING_PORT:04X}\ 0+:0000\ 0A ]]"#);
         let (server, start) = (node.spawn(command)?, Instant::now());
         // If the server ends or never listens, the client's failure says so.
-        while server.is_running() && start.elapsed() < PATIENCE && !node.run(&listening, PATIENCE)?.success() {}
+        while server.is_running() && start.elapsed() < patience() && !node.run(&listening, patience())?.success() {}
         Ok(server)
     }
 

@@ -112,6 +112,9 @@ struct GuestArgs {
     /// Do not wait for Active ports
     #[arg(long)]
     no_wait: bool,
+    /// Leave it to the driver to start the links, which it does once it has read the cable's module
+    #[arg(long)]
+    slow_start: bool,
     /// Have node1 wait for gdb on this socket before it boots. Nothing then times out
     #[arg(long, value_name = "SOCKET", num_args = 0..=1, require_equals = true, default_missing_value = "qibemu.gdb")]
     pub gdb: Option<PathBuf>,
@@ -175,6 +178,7 @@ impl LabArgs {
             kernel_args: kernel.command_line()? + if guests.gdb.is_some() { " nokaslr" } else { "" },
             load_driver: !guests.no_driver,
             await_ports: !guests.no_wait && subnet.sm.as_ref().is_none_or(|sm| !sm.eq_ignore_ascii_case("none")),
+            hurry_links: !guests.slow_start,
             variables: guests.variables.clone(),
             folder: Some(env::current_dir().context("cannot find the working folder")?),
             results: results.transpose()?,

@@ -163,7 +163,7 @@ pub fn attempt(plan: &Plan, assembly: &Assembly, logs: &Path, attend: &Attend) -
     };
     let mut steps = || {
         cluster.load_driver().map_err(blame(Verdict::Bad))?;
-        // The driver takes seconds to start a link, which is time enough for this.
+        // The links come up meanwhile.
         cluster.furnish().map_err(blame(Verdict::Untestable))?;
         cluster.await_ports().map_err(blame(Verdict::Bad))?;
         cluster.start_init().map_err(blame(Verdict::Untestable))?;

@@ -4,12 +4,12 @@ use std::fs::File;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 use std::{env, panic};
 
 use anyhow::Context;
-use qibemu_lab::{Cache, Judge, Plan, Ruling, Verdict};
-use qibemu_tests::{Case, Finished, Rig, Stopped, Subject};
+use qibemu_lab::{Cache, Cluster, Judge, Plan, Ruling, Verdict};
+use qibemu_tests::{Case, Finished, Rig, Stopped, Subject, USUAL_PATIENCE};
 
 use crate::evidence::Evidence;
 use crate::lab_args::KernelArgs;
@@ -44,6 +44,12 @@ pub struct Args {
     /// Write the results as KTAP
     #[arg(long, value_name = "FILE")]
     ktap: Option<PathBuf>,
+    /// The seconds that any one step of a test may take
+    #[arg(long, value_name = "SECONDS", default_value_t = USUAL_PATIENCE.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    timeout: u64,
+    /// Copy each guest's gcov data into a new folder in this one. The kernel needs CONFIG_GCOV_KERNEL
+    #[arg(long, value_name = "FOLDER")]
+    coverage: Option<PathBuf>,
     #[command(flatten)]
     rules: Rules,
     #[command(flatten)]
@@ -76,16 +82,19 @@ pub fn run(args: Args) -> anyhow::Result<Verdict> {
     };
     let (evidence, judge) =
         (Evidence::new(args.rules.logs.as_deref())?, args.rules.judge(args.kernel.parameter_names()));
-    let subject = Arc::new(Subject { kernel: recipe.kernel, assembly, kernel_args, allowed: judge.allowed.clone() });
+    let (allowed, coverage) = (judge.allowed.clone(), args.coverage.clone());
+    let subject = Arc::new(Subject { kernel: recipe.kernel, assembly, kernel_args, allowed, coverage });
     let release = &subject.assembly.release;
     say(&format!("Testing Linux {release}: {} tests, after a first boot", names.len()));
 
     // Only this tells a kernel that does not boot from one whose driver fails.
     let plan = Plan { kernel_args: subject.kernel_args.clone(), await_ports: false, ..Plan::new(qibemu.clone(), 1) };
     let start = Instant::now();
-    let boot = judge.rule(run::attempt(&plan, &subject.assembly, evidence.path(), &|_| Ok(None)), evidence.path());
+    let save = |lab: &Cluster| args.coverage.iter().try_for_each(|it| lab.nodes()[0].save_coverage(it)).map(|()| None);
+    let boot = judge.rule(run::attempt(&plan, &subject.assembly, evidence.path(), &save), evidence.path());
     let mut finished = vec![record("boot::the_driver_probes", start, &boot)];
     if boot.verdict == Verdict::Passed {
+        qibemu_tests::set_patience(Duration::from_secs(args.timeout));
         // A failed assertion is reported with its test.
         panic::set_hook(Box::new(|_| {}));
         let rig = Rig { subject: Some(Arc::clone(&subject)), ..Rig::new(&qibemu, evidence.path()) };

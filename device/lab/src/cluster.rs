@@ -22,15 +22,15 @@ use crate::shares::Shares;
 use crate::stream::{Launch, Mode, Stream};
 
 const OWN_ROOT: &str = "/run/qibemu/root";
-/// The driver itself waits 5 s before it starts a link.
 const LINK_PATIENCE: Duration = Duration::from_secs(60);
 /// Someone who sits in a debugger.
 const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// Takes the root and the hosts file.
+/// Takes the root and the hosts file. MPI launchers and the like look for `rsh`, which gives its words to a shell.
 const NAME_NODES: &str = r#"
     echo "$2" >"$1/etc/hosts"
-    install /dev/stdin "$1/usr/local/bin/qibemu" <<<$'#!/bin/sh\nexec on host "$@"'"#;
+    install /dev/stdin "$1/usr/local/bin/qibemu" <<<$'#!/bin/sh\nexec on host "$@"'
+    install /dev/stdin "$1/usr/local/bin/rsh" <<<$'#!/bin/sh\nnode=$1; shift; exec on "$node" ${1+sh -c "$*"}'"#;
 /// QEMU's user network has fixed addresses.
 const JOIN_NETWORK: &str = r#"
     modprobe virtio_net && echo nameserver 10.0.2.3 >"$1/etc/resolv.conf" &&
@@ -69,6 +69,8 @@ pub struct Plan {
     pub load_driver: bool,
     /// Whether to wait until the ports that have a cable are Active and IPoIB is up.
     pub await_ports: bool,
+    /// Whether to shorten that wait by starting the links, which the driver itself does only after 5 s a port.
+    pub hurry_links: bool,
     /// `NAME=VALUE`, for every command.
     pub variables: Vec<OsString>,
     /// The host's folder in which commands run.
@@ -93,6 +95,7 @@ impl Plan {
             kernel_args: String::new(),
             load_driver: true,
             await_ports: true,
+            hurry_links: true,
             variables: Vec::new(),
             folder: None,
             results: None,
@@ -168,9 +171,15 @@ impl<'plan> Cluster<'plan> {
         if !self.plan.load_driver {
             return Ok(());
         }
-        let ports = self.ports(false)?;
+        let (ports, cabled) = (self.ports(false)?, self.ports(true)?);
         let load = |number: usize, node: &Node| {
             node.load_driver_within(self.plan.patience(PATIENCE))?;
+            if self.plan.await_ports && self.plan.hurry_links {
+                // If this fails, the driver still starts them in its own time.
+                let argv = ["qibemu-poll".into()].into_iter().chain(cabled[number - 1].iter().map(usize::to_string));
+                let argv: Vec<String> = argv.collect();
+                node.exec(&Vec::from_iter(argv.iter().map(String::as_str)), &[])?.wait(self.plan.patience(PATIENCE))?;
+            }
             for module in &self.assembly.modules {
                 node.exec(&["modprobe", "--", module], &[])?.check(self.plan.patience(PATIENCE))?;
             }

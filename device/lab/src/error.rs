@@ -56,6 +56,8 @@ pub enum Error {
     UnfitQemu { path: PathBuf, problem: String },
     #[error("Linux {release} has no ib_qib driver; use a kernel older than 6.17, built with CONFIG_INFINIBAND_QIB")]
     NoDriver { release: String },
+    #[error("this kernel keeps no counts for --coverage; build it with CONFIG_GCOV_KERNEL")]
+    NoCoverage,
     #[error("{} {problem}", path.display())]
     UnfitKernel { path: PathBuf, problem: String },
     #[error("Linux {release} lacks {options}; `qibemu kconfig` prints all that a kernel needs")]

@@ -9,6 +9,7 @@ mod cache;
 mod calls;
 mod channel;
 mod cluster;
+mod coverage;
 mod error;
 mod guest;
 mod node;

@@ -82,10 +82,14 @@ impl Shares {
 
     /// Copies the results out of a guest whose folders are not live.
     pub fn collect(&self, node: &Node) -> Result<()> {
-        let Some(results) = &self.results else { return Ok(()) };
-        let tar = tar(node, RESULTS, &["-cf", "-", "."])?;
-        tar::Archive::new(tar.reader(PATIENCE)).unpack(results).at("write", results)
+        self.results.as_ref().map_or(Ok(()), |results| copy_out(node, RESULTS, results))
     }
+}
+
+/// Copies what is in a guest's folder into one of the host's.
+pub(crate) fn copy_out(node: &Node, from: &str, to: &Path) -> Result<()> {
+    let tar = tar(node, from, &["-cf", "-", "."])?;
+    tar::Archive::new(tar.reader(PATIENCE)).unpack(to).at("write", to)
 }
 
 fn tar(node: &Node, folder: &str, options: &[&str]) -> Result<Stream> {

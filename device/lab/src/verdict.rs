@@ -68,6 +68,7 @@ impl Failure {
     pub fn of(error: &Error, guests: Verdict) -> Self {
         let verdict = match error {
             Error::NoDriver { .. }
+            | Error::NoCoverage
             | Error::UnfitKernel { .. }
             | Error::MissingOptions { .. }
             | Error::ModuleBuild { .. } => Verdict::Untestable,

@@ -3,7 +3,7 @@
 use qibemu_lab::qemu_args::MemorySize;
 
 use super::{data_arrives_intact, two_hundred_short_reads_all_finish};
-use crate::{Group, Layout, Machine, Outcome, PATIENCE, Subnet, address, tests};
+use crate::{Group, Layout, Machine, Outcome, Subnet, address, patience, tests};
 
 pub(super) fn group() -> Group {
     // On q35, all but 2 GiB of this lies above 4 GiB, and Linux allocates from there first.
@@ -22,7 +22,7 @@ pub(super) fn group() -> Group {
 }
 
 fn every_vcpu_can_send(subnet: &mut Subnet) -> Outcome {
-    assert_eq!(subnet.on_each(|_, node| node.check("nproc", PATIENCE))?, ["4\n", "2\n"]);
+    assert_eq!(subnet.on_each(|_, node| node.check("nproc", patience()))?, ["4\n", "2\n"]);
     let checkers = |server: &str| {
         format!(
             "for cpu in 0 1 2 3; do \
@@ -32,18 +32,18 @@ fn every_vcpu_can_send(subnet: &mut Subnet) -> Outcome {
         )
     };
     let servers = subnet.node(1).spawn(&checkers(""))?;
-    let report = subnet.node(2).check(&checkers(&address(1)), PATIENCE)?;
+    let report = subnet.node(2).check(&checkers(&address(1)), patience())?;
     assert_eq!(report.matches("all intact").count(), 8, "{report}");
-    Ok(servers.check(PATIENCE).map(drop)?)
+    Ok(servers.check(patience()).map(drop)?)
 }
 
 /// The kernel's own trace shows the addresses: `dma_alloc` for rings, `dma_map_page` for the payload that SDMA reads.
 fn dma_reaches_above_4_gib(subnet: &mut Subnet) -> Outcome {
     let node = subnet.node(1);
-    let in_tracefs = |script: &str| node.check(&format!("cd /tmp/tracefs && {script}"), PATIENCE);
+    let in_tracefs = |script: &str| node.check(&format!("cd /tmp/tracefs && {script}"), patience());
     let trace_has_high =
         |event| in_tracefs(&format!("grep -Ec '{event}: 0000:01:00.0 .*dma_addr=[0-9a-f]{{9,}} ' trace"));
-    node.check("mkdir /tmp/tracefs && mount -t tracefs none /tmp/tracefs", PATIENCE)?;
+    node.check("mkdir /tmp/tracefs && mount -t tracefs none /tmp/tracefs", patience())?;
     trace_has_high("dma_alloc")?;
     in_tracefs("echo 1 >events/dma/dma_map_page/enable")?;
     subnet.check_data("--op write --max-size 100000")?;

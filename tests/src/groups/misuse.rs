@@ -5,7 +5,7 @@ use std::process::Command;
 use qibemu_lab::Node;
 use qibemu_lab::qemu_args::QemuArgs;
 
-use crate::{Group, Machine, Outcome, PATIENCE, Rig, assert_contains, server_complaints, tests};
+use crate::{Group, Machine, Outcome, Rig, assert_contains, patience, server_complaints, tests};
 
 pub(super) fn group() -> Group {
     Group::Separate { name: "misuse", tests: tests![ram_that_is_not_shared_gets_one_message] }
@@ -18,7 +18,7 @@ fn ram_that_is_not_shared_gets_one_message(rig: &mut Rig) -> Outcome {
     qemu.args(QemuArgs::new(Machine::NEW.memory).adapter(&server.sockets()[0])?.device_words());
     let node = Node::boot(qemu, guest)?;
     // The probe may pass or fail, but must end.
-    node.run("modprobe ib_qib", PATIENCE)?;
+    node.run("modprobe ib_qib", patience())?;
     let complaints = server_complaints(&server)?;
     assert_eq!(complaints.len(), 1, "{complaints:#?}");
     assert_contains(&complaints[0], "share=on");

@@ -3,6 +3,7 @@
 mod big;
 mod cables;
 mod device_faults;
+mod diagnostics;
 mod eight;
 mod fat_tree;
 mod intx;
@@ -12,10 +13,11 @@ mod port_state;
 mod qle7342;
 mod recording;
 mod stock;
+mod user_contexts;
 mod verbs;
 mod wire;
 
-use crate::{Group, Outcome, Subnet};
+use crate::{Group, Outcome, Subnet, assert_contains, patience};
 
 /// Every group, in the order in which they run.
 pub fn groups() -> Vec<Group> {
@@ -47,6 +49,13 @@ pub fn kernel_groups() -> Vec<Group> {
         _ => None,
     };
     groups().into_iter().filter_map(of_the_kernel).collect()
+}
+
+/// Runs one of our checking programs on every guest.
+fn holds_on_each(subnet: &Subnet, command: &str) -> Outcome {
+    let outputs = subnet.on_each(|_, node| node.check(&format!("exec {command}"), patience()))?;
+    outputs.iter().for_each(|output| assert_contains(output, "all holds"));
+    Ok(())
 }
 
 /// A lost interrupt shows only as a run that never ends, and only when no later traffic makes up for it.

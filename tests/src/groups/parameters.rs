@@ -2,7 +2,7 @@
 
 use super::data_arrives_intact;
 use super::recording::tshark_and_the_trace_show_a_bring_up_ipoib_and_rc;
-use crate::{Group, Layout, Machine, Outcome, PATIENCE, Subnet, assert_contains, tests};
+use crate::{Group, Layout, Machine, Outcome, Subnet, assert_contains, patience, tests};
 
 pub(super) fn group() -> Group {
     // The driver raises `rcvhdrcnt` to the least that it allows.
@@ -33,20 +33,22 @@ fn special_trigger_sends_everything_by_pio(subnet: &mut Subnet) -> Outcome {
 
 fn ibmtu_sets_the_mtu(subnet: &mut Subnet) -> Outcome {
     for node in subnet.nodes() {
-        assert_contains(&node.check("ibv_devinfo | grep active_mtu", PATIENCE)?, "2048");
+        assert_contains(&node.check("ibv_devinfo | grep active_mtu", patience())?, "2048");
     }
     subnet.check_data("--transport ud").map(drop)
 }
 
 fn krcvqs_spreads_queue_pairs_over_two_contexts(subnet: &mut Subnet) -> Outcome {
     let counts = || -> Outcome<Vec<u64>> {
-        let lines = subnet.node(2).check("grep kctx /proc/interrupts", PATIENCE)?;
+        let lines = subnet.node(2).check("grep kctx /proc/interrupts", patience())?;
         lines.lines().map(|line| Ok(line.split_whitespace().nth(1).unwrap_or_default().parse()?)).collect()
     };
     let before = counts()?;
     subnet.pair("ibv_srq_pingpong --events --num-qp 16 --iters 200")?;
     let after = counts()?;
     assert!(after.len() == 2 && after[0] > before[0] && after[1] > before[1], "{before:?} to {after:?}");
+    // The driver leaves context 0 out of this file.
+    assert_contains(&subnet.node(2).check("cat /sys/kernel/debug/ib_qib/qib0/ctx_stats", patience())?, "\n  2:");
     Ok(())
 }
 

@@ -1,8 +1,8 @@
 //! Both kernels as they come, with one vCPU each, on one switch under OpenSM.
 
-use super::{a_few_short_reads_all_finish, two_hundred_short_reads_all_finish};
+use super::{a_few_short_reads_all_finish, diagnostics, two_hundred_short_reads_all_finish, user_contexts, verbs};
 use crate::{
-    Group, Layout, Machine, Manager, OpenSm, Outcome, PATIENCE, PORT, Subnet, address, assert_contains, tests,
+    Group, Layout, Machine, Manager, OpenSm, Outcome, PORT, Subnet, address, assert_contains, patience, tests,
 };
 
 pub(super) fn group() -> Group {
@@ -29,7 +29,7 @@ pub(super) fn group() -> Group {
         a_new_qemu_takes_over_the_socket;
         long: two_hundred_short_reads_all_finish
     ];
-    tests.extend(super::verbs::tests());
+    tests.extend([verbs::tests(), user_contexts::tests(), diagnostics::tests()].into_iter().flatten());
     let layout = Layout { manager: Manager::OpenSm, ..Layout::of([Machine::NEW, Machine::OLD]) };
     Group::Shared { name: "stock", layout, tests }
 }
@@ -37,8 +37,8 @@ pub(super) fn group() -> Group {
 fn both_kernels_see_a_qle7340(subnet: &mut Subnet) -> Outcome {
     for (node, release) in subnet.nodes().iter().zip(["6.12.", "6.1."]) {
         let release = subnet.rig().subject.as_ref().map_or(release, |subject| &subject.assembly.release);
-        assert!(node.check("uname -r", PATIENCE)?.starts_with(release));
-        let ibstat = node.check("ibstat", PATIENCE)?;
+        assert!(node.check("uname -r", patience())?.starts_with(release));
+        let ibstat = node.check("ibstat", patience())?;
         for fact in ["CA type: InfiniPath_QLE7340\n", "Hardware version: 2\n", "Rate: 40\n", "Node GUID: 0x001175"] {
             assert_contains(&ibstat, fact);
         }
@@ -48,11 +48,14 @@ fn both_kernels_see_a_qle7340(subnet: &mut Subnet) -> Outcome {
 
 fn opensm_makes_both_ports_active(subnet: &mut Subnet) -> Outcome {
     let (node1, node2) = (subnet.node(1), subnet.node(2));
-    let manager = node1.check("ibstat -p", PATIENCE)?.trim().replace("0x00", "0x");
-    assert_contains(&node1.check("ibstat", PATIENCE)?, "State: Active");
-    assert_contains(&node2.check("ibstat", PATIENCE)?, "State: Active");
-    assert_contains(&node2.check("sminfo", PATIENCE)?, &format!("sm guid {manager},"));
-    assert_ne!(node1.check(&format!("cat {PORT}/lid"), PATIENCE)?, node2.check(&format!("cat {PORT}/lid"), PATIENCE)?);
+    let manager = node1.check("ibstat -p", patience())?.trim().replace("0x00", "0x");
+    assert_contains(&node1.check("ibstat", patience())?, "State: Active");
+    assert_contains(&node2.check("ibstat", patience())?, "State: Active");
+    assert_contains(&node2.check("sminfo", patience())?, &format!("sm guid {manager},"));
+    assert_ne!(
+        node1.check(&format!("cat {PORT}/lid"), patience())?,
+        node2.check(&format!("cat {PORT}/lid"), patience())?
+    );
     OpenSm(node1).await_log("SUBNET UP", 1)?;
     OpenSm(node1).check_log()
 }
@@ -60,7 +63,7 @@ fn opensm_makes_both_ports_active(subnet: &mut Subnet) -> Outcome {
 fn ipoib_carries_small_and_large_pings(subnet: &mut Subnet) -> Outcome {
     for (node, size) in subnet.nodes().iter().zip([1, 60001]) {
         let other = address(if node.name() == "node1" { 2 } else { 1 });
-        assert_contains(&node.check(&format!("ping -c 5 -i 0.2 -w 60 -s {size} {other}"), PATIENCE)?, " 5 received");
+        assert_contains(&node.check(&format!("ping -c 5 -i 0.2 -w 60 -s {size} {other}"), patience())?, " 5 received");
     }
     Ok(())
 }
@@ -144,7 +147,7 @@ fn the_checker_finds_one_flipped_byte(subnet: &mut Subnet) -> Outcome {
 /// The driver sends subnet management packets by PIO, and the payload of all others by SDMA (`qib_verbs_send`).
 fn both_pio_and_sdma_carry_data(subnet: &mut Subnet) -> Outcome {
     let before = subnet.sent()?;
-    assert_contains(&subnet.node(2).check("smpquery -D nodeinfo 0,1,1", PATIENCE)?, "0x7322");
+    assert_contains(&subnet.node(2).check("smpquery -D nodeinfo 0,1,1", patience())?, "0x7322");
     subnet.check_data("--op send --max-size 1048576 --rounds 2")?;
     for (before, after) in before.into_iter().zip(subnet.sent()?) {
         assert!(after.pio_bytes - before.pio_bytes >= 256, "{before:?} to {after:?}");
@@ -154,15 +157,15 @@ fn both_pio_and_sdma_carry_data(subnet: &mut Subnet) -> Outcome {
 }
 
 fn the_driver_reloads(subnet: &mut Subnet) -> Outcome {
-    subnet.node(2).check("rmmod ib_qib && [ ! -e /sys/class/infiniband/qib0 ]", PATIENCE)?;
+    subnet.node(2).check("rmmod ib_qib && [ ! -e /sys/class/infiniband/qib0 ]", patience())?;
     subnet.node(2).load_driver()?;
     subnet.await_ipoib()?;
     subnet.check_data("--max-size 100000").map(drop)
 }
 
 fn a_new_qemu_takes_over_the_socket(subnet: &mut Subnet) -> Outcome {
-    let guid = subnet.node(2).check("ibstat -p", PATIENCE)?;
+    let guid = subnet.node(2).check("ibstat -p", patience())?;
     subnet.replace_last_node()?;
-    assert_eq!(subnet.node(2).check("ibstat -p", PATIENCE)?, guid);
+    assert_eq!(subnet.node(2).check("ibstat -p", patience())?, guid);
     subnet.check_data("--max-size 100000").map(drop)
 }

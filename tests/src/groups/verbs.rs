@@ -2,7 +2,7 @@
 
 use qibemu_lab::Module;
 
-use crate::{Outcome, PATIENCE, Shell, Subnet, Test, assert_contains, tests};
+use crate::{Outcome, Shell, Subnet, Test, tests};
 
 pub(super) fn tests() -> Vec<Test<Subnet>> {
     tests![
@@ -14,9 +14,7 @@ pub(super) fn tests() -> Vec<Test<Subnet>> {
 }
 
 pub(super) fn check(subnet: &Subnet, name: &str) -> Outcome {
-    let outputs = subnet.on_each(|_, node| node.check(&format!("exec qibemu-qpcheck {name}"), PATIENCE))?;
-    outputs.iter().for_each(|output| assert_contains(output, "all holds"));
-    Ok(())
+    super::holds_on_each(subnet, &format!("qibemu-qpcheck {name}"))
 }
 
 fn queue_pairs_of_each_type_go_through_their_states(subnet: &mut Subnet) -> Outcome {

@@ -3,7 +3,7 @@
 use serde_json::Value;
 
 use crate::{
-    Group, Layout, Machine, Outcome, PATIENCE, Shell, Subnet, address, assert_contains, tests, wait_for, wait_for_value,
+    Group, Layout, Machine, Outcome, Shell, Subnet, address, assert_contains, patience, tests, wait_for, wait_for_value,
 };
 
 /// Enough packets for 2% to be dozens. Eight timeouts take a second, which outlasts a stall of the guest.
@@ -61,9 +61,9 @@ impl Subnet {
 fn fault_on_pings(subnet: &Subnet, number: usize, words: &str) -> Outcome {
     subnet.on_each(|own, node| {
         let other = address(3 - own);
-        node.wait_until(&format!("ping -c 1 -W 1 {other}"), PATIENCE)?;
+        node.wait_until(&format!("ping -c 1 -W 1 {other}"), patience())?;
         let link_address = format!("$(ip neigh show {other} | grep -oP 'lladdr \\K\\S+')");
-        node.check(&format!("ip neigh replace {other} dev ib0 lladdr {link_address} nud permanent"), PATIENCE)
+        node.check(&format!("ip neigh replace {other} dev ib0 lladdr {link_address} nud permanent"), patience())
     })?;
     let qp = subnet.node(number).sh("cut -d: -f2-4 /sys/class/net/ib0/address")?.trim().replace(':', "");
     subnet.only_fault(&format!("{words} --node node{number} --direction in --qp 0x{qp}"))
@@ -150,7 +150,7 @@ fn the_driver_drops_a_wrong_q_key(subnet: &mut Subnet) -> Outcome {
 fn rc_data_arrives_intact_on_a_lossy_link(subnet: &mut Subnet) -> Outcome {
     let recoveries = || {
         subnet.on_each(|_, node| {
-            node.check(&format!("cd {}/diag_counters; cat rc_resends rc_dupreq", crate::PORT), PATIENCE)
+            node.check(&format!("cd {}/diag_counters; cat rc_resends rc_dupreq", crate::PORT), patience())
         })
     };
     let before = recoveries()?;
@@ -176,7 +176,7 @@ fn rc_gives_up_when_every_packet_is_lost(subnet: &mut Subnet) -> Outcome {
 fn replies_go_wrong(subnet: &Subnet, filter: &str, query: &str, sound: &str, failure: [&str; 2]) -> Outcome {
     let ask = |words: &str, timeout: u32| -> Outcome<String> {
         subnet.only_fault(&format!("{words} {filter} --replies --node node1 --direction in"))?;
-        let output = subnet.node(1).run(&format!("{query} {timeout}"), PATIENCE)?;
+        let output = subnet.node(1).run(&format!("{query} {timeout}"), patience())?;
         assert_ne!(subnet.take_hits()?, [0], "{words}");
         Ok(output.stdout + &output.stderr)
     };
@@ -216,7 +216,7 @@ fn ipoib_joins_again_after_the_administrator_has_refused(subnet: &mut Subnet) ->
 /// Only a broadcast can find a neighbour that has been forgotten.
 fn heals(subnet: &Subnet) -> Outcome {
     let script = |own| format!("ip neigh flush dev ib0 nud all; ping -c 1 -W 1 {}", address(3 - own));
-    subnet.on_each(|own, node| node.wait_until(&script(own), PATIENCE)).map(drop)
+    subnet.on_each(|own, node| node.wait_until(&script(own), patience())).map(drop)
 }
 
 fn the_driver_answers_hand_made_mads(subnet: &mut Subnet) -> Outcome {

@@ -11,12 +11,6 @@ struct ibv_context *context;
 struct ibv_device_attr limits;
 struct ibv_pd *pd;
 
-void compare(long value, long wanted, const char *text, const char *function, int line)
-{
-	if (value != wanted)
-		errx(1, "%s:%d: %s is %ld, not %ld", function, line, text, value, wanted);
-}
-
 struct ibv_cq *make_cq(int entries)
 {
 	struct ibv_cq *cq = ibv_create_cq(context, entries, NULL, NULL, 0);
@@ -120,10 +114,7 @@ enum ibv_event_type next_event(void)
 
 int main(int argc, char **argv)
 {
-	static const struct {
-		const char *name;
-		void (*run)(void);
-	} checks[] = {
+	static const struct check checks[] = {
 		{ "states", check_states },
 		{ "refusals", check_refusals },
 		{ "exhaustion", check_exhaustion },
@@ -132,18 +123,11 @@ int main(int argc, char **argv)
 		{ "shared-queue", check_shared_queue },
 		{ "completion-queue", check_completion_queue },
 	};
+	const struct check *check = choose(checks, sizeof checks / sizeof *checks, argc, argv);
 	struct ibv_device **devices = ibv_get_device_list(NULL);
 
-	for (size_t i = 0; i < sizeof checks / sizeof *checks; i++) {
-		if (argc != 2) {
-			fprintf(stderr, "%s qibemu-qpcheck %s\n", i ? "      " : "Usage:", checks[i].name);
-		} else if (!strcmp(argv[1], checks[i].name)) {
-			must(devices && devices[0] && (context = ibv_open_device(devices[0])) && (pd = ibv_alloc_pd(context)));
-			must_equal(ibv_query_device(context, &limits), 0);
-			checks[i].run();
-			puts("all holds");
-			return 0;
-		}
-	}
-	return 2;
+	must(devices && devices[0] && (context = ibv_open_device(devices[0])) && (pd = ibv_alloc_pd(context)));
+	must_equal(ibv_query_device(context, &limits), 0);
+	check->run();
+	puts("all holds");
 }

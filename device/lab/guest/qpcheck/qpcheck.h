@@ -2,14 +2,12 @@
 #ifndef QPCHECK_H
 #define QPCHECK_H
 
-#include <err.h>
-#include <errno.h>
 #include <infiniband/verbs.h>
+
+#include "../check.h"
 
 enum { PORT = 1, QKEY = 0x7322 };
 
-#define must(condition) ((condition) ? (void)0 : errx(1, "%s:%d: not so: %s", __func__, __LINE__, #condition))
-#define must_equal(value, wanted) compare(value, wanted, #value, __func__, __LINE__)
 /* For the verbs that return an object. */
 #define must_refuse(call, error) must_equal((call) ? 0 : errno, error)
 
@@ -18,7 +16,6 @@ extern struct ibv_device_attr limits;
 extern struct ibv_pd *pd;
 
 /* objects.c */
-void compare(long value, long wanted, const char *text, const char *function, int line);
 struct ibv_cq *make_cq(int entries);
 struct ibv_qp_init_attr recipe(enum ibv_qp_type type, struct ibv_cq *cq, unsigned entries);
 struct ibv_qp *make_qp(struct ibv_qp_init_attr recipe);

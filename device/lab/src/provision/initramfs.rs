@@ -46,10 +46,22 @@ const PROGRAMS: &[Program] = &[
     program!(
         "qibemu-qpcheck",
         "-libverbs",
+        "check.h",
         "qpcheck/qpcheck.h",
         "qpcheck/lifecycle.c",
         "qpcheck/objects.c",
         "qpcheck/queues.c"
+    ),
+    program!("qibemu-poll", "-static", "poll.c"),
+    program!(
+        "qibemu-ipathcheck",
+        "",
+        "check.h",
+        "ipathcheck/ipathcheck.h",
+        "ipathcheck/context.c",
+        "ipathcheck/diagnostics.c",
+        "ipathcheck/lifecycle.c",
+        "ipathcheck/packets.c"
     ),
     program!("qibemu-post", "-libverbs", "post.c"),
 ];

@@ -2,7 +2,7 @@
 
 use super::{add, assert_data_is_intact, clear, holds_data_back};
 use super::{mount_ipathfs, number, statistic};
-use crate::{Outcome, PATIENCE, Shell, Subnet, Test, address, assert_contains, tests, wait_for_value};
+use crate::{Outcome, Shell, Subnet, Test, address, assert_contains, patience, tests, wait_for_value};
 
 /// The lines in which the driver shows its send DMA engine after an error.
 const SDMA_DUMP: &str = r"qib0: IB0:1 SDMA ";
@@ -93,10 +93,10 @@ fn a_lost_interrupt_stops_reception_until_it_is_cleared(subnet: &mut Subnet) -> 
     add(subnet, "lost-interrupt --node node1 --cause receive --first 1")?;
     let patient = node.spawn(&ping(100))?;
     wait_for_value("the hits", 1, || subnet.first_hits())?;
-    assert_contains(&node.run(&ping(1), PATIENCE)?.stdout, " 0 received");
+    assert_contains(&node.run(&ping(1), patience())?.stdout, " 0 received");
     assert!(patient.is_running());
     clear(subnet, 1)?;
-    assert_contains(&patient.check(PATIENCE)?, " 1 received");
+    assert_contains(&patient.check(patience())?, " 1 received");
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Faults of a link.
 
 use super::{add, assert_data_is_intact, clear, holds_data_back, number, statistic};
-use crate::{Outcome, PATIENCE, Shell, Subnet, Test, assert_contains, tests, wait_for_value};
+use crate::{Outcome, Shell, Subnet, Test, assert_contains, patience, tests, wait_for_value};
 
 const FULL_RATE: &str = "40 Gb/sec (4X QDR)";
 const LINK_DOWNED: &str = "counters/link_downed";
@@ -111,7 +111,7 @@ fn a_pulled_module_disables_the_port_until_it_is_back(subnet: &mut Subnet) -> Ou
     let node = subnet.node(2);
     add(subnet, "pull-module --node node2")?;
     node.await_sysfs("state phys_state", "1: DOWN\n3: Disabled")?;
-    assert_contains(&node.run("cat /tmp/ipathfs/0/qsfp1", PATIENCE)?.stderr, "No such device");
+    assert_contains(&node.run("cat /tmp/ipathfs/0/qsfp1", patience())?.stderr, "No such device");
     clear(subnet, 1)?;
     carries_data_at(subnet, FULL_RATE)
 }

@@ -3,7 +3,7 @@
 use qibemu_lab::{Job, Node, Signal, side_by_side};
 use serde_json::Value;
 
-use crate::{Outcome, PATIENCE, Shell, Subnet, assert_contains, field, wait_for_value};
+use crate::{Outcome, Shell, Subnet, assert_contains, field, patience, wait_for_value};
 
 const PORTS: &str = "/sys/class/infiniband/qib0/ports";
 
@@ -66,7 +66,7 @@ impl Card<'_> {
 
     /// Runs `qibemu-post`, whose requests must succeed.
     pub fn post(&self, words: &str) -> Outcome {
-        Ok(self.start_post(words)?.check(PATIENCE).map(drop)?)
+        Ok(self.start_post(words)?.check(patience()).map(drop)?)
     }
 
     pub fn start_post(&self, words: &str) -> Outcome<Job<'_>> {
@@ -78,7 +78,7 @@ impl Card<'_> {
         let job = self.start_post(&format!("--stay {words}"))?;
         meanwhile()?;
         job.signal(Signal::SIGTERM)?;
-        Ok(job.check(PATIENCE).map(drop)?)
+        Ok(job.check(patience()).map(drop)?)
     }
 
     /// The kernel asks the SA a question one second after most port events, so a shorter silence proves nothing.
@@ -112,7 +112,7 @@ impl Fault<'_> {
 
 /// A run of `qibemu-post` must fail with this completion status.
 pub fn ends_with(job: Job<'_>, status: &str) -> Outcome {
-    assert_contains(&job.wait(PATIENCE)?.stderr, &format!("ended with \"{status}\""));
+    assert_contains(&job.wait(patience())?.stderr, &format!("ended with \"{status}\""));
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Where an arriving packet goes: QP0, QP1, another queue pair, the multicast tree, or nowhere.
 
 use super::card::{Card, number, on_each_card};
-use crate::{Outcome, PATIENCE, Subnet, Test, tests, wait_for, wait_for_value};
+use crate::{Outcome, Subnet, Test, patience, tests, wait_for, wait_for_value};
 
 const GET_COUNTERS: &str = "--attribute PortCounters --field port_select=2";
 
@@ -80,7 +80,7 @@ pub fn multicast_both_ways(card: &Card, meanwhile: impl FnOnce() -> Outcome) -> 
     wait_for_value("the multicast packets sent", before + 1, sent)?;
     meanwhile()?;
     send_to_group(card, GROUP)?;
-    Ok(job.check(PATIENCE).map(drop)?)
+    Ok(job.check(patience()).map(drop)?)
 }
 
 fn a_group_is_heard_only_while_it_is_attached(subnet: &mut Subnet) -> Outcome {

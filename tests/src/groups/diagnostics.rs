@@ -1,0 +1,80 @@
+//! What the driver offers to diagnostics: its devices, ipathfs and debugfs. These tests need no boot of their own.
+
+use super::user_contexts::check;
+use crate::{Outcome, Shell, Subnet, Test, assert_contains, tests};
+
+pub(super) fn tests() -> Vec<Test<Subnet>> {
+    tests![
+        the_diagnostic_device_reads_and_writes_registers,
+        a_diagnostic_packet_arrives,
+        ipathfs_counts_packets_and_interrupts,
+        ipathfs_reads_the_cables_module,
+        ipathfs_reads_and_writes_the_flash,
+        debugfs_lists_queue_pairs,
+    ]
+}
+
+fn the_diagnostic_device_reads_and_writes_registers(subnet: &mut Subnet) -> Outcome {
+    check(subnet, "registers")
+}
+
+fn a_diagnostic_packet_arrives(subnet: &mut Subnet) -> Outcome {
+    check(subnet, "diagnostic-packet")
+}
+
+/// Runs a script in ipathfs. The mount ends with it, or it would keep the driver loaded.
+fn in_ipathfs(node: &impl Shell, script: &str) -> Outcome<String> {
+    let mounted = format!("mount -t ipathfs none /mnt && cd /mnt && {{ {script}; }}");
+    node.sh(&format!("unshare --mount bash -c {}", shell_words::quote(&mounted)))
+}
+
+/// One file has 64-bit values, and another a name for each.
+fn counter(node: &impl Shell, [names, values]: [&str; 2], name: &str) -> Outcome<u64> {
+    let table = in_ipathfs(node, &format!("paste {names} <(od -An -v -tu8 -w8 {values})"))?;
+    let value = table.lines().find_map(|line| line.strip_prefix(name)?.strip_prefix('\t'));
+    Ok(value.ok_or_else(|| format!("no {name} in:\n{table}"))?.trim().parse()?)
+}
+
+fn ipathfs_counts_packets_and_interrupts(subnet: &mut Subnet) -> Outcome {
+    let read = |node| -> Outcome<[u64; 3]> {
+        Ok([
+            counter(node, ["0/portcounter_names", "0/port1counters"], "RxPkt")?,
+            counter(node, ["0/counter_names", "0/counters"], "Interrupts")?,
+            counter(node, ["driver_stats_names", "driver_stats"], "KernIntr")?,
+        ])
+    };
+    let before = subnet.nodes().iter().map(read).collect::<Outcome<Vec<_>>>()?;
+    // Each message waits for the one before, and so has an interrupt of its own.
+    subnet.pair("ibv_ud_pingpong --events --iters 100")?;
+    for (node, before) in subnet.nodes().iter().zip(before) {
+        let after = read(node)?;
+        assert!((0..3).all(|index| after[index] >= before[index] + 100), "{before:?} to {after:?}");
+    }
+    Ok(())
+}
+
+fn ipathfs_reads_the_cables_module(subnet: &mut Subnet) -> Outcome {
+    // Each read takes the driver seconds, so there is only one.
+    let module = in_ipathfs(subnet.node(1), "dd if=0/qsfp1 bs=4096 count=1")?;
+    ["Vendor:qibemu", "OUI:001175\n", "TECH:1M Cu NoEq\n"].iter().for_each(|it| assert_contains(&module, it));
+    Ok(())
+}
+
+fn ipathfs_reads_and_writes_the_flash(subnet: &mut Subnet) -> Outcome {
+    let node = subnet.node(1);
+    let guid = in_ipathfs(node, "cat 0/flash >/tmp/flash && xxd -p -s 3 -l 8 /tmp/flash")?;
+    assert_eq!(guid.trim(), node.sysfs("../../node_guid")?.replace(':', ""));
+    node.sh("cp /tmp/flash /tmp/changed && printf mark | dd of=/tmp/changed bs=1 seek=122 conv=notrunc")?;
+    for image in ["/tmp/changed", "/tmp/flash"] {
+        in_ipathfs(node, &format!("dd if={image} of=0/flash bs=128 && cat 0/flash | cmp - {image}"))?;
+    }
+    in_ipathfs(node, "! echo short >0/flash").map(drop)
+}
+
+fn debugfs_lists_queue_pairs(subnet: &mut Subnet) -> Outcome {
+    for node in subnet.nodes() {
+        let pairs = node.sh("cat /sys/kernel/debug/ib_qib/qib0/qp_stats")?;
+        [" QP0 SMI 3 ", " QP1 GSI 3 ", " UD 3 "].iter().for_each(|it| assert_contains(&pairs, it));
+    }
+    Ok(())
+}

@@ -1,0 +1,48 @@
+//! The contexts that programs open through `/dev/ipath`. These tests need no boot of their own.
+
+use crate::{Outcome, Subnet, Test, tests};
+
+pub(super) fn tests() -> Vec<Test<Subnet>> {
+    tests![
+        user_contexts_are_taken_and_given_back,
+        two_files_share_a_user_context,
+        a_user_context_pins_and_releases_pages,
+        a_user_context_sends_by_pio_and_wakes_for_packets,
+        a_user_context_sends_by_sdma,
+        a_user_context_cannot_forge_its_lid,
+    ]
+}
+
+pub(super) fn check(subnet: &mut Subnet, name: &str) -> Outcome {
+    subnet.allow_message(r"(RcvCtrl\.TidFlowEnable|RcvTIDArray\d+\[\d+\]) is not modelled")?;
+    // The diagnostic device serves only a program that has done this.
+    subnet.allow_message("write to Revision, which is read-only")?;
+    super::holds_on_each(subnet, &format!("qibemu-ipathcheck {name}"))
+}
+
+fn user_contexts_are_taken_and_given_back(subnet: &mut Subnet) -> Outcome {
+    // The driver wants a CPU for each context.
+    subnet.allow_message("no cpus avail for affinity")?;
+    check(subnet, "contexts")
+}
+
+fn two_files_share_a_user_context(subnet: &mut Subnet) -> Outcome {
+    subnet.allow_message("no cpus avail for affinity")?;
+    check(subnet, "sharing")
+}
+
+fn a_user_context_pins_and_releases_pages(subnet: &mut Subnet) -> Outcome {
+    check(subnet, "pinning")
+}
+
+fn a_user_context_sends_by_pio_and_wakes_for_packets(subnet: &mut Subnet) -> Outcome {
+    check(subnet, "pio")
+}
+
+fn a_user_context_sends_by_sdma(subnet: &mut Subnet) -> Outcome {
+    check(subnet, "sdma")
+}
+
+fn a_user_context_cannot_forge_its_lid(subnet: &mut Subnet) -> Outcome {
+    check(subnet, "forgery")
+}
