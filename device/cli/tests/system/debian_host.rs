@@ -6,7 +6,7 @@ use std::fs;
 use std::process::Command;
 
 use qibemu_lab::Cache;
-use qibemu_tests::{Outcome, PATIENCE, Rig};
+use qibemu_tests::{Outcome, Rig, patience};
 
 /// Builds a root in memory round the cached /usr, so that nothing is written to the cache.
 const ENTER: &str = r#"
@@ -31,7 +31,7 @@ pub fn run(rig: &Rig, script: &str) -> Outcome<String> {
     let usr = Cache::from_env()?.libvirt_host()?;
     fs::create_dir_all(rig.log_dir.join("root"))?;
     let output = Command::new("timeout")
-        .args(["--foreground", "--signal=KILL", &PATIENCE.as_secs().to_string()])
+        .args(["--foreground", "--signal=KILL", &patience().as_secs().to_string()])
         // Not as user 0, or libvirt would try to change to a second user.
         .args(["unshare", "--map-user=1", "--map-group=1", "--keep-caps", "--mount"])
         .args(["--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec", ENTER, "enter"])

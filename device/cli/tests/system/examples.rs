@@ -6,13 +6,16 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use qibemu_lab::{Node, Server};
-use qibemu_tests::{Group, Machine, Outcome, PATIENCE, Rig, Test, assert_contains, server_complaints};
+use qibemu_tests::{Group, Machine, Outcome, Rig, Test, assert_contains, patience, server_complaints};
 
 use crate::debian_host;
 
 const SCRIPT: &str = "run-guest.sh";
 const DOMAIN: &str = "libvirt-domain.xml";
 const UNIT: &str = "qibemu.service";
+const MPI: &str = "mpi";
+const WORKFLOW: &str = "github-workflow.yml";
+const FRAGMENT: &str = "kernel.config";
 const NETWORKD: &str = "networkd";
 const SCENARIOS: &str = "scenarios";
 const TOPOLOGIES: &str = "topologies";
@@ -24,16 +27,19 @@ pub fn group() -> Group {
             DOMAIN => |rig| the_domain_matches_qemu_args(rig).and_then(|()| libvirt_starts_the_domain(rig)),
             UNIT => the_unit_serves_its_group,
             NETWORKD => |rig| crate::runs::systemd_networkd_runs_ipoib_in_the_users_own_root(rig, &example(NETWORKD)),
+            MPI => open_mpi_runs_over_ucx,
+            WORKFLOW => the_workflow_calls_qibemu_rightly,
+            FRAGMENT => the_fragment_is_what_kconfig_prints,
             SCENARIOS => every_scenario_fits_two_adapters,
             TOPOLOGIES => every_topology_passes_the_check,
             _ => |_| Err(format!("this file has no test; add one to {}", file!()).into()),
         };
-        Test { long: name == NETWORKD, name: name.leak(), body }
+        Test { long: [NETWORKD, MPI].contains(&name.as_str()), name: name.leak(), body }
     };
     let files = fs::read_dir(example("")).expect("the tests run in a checkout");
     let mut names: Vec<_> = files.map(|file| file.unwrap().file_name().to_string_lossy().into_owned()).collect();
     // So that a file which goes missing fails too.
-    names.extend([SCRIPT, DOMAIN, UNIT, NETWORKD, SCENARIOS, TOPOLOGIES].map(String::from));
+    names.extend([SCRIPT, DOMAIN, UNIT, MPI, WORKFLOW, FRAGMENT, NETWORKD, SCENARIOS, TOPOLOGIES].map(String::from));
     names.sort();
     names.dedup();
     Group::Separate { name: "examples", tests: names.into_iter().map(test).collect() }
@@ -41,6 +47,37 @@ pub fn group() -> Group {
 
 fn example(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../qemu-configs").join(name)
+}
+
+/// Runs a line of shell that an example gives, with this build as `qibemu`.
+fn shell(rig: &Rig, folder: &Path, line: &str) -> Outcome<String> {
+    let script = format!(r#"qibemu() {{ "$QIBEMU" "$@"; }}; {line}"#);
+    let output = Command::new("sh").args(["-c", &script]).env("QIBEMU", &rig.qibemu).current_dir(folder).output()?;
+    assert!(output.status.success(), "{line}\n{}", String::from_utf8_lossy(&output.stderr));
+    Ok(String::from_utf8(output.stdout)?)
+}
+
+fn open_mpi_runs_over_ucx(rig: &mut Rig) -> Outcome {
+    let script = fs::read_to_string(example(MPI).join("check.sh"))?;
+    let line = script.lines().find_map(|line| line.strip_prefix("#   ")).ok_or("it does not say how to run it")?;
+    assert_contains(&shell(rig, &example(MPI), line)?, "all holds");
+    Ok(())
+}
+
+/// The kernel's build is too slow to repeat here, so its last step only lists the tests.
+fn the_workflow_calls_qibemu_rightly(rig: &mut Rig) -> Outcome {
+    let workflow = fs::read_to_string(example(WORKFLOW))?;
+    let calls = workflow.lines().filter_map(|line| line.split_once("run: qibemu ")).map(|(_, words)| words);
+    let [setup, kconfig, test] = calls.collect::<Vec<_>>()[..] else { panic!("the steps have changed") };
+    shell(rig, &rig.log_dir, &format!("qibemu {setup} && qibemu {kconfig}"))?;
+    assert_contains(&fs::read_to_string(rig.log_dir.join("qibemu.config"))?, "CONFIG_INFINIBAND_QIB=m");
+    assert_contains(&shell(rig, &rig.log_dir, &format!("qibemu {test} --list"))?, "stock::rc_pingpong");
+    Ok(())
+}
+
+fn the_fragment_is_what_kconfig_prints(rig: &mut Rig) -> Outcome {
+    assert_eq!(shell(rig, &rig.log_dir, "qibemu kconfig")?, fs::read_to_string(example(FRAGMENT))?);
+    Ok(())
 }
 
 /// The group `wire` plays them with guests.
@@ -69,7 +106,7 @@ fn the_script_boots_a_guest(rig: &Rig) -> Outcome {
     script.env("QEMU", &guest.parts.qemu).env("MEMORY", "1G").arg(awkward);
     let node = Node::boot(script, guest)?;
     node.load_driver()?;
-    assert_contains(&node.check("ibstat", PATIENCE)?, "InfiniPath_QLE7340");
+    assert_contains(&node.check("ibstat", patience())?, "InfiniPath_QLE7340");
     assert_eq!(server_complaints(&server)?, [""; 0]);
     Ok(())
 }

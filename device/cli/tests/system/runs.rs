@@ -8,7 +8,7 @@ use std::process::{Command, Stdio};
 
 use nix::pty::{Winsize, openpty};
 use qibemu_lab::{Cache, KernelSeries, Module};
-use qibemu_tests::{Group, Outcome, PATIENCE, Rig, assert_contains, tests, wait_for};
+use qibemu_tests::{Group, Outcome, Rig, assert_contains, patience, tests, wait_for};
 
 pub fn group() -> Group {
     let tests = tests![
@@ -280,7 +280,7 @@ fn node1_waits_for_a_debugger(rig: &mut Rig) -> Outcome {
     let mut run = qibemu(rig, &format!("run --no-driver --gdb={} -- grep nokaslr /proc/cmdline", socket.display()));
     let mut run = run.stdout(Stdio::null()).stderr(Stdio::null()).spawn()?;
     let mut debugger = wait_for("the socket", || Ok(UnixStream::connect(&socket).ok()))?;
-    debugger.set_read_timeout(Some(PATIENCE))?;
+    debugger.set_read_timeout(Some(patience()))?;
     // In gdb's remote protocol: why has it stopped? It answers SIGTRAP. Then detach.
     debugger.write_all(b"$?#3f")?;
     let mut answer = [0; 5];
