@@ -131,10 +131,11 @@ fn flags_and_scope(mgid: Gid) -> (u8, u8) {
     (byte >> 4, byte & 0xf)
 }
 
+/// An MGID that claims to be permanent passes too, as it does with OpenSM. perftest relies on that.
 fn may_be_created(mgid: Gid) -> bool {
     let (flags, scope) = flags_and_scope(mgid);
     let is_reserved = is_broadcast(mgid) || (scope, signature(mgid)) == (LINK_LOCAL_SCOPE, ADMINISTRATOR_SIGNATURE);
-    mgid.is_multicast() && (flags == TRANSIENT || is_ipoib(mgid)) && !is_reserved
+    mgid.is_multicast() && (flags <= TRANSIENT || is_ipoib(mgid)) && !is_reserved
 }
 
 pub fn leave(query: &mut Query, groups: &mut Groups) -> Result<(), Status> {

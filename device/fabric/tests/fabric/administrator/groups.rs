@@ -142,13 +142,20 @@ fn a_creation_that_is_refused_leaves_no_group() {
         (sound.with_join_state(JoinState(4)), INVALID),
         (sound.with_pkey(PKey(0x8005)), INVALID),
         (sound.with_mgid(Gid(0xfe80 << 112 | 7)), INVALID),
-        (sound.with_mgid(Gid(0xff02 << 112 | 7)), INVALID),
+        (sound.with_mgid(Gid(0xff22 << 112 | 7)), INVALID),
         (sound.with_mgid(Gid(0xff12_a01b << 96 | 7)), INVALID),
         (sound.with_port_gid(Gid::new(0xfe80 << 48, Guid(0x99))), INVALID_GID),
     ] {
         assert_eq!(rig.record("a", Method::SET, &asked, CREATE), Err(status), "{asked:?}");
     }
     assert_eq!(rig.table("a", &McMemberRecord::default(), 0).unwrap().len(), 1);
+}
+
+#[test]
+fn the_group_that_perftest_asks_for_can_be_created() {
+    let (mut rig, mgid) = (with_group(), Gid(0xff01_0000_0002_c985 << 64));
+    let asked = creation(&rig, "a", mgid);
+    assert_eq!(rig.record("a", Method::SET, &asked, CREATE).unwrap().mgid(), mgid);
 }
 
 #[test]
