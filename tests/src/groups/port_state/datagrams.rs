@@ -128,20 +128,24 @@ fn the_manager_takes_ipoib_out_of_its_group_and_back(subnet: &mut Subnet) -> Out
     })
 }
 
-/// With its interrupt held back, the driver meets the whole burst before `ib_mad` can post receives again.
+/// With its interrupt held back, the driver meets the whole burst at once. On a busy host `ib_mad` may still post
+/// receives again in time, and then it takes another burst.
 fn smps_that_find_no_receive_are_dropped(subnet: &mut Subnet) -> Outcome {
     const BURST: u64 = 1000;
     const RECEIVES: u64 = 512;
     on_each_card(subnet, |card| {
-        let (before, mut tally) = (card.counts()?, card.tally()?);
-        let fault = card.fault("lost-interrupt --node NODE --cause receive")?;
-        card.tell(&format!("--attribute NodeInfo --count {BURST}"))?;
-        tally.expect(&[("2/port_rcv_packets", BURST), ("2/unicast_rcv_packets", 0)])?;
-        fault.clear()?;
-        let rise = |name: &str| card.read(&format!("2/counters/{name}")).map(|now| now - before[&format!("2/{name}")]);
-        wait_for_value("drops and replies", BURST, || Ok(rise("VL15_dropped")? + rise("port_xmit_packets")?))?;
-        let dropped = rise("VL15_dropped")?;
-        assert!((1..=BURST - RECEIVES).contains(&dropped), "{dropped} were dropped");
+        let dropped = wait_for("an SMP to be dropped", || {
+            let (before, mut tally) = (card.counts()?, card.tally()?);
+            let fault = card.fault("lost-interrupt --node NODE --cause receive")?;
+            card.tell(&format!("--attribute NodeInfo --count {BURST}"))?;
+            tally.expect(&[("2/port_rcv_packets", BURST), ("2/unicast_rcv_packets", 0)])?;
+            fault.clear()?;
+            let rise =
+                |name: &str| card.read(&format!("2/counters/{name}")).map(|now| now - before[&format!("2/{name}")]);
+            wait_for_value("drops and replies", BURST, || Ok(rise("VL15_dropped")? + rise("port_xmit_packets")?))?;
+            Ok(Some(rise("VL15_dropped")?).filter(|&dropped| dropped > 0))
+        })?;
+        assert!(dropped <= BURST - RECEIVES, "{dropped} were dropped");
 
         card.ask(&format!("{GET_COUNTERS} --method Set --field counter_select=0x800"))?;
         assert_eq!(card.read("2/counters/VL15_dropped")?, 0);
