@@ -9,10 +9,11 @@ use qibemu_regs::layout::{PortRcvCtrl, PortSendCtrl, SendCtrl, SendDmaLenGen};
 use qibemu_regs::{BAR0_SIZE, Context, Fidelity, Location, Port, Reg, SendBuffer, Target};
 
 use crate::chip::Engines;
+use crate::defect::STUCK_BIT;
 use crate::registers::Store;
 use crate::send::SendBuffers;
 use crate::step::Step;
-use crate::{interrupts, serdes};
+use crate::{Defect, interrupts, serdes};
 
 const WORD_BYTES: usize = 8;
 
@@ -103,7 +104,8 @@ impl Engines {
     }
 
     fn write_register(&mut self, step: &mut Step, location: Location, store: Store) {
-        let before = step.regs[location];
+        let stuck = if step.has(Defect::StuckDataBit) { STUCK_BIT & store.covered } else { 0 };
+        let (before, store) = (step.regs[location], Store { value: store.value | stuck, ..store });
         match step.regs.store(location, store) {
             Ok(()) => {}
             // PSM writes this one as a way to wait.

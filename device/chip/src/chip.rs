@@ -4,8 +4,9 @@ use std::time::{Duration, Instant};
 
 use qibemu_events::Event;
 use qibemu_mad::Packet;
-use qibemu_mad::link::{Change, End};
-use qibemu_regs::{Port, Target};
+use qibemu_mad::link::{Change, End, Offer, Widths};
+use qibemu_regs::layout::{ExtStatus, Pins};
+use qibemu_regs::{Port, Reg, Target};
 
 use crate::bar::Notices;
 use crate::board::Wiring;
@@ -16,7 +17,7 @@ use crate::receive::Receiver;
 use crate::registers::RegisterFile;
 use crate::send::SendBuffers;
 use crate::step::Step;
-use crate::{Host, Identity, Injection, Lanes, NoRoom, PortStatus, WhenFull};
+use crate::{Defect, Host, Identity, Injection, Lanes, NoRoom, PortStatus, Ring, WhenFull};
 
 /// One adapter: the chip on its board. No input makes a call fail, panic or do unbounded work.
 pub struct Chip {
@@ -61,12 +62,18 @@ impl Chip {
             ports: Port::ALL.map(PortEngines::new),
             notices: Notices::default(),
         };
-        Self { identity, regs, pci: ConfigSpace::at_reset(), interrupts: InterruptLogic::default(), engines }
+        Self {
+            identity,
+            regs,
+            pci: ConfigSpace::at_reset(identity.defect),
+            interrupts: InterruptLogic::default(),
+            engines,
+        }
     }
 
     /// A PCI reset. Only the EEPROM's contents and the model's own counts survive.
     pub fn reset(&mut self, now: Instant, host: &mut dyn Host) {
-        self.pci = ConfigSpace::at_reset();
+        self.pci = ConfigSpace::at_reset(self.identity.defect);
         self.step(now, host, Engines::reset);
     }
 
@@ -116,7 +123,13 @@ impl Chip {
 
     /// What a port shows to its cable.
     pub fn link_end(&self, port: Port) -> End {
-        if self.identity.board.has(port) { self.port(port).link.end(&self.regs) } else { End::Silent }
+        match self.port(port).link.end(&self.regs) {
+            _ if !self.identity.board.has(port) => End::Silent,
+            End::Training(offer) if self.identity.defect == Some(Defect::DeadLane) => {
+                End::Training(offer.and(Offer { widths: Widths::X1, ..offer }))
+            }
+            end => end,
+        }
     }
 
     /// Tells a port what its cable found.
@@ -167,6 +180,13 @@ impl Chip {
         self.port(port).status(&self.regs, self.identity.guid)
     }
 
+    /// The rings that a driver has set up.
+    pub fn rings(&self) -> Vec<Ring> {
+        let Self { identity: Identity { board, .. }, regs, engines, .. } = self;
+        let sending = board.ports().iter().filter_map(|&port| self.port(port).sender.sdma.gauge(regs));
+        sending.chain(engines.receiver.gauges(regs, *board)).collect()
+    }
+
     fn port(&self, port: Port) -> &PortEngines {
         &self.engines.ports[port.index()]
     }
@@ -174,8 +194,13 @@ impl Chip {
     /// Every change goes through here, so that interrupts always follow from the state that it leaves.
     fn step<T>(&mut self, now: Instant, host: &mut dyn Host, act: impl FnOnce(&mut Engines, &mut Step) -> T) -> T {
         let Self { identity, regs, pci, interrupts, engines } = self;
-        let mut step = Step { now, board: identity.board, regs, pci, interrupts, host };
+        let mut step = Step { now, board: identity.board, defect: identity.defect, regs, pci, interrupts, host };
+        let pins = |regs: &RegisterFile| ExtStatus(regs[Reg::ExtStatus]).pins();
+        let pins_before = pins(step.regs);
         let result = act(engines, &mut step);
+        if pins(step.regs) != pins_before {
+            step.report(Event::Pins(Pins(pins(step.regs).into())));
+        }
         let send_buffer_wanted = engines.buffers.wanted_and_free(step.regs);
         interrupts::settle(&mut step, send_buffer_wanted);
         result

@@ -13,7 +13,7 @@ use qibemu_regs::{Location, Port, Reg};
 
 use crate::registers::RegisterFile;
 use crate::step::Step;
-use crate::{MSIX_VECTORS, Occasion, Vector};
+use crate::{Defect, MSIX_VECTORS, Occasion, Vector};
 
 #[derive(Default)]
 pub(crate) struct InterruptLogic {
@@ -152,7 +152,7 @@ fn signal_msix(step: &mut Step, vector: Vector, causes: u64) {
 }
 
 fn is_lost(step: &mut Step, causes: u64) -> bool {
-    step.host.strike(Occasion::Interrupt(Interrupts(causes))).is_some()
+    step.has(Defect::DeadInterruptLine) || step.host.strike(Occasion::Interrupt(Interrupts(causes))).is_some()
 }
 
 /// Interrupts with no cause. The [`settle`] that follows lowers INTx again.

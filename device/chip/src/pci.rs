@@ -2,6 +2,8 @@
 
 use qibemu_regs::{BAR0_SIZE, Reg};
 
+use crate::Defect;
+
 /// The size of a PCIe function's configuration space.
 pub const CONFIG_SPACE_SIZE: usize = 4096;
 /// The vectors in the MSI-X table.
@@ -15,6 +17,7 @@ const COMMAND: usize = 0x04;
 const STATUS: usize = 0x06;
 const POWER: usize = 0x40;
 const EXPRESS: usize = 0x70;
+const LINK_STATUS: usize = EXPRESS + 0x12;
 const MSIX: usize = 0xb0;
 const AER: usize = 0x100;
 
@@ -23,6 +26,7 @@ const COMMAND_INTX_DISABLE: u16 = 1 << 10;
 const STATUS_INTERRUPT: u16 = 1 << 3;
 const STATUS_MASTER_ABORT: u16 = 1 << 13;
 const MSIX_ENABLE: u16 = 1 << 15;
+const ONE_LANE_AT_5_GT: u8 = 0x12;
 
 struct Register {
     offset: usize,
@@ -69,7 +73,7 @@ const REGISTERS: &[Register] = &[
     status(EXPRESS + 0x0a, 2, 0, 0x000f),       // device status
     fixed(EXPRESS + 0x0c, 4, 0x0082),           // can do 5 GT/s, x8
     control(EXPRESS + 0x10, 2, 0, 0x00cb),      // link control
-    fixed(EXPRESS + 0x12, 2, 0x0082),           // runs at 5 GT/s, x8
+    fixed(LINK_STATUS, 2, 0x0082),              // runs at 5 GT/s, x8
     fixed(EXPRESS + 0x24, 4, 0x0010),           // completion timeouts can be turned off
     control(EXPRESS + 0x28, 2, 0, 0x0010),      // and here they are
     fixed(EXPRESS + 0x2c, 4, 0x0006),           // 2.5 and 5 GT/s
@@ -89,10 +93,13 @@ const REGISTERS: &[Register] = &[
 pub(crate) struct ConfigSpace(Box<[u8; CONFIG_SPACE_SIZE]>);
 
 impl ConfigSpace {
-    pub fn at_reset() -> Self {
+    pub fn at_reset(defect: Option<Defect>) -> Self {
         let mut bytes = Box::new([0; CONFIG_SPACE_SIZE]);
         for register in REGISTERS {
             bytes[register.offset..][..register.size].copy_from_slice(&register.reset.to_le_bytes()[..register.size]);
+        }
+        if defect == Some(Defect::NarrowSlot) {
+            bytes[LINK_STATUS] = ONE_LANE_AT_5_GT;
         }
         Self(bytes)
     }

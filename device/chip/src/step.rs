@@ -9,7 +9,7 @@ use qibemu_regs::{Location, Port, Reg};
 use crate::interrupts::InterruptLogic;
 use crate::pci::ConfigSpace;
 use crate::registers::RegisterFile;
-use crate::{Board, DmaFault, Host, Occasion};
+use crate::{Board, Defect, DmaFault, Host, Occasion};
 
 /// Who is to blame for a failed transfer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,6 +21,7 @@ pub(crate) enum DmaError {
 pub(crate) struct Step<'a> {
     pub now: Instant,
     pub board: Board,
+    pub defect: Option<Defect>,
     pub regs: &'a mut RegisterFile,
     pub pci: &'a mut ConfigSpace,
     pub interrupts: &'a mut InterruptLogic,
@@ -28,6 +29,10 @@ pub(crate) struct Step<'a> {
 }
 
 impl Step<'_> {
+    pub fn has(&self, defect: Defect) -> bool {
+        self.defect == Some(defect)
+    }
+
     pub fn report(&mut self, event: Event<'_>) {
         self.host.report(&event);
     }

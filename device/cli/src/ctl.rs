@@ -30,6 +30,17 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Read an adapter's registers, without the chip or its driver noticing
+    Read {
+        /// The adapter
+        node: String,
+        /// Offsets in BAR0, or names. One without its number, such as IBCStatusA, means every copy
+        #[arg(value_name = "NAME|OFFSET", required = true, value_delimiter = ',')]
+        registers: Vec<String>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Start or stop a capture of packets
     #[command(subcommand)]
     Capture(control::CaptureRequest),
@@ -60,6 +71,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             let text = if json { serde_json::to_string_pretty(&status)? } else { summary(&status, all) };
             Ok(writeln!(io::stdout(), "{text}")?)
         }
+        Command::Read { node, registers, json } => crate::regs::read(&path, node, registers, json),
         Command::Capture(request) => recording::capture(&path, request),
         Command::Trace(request) => recording::trace(&path, request),
         Command::Link(request) => order(&path, &Request::Link(request)),

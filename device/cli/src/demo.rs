@@ -12,7 +12,7 @@ const BANDWIDTH_TEST: &str = "ib_write_bw --iters 2000 --CPU-freq";
 
 /// Boot two guests, then show ibstat, a ping over IPoIB and a bandwidth figure
 #[derive(clap::Args)]
-#[command(after_help = "The first run downloads what it needs, as `qibemu setup` does:\n  qibemu demo")]
+#[command(after_help = "The first run downloads what it needs, as `qibemu setup` does.")]
 pub struct Args {}
 
 pub fn run(_: Args) -> anyhow::Result<()> {

@@ -9,7 +9,7 @@ use anyhow::Context;
 use qibemu_lab::Scratch;
 
 /// The variables that change what a run does.
-const SETTINGS: [&str; 4] = ["XDG_CACHE_HOME", "QIBEMU_QEMU", "QIBEMU_MIRROR", "RUST_LOG"];
+const SETTINGS: [&str; 5] = ["XDG_CACHE_HOME", "QIBEMU_CACHE", "QIBEMU_QEMU", "QIBEMU_MIRROR", "RUST_LOG"];
 
 pub enum Evidence {
     /// The user's folder, which stays whatever happens.

@@ -127,6 +127,9 @@ struct SubnetArgs {
     /// The adapters' board
     #[arg(long, value_name = "qle7340|qle7342")]
     board: Option<OsString>,
+    /// Give an adapter a defect. The driver is then left for you to load
+    #[arg(long, value_name = "[NODE=]DEFECT|blind")]
+    broken: Vec<OsString>,
     /// Nodes and cables. The guests take its first adapters
     #[arg(long, value_name = "FILE")]
     topology: Option<OsString>,
@@ -176,7 +179,7 @@ impl LabArgs {
             memory: guests.memory,
             // A debugger finds symbols only where the linker put them.
             kernel_args: kernel.command_line()? + if guests.gdb.is_some() { " nokaslr" } else { "" },
-            load_driver: !guests.no_driver,
+            load_driver: !guests.no_driver && subnet.broken.is_empty(),
             await_ports: !guests.no_wait && subnet.sm.as_ref().is_none_or(|sm| !sm.eq_ignore_ascii_case("none")),
             hurry_links: !guests.slow_start,
             variables: guests.variables.clone(),
@@ -191,7 +194,7 @@ impl LabArgs {
 
 impl SubnetArgs {
     fn words(&self) -> Vec<OsString> {
-        let Self { board, topology, sm, scenario, seed, capture, trace } = self;
+        let Self { board, broken, topology, sm, scenario, seed, capture, trace } = self;
         let options = [
             ("--board=", board),
             ("--topology=", topology),
@@ -201,8 +204,8 @@ impl SubnetArgs {
             ("--capture=", capture),
             ("--trace=", trace),
         ];
-        let word =
-            |(option, value): (&str, &Option<OsString>)| Some([option.into(), value.clone()?].into_iter().collect());
-        options.into_iter().filter_map(word).collect()
+        let given = options.into_iter().filter_map(|(option, value)| Some((option, value.as_ref()?)));
+        let word = |(option, value): (&str, &OsString)| [option.into(), value.clone()].into_iter().collect();
+        given.chain(broken.iter().map(|value| ("--broken=", value))).map(word).collect()
     }
 }

@@ -5,27 +5,31 @@ mod demo;
 mod doctor;
 mod evidence;
 mod faults;
+mod help;
 mod kconfig;
 mod lab_args;
+mod learn;
 mod qemu_args;
 mod recording;
+mod regs;
 mod run;
 mod scenario;
 mod serve;
 mod setup;
 mod table;
 mod test;
+mod top;
 mod topology;
 mod trace;
 
 use std::process::ExitCode;
-use std::{env, panic};
+use std::{env, io, panic};
 
-use clap::Parser;
+use clap::{CommandFactory, FromArgMatches, Parser};
 use qibemu_lab::Verdict;
 
-/// The verbs whose exit code is a verdict on a kernel.
-const JUDGES: [&str; 3] = ["run", "shell", "test"];
+/// The verbs whose exit code is a verdict on a kernel, or on a learner's work.
+const JUDGES: [&str; 4] = ["run", "shell", "test", "learn"];
 
 /// An InfiniBand adapter in software: the QLogic IBA7322 as a vfio-user server for QEMU
 #[derive(Parser)]
@@ -42,14 +46,24 @@ enum Verb {
     QemuArgs(qemu_args::Args),
     Ctl(ctl::Args),
     Topology(topology::Args),
+    Top(top::Args),
     Trace(trace::Args),
+    Regs(regs::Args),
+    #[command(subcommand)]
+    Learn(learn::Command),
+    Completions(help::CompletionsArgs),
+    Man(help::ManArgs),
+}
+
+fn command() -> clap::Command {
+    help::with_examples(Verb::command(), "qibemu")
 }
 
 fn main() -> ExitCode {
     // A bisect would take the usual 1, 2 and 101 for a bad kernel.
     let judges = env::args_os().nth(1).is_some_and(|verb| JUDGES.iter().any(|judge| verb == *judge));
     let failure = |usual: u8| ExitCode::from(if judges { Verdict::RigBroken.code() } else { usual });
-    let verb = match Verb::try_parse() {
+    let verb = match command().try_get_matches().and_then(|matches| Verb::from_arg_matches(&matches)) {
         Ok(verb) => verb,
         Err(error) => {
             error.print().ok();
@@ -84,7 +98,20 @@ fn dispatch(verb: Verb) -> anyhow::Result<Verdict> {
         Verb::Ctl(args) => ctl::run(args),
         Verb::QemuArgs(args) => qemu_args::run(args),
         Verb::Topology(args) => topology::run(args),
-        Verb::Trace(args) => trace::run(args),
+        Verb::Top(args) => top::run(args),
+        Verb::Trace(args) => quiet_if_unread(trace::run(args)),
+        Verb::Regs(args) => quiet_if_unread(regs::run(args)),
+        Verb::Learn(command) => return learn::run(command),
+        Verb::Completions(args) => quiet_if_unread(help::completions(args)),
+        Verb::Man(args) => quiet_if_unread(help::man(args)),
     };
     outcome.map(|()| Verdict::Passed)
+}
+
+/// A reader that has seen enough, such as `head`, is no failure.
+fn quiet_if_unread(outcome: anyhow::Result<()>) -> anyhow::Result<()> {
+    let is_unread = |error: &anyhow::Error| {
+        error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe)
+    };
+    outcome.or_else(|error| if is_unread(&error) { Ok(()) } else { Err(error) })
 }

@@ -107,7 +107,7 @@ pub fn shell(ShellArgs { node, lab }: ShellArgs) -> anyhow::Result<Verdict> {
     let number: usize =
         number.ok_or_else(|| anyhow::anyhow!("there is no node {node:?} with --nodes {}", plan.nodes))?;
     let attend = |cluster: &Cluster| {
-        eprintln!("qibemu: from the host, use `qibemu ctl --control {}`", cluster.control().display());
+        eprintln!("qibemu: from the host, give `qibemu ctl` or `qibemu top` --control {}", cluster.control().display());
         cluster.attend(&cluster.nodes()[number - 1], &[], None).map(|_| None)
     };
     eprintln!("qibemu: booting");

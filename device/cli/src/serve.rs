@@ -7,7 +7,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::sys::signal::{SigSet, Signal};
 use qibemu_mad::Guid;
 use qibemu_server::control::ScenarioFile;
-use qibemu_server::{Board, CableSpec, Config, LogQueue, Role, Server, SocketGroup, SocketSpec};
+use qibemu_server::{Board, BrokenSpec, CableSpec, Config, LogQueue, Role, Server, SocketGroup, SocketSpec};
 use qibemu_topology::DEFAULT_GUID_BASE;
 
 /// Present adapters to QEMU, one on each socket
@@ -22,6 +22,9 @@ pub struct Args {
     /// The board: qle7340 has one port, qle7342 has two [default: qle7340, or what fits the topology]
     #[arg(long)]
     board: Option<Board>,
+    /// Give an adapter, by default the first, a defect. `qibemu learn boards` names them; with blind, --seed picks one
+    #[arg(long, value_name = "[NODE=]DEFECT|blind")]
+    broken: Vec<BrokenSpec>,
     /// The subnet: qibemu's TOML, the output of ibnetdiscover, or an ibsim net file
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
@@ -75,6 +78,7 @@ pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<()> {
         capture,
         trace,
         board,
+        broken: args.broken,
         topology,
         guid_base,
         manager,

@@ -15,16 +15,9 @@ use crate::evidence::Evidence;
 use crate::lab_args::KernelArgs;
 use crate::run::{self, Rules};
 
-const EXAMPLES: &str = "\
-Examples:
-  qibemu test --kernel ~/linux --junit results.xml
-  qibemu test --module ib_qib.ko --fail-fast stock:: cache
-
-The exit codes are those of `qibemu run`.";
-
 /// Run the built-in suite on a kernel: probe, verbs, data, the port cache, sysfs, counters and faults
 #[derive(clap::Args)]
-#[command(after_help = EXAMPLES)]
+#[command(after_help = "The exit codes are those of `qibemu run`.")]
 pub struct Args {
     /// Only the tests whose names contain one of these
     #[arg(value_name = "FILTER")]

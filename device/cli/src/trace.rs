@@ -1,29 +1,34 @@
-//! `qibemu trace`: prints and filters a trace.
+//! `qibemu trace`: prints, filters and exports a trace.
 
 use std::collections::BTreeSet;
 use std::fs::File;
-use std::io::{self, BufWriter, ErrorKind, Read, Write};
+use std::io::{self, BufWriter, Read, Write};
 use std::path::PathBuf;
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use qibemu_events::trace::{Filter, Kinds, Place, ReadError, Reader, Registers, What};
+use qibemu_events::trace::{Filter, Kinds, Line, Place, ReadError, Reader, Registers, What};
+use qibemu_views::{Perfetto, Story, Waves};
 
 /// How many of a trace's nodes a warning lists.
 const LISTED_NODES: usize = 8;
 
-/// Print and filter a trace that `serve --trace` or `ctl trace start` wrote
+/// Print, filter or export a trace that `serve --trace` or `ctl trace start` wrote
 #[derive(clap::Args)]
-#[command(after_help = "A record must pass every filter. Each filter takes a list, and can be repeated:\n  \
+#[command(
+    after_help = "A record must pass every filter. Each filter takes a list, and can be repeated.\n\nExamples:\n  \
+    qibemu trace run.jsonl --story\n  \
+    qibemu trace run.jsonl --vcd >pins.vcd\n  \
     qibemu trace run.jsonl --node node1 --register IBCCtrlA,IBCStatusA\n  \
-    tail -n +1 -f run.jsonl | qibemu trace - --kind link,drop,mistake")]
+    tail -n +1 -f run.jsonl | qibemu trace - --kind link,drop,mistake"
+)]
 pub struct Args {
     /// The trace: a file, a FIFO, or - for standard input
     file: PathBuf,
     /// Only this node, or this port of it
     #[arg(long, visible_alias = "port", value_name = "NODE[:PORT]", value_delimiter = ',')]
     node: Vec<Place>,
-    /// Only this kind: access (read, write), buffer, config, dma, interrupt (msix, intx), link, packet (send, receive,
+    /// Only this kind: access (read, write), buffer, config, dma, interrupt (msix, intx), pins, link, packet (send, receive,
     /// drop), mistake, unmodelled, freeze, reset, note, lost
     #[arg(long, value_delimiter = ',')]
     kind: Vec<String>,
@@ -37,11 +42,20 @@ pub struct Args {
     #[arg(long, value_name = "TIME", value_parser = nanoseconds)]
     to: Option<u64>,
     /// Show each packet's headers, and each MAD's fields
-    #[arg(short, long, conflicts_with = "json")]
+    #[arg(short, long, group = "view")]
     verbose: bool,
     /// Print the records as they are, which gives a smaller trace
-    #[arg(long)]
+    #[arg(long, group = "view")]
     json: bool,
+    /// Fold each adapter's accesses into phases, with their I2C transfers and MADs
+    #[arg(long, group = "view")]
+    story: bool,
+    /// Print a timeline for Perfetto
+    #[arg(long, group = "view")]
+    perfetto: bool,
+    /// Print the I2C, GPIO and interrupt lines as a VCD file, for PulseView or GTKWave
+    #[arg(long, group = "view")]
+    vcd: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -56,19 +70,50 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         path if path.as_os_str() == "-" => ("standard input".to_owned(), Box::new(io::stdin())),
         path => (format!("{path:?}"), Box::new(File::open(path).with_context(|| format!("cannot open {path:?}"))?)),
     };
-    match print(&args, &filter, Reader::new(input), &name) {
-        Err(error) if error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == ErrorKind::BrokenPipe) => Ok(()),
-        outcome => outcome,
+    let mut reader = Reader::new(input);
+    let mut each = |take: &mut Take| read(&args, &filter, &mut reader, &name, take);
+    let mut out = BufWriter::new(io::stdout().lock());
+    if args.story {
+        let mut story = Story::default();
+        each(&mut |line| Ok(line.map_or(Ok(()), |line| story.add(&line.record))?))?;
+        write!(out, "{story}")?;
+    } else if args.perfetto {
+        let mut timeline = Perfetto::new(&mut out)?;
+        each(&mut |line| Ok(line.map_or(Ok(()), |line| timeline.add(&line.record))?))?;
+        timeline.finish()?;
+    } else if args.vcd {
+        let mut waves = Waves::default();
+        each(&mut |line| Ok(line.map_or(Ok(()), |line| waves.add(&line.record))?))?;
+        ensure!(!waves.is_empty(), "no record of the kinds pins, msix or intx is in this part of {name}");
+        waves.write(&mut out)?;
+    } else {
+        each(&mut |line| {
+            Ok(match line {
+                None => out.flush(),
+                Some(line) if args.json => writeln!(out, "{}", line.json),
+                Some(line) if args.verbose => writeln!(out, "{line:#}"),
+                Some(line) => writeln!(out, "{line}"),
+            }?)
+        })?;
     }
+    Ok(out.flush()?)
 }
 
-fn print(args: &Args, filter: &Filter, mut reader: Reader<impl Read>, name: &str) -> anyhow::Result<()> {
-    let mut out = BufWriter::new(io::stdout().lock());
+/// Gets each line that passes the filter, and `None` before a wait or a warning.
+type Take<'a> = dyn FnMut(Option<&Line>) -> anyhow::Result<()> + 'a;
+
+fn read(
+    args: &Args,
+    filter: &Filter,
+    reader: &mut Reader<impl Read>,
+    name: &str,
+    take: &mut Take,
+) -> anyhow::Result<()> {
     let mut nodes = NodeCheck { unseen: args.node.iter().map(|it| it.node.as_str()).collect(), seen: BTreeSet::new() };
     let mut is_empty = true;
     let ending = loop {
         if reader.may_wait() {
-            out.flush()?;
+            take(None)?;
         }
         let line = match reader.next_line() {
             Ok(Some(line)) => line,
@@ -77,14 +122,11 @@ fn print(args: &Args, filter: &Filter, mut reader: Reader<impl Read>, name: &str
         is_empty = false;
         line.record.node.iter().for_each(|node| nodes.saw(node));
         // With its first record, what passes is again a trace that states its version.
-        match filter.admits(&line.record) || args.json && matches!(line.record.what, What::Start(_)) {
-            false => {}
-            true if args.json => writeln!(out, "{}", line.json)?,
-            true if args.verbose => writeln!(out, "{line:#}")?,
-            true => writeln!(out, "{line}")?,
+        if filter.admits(&line.record) || args.json && matches!(line.record.what, What::Start(_)) {
+            take(Some(&line))?;
         }
     };
-    out.flush()?;
+    take(None)?;
     match ending {
         // A trace that is still being written often ends so.
         Err(error @ ReadError::CutOff(_)) => log::warn!("{name}: {error}"),

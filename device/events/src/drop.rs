@@ -20,6 +20,17 @@ pub enum DropReason {
     Fabric(#[from] FabricDrop),
 }
 
+impl DropReason {
+    /// Its fixed word, without its stage.
+    pub fn name(self) -> &'static str {
+        match self {
+            Self::Send(reason) => reason.into(),
+            Self::Receive(reason) => reason.into(),
+            Self::Fabric(reason) => reason.into(),
+        }
+    }
+}
+
 /// Why a packet never left its adapter.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Error, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "kebab-case")]

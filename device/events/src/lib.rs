@@ -5,6 +5,7 @@
 
 mod drop;
 mod mistake;
+pub mod names;
 pub mod trace;
 
 use std::fmt;
@@ -14,7 +15,7 @@ use log::Level;
 pub use mistake::{Mistake, SdmaFault};
 use qibemu_mad::Packet;
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
-use qibemu_regs::layout::{HardwareErrors, Interrupts};
+use qibemu_regs::layout::{HardwareErrors, Interrupts, Pins};
 use qibemu_regs::{Context, Fidelity, Field, Location, Port, Target};
 use strum::{IntoStaticStr, VariantNames};
 
@@ -72,6 +73,8 @@ pub enum Event<'a> {
     Msix { vector: u8, causes: Interrupts },
     /// The INTx line changed.
     Intx { asserted: bool, causes: Interrupts },
+    /// The level of a GPIO pin changed, whoever drove it.
+    Pins(Pins),
     /// A link changed.
     Link { port: Port, physical: PhysicalState, state: PortState, rate: Option<Rate> },
     /// A packet left a port.
@@ -121,6 +124,7 @@ impl fmt::Display for Event<'_> {
             Self::Msix { vector, causes } => write!(f, "MSI-X vector {vector} for {causes:?}"),
             Self::Intx { asserted: true, causes } => write!(f, "INTx rises for {causes:?}"),
             Self::Intx { asserted: false, .. } => f.write_str("INTx falls"),
+            Self::Pins(levels) => write!(f, "the pins are {levels:?}"),
             Self::Link { port, state, rate: Some(rate), .. } => write!(f, "port {port} is {state} at {rate}"),
             Self::Link { port, physical, state, rate: None } => write!(f, "port {port} is {state} ({physical})"),
             Self::Sent { port, path: SendPath::Pio, packet } => write!(f, "port {port} sent by PIO: {packet}"),

@@ -3,14 +3,10 @@
 use std::fmt;
 use std::str::FromStr;
 
+use qibemu_events::names::letters;
 use qibemu_mad::{AttributeId, Class, Mad, Method, Opcode, Status, sa};
 
 use crate::values::number;
-
-/// What is left of a name when letter case and punctuation are taken away.
-pub(crate) fn letters(name: &str) -> String {
-    name.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect()
-}
 
 fn dashed(name: &str) -> String {
     name.to_lowercase().replace(' ', "-")

@@ -55,8 +55,11 @@ pub struct Cache {
 }
 
 impl Cache {
-    /// The user's cache: `$XDG_CACHE_HOME/qibemu`, by default `~/.cache/qibemu`.
+    /// The user's cache: `$QIBEMU_CACHE`, or `$XDG_CACHE_HOME/qibemu`, by default `~/.cache/qibemu`.
     pub fn from_env() -> Result<Self> {
+        if let Some(shared) = std::env::var_os("QIBEMU_CACHE").filter(|path| !path.is_empty()) {
+            return Self::at(std::path::absolute(&shared).at("find", &shared)?);
+        }
         let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
         let default = std::env::home_dir().map(|home| home.join(".cache"));
         let base = [named, default].into_iter().flatten().find(|path| path.is_absolute());

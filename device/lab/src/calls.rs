@@ -18,7 +18,7 @@ const MAX_CALLS: usize = 100;
 /// The exit code of `on` when it could not run the command.
 const FAILED: i32 = 255;
 /// The verbs of `ctl` that name no file of the host.
-const GUESTS_VERBS: [&str; 5] = ["status", "link", "sm", "fault", "send"];
+const GUESTS_VERBS: [&str; 6] = ["status", "read", "link", "sm", "fault", "send"];
 
 pub(crate) struct Switchboard {
     pub nodes: Vec<(String, Arc<Channel>)>,

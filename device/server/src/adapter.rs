@@ -100,6 +100,11 @@ impl Adapter {
         change(&mut self.state.lock().guest)
     }
 
+    /// Looks at the chip, which does not notice.
+    pub fn inspect<R>(&self, look: impl FnOnce(&Chip) -> R) -> R {
+        look(&self.state.lock().chip)
+    }
+
     /// Makes the deadline thread look again at what it has to wait for.
     pub fn wake(&self) {
         self.alarm.ring();

@@ -11,7 +11,7 @@ use qibemu_chip::Board;
 use qibemu_mad::Guid;
 
 use crate::control::ScenarioFile;
-use crate::{CableSpec, CaptureSpec, Error, Role, TraceSpec};
+use crate::{BrokenSpec, CableSpec, CaptureSpec, Error, Role, TraceSpec};
 
 pub(crate) const MAX_ADAPTERS: usize = 256;
 
@@ -22,6 +22,8 @@ pub struct Config {
     pub sockets: Vec<SocketSpec>,
     /// The board of every adapter. Without one, each gets the smallest that has its ports.
     pub board: Option<Board>,
+    /// The adapters that have a defect.
+    pub broken: Vec<BrokenSpec>,
     /// The file that describes the subnet. Without one, every port is on one switch.
     pub topology: Option<PathBuf>,
     /// The start of the range from which nodes with no GUID of their own get one.

@@ -18,6 +18,10 @@ pub enum Error {
     Scenario(String),
     #[error("{0} has two sockets: give each adapter one, with --socket NODE=PATH")]
     TwoSockets(String),
+    #[error("--broken needs an adapter that has a socket")]
+    NoBoard,
+    #[error("{0} is given two defects: a board can have one. Name another adapter, with --broken NODE=DEFECT")]
+    TwoDefects(String),
     #[error("{0} is given two cables: name another port for one of them")]
     TwoCables(String),
     #[error("{0} is a switch: only an adapter can have a socket")]

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::path::{self, PathBuf};
 
-use qibemu_chip::{Board, Identity};
+use qibemu_chip::{Board, Defect, Identity};
 use qibemu_topology::{Kind, NodeId, PortId, Topology};
 
 use crate::{CableSpec, Config, Error, SocketSpec};
@@ -38,10 +38,12 @@ impl Layout {
             None => (star(config)?, (0..config.sockets.len()).map(NodeId).collect()),
         };
         let stubs = add_stubs(&mut topology, &config.cables)?;
+        let defects = defects(&topology, &nodes, config)?;
         let slot = |(&node, socket): (&NodeId, &SocketSpec)| {
             let smallest = if topology.node(node).port_count() > 1 { Board::Qle7342 } else { Board::Qle7340 };
             // The driver takes the GUID of port 1 for the node's too.
-            let identity = Identity { board: config.board.unwrap_or(smallest), guid: topology.port(node.port(1)).guid };
+            let (board, guid) = (config.board.unwrap_or(smallest), topology.port(node.port(1)).guid);
+            let identity = Identity { board, guid, defect: defects.get(&node).copied() };
             Slot { node, socket: path::absolute(&socket.path).unwrap_or_else(|_| socket.path.clone()), identity }
         };
         let slots = nodes.iter().zip(&config.sockets).map(slot).collect();
@@ -70,6 +72,18 @@ impl Layout {
         }
         warnings
     }
+}
+
+fn defects(topology: &Topology, adapters: &[NodeId], config: &Config) -> Result<BTreeMap<NodeId, Defect>, Error> {
+    let mut defects = BTreeMap::new();
+    for spec in &config.broken {
+        let named = spec.node.as_deref().map(|name| topology.find_node(name)).transpose()?;
+        let node = named.or(adapters.first().copied()).filter(|node| adapters.contains(node)).ok_or(Error::NoBoard)?;
+        if defects.insert(node, spec.defect(config.seed.unwrap_or(0))).is_some() {
+            return Err(Error::TwoDefects(topology.node(node).name.clone()));
+        }
+    }
+    Ok(defects)
 }
 
 fn star(config: &Config) -> Result<Topology, Error> {

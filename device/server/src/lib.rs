@@ -6,6 +6,7 @@
 
 mod adapter;
 mod alarm;
+mod broken;
 mod config;
 pub mod control;
 mod error;
@@ -13,6 +14,7 @@ mod faults;
 mod guest;
 mod inbound;
 mod interrupts;
+mod journal;
 mod layout;
 mod logging;
 mod memory;
@@ -25,10 +27,11 @@ mod sharing;
 mod socket;
 mod subnet;
 
+pub use broken::{BrokenSpec, blind_defect, defect_named};
 pub use config::{Config, SocketGroup, SocketSpec};
 pub use error::Error;
 pub use logging::LogQueue;
-pub use qibemu_chip::Board;
+pub use qibemu_chip::{Board, Defect, Ring};
 pub use recording::{CaptureSpec, RecordingError, RecordingState, RecordingStatus, TraceSpec};
 pub use remote::{CableSpec, Role};
 pub use server::Server;

@@ -98,7 +98,7 @@ fn listen_for_control(path: &Path) -> Result<(UnixListener, SocketFile), Error> 
 }
 
 fn start_adapter(network: &Arc<Network>, index: usize, door: Arc<Door>) -> Result<(), Error> {
-    let Adapter { id, name, socket, identity: Identity { board, guid }, .. } = &network.adapters[index];
+    let Adapter { id, name, socket, identity: Identity { board, guid, .. }, .. } = &network.adapters[index];
     let peers = network.topology.ports_of(*id).filter_map(|port| network.peer_name(port));
     let cables = match &peers.collect::<Vec<_>>()[..] {
         [] => "with no cable".to_owned(),

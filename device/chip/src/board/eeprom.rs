@@ -40,6 +40,10 @@ impl Eeprom {
         bytes[CHECKSUM] = !byte_sum(&bytes);
         Self { bytes, offset: 0, write_protected: true }
     }
+
+    pub fn lose_a_bit(&mut self) {
+        self.bytes[DATE_MADE] ^= 0x10;
+    }
 }
 
 impl Memory for Eeprom {

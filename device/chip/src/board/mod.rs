@@ -14,7 +14,11 @@ use qibemu_regs::{Port, Reg};
 use self::eeprom::Eeprom;
 use self::i2c::{Bus, Memory};
 use self::qsfp::Module;
+use crate::Defect;
 use crate::registers::RegisterFile;
+
+/// What [`Defect::WrongStraps`] makes of the board's number.
+const UNKNOWN_BOARD: u8 = 0x41;
 
 /// Which card the chip is on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -70,11 +74,14 @@ pub struct Identity {
     pub board: Board,
     /// The GUID of the node and of port 1. Port 2 has the next one.
     pub guid: Guid,
+    /// What is wrong with it.
+    pub defect: Option<Defect>,
 }
 
 /// The parts that are not in the chip, and so keep their state when it is reset.
 pub(crate) struct Wiring {
     board: Board,
+    defect: Option<Defect>,
     bus: Bus,
     eeprom: Eeprom,
     modules: Vec<Module>,
@@ -83,9 +90,13 @@ pub(crate) struct Wiring {
 }
 
 impl Wiring {
-    pub fn new(Identity { board, guid }: Identity) -> Self {
+    pub fn new(Identity { board, guid, defect }: Identity) -> Self {
         let modules = board.ports().iter().map(|&port| Module::new(guid, port)).collect();
-        Self { board, bus: Bus::default(), eeprom: Eeprom::new(guid), modules, sensed: 0 }
+        let mut eeprom = Eeprom::new(guid);
+        if defect == Some(Defect::BadEepromChecksum) {
+            eeprom.lose_a_bit();
+        }
+        Self { board, defect, bus: Bus::default(), eeprom, modules, sensed: 0 }
     }
 
     /// Shows the board in a register file that has just been reset.
@@ -97,6 +108,15 @@ impl Wiring {
             for features in [Reg::FeatureMask, Reg::ActiveFeatureMask] {
                 regs[features] |= (Features::SDR_1 | Features::DDR_1 | Features::QDR_1).0;
             }
+        }
+        match self.defect {
+            Some(Defect::WrongStraps) => {
+                let mut revision = Revision(regs[Reg::Revision]);
+                revision.set_board(UNKNOWN_BOARD);
+                regs[Reg::Revision] = revision.0;
+            }
+            Some(Defect::FailedMemoryTest) => regs[Reg::ExtStatus] &= !ExtStatus::MEMORY_TEST_DONE.0,
+            _ => {}
         }
         self.bus = Bus::default();
         self.update_pins(regs);
@@ -115,9 +135,10 @@ impl Wiring {
     pub fn update_pins(&mut self, regs: &mut RegisterFile) {
         let control = ExtCtrl(regs[Reg::ExtCtrl]);
         let mut pins = Pins(regs[Reg::GpioOut] | u64::from(!control.driven()));
-        for module in &self.modules {
-            module.pull_presence_pin(&mut pins);
+        if self.defect != Some(Defect::OpenPresencePin) {
+            self.modules.iter().for_each(|module| module.pull_presence_pin(&mut pins));
         }
+        pins.set_scl(pins.scl() && self.defect != Some(Defect::StuckI2cClock));
 
         self.eeprom.write_protected = pins.write_protect();
         let selected = self.modules.iter_mut().find(|module| module.is_selected(pins));

@@ -16,9 +16,9 @@ use qibemu_regs::layout::{Interrupts, Low16, RcvAvailTimeOut, RcvCtrl, RcvHdrHea
 use qibemu_regs::{Context, Location, Port, Reg};
 
 use super::checks::Admitted;
-use crate::Fault;
 use crate::registers::RegisterFile;
 use crate::step::Step;
+use crate::{Board, Fault, Ring};
 
 /// The unit of `RcvAvailTimeOut`. A guess, by which Linux's longest wait is about the time of 16 emulated packets.
 const TIMEOUT_TICK: Duration = Duration::from_micros(1);
@@ -97,7 +97,7 @@ impl Queues {
 
     /// Follows a write to `RcvEgrIndexHead`, which held `before`.
     pub fn eager_head_written(&mut self, step: &mut Step, before: u64) {
-        let (head, entries) = (self.eager_head(step.regs), self.eager_ring(step).entries.into());
+        let (head, entries) = (self.eager_head(step.regs), self.eager_ring(step.regs, step.board).entries.into());
         if head >= entries && head != 0 {
             let location = self.reg(Reg::RcvEgrIndexHead);
             step.regs[location] = before;
@@ -106,7 +106,7 @@ impl Queues {
     }
 
     pub fn is_nearly_full(&self, step: &Step) -> bool {
-        let (queue, ring) = (HeaderQueue::from_registers(step.regs), self.eager_ring(step));
+        let (queue, ring) = (HeaderQueue::from_registers(step.regs), self.eager_ring(step.regs, step.board));
         let is_low = |free: u64, slots: u64| slots != 0 && free <= slots / SLOTS_PER_VL15_SLOT;
         queue.is_some_and(|queue| is_low(self.free_entries(step.regs, queue), queue.entries.into()))
             || is_low(self.free_eager_buffers(step.regs, ring), ring.entries.into())
@@ -167,6 +167,16 @@ impl Queues {
         }
     }
 
+    pub fn gauges(&self, regs: &RegisterFile, board: Board) -> [Option<Ring>; 2] {
+        let headers = HeaderQueue::from_registers(regs).and_then(|queue| {
+            let places = [self.head(regs).head().into(), regs[self.reg(Reg::RcvHdrTail)]];
+            let [head, tail] = places.map(|words| words / u64::from(queue.entry_words));
+            Ring::new(format!("headers {}", self.context), head, tail, queue.entries.into())
+        });
+        let (tail, size) = (regs[self.reg(Reg::RcvEgrIndexTail)], self.eager_ring(regs, board).entries.into());
+        [headers, Ring::new(format!("eager {}", self.context), self.eager_head(regs), tail, size)]
+    }
+
     pub fn deadline(&self) -> Option<Instant> {
         self.interrupt_at
     }
@@ -191,7 +201,7 @@ impl Queues {
 
     /// Returns the index of the eager buffer that now holds the payload.
     fn store_payload(&self, step: &mut Step, payload: &[u8], fault: Option<Fault>) -> Result<u16, ReceiveDrop> {
-        let ring = self.eager_ring(step);
+        let ring = self.eager_ring(step.regs, step.board);
         if self.free_eager_buffers(step.regs, ring) == 0 || fault == Some(Fault::EagerOverflow) {
             step.count(self.reg(Reg::RxOverflowCnt), 1);
             return Err(ReceiveDrop::EagerFull);
@@ -235,12 +245,12 @@ impl Queues {
     }
 
     /// No register says how contexts 0 and 1 share their entries: the board's ports decide (`qib_7322_init_ctxt`).
-    fn eager_ring(&self, step: &Step) -> EagerRing {
+    fn eager_ring(&self, regs: &RegisterFile, board: Board) -> EagerRing {
         let number = u16::from(self.context.number());
         let (first, entries) = if number >= 2 {
-            let entries = Low16(step.regs[Reg::RcvEgrCnt]).value();
+            let entries = Low16(regs[Reg::RcvEgrCnt]).value();
             ((number - 2).saturating_mul(entries).saturating_add(KERNEL_EAGER_ENTRIES), entries)
-        } else if step.board.has(Port::Two) {
+        } else if board.has(Port::Two) {
             (number * KERNEL_EAGER_ENTRIES / 2, KERNEL_EAGER_ENTRIES / 2)
         } else {
             (0, if number == 0 { KERNEL_EAGER_ENTRIES } else { 0 })

@@ -12,8 +12,9 @@ use qibemu_regs::layout::{DeviceErrors, PortRcvCtrl, RcvCtrl};
 use qibemu_regs::{Context, Port, Reg};
 
 use self::context::Queues;
-use crate::Occasion;
+use crate::registers::RegisterFile;
 use crate::step::Step;
+use crate::{Board, Occasion, Ring};
 
 /// What to do with a data packet that its context has no room for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -93,6 +94,13 @@ impl Receiver {
                 step.mistake(Mistake::ContextShared(context));
             }
         }
+    }
+
+    pub fn gauges(&self, regs: &RegisterFile, board: Board) -> impl Iterator<Item = Ring> {
+        let of_port = |&port: &Port| PortRcvCtrl(regs[Reg::PortRcvCtrl.of(port)]).contexts();
+        let enabled = board.ports().iter().map(of_port).fold(0, |all, some| all | some);
+        let in_use = self.0.iter().enumerate().filter(move |(number, _)| enabled & 1 << number != 0);
+        in_use.flat_map(move |(_, queues)| queues.gauges(regs, board)).flatten()
     }
 
     pub fn deadline(&self) -> Option<Instant> {

@@ -19,7 +19,7 @@ use qibemu_regs::{Port, Reg, SendBuffer};
 use super::{Launched, Source, pbc_of};
 use crate::registers::RegisterFile;
 use crate::step::{DmaError, Step};
-use crate::{Fault, Occasion};
+use crate::{Defect, Fault, Occasion, Ring};
 
 /// The unit of `SendDmaReloadCnt`. A guess: it lets a burst of doorbells share one interrupt.
 const IDLE_TICK: Duration = Duration::from_micros(1);
@@ -121,6 +121,11 @@ impl Sdma {
             }
         }
         None
+    }
+
+    pub fn gauge(&self, regs: &RegisterFile) -> Option<Ring> {
+        let [head, tail, size] = [self.head(regs), self.tail(regs), self.ring(regs).descriptors()].map(u64::from);
+        Ring::new(format!("send DMA {}", self.port), head, tail, size)
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -256,7 +261,7 @@ impl Sdma {
     fn rewind(&mut self, step: &mut Step) {
         self.set_head(step, 0);
         self.assembly = None;
-        self.stalled = false;
+        self.stalled = step.has(Defect::HungDmaEngine);
         self.descriptors_since_progress = 0;
         self.idle_at = None;
     }

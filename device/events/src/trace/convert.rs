@@ -39,6 +39,7 @@ impl From<&Event<'_>> for What {
             }
             Event::Msix { vector, causes } => Self::Msix { vector, causes: fields(Interrupts::FIELDS, causes.0) },
             Event::Intx { asserted, causes } => Self::Intx { asserted, causes: fields(Interrupts::FIELDS, causes.0) },
+            Event::Pins(levels) => Self::Pins { levels: Hex(levels.0) },
             Event::Link { physical, state, rate, .. } => Self::link(physical, state, rate),
             Event::Sent { path, packet, .. } => Self::Send { path: word(path), packet: packet.into() },
             Event::Received { context, packet, .. } => {
@@ -65,12 +66,7 @@ impl What {
 
     /// A packet was dropped.
     pub fn dropped(reason: DropReason, packet: &Packet) -> Self {
-        let name = match reason {
-            DropReason::Send(reason) => word(reason),
-            DropReason::Receive(reason) => word(reason),
-            DropReason::Fabric(reason) => word(reason),
-        };
-        Self::Drop { stage: word(reason), reason: name, text: reason.to_string(), packet: packet.into() }
+        Self::Drop { stage: word(reason), reason: word(reason.name()), text: reason.to_string(), packet: packet.into() }
     }
 }
 

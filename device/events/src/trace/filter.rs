@@ -4,11 +4,11 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
-use qibemu_regs::Reg;
 use strum::VariantArray;
 use thiserror::Error;
 
 use super::{Kind, Record, What};
+use crate::names::{self, Named, UnknownRegister};
 
 /// Names that stand for several kinds.
 const GROUPS: [(&str, &[Kind]); 3] = [
@@ -16,8 +16,6 @@ const GROUPS: [(&str, &[Kind]); 3] = [
     ("interrupt", &[Kind::Msix, Kind::Intx]),
     ("packet", &[Kind::Send, Kind::Receive, Kind::Drop]),
 ];
-/// How many similar names an error offers.
-const SUGGESTIONS: usize = 5;
 
 /// A name that can match nothing.
 #[derive(Clone, Debug, Error)]
@@ -25,8 +23,8 @@ const SUGGESTIONS: usize = 5;
 pub enum FilterError {
     #[error("there is no kind of record {name:?}; the kinds are {choices}")]
     Kind { name: String, choices: String },
-    #[error("there is no register {name:?}; the nearest names are {nearest}")]
-    Register { name: String, nearest: String },
+    #[error(transparent)]
+    Register(#[from] UnknownRegister),
     #[error("{0:?} is not NODE or NODE:PORT")]
     Place(String),
 }
@@ -119,13 +117,7 @@ impl Registers {
     pub fn named(names: &[String]) -> Result<Self, FilterError> {
         let mut chosen = HashSet::new();
         for name in names {
-            let is_meant = |it: &str| it.eq_ignore_ascii_case(name.trim());
-            let copies = |reg: &Reg| reg.locations().map(|location| location.to_string());
-            let mut found: Vec<_> = Reg::ALL.iter().filter(|reg| is_meant(&family(**reg))).flat_map(copies).collect();
-            if found.is_empty() {
-                found.push(Reg::ALL.iter().flat_map(copies).find(|it| is_meant(it)).ok_or_else(|| unknown(name))?);
-            }
-            chosen.extend(found);
+            chosen.extend(names::find(name)?.into_iter().flat_map(Named::locations).map(|copy| copy.to_string()));
         }
         Ok(Self(chosen))
     }
@@ -139,20 +131,4 @@ impl Registers {
             _ => false,
         }
     }
-}
-
-/// A register's name with no port, context or index.
-fn family(reg: Reg) -> String {
-    let marks = ["[{i}]", "_{p}", "{p}", "{c}", "{i}", "{a}"];
-    marks.iter().fold(reg.info().name.to_owned(), |name, mark| name.replace(mark, ""))
-}
-
-fn unknown(name: &str) -> FilterError {
-    let name: String = name.chars().take(80).collect();
-    let likeness = |it: &str| strsim::jaro_winkler(&name.to_lowercase(), &it.to_lowercase());
-    let mut ranked: Vec<_> = Reg::ALL.iter().map(|&reg| family(reg)).map(|it| (likeness(&it), it)).collect();
-    ranked.sort_by(|a, b| b.0.total_cmp(&a.0));
-    ranked.dedup();
-    let nearest = ranked.into_iter().take(SUGGESTIONS).map(|(_, it)| it).collect::<Vec<_>>().join(", ");
-    FilterError::Register { name, nearest }
 }

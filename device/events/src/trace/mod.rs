@@ -6,6 +6,7 @@
 mod convert;
 mod filter;
 mod hex;
+pub mod i2c;
 mod read;
 mod record;
 mod text;
@@ -14,6 +15,7 @@ pub use filter::{Filter, FilterError, Kinds, Place, Registers};
 pub use hex::{Bytes, Hex};
 pub use read::{Line, ReadError, Reader};
 pub use record::{Access, Adapter, Fields, Kind, MadFacts, PacketFacts, Record, Start, What, Word};
+pub use text::inert;
 
 /// What a trace's first record gives as its `format`.
 pub const FORMAT: &str = "qibemu-trace";

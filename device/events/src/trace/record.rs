@@ -5,6 +5,7 @@
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
+use qibemu_regs::{Location, Target};
 use serde::{Deserialize, Serialize};
 use strum::{EnumDiscriminants, IntoStaticStr, VariantArray};
 
@@ -63,6 +64,9 @@ pub enum What {
     Intx {
         asserted: bool,
         causes: Fields,
+    },
+    Pins {
+        levels: Hex,
     },
     Link {
         state: String,
@@ -182,6 +186,18 @@ impl Record {
     pub fn write_to(&self, out: &mut Vec<u8>) {
         serde_json::to_writer(&mut *out, self).expect("a record has only text for keys, and memory takes any write");
         out.push(b'\n');
+    }
+}
+
+impl Access {
+    /// The register, if this program knows one at that offset.
+    pub fn location(&self) -> Option<Location> {
+        if let Target::Register(location) = Target::at(self.offset.0)? { Some(location) } else { None }
+    }
+
+    /// The bytes, where they lie in their 64-bit word.
+    pub fn in_place(&self) -> u64 {
+        self.value.0 << (self.offset.0 % 8 * 8)
     }
 }
 

@@ -1,8 +1,9 @@
 //! Records as lines for people.
 
-use std::fmt::{self, Display, Formatter, Write};
+use std::fmt::{self, Display, Formatter};
 
 use qibemu_mad::Packet;
+use qibemu_regs::layout::Pins;
 use serde_json::{Map, Value};
 
 use super::{Access, Fields, Kind, Line, PacketFacts, Record, Start, What};
@@ -22,7 +23,7 @@ impl Display for Line<'_> {
             _ => (<&str>::from(Kind::from(what)).to_owned(), what.to_string()),
         };
         let (seconds, micros) = (ns / NANOS_PER_SECOND, ns % NANOS_PER_SECOND / 1000);
-        write_inert(f, format!("{seconds:4}.{micros:06} {place:9} {kind:7} {rest}").trim_end())?;
+        f.write_str(&inert(format!("{seconds:4}.{micros:06} {place:9} {kind:7} {rest}").trim_end()))?;
         match what.packet() {
             Some(packet) if f.alternate() => details(packet, f),
             _ => Ok(()),
@@ -30,9 +31,9 @@ impl Display for Line<'_> {
     }
 }
 
-/// A file's text must not steer the terminal.
-fn write_inert(f: &mut Formatter<'_>, text: &str) -> fmt::Result {
-    text.chars().try_for_each(|it| if it.is_control() { it.escape_default().fmt(f) } else { f.write_char(it) })
+/// Text that cannot steer a terminal.
+pub fn inert(text: &str) -> String {
+    text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.into() }).collect()
 }
 
 /// The kind of a record that this program does not know, and its own fields as they are.
@@ -47,7 +48,7 @@ fn details(packet: &PacketFacts, f: &mut Formatter<'_>) -> fmt::Result {
     let text = format!("{:#}", Packet::new(packet.head.0.clone()));
     text.lines().skip(1).try_for_each(|line| {
         f.write_str("\n            ")?;
-        write_inert(f, line)
+        f.write_str(&inert(line))
     })
 }
 
@@ -67,6 +68,10 @@ impl Display for What {
             Self::Msix { vector, causes } => write!(f, "vector {vector}{}", Listed(causes)),
             Self::Intx { asserted, causes } => {
                 write!(f, "{}{}", if *asserted { "rises" } else { "falls" }, Listed(causes))
+            }
+            Self::Pins { levels } => {
+                let pins = Pins(levels.0);
+                write!(f, "{levels} [SCL={} SDA={}]", u8::from(pins.scl()), u8::from(pins.sda()))
             }
             Self::Link { state, rate: Some(rate), .. } => write!(f, "{state} at {rate}"),
             Self::Link { state, physical, rate: None } => write!(f, "{state} ({physical})"),

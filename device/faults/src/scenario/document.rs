@@ -2,10 +2,10 @@
 
 use std::fmt;
 
+use qibemu_events::names::letters;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
-use crate::names::letters;
 use crate::{Error, keys};
 
 pub(super) struct Document<'a> {

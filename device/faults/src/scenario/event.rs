@@ -1,12 +1,13 @@
 //! What a step can wait for.
 
+use qibemu_events::names::{self, Named, UnknownRegister, family};
 use qibemu_mad::link::PortState;
 use qibemu_regs::{Field, Location, Reg, Target};
 use qibemu_topology::{NodeId, PortId, Topology};
 
 use super::document::{Entry, Table};
 use crate::Error;
-use crate::names::{choose, letters};
+use crate::names::choose;
 use crate::values::number;
 
 /// An event.
@@ -96,30 +97,17 @@ impl Event {
 }
 
 /// The vendor's name, without the number of a port, a context or a word.
-fn family(register: Reg) -> String {
-    let name =
-        ["{p}", "{c}", "{i}", "{a}"].iter().fold(register.info().name.to_owned(), |name, mark| name.replace(mark, ""));
-    name.trim_end_matches('_').to_owned()
-}
-
-fn find_register(text: &str) -> Result<(Reg, Option<Location>), String> {
-    let (wanted, all) = (letters(text), || Reg::ALL.iter().copied());
-    let stem = |register: Reg| letters(register.info().name.split('{').next().unwrap_or_default());
-    let mut locations = all().filter(|&register| wanted.starts_with(&stem(register))).flat_map(Reg::locations);
-    if let Some(register) = all().find(|&register| letters(&family(register)) == wanted) {
-        return Ok((register, None));
-    } else if let Some(location) = locations.find(|location| letters(&location.to_string()) == wanted) {
-        return Ok((location.reg(), Some(location)));
+fn find_register(text: &str) -> Result<Named, String> {
+    match names::find(text) {
+        Ok(found) => Ok(found[0]),
+        Err(UnknownRegister::Name { nearest, .. }) => Err(format!("the nearest registers are {nearest}")),
+        Err(other) => Err(other.to_string()),
     }
-    let mut names: Vec<_> = all().map(family).map(|it| (strsim::jaro_winkler(&letters(&it), &wanted), it)).collect();
-    names.sort_by(|a, b| b.0.total_cmp(&a.0));
-    let nearest: Vec<_> = names.into_iter().take(5).map(|(_, name)| name).collect();
-    Err(format!("the nearest registers are {}", nearest.join(", ")))
 }
 
 impl Write {
     fn read(register: &Entry, table: &mut Table) -> Result<Self, Error> {
-        let (register, location) = register.parse(find_register)?;
+        let Named { reg: register, only: location } = register.parse(find_register)?;
         let find_field = |text: &str| match register.info().fields {
             [] => Err(format!("{} has no fields", family(register))),
             fields => choose(text, fields.iter().map(|field| (field.name.to_owned(), field))),

@@ -8,6 +8,7 @@ mod progress;
 use std::time::Duration;
 
 use clap::Subcommand;
+use qibemu_events::names::letters;
 use qibemu_topology::Topology;
 
 use self::command::Grammar;
@@ -15,7 +16,6 @@ use self::document::{Document, Entry, Table};
 pub use self::event::{Event, Sighting, Write};
 pub use self::progress::{Progress, Stage};
 use crate::Error;
-use crate::names::letters;
 use crate::values::{Time, number};
 
 /// The version of the format. Files of every earlier one must stay readable.

@@ -1,14 +1,16 @@
 //! Whether KVM works. On some hosts `/dev/kvm` opens and the guest then stalls, so only a real boot can tell.
 
 use std::fs;
+use std::path::Path;
 use std::process::Command;
 use std::time::Duration;
 
 use super::tree;
 use crate::cache::{Cache, Step};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::guest::{Accelerator, Guest, Parts};
 use crate::node::Node;
+use crate::process::Scratch;
 use crate::qemu_args::{MemorySize, QemuArgs};
 
 /// Under KVM a boot takes about a second. One that is this slow gains nothing over TCG.
@@ -21,13 +23,13 @@ pub fn opens() -> bool {
 }
 
 /// A verdict holds for one QEMU, until the host restarts.
-fn step(qemu: &std::path::Path) -> Step {
+fn step(qemu: &Path) -> Step {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
     Step::new("kvm", "Trying KVM", &["1", &boot, &qemu.to_string_lossy()], &[VERDICT])
 }
 
 /// What an earlier probe found.
-pub fn remembered(cache: &Cache, qemu: &std::path::Path) -> Option<Accelerator> {
+pub fn remembered(cache: &Cache, qemu: &Path) -> Option<Accelerator> {
     let verdict = fs::read(cache.find(&step(qemu))?.join(VERDICT)).ok()?;
     Some(if verdict == b"kvm" { Accelerator::Kvm } else { Accelerator::Tcg })
 }
@@ -36,13 +38,20 @@ pub fn probe(cache: &Cache, parts: &Parts) -> Result<Accelerator> {
     if !opens() {
         return Ok(Accelerator::Tcg);
     }
-    cache.provide(&step(&parts.qemu), |workshop| {
-        let mut qemu = Command::new(&parts.qemu);
-        qemu.args(QemuArgs::new(MemorySize::mib(512)).words());
-        let guest = Guest::new("probe", Parts { accelerator: Accelerator::Kvm, ..parts.clone() }, &workshop.out);
-        let works = Node::boot_within(qemu, guest, None, DEADLINE).and_then(|node| node.check("true", DEADLINE));
-        let works = works.inspect_err(|error| log::debug!("KVM does not work here: {error}")).is_ok();
-        tree::write(&workshop.out.join(VERDICT), if works { "kvm" } else { "tcg" })
-    })?;
-    Ok(remembered(cache, &parts.qemu).unwrap_or(Accelerator::Tcg))
+    let verdict = |logs: &Path| if boots(parts, logs) { "kvm" } else { "tcg" };
+    match cache.provide(&step(&parts.qemu), |workshop| tree::write(&workshop.out.join(VERDICT), verdict(&workshop.out)))
+    {
+        // A cache that is shared, and read-only, cannot remember.
+        Err(Error::CacheUnusable { .. }) if boots(parts, Scratch::new()?.path()) => Ok(Accelerator::Kvm),
+        Err(Error::CacheUnusable { .. }) => Ok(Accelerator::Tcg),
+        probed => probed.map(|_| remembered(cache, &parts.qemu).unwrap_or(Accelerator::Tcg)),
+    }
+}
+
+fn boots(parts: &Parts, logs: &Path) -> bool {
+    let mut qemu = Command::new(&parts.qemu);
+    qemu.args(QemuArgs::new(MemorySize::mib(512)).words());
+    let guest = Guest::new("probe", Parts { accelerator: Accelerator::Kvm, ..parts.clone() }, logs);
+    let works = Node::boot_within(qemu, guest, None, DEADLINE).and_then(|node| node.check("true", DEADLINE));
+    works.inspect_err(|error| log::debug!("KVM does not work here: {error}")).is_ok()
 }

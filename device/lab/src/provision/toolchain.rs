@@ -75,7 +75,12 @@ impl Toolchain {
 
     /// One of [`LAUNCHERS`], shielded from the settings that the user keeps for the host's own tools.
     pub fn command(&self, name: &str) -> Command {
-        let mut command = Command::new(self.launcher(name));
+        self.shielded(self.launcher(name))
+    }
+
+    /// Any program, shielded likewise.
+    pub fn shielded(&self, program: impl AsRef<std::ffi::OsStr>) -> Command {
+        let mut command = Command::new(program);
         command.env_clear().envs(["PATH", "TMPDIR"].into_iter().filter_map(|key| Some((key, std::env::var_os(key)?))));
         command
     }

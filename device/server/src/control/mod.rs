@@ -1,10 +1,11 @@
 //! The control socket: one JSON request on a line, one JSON reply on a line.
 //!
-//! The JSON of `request` and `report` is a stable interface: fields may be added, never changed.
+//! The JSON of `request`, `report` and `inspect` is a stable interface: fields may be added, never changed.
 
 mod client;
 pub(crate) mod commands;
 mod faults;
+mod inspect;
 mod path;
 pub(crate) mod recording;
 mod report;
@@ -18,6 +19,7 @@ mod why;
 
 pub use client::ask;
 pub use faults::{FaultList, FaultRequest, FaultStatus};
+pub use inspect::{Activity, AdapterActivity, Drops, News, Reading, Readings};
 pub(crate) use path::create_default_folder;
 pub use path::default_path;
 pub use qibemu_faults::send::Handmade;

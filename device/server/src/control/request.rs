@@ -15,6 +15,15 @@ pub enum Request {
         /// The only node to list.
         node: Option<String>,
     },
+    /// Answered by [`Readings`](super::Readings).
+    Read {
+        /// The adapter.
+        node: String,
+        /// Names, or offsets in BAR0.
+        registers: Vec<String>,
+    },
+    /// Answered by an [`Activity`](super::Activity).
+    Activity {},
     /// Answered by a [`RecordingStatus`](crate::RecordingStatus).
     Capture(super::CaptureRequest),
     /// Answered by a [`RecordingStatus`](crate::RecordingStatus).

@@ -9,7 +9,7 @@ use std::time::Duration;
 use serde::Serialize;
 
 use super::request::{Reply, Request};
-use super::{Refusal, commands, recording, status};
+use super::{Refusal, commands, inspect, recording, status};
 use crate::faults;
 use crate::network::Network;
 use crate::session::ACCEPT_RETRY;
@@ -54,6 +54,8 @@ fn converse(stream: &UnixStream, network: &Network) -> io::Result<()> {
         let text = line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&line).trim_ascii();
         match serde_json::from_slice(text) {
             Ok(Request::Status { node }) => answer(stream, status::gather(network, node.as_deref()))?,
+            Ok(Request::Read { node, registers }) => answer(stream, inspect::read(network, &node, &registers))?,
+            Ok(Request::Activity {}) => answer(stream, Ok(inspect::activity(network)))?,
             Ok(Request::Capture(request)) => answer(stream, recording::capture(network, &request))?,
             Ok(Request::Trace(request)) => answer(stream, recording::trace(network, &request))?,
             Ok(Request::Link(request)) => answer(stream, commands::link(network, &request))?,

@@ -40,7 +40,7 @@ fn manager(port: String, manager: &Manager) -> ManagerStatus {
     ManagerStatus { port, state: state.to_string(), guid, lid, priority, master, prefix: Prefix(prefix), sweeps, idle }
 }
 
-fn node(network: &Network, explainer: &Explainer, id: NodeId) -> NodeStatus {
+pub(super) fn node(network: &Network, explainer: &Explainer, id: NodeId) -> NodeStatus {
     let (node, adapter) = (network.topology.node(id), network.adapter(id));
     let ports: Vec<_> = match adapter {
         Some(adapter) => adapter.identity.board.ports().iter().map(|&port| adapter.port_id(port)).collect(),

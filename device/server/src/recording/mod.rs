@@ -29,6 +29,7 @@ use self::recorder::Recorder;
 pub use self::recorder::{RecordingState, RecordingStatus};
 use self::trace::JsonLines;
 pub use self::trace::TraceSpec;
+use crate::journal::Journal;
 use crate::network::Network;
 
 const PROGRAM: &str = concat!("qibemu ", env!("CARGO_PKG_VERSION"));
@@ -53,15 +54,16 @@ pub enum RecordingError {
     Stuck { name: &'static str, path: PathBuf },
 }
 
-/// A server's two outputs. While one is off, each call for it costs one atomic load.
+/// A server's two outputs, and its journal. While an output is off, each call for it costs one atomic load.
 pub(crate) struct Recordings {
     pub capture: Recorder<Pcapng>,
     pub trace: Recorder<JsonLines>,
+    pub journal: Journal,
 }
 
 impl Recordings {
     pub fn new() -> Arc<Self> {
-        Arc::new(Self { capture: Recorder::default(), trace: Recorder::default() })
+        Arc::new(Self { capture: Recorder::default(), trace: Recorder::default(), journal: Journal::new() })
     }
 
     /// Refuses what [`Self::start`] would for a wrong name.
@@ -97,11 +99,13 @@ impl Recordings {
     }
 
     pub fn fabric_drop(&self, port: PortId, reason: FabricDrop, packet: &Packet) {
+        self.journal.dropped(port.node, reason.into());
         self.trace.offer(|scope| scope.entry(port.node, Some(port.number.0), || What::dropped(reason.into(), packet)));
     }
 
     /// Words for people, such as what a built-in manager says of its work.
     pub fn note(&self, node: NodeId, text: &dyn Display) {
+        self.journal.note(node, text);
         self.trace.offer(|scope| scope.entry(node, None, || What::Note { text: text.to_string() }));
     }
 }
@@ -115,6 +119,7 @@ pub(crate) struct Tracer {
 impl Tracer {
     #[inline]
     pub fn event(&self, event: &Event<'_>) {
+        self.recordings.journal.event(self.node, event);
         let port = || event.port().map(|port| port.number());
         self.recordings.trace.offer(|scope| scope.entry(self.node, port(), || event.into()));
     }

@@ -25,7 +25,7 @@ pub struct Rig {
 
 impl Rig {
     pub fn powered(board: Board) -> Self {
-        let chip = Chip::new(Identity { board, guid: Guid(0x0011_7500_00ab_cdef) });
+        let chip = Chip::new(Identity { board, guid: Guid(0x0011_7500_00ab_cdef), defect: None });
         Self { chip, host: FakeHost::new(), now: Instant::now() }
     }
 

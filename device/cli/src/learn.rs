@@ -1,0 +1,168 @@
+//! `qibemu learn`: the course, and the broken boards.
+
+use std::env;
+use std::io::{self, Write};
+use std::path::{Path, PathBuf};
+
+use anyhow::Context;
+use qibemu_course::{Classroom, Folder, LESSONS, Learner, Lesson, Report};
+use qibemu_events::trace::inert;
+use qibemu_lab::Verdict;
+use qibemu_server::Defect;
+use strum::VariantArray;
+
+use crate::table;
+
+const USUAL_FOLDER: &str = "qibemu-course";
+
+/// Learn to bring up hardware: write a driver of your own, and diagnose broken boards
+#[derive(clap::Subcommand)]
+pub enum Command {
+    /// Name the lessons
+    List(Place),
+    /// Put a lesson's page and starting file in your folder, with the solutions of earlier lessons that it lacks
+    Start {
+        /// Its number or its name
+        lesson: Lesson,
+        /// Take the solutions of all earlier lessons. Your own files for them are renamed
+        #[arg(long)]
+        from_solutions: bool,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Compile your driver, run it on the chip, and say what is still missing
+    #[command(
+        after_help = "It exits with 0 if the lessons pass, with 1 if not, and with 200 if they could not be judged."
+    )]
+    Check {
+        /// Its number or its name [default: the last in your folder]
+        lesson: Option<Lesson>,
+        /// Every lesson in your folder
+        #[arg(long, conflicts_with = "lesson")]
+        all: bool,
+        /// Print JSON, for grading
+        #[arg(long)]
+        json: bool,
+        #[command(flatten)]
+        seed: Seed,
+        #[command(flatten)]
+        place: Place,
+    },
+    /// Print a lesson's reference solution
+    Solution {
+        /// Its number or its name
+        lesson: Lesson,
+    },
+    /// Name the defects that `--broken` can give a board
+    Boards,
+    /// Say whether a defect is the one that `--broken blind` gave with this seed
+    Diagnose {
+        /// What you found
+        #[arg(value_parser = qibemu_server::defect_named)]
+        defect: Defect,
+        /// The seed that the board was made with
+        #[arg(long, value_name = "N", default_value_t = 0)]
+        seed: u64,
+    },
+}
+
+#[derive(clap::Args)]
+pub struct Place {
+    /// Your folder [default: this one if it is a course's, else qibemu-course]
+    #[arg(long, value_name = "FOLDER")]
+    folder: Option<PathBuf>,
+}
+
+#[derive(clap::Args)]
+pub struct Seed {
+    /// Your number in the class. It chooses your board and its GUIDs, and so your answers
+    #[arg(long, value_name = "N", env = "QIBEMU_SEED", default_value_t = 0)]
+    seed: u64,
+}
+
+impl Place {
+    fn folder(self) -> Folder {
+        Folder(self.folder.unwrap_or_else(|| if Path::new("kit.h").exists() { "." } else { USUAL_FOLDER }.into()))
+    }
+}
+
+pub fn run(command: Command) -> anyhow::Result<Verdict> {
+    let (text, passed) = match command {
+        Command::List(place) => (list(&place.folder()), true),
+        Command::Start { lesson, from_solutions, place } => (start(lesson, from_solutions, &place.folder())?, true),
+        Command::Check { lesson, all, json, seed, place } => check(lesson, all, json, seed.seed, &place.folder())?,
+        Command::Solution { lesson } => (lesson.solution(), true),
+        Command::Boards => (Defect::VARIANTS.iter().map(|defect| format!("{defect}\n")).collect(), true),
+        Command::Diagnose { defect, seed } if defect == qibemu_server::blind_defect(seed) => ("Right.".into(), true),
+        Command::Diagnose { defect, .. } => (format!("That board does not have {defect}."), false),
+    };
+    // A reader that has left does not change the verdict.
+    writeln!(io::stdout(), "{}", text.trim_end()).ok();
+    Ok(if passed { Verdict::Passed } else { Verdict::Bad })
+}
+
+fn list(folder: &Folder) -> String {
+    let row = |lesson: &Lesson| {
+        let source = Some(folder.source(*lesson)).filter(|path| path.exists());
+        let yours = source.map_or(String::new(), |path| path.display().to_string());
+        vec![lesson.number.to_string(), lesson.name.into(), lesson.title().into(), yours]
+    };
+    table::plain(&["LESSON", "NAME", "TITLE", "YOUR FILE"], LESSONS.iter().map(row))
+}
+
+fn start(lesson: Lesson, from_solutions: bool, folder: &Folder) -> anyhow::Result<String> {
+    let mut lines = folder.start(lesson, from_solutions)?;
+    let [page, source] = ["md", "c"].map(|ending| folder.0.join(lesson.file(ending)).display().to_string());
+    let is_found = [".", USUAL_FOLDER].iter().any(|usual| folder.0 == Path::new(usual));
+    let place = if is_found { "" } else { " in that folder" };
+    lines.push(format!(
+        "Read {page}, and fill in each TODO in {source}. Then run `qibemu learn check {}`{place}.",
+        lesson.number
+    ));
+    Ok(lines.join("\n"))
+}
+
+fn check(lesson: Option<Lesson>, all: bool, json: bool, seed: u64, folder: &Folder) -> anyhow::Result<(String, bool)> {
+    let mut lessons = lesson.map_or_else(|| folder.started(), |lesson| vec![lesson]);
+    anyhow::ensure!(!lessons.is_empty(), "no lesson is in {:?}; begin with `qibemu learn start 1`", folder.0);
+    if !all {
+        lessons.drain(..lessons.len() - 1);
+    }
+    let mut classroom = Classroom::new(env::current_exe().context("cannot find this program")?, Learner::new(seed))?;
+    let mut reports = Vec::new();
+    for lesson in lessons {
+        if !json {
+            writeln!(io::stdout(), "Lesson {}: {}", lesson.number, lesson.title()).ok();
+        }
+        let report = classroom.check(lesson, folder)?;
+        if !json {
+            write!(io::stdout(), "{}", describe(&report)).ok();
+        }
+        reports.push(report);
+    }
+    let passed = reports.iter().all(|report| report.passed);
+    let text = match reports.last() {
+        _ if json => {
+            serde_json::to_string_pretty(&serde_json::json!({ "seed": seed, "passed": passed, "lessons": reports }))?
+        }
+        Some(last) if passed && last.lesson < LESSONS.len() => {
+            format!("Passed. Next: qibemu learn start {}", last.lesson + 1)
+        }
+        _ if passed => "Passed. Your driver has brought a port to Active.".into(),
+        _ => "Not yet.".into(),
+    };
+    Ok((text, passed))
+}
+
+/// Only the first goal that is missing gets its hint, since the rest follow from it.
+fn describe(Report { goals, mistakes, problem, output, .. }: &Report) -> String {
+    let mut lines: Vec<_> = output.lines().map(|line| format!("  | {}", inert(&line.replace('\t', "    ")))).collect();
+    lines.extend(problem.iter().map(|problem| format!("  problem  {problem}")));
+    lines.extend(mistakes.iter().map(|mistake| format!("  mistake  {mistake}")));
+    let first_missing = goals.iter().position(|goal| !goal.met);
+    for (index, goal) in goals.iter().enumerate() {
+        lines.push(format!("  {:7}  {}", if goal.met { "ok" } else { "missing" }, goal.goal));
+        lines.extend(goal.hint.iter().filter(|_| first_missing == Some(index)).map(|hint| format!("{:13}{hint}", "")));
+    }
+    lines.join("\n") + "\n"
+}

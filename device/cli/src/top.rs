@@ -1,0 +1,63 @@
+//! `qibemu top`: a live view of a server.
+
+mod screen;
+
+use std::io::{self, IsTerminal};
+use std::path::{Path, PathBuf};
+use std::time::{Duration, Instant};
+
+use qibemu_server::control::{self, Activity, Request};
+use ratatui::DefaultTerminal;
+use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
+
+use self::screen::Screen;
+
+/// Watch a running server: ports, rates, rings, interrupts, drops and the latest events
+#[derive(clap::Args)]
+pub struct Args {
+    /// The server's control socket [default: $XDG_RUNTIME_DIR/qibemu/control]
+    #[arg(long, value_name = "PATH")]
+    control: Option<PathBuf>,
+    /// The time between updates
+    #[arg(long, value_name = "MILLISECONDS", default_value_t = 500, value_parser = clap::value_parser!(u64).range(50..=60_000))]
+    interval: u64,
+}
+
+pub fn run(Args { control, interval }: Args) -> anyhow::Result<()> {
+    let path = control.map_or_else(control::default_path, Ok)?;
+    let mut screen = Screen::new(ask(&path)?);
+    anyhow::ensure!(io::stdout().is_terminal(), "top needs a terminal; `qibemu ctl status` prints plain text");
+    let outcome = watch(&mut ratatui::try_init()?, &path, Duration::from_millis(interval), &mut screen);
+    ratatui::restore();
+    outcome
+}
+
+fn ask(server: &Path) -> Result<Activity, qibemu_server::Error> {
+    control::ask(server, &Request::Activity {})
+}
+
+fn watch(terminal: &mut DefaultTerminal, server: &Path, interval: Duration, screen: &mut Screen) -> anyhow::Result<()> {
+    let mut updated = Instant::now();
+    loop {
+        terminal.draw(|frame| screen.draw(frame))?;
+        if event::poll(interval.saturating_sub(updated.elapsed()))?
+            && let Some(key) = event::read()?.as_key_press_event()
+        {
+            match key.code {
+                KeyCode::Char('q') | KeyCode::Esc => return Ok(()),
+                KeyCode::Char('c') if key.modifiers.contains(KeyModifiers::CONTROL) => return Ok(()),
+                KeyCode::Up | KeyCode::Char('k') => screen.select(-1),
+                KeyCode::Down | KeyCode::Char('j') => screen.select(1),
+                KeyCode::Char(' ') => screen.paused ^= true,
+                _ => {}
+            }
+        }
+        if updated.elapsed() >= interval {
+            updated = Instant::now();
+            // The last picture of a server that has ended is worth keeping.
+            if !screen.paused {
+                screen.update(ask(server).ok());
+            }
+        }
+    }
+}

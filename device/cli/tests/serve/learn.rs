@@ -1,0 +1,67 @@
+//! What `qibemu learn` and `--broken` do with no guest.
+
+use std::collections::BTreeSet;
+use std::fs;
+
+use crate::rig::server::Folder;
+
+#[test]
+fn a_lesson_starts_from_the_solutions_before_it_and_nothing_of_the_learners_is_lost() {
+    let folder = Folder::new();
+    let read = |name: &str| fs::read_to_string(folder.path("qibemu-course").join(name)).unwrap();
+    assert!(folder.output("learn start 1").contains("qibemu-course/1-find.md"));
+    assert!(read("1-find.c").contains("TODO") && !read("1-find.c").contains("mmap(NULL"));
+    fs::write(folder.path("qibemu-course/1-find.c"), "mine").unwrap();
+    assert!(folder.output("learn start FIND").contains("left as you have it"));
+
+    folder.output("learn start 3-i2c.c");
+    assert_eq!(read("1-find.c"), "mine");
+    assert_eq!(read("2-identify.c"), folder.output("learn solution 2"));
+    fs::write(folder.path("qibemu-course/3-i2c.c"), "half done").unwrap();
+    for (text, aside) in [("mine", "1-find.c.mine-1"), ("again", "1-find.c.mine-2")] {
+        fs::write(folder.path("qibemu-course/1-find.c"), text).unwrap();
+        folder.output("learn start 3 --from-solutions");
+        assert!(read(aside) == text && read("1-find.c").contains("mmap(NULL") && read("3-i2c.c") == "half done");
+    }
+    assert_eq!(folder.output("learn list").matches("qibemu-course/").count(), 3);
+}
+
+#[test]
+fn a_check_that_cannot_be_made_is_not_a_failed_lesson() {
+    let folder = Folder::new();
+    let code = |words| folder.command(words).output().unwrap().status.code();
+    assert_eq!([code("learn check"), code("learn check 10"), code("learn check --seed x")], [Some(200); 3]);
+    let missing = folder.command("learn check 2").output().unwrap();
+    assert_eq!(missing.status.code(), Some(1));
+    assert!(String::from_utf8(missing.stdout).unwrap().contains("there is no file 1-find.c"));
+}
+
+/// Of the defects, only wrong straps show in a register before any driver has run.
+#[test]
+fn a_blind_board_has_the_defect_that_diagnose_confirms_and_the_server_keeps_quiet() {
+    let folder = Folder::new();
+    let is_right = |name: &str, seed| {
+        folder.command(&format!("learn diagnose {name} --seed {seed}")).output().unwrap().status.success()
+    };
+    let seeds = [true, false].map(|wanted| (0..200).find(|&seed| is_right("Wrong_Straps", seed) == wanted).unwrap());
+    for (seed, board) in seeds.into_iter().zip(["BoardID=0x41", "BoardID=0x1"]) {
+        let socket = format!("socket{seed}");
+        let server = folder.serve(&format!("--broken blind --seed {seed} --socket {socket}"));
+        assert!(folder.output("ctl read node1 Revision").contains(board));
+        assert!(!(server.log() + &folder.output("ctl status --json")).contains("straps"));
+    }
+    let names = folder.output("learn boards");
+    assert_eq!(names.lines().filter(|name| is_right(name, 5)).count(), 1);
+    assert!(
+        BTreeSet::from_iter((0..200).map(|seed| qibemu_server::blind_defect(seed).to_string())).len()
+            == names.lines().count()
+    );
+}
+
+#[test]
+fn a_defect_needs_a_name_and_a_board_of_its_own() {
+    let folder = Folder::new();
+    assert!(folder.complaint("serve --socket a --broken rust").contains("dead-lane"));
+    assert!(folder.complaint("serve --socket a --broken switch1=dead-lane").contains("an adapter that has a socket"));
+    assert!(folder.complaint("serve --socket a --broken dead-lane --broken node1=blind").contains("two defects"));
+}

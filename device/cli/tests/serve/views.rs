@@ -1,0 +1,65 @@
+//! The story, the timeline and the waves of traces that no real driver would make.
+
+use std::fs;
+
+use serde_json::{Value, json};
+
+use crate::rig::server::Folder;
+
+fn folder_with(records: impl IntoIterator<Item = Value>) -> Folder {
+    let folder = Folder::new();
+    fs::write(folder.path("run.jsonl"), records.into_iter().map(|it| format!("{it}\n")).collect::<String>()).unwrap();
+    folder
+}
+
+/// The pins for a text of `S` (START), `P` (STOP) and bits, all in one nanosecond.
+fn bus(text: &str) -> Vec<Value> {
+    let levels = text.chars().flat_map(|symbol| match symbol {
+        'S' => vec![0b10, 0b11, 0b01, 0b00],
+        'P' => vec![0b00, 0b01, 0b11],
+        '0' => vec![0b00, 0b01, 0b00],
+        '1' => vec![0b10, 0b11, 0b10],
+        _ => vec![],
+    });
+    levels.map(|levels| json!({ "ns": 5, "node": "a b", "kind": "pins", "levels": format!("{levels:#x}") })).collect()
+}
+
+#[test]
+fn the_story_joins_reads_and_tells_of_writes_and_of_silence() {
+    let read = |offset, byte| format!("S 10100000 0 {offset} 0 S 10100001 0 {byte} 1 P ");
+    let write = "S 10100010 0 00000011 0 11110000 0 P S 01010000 1 P S 01010000 1 P";
+    let mut records = bus(&(read("10000000", "00001100") + &read("10000001", "11111111") + write));
+    records.push(json!({ "ns": 6, "node": "a b", "kind": "write", "register": "GPIOOut", "offset": "0xe0", "size": 8, "value": "0x0" }));
+    records.push(json!({ "ns": 7, "node": "a b", "kind": "mistake", "rule": "x", "text": "\x1b[2J" }));
+    records.push(json!({ "ns": 8, "kind": "lost", "count": 9 }));
+    let story = folder_with(records).output("trace run.jsonl --story");
+    for told in [
+        "cable module: read 2 bytes at 128: 0c ff\n",
+        "EEPROM: wrote 1 byte at 3: f0\n",
+        "address 0x50: no answer, 2 times",
+        "lacks 9 records",
+    ] {
+        assert!(story.contains(told), "{told} is not in:\n{story}");
+    }
+    assert!(!story.contains('\x1b'));
+}
+
+#[test]
+fn waves_keep_the_order_of_edges_that_share_a_time() {
+    let waves = folder_with(bus("S 1 P")).output("trace run.jsonl --vcd");
+    let times: Vec<u64> = waves.lines().filter_map(|line| line.strip_prefix('#')?.parse().ok()).collect();
+    assert!(waves.contains(" a_b_SCL ") && times.len() == 12 && times.is_sorted_by(|a, b| a < b), "{waves}");
+}
+
+#[test]
+fn a_trace_with_nothing_to_show_says_so() {
+    let folder = folder_with([
+        json!({ "ns": u64::MAX, "node": "a", "kind": "reset" }),
+        json!({ "ns": 0, "node": "a", "kind": "reset" }),
+    ]);
+    assert!(folder.output("trace run.jsonl --story").contains("No guest touched a chip"));
+    assert!(folder.complaint("trace run.jsonl --vcd").contains("no record of the kinds pins"));
+    assert!(folder.complaint("trace run.jsonl --vcd --story").contains("cannot be used with"));
+    let timeline: Value = serde_json::from_str(&folder.output("trace run.jsonl --perfetto")).unwrap();
+    assert_eq!(timeline["traceEvents"].as_array().unwrap().iter().filter(|it| it["ph"] == "i").count(), 2);
+}

@@ -1,0 +1,88 @@
+//! The lessons. Each has one C file, which gives both its solution and its starting file.
+
+use std::str::FromStr;
+
+const OPENS: &str = "/* YOURS:";
+const CLOSES: &str = "/* END */";
+
+/// One lesson.
+#[derive(Clone, Copy, Debug)]
+pub struct Lesson {
+    /// From 1.
+    pub number: usize,
+    /// One word.
+    pub name: &'static str,
+    /// Its page, in Markdown.
+    pub page: &'static str,
+    source: &'static str,
+}
+
+macro_rules! lessons {
+    ($($number:literal $name:literal),*) => {
+        [$(Lesson {
+            number: $number,
+            name: $name,
+            page: include_str!(concat!("../lessons/", $number, "-", $name, ".md")),
+            source: include_str!(concat!("../lessons/", $number, "-", $name, ".c")),
+        }),*]
+    };
+}
+
+/// In order.
+pub const LESSONS: [Lesson; 9] =
+    lessons![1 "find", 2 "identify", 3 "i2c", 4 "interrupt", 5 "link", 6 "pio", 7 "receive", 8 "sdma", 9 "agent"];
+
+impl Lesson {
+    /// What its page is called.
+    pub fn title(self) -> &'static str {
+        self.page.lines().next().and_then(|heading| heading.split_once(". ")).map_or("", |(_, title)| title)
+    }
+
+    /// The name of its file that has this ending.
+    pub fn file(self, ending: &str) -> String {
+        format!("{}-{}.{ending}", self.number, self.name)
+    }
+
+    /// It and all before it.
+    pub fn and_earlier(self) -> &'static [Self] {
+        &LESSONS[..self.number]
+    }
+
+    /// Whether a subnet manager must be there. It would get in the way of the other lessons.
+    pub fn needs_manager(self) -> bool {
+        self.number == LESSONS.len()
+    }
+
+    /// The reference solution.
+    pub fn solution(self) -> String {
+        let lines = self.source.split_inclusive('\n').filter(|line| line.trim() != CLOSES);
+        lines.map(|line| line.replace(OPENS, "/* Solved:")).collect()
+    }
+
+    /// The solution, less the parts that are the learner's.
+    pub fn starter(self) -> String {
+        let mut is_learners = false;
+        let keep = |line: &&str| {
+            let was_learners = is_learners;
+            is_learners = line.contains(OPENS) || is_learners && line.trim() != CLOSES;
+            !was_learners
+        };
+        self.source.split_inclusive('\n').filter(keep).map(|line| line.replace(OPENS, "/* TODO:")).collect()
+    }
+}
+
+impl FromStr for Lesson {
+    type Err = String;
+
+    /// Takes a number, a name, or a file's name.
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim().to_ascii_lowercase();
+        let stem = text.trim_end_matches(".c").trim_end_matches(".md");
+        let is_meant =
+            |it: &Self| stem.parse() == Ok(it.number) || stem == it.name || it.file("") == format!("{stem}.");
+        LESSONS
+            .into_iter()
+            .find(is_meant)
+            .ok_or_else(|| "the lessons are 1 to 9; `qibemu learn list` names them".into())
+    }
+}
