@@ -139,7 +139,7 @@ struct SubnetArgs {
     /// Faults and other steps
     #[arg(long, value_name = "FILE")]
     scenario: Option<OsString>,
-    /// Makes the faults' random choices repeat
+    /// Makes the faults' random choices repeat, and chooses the defect of --broken blind
     #[arg(long, value_name = "N")]
     seed: Option<OsString>,
     /// Write packets for Wireshark

@@ -61,7 +61,7 @@ pub enum Command {
         #[arg(value_parser = qibemu_server::defect_named)]
         defect: Defect,
         /// The seed that the board was made with
-        #[arg(long, value_name = "N", default_value_t = 0)]
+        #[arg(long, value_name = "N")]
         seed: u64,
     },
 }

@@ -57,9 +57,12 @@ void lesson_7(void)
 	train_link();
 	for (int burst = 0; burst < BURSTS; burst++) {
 		for (int i = 0; i < BURST; i++)
-			ask_neighbour(burst * BURST + i);
-		for (int i = 0; i < BURST; i++)
+			ask_neighbour(burst * BURST + i + 1);
+		for (int i = 0; i < BURST; i++) {
 			WAIT_FOR(receive_mad(mad));
+			if (get_be(mad + SMP_TRANSACTION, 8) != burst * BURST + i + 1)
+				errx(1, "this is not the answer to question %d: is it from the right buffer?", burst * BURST + i + 1);
+		}
 	}
 	printf("The neighbour's GUID is 0x%016lx\n", get_be(mad + SMP_DATA + NODE_GUID, 8));
 	report(get_be(mad + SMP_DATA + NODE_GUID, 8));

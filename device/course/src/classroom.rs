@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -19,6 +20,7 @@ use crate::{Error, Folder, Learner, Lesson};
 const PROGRAM: &str = "/tmp/driver";
 const PROGRAM_SECONDS: &str = "30";
 const PATIENCE: Duration = Duration::from_secs(120);
+const MAX_CAPTURE_BYTES: u64 = 256 << 10;
 /// What `timeout` exits with.
 const TIMED_OUT: i32 = 124;
 const SEGMENTATION_FAULT: i32 = 128 + 11;
@@ -92,7 +94,7 @@ impl Classroom {
         let lab = kept.map_or_else(|| self.boot(lesson.needs_manager()), Ok)?;
         let [trace, capture] = ["jsonl", "pcapng"].map(|ending| format!("lesson-{number}.{ending}"));
         let (problem, printed) = lab.run(&program, &trace, &capture)?;
-        let observed = read_trace(&lab.scratch.path().join(&trace))?;
+        let observed = observe(&lab.scratch.path().join(&trace), &lab.scratch.path().join(&capture))?;
         for name in [trace, capture] {
             // A folder that was handed in may well be read-only.
             folder.keep(&lab.scratch.path().join(&name), &name).ok();
@@ -151,8 +153,10 @@ impl Lab {
     }
 }
 
-fn read_trace(path: &Path) -> Result<Observed, Error> {
-    let (mut reader, mut observed) = (Reader::new(File::open(path).map_err(Error::at(path))?), Observed::default());
+fn observe(trace: &Path, capture: &Path) -> Result<Observed, Error> {
+    let (mut reader, mut observed) = (Reader::new(File::open(trace).map_err(Error::at(trace))?), Observed::default());
+    let read = File::open(capture).and_then(|file| file.take(MAX_CAPTURE_BYTES).read_to_end(&mut observed.capture));
+    read.map_err(Error::at(capture))?;
     while let Some(line) = reader.next_line()?.filter(|_| !observed.has_ended) {
         observed.add(line.record.what);
     }

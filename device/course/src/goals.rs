@@ -96,7 +96,7 @@ fn i2c(seen: &Observed) -> Vec<Goal> {
     let last = joined.last().map_or(String::new(), |it| format!("The last transfer was this: {it}. "));
     let order = match seen.answer() == Some(seen.guid.swap_bytes()) {
         true => "Its bytes are in reverse order: the first that comes is the highest.",
-        false => "Compare it with the bytes that `qibemu trace lesson-3.jsonl --story` shows.",
+        false => "Compare it with the bytes that `qibemu trace lesson-3.jsonl --story` shows, in your folder.",
     };
     vec![
         goal("The I2C lines move", seen.pins_moved, "Pull a line low with set_line(). Begin with start()."),
@@ -125,7 +125,10 @@ fn interrupt(seen: &Observed) -> Vec<Goal> {
         .first()
         .map_or("No message was sent. Is MSI-X on?".into(), |it| format!("It went to vector {it}. See IntRedirect."));
     let turn = |reg| seen.handled_with.iter().position(|&used| used == reg);
-    let cleared = turn(Reg::GpioClear).zip(turn(Reg::IntClear));
+    // A write of 0 to IntClear acknowledges every vector.
+    let names_them = seen.value(Reg::GpioClear) & u64::from(PIN) != 0
+        && (seen.value(Reg::IntClear) == 0 || Interrupts(seen.value(Reg::IntClear)).gpio());
+    let cleared = turn(Reg::GpioClear).zip(turn(Reg::IntClear)).filter(|_| names_them);
     vec![
         goal("The masks let pin 3 through", is_open || has_sent, "Set its bit in GPIOMask, and AssertGPIO in IntMask."),
         goal(
@@ -142,7 +145,7 @@ fn interrupt(seen: &Observed) -> Vec<Goal> {
         goal(
             "It clears GPIOStatus, and then IntStatus",
             cleared.is_some_and(|(leaf, root)| leaf < root) && seen.gpio_messages.len() == 1,
-            "Write the pin's bit to GPIOClear, and only then the cause to IntClear. Otherwise the chip interrupts again.",
+            "Write the pin's bit to GPIOClear, and only then the cause to IntClear. Both take masks, not bit numbers.",
         ),
         answer("One message is reported", seen, 1, "read_interrupts() counts them."),
     ]
@@ -164,9 +167,9 @@ fn link(seen: &Observed) -> Vec<Goal> {
             rate + "Offer four lanes and every speed.",
         ),
         goal(
-            "It has room for an SMP",
-            control.max_packet_words() >= 72,
-            "IBCCtrlA_0.MaxPktLen must be at least 72 words.",
+            "It has room for the later lessons' packets",
+            control.max_packet_words() >= 256,
+            "IBCCtrlA_0.MaxPktLen must be at least 256 words.",
         ),
         answer("Its rate is reported", seen, 40, "Multiply the lanes by the Gb/s of each."),
     ]
@@ -266,7 +269,17 @@ fn sdma(seen: &Observed) -> Vec<Goal> {
             seen.sdma_packets >= PACKETS && dma("send-data") >= 2 * PACKETS,
             format!("{} left, made of {} pieces.", seen.sdma_packets, dma("send-data")),
         ),
+        goal(
+            "Each carries its own payload",
+            (0..PACKETS).all(|number| seen.carries(&message(number))),
+            "The second descriptor needs the address of the payload itself. Look at the packets in lesson-8.pcapng.",
+        ),
     ]
+}
+
+/// A packet of lesson 8, from the last byte of its PSN on.
+fn message(number: usize) -> Vec<u8> {
+    [&number.to_le_bytes()[..1], &[0; 8], format!("Packet {number}, fetched by the chip").as_bytes()].concat()
 }
 
 fn agent(seen: &Observed) -> Vec<Goal> {

@@ -74,10 +74,10 @@ impl Lesson {
 impl FromStr for Lesson {
     type Err = String;
 
-    /// Takes a number, a name, or a file's name.
+    /// Takes a number, a name, or a file's path.
     fn from_str(text: &str) -> Result<Self, String> {
         let text = text.trim().to_ascii_lowercase();
-        let stem = text.trim_end_matches(".c").trim_end_matches(".md");
+        let stem = text.rsplit('/').next().unwrap_or_default().trim_end_matches(".c").trim_end_matches(".md");
         let is_meant =
             |it: &Self| stem.parse() == Ok(it.number) || stem == it.name || it.file("") == format!("{stem}.");
         LESSONS

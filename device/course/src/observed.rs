@@ -33,7 +33,7 @@ pub(crate) struct Observed {
     pub pins_moved: bool,
     /// The vector of each MSI-X message for the GPIO pins.
     pub gpio_messages: Vec<u8>,
-    /// The registers that were used after the first of those, each where it was first used.
+    /// After the first of those: a read of `IntStatus`, and each register that was written, in order of first use.
     pub handled_with: Vec<Reg>,
     /// The rate of the link when it last came up.
     pub rate: Option<String>,
@@ -44,6 +44,8 @@ pub(crate) struct Observed {
     pub sdma_packets: usize,
     /// By purpose.
     pub transfers_by_dma: BTreeMap<String, usize>,
+    /// The start of the capture, which has the payloads that a trace lacks.
+    pub capture: Vec<u8>,
     mistakes: Vec<String>,
     unreceived: BTreeSet<String>,
 }
@@ -65,6 +67,8 @@ impl Observed {
             }
             What::Read(access) => access.location().into_iter().for_each(|at| self.was_read(at, access.in_place())),
             What::Write(access) => access.location().into_iter().for_each(|at| self.was_written(at, access.in_place())),
+            // A program that crashes leaves no mark, but vfio-pci then resets the chip.
+            What::Reset => self.has_ended = self.rate.is_some(),
             What::Buffer { .. } => self.buffer_stores += 1,
             What::Pins { levels } => {
                 self.pins_moved = true;
@@ -84,7 +88,7 @@ impl Observed {
             What::Drop { stage, text, .. } if stage == "send" => {
                 self.blame(format!("a packet did not leave, because {text}"))
             }
-            What::Drop { text, packet, .. } if packet.vl == Some(15) && self.rate.is_some() => {
+            What::Drop { reason, text, packet, .. } if packet.vl == Some(15) && reason != "link-down" => {
                 self.blame(format!("the switch dropped your SMP, because {text}"));
             }
             What::Mistake { text, .. } => self.blame(text),
@@ -94,7 +98,9 @@ impl Observed {
     }
 
     fn was_read(&mut self, location: Location, value: u64) {
-        self.used(location.reg());
+        if location.reg() == Reg::IntStatus {
+            self.used(Reg::IntStatus);
+        }
         self.read.insert(location.reg());
         if location.reg() == Reg::Scratch && value.is_power_of_two() {
             self.walked |= value;
@@ -137,6 +143,10 @@ impl Observed {
     /// What was last written to a register, or to its first copy.
     pub fn value(&self, reg: Reg) -> u64 {
         self.written.get(&reg.into()).copied().unwrap_or(0)
+    }
+
+    pub fn carries(&self, bytes: &[u8]) -> bool {
+        self.capture.windows(bytes.len()).any(|window| window == bytes)
     }
 
     pub fn has_written(&self, reg: Reg) -> bool {

@@ -4,8 +4,8 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-/// The most lines of a report that has no end mark.
-const MAX_LINES: usize = 120;
+/// The most lines of a report whose end is not recognised.
+const MAX_LINES: usize = 500;
 const START: &str = "------------[ cut here ]------------";
 const END: &str = "---[ end ";
 
@@ -43,7 +43,21 @@ pub(crate) struct Report<'log> {
     pub headline: Option<&'log str>,
 }
 
+/// lockdep and KASAN draw one above their reports, and KASAN one below.
+fn is_rule(line: &str) -> bool {
+    line.len() >= 16 && line.bytes().all(|byte| byte == b'=')
+}
+
 impl Report<'_> {
+    /// A WARN, an oops and a panic go on to an end mark, and KASAN to a rule. The rest end with their stack.
+    fn ends_with(&self, line: &str) -> bool {
+        let has = |words: &[&str]| self.lines.iter().any(|line| words.iter().any(|word| line.starts_with(word)));
+        match line.trim() {
+            "</TASK>" => !has(&["WARNING: CPU", "Oops", "Kernel panic", "kernel BUG", "BUG: KASAN", "UBSAN"]),
+            line => line.starts_with(END) || is_rule(line) && has(&["BUG: KASAN"]),
+        }
+    }
+
     /// Its message, if it is one of the known false alarms.
     pub fn false_alarm(&self) -> Option<&str> {
         let is_warning = self.headline.is_some_and(|headline| headline.starts_with("WARNING: "));
@@ -59,7 +73,8 @@ pub fn message_of(line: &str) -> &str {
 /// The lines of a log that belong to a report which one of `patterns` matches.
 pub fn lines_of_reports<'log>(log: &'log str, patterns: &[Regex]) -> Vec<&'log str> {
     let matches = |report: &Report| patterns.iter().any(|pattern| pattern.is_match(&report.lines.join("\n")));
-    reports(log).into_iter().filter(matches).flat_map(|report| report.lines.into_iter().chain([START])).collect()
+    let rules = || log.lines().map(message_of).filter(|line| is_rule(line)).chain([START]);
+    reports(log).into_iter().filter(matches).flat_map(|report| report.lines.into_iter().chain(rules())).collect()
 }
 
 pub(crate) fn reports(log: &str) -> Vec<Report<'_>> {
@@ -76,7 +91,7 @@ pub(crate) fn reports(log: &str) -> Vec<Report<'_>> {
         if let Some(report) = reports.last_mut().filter(|_| is_open) {
             report.headline = report.headline.or(headline);
             report.lines.extend(Some(line).filter(|&line| line != START));
-            is_open = !line.starts_with(END) && report.lines.len() < MAX_LINES;
+            is_open = !report.ends_with(line) && report.lines.len() < MAX_LINES;
         }
     }
     reports.retain(|report| report.headline.is_some());
@@ -109,6 +124,18 @@ mod tests {
                 let log = format!("{prefix}ib0: up\n{prefix}{headline}\n{prefix}Call Trace:\n");
                 assert_eq!(reports(&log), [Report { lines: vec![headline, "Call Trace:"], headline: Some(headline) }]);
             }
+        }
+    }
+
+    #[test]
+    fn a_long_report_is_allowed_whole_and_nothing_after_it() {
+        let (rule, stack) = ("=".repeat(54), " rvt_ruc_loopback+0x1/0x2\n".repeat(200));
+        let lockdep = format!("{rule}\nWARNING: possible circular locking dependency detected\n{stack} </TASK>\n");
+        let kasan = format!("{rule}\nBUG: KASAN: use-after-free\n{stack} </TASK>\nFreed by task 1:\n{rule}\n");
+        for report in [lockdep, kasan] {
+            let log = report + "ib0: transmit timeout\n";
+            let allowed = lines_of_reports(&log, &[Regex::new("rvt_ruc_loopback").unwrap()]);
+            assert_eq!(Vec::from_iter(log.lines().filter(|line| !allowed.contains(line))), ["ib0: transmit timeout"]);
         }
     }
 

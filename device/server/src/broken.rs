@@ -19,8 +19,8 @@ pub struct BrokenSpec {
 
 impl BrokenSpec {
     /// The defect that it stands for.
-    pub fn defect(&self, seed: u64) -> Defect {
-        self.defect.unwrap_or_else(|| blind_defect(seed))
+    pub fn defect(&self, seed: Option<u64>) -> Option<Defect> {
+        self.defect.or(seed.map(blind_defect))
     }
 }
 

@@ -20,6 +20,8 @@ pub enum Error {
     TwoSockets(String),
     #[error("--broken needs an adapter that has a socket")]
     NoBoard,
+    #[error("--broken blind needs a --seed, which chooses the defect: give any number")]
+    NoSeed,
     #[error("{0} is given two defects: a board can have one. Name another adapter, with --broken NODE=DEFECT")]
     TwoDefects(String),
     #[error("{0} is given two cables: name another port for one of them")]

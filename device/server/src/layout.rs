@@ -79,7 +79,7 @@ fn defects(topology: &Topology, adapters: &[NodeId], config: &Config) -> Result<
     for spec in &config.broken {
         let named = spec.node.as_deref().map(|name| topology.find_node(name)).transpose()?;
         let node = named.or(adapters.first().copied()).filter(|node| adapters.contains(node)).ok_or(Error::NoBoard)?;
-        if defects.insert(node, spec.defect(config.seed.unwrap_or(0))).is_some() {
+        if defects.insert(node, spec.defect(config.seed).ok_or(Error::NoSeed)?).is_some() {
             return Err(Error::TwoDefects(topology.node(node).name.clone()));
         }
     }

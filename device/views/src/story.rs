@@ -194,9 +194,9 @@ impl Chapter {
 
 impl fmt::Display for Story {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let adapters: Vec<_> = self.nodes.iter().filter(|(_, thread)| thread.accesses > 0).collect();
+        let adapters: Vec<_> = self.nodes.iter().filter(|(_, thread)| !thread.chapters.is_empty()).collect();
         if adapters.is_empty() {
-            writeln!(f, "No guest touched a chip in this part of the trace.")?;
+            writeln!(f, "Nothing happened in this part of the trace.")?;
         }
         for (index, (node, thread)) in adapters.into_iter().enumerate() {
             let (node, gap) = (inert(node), if index == 0 { "" } else { "\n" });

@@ -57,6 +57,8 @@ impl Topic {
             What::Reset => Some(Self::Control),
             What::Send { packet, .. } | What::Receive { packet, .. } if packet.mad.is_some() => Some(Self::Management),
             What::Send { .. } | What::Receive { .. } => Some(Self::Data),
+            // Every broadcast ends so at some port.
+            What::Drop { reason, .. } if ["no-queue-pair", "no-other-member"].contains(&&**reason) => None,
             What::Drop { .. } | What::Mistake { .. } | What::Freeze { .. } => Some(Self::Trouble),
             _ => None,
         }

@@ -14,7 +14,7 @@ fn a_lesson_starts_from_the_solutions_before_it_and_nothing_of_the_learners_is_l
     fs::write(folder.path("qibemu-course/1-find.c"), "mine").unwrap();
     assert!(folder.output("learn start FIND").contains("left as you have it"));
 
-    folder.output("learn start 3-i2c.c");
+    folder.output("learn start qibemu-course/3-i2c.c");
     assert_eq!(read("1-find.c"), "mine");
     assert_eq!(read("2-identify.c"), folder.output("learn solution 2"));
     fs::write(folder.path("qibemu-course/3-i2c.c"), "half done").unwrap();
@@ -61,7 +61,8 @@ fn a_blind_board_has_the_defect_that_diagnose_confirms_and_the_server_keeps_quie
 #[test]
 fn a_defect_needs_a_name_and_a_board_of_its_own() {
     let folder = Folder::new();
+    assert!(folder.complaint("serve --socket a --broken blind").contains("--seed"));
     assert!(folder.complaint("serve --socket a --broken rust").contains("dead-lane"));
     assert!(folder.complaint("serve --socket a --broken switch1=dead-lane").contains("an adapter that has a socket"));
-    assert!(folder.complaint("serve --socket a --broken dead-lane --broken node1=blind").contains("two defects"));
+    assert!(folder.complaint("serve --socket a --broken dead-lane --broken node1=narrow-slot").contains("two defects"));
 }

@@ -57,7 +57,8 @@ fn a_trace_with_nothing_to_show_says_so() {
         json!({ "ns": u64::MAX, "node": "a", "kind": "reset" }),
         json!({ "ns": 0, "node": "a", "kind": "reset" }),
     ]);
-    assert!(folder.output("trace run.jsonl --story").contains("No guest touched a chip"));
+    assert!(folder.output("trace run.jsonl --story").contains("the chip is reset, 2 times"));
+    assert!(folder.output("trace run.jsonl --story --kind link").contains("Nothing happened"));
     assert!(folder.complaint("trace run.jsonl --vcd").contains("no record of the kinds pins"));
     assert!(folder.complaint("trace run.jsonl --vcd --story").contains("cannot be used with"));
     let timeline: Value = serde_json::from_str(&folder.output("trace run.jsonl --perfetto")).unwrap();

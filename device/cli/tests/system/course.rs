@@ -22,7 +22,7 @@ const FIRST_HINTS: [&str; 9] = [
 ];
 
 /// A lesson, a piece of its solution, what a learner might write there, and what the report must then say.
-const MISTAKES: [(usize, &str, &str, &str); 8] = [
+const MISTAKES: [(usize, &str, &str, &str); 11] = [
     (1, "int device =", "int device", "it does not compile"),
     (3, "send_byte(EEPROM << 1);", "send_byte(EEPROM);", "The 7-bit address 0x51 went out unshifted"),
     (
@@ -38,6 +38,14 @@ const MISTAKES: [(usize, &str, &str, &str); 8] = [
         "put_be(packet + LRH + 4, 2, words * 4);",
         "PBC and LRH give different lengths",
     ),
+    (
+        4,
+        "GPIOClear, read_reg(GPIOStatus));\n\twrite_reg(IntClear, causes",
+        "GPIOClear, 3);\n\twrite_reg(IntClear, 28",
+        "masks, not bit numbers",
+    ),
+    (7, " + index % BUFFERS * BUFFER_BYTES", "", "is it from the right buffer?"),
+    (8, "offsetof(struct message, payload)", "8 + PAYLOAD", "the address of the payload itself"),
     (7, "enable_bus_master();", "", "while Bus Master Enable is clear"),
     (7, "Head0, received % ENTRIES * ENTRY_WORDS", "Head0, received % ENTRIES", "it counts 4-byte words"),
     (8, "Generation, added / DESCRIPTORS", "Generation, 0", "its generation is 0, but this lap of the ring has 1"),
@@ -78,7 +86,13 @@ fn typical_mistakes_are_named(rig: &mut Rig) -> Outcome {
         assert_contains(&solution, right);
         let report = check(&mut classroom, rig, lesson, &solution.replace(right, wrong))?;
         let hint = report.goals.iter().find_map(|goal| goal.hint.as_ref());
-        let told = report.problem.iter().chain(report.mistakes.first()).chain(hint).any(|text| text.contains(words));
+        let told = report
+            .problem
+            .iter()
+            .chain([&report.output])
+            .chain(report.mistakes.first())
+            .chain(hint)
+            .any(|text| text.contains(words));
         assert!(!report.passed && told, "{words:?} is not in {report:#?}");
     }
     Ok(())
