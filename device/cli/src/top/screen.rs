@@ -101,7 +101,7 @@ impl Screen {
                 right(short(port.packets()[2] as f64)),
             ])
         };
-        let numbers = ["LID", "TX B/s", "RX B/s", "TX P/s", "RX P/s", "IRQ/s", "DROPS"].map(|it| right(it.into()));
+        let numbers = ["LID", "TX-B/s", "RX-B/s", "TX-P/s", "RX-P/s", "IRQ/s", "DROPS"].map(|it| right(it.into()));
         let header = Row::new(["PORT", "STATE", "LINK"].map(Cell::from).into_iter().chain(numbers)).bold();
         let widths = [Fill(1)].into_iter().chain([8, 7, 5, 6, 6, 6, 6, 6, 6].map(Length));
         let table = Table::new(ports(&self.now).map(row), widths).header(header).highlight_symbol("> ");
