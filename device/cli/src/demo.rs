@@ -18,8 +18,11 @@ pub struct Args {}
 pub fn run(_: Args) -> anyhow::Result<()> {
     let assembly = Cache::from_env()?.assemble(&Recipe::of(KernelChoice::Debian(Default::default())))?;
     let logs = tempfile::Builder::new().prefix("qibemu-demo-").tempdir().context("cannot make a folder for logs")?;
-    show(&assembly, logs.path())
-        .map_err(|error| anyhow::anyhow!("{error:#}\nThe logs are in {}", logs.keep().display()))
+    // An error of ours alone is one of standard output, and the logs say nothing of that.
+    show(&assembly, logs.path()).map_err(|error| match error.is::<io::Error>() {
+        true => error,
+        false => anyhow::anyhow!("{error:#}\nThe logs are in {}", logs.keep().display()),
+    })
 }
 
 fn show(assembly: &Assembly, logs: &Path) -> anyhow::Result<()> {

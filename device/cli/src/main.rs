@@ -26,7 +26,7 @@ use std::process::ExitCode;
 use std::{env, io, panic};
 
 use clap::{CommandFactory, FromArgMatches, Parser};
-use qibemu_lab::Verdict;
+use qibemu_lab::{Verdict, tell};
 
 /// The verbs whose exit code is a verdict on a kernel, or on a learner's work.
 const JUDGES: [&str; 4] = ["run", "shell", "test", "learn"];
@@ -73,7 +73,7 @@ fn main() -> ExitCode {
     match panic::catch_unwind(panic::AssertUnwindSafe(|| dispatch(verb))) {
         Ok(Ok(verdict)) => verdict.code().into(),
         Ok(Err(error)) => {
-            eprintln!("qibemu: {error:#}");
+            tell!("qibemu: {error:#}");
             failure(1)
         }
         Err(_) => failure(101),
@@ -99,13 +99,13 @@ fn dispatch(verb: Verb) -> anyhow::Result<Verdict> {
         Verb::QemuArgs(args) => qemu_args::run(args),
         Verb::Topology(args) => topology::run(args),
         Verb::Top(args) => top::run(args),
-        Verb::Trace(args) => quiet_if_unread(trace::run(args)),
-        Verb::Regs(args) => quiet_if_unread(regs::run(args)),
+        Verb::Trace(args) => trace::run(args),
+        Verb::Regs(args) => regs::run(args),
         Verb::Learn(command) => return learn::run(command),
-        Verb::Completions(args) => quiet_if_unread(help::completions(args)),
-        Verb::Man(args) => quiet_if_unread(help::man(args)),
+        Verb::Completions(args) => help::completions(args),
+        Verb::Man(args) => help::man(args),
     };
-    outcome.map(|()| Verdict::Passed)
+    quiet_if_unread(outcome).map(|()| Verdict::Passed)
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use qibemu_lab::{Assembly, Cache, Cluster, Failure, Judge, Plan, Ruling, Verdict};
+use qibemu_lab::{Assembly, Cache, Cluster, Failure, Judge, Plan, Ruling, Verdict, tell};
 use regex::{Regex, RegexBuilder};
 
 use crate::evidence::Evidence;
@@ -92,6 +92,11 @@ pub fn run(Args { command, timeout, repeat, rules, lab }: Args) -> anyhow::Resul
         let name = command[0].display();
         let reason = match cluster.attend(&cluster.nodes()[0], &command, timeout)? {
             Some(0) => return Ok(None),
+            // A slip of the user's would otherwise make every commit of a bisect bad.
+            Some(126 | 127) if !cluster.can_start(&command[0])? => {
+                let reason = format!("node1 has no program `{name}`, or it is not executable");
+                return Ok(Some(Failure { verdict: Verdict::RigBroken, reason }));
+            }
             Some(code) => format!("`{name}` exited with {code}"),
             None => format!("`{name}` did not end within {:?}; --timeout gives it longer", timeout.unwrap_or_default()),
         };
@@ -107,10 +112,10 @@ pub fn shell(ShellArgs { node, lab }: ShellArgs) -> anyhow::Result<Verdict> {
     let number: usize =
         number.ok_or_else(|| anyhow::anyhow!("there is no node {node:?} with --nodes {}", plan.nodes))?;
     let attend = |cluster: &Cluster| {
-        eprintln!("qibemu: from the host, give `qibemu ctl` or `qibemu top` --control {}", cluster.control().display());
+        tell!("qibemu: from the host, give `qibemu ctl` or `qibemu top` --control {}", cluster.control().display());
         cluster.attend(&cluster.nodes()[number - 1], &[], None).map(|_| None)
     };
-    eprintln!("qibemu: booting");
+    tell!("qibemu: booting");
     rounds(&lab, &plan, &Rules::default(), 1, attend)
 }
 
@@ -131,7 +136,7 @@ fn rounds(
     let (judge, mut worst) = (rules.judge(lab.kernel.parameter_names()), Verdict::Passed);
     for round in 1..=count {
         if count > 1 {
-            eprintln!("qibemu: run {round} of {count}");
+            tell!("qibemu: run {round} of {count}");
         }
         if let Some(socket) = &plan.gdb {
             await_debugger(socket, &assembly)?;
@@ -151,7 +156,7 @@ fn rounds(
 /// Gives the verdict on an error that came before any guest.
 pub fn refuse(error: &qibemu_lab::Error) -> Verdict {
     let Failure { verdict, reason } = Failure::of(error, Verdict::RigBroken);
-    eprintln!("qibemu: {}: {reason}", headline(verdict));
+    tell!("qibemu: {}: {reason}", headline(verdict));
     verdict
 }
 
@@ -184,15 +189,15 @@ fn await_debugger(socket: &Path, assembly: &Assembly) -> anyhow::Result<()> {
     let symbols = assembly.build_folder.as_ref().map_or(assembly.parts.kernel.clone(), |folder| folder.join("vmlinux"));
     let words =
         ["gdb".into(), symbols.display().to_string(), "-ex".into(), format!("target remote {}", socket.display())];
-    eprintln!("qibemu: node1 waits for a debugger to continue it:\n    {}", shell_words::join(words));
+    tell!("qibemu: node1 waits for a debugger to continue it:\n    {}", shell_words::join(words));
     Ok(())
 }
 
 pub fn announce(Ruling { verdict, reasons, excused }: &Ruling, evidence: Evidence) -> anyhow::Result<Verdict> {
-    excused.iter().for_each(|line| eprintln!("qibemu: {line}"));
+    excused.iter().for_each(|line| tell!("qibemu: {line}"));
     if *verdict != Verdict::Passed {
-        eprintln!("qibemu: {}: {}", headline(*verdict), reasons.join("\n"));
-        eprintln!("qibemu: the logs, and repeat.sh to run this again, are in {}", evidence.keep()?.display());
+        tell!("qibemu: {}: {}", headline(*verdict), reasons.join("\n"));
+        tell!("qibemu: the logs, and repeat.sh to run this again, are in {}", evidence.keep()?.display());
     }
     Ok(*verdict)
 }

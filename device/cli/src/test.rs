@@ -78,7 +78,7 @@ pub fn run(args: Args) -> anyhow::Result<Verdict> {
     let (allowed, coverage) = (judge.allowed.clone(), args.coverage.clone());
     let subject = Arc::new(Subject { kernel: recipe.kernel, assembly, kernel_args, allowed, coverage });
     let release = &subject.assembly.release;
-    say(&format!("Testing Linux {release}: {} tests, after a first boot", names.len()));
+    say(&format!("Testing Linux {release}: a first boot, and then {} of the suite's tests", names.len()));
 
     // Only this tells a kernel that does not boot from one whose driver fails.
     let plan = Plan { kernel_args: subject.kernel_args.clone(), await_ports: false, ..Plan::new(qibemu.clone(), 1) };

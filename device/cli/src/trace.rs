@@ -110,7 +110,7 @@ fn read(
     take: &mut Take,
 ) -> anyhow::Result<()> {
     let mut nodes = NodeCheck { unseen: args.node.iter().map(|it| it.node.as_str()).collect(), seen: BTreeSet::new() };
-    let mut is_empty = true;
+    let (mut is_empty, mut unknown) = (true, 0_u64);
     let ending = loop {
         if reader.may_wait() {
             take(None)?;
@@ -120,6 +120,7 @@ fn read(
             ending => break ending.map(drop),
         };
         is_empty = false;
+        unknown += u64::from(line.record.what == What::Unknown);
         line.record.node.iter().for_each(|node| nodes.saw(node));
         // With its first record, what passes is again a trace that states its version.
         if filter.admits(&line.record) || args.json && matches!(line.record.what, What::Start(_)) {
@@ -132,6 +133,9 @@ fn read(
         Err(error @ ReadError::CutOff(_)) => log::warn!("{name}: {error}"),
         Ok(()) if is_empty => log::warn!("{name} holds no records"),
         ending => ending.with_context(|| format!("cannot read {name}"))?,
+    }
+    if unknown > 0 && (args.story || args.perfetto || args.vcd) {
+        log::warn!("{name} has {unknown} records of kinds that this qibemu does not know");
     }
     nodes.warn();
     Ok(())

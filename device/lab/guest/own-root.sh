@@ -12,7 +12,13 @@ has_init() {
 }
 for device in /dev/vdc*; do
     has_init "$device" && break
-done || { echo "no ext4, XFS, Btrfs or squashfs file system on it has /sbin/init" >&2 && exit 1; }
+done || {
+    # 125 blames the kernel, and names its option.
+    for type in $(blkid -s TYPE -o value /dev/vdc* | grep -xE 'ext4|xfs|btrfs'); do
+        grep -qw "$type" /proc/filesystems || { echo "CONFIG_${type^^}_FS" && exit 125; }
+    done
+    echo "no ext4, XFS, Btrfs or squashfs file system on it has /sbin/init" >&2 && exit 1
+}
 
 mount -t overlay -o lowerdir=$base/disk,upperdir=$base/files,workdir=$base/work overlay "$root"
 mkdir -p "$root"/{dev,proc,sys,tmp,lib/modules,usr/local/bin,etc/systemd/system}

@@ -134,13 +134,13 @@ impl Cache {
         let spinner = self.progress.add(ProgressBar::new_spinner().with_style(style).with_prefix(title.to_owned()));
         spinner.enable_steady_tick(Duration::from_millis(120));
         if !std::io::stderr().is_terminal() {
-            eprintln!("{title} ...");
+            tell!("{title} ...");
         }
         let start = Instant::now();
         let result = work(&spinner);
         spinner.finish_and_clear();
         if result.is_ok() {
-            self.progress.suspend(|| eprintln!("{title}: done in {:.1} s", start.elapsed().as_secs_f32()));
+            self.progress.suspend(|| tell!("{title}: done in {:.1} s", start.elapsed().as_secs_f32()));
         }
         result
     }

@@ -206,6 +206,10 @@ impl<'plan> Cluster<'plan> {
                 |script: &str| node.exec(&["bash", "-c", script, "setup", self.root(), &hosts], &[])?.check(PATIENCE);
             if let Some(path) = &self.assembly.root {
                 run(include_str!("../guest/own-root.sh")).map_err(|error| match error {
+                    Error::CommandFailed { code: 125, output, .. } => Error::UnfitKernel {
+                        path: path.clone(),
+                        problem: format!("needs a kernel with {}", output.trim()),
+                    },
                     Error::CommandFailed { output, .. } => {
                         Error::UnfitRoot { path: path.clone(), problem: format!("cannot be mounted:\n{output}") }
                     }

@@ -20,7 +20,7 @@ pub enum Error {
     Args(#[from] ArgsError),
     #[error("there is no place for the cache; set XDG_CACHE_HOME or HOME to an absolute path")]
     NoCacheFolder,
-    #[error("cannot keep the cache in {}: {cause}; set XDG_CACHE_HOME or QIBEMU_CACHE to another folder", path.display())]
+    #[error("cannot keep the cache in {}: {cause}; set XDG_CACHE_HOME or QIBEMU_CACHE to another folder, or ask its owner to run `qibemu setup`", path.display())]
     CacheUnusable { path: PathBuf, cause: String },
     #[error("{0:?} is not a kernel series that qibemu provides; choose 6.12 or 6.1")]
     UnknownKernel(String),

@@ -5,6 +5,14 @@
 //!
 //! To start QEMU some other way, combine [`Server::start`], [`Cache::parts`] and [`Node::boot`].
 
+/// As `eprintln!`, but a reader that has left changes nothing.
+#[macro_export]
+macro_rules! tell {
+    ($($text:tt)*) => {
+        _ = std::io::Write::write_all(&mut std::io::stderr(), (format!($($text)*) + "\n").as_bytes())
+    };
+}
+
 mod cache;
 mod calls;
 mod channel;

@@ -159,6 +159,9 @@ fn a_broken_rig_gives_200(rig: &mut Rig) -> Outcome {
             .assert(200, &["the rig is broken: QIBEMU_QEMU"]);
         finish(&mut qibemu(rig, &format!("{verb} --kernal 6.1")))?.assert(200, &["--kernel"]);
     }
+    run(rig, "--kernel 6.1 --no-driver -- ./nothing.sh")?.assert(200, &["no program `./nothing.sh`"]);
+    let (_, unread) = std::io::pipe()?;
+    assert_eq!(qibemu(rig, "run --kernel /dev/null").stderr(unread).status()?.code(), Some(125));
     run(rig, "--scenario missing.toml")?.assert(200, &["missing.toml"]);
     run(rig, "--package 'a;b'")?.assert(200, &["not the name of a Debian package"]);
     finish(&mut qibemu(rig, "test no-such-test"))?.assert(200, &["no test has such a name"]);

@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 use super::Cluster;
 use crate::channel::Silence;
 use crate::error::{IoContext, Result};
-use crate::node::Node;
+use crate::node::{Node, PATIENCE};
 use crate::process::side_by_side;
 use crate::stream::Mode;
 use crate::terminal::RawTerminal;
@@ -19,6 +19,15 @@ use crate::terminal::RawTerminal;
 const MAX_LOGGED_OUTPUT: usize = 64 << 20;
 
 impl Cluster<'_> {
+    /// Whether this word names an executable file on node1, as [`Self::attend`] would look for it.
+    pub fn can_start(&self, program: &OsString) -> Result<bool> {
+        let script = r#"if [ -x "$(command -v -- "$1")" ]; then echo yes; fi"#;
+        let words = ["sh".into(), "-c".into(), script.into(), "sh".into(), program.clone()];
+        let look = self.open(&self.nodes[0], &words, Mode::Pipes)?;
+        let answer = io::read_to_string(look.reader(PATIENCE));
+        Ok(!answer.map_err(|_| self.nodes[0].cause_of_death())?.is_empty())
+    }
+
     /// Runs a command, or with no `words` a shell, on our own standard files. Returns its exit code, or `None` if it
     /// has not ended by the `deadline`. Only a shell reads from a terminal, so that a run can go into the background.
     pub fn attend(&self, node: &Node, words: &[OsString], deadline: Option<Duration>) -> Result<Option<i32>> {

@@ -2,7 +2,7 @@
 
 use nix::unistd::{AccessFlags, access};
 
-use super::{debian, kernel, kvm, qemu, toolchain, tools};
+use super::{debian, initramfs, kernel, kvm, qemu, toolchain, tools};
 use crate::cache::{Cache, Step};
 use crate::guest::{Accelerator, KernelSeries};
 
@@ -55,6 +55,16 @@ impl Cache {
         let nearest = self.root().ancestors().find(|folder| folder.exists()).unwrap_or(self.root());
         if nearest.is_dir() && access(nearest, AccessFlags::W_OK).is_ok() {
             return Ok(self.root().display().to_string());
+        }
+        if nearest == self.root() && nearest.is_dir() {
+            let is_whole = KernelSeries::ALL.into_iter().all(|series| initramfs::is_ready(self, series));
+            return match is_whole {
+                true => Ok(format!("{}, read-only", nearest.display())),
+                false => Err(format!(
+                    "{} is read-only and not whole; ask its owner to run `qibemu setup`",
+                    nearest.display()
+                )),
+            };
         }
         Err(format!("{} is not a folder that you can write to; set XDG_CACHE_HOME to one", nearest.display()))
     }

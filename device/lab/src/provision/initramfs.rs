@@ -6,11 +6,12 @@ use std::path::{Path, PathBuf};
 
 use cpio::NewcBuilder;
 
-use super::kernel::Kernel;
+use super::kernel::{self, Kernel};
 use super::toolchain::{self, Toolchain};
 use super::tree;
 use crate::cache::{Cache, Step};
 use crate::error::{IoContext, Result};
+use crate::guest::KernelSeries;
 use crate::process::run_tool;
 
 const IMAGE: &str = "initramfs.cpio";
@@ -95,6 +96,14 @@ pub fn provide(cache: &Cache, toolchain: &Toolchain, kernel: &Kernel) -> Result<
     let inputs = ["2", &release, &sources.collect::<Vec<_>>().join(" ")];
     let step = Step::new("initramfs", format!("Making the initramfs for {release}"), &inputs, &[IMAGE]);
     Ok(cache.provide(&step, |workshop| write_cpio(&files, &workshop.out.join(IMAGE)))?.join(IMAGE))
+}
+
+/// Whether a cache that cannot be written to has it. In any other, this would make it.
+pub fn is_ready(read_only: &Cache, series: KernelSeries) -> bool {
+    let parts = read_only.find(&toolchain::step()).and_then(|_| toolchain::provide(read_only).ok());
+    parts
+        .zip(kernel::find(read_only, series))
+        .is_some_and(|(tools, kernel)| provide(read_only, &tools, &kernel).is_ok())
 }
 
 /// The same in `folder`, for a kernel that is not worth a place in the cache.
