@@ -132,9 +132,10 @@ mod tests {
         let (rule, stack) = ("=".repeat(54), " rvt_ruc_loopback+0x1/0x2\n".repeat(200));
         let lockdep = format!("{rule}\nWARNING: possible circular locking dependency detected\n{stack} </TASK>\n");
         let kasan = format!("{rule}\nBUG: KASAN: use-after-free\n{stack} </TASK>\nFreed by task 1:\n{rule}\n");
+        let pattern = [Regex::new("rvt_ruc_loopback").unwrap()];
         for report in [lockdep, kasan] {
             let log = report + "ib0: transmit timeout\n";
-            let allowed = lines_of_reports(&log, &[Regex::new("rvt_ruc_loopback").unwrap()]);
+            let allowed = lines_of_reports(&log, &pattern);
             assert_eq!(Vec::from_iter(log.lines().filter(|line| !allowed.contains(line))), ["ib0: transmit timeout"]);
         }
     }

@@ -1,6 +1,6 @@
 //! The vfio-user server. Internal to qibemu, with no stable interface.
 //!
-//! `session` speaks to one QEMU for one `adapter`. The adapter's chip reaches its `guest` through `memory` and
+//! A `session` serves one QEMU, by `vfio`, for one `adapter`. The adapter's chip reaches its `guest` through `memory` and
 //! `interrupts`, and other adapters through the `network`. Switches' agents and subnet managers run on the thread
 //! of the `subnet`. A `remote` cable leads to another server. The capture and the trace are each a `recording`.
 
@@ -9,6 +9,7 @@ mod alarm;
 mod broken;
 mod config;
 pub mod control;
+mod door;
 mod error;
 mod faults;
 mod guest;
@@ -26,6 +27,7 @@ mod session;
 mod sharing;
 mod socket;
 mod subnet;
+mod vfio;
 
 pub use broken::{BrokenSpec, blind_defect, defect_named};
 pub use config::{Config, SocketGroup, SocketSpec};

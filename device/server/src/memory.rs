@@ -13,7 +13,7 @@ use vfio_user::DmaMapFlags;
 use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileMemoryError, VolatileSlice};
 
 /// As many as the kernel's VFIO allows.
-const MAX_MAPS: usize = 65_535;
+pub(crate) const MAX_MAPS: usize = 65_535;
 const MAX_FILES: usize = 256;
 
 /// Why DMA failed.

@@ -11,10 +11,10 @@ use qibemu_chip::Identity;
 
 use crate::adapter::Adapter;
 use crate::control::ScenarioRequest;
+use crate::door::Door;
 use crate::layout::Layout;
 use crate::network::Network;
 use crate::recording::Recordings;
-use crate::session::Door;
 use crate::socket::{self, SocketFile};
 use crate::{Config, Error, control, faults};
 
@@ -57,7 +57,7 @@ impl Server {
         for spec in &config.sockets {
             let (listener, file) = socket::listen(&spec.path, config.socket_group.as_ref())?;
             sockets.push(file);
-            doors.push(Arc::new(Door::new(listener).map_err(Error::Resources)?));
+            doors.push(Arc::new(Door::new(listener)));
         }
         // After the sockets, so that a server that cannot start empties no file. Before the threads, to miss nothing.
         let recordings = Arc::clone(&network.recordings);
@@ -111,8 +111,8 @@ fn start_adapter(network: &Arc<Network>, index: usize, door: Arc<Door>) -> Resul
         spawn(format!("{name}-{role}"), move || work(&door, &network.adapters[index], &network))
     };
     start("timer", |_, adapter, network| adapter.run_deadlines(network))?;
-    start("door", |door, adapter, _| door.turn_away_others(adapter))?;
-    start("socket", Door::serve)
+    start("door", |door, adapter, _| door.admit(adapter))?;
+    start("socket", |door, adapter, network| door.serve(adapter, network))
 }
 
 /// Starts a thread that runs `work` again if it panics: one fault must not silently stop an adapter for good.

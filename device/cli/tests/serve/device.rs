@@ -192,5 +192,5 @@ fn a_flood_of_mistakes_does_not_bury_the_log() {
     client.read(SCRATCH);
     server.stop(Signal::SIGTERM);
     assert!(server.log().contains("too many warnings"));
-    assert!((1..500).contains(&server.log().matches("ignored a write").count()));
+    assert!((1..500).contains(&server.log().matches("refused a write").count()));
 }

@@ -10,9 +10,9 @@ use serde::Serialize;
 
 use super::request::{Reply, Request};
 use super::{Refusal, commands, inspect, recording, status};
+use crate::door::ACCEPT_RETRY;
 use crate::faults;
 use crate::network::Network;
-use crate::session::ACCEPT_RETRY;
 
 const MAX_CLIENTS: usize = 32;
 /// Room for the longest scenario, with JSON's escapes.

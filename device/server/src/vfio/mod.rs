@@ -1,0 +1,81 @@
+//! The server's side of vfio-user, for one connection.
+//!
+//! The `vfio_user` crate gives the interface to the device. Its own loop is not used: that makes three system calls
+//! for each posted write, allocates whatever length a client names, and waits for a client for ever.
+
+mod commands;
+mod inbox;
+
+use std::io::{self, Write};
+use std::os::unix::net::UnixStream;
+use std::time::Duration;
+
+use vfio_user::ServerBackend;
+
+use self::commands::MAX_ACCESS_BYTES;
+use self::inbox::{Header, Inbox, MAX_FDS, MAX_MESSAGE_BYTES};
+
+/// How long a client may stay silent before its VERSION, or leave a reply unread. QEMU gives us as long.
+const PATIENCE: Duration = Duration::from_secs(5);
+
+/// What a client is served.
+pub(crate) trait Device: ServerBackend {
+    /// The size of the region with this index, which is 0 for one that the device lacks.
+    fn region_size(&self, index: u32) -> u64;
+
+    /// Takes note of a request that was refused before it reached the device.
+    fn refused(&mut self, command: u16, why: &str);
+
+    /// Called once all the requests that had arrived are done. The next are not read until it returns.
+    fn caught_up(&mut self);
+}
+
+/// Why a client was dropped.
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Breach {
+    #[error("it announced a message of {0} bytes, and one has from {min} to {MAX_MESSAGE_BYTES}", min = Header::SIZE)]
+    BadSize(u32),
+    #[error("it sent more than {MAX_FDS} descriptors with one message, or this process may open no more")]
+    TooManyFds,
+    #[error("it did not begin with a well-formed VERSION of major version 0; is it a vfio-user client?")]
+    NoVersion,
+    #[error("it said nothing for {PATIENCE:?} after it connected")]
+    Silent,
+    #[error("it left a reply unread for {PATIENCE:?}")]
+    Deaf,
+    #[error(transparent)]
+    Io(#[from] io::Error),
+}
+
+impl Breach {
+    fn or_on_timeout(self, breach: Self) -> Self {
+        if matches!(&self, Self::Io(error) if error.kind() == io::ErrorKind::WouldBlock) { breach } else { self }
+    }
+}
+
+/// Serves a client until it leaves.
+pub(crate) fn serve(mut stream: &UnixStream, device: &mut impl Device) -> Result<(), Breach> {
+    stream.set_read_timeout(Some(PATIENCE))?;
+    stream.set_write_timeout(Some(PATIENCE))?;
+    let (mut inbox, mut reply, mut has_agreed) = (Inbox::new(), Vec::new(), false);
+    while inbox.fill(stream).map_err(|breach| breach.or_on_timeout(Breach::Silent))? {
+        while let Some(message) = inbox.take()? {
+            let header = message.header;
+            reply.clear();
+            reply.resize(Header::SIZE, 0);
+            let outcome = if has_agreed {
+                commands::run(device, message, &mut reply)
+            } else {
+                commands::agree_on_version(&message, &mut reply).ok_or(Breach::NoVersion)?;
+                has_agreed = true;
+                Ok(stream.set_read_timeout(None)?)
+            };
+            if header.wants_reply() {
+                header.answer(outcome, &mut reply);
+                stream.write_all(&reply).map_err(|error| Breach::Io(error).or_on_timeout(Breach::Deaf))?;
+            }
+        }
+        device.caught_up();
+    }
+    Ok(())
+}
