@@ -1,5 +1,6 @@
 //! `qibemu serve`: adapters on sockets, until a signal ends them.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::path::PathBuf;
 use std::{io, panic};
 
@@ -54,6 +55,9 @@ pub struct Args {
     /// Play this scenario from the start: faults and other commands, each at a time or on an event
     #[arg(long, value_name = "FILE")]
     scenario: Option<PathBuf>,
+    /// Do without the seccomp filter, as a profiler or sanitizer inside the process may need
+    #[arg(long)]
+    unconfined: bool,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -87,6 +91,7 @@ pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<()> {
         cables,
         seed: args.seed,
         scenario: args.scenario.as_deref().map(ScenarioFile::read).transpose()?,
+        confine: !args.unconfined,
     };
     // Every thread inherits the mask, so only `wait` below sees these signals.
     let signals = Signal::SIGINT | Signal::SIGTERM;
@@ -95,7 +100,10 @@ pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<()> {
     // QEMU gives up a device that stalls, so no thread may wait for standard error, even to report a panic.
     let queue = LogQueue::start(io::stderr())?;
     logger.target(env_logger::Target::Pipe(Box::new(queue.clone()))).init();
-    panic::set_hook(Box::new(|panic| log::error!("{panic}")));
+    panic::set_hook(Box::new(|panic| match Backtrace::capture() {
+        backtrace if backtrace.status() == BacktraceStatus::Captured => log::error!("{panic}\n{backtrace}"),
+        _ => log::error!("{panic}"),
+    }));
 
     let outcome = Server::start(&config).map(|_server| {
         if let Ok(signal) = signals.wait() {

@@ -44,6 +44,8 @@ pub struct Config {
     pub seed: Option<u64>,
     /// A scenario that begins with the server.
     pub scenario: Option<ScenarioFile>,
+    /// Whether the whole process gives up, for good, the system calls that serving does not need.
+    pub confine: bool,
 }
 
 impl Config {

@@ -38,6 +38,12 @@ impl Guest {
         }
     }
 
+    /// Empties the slot, and returns what the client has left behind. Faults stay, and so does the log's ration.
+    pub fn vacate(&mut self) -> (Memory, Interrupts) {
+        (self.attached, self.explained_unshared) = (false, false);
+        (mem::take(&mut self.memory), mem::take(&mut self.interrupts))
+    }
+
     /// Says, once for each client, that its RAM is out of reach.
     pub fn explain_unshared(&mut self, evidence: fmt::Arguments<'_>) {
         if !mem::replace(&mut self.explained_unshared, true) {
@@ -58,7 +64,10 @@ impl Guest {
 
     #[cold]
     fn fault(&mut self, address: u64, fault: Fault) -> DmaFault {
-        if fault == Fault::Unshared {
+        if self.memory.drop_if_damaged() {
+            let why = "its file has shrunk, or its file system is full. All the client's DMA maps are withdrawn";
+            self.log.write(Level::Error, &format_args!("DMA to {address:#x} found no memory: {why}"));
+        } else if fault == Fault::Unshared {
             self.explain_unshared(format_args!("DMA to {address:#x} hit memory that came without a file"));
         }
         DmaFault

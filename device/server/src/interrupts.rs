@@ -3,10 +3,11 @@
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::mem;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use qibemu_chip::{MSIX_VECTORS, Vector};
 use vfio_bindings::bindings::vfio::{
     VFIO_IRQ_INFO_AUTOMASKED, VFIO_IRQ_INFO_EVENTFD, VFIO_IRQ_INFO_MASKABLE, VFIO_IRQ_SET_ACTION_MASK as MASK,
@@ -31,6 +32,7 @@ pub(crate) struct Request {
     pub flags: u32,
     pub start: u32,
     pub count: u32,
+    /// Each has passed [`adopt_eventfd`].
     pub fds: Vec<File>,
 }
 
@@ -96,7 +98,7 @@ impl Interrupts {
     }
 
     pub fn check_unmask_fd(&mut self) {
-        if self.intx.unmask_fd.as_deref().is_some_and(|mut fd| fd.read(&mut [0; 8]).is_ok()) {
+        if self.intx.unmask_fd.as_deref().is_some_and(take_signal) {
             self.intx.masked = false;
             self.update_intx();
         }
@@ -114,7 +116,6 @@ impl Interrupts {
         if !fds.is_empty() && fds.len() != count as usize {
             return Err(RequestError::BadFds);
         }
-        fds.iter().try_for_each(adopt_eventfd)?;
         let mut fds = fds.into_iter();
         match (index, flags & VFIO_IRQ_SET_DATA_TYPE_MASK, flags & VFIO_IRQ_SET_ACTION_TYPE_MASK, count) {
             (MSIX, NONE, TRIGGER, 0) => self.vectors = Default::default(),
@@ -140,8 +141,8 @@ impl Interrupts {
     }
 }
 
-/// Makes sure that using the descriptor cannot block.
-fn adopt_eventfd(fd: &File) -> Result<(), RequestError> {
+/// Makes sure that the descriptor is an eventfd that does not block.
+pub(crate) fn adopt_eventfd(fd: &File) -> Result<(), RequestError> {
     if fs::read_link(format!("/proc/self/fd/{}", fd.as_raw_fd()))?.as_os_str() != "anon_inode:[eventfd]" {
         return Err(RequestError::BadFds);
     }
@@ -150,6 +151,18 @@ fn adopt_eventfd(fd: &File) -> Result<(), RequestError> {
 }
 
 fn signal(mut fd: &File) {
-    // It fails only when the counter is full, and then the client has a signal waiting anyway.
-    let _ = fd.write(&1u64.to_ne_bytes());
+    // With a full counter, the client has a signal waiting anyway.
+    if is_ready(fd, PollFlags::POLLOUT) {
+        let _ = fd.write(&1u64.to_ne_bytes());
+    }
+}
+
+fn take_signal(mut fd: &File) -> bool {
+    is_ready(fd, PollFlags::POLLIN) && fd.read(&mut [0; 8]).is_ok()
+}
+
+/// The client shares the descriptor's flags, and can make it block again. We would then wait with the adapter's lock.
+fn is_ready(fd: &File, event: PollFlags) -> bool {
+    let mut fds = [PollFd::new(fd.as_fd(), event)];
+    poll(&mut fds, PollTimeout::ZERO) == Ok(1) && fds[0].revents() == Some(event)
 }

@@ -8,13 +8,16 @@ use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Weak};
 use std::{io, mem};
 
-use nix::libc;
 use vfio_user::DmaMapFlags;
-use vm_memory::{Bytes, FileOffset, MmapRegion, VolatileMemory, VolatileMemoryError, VolatileSlice};
+use vm_memory::{Bytes, VolatileMemory, VolatileMemoryError, VolatileSlice};
+
+use crate::mapping::{Damage, Mapping};
 
 /// As many as the kernel's VFIO allows.
 pub(crate) const MAX_MAPS: usize = 65_535;
 const MAX_FILES: usize = 256;
+/// What all adapters together may map: half the address space of a process on x86-64.
+const ADDRESS_SPACE: u64 = 64 << 40;
 
 /// Why DMA failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -23,6 +26,8 @@ pub(crate) enum Fault {
     Refused,
     /// The address is guest memory, but the client did not share it.
     Unshared,
+    /// A file had no page to give: it has shrunk, or its file system is full.
+    Vanished,
 }
 
 /// Why a map or an unmap was refused.
@@ -36,6 +41,8 @@ pub(crate) enum MapError {
     ShortFile(u64),
     #[error("an adapter holds at most {MAX_MAPS} maps, of {MAX_FILES} files")]
     TooMany,
+    #[error("its file has {size} bytes, and an adapter of this server maps files of at most {share} bytes in all")]
+    TooLarge { size: u64, share: u64 },
     #[error("its file cannot be mapped: {0}")]
     File(#[from] io::Error),
 }
@@ -47,10 +54,10 @@ pub(crate) struct FileId {
 }
 
 /// A whole file in our address space. All maps of a file share one, since an IOMMU sends thousands.
-struct MappedFile {
+pub(crate) struct MappedFile {
     id: FileId,
     writable: bool,
-    region: MmapRegion,
+    region: Mapping,
 }
 
 #[derive(Clone)]
@@ -67,15 +74,23 @@ pub(crate) struct Memory {
     /// By first address. No two overlap.
     maps: BTreeMap<u64, Map>,
     files: Vec<Weak<MappedFile>>,
+    damage: Damage,
+    /// The server's other adapters, each of which has as much address space.
+    neighbours: u64,
 }
 
 impl Memory {
+    /// The memory of one of so many adapters.
+    pub fn one_of(adapters: usize) -> Self {
+        Self { neighbours: adapters as u64 - 1, ..Self::default() }
+    }
+
     pub fn map(
         &mut self,
         address: u64,
         size: u64,
         access: DmaMapFlags,
-        file: Option<File>,
+        file: Option<&File>,
         file_offset: u64,
     ) -> Result<(), MapError> {
         let end = address.checked_add(size).filter(|_| size > 0).ok_or(MapError::BadRange)?;
@@ -91,9 +106,8 @@ impl Memory {
         Ok(())
     }
 
-    fn map_file(&mut self, file: File, needed: u64, writable: bool) -> Result<Arc<MappedFile>, MapError> {
+    fn map_file(&mut self, file: &File, needed: u64, writable: bool) -> Result<Arc<MappedFile>, MapError> {
         let metadata = file.metadata()?;
-        // Touching a page past the end of a file would kill the process.
         if metadata.len() < needed {
             return Err(MapError::ShortFile(metadata.len()));
         }
@@ -110,11 +124,14 @@ impl Memory {
         if self.files.len() >= MAX_FILES {
             return Err(MapError::TooMany);
         }
+        let share = ADDRESS_SPACE / (self.neighbours + 1);
+        let used: u64 = self.files.iter().filter_map(Weak::upgrade).map(|known| known.region.size() as u64).sum();
+        if metadata.len() > share - used {
+            return Err(MapError::TooLarge { size: metadata.len(), share });
+        }
         let size = usize::try_from(metadata.len()).map_err(io::Error::other)?;
-        let protection = libc::PROT_READ | if writable { libc::PROT_WRITE } else { 0 };
-        let flags = libc::MAP_SHARED | libc::MAP_NORESERVE;
-        let region = MmapRegion::build(Some(FileOffset::new(file, 0)), size, protection, flags);
-        let mapped = Arc::new(MappedFile { id, writable, region: region.map_err(io::Error::other)? });
+        let region = Mapping::new(file, size, writable, self.damage.clone())?;
+        let mapped = Arc::new(MappedFile { id, writable, region });
         self.files.push(Arc::downgrade(&mapped));
         Ok(mapped)
     }
@@ -137,6 +154,27 @@ impl Memory {
         }
     }
 
+    /// Keeps every file mapped while the result lives. Giving back a large guest's RAM takes seconds, which must not
+    /// pass under a lock that other adapters wait for.
+    pub fn hold_files(&self) -> Vec<Arc<MappedFile>> {
+        self.files.iter().filter_map(Weak::upgrade).collect()
+    }
+
+    /// Withdraws every map if a file has failed us, and says whether one has. Call it after any fault.
+    pub fn drop_if_damaged(&mut self) -> bool {
+        let is_damaged = self.damage.is_done();
+        if is_damaged {
+            *self = Self { neighbours: self.neighbours, ..Self::default() };
+        }
+        is_damaged
+    }
+
+    /// Whether the copies so far have really reached the client's files.
+    #[inline]
+    fn confirm(&self) -> Result<(), Fault> {
+        if self.damage.is_done() { Err(Fault::Vanished) } else { Ok(()) }
+    }
+
     /// Whether the client has described RAM, and shares none of it.
     pub fn is_all_unshared(&self) -> bool {
         let mut ram = self.maps.values().filter(|map| map.access.contains(DmaMapFlags::WRITE)).peekable();
@@ -156,7 +194,7 @@ impl Memory {
             piece.read_slice(head, 0)?;
             (address, data) = (address + piece.len() as u64, rest);
         }
-        Ok(())
+        self.confirm()
     }
 
     /// The guest sees it after all earlier writes. An aligned 4 or 8 bytes are one store.
@@ -177,7 +215,7 @@ impl Memory {
             }
             (address, data) = (address + piece.len() as u64, rest);
         }
-        Ok(())
+        self.confirm()
     }
 
     /// As many of `length` bytes at `address` as lie in one map.
@@ -226,8 +264,8 @@ mod tests {
     #[test]
     fn a_buffer_spans_maps_but_not_holes() {
         let (mut memory, ram) = (Memory::default(), file(0x3000));
-        memory.map(0x1_0000_0000, 0x1000, BOTH, ram.try_clone().ok(), 0x2000).unwrap();
-        memory.map(0x1_0000_1000, 0x1000, BOTH, ram.try_clone().ok(), 0).unwrap();
+        memory.map(0x1_0000_0000, 0x1000, BOTH, Some(&ram), 0x2000).unwrap();
+        memory.map(0x1_0000_1000, 0x1000, BOTH, Some(&ram), 0).unwrap();
         assert_eq!(memory.files.len(), 1);
 
         memory.write(0x1_0000_0ffd, b"abcdefgh").unwrap();
@@ -244,7 +282,7 @@ mod tests {
     #[test]
     fn words_are_written_at_any_alignment() {
         let (mut memory, ram) = (Memory::default(), file(0x1000));
-        memory.map(0, 0x1000, BOTH, ram.try_clone().ok(), 0).unwrap();
+        memory.map(0, 0x1000, BOTH, Some(&ram), 0).unwrap();
         for (address, data) in [(0, "01234567"), (8, "89ab"), (12, "cdefghij"), (21, "klmn")] {
             memory.write(address, data.as_bytes()).unwrap();
         }
@@ -254,8 +292,8 @@ mod tests {
     #[test]
     fn permissions_hold() {
         let (mut memory, ram) = (Memory::default(), file(0x1000));
-        memory.map(0, 0x1000, DmaMapFlags::READ, ram.try_clone().ok(), 0).unwrap();
-        memory.map(0x1000, 0x1000, DmaMapFlags::WRITE, Some(ram), 0).unwrap();
+        memory.map(0, 0x1000, DmaMapFlags::READ, Some(&ram), 0).unwrap();
+        memory.map(0x1000, 0x1000, DmaMapFlags::WRITE, Some(&ram), 0).unwrap();
         assert_eq!((memory.read(0, &mut [0]), memory.write(0, &[1])), (Ok(()), Err(Fault::Refused)));
         assert_eq!((memory.read(0x1000, &mut [0]), memory.write(0x1000, &[1])), (Err(Fault::Refused), Ok(())));
     }
@@ -264,7 +302,7 @@ mod tests {
     fn an_unmap_cuts_any_range() {
         let (mut memory, ram) = (Memory::default(), file(0x6000));
         for start in [0, 0x3000] {
-            memory.map(start, 0x3000, BOTH, ram.try_clone().ok(), start).unwrap();
+            memory.map(start, 0x3000, BOTH, Some(&ram), start).unwrap();
         }
         let reachable = |memory: &Memory| [0, 1, 2, 3, 4, 5].map(|page| memory.write(page << 12, &[7]).is_ok());
         for range in [0x1000..0x2000, 0x9000..0xa000, 0x4000..0x4000] {
@@ -279,10 +317,28 @@ mod tests {
     }
 
     #[test]
+    fn the_copy_that_meets_a_lost_page_fails() {
+        let copies: [fn(&Memory) -> _; 3] = [
+            |memory| memory.read(0x1_ff00, &mut [0; 0x200]),
+            |memory| memory.write(0x2_ff00, &[1; 0x200]),
+            |memory| memory.write(0x3_0ff8, &[1; 8]),
+        ];
+        let mut memory = Memory::default();
+        for copy in copies {
+            let ram = file(0x3_1000);
+            memory.map(0, 0x3_1000, BOTH, Some(&ram), 0).unwrap();
+            assert_eq!((copy(&memory), memory.drop_if_damaged()), (Ok(()), false));
+            ram.set_len(0x2_0000).unwrap();
+            assert_eq!((copy(&memory), memory.drop_if_damaged()), (Err(Fault::Vanished), true));
+            assert_eq!(memory.read(0, &mut [0]), Err(Fault::Refused));
+        }
+    }
+
+    #[test]
     fn bad_maps_are_refused() {
         let mut memory = Memory::default();
         memory.map(0x1000, 0x2000, BOTH, None, 0).unwrap();
-        let mut map = |address, size, offset| memory.map(address, size, BOTH, Some(file(0x4000)), offset);
+        let mut map = |address, size, offset| memory.map(address, size, BOTH, Some(&file(0x4000)), offset);
         assert!(matches!(map(0x8000, 0, 0), Err(MapError::BadRange)));
         assert!(matches!(map(u64::MAX - 0xfff, 0x2000, 0), Err(MapError::BadRange)));
         assert!(matches!(map(0, 0x4000, 0), Err(MapError::Overlap)));

@@ -16,7 +16,7 @@ use crate::layout::Layout;
 use crate::network::Network;
 use crate::recording::Recordings;
 use crate::socket::{self, SocketFile};
-use crate::{Config, Error, control, faults};
+use crate::{Config, Error, confinement, control, faults};
 
 /// Keeps a thread that panics again and again from taking a whole core.
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
@@ -37,6 +37,7 @@ impl Server {
     /// Creates every socket, or none, and serves them.
     pub fn start(config: &Config) -> Result<Self, Error> {
         config.check_sockets()?;
+        confinement::reserve_descriptors(config).map_err(|errno| Error::Resources(errno.into()))?;
         let network = Arc::new(Network::new(Layout::of(config)?).map_err(Error::Resources)?);
 
         faults::start(&network, config, ScenarioRequest::Check)?;
@@ -63,6 +64,10 @@ impl Server {
         let recordings = Arc::clone(&network.recordings);
         recordings.start(&network, config.capture.as_ref(), config.trace.as_ref())?;
         faults::start(&network, config, ScenarioRequest::Load)?;
+        // Before any thread reads what a client has sent.
+        if config.confine {
+            confinement::confine(config);
+        }
 
         let shared = Arc::clone(&network);
         spawn("subnet".into(), move || shared.subnet.run(&shared))?;

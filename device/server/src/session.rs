@@ -12,7 +12,7 @@ use vfio_bindings::bindings::vfio::{VFIO_PCI_BAR0_REGION_INDEX as BAR0, VFIO_PCI
 use vfio_user::{Command, DmaMapFlags, DmaUnmapFlags, ServerBackend};
 
 use crate::adapter::Adapter;
-use crate::guest::Guest;
+use crate::memory::Memory;
 use crate::network::Network;
 use crate::vfio::{self, Breach, Device};
 use crate::{interrupts, sharing};
@@ -46,19 +46,20 @@ impl Session<'_> {
     fn attach(&mut self) {
         if !self.attached {
             self.attached = true;
-            self.adapter.with_guest(|guest| guest.attached = true);
+            let memory = Memory::one_of(self.network.adapters.len());
+            self.adapter.with_guest(|guest| (guest.attached, guest.memory) = (true, memory));
             log::info!(target: "qibemu", "{}: a client attached", self.adapter.name);
         }
     }
 
     fn detach(self) {
         if self.attached {
-            self.adapter.access(self.network, |chip, now, guest| {
-                let faults = std::mem::take(&mut guest.faults);
-                *guest = Guest::new(self.adapter.name.clone(), self.network.recordings.tracer(self.adapter.id));
-                guest.faults = faults;
+            // Giving back a large guest's RAM takes seconds, so it is dropped outside the lock.
+            drop(self.adapter.access(self.network, |chip, now, guest| {
+                let left_behind = guest.vacate();
                 chip.reset(now, guest);
-            });
+                left_behind
+            }));
             self.adapter.wake();
             log::info!(target: "qibemu", "{}: the client left; the adapter is reset and free", self.adapter.name);
         }
@@ -133,14 +134,18 @@ impl ServerBackend for Session<'_> {
         fd: Option<File>,
     ) -> io::Result<()> {
         self.attach();
-        let mapped = self.adapter.with_guest(|guest| guest.memory.map(address, size, flags, fd, offset));
+        let mapped = self.adapter.with_guest(|guest| guest.memory.map(address, size, flags, fd.as_ref(), offset));
         mapped.map_err(|error| self.refuse(format_args!("a DMA map of {size:#x} bytes at {address:#x}: {error}")))
     }
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
         self.attach();
         let range = if flags.contains(UNMAP_ALL) { 0..u64::MAX } else { address..address.saturating_add(size) };
-        self.adapter.with_guest(|guest| guest.memory.unmap(range));
+        drop(self.adapter.with_guest(|guest| {
+            let files = guest.memory.hold_files();
+            guest.memory.unmap(range);
+            files
+        }));
         Ok(())
     }
 
@@ -159,8 +164,11 @@ impl ServerBackend for Session<'_> {
     fn set_irqs(&mut self, index: u32, flags: u32, start: u32, count: u32, fds: Vec<File>) -> io::Result<()> {
         self.attach();
         let may_change_unmask_fd = !fds.is_empty();
-        let request = interrupts::Request { index, flags, start, count, fds };
-        let result = self.adapter.with_guest(|guest| guest.interrupts.configure(request));
+        // Closing some other kind of descriptor can block, so that is refused outside the lock.
+        let result = fds.iter().try_for_each(interrupts::adopt_eventfd).and_then(|()| {
+            let request = interrupts::Request { index, flags, start, count, fds };
+            self.adapter.with_guest(|guest| guest.interrupts.configure(request))
+        });
         if may_change_unmask_fd {
             self.adapter.wake();
         }

@@ -95,3 +95,15 @@ fn is_live(path: &Path) -> io::Result<bool> {
         _ => Ok(true),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_socket_is_born_private() {
+        let folder = tempfile::tempdir().unwrap();
+        let _listener = bind_privately(&folder.path().join("draft")).unwrap();
+        assert_eq!(fs::metadata(folder.path().join("draft")).unwrap().mode() & 0o777, 0o600);
+    }
+}

@@ -116,12 +116,12 @@ fn the_next_client_finds_a_new_chip_and_nothing_of_the_last_is_kept() {
         client.map(0, 4096, Some(&memfd(4096))).unwrap();
         client.eventfd(MSIX, IRQ_TRIGGER, 3);
         client.eventfd(INTX, IRQ_UNMASK, 0);
-        assert_eq!((borrowed_fds(), &folder.status()["nodes"][0]["attached"]), (3, &true.into()));
+        assert_eq!((borrowed_fds(), &folder.status()["nodes"][0]["attached"]), (2, &true.into()));
         drop(client);
         wait_until("the descriptors are closed", || borrowed_fds() == 0);
         assert_eq!(folder.status()["nodes"][0]["attached"], false);
     }
-    assert!(!fs::read_to_string(server.proc("maps")).unwrap().contains("memfd"));
+    wait_until("the RAM is unmapped", || !fs::read_to_string(server.proc("maps")).unwrap().contains("memfd"));
 }
 
 #[test]

@@ -3,13 +3,16 @@
 mod cable_peers;
 mod cables;
 mod capture;
+mod confinement;
 mod control;
 mod device;
 mod device_faults;
 mod faults;
 mod inspect;
 mod learn;
+mod malformed;
 mod memory;
+mod memory_files;
 mod regs;
 mod rig;
 mod scenarios;

@@ -22,13 +22,16 @@ const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 
 /// Gives each client a thread.
 pub(crate) fn serve(listener: &UnixListener, network: &Arc<Network>) {
-    let mut clients: Vec<thread::JoinHandle<io::Result<()>>> = Vec::new();
+    // Each client's thread holds a copy, and so do we.
+    let seats = Arc::new(());
     for stream in listener.incoming() {
         let admitted = stream.and_then(|stream| {
-            clients.retain(|client| !client.is_finished());
-            if clients.len() < MAX_CLIENTS {
-                let network = Arc::clone(network);
-                clients.push(thread::Builder::new().name("control".into()).spawn(move || converse(&stream, &network))?);
+            if Arc::strong_count(&seats) <= MAX_CLIENTS {
+                let (network, seat) = (Arc::clone(network), Arc::clone(&seats));
+                thread::Builder::new().name("control".into()).spawn(move || {
+                    let _ = converse(&stream, &network);
+                    drop(seat);
+                })?;
             } else {
                 let _ = refuse(&stream, format!("{MAX_CLIENTS} control clients are connected already: close one"));
             }

@@ -8,14 +8,14 @@ mod inbox;
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use vfio_user::ServerBackend;
 
 use self::commands::MAX_ACCESS_BYTES;
 use self::inbox::{Header, Inbox, MAX_FDS, MAX_MESSAGE_BYTES};
 
-/// How long a client may stay silent before its VERSION, or leave a reply unread. QEMU gives us as long.
+/// How long a client may take over its VERSION, or leave a reply unread. QEMU gives us as long.
 const PATIENCE: Duration = Duration::from_secs(5);
 
 /// What a client is served.
@@ -39,7 +39,7 @@ pub(crate) enum Breach {
     TooManyFds,
     #[error("it did not begin with a well-formed VERSION of major version 0; is it a vfio-user client?")]
     NoVersion,
-    #[error("it said nothing for {PATIENCE:?} after it connected")]
+    #[error("it had sent no whole VERSION {PATIENCE:?} after it connected")]
     Silent,
     #[error("it left a reply unread for {PATIENCE:?}")]
     Deaf,
@@ -57,6 +57,7 @@ impl Breach {
 pub(crate) fn serve(mut stream: &UnixStream, device: &mut impl Device) -> Result<(), Breach> {
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
+    let deadline = Instant::now() + PATIENCE;
     let (mut inbox, mut reply, mut has_agreed) = (Inbox::new(), Vec::new(), false);
     while inbox.fill(stream).map_err(|breach| breach.or_on_timeout(Breach::Silent))? {
         while let Some(message) = inbox.take()? {
@@ -74,6 +75,10 @@ pub(crate) fn serve(mut stream: &UnixStream, device: &mut impl Device) -> Result
                 header.answer(outcome, &mut reply);
                 stream.write_all(&reply).map_err(|error| Breach::Io(error).or_on_timeout(Breach::Deaf))?;
             }
+        }
+        if !has_agreed {
+            let left = Some(deadline.saturating_duration_since(Instant::now())).filter(|left| !left.is_zero());
+            stream.set_read_timeout(Some(left.ok_or(Breach::Silent)?))?;
         }
         device.caught_up();
     }

@@ -62,7 +62,7 @@ const HEADER_BYTES: usize = 28;
 
 pub struct Driver {
     pub client: Client,
-    ram: File,
+    pub ram: File,
     descriptors_queued: u64,
     packets_received: u64,
 }

@@ -3,6 +3,7 @@
 pub mod client;
 pub mod driver;
 pub mod server;
+pub mod stage;
 
 use std::thread;
 use std::time::{Duration, Instant};

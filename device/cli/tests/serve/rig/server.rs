@@ -42,6 +42,14 @@ impl Folder {
         command
     }
 
+    /// [`Self::command`], from a shell that has run `preamble`.
+    pub fn command_after(&self, preamble: &str, words: &str) -> Command {
+        let mut command = Command::new("sh");
+        command.args(["-c", &format!("{preamble} && exec \"$0\" {words}"), env!("CARGO_BIN_EXE_qibemu")]);
+        command.current_dir(&self.0).env("XDG_RUNTIME_DIR", self.0.path()).env_remove("RUST_LOG");
+        command
+    }
+
     /// The output of a command that must succeed.
     pub fn output(&self, words: &str) -> String {
         let Output { status, stdout, stderr } = self.command(words).output().unwrap();
@@ -119,6 +127,12 @@ impl Process {
         format!("/proc/{}/{name}", self.child.id()).into()
     }
 
+    /// A file under /proc, such as `stat`, of each of its threads.
+    pub fn threads(&self, name: &str) -> Vec<String> {
+        let tasks = fs::read_dir(self.proc("task")).unwrap();
+        tasks.filter_map(|task| fs::read_to_string(task.ok()?.path().join(name)).ok()).collect()
+    }
+
     pub fn signal(&self, signal: Signal) {
         kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
     }
@@ -128,7 +142,7 @@ impl Process {
         self.exit_status()
     }
 
-    fn exit_status(&mut self) -> ExitStatus {
+    pub fn exit_status(&mut self) -> ExitStatus {
         wait_until("the process exits", || self.child.try_wait().unwrap().is_some());
         self.child.wait().unwrap()
     }
