@@ -82,6 +82,11 @@ impl Node {
         &self.guest.name
     }
 
+    /// QEMU's process.
+    pub fn process_id(&self) -> u32 {
+        self.qemu.id()
+    }
+
     /// What was booted, and where its logs are.
     pub fn guest(&self) -> &Guest {
         &self.guest

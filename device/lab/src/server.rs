@@ -55,6 +55,11 @@ impl Server {
         &self.sockets
     }
 
+    /// Its process.
+    pub fn process_id(&self) -> u32 {
+        self.process.id()
+    }
+
     /// The control socket.
     pub fn control(&self) -> &Path {
         &self.control

@@ -8,6 +8,7 @@ mod initramfs;
 mod kernel;
 mod kvm;
 mod libvirt_host;
+mod linux_source;
 mod module;
 mod modules_disk;
 mod openssh;

@@ -1,0 +1,152 @@
+//! What is measured, and the commands that do it.
+
+use std::fmt;
+
+use anyhow::{Context, ensure};
+use serde_json::Value;
+
+use crate::rig::{Contender, DEADLINE, Rig};
+
+pub const SIZES: [u32; 4] = [1 << 10, 8 << 10, HEADLINE_SIZE, 1 << 20];
+const HEADLINE_SIZE: u32 = 64 << 10;
+const SMALL_SIZE: u32 = 64;
+const SECONDS_PER_RUN: f64 = 1.5;
+pub const MIB: f64 = 1024.0 * 1024.0;
+
+#[derive(Clone, Copy, PartialEq, strum::Display)]
+#[strum(serialize_all = "lowercase")]
+pub enum Verb {
+    Write,
+    Read,
+    Send,
+}
+
+impl Verb {
+    pub const ALL: [Self; 3] = [Self::Write, Self::Read, Self::Send];
+}
+
+#[derive(Clone, Copy, PartialEq)]
+pub enum Measure {
+    Bandwidth(Verb, u32),
+    Rate,
+    Latency { polled: bool },
+    Tcp,
+}
+
+/// One run's result.
+pub struct Sample {
+    pub value: f64,
+    /// The server's part of the CPU time of the server and both QEMUs.
+    pub server_share: f64,
+}
+
+impl Measure {
+    pub fn all() -> impl Iterator<Item = Self> {
+        let bandwidths = Verb::ALL.into_iter().flat_map(|verb| SIZES.map(|size| Self::Bandwidth(verb, size)));
+        bandwidths.chain([Self::Rate, Self::Latency { polled: false }, Self::Latency { polled: true }, Self::Tcp])
+    }
+
+    pub fn is_headline(self) -> bool {
+        use Verb::{Read, Write};
+        matches!(self, Self::Bandwidth(Write | Read, HEADLINE_SIZE) | Self::Rate | Self::Latency { polled: false })
+    }
+
+    pub fn suits(self, contender: Contender) -> bool {
+        contender == Contender::Qibemu || contender.perftest_options().is_none() == (self == Self::Tcp)
+    }
+
+    pub fn unit(self) -> &'static str {
+        match self {
+            Self::Bandwidth(..) | Self::Tcp => "MiB/s",
+            Self::Rate => "thousand/s",
+            Self::Latency { .. } => "us",
+        }
+    }
+
+    /// How many times better `ours` is than `theirs`.
+    pub fn advantage(self, ours: f64, theirs: f64) -> f64 {
+        if matches!(self, Self::Latency { .. }) { theirs / ours } else { ours / theirs }
+    }
+
+    /// The iterations that fill a run. Finding that out also has TCG translate the code that will run.
+    pub fn calibrate(self, rig: &Rig, contender: Contender) -> anyhow::Result<u32> {
+        let seconds_each: &dyn Fn(f64) -> f64 = match self {
+            Self::Bandwidth(_, size) => &move |rate| f64::from(size) / MIB / rate,
+            Self::Rate => &|rate| 1e-3 / rate,
+            Self::Latency { .. } => &|one_way| 2e-6 * one_way,
+            Self::Tcp => return Ok(0),
+        };
+        let first = match self {
+            Self::Bandwidth(_, size) => ((16 << 20) / size).min(1000),
+            _ => 1000,
+        };
+        let iterations = SECONDS_PER_RUN / seconds_each(self.take(rig, contender, first)?.value);
+        #[allow(clippy::cast_possible_truncation, clippy::cast_sign_loss, reason = "the cast saturates")]
+        Ok((iterations as u32).max(16))
+    }
+
+    pub fn take(self, rig: &Rig, contender: Contender, iterations: u32) -> anyhow::Result<Sample> {
+        let [client, server] = &rig.nodes;
+        let [server_command, client_command] = self.commands(contender, iterations);
+        let serving = server.spawn(&server_command)?;
+        server.wait_until("[ \"$(ss -Hltn)\" ]", DEADLINE)?;
+        let before = rig.cpu_time()?;
+        let output = client.check(&client_command, DEADLINE)?;
+        let after = rig.cpu_time()?;
+        serving.check(DEADLINE)?;
+        let value = self.read(&output).with_context(|| format!("`{client_command}` gave no figure:\n{output}"))?;
+        ensure!(value > 0.0, "`{client_command}` measured nothing:\n{output}");
+        Ok(Sample { value, server_share: (after.0 - before.0).div_duration_f64(after.1 - before.1) })
+    }
+
+    fn commands(self, contender: Contender, iterations: u32) -> [String; 2] {
+        let (address, device) = (contender.address(), contender.perftest_options().unwrap_or_default());
+        let tool = match self {
+            Self::Bandwidth(verb, size) => format!("ib_{verb}_bw --size {size} --noPeak --output bandwidth"),
+            Self::Rate => format!("ib_send_bw --size {SMALL_SIZE} --noPeak --output message_rate"),
+            Self::Latency { polled } => {
+                format!("ib_send_lat --size {SMALL_SIZE} --output latency {}", if polled { "" } else { "--events" })
+            }
+            Self::Tcp => {
+                return ["iperf3 --server --one-off".into(), format!("iperf3 --json --time 3 --client {address}")];
+            }
+        };
+        let command = format!("{tool} {device} --CPU-freq --iters {iterations}");
+        [command.clone(), format!("{command} {address}")]
+    }
+
+    fn read(self, output: &str) -> Option<f64> {
+        let last_number = || output.split_whitespace().last()?.parse::<f64>().ok();
+        match self {
+            Self::Bandwidth(..) | Self::Latency { .. } => last_number(),
+            Self::Rate => last_number().map(|millions| millions * 1e3),
+            Self::Tcp => {
+                let bits =
+                    serde_json::from_str::<Value>(output).ok()?["end"]["sum_received"]["bits_per_second"].as_f64();
+                bits.map(|bits| bits / 8.0 / MIB)
+            }
+        }
+    }
+}
+
+impl fmt::Display for Measure {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(&match self {
+            Self::Bandwidth(verb, size) => format!("{verb} {} KiB", size >> 10),
+            Self::Rate => format!("rate of {SMALL_SIZE}-byte sends"),
+            Self::Latency { polled: true } => "latency, polled".into(),
+            Self::Latency { polled: false } => "latency, event-driven".into(),
+            Self::Tcp => "TCP".into(),
+        })
+    }
+}
+
+/// How fast a guest's kernel copies, in MiB/s: 4 KiB at a time through a pipe's worth of code would time the calls, so
+/// this reads a cached file in large pieces, which is one copy of each byte.
+pub fn copy_ceiling(rig: &Rig) -> anyhow::Result<f64> {
+    const COPY: &str = "head -c 256M /dev/zero >/tmp/big
+        for _ in 1 2 3; do dd if=/tmp/big of=/dev/null bs=1M 2>&1 | grep -o '[0-9.]* s,'; done; rm /tmp/big";
+    let output = rig.nodes[0].check(COPY, DEADLINE)?;
+    let seconds = output.split_whitespace().filter_map(|word| word.parse::<f64>().ok()).reduce(f64::min);
+    Ok(256.0 / seconds.with_context(|| format!("dd gave no time:\n{output}"))?)
+}
