@@ -23,6 +23,7 @@ mod print;
 pub mod rmpp;
 pub mod sa;
 pub mod smp;
+mod text;
 
 pub use crc::Crcs;
 pub use datagram::{Datagram, MalformedMad};
@@ -30,4 +31,5 @@ pub use headers::{Bth, Deth, Grh, Lrh, NextHeader, Opcode};
 pub use ids::{AttributeId, Gid, Guid, Lid, PKey, ParseIdError, PortNumber, Qpn, Vl};
 pub use mad::{Attribute, Class, Mad, Method, Status};
 pub use packet::Packet;
+pub use text::is_plain;
 pub use wire::Field;

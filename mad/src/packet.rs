@@ -5,17 +5,25 @@ use crate::{Bth, Crcs, Grh, Lrh, NextHeader, Vl, crc};
 /// A packet: any bytes at all, from the LRH to the padded payload, and two CRCs.
 ///
 /// The CRCs of an undamaged packet are worked out only when someone asks for them.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Eq)]
 pub struct Packet {
     bytes: Vec<u8>,
     /// The CRCs as they came off the wire, which may be wrong.
     received: Option<Crcs>,
+    hops: u8,
+}
+
+/// The count of hops is no part of a packet.
+impl PartialEq for Packet {
+    fn eq(&self, other: &Self) -> bool {
+        (&self.bytes, self.received) == (&other.bytes, other.received)
+    }
 }
 
 impl Packet {
     /// A packet with the right CRCs for these bytes.
     pub fn new(bytes: Vec<u8>) -> Self {
-        Self { bytes, received: None }
+        Self { bytes, received: None, hops: 0 }
     }
 
     /// Takes a packet as the wire carries it, CRCs included. `None` if it has no room for them.
@@ -23,13 +31,23 @@ impl Packet {
         let (rest, vcrc) = wire.split_last_chunk()?;
         let (bytes, icrc) = rest.split_last_chunk()?;
         let crcs = Crcs { icrc: u32::from_le_bytes(*icrc), vcrc: u16::from_le_bytes(*vcrc) };
-        Some(Self { bytes: bytes.to_vec(), received: Some(crcs) })
+        Some(Self { bytes: bytes.to_vec(), received: Some(crcs), hops: 0 })
     }
 
     /// The packet as the wire carries it, CRCs included.
     pub fn to_wire(&self) -> Vec<u8> {
         let Crcs { icrc, vcrc } = self.crcs();
         [&self.bytes[..], &icrc.to_le_bytes(), &vcrc.to_le_bytes()].concat()
+    }
+
+    /// A count that travels beside it, from 0, for a carrier that must end loops. An LRH has no such field.
+    pub fn hops(&self) -> u8 {
+        self.hops
+    }
+
+    /// Sets [`Self::hops`].
+    pub fn set_hops(&mut self, hops: u8) {
+        self.hops = hops;
     }
 
     /// The bytes from the LRH to the padded payload.

@@ -4,6 +4,7 @@ use std::fmt::Write;
 use std::time::Duration;
 
 use qibemu_lab::Verdict;
+use qibemu_mad::is_plain;
 use quick_xml::escape::escape;
 
 /// How one test ended.
@@ -25,14 +26,16 @@ impl Finished {
 
     /// The reason holds a guest's words. XML cannot carry control characters, and they would end a line of KTAP.
     fn lines(&self) -> impl Iterator<Item = String> {
-        self.reason
-            .lines()
-            .map(|line| line.replace(|it: char| it.is_control() || matches!(it, '\u{fffe}' | '\u{ffff}'), " "))
+        self.reason.lines().map(plain)
     }
 
     fn summary(&self) -> String {
         self.lines().next().unwrap_or_default()
     }
+}
+
+fn plain(text: &str) -> String {
+    text.replace(|it| !is_plain(it), " ")
 }
 
 fn groups(tests: &[Finished]) -> impl Iterator<Item = (&str, &[Finished])> {
@@ -53,7 +56,7 @@ pub fn junit(tests: &[Finished], release: &str) -> String {
         )
     };
     let mut xml = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
-    _ = writeln!(xml, r#"<testsuites name="qibemu on Linux {}" {}>"#, escape(release), totals(tests));
+    _ = writeln!(xml, r#"<testsuites name="qibemu on Linux {}" {}>"#, escape(plain(release)), totals(tests));
     for (group, tests) in groups(tests) {
         _ = writeln!(xml, r#"  <testsuite name="{}" {}>"#, escape(group), totals(tests));
         for test in tests {
@@ -119,8 +122,11 @@ mod tests {
 
     #[test]
     fn a_guests_words_stay_text_in_junit() {
-        let xml = junit(&sample(), "6.12<");
-        assert!(xml.contains(r#"tests="3" failures="1" errors="0" skipped="1" time="4.500""#) && !xml.contains('\x1b'));
+        let xml = junit(&sample(), "6.12<\"\x1b\u{ffff}");
+        assert!(
+            xml.contains(r#"tests="3" failures="1" errors="0" skipped="1" time="4.500""#)
+                && !xml.contains(['\x1b', '\u{ffff}'])
+        );
         let mut reader = quick_xml::Reader::from_str(&xml);
         let events = std::iter::from_fn(|| Some(reader.read_event().unwrap()).filter(|event| *event != Event::Eof));
         assert_eq!(events.filter(|event| matches!(event, Event::Start(_))).count(), 1 + 2 + 3 + 2);

@@ -26,6 +26,7 @@ use std::process::ExitCode;
 use std::{env, io, panic};
 
 use clap::{CommandFactory, FromArgMatches, Parser};
+use qibemu_events::trace::inert_lines;
 use qibemu_lab::{Verdict, tell};
 
 /// The verbs whose exit code is a verdict on a kernel, or on a learner's work.
@@ -73,7 +74,7 @@ fn main() -> ExitCode {
     match panic::catch_unwind(panic::AssertUnwindSafe(|| dispatch(verb))) {
         Ok(Ok(verdict)) => verdict.code().into(),
         Ok(Err(error)) => {
-            tell!("qibemu: {error:#}");
+            tell!("qibemu: {}", inert_lines(&format!("{error:#}")));
             failure(1)
         }
         Err(_) => failure(101),

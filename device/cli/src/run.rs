@@ -6,6 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use qibemu_events::trace::inert_lines;
 use qibemu_lab::{Assembly, Cache, Cluster, Failure, Judge, Plan, Ruling, Verdict, tell};
 use regex::{Regex, RegexBuilder};
 
@@ -156,7 +157,7 @@ fn rounds(
 /// Gives the verdict on an error that came before any guest.
 pub fn refuse(error: &qibemu_lab::Error) -> Verdict {
     let Failure { verdict, reason } = Failure::of(error, Verdict::RigBroken);
-    tell!("qibemu: {}: {reason}", headline(verdict));
+    tell!("qibemu: {}: {}", headline(verdict), inert_lines(&reason));
     verdict
 }
 
@@ -194,9 +195,9 @@ fn await_debugger(socket: &Path, assembly: &Assembly) -> anyhow::Result<()> {
 }
 
 pub fn announce(Ruling { verdict, reasons, excused }: &Ruling, evidence: Evidence) -> anyhow::Result<Verdict> {
-    excused.iter().for_each(|line| tell!("qibemu: {line}"));
+    excused.iter().for_each(|line| tell!("qibemu: {}", inert_lines(line)));
     if *verdict != Verdict::Passed {
-        tell!("qibemu: {}: {}", headline(*verdict), reasons.join("\n"));
+        tell!("qibemu: {}: {}", headline(*verdict), inert_lines(&reasons.join("\n")));
         tell!("qibemu: the logs, and repeat.sh to run this again, are in {}", evidence.keep()?.display());
     }
     Ok(*verdict)

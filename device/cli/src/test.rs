@@ -8,6 +8,7 @@ use std::time::{Duration, Instant};
 use std::{env, panic};
 
 use anyhow::Context;
+use qibemu_events::trace::inert_lines;
 use qibemu_lab::{Cache, Cluster, Judge, Plan, Ruling, Verdict};
 use qibemu_tests::{Case, Finished, Rig, Stopped, Subject, USUAL_PATIENCE};
 
@@ -145,7 +146,7 @@ fn conclude(tests: &[Finished], boot: Ruling, judge: &Judge) -> Ruling {
     Ruling { verdict, reasons: vec![named(worst).collect::<Vec<_>>().join(", ")], excused: boot.excused }
 }
 
-/// A reader that has left does not change the verdict.
+/// A line may quote a guest. A reader that has left does not change the verdict.
 fn say(line: &str) {
-    writeln!(io::stdout(), "{line}").ok();
+    writeln!(io::stdout(), "{}", inert_lines(line)).ok();
 }

@@ -12,7 +12,7 @@ use std::io::{self, Read};
 use std::path::Path;
 use std::rc::Rc;
 
-use qibemu_mad::Guid;
+use qibemu_mad::{Guid, is_plain};
 
 use self::draft::Draft;
 pub(crate) use self::toml::VERSION;
@@ -72,7 +72,7 @@ impl Place {
                 [KEPT_AT_EACH_END, cause.len() - KEPT_AT_EACH_END].map(|at| cause.floor_char_boundary(at));
             cause.replace_range(start..end, " ... ");
         }
-        Error(format!("{self}: {cause}").replace(char::is_control, " "))
+        Error(format!("{self}: {cause}").replace(|it| !is_plain(it), " "))
     }
 }
 

@@ -68,10 +68,11 @@ impl Story {
             self.lost = self.lost.saturating_add(*count);
         }
         let Some(node) = node else { return Ok(()) };
-        if self.nodes.len() > MAX_NODES {
+        let node: String = node.chars().take(MAX_DETAIL_CHARS).collect();
+        if self.nodes.len() == MAX_NODES && !self.nodes.contains_key(&node) {
             return Err(TooLarge { limit: MAX_NODES, what: "nodes" });
         }
-        let thread = self.nodes.entry(node.chars().take(MAX_DETAIL_CHARS).collect()).or_default();
+        let thread = self.nodes.entry(node).or_default();
         let is_access = matches!(what, What::Read(_) | What::Write(_) | What::Buffer { .. } | What::Config { .. });
         thread.accesses += u64::from(is_access);
         thread.interrupts += u64::from(matches!(what, What::Msix { .. } | What::Intx { asserted: true, .. }));

@@ -54,9 +54,9 @@ impl Waves {
             }
             _ => {}
         }
-        match (self.changes.len(), self.levels.len()) {
-            (MAX_CHANGES.., _) => Err(TooLarge { limit: MAX_CHANGES, what: "edges" }),
-            (_, MAX_SIGNALS..) => Err(TooLarge { limit: MAX_SIGNALS, what: "signals" }),
+        match (self.changes.len() > MAX_CHANGES, self.levels.len() > MAX_SIGNALS) {
+            (true, _) => Err(TooLarge { limit: MAX_CHANGES, what: "edges" }),
+            (_, true) => Err(TooLarge { limit: MAX_SIGNALS, what: "signals" }),
             _ => Ok(()),
         }
     }
@@ -103,5 +103,21 @@ impl Waves {
         // A reader shows a level only up to the last time.
         dump.timestamp(self.now + 1)?;
         dump.flush()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_dump_holds_ten_million_edges() {
+        let mut waves = Waves { changes: vec![(0, 0, false); 9_999_999], ..Waves::default() };
+        let mut intx = |asserted| {
+            let what = What::Intx { asserted, causes: Default::default() };
+            waves.add(&Record { ns: 0, node: Some("a".into()), port: None, what }).map_err(|error| error.to_string())
+        };
+        assert_eq!(intx(true), Ok(()));
+        assert!(intx(false).unwrap_err().contains("at most 10000000 edges"));
     }
 }

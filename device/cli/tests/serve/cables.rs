@@ -249,6 +249,23 @@ fn a_server_can_be_cabled_to_itself() {
 }
 
 #[test]
+fn a_packet_in_a_loop_through_a_cable_is_dropped_after_255_crossings() {
+    let site = Site::new();
+    let _server = site.serve_switch("--sm none --cable-listen switch1:3=wire --cable-connect switch1:4=wire");
+    wait_until("the cable trains", || [3, 4].map(|port| site.port("switch1", port)["state"].take()) == ["Init"; 2]);
+    for words in [
+        "--path 0,1 --attribute SwitchInfo --modify --field linear_top=1",
+        "--path 0,1 --attribute LinearForwardingTable --method Set --data ff03",
+        "--dlid 1 --slid 2 --attribute NodeInfo --wait 0s",
+    ] {
+        site.0.output(&format!("ctl send mad --from node1 {words}"));
+    }
+    wait_until("the packet is dropped", || site.count("dropped_packets") == 1);
+    assert_eq!(site.count("sent_packets"), 255);
+    wait_until("the switch has counted it", || site.port("switch1", 3)["counters"]["transmit_discards"] == 1);
+}
+
+#[test]
 fn a_cable_with_no_port_takes_one_that_no_other_names() {
     let site = Site::new();
     let server = site.serve("--socket a --cable-listen x --cable-connect switch1:2=y --cable-connect z");

@@ -7,7 +7,7 @@ use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::signal::Signal;
 
 use crate::rig::client::{Client, Refused, memfd};
-use crate::rig::driver::{RAM, RAM_BYTES};
+use crate::rig::driver::{RAM, RAM_BYTES, activate};
 use crate::rig::server::Folder;
 use crate::rig::stage::Stage;
 use crate::rig::wait_until;
@@ -46,7 +46,7 @@ fn a_sender_whose_file_shrinks_sends_nothing_of_it_and_can_start_again() {
     a.client.map(RAM, RAM_BYTES, Some(&a.ram)).unwrap();
     let mut pair = [a, b];
     pair.iter_mut().for_each(|driver| driver.restart());
-    crate::rig::driver::activate(&mut pair);
+    activate(&mut pair);
     pair[0].queue(b"anew");
     pair[0].ring_doorbell();
     assert_eq!(pair[1].receive(), b"anew");

@@ -15,7 +15,7 @@ pub use filter::{Filter, FilterError, Kinds, Place, Registers};
 pub use hex::{Bytes, Hex};
 pub use read::{Line, ReadError, Reader};
 pub use record::{Access, Adapter, Fields, Kind, MadFacts, PacketFacts, Record, Start, What, Word};
-pub use text::inert;
+pub use text::{inert, inert_lines};
 
 /// What a trace's first record gives as its `format`.
 pub const FORMAT: &str = "qibemu-trace";

@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use qibemu_mad::Packet;
+use qibemu_mad::{Packet, is_plain};
 use qibemu_regs::layout::Pins;
 use serde_json::{Map, Value};
 
@@ -33,7 +33,13 @@ impl Display for Line<'_> {
 
 /// Text that cannot steer a terminal.
 pub fn inert(text: &str) -> String {
-    text.chars().map(|it| if it.is_control() { it.escape_default().to_string() } else { it.into() }).collect()
+    text.chars().map(|it| if is_plain(it) { it.into() } else { it.escape_default().to_string() }).collect()
+}
+
+/// [`inert`] for text of several lines, which keeps its line feeds and tabs.
+pub fn inert_lines(text: &str) -> String {
+    let line = |line: &str| line.split('\t').map(inert).collect::<Vec<_>>().join("\t");
+    text.lines().map(line).collect::<Vec<_>>().join("\n")
 }
 
 /// The kind of a record that this program does not know, and its own fields as they are.

@@ -33,7 +33,7 @@ pub(super) struct Entry<'a> {
 /// A cause may quote the file, which must neither steer the terminal nor flood it.
 pub(super) fn error(file: &str, line: usize, cause: impl fmt::Display) -> Error {
     const LONGEST: usize = 2000;
-    let text = format!("{file}:{line}: {cause}").replace(char::is_control, " ");
+    let text = format!("{file}:{line}: {cause}").replace(|it| !qibemu_mad::is_plain(it), " ");
     Error(text[..text.floor_char_boundary(LONGEST)].to_owned())
 }
 

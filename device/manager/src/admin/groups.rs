@@ -185,3 +185,27 @@ impl Groups {
         }
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const NO_RESOURCES: Status = Status(0x0100);
+
+    #[test]
+    fn there_are_at_most_4096_groups_and_65536_memberships() {
+        let mut groups = Groups::default();
+        for nth in 0..4096 {
+            let mlid = groups.free_lid().unwrap();
+            groups.create(McMemberRecord::default().with_mgid(Gid(nth)).with_mlid(mlid), true);
+        }
+        assert_eq!(groups.free_lid(), Err(NO_RESOURCES));
+
+        let mut join = |port, group: u16| {
+            let id = MemberId { port: Guid(port), guid: Guid(port) };
+            groups.join(Lid(0xc000 + group), id, Member { state: JoinState(1), proxy: false }).map(drop)
+        };
+        assert!((0..256).all(|port| (0..256).all(|group| join(port, group).is_ok())));
+        assert_eq!([join(256, 0), join(0, 0)], [Err(NO_RESOURCES), Ok(())]);
+    }
+}

@@ -192,3 +192,23 @@ impl Transfers {
         self.0.iter().flat_map(|transfer| [transfer.ack_due, Some(transfer.expires)]).flatten().min()
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use qibemu_mad::sa::{Components, NodeRecord};
+    use qibemu_mad::{Lid, Method};
+
+    use super::*;
+
+    #[test]
+    fn all_ports_together_have_at_most_256_tables_and_32_mib_under_way() {
+        let mad = SaMad::request(Method::GET_TABLE, &NodeRecord::default(), Components(0)).into();
+        for (tables, bytes) in [(256, 8), (4, 8 << 20)] {
+            let mut transfers = Transfers::default();
+            let mut start =
+                |to, bytes| transfers.start(Instant::now(), Datagram::new(Lid(1), Lid(to), mad), vec![0; bytes]);
+            assert!((1..=tables).all(|to| start(to, bytes).is_ok()));
+            assert_eq!(start(1000, 8), Err(Status(0x0100)));
+        }
+    }
+}

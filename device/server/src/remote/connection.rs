@@ -74,6 +74,7 @@ impl<'a> Connection<'a> {
             }
         };
         let name = peer.port.clone();
+        self.cable.line.lock().tell_hops(peer.counts_hops);
         let verdict = self.cable.roster.admit(self.cable.port, peer);
         verdict.as_ref().map_or_else(|why| Frame::Refuse(why.to_string()), |()| Frame::Accept).encode(&mut self.output);
         // Hanging up before the far end has given its own verdict could cut our greeting short.

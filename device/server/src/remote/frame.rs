@@ -23,6 +23,7 @@ const DOWN: u8 = 6;
 const CREDIT: u8 = 7;
 const PACKET: u8 = 8;
 const DAMAGED_PACKET: u8 = 9;
+const HOPS: u8 = 10;
 
 /// Tells one run of a server from any other.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +48,8 @@ pub enum Frame {
     /// The sender has passed on so many data packets. With none, it is a heartbeat.
     Credit(u32),
     Packet(Packet),
+    /// The next packet has crossed so many cables between servers before this one.
+    Hops(u8),
 }
 
 pub fn preamble() -> Vec<u8> {
@@ -68,6 +71,7 @@ impl Frame {
             Self::Down => put(out, DOWN, &[]),
             Self::Credit(packets) => put(out, CREDIT, &packets.to_be_bytes()),
             Self::Packet(packet) => encode_packet(packet, out),
+            Self::Hops(hops) => put(out, HOPS, &[*hops]),
         }
     }
 
@@ -89,6 +93,7 @@ impl Frame {
             (DOWN, []) => Self::Down,
             (CREDIT, _) => Self::Credit(u32::from_be_bytes(body.try_into().ok()?)),
             (PACKET, _) if body.len() <= MAX_PACKET_BYTES => Self::Packet(Packet::new(body.to_vec())),
+            (HOPS, &[hops]) => Self::Hops(hops),
             (DAMAGED_PACKET, _) => Self::Packet(Packet::from_wire(body)?),
             _ => return None,
         })
@@ -180,7 +185,7 @@ mod tests {
     #[test]
     fn each_frame_has_the_documented_bytes() {
         let damaged = b"\xf0\x02abcd\x01\x02\x03\x04\x05\x06";
-        let cases: [(Frame, &[u8]); 9] = [
+        let cases: [(Frame, &[u8]); 10] = [
             (
                 Frame::Hello { server: ServerId(7), guids: 258, port: "a:1".into() },
                 b"\x01\0\0\x0f\0\0\0\0\0\0\0\x07\0\0\x01\x02a:1",
@@ -189,6 +194,7 @@ mod tests {
             (Frame::Accept, b"\x03\0\0\0"),
             (Frame::Refuse("no".into()), b"\x04\0\0\x02no"),
             (Frame::Offer(Offer { widths: Widths::X4, speeds: Speeds::UP_TO_QDR }), b"\x05\0\0\x02\x02\x07"),
+            (Frame::Hops(3), b"\x0a\0\0\x01\x03"),
             (Frame::Down, b"\x06\0\0\0"),
             (Frame::Credit(256), b"\x07\0\0\x04\0\0\x01\0"),
             (Frame::Packet(Packet::new(b"abcd".into())), b"\x08\0\0\x04abcd"),
@@ -226,7 +232,9 @@ mod tests {
     fn a_frame_of_the_wrong_kind_or_length_is_refused() {
         let too_long = decode(&[START, b"\x08\xff\xff\xff"].concat());
         assert_eq!(too_long, Err(Problem::BadFrame { kind: 8, length: 0xff_ffff }));
-        for (kind, length) in [(0, 0), (10, 4), (1, 11), (2, 9), (3, 1), (5, 3), (6, 1), (7, 3), (8, 8193), (9, 5)] {
+        for (kind, length) in
+            [(0, 0), (11, 4), (10, 4), (1, 11), (2, 9), (3, 1), (5, 3), (6, 1), (7, 3), (8, 8193), (9, 5)]
+        {
             let mut stream = preamble();
             put(&mut stream, kind, &vec![0; length]);
             assert_eq!(decode(&stream), Err(Problem::BadFrame { kind, length }));

@@ -29,6 +29,8 @@ pub struct Roster {
 pub struct Peer {
     server: ServerId,
     pub port: String,
+    /// Whether it takes [`Frame::Hops`].
+    pub counts_hops: bool,
     guids: HashSet<Guid>,
 }
 
@@ -52,6 +54,8 @@ impl Roster {
         let (mut out, guids) = (frame::preamble(), self.guids.keys().copied().collect::<Vec<_>>());
         let count = u32::try_from(guids.len()).expect("a topology is bounded");
         Frame::Hello { server: self.server, guids: count, port: self.port_name(port) }.encode(&mut out);
+        // This offers to count hops, in a way that a server which cannot takes no notice of.
+        Frame::Guids(Vec::new()).encode(&mut out);
         guids.chunks(GUIDS_PER_FRAME).for_each(|chunk| Frame::Guids(chunk.to_vec()).encode(&mut out));
         out
     }
@@ -108,10 +112,12 @@ impl Greeting {
                 return Err(Problem::Violation("more GUIDs than a subnet can hold"));
             }
             (Frame::Hello { server, guids, port }, None) => {
-                (self.peer, self.guids_left) = (Some(Peer { server, port, guids: HashSet::new() }), guids as usize);
+                (self.peer, self.guids_left) =
+                    (Some(Peer { server, port, counts_hops: false, guids: HashSet::new() }), guids as usize);
             }
             (Frame::Guids(guids), Some(peer)) if guids.len() <= self.guids_left => {
                 self.guids_left -= guids.len();
+                peer.counts_hops |= guids.is_empty();
                 peer.guids.extend(guids);
             }
             _ => return Err(Problem::Violation("a greeting that is out of order")),

@@ -26,6 +26,8 @@ const PATIENCE: Duration = Duration::from_millis(400);
 const DATA_BYTES: usize = 64 << 10;
 /// The VL15 packets that may wait in each direction. More are lost, as on any link.
 const MANAGEMENT_PACKETS: u32 = 1024;
+/// A packet that has crossed this many cables between servers is in a loop.
+const MAX_HOPS: u8 = u8::MAX;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
@@ -43,6 +45,8 @@ pub struct Line {
     arrived_data: VecDeque<Packet>,
     /// Data packets that have been passed on, or lost, since we last gave credit.
     credit_owed: u32,
+    /// What the far end has said of its next packet.
+    next_hops: u8,
     counts: Counts,
     /// The stub's end as of the last event.
     end: End,
@@ -58,6 +62,7 @@ struct Outbox {
     in_flight: u32,
     /// Packets that were lost on their way out, which the subnet has yet to count.
     discards: u64,
+    tells_hops: bool,
 }
 
 #[derive(Default)]
@@ -82,6 +87,9 @@ impl Outbox {
         };
         match when_full {
             _ if has_room => {
+                if self.tells_hops && packet.hops() > 0 {
+                    Frame::Hops(packet.hops()).encode(&mut lane.bytes);
+                }
                 frame::encode_packet(packet, &mut lane.bytes);
                 lane.packets += 1;
             }
@@ -101,6 +109,7 @@ impl Line {
             arrived_management: VecDeque::new(),
             arrived_data: VecDeque::new(),
             credit_owed: 0,
+            next_hops: 0,
             counts: Counts::default(),
             end: End::Silent,
             end_changed: false,
@@ -133,7 +142,12 @@ impl Line {
 
     pub fn disconnect(&mut self) {
         self.with_link(Link::disconnect);
-        (self.outbox.in_flight, self.credit_owed) = (0, 0);
+        (self.outbox.in_flight, self.credit_owed, self.next_hops) = (0, 0, 0);
+    }
+
+    /// Says whether the far end takes [`Frame::Hops`].
+    pub fn tell_hops(&mut self, tell: bool) {
+        self.outbox.tells_hops = tell;
     }
 
     /// No packet outlives the round in which it was sent.
@@ -156,7 +170,7 @@ impl Line {
 
     /// Takes a packet from our subnet.
     pub fn send(&mut self, now: Instant, packet: Packet, sender: &Arc<Credit>) {
-        if self.end == End::Up && packet.bytes().len() <= MAX_PACKET_BYTES {
+        if self.end == End::Up && packet.bytes().len() <= MAX_PACKET_BYTES && packet.hops() < MAX_HOPS {
             self.waiting.arrive(now, packet, sender, |packet, full| self.outbox.put(packet, full));
         } else {
             self.outbox.discards += 1;
@@ -190,6 +204,7 @@ impl Line {
     pub fn hear(&mut self, frame: Frame) -> Result<(), Problem> {
         match frame {
             Frame::Packet(packet) => self.arrive(packet)?,
+            Frame::Hops(hops) => self.next_hops = hops,
             Frame::Credit(packets) => {
                 let left = self.outbox.in_flight.checked_sub(packets);
                 self.outbox.in_flight = left.ok_or(Problem::Violation("credit for packets that it was never sent"))?;
@@ -202,7 +217,8 @@ impl Line {
     }
 
     /// The far side can finish training first, so its packets are kept while ours still trains.
-    fn arrive(&mut self, packet: Packet) -> Result<(), Problem> {
+    fn arrive(&mut self, mut packet: Packet) -> Result<(), Problem> {
+        packet.set_hops(mem::take(&mut self.next_hops).saturating_add(1));
         let management = packet.is_management();
         if !management && self.arrived_data.len() + self.credit_owed as usize >= WINDOW as usize {
             return Err(Problem::Violation("more packets than it had credit for"));

@@ -42,18 +42,24 @@ impl Default for Draft {
     }
 }
 
+#[inline]
+pub(super) fn check_totals(nodes: usize, ports: usize) -> Result<(), String> {
+    if nodes > MAX_LIDS {
+        Err(format!("a topology may have at most {MAX_LIDS} nodes, one for each LID"))
+    } else if ports > MAX_TOTAL_PORTS {
+        Err(format!("a topology may have at most {MAX_TOTAL_PORTS} ports"))
+    } else {
+        Ok(())
+    }
+}
+
 impl Draft {
     pub fn add_node(&mut self, place: &Place, name: String, kind: Kind, ports: u64) -> Result<NodeId, Error> {
         let Ok(ports @ 1..=MAX_PORTS) = u8::try_from(ports) else {
             return Err(place.error(format!("{name} has {ports} ports, but a node has 1 to {MAX_PORTS}")));
         };
         self.total_ports += usize::from(ports);
-        if self.given.len() == MAX_LIDS {
-            return Err(place.error(format!("a topology may have at most {MAX_LIDS} nodes, one for each LID")));
-        }
-        if self.total_ports > MAX_TOTAL_PORTS {
-            return Err(place.error(format!("a topology may have at most {MAX_TOTAL_PORTS} ports")));
-        }
+        check_totals(self.given.len() + 1, self.total_ports).map_err(|cause| place.error(cause))?;
         self.given.push(Given::new(place.clone()));
         Ok(self.topology.push(Node::new(name, kind, ports, Guid(0))))
     }
@@ -64,7 +70,7 @@ impl Draft {
 
     /// Sets a NodeDescription, made printable and cut to fit.
     pub fn describe(&mut self, place: &Place, id: NodeId, text: &str) {
-        let text = text.replace(char::is_control, " ");
+        let text = text.replace(|it| !qibemu_mad::is_plain(it), " ");
         if text.len() > MAX_DESCRIPTION {
             self.remark(place, "descriptions are cut to 64 bytes");
         }

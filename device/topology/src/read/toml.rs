@@ -1,5 +1,6 @@
 //! qibemu's own format.
 
+mod census;
 mod schema;
 
 use std::collections::{HashMap, HashSet};
@@ -35,6 +36,9 @@ pub(super) fn recognises(text: &str) -> bool {
 }
 
 pub(super) fn read(path: &Path, text: &str) -> Result<Draft, Error> {
+    census::check(text).map_err(|(offset, cause)| {
+        Place { file: path.into(), line: text[..offset].matches('\n').count() + 1 }.error(cause)
+    })?;
     let mut reader = Reader {
         file: path.into(),
         line_ends: text.match_indices('\n').map(|(offset, _)| offset).collect(),

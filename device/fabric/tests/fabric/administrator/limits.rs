@@ -6,7 +6,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
-use qibemu_mad::sa::{Components, NodeRecord, PathRecord, PortInfoRecord, SaMad};
+use qibemu_mad::sa::{Components, LinearForwardingRecord, NodeRecord, PathRecord, PortInfoRecord, SaMad};
 use qibemu_mad::{AttributeId, Gid, Lid, Method};
 use qibemu_topology::{DEFAULT_GUID_BASE, Topology};
 
@@ -29,6 +29,19 @@ fn a_large_table_arrives_whole_and_paths_between_all_are_refused_at_once() {
     assert_eq!(rig.table("node1", &PortInfoRecord::default(), 0).unwrap().len(), 300 + 26 * 37);
     assert_eq!(rig.table("node1", &PathRecord::default(), 0), Err(NO_RESOURCES));
     assert_eq!(rig.table("node1", &PathRecord::default().with_slid(Lid(1)), 1 << 5).unwrap().len(), 326);
+}
+
+#[test]
+fn a_table_has_at_most_8_mib() {
+    // Under the highest LID each switch has 768 records of 72 bytes, so those of 151 fit.
+    for (leaves, outcome) in [(150, None), (151, Some(NO_RESOURCES))] {
+        let leaf = |n| format!("[[switches]]\nname = 's{n}'\nports = 1\n[[cables]]\nfrom = 's{n}'\nto = 'hub'\n");
+        let hub = "version = 1\n[[adapters]]\nname = 'a'\nlid = 49151\n[[switches]]\nname = 'hub'\nports = 254\n\
+            [[cables]]\nfrom = 'a'\nto = 'hub'\n";
+        let mut rig = Rig::new(&(hub.to_owned() + &(0..leaves).map(leaf).collect::<String>()), &["a"], &["hub:0"]);
+        rig.wait(A_WHILE);
+        assert_eq!(rig.begin("a", request(Method::GET_TABLE, &LinearForwardingRecord::default(), 0)).err(), outcome);
+    }
 }
 
 #[test]

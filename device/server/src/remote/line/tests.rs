@@ -169,3 +169,17 @@ fn a_peer_cannot_make_up_credit() {
     rig.after(0);
     assert!(rig.far.hear(Frame::Packet(packet(0, 0))).is_err());
 }
+
+#[test]
+fn hops_are_told_only_to_a_far_end_that_counts_them() {
+    for (counts, arrived) in [(true, [8, 1]), (false, [1, 1])] {
+        let (mut rig, mut travelled, mut batch) = (Rig::new(), packet(0, 0), Vec::new());
+        rig.near.tell_hops(counts);
+        travelled.set_hops(7);
+        rig.near.send(rig.now, travelled, &rig.sender);
+        rig.send(0, 1..2);
+        rig.after(0);
+        rig.far.take_arrivals(Lanes::All, &mut batch);
+        assert_eq!(batch.iter().map(Packet::hops).collect::<Vec<_>>(), arrived);
+    }
+}
