@@ -32,7 +32,7 @@
   <!-- For qibemu: the adapter, behind a root port. -->
   <qemu:commandline xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>
     <qemu:arg value='-device'/>
-    <qemu:arg value='pcie-root-port,id=qibemu-port1,bus=pcie.0,addr=0x10,chassis=200'/>
+    <qemu:arg value='pcie-root-port,id=qibemu-port1,bus=pcie.0,addr=0x10,chassis=200,x-speed=5,x-width=8'/>
     <qemu:arg value='-device'/>
     <qemu:arg value='{"bus":"qibemu-port1","driver":"vfio-user-pci","id":"qibemu-hca1","socket":{"path":"/run/qibemu/node1.sock","type":"unix"}}'/>
   </qemu:commandline>

@@ -31,6 +31,6 @@ json_socket=$(printf '%s' "$socket" | sed 's/["\\]/\\&/g')
 exec "$qemu" \
     -machine q35,memory-backend=ram -m "$memory" \
     -object "memory-backend-memfd,id=ram,size=$memory,share=on" \
-    -device pcie-root-port,id=port1,bus=pcie.0,chassis=200 \
+    -device pcie-root-port,id=port1,bus=pcie.0,chassis=200,x-speed=5,x-width=8 \
     -device '{"driver":"vfio-user-pci","bus":"port1","socket":{"type":"unix","path":"'"$json_socket"'"}}' \
     "$@"

@@ -2,11 +2,11 @@
 
 use std::ffi::OsString;
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use qibemu_lab::qemu_args::{MemorySize, QemuArgs};
-use qibemu_lab::{Cache, Guest, KernelSeries, Node, Server};
+use qibemu_lab::qemu_args::{IOMMU_KERNEL_ARGS, MemorySize, QemuArgs, adapter_device};
+use qibemu_lab::{Cache, Guest, KernelSeries, Monitor, Node, Server};
 
 use crate::{Outcome, Rig, Subnet, patience};
 
@@ -44,14 +44,46 @@ impl Machine {
         Ok(Guest { cpus: self.cpus, kernel_args, ..Guest::new(name, parts, &rig.log_dir) })
     }
 
-    pub(crate) fn boot(&self, guest: Guest, socket: &Path) -> qibemu_lab::Result<Node> {
+    pub(crate) fn boot(&self, mut guest: Guest, socket: &Path, rig: &Rig, plug: Plug) -> qibemu_lab::Result<Node> {
+        let has_iommu = rig.subject.as_ref().is_some_and(|subject| subject.iommu);
+        if has_iommu {
+            guest.kernel_args = format!("{IOMMU_KERNEL_ARGS} {}", guest.kernel_args);
+        }
         let mut qemu = Command::new(&guest.parts.qemu);
-        qemu.args(QemuArgs::new(self.memory).adapter(socket)?.words());
+        let mut words = QemuArgs::new(self.memory).iommu(has_iommu).adapter(socket)?.words();
+        if plug == Plug::Hot {
+            // The adapter's `-device` comes last, after its root port's.
+            words.truncate(words.len() - 2);
+        }
+        qemu.args(words).args(Monitor::qemu_args(&monitor_beside(socket)));
         let node = Node::boot(qemu, guest)?;
-        node.check(&format!("echo '<6>{BOOTED}' >/dev/kmsg"), patience())?;
-        node.load_driver()?;
-        Ok(node)
+        if plug == Plug::Hot {
+            let adapter = adapter_device(1, &socket.to_string_lossy());
+            Monitor::connect(&monitor_beside(socket))?.execute("device_add", adapter)?;
+            node.wait_until("lspci -d 1077:7322 | grep .", patience())?;
+        }
+        start_driver(&node).map(|()| node)
     }
+}
+
+/// When a guest gets its adapter.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Plug {
+    /// Before it boots.
+    Cold,
+    /// Once it runs.
+    Hot,
+}
+
+/// What follows each boot.
+pub(crate) fn start_driver(node: &Node) -> qibemu_lab::Result<()> {
+    node.check(&format!("echo '<6>{BOOTED}' >/dev/kmsg"), patience())?;
+    node.load_driver()
+}
+
+/// Where the QEMU that uses this adapter offers its monitor: in the server's private folder.
+pub(crate) fn monitor_beside(adapter: &Path) -> PathBuf {
+    adapter.with_extension("qmp")
 }
 
 /// Who makes the ports Active.

@@ -17,6 +17,8 @@ pub struct Subject {
     pub assembly: Assembly,
     /// More for each kernel's command line.
     pub kernel_args: String,
+    /// Whether each adapter sits behind an IOMMU.
+    pub iommu: bool,
     /// Messages and reports that are no complaint.
     pub allowed: Vec<Regex>,
     /// Where each guest leaves its gcov data.

@@ -2,9 +2,10 @@
 
 use std::path::Path;
 
-use qibemu_lab::{Node, Server, side_by_side};
+use qibemu_lab::{Judge, Monitor, Node, Server, Verdict, side_by_side};
 
 use crate::logs::Bookmarks;
+use crate::machine::{Plug, monitor_beside, start_driver};
 use crate::{Layout, Machine, Manager, OpenSm, Outcome, Rig, patience};
 
 /// The sysfs folder of a guest's first port.
@@ -44,7 +45,7 @@ impl Subnet {
         let guests = (1..).zip(machines).map(|(number, it)| it.guest(&format!("node{number}"), rig));
         let guests = guests.collect::<Result<Vec<_>, _>>()?;
         let each = machines.iter().zip(guests).zip(sockets(&servers));
-        let nodes = side_by_side(each, |_, ((machine, guest), socket)| machine.boot(guest, socket));
+        let nodes = side_by_side(each, |_, ((machine, guest), socket)| machine.boot(guest, socket, rig, Plug::Cold));
         servers.iter().try_for_each(Server::check)?;
         Ok(Self {
             nodes: nodes?,
@@ -99,12 +100,40 @@ impl Subnet {
     pub fn replace_last_node(&mut self) -> Outcome {
         self.check_health()?;
         self.save_coverage();
+        self.boot_last_node_anew(Plug::Cold)
+    }
+
+    pub(crate) fn boot_last_node_anew(&mut self, plug: Plug) -> Outcome {
         let name = self.nodes.pop().expect("a subnet has a guest").name().to_owned();
         let (machine, socket) = self.machines.iter().zip(sockets(&self.servers)).last().expect("it had a socket");
         let rig = Rig { log_dir: self.rig.log_dir.join("replaced"), ..self.rig.clone() };
-        self.nodes.push(machine.boot(machine.guest(&name, &rig)?, socket)?);
+        self.nodes.push(machine.boot(machine.guest(&name, &rig)?, socket, &rig, plug)?);
         self.bookmarks.forget(&name);
         self.await_ipoib()
+    }
+
+    /// Connects to the QEMU of the guest with this number.
+    pub fn monitor(&self, number: usize) -> Outcome<Monitor> {
+        Ok(Monitor::connect(&monitor_beside(sockets(&self.servers).nth(number - 1).ok_or("no such guest")?))?)
+    }
+
+    /// Lets `cause` make a guest boot again in the same QEMU, and loads the driver. It waits for no port.
+    pub fn restart(
+        &mut self,
+        number: usize,
+        cause: impl FnOnce(&Node, &mut Monitor) -> qibemu_lab::Result<()>,
+    ) -> Outcome {
+        self.check_health()?;
+        let node = &self.nodes[number - 1];
+        let restarted = node.restart(&mut self.monitor(number)?, cause);
+        // A panic on the way down also ends in a new boot, and only the console shows it.
+        let ruling = Judge::default().rule(None, &node.guest().log_dir);
+        if ruling.verdict != Verdict::Passed {
+            return Err(ruling.reasons.join("\n").into());
+        }
+        restarted?;
+        self.bookmarks.forget(node.name());
+        Ok(start_driver(node)?)
     }
 
     /// A guest that a test has crashed has nothing left to give, which is no further failure.

@@ -28,6 +28,9 @@ pub struct KernelArgs {
     /// More for the kernel's command line
     #[arg(long, value_name = "WORDS", allow_hyphen_values = true)]
     append: Vec<String>,
+    /// Put the adapter behind a strict IOMMU, so that DMA to memory that is not mapped for it fails the run
+    #[arg(long)]
+    pub iommu: bool,
 }
 
 #[derive(Clone)]
@@ -179,6 +182,7 @@ impl LabArgs {
             memory: guests.memory,
             // A debugger finds symbols only where the linker put them.
             kernel_args: kernel.command_line()? + if guests.gdb.is_some() { " nokaslr" } else { "" },
+            iommu: kernel.iommu,
             load_driver: !guests.no_driver && subnet.broken.is_empty(),
             await_ports: !guests.no_wait && subnet.sm.as_ref().is_none_or(|sm| !sm.eq_ignore_ascii_case("none")),
             hurry_links: !guests.slow_start,

@@ -16,13 +16,16 @@ pub struct Args {
     /// The guest's RAM, such as 512M or 4G (a libvirt domain states its own)
     #[arg(long, value_name = "SIZE", default_value = "1G", conflicts_with = "libvirt")]
     memory: MemorySize,
+    /// Add a virtual IOMMU. Boot the guest with intel_iommu=on iommu.strict=1
+    #[arg(long)]
+    iommu: bool,
     /// Print XML to put inside a libvirt <domain>
     #[arg(long)]
     libvirt: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let mut machine = QemuArgs::new(args.memory);
+    let mut machine = QemuArgs::new(args.memory).iommu(args.iommu);
     for socket in args.sockets {
         // libvirt starts QEMU in another folder.
         machine = machine.adapter(&if args.libvirt { path::absolute(socket)? } else { socket })?;

@@ -76,13 +76,14 @@ pub fn run(args: Args) -> anyhow::Result<Verdict> {
     };
     let (evidence, judge) =
         (Evidence::new(args.rules.logs.as_deref())?, args.rules.judge(args.kernel.parameter_names()));
-    let (allowed, coverage) = (judge.allowed.clone(), args.coverage.clone());
-    let subject = Arc::new(Subject { kernel: recipe.kernel, assembly, kernel_args, allowed, coverage });
+    let (allowed, coverage, iommu) = (judge.allowed.clone(), args.coverage.clone(), args.kernel.iommu);
+    let subject = Arc::new(Subject { kernel: recipe.kernel, assembly, kernel_args, iommu, allowed, coverage });
     let release = &subject.assembly.release;
     say(&format!("Testing Linux {release}: a first boot, and then {} of the suite's tests", names.len()));
 
     // Only this tells a kernel that does not boot from one whose driver fails.
-    let plan = Plan { kernel_args: subject.kernel_args.clone(), await_ports: false, ..Plan::new(qibemu.clone(), 1) };
+    let plan =
+        Plan { kernel_args: subject.kernel_args.clone(), iommu, await_ports: false, ..Plan::new(qibemu.clone(), 1) };
     let start = Instant::now();
     let save = |lab: &Cluster| args.coverage.iter().try_for_each(|it| lab.nodes()[0].save_coverage(it)).map(|()| None);
     let boot = judge.rule(run::attempt(&plan, &subject.assembly, evidence.path(), &save), evidence.path());

@@ -115,9 +115,7 @@ impl Classroom {
 
         let guest = Guest::new("node1", self.cache.parts(KernelSeries::default())?, scratch.path());
         let mut qemu = Command::new(&guest.parts.qemu);
-        // Caching mode makes the guest tell QEMU of each mapping, which the server needs to hear of.
-        qemu.args(["-device", "intel-iommu,caching-mode=on,intremap=off"]);
-        qemu.args(QemuArgs::new(MemorySize::mib(512)).adapter(&server.sockets()[0])?.words());
+        qemu.args(QemuArgs::new(MemorySize::mib(512)).iommu(true).adapter(&server.sockets()[0])?.words());
         let kernel_args = "intel_iommu=on vfio_iommu_type1.allow_unsafe_interrupts=1".into();
         let node = Node::boot(qemu, Guest { kernel_args, ..guest })?;
         node.check("modprobe -a vfio-pci vfio_iommu_type1", PATIENCE)?;

@@ -93,6 +93,15 @@ impl Subnet {
         subnet
     }
 
+    /// Tells the managers that this external node is a guest's adapter, and not a cable to more switches.
+    pub fn expect_adapter(&mut self, node: NodeId) {
+        let topology = &self.fabric.topology;
+        for peer in topology.ports_of(node).filter_map(|port| topology.port(port).peer) {
+            let guid = topology.port(self.fabric.end_port(peer)).guid;
+            self.hosts.iter_mut().for_each(|host| host.manager_mut().expect_adapter(guid, peer.number));
+        }
+    }
+
     /// The data path.
     pub fn fabric(&self) -> Arc<Fabric> {
         Arc::clone(&self.fabric)

@@ -17,6 +17,8 @@ use parking_lot::{Condvar, Mutex};
 pub(crate) const MAX_PAYLOAD: usize = 1 << 20;
 /// Of each stream that nobody has taken yet, at least the last so many bytes are kept, and at most twice that.
 const KEPT_OUTPUT: usize = 16 << 20;
+/// The exit code of a command that a reboot has ended.
+const KILLED: i32 = 128 + 9;
 const WRITE_DEADLINE: Duration = Duration::from_secs(60);
 
 // To the guest.
@@ -64,7 +66,8 @@ pub(crate) enum Silence {
 
 #[derive(Default)]
 struct State {
-    ready: bool,
+    /// How often an agent has started.
+    boots: u32,
     closed: bool,
     last_job: u32,
     jobs: HashMap<JobId, Received>,
@@ -95,8 +98,13 @@ impl Channel {
         Ok(Self { writer: Mutex::new(stream), inbox })
     }
 
-    pub fn wait_ready(&self, deadline: Duration) -> Result<(), Silence> {
-        self.wait_for(deadline, |state| state.ready)
+    pub fn boots(&self) -> u32 {
+        self.inbox.state.lock().boots
+    }
+
+    /// Waits for the agent of this boot, counting from 1.
+    pub fn wait_ready(&self, boot: u32, deadline: Duration) -> Result<(), Silence> {
+        self.wait_for(deadline, |state| state.boots >= boot)
     }
 
     /// Starts a command. `argv` holds its words, each ended by a NUL.
@@ -218,7 +226,10 @@ impl Inbox {
         let (kind, job, payload) = read_frame(reader)?;
         let state = &mut *self.state.lock();
         match (kind, state.jobs.get_mut(&job)) {
-            (READY, _) => state.ready = true,
+            (READY, _) => {
+                state.boots = state.boots.saturating_add(1);
+                state.jobs.values_mut().for_each(|job| _ = job.code.get_or_insert(KILLED));
+            }
             (STDOUT, Some(job)) => append(&mut job.stdout, &payload),
             (STDERR, Some(job)) => append(&mut job.stderr, &payload),
             (EXIT, Some(job)) => {
@@ -288,7 +299,7 @@ mod tests {
             let (channel, mut guest) = pair();
             channel.run(b"a\0", &[]).unwrap();
             guest.write_all(&nonsense).unwrap();
-            assert_eq!(channel.wait_ready(LONG), Err(Silence::Closed));
+            assert_eq!(channel.wait_ready(1, LONG), Err(Silence::Closed));
         }
     }
 

@@ -16,7 +16,7 @@ use crate::guest::{Guest, with_path};
 use crate::node::{Node, PATIENCE};
 use crate::process::side_by_side;
 use crate::provision::Assembly;
-use crate::qemu_args::{MemorySize, QemuArgs};
+use crate::qemu_args::{IOMMU_KERNEL_ARGS, MemorySize, QemuArgs};
 use crate::server::Server;
 use crate::shares::Shares;
 use crate::stream::{Launch, Mode, Stream};
@@ -65,6 +65,8 @@ pub struct Plan {
     pub memory: MemorySize,
     /// More for the kernel's command line.
     pub kernel_args: String,
+    /// Whether the adapters sit behind an IOMMU.
+    pub iommu: bool,
     /// Whether to load `ib_qib`, and the user's modules.
     pub load_driver: bool,
     /// Whether to wait until the ports that have a cable are Active and IPoIB is up.
@@ -93,6 +95,7 @@ impl Plan {
             cpus: 1,
             memory: MemorySize::mib(1024),
             kernel_args: String::new(),
+            iommu: false,
             load_driver: true,
             await_ports: true,
             hurry_links: true,
@@ -128,7 +131,7 @@ impl<'plan> Cluster<'plan> {
         let shares = Shares { folder: plan.folder.clone(), results: plan.results.clone() };
         let boot = |number: usize, socket: &PathBuf| {
             let mut qemu = Command::new(&assembly.parts.qemu);
-            qemu.args(QemuArgs::new(plan.memory).adapter(socket)?.words()).args(shares.qemu_args());
+            qemu.args(QemuArgs::new(plan.memory).iommu(plan.iommu).adapter(socket)?.words()).args(shares.qemu_args());
             if plan.network {
                 qemu.args(["-netdev", "user,id=user", "-device", "virtio-net-pci,netdev=user,romfile="]);
             }
@@ -144,9 +147,12 @@ impl<'plan> Cluster<'plan> {
                     .args(["-device", "virtio-blk-pci,drive=own,addr=0x1c"]);
             }
             let guest = Guest::new(format!("node{number}"), assembly.parts.clone(), logs);
+            let iommu = if plan.iommu { IOMMU_KERNEL_ARGS } else { "" };
             // After an oops the command would often hang until its timeout.
-            let guest = Guest { cpus: plan.cpus, kernel_args: format!("oops=panic {}", plan.kernel_args), ..guest };
-            Node::boot_within(qemu, guest, Some(Arc::clone(&server)), plan.patience(PATIENCE))
+            let guest =
+                Guest { cpus: plan.cpus, kernel_args: format!("oops=panic {iommu} {}", plan.kernel_args), ..guest };
+            let node = Node::boot_within(qemu, guest, Some(Arc::clone(&server)), plan.patience(PATIENCE))?;
+            if plan.iommu { node.check_iommu().map(|()| node) } else { Ok(node) }
         };
         let nodes = side_by_side(server.sockets(), boot)?;
         Ok(Self { nodes, server, plan, assembly, shares, shares_are_live: true, logs: logs.into() })

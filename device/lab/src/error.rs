@@ -58,6 +58,11 @@ pub enum Error {
     NoDriver { release: String },
     #[error("this kernel keeps no counts for --coverage; build it with CONFIG_GCOV_KERNEL")]
     NoCoverage,
+    #[error(
+        "this kernel does not translate the adapter's DMA strictly, as --iommu asks; it needs Linux 5.11 or later, \
+         CONFIG_INTEL_IOMMU, and no argument that turns the IOMMU off"
+    )]
+    NoIommu,
     #[error("{} {problem}", path.display())]
     UnfitKernel { path: PathBuf, problem: String },
     #[error("Linux {release} lacks {options}; `qibemu kconfig` prints all that a kernel needs")]

@@ -7,10 +7,12 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
+use serde_json::json;
 
 use crate::channel::{Channel, JobId, MAX_PAYLOAD, Silence};
 use crate::error::{Error, IoContext, Result, console_excerpt, end_of_file, tail};
 use crate::guest::Guest;
+use crate::monitor::Monitor;
 use crate::process::{Process, log_to, poll};
 use crate::server::Server;
 
@@ -68,13 +70,32 @@ impl Node {
         log::debug!("{}: {qemu:?}", guest.name);
         log_to(qemu.stdin(OwnedFd::from(theirs)), &guest.qemu_log())?;
         let node = Self { qemu: Process::spawn(qemu, Signal::SIGKILL)?, channel, guest, server };
-        match node.channel.wait_ready(deadline) {
-            Ok(()) => Ok(node),
-            Err(Silence::Closed) => Err(node.cause_of_death()),
-            Err(Silence::TimedOut) => Err(node.guest_error(format!(
+        node.await_boot(1, deadline).map(|()| node)
+    }
+
+    fn await_boot(&self, boot: u32, deadline: Duration) -> Result<()> {
+        self.channel.wait_ready(boot, deadline).map_err(|silence| match silence {
+            Silence::Closed => self.cause_of_death(),
+            Silence::TimedOut => self.guest_error(format!(
                 "did not boot within {deadline:?}; add the kernel argument `debug` to see how far it gets"
-            ))),
-        }
+            )),
+        })
+    }
+
+    /// Lets `cause` make the guest boot again, which would otherwise end QEMU, and waits until it has. Its commands end
+    /// as if killed. None of them may be printing then: half a frame would cut the line to the agent.
+    pub fn restart(&self, monitor: &mut Monitor, cause: impl FnOnce(&Self, &mut Monitor) -> Result<()>) -> Result<()> {
+        let next = self.channel.boots() + 1;
+        monitor.execute("set-action", json!({ "reboot": "reset" }))?;
+        cause(self, monitor)?;
+        self.await_boot(next, PATIENCE)?;
+        monitor.execute("set-action", json!({ "reboot": "shutdown" })).map(drop)
+    }
+
+    /// Fails unless the kernel has put the adapter behind the IOMMU, with no delay in unmapping.
+    pub fn check_iommu(&self) -> Result<()> {
+        let script = "cat /sys/bus/pci/devices/$(lspci -D -d 1077:7322 | cut -d' ' -f1)/iommu_group/type";
+        if self.run(script, PATIENCE)?.stdout == "DMA\n" { Ok(()) } else { Err(Error::NoIommu) }
     }
 
     /// The host name.

@@ -5,14 +5,22 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use quick_xml::escape::escape;
-use serde_json::json;
+use serde_json::{Value, json};
 
 /// The most adapters that one guest can have: each root port takes a slot of the root bus.
 pub const MAX_ADAPTERS: usize = 8;
 
+/// What makes Linux translate every device's DMA, and withdraw each mapping before it reuses the memory.
+pub const IOMMU_KERNEL_ARGS: &str = "intel_iommu=on iommu.passthrough=0 iommu.strict=1";
+/// Caching mode makes the guest tell QEMU of each mapping, which the server needs to hear of.
+const IOMMU: &str = "intel-iommu,caching-mode=on,intremap=off";
+
 /// libvirt cannot see our root ports, so they keep clear of the low slots and chassis numbers that it hands out.
 const FIRST_SLOT: usize = 0x10;
 const FIRST_CHASSIS: usize = 200;
+
+/// The card's own link. After a bus reset on a faster one, Linux waits for a status bit that QEMU leaves clear.
+const LINK: &str = "x-speed=5,x-width=8";
 
 /// The size of `sun_path`, less its terminator.
 const MAX_SOCKET_PATH_BYTES: usize = 107;
@@ -78,12 +86,18 @@ impl fmt::Display for MemorySize {
 pub struct QemuArgs {
     memory: MemorySize,
     sockets: Vec<String>,
+    has_iommu: bool,
 }
 
 impl QemuArgs {
     /// A machine with no adapter yet.
     pub fn new(memory: MemorySize) -> Self {
-        Self { memory, sockets: Vec::new() }
+        Self { memory, sockets: Vec::new(), has_iommu: false }
+    }
+
+    /// Gives the machine an IOMMU, or none. Its kernel then needs [`IOMMU_KERNEL_ARGS`].
+    pub fn iommu(self, has_iommu: bool) -> Self {
+        Self { has_iommu, ..self }
     }
 
     /// Adds the adapter that is served at `socket`. The Nth gets the QEMU id `qibemu-hcaN`, counting from 1.
@@ -118,18 +132,19 @@ impl QemuArgs {
     pub fn device_words(&self) -> Vec<String> {
         let devices = self.sockets.iter().enumerate().flat_map(|(index, path)| {
             // On the root bus the driver would follow a null parent pointer (`qib_tune_pcie_caps`).
-            let port = format!("qibemu-port{}", index + 1);
+            let (port, adapter) = (port_id(index + 1), adapter_device(index + 1, path));
             let (slot, chassis) = (FIRST_SLOT + index, FIRST_CHASSIS + index);
-            // `socket` is a structure, which only the JSON form can carry.
-            let adapter = json!({
-                "driver": "vfio-user-pci",
-                "id": format!("qibemu-hca{}", index + 1),
-                "bus": port,
-                "socket": { "type": "unix", "path": path },
-            });
-            [format!("pcie-root-port,id={port},bus=pcie.0,addr={slot:#x},chassis={chassis}"), adapter.to_string()]
+            [
+                format!("pcie-root-port,id={port},bus=pcie.0,addr={slot:#x},chassis={chassis},{LINK}"),
+                adapter.to_string(),
+            ]
         });
-        devices.flat_map(|device| ["-device".to_owned(), device]).collect()
+        self.has_iommu
+            .then(|| IOMMU.to_owned())
+            .into_iter()
+            .chain(devices)
+            .flat_map(|device| ["-device".to_owned(), device])
+            .collect()
     }
 
     /// [`Self::words`] on one line, quoted for a POSIX shell.
@@ -146,6 +161,25 @@ impl QemuArgs {
              <qemu:commandline xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>\n{args}</qemu:commandline>"
         )
     }
+}
+
+/// QEMU's id for a machine's adapter with this number, counting from 1.
+pub fn adapter_id(number: usize) -> String {
+    format!("qibemu-hca{number}")
+}
+
+fn port_id(number: usize) -> String {
+    format!("qibemu-port{number}")
+}
+
+/// That adapter, for `-device` and for `device_add`. `socket` is a structure, which only this JSON form can carry.
+pub fn adapter_device(number: usize, socket: &str) -> Value {
+    json!({
+        "driver": "vfio-user-pci",
+        "id": adapter_id(number),
+        "bus": port_id(number),
+        "socket": { "type": "unix", "path": socket },
+    })
 }
 
 #[cfg(test)]
@@ -180,9 +214,16 @@ mod tests {
     fn ram_is_shared_and_each_adapter_has_its_own_root_port() {
         let words = machine().adapter("/a".as_ref()).unwrap().adapter("/b".as_ref()).unwrap().words();
         assert_eq!(words[2..6], ["-m", "1536M", "-object", "memory-backend-memfd,id=qibemu-ram,size=1536M,share=on"]);
-        assert_eq!(words[11], "pcie-root-port,id=qibemu-port2,bus=pcie.0,addr=0x11,chassis=201");
+        assert_eq!(words[11], "pcie-root-port,id=qibemu-port2,bus=pcie.0,addr=0x11,chassis=201,x-speed=5,x-width=8");
         assert!(words[13].contains(r#""bus":"qibemu-port2""#));
         assert_eq!([socket_in(&words[9]), socket_in(&words[13])], ["/a", "/b"]);
+    }
+
+    #[test]
+    fn an_iommu_comes_before_the_devices_behind_it() {
+        let machine = machine().adapter("/a".as_ref()).unwrap().iommu(true);
+        assert!(machine.device_words()[1].starts_with("intel-iommu,caching-mode=on"));
+        assert!(machine.libvirt().contains("intel-iommu"));
     }
 
     #[test]

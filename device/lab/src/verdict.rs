@@ -23,6 +23,9 @@ static SERVER_TROUBLE: LazyLock<Regex> =
 static QEMU_TROUBLE: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(r"(?mi)^.*(timed out waiting for reply|vfio_wait_reqs|cannot allocate|terminating on signal).*").unwrap()
 });
+/// The server's words for DMA that misses its memory. The guest's IOMMU never sees it, so its kernel logs nothing.
+static STRAY_DMA: LazyLock<Regex> =
+    LazyLock::new(|| Regex::new(r"(?m)\] (\S+): guest mistake: (DMA \w+ of .* failed: .*)").unwrap());
 /// Lines of a stack that show the InfiniBand code at work.
 static DRIVER_AT_WORK: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\b(qib|rvt|ib|ipoib)_\w+\+0x").unwrap());
 /// The driver's own words when it gives up, which matter when there is no report.
@@ -69,6 +72,7 @@ impl Failure {
         let verdict = match error {
             Error::NoDriver { .. }
             | Error::NoCoverage
+            | Error::NoIommu
             | Error::UnfitKernel { .. }
             | Error::MissingOptions { .. }
             | Error::ModuleBuild { .. } => Verdict::Untestable,
@@ -122,6 +126,7 @@ impl Judge {
         if !self.weigh_reports(&kernels, &mut ruling) && ruling.verdict == Verdict::Bad {
             ruling.reasons.extend(kernels.iter().filter_map(|(node, log)| complaints(node, log)));
         }
+        self.weigh_stray_dma(&logs(folder, "server.log"), &mut ruling);
         if let Some(pattern) = self.bad_if.as_ref().filter(|_| ruling.verdict != Verdict::RigBroken) {
             let texts = [kernels.clone(), logs(folder, "command.log")].concat();
             let texts = texts.iter().map(|(_, text)| text).chain(&ruling.reasons);
@@ -152,6 +157,17 @@ impl Judge {
             }
         }
         ruling
+    }
+
+    fn weigh_stray_dma(&self, servers: &[(String, String)], ruling: &mut Ruling) {
+        let all = servers.iter().flat_map(|(_, log)| STRAY_DMA.captures_iter(log)).map(|parts| parts.extract().1);
+        let (allowed, counted): (Vec<_>, Vec<_>) = all
+            .map(|[node, what]| format!("{node}: {what}"))
+            .partition(|line| self.allowed.iter().any(|pattern| pattern.is_match(line)));
+        ruling
+            .excused
+            .extend(allowed.iter().take(QUOTED_REPORTS).map(|it| format!("allowed by --allow-warning: {it}")));
+        counted.into_iter().take(QUOTED_REPORTS).for_each(|line| ruling.add(Verdict::Bad, line));
     }
 
     /// Says whether any counts against the kernel.
@@ -240,6 +256,14 @@ mod tests {
         assert_eq!(rule(&Judge::default(), None, &files), Bad);
         let allow = |pattern| Judge { allowed: vec![Regex::new(pattern).unwrap()], ..Judge::default() };
         assert_eq!([rule(&allow("slub"), None, &files), rule(&allow("slab"), None, &files)], [Passed, Bad]);
+    }
+
+    #[test]
+    fn dma_that_misses_its_memory_is_bad_unless_it_is_allowed() {
+        let files = [("server.log", "[WARN  qibemu] node2: guest mistake: DMA read of a header failed: the 8 bytes\n")];
+        assert_eq!(rule(&Judge::default(), None, &files), Bad);
+        let judge = Judge { allowed: vec![Regex::new("DMA read").unwrap()], ..Judge::default() };
+        assert_eq!(rule(&judge, None, &files), Passed);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use qibemu_mad::link::PortState;
-use qibemu_mad::smp::{GuidInfo, NodeInfo, PKeyTable, PortInfo, Smp, SwitchInfo};
+use qibemu_mad::smp::{GuidInfo, NodeInfo, NodeType, PKeyTable, PortInfo, Smp, SwitchInfo};
 use qibemu_mad::{Guid, PKey, Status};
 
 use crate::Manager;
@@ -17,7 +17,7 @@ const MAX_VAIN_SETS: u8 = 8;
 
 impl Manager {
     pub(crate) fn take_answer(&mut self, request @ Request { at, what }: Request, smp: &Smp) {
-        if what == What::Probe || what.is_set() && what.concerns_port() {
+        if matches!(what, What::Probe | What::Manager) || what.is_set() && what.concerns_port() {
             self.sweep.count_turn(at);
             if !self.sweep.has_turns_left(at) {
                 return self.give_up(request, Fault::Restless);
@@ -99,8 +99,9 @@ impl Manager {
         if self.view[near].peer.is_some_and(is_another) {
             self.unlink(near);
         }
-        if self.view.port(near).is_none() {
-            return;
+        let Some(port) = self.view.port(near) else { return };
+        if info.node_type() != NodeType::ADAPTER && self.before_adapters.contains(&(port.guid, near.number)) {
+            return self.give_up(Request { at: near, what: What::Probe }, Fault::NotAnAdapter);
         }
         let (far, is_new) = match self.view.admit(info, Some(near)) {
             Ok(found) => found,

@@ -135,7 +135,8 @@ impl Manager {
             self.view.managers.remove(&guid);
         } else if let Entry::Vacant(place) = self.view.managers.entry(guid) {
             place.insert(SmInfo::default().with_guid(guid));
-            self.exchange.ask(at, What::Manager);
+            // A sweep waits for the first kind, and a guest can lose and regain its manager as often as it likes.
+            self.exchange.ask(at, if self.sweep.has_turns_left(at) { What::Manager } else { What::Watch });
         } else {
             self.exchange.ask(at, What::Watch);
         }

@@ -19,6 +19,8 @@ pub enum Fault {
     DuplicateGuid(Guid),
     #[error("it leads to a port whose NodeInfo is not valid")]
     BadNodeInfo,
+    #[error("it leads to an adapter that claims to be another kind of node")]
+    NotAnAdapter,
     #[error("what lies there is more than 63 hops from the subnet manager")]
     TooFar,
     #[error("the subnet manager takes on at most {MAX_SWITCHES} switches and {MAX_PORTS} ports")]

@@ -1,6 +1,6 @@
 //! A subnet manager with its administrator, as its host node sees it.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 use std::time::{Duration, Instant};
 
 use qibemu_mad::link::PortState;
@@ -63,6 +63,8 @@ pub struct Manager {
     pub(crate) records: HashMap<Guid, Record>,
     /// The GUID last found beyond each port, which tells what M_Key to try there.
     pub(crate) last_beyond: HashMap<(Guid, PortNumber), Guid>,
+    /// The ports that are known to lead to an adapter.
+    pub(crate) before_adapters: HashSet<(Guid, PortNumber)>,
     pub(crate) lids: Lids,
     pub(crate) orders: Orders,
 
@@ -94,6 +96,7 @@ impl Manager {
             view: View::default(),
             records: HashMap::new(),
             last_beyond: HashMap::new(),
+            before_adapters: HashSet::new(),
             lids: Lids::new(&preferred_lids),
             orders: Orders::default(),
             exchange: Exchange::default(),
@@ -109,6 +112,12 @@ impl Manager {
         };
         manager.start_over(Role::Discovering);
         manager
+    }
+
+    /// Takes nothing but an adapter beyond this port. As a switch, a guest could make up a subnet without end, and hold
+    /// every sweep up by being slow to answer for it.
+    pub fn expect_adapter(&mut self, guid: Guid, port: PortNumber) {
+        self.before_adapters.insert((guid, port));
     }
 
     /// Takes an SMP response, a trap, an SMInfo request or a MAD of class SubnAdm that reached its port.

@@ -16,6 +16,9 @@ const FULL: usize = 64;
 const LIMIT: usize = 16 * 1024;
 /// How long a receiver may take no packet before it overflows. RC's usual timeout is longer.
 const PATIENCE: Duration = Duration::from_millis(20);
+/// How many times that long a receiver may keep senders stopped at one go. Else one that takes a packet now and then,
+/// and has agents refill its queue, would stop for good each port that ever sends it a broadcast.
+const LONGEST_STOP: u32 = 25;
 
 /// A port's leave to send on the data lanes. Receivers withdraw and restore it without the sender's lock.
 pub(crate) struct Credit {
@@ -49,6 +52,8 @@ pub(crate) struct Inbound {
     patience: Duration,
     queue: VecDeque<Packet>,
     stopped: Vec<Arc<Credit>>,
+    /// When they go free, whether or not the queue has shrunk.
+    release: Option<Instant>,
     /// When patience runs out. It is set while the queue holds a packet.
     deadline: Option<Instant>,
     /// Patience ran out, and the chip has had no room since.
@@ -64,7 +69,14 @@ impl Default for Inbound {
 impl Inbound {
     /// A queue whose receiver may take no packet for so long.
     pub fn with_patience(patience: Duration) -> Self {
-        Self { patience, queue: VecDeque::new(), stopped: Vec::new(), deadline: None, overflowing: false }
+        Self {
+            patience,
+            queue: VecDeque::new(),
+            stopped: Vec::new(),
+            release: None,
+            deadline: None,
+            overflowing: false,
+        }
     }
 
     pub fn deadline(&self) -> Option<Instant> {
@@ -85,6 +97,7 @@ impl Inbound {
             if self.queue.len() >= FULL && !self.stopped.iter().any(|stopped| Arc::ptr_eq(stopped, sender)) {
                 sender.full_receivers.fetch_add(1, Ordering::AcqRel);
                 self.stopped.push(Arc::clone(sender));
+                self.release.get_or_insert(now + LONGEST_STOP * self.patience);
             }
         }
     }
@@ -96,7 +109,7 @@ impl Inbound {
         while self.queue.pop_front_if(|packet| receive(packet, WhenFull::Wait).is_ok()).is_some() {
             deadline = now + self.patience;
         }
-        if deadline <= now {
+        if deadline <= now || self.queue.len() > FULL / 2 && self.release.is_some_and(|release| release <= now) {
             self.overflowing = true;
             for packet in self.queue.drain(..) {
                 let _ = receive(&packet, WhenFull::Overflow);
@@ -120,6 +133,7 @@ impl Inbound {
     }
 
     fn restore_credit(&mut self) {
+        self.release = None;
         for credit in self.stopped.drain(..) {
             credit.full_receivers.fetch_sub(1, Ordering::AcqRel);
             credit.sender.ring();
@@ -191,11 +205,22 @@ mod tests {
         assert!(rig.may_send_data());
         rig.send(0, 63..70);
         assert!(!rig.may_send_data());
-        for _ in 0..70 {
-            rig.after(19, 1);
+        for _ in 0..35 {
+            rig.after(19, 2);
         }
         assert!(rig.may_send_data());
         assert_eq!((rig.chip.taken, rig.chip.dropped, rig.inbound.deadline()), ((0..70).collect(), 0, None));
+    }
+
+    #[test]
+    fn a_receiver_that_only_trickles_stops_its_senders_for_half_a_second() {
+        let mut rig = Rig::new();
+        rig.send(0, 0..200);
+        (0..49).for_each(|_| rig.after(10, 1));
+        assert!(!rig.may_send_data());
+        rig.after(10, 1);
+        assert!(rig.may_send_data());
+        assert_eq!((rig.chip.taken.len(), rig.chip.dropped), (50, 150));
     }
 
     #[test]

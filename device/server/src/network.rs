@@ -51,7 +51,8 @@ impl Network {
         let cable = |(stub, spec)| RemoteCable::new(spec, stub, &topology, Arc::clone(&roster));
         let cables = cables.into_iter().map(cable).collect::<io::Result<_>>()?;
         let external: Vec<_> = adapters.iter().map(|it| it.id).chain(stubs.iter().map(|it| it.node)).collect();
-        let subnet = Subnet::new(Arc::clone(&topology), &external, &managers, Instant::now());
+        let mut subnet = Subnet::new(Arc::clone(&topology), &external, &managers, Instant::now());
+        adapters.iter().for_each(|adapter| subnet.expect_adapter(adapter.id));
         let (fabric, subnet) = (subnet.fabric(), SubnetThread::new(subnet)?);
         fabric.attach_tap(Arc::<Recordings>::clone(&recordings));
         let faults = Faults::new(topology.nodes().len())?;

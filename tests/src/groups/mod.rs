@@ -7,6 +7,7 @@ mod diagnostics;
 mod eight;
 mod fat_tree;
 mod intx;
+mod lifecycle;
 mod misuse;
 mod parameters;
 mod port_state;
@@ -34,13 +35,14 @@ pub fn groups() -> Vec<Group> {
         port_state::group(),
         cables::group(),
         wire::group(),
+        lifecycle::group(),
         misuse::group(),
     ]
 }
 
 /// The groups of `qibemu test`. The rest would say nothing more of a kernel: they try the server and the lab.
 pub fn kernel_groups() -> Vec<Group> {
-    const OF_THE_RIG: [&str; 2] = ["eight", "tshark_and_the_trace_show_a_bring_up_ipoib_and_rc"];
+    const OF_THE_RIG: [&str; 3] = ["eight", "lifecycle", "tshark_and_the_trace_show_a_bring_up_ipoib_and_rc"];
     let of_the_kernel = |group| match group {
         Group::Shared { name, layout, mut tests } if !OF_THE_RIG.contains(&name) => {
             tests.retain(|test| !OF_THE_RIG.contains(&test.name));

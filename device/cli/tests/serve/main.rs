@@ -25,3 +25,4 @@ mod trace;
 mod trace_reader;
 mod traffic;
 mod views;
+mod withdrawal;

@@ -19,8 +19,13 @@ pub fn group() -> Group {
         a_timeout_gives_1,
         a_kernel_that_cannot_be_tested_gives_125,
         a_broken_rig_gives_200,
+        guests_have_no_network_and_write_only_to_the_results,
+        an_iommu_passes_sound_dma_and_fails_stray_dma,
         nothing_outlives_a_killed_run;
         long:
+        stray_dma_lands_unseen_without_an_iommu,
+        a_kernel_that_leaves_the_iommu_off_gives_125,
+        the_suite_runs_behind_an_iommu,
         a_kernel_without_9p_gets_copies_of_the_folders,
         a_kernel_that_dies_at_boot_gives_125,
         a_driver_that_does_not_probe_gives_1,
@@ -72,7 +77,11 @@ fn module(rig: &Rig, name: &str, body: &str) -> Outcome {
     let source = format!(
         "#include <linux/module.h>\nstatic int start(void) {{ {body} }}\nmodule_init(start);\nMODULE_LICENSE(\"GPL\");\n"
     );
-    let files = [("Kbuild", &*format!("obj-m := {name}.o\n")), (&*format!("{name}.c"), &*source)];
+    module_from(rig, name, &source)
+}
+
+fn module_from(rig: &Rig, name: &str, source: &str) -> Outcome {
+    let files = [("Kbuild", &*format!("obj-m := {name}.o\n")), (&*format!("{name}.c"), source)];
     let built = Cache::from_env()?.module(KernelSeries::V6_12, &Module { name, files: &files })?;
     Ok(fs::copy(built, rig.log_dir.join(format!("{name}.ko"))).map(drop)?)
 }
@@ -165,6 +174,67 @@ fn a_broken_rig_gives_200(rig: &mut Rig) -> Outcome {
     run(rig, "--scenario missing.toml")?.assert(200, &["missing.toml"]);
     run(rig, "--package 'a;b'")?.assert(200, &["not the name of a Debian package"]);
     finish(&mut qibemu(rig, "test no-such-test"))?.assert(200, &["no test has such a name"]);
+    Ok(())
+}
+
+fn guests_have_no_network_and_write_only_to_the_results(rig: &mut Rig) -> Outcome {
+    let folder = rig.log_dir.canonicalize()?.join("work");
+    let script = r#"
+        echo $(ls /sys/class/net) [$(lspci -d ::0200)$(ip route)] $(cat /sys/block/vd*/ro)
+        echo >>script; echo >new
+        mount -o remount,rw /run/qibemu/host; echo >/run/qibemu/host/direct; rm /run/qibemu/host/script
+        echo >/results/../above; ln -s "$PWD" /results/link; echo >/results/link/linked; echo >/results/kept
+        for words in "trace start $PWD/trace" "capture start $PWD/capture" "status --control=$PWD/socket"; do
+            qibemu ctl $words; echo $?
+        done"#;
+    fs::create_dir(&folder)?;
+    fs::write(folder.join("script"), script)?;
+    let ended = finish(qibemu(rig, "run --kernel 6.1 --no-driver --results out -- bash script").current_dir(&folder))?;
+    assert_eq!(ended.assert(0, &["direct: Read-only file system"]).stdout, "lo [] 1 1\n255\n255\n255\n");
+    let files = finish(Command::new("sh").args(["-c", "find work | LC_ALL=C sort; ls"]).current_dir(&rig.log_dir))?;
+    assert_eq!(files.stdout, "work\nwork/out\nwork/out/kept\nwork/out/link\nwork/script\nwork\n");
+    assert_eq!(fs::read_to_string(folder.join("script"))?, script);
+    Ok(())
+}
+
+const STRAY: &str = "insmod stray.ko; dmesg | grep -o 'stray: [a-z]* 0x.*'";
+
+/// The address of each of the module's three transfers, and what became of its page.
+fn strays(ended: &Ended) -> (Vec<&str>, Vec<&str>) {
+    ended.stdout.lines().filter_map(|line| line.strip_prefix("stray: ")?.split_once(' ')?.1.split_once(' ')).unzip()
+}
+
+fn an_iommu_passes_sound_dma_and_fails_stray_dma(rig: &mut Rig) -> Outcome {
+    module_from(rig, "stray", include_str!("stray_dma.c"))?;
+    let check = "on node2 qibemu-datacheck >/dev/null & qibemu-datacheck --op write --op read --max-size 200000 node2";
+    let ended = run(rig, &format!("--iommu --nodes 2 -- sh -ec \"{check}; wait; rmmod ib_qib; {STRAY}\""))?;
+    assert_eq!(ended.stdout.matches("all intact").count(), 2, "{}{}", ended.stdout, ended.stderr);
+    let (addresses, pages) = strays(&ended);
+    assert_eq!(pages, ["written", "untouched", "untouched"]);
+    for address in &addresses[1..] {
+        ended.assert(1, &["FAILED: node1: DMA write of", &format!("bytes at {address} are not all memory")]);
+    }
+    assert_eq!(ended.stderr.matches(": DMA ").count(), 2, "{}", ended.stderr);
+    Ok(())
+}
+
+fn stray_dma_lands_unseen_without_an_iommu(rig: &mut Rig) -> Outcome {
+    module_from(rig, "stray", include_str!("stray_dma.c"))?;
+    assert_eq!(strays(run(rig, &format!("--no-driver -- sh -c \"{STRAY}\""))?.assert(0, &[])).1, ["written"; 3]);
+    Ok(())
+}
+
+fn a_kernel_that_leaves_the_iommu_off_gives_125(rig: &mut Rig) -> Outcome {
+    run(rig, "--iommu --append intel_iommu=off")?.assert(125, &["CONFIG_INTEL_IOMMU"]);
+    Ok(())
+}
+
+fn the_suite_runs_behind_an_iommu(rig: &mut Rig) -> Outcome {
+    let ended =
+        finish(&mut qibemu(rig, "test --iommu --kernel 6.1 --logs logs stock::ud_data stock::the_driver_reloads"))?;
+    assert_contains(&ended.assert(0, &[]).stdout, "2 passed, 0 failed, 0 skipped");
+    let log = fs::read_to_string(rig.log_dir.join("logs/stock/ud_data_arrives_intact/node2.kernel.log"))?;
+    assert_contains(&log, "0000:01:00.0: Adding to iommu group");
     Ok(())
 }
 

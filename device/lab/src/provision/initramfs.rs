@@ -53,6 +53,7 @@ const PROGRAMS: &[Program] = &[
         "qpcheck/objects.c",
         "qpcheck/queues.c"
     ),
+    program!("qibemu-madflood", "", "madflood.c"),
     program!("qibemu-poll", "-static", "poll.c"),
     program!(
         "qibemu-ipathcheck",

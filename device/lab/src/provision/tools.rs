@@ -14,7 +14,7 @@ const IMAGE: &str = "root.squashfs";
 
 const RDMA: &str = "rdma-core ibverbs-providers ibverbs-utils rdmacm-utils infiniband-diags opensm perftest";
 const SYSTEM: &str =
-    "base-files base-passwd netbase libc-bin kmod mount util-linux procps pciutils iproute2 iputils-ping";
+    "base-files base-passwd netbase libc-bin kmod mount util-linux procps pciutils iproute2 iputils-ping kexec-tools";
 const SHELL: &str = "bash dash coreutils diffutils findutils grep sed mawk busybox";
 
 pub fn step() -> Step {

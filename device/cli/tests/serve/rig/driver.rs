@@ -36,7 +36,7 @@ const IBC_CTRL_B: u64 = 0x1568;
 const EAGER_ARRAY: u64 = 0x1_4000;
 const SEND_BUFFER_0: u64 = 0x10_0000;
 const VL15_BUFFER: u64 = 0x1c_0000;
-const RCV_HDR_HEAD: u64 = 0x20_0008;
+pub const RCV_HDR_HEAD: u64 = 0x20_0008;
 const RCV_EGR_INDEX_HEAD: u64 = 0x20_0018;
 
 pub const DOWN: u64 = 0;
@@ -47,18 +47,20 @@ const ACTIVE: u64 = 3;
 /// Guest RAM lies above 4 GiB. The places in it below are offsets.
 pub const RAM: u64 = 1 << 32;
 pub const RAM_BYTES: u64 = 16 << 20;
-const SDMA_HEAD: u64 = 0;
+pub const SDMA_HEAD: u64 = 0;
 const SDMA_RING: u64 = 0x1000;
-const HEADER_QUEUE: u64 = 0x1_0000;
-const SDMA_BUFFERS: u64 = 1 << 20;
-const EAGER_BUFFERS: u64 = 8 << 20;
+pub const HEADER_QUEUE: u64 = 0x1_0000;
+pub const SDMA_BUFFERS: u64 = 1 << 20;
+pub const EAGER_BUFFERS: u64 = 8 << 20;
 
 const DESCRIPTORS: u64 = 256;
 pub const HEADER_ENTRIES: u64 = 16;
-const ENTRY_WORDS: u64 = 32;
+pub const ENTRY_WORDS: u64 = 32;
 /// Both ends use it: a cable needs no routing.
 const LID: u16 = 1;
 const HEADER_BYTES: usize = 28;
+/// After the PBC and the headers.
+pub const PAYLOAD_IN_IMAGE: u64 = 8 + HEADER_BYTES as u64;
 
 pub struct Driver {
     pub client: Client,

@@ -1,5 +1,6 @@
 //! A guest that answers with anything, while cables come and go. The rest of the subnet must still come up.
 
+use std::cell::Cell;
 use std::time::Duration;
 
 use proptest::collection::vec;
@@ -7,8 +8,8 @@ use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 use qibemu_mad::link::{Mtu, PortState};
-use qibemu_mad::smp::{Capabilities, NodeInfo, NodeType, PortInfo, SmInfo, SmState, Smp};
-use qibemu_mad::{Attribute, Guid, Lid, Method, PortNumber, Status};
+use qibemu_mad::smp::{Capabilities, NodeInfo, NodeType, Notice, PortInfo, SmInfo, SmState, Smp, Trap};
+use qibemu_mad::{Attribute, AttributeId, Datagram, Guid, Lid, Mad, Method, PortNumber, Status};
 use qibemu_manager::Command;
 
 use super::{SECOND, ring};
@@ -44,7 +45,12 @@ fn actions() -> impl Strategy<Value = Action> {
 
 /// Answers for the end of whatever route the request has, so `a` can pose as a whole subnet.
 fn answer(rig: &mut Rig, reply: impl Fn(Smp) -> Smp) {
-    for request in rig.take_mads("a", |it| matches!(it.mad.method(), Method::GET | Method::SET)) {
+    answer_only(rig, |_| true, reply);
+}
+
+fn answer_only(rig: &mut Rig, is_meant: impl Fn(AttributeId) -> bool, reply: impl Fn(Smp) -> Smp) {
+    let is_request = |mad: &Mad| matches!(mad.method(), Method::GET | Method::SET) && is_meant(mad.attribute_id());
+    for request in rig.take_mads("a", |it| is_request(&it.mad)) {
         let mut response = reply(request.mad.into());
         response.return_path_mut()[1] = 1;
         rig.send("a", directed(response.with_hop_pointer(1)).to_packet());
@@ -178,4 +184,73 @@ fn a_manager_that_answers_but_does_not_lead_loses_the_subnet() {
         });
         assert_eq!(rig.manager_status("north:0").state, SmState::MASTER, "{state}");
     }
+}
+
+/// Just short of the time after which a sweep goes on without an answer.
+const SLOW: Duration = Duration::from_millis(240);
+
+/// Lets `a` play its `turn` at that pace, and says how many more turns `one` then takes to come up.
+fn turns_lost_to(turn: impl Fn(&mut Rig)) -> u32 {
+    let mut rig = ring(&["north:0"]);
+    let guest = rig.port("a").node;
+    rig.subnet.expect_adapter(guest);
+    rig.set_cable("one", false);
+    let mut is_up_after_a_turn = |round| {
+        rig.set_cable("one", round >= 20);
+        rig.wait(SLOW);
+        turn(&mut rig);
+        rig.report("one:1").state == PortState::ACTIVE
+    };
+    (0..120).find(|&round| is_up_after_a_turn(round)).expect("`one` comes up") - 20
+}
+
+#[test]
+fn a_guest_cannot_pose_as_an_endless_slow_subnet() {
+    let last_guid = Cell::new(0);
+    let lost = turns_lost_to(|rig| {
+        answer(rig, |request| match request.attribute_id() {
+            NodeInfo::ID => {
+                last_guid.set(last_guid.get() + 1);
+                request.response(Status::OK).with_attribute(&node_info(2, Guid(last_guid.get()), 8))
+            }
+            PortInfo::ID => request.response(Status::OK).with_attribute(&port_at(PortState::INIT)),
+            _ => request.response(Status::OK),
+        });
+    });
+    assert!(lost <= 1 && last_guid.get() > 0, "{lost}");
+}
+
+#[test]
+fn a_slow_manager_that_comes_and_goes_holds_a_sweep_up_only_so_long() {
+    let (info, polls) = (Cell::new(port_at(PortState::INIT)), Cell::new(0));
+    let reply = |request: Smp| {
+        let ok = request.response(Status::OK);
+        match (request.attribute_id(), request.method()) {
+            (NodeInfo::ID, _) => ok.with_attribute(&node_info(1, Guid(9), 1)),
+            (PortInfo::ID, Method::SET) => {
+                let new: PortInfo = request.attribute();
+                info.set(new.with_state(new.state().max(info.get().state())));
+                ok.with_attribute(&info.get())
+            }
+            (PortInfo::ID, _) => ok.with_attribute(&info.get()),
+            (id, _) => {
+                polls.set(polls.get() + u32::from(id == SmInfo::ID));
+                ok
+            }
+        }
+    };
+    let lost = turns_lost_to(|rig| {
+        answer(rig, reply);
+        for capabilities in [Capabilities(0), Capabilities::IS_SM] {
+            let port = info.get().with_capabilities(capabilities);
+            info.set(port);
+            if port.state() == PortState::ACTIVE {
+                let notice = Notice::default().with_generic(true).with_trap(Trap::LOCAL_CHANGE);
+                let trap = Smp::lid_routed(Method::TRAP, Notice::ID, 0).with_attribute(&notice);
+                rig.send("a", Datagram::new(port.lid(), port.sm_lid(), trap.into()).to_packet());
+                answer_only(rig, |id| id != SmInfo::ID, reply);
+            }
+        }
+    });
+    assert!(lost <= 24 && polls.get() > 10, "{lost} {polls:?}");
 }
