@@ -225,7 +225,9 @@ impl Queues {
         headers: &[u8],
         rhf: Rhf,
     ) -> Result<(), ReceiveDrop> {
+        // The queue may have had another shape when the tail last moved.
         let tail = step.regs[self.reg(Reg::RcvHdrTail)] % queue.words();
+        let tail = tail - tail % u64::from(queue.entry_words);
         let start = self.address(step.regs, Reg::RcvHdrAddr).wrapping_add((tail + u64::from(rhf.header_offset())) * 4);
         step.dma_write(DmaPurpose::HeaderQueue, start, headers)
             .and_then(|()| {

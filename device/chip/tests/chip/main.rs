@@ -14,7 +14,6 @@ mod link;
 mod mistakes;
 mod pci;
 mod pio;
-mod random;
 mod receive;
 mod rig;
 mod sdma;

@@ -314,3 +314,17 @@ fn an_eager_kdeth_packet_goes_to_the_context_that_it_names() {
     [kdeth(3, 0x7ff, 0), patched(quiet, 15, &[0x79]), kdeth(2, 5, 0), short].iter().for_each(|it| rig.arrive(it));
     assert_eq!([0, 2].map(|context| entries(&mut rig, context)), [0, 2]);
 }
+
+#[test]
+fn an_entry_stays_inside_a_queue_that_changes_shape_while_in_use() {
+    let mut rig = Rig::active();
+    rig.arrive(&send(0));
+    // The tail, at word 32, is now in the middle of the last entry.
+    rig.write(RCV_HDR_ENT_SIZE, 24);
+    rig.write(RCV_HDR_CNT, 2);
+    rig.write(RCV_HDR_HEAD, 24);
+    rig.host.take();
+    rig.arrive(&send(0));
+    let end = QUEUES + 2 * 24 * 4;
+    assert_eq!((rig.host.take(), rig.read(RCV_HDR_TAIL)), (vec![Write(end - 28, 20), Write(end - 8, 8)], 0));
+}

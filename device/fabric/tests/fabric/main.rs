@@ -15,6 +15,5 @@ mod mkey;
 mod multicast;
 mod partitions;
 mod port_info;
-mod random;
 mod rig;
 mod traps;

@@ -66,40 +66,48 @@ impl Rig {
 
     pub fn active_on(board: Board) -> Self {
         let mut rig = Self::probed(board);
-        rig.wait(SECOND);
-        for &port in board.ports() {
-            let page = port.index() as u64 * PORT_2;
-            rig.tell_link(port, QDR_4X);
-            rig.set(IBC_CTRL_A + page, ARM);
-            rig.set(IBC_CTRL_A + page, ACTIVATE);
-            rig.write(PORT_ERR_CLEAR + page, !0);
-        }
+        rig.activate(board);
         assert_eq!(rig.host.mistakes, [""; 0]);
         rig.host.take();
         rig
     }
 
+    pub fn activate(&mut self, board: Board) {
+        self.wait(SECOND);
+        for &port in board.ports() {
+            let page = port.index() as u64 * PORT_2;
+            self.tell_link(port, QDR_4X);
+            self.set(IBC_CTRL_A + page, ARM);
+            self.set(IBC_CTRL_A + page, ACTIVATE);
+            self.write(PORT_ERR_CLEAR + page, !0);
+        }
+    }
+
     /// Ready to send and receive, with links that are about to train. Every interrupt is masked.
     pub fn probed(board: Board) -> Self {
         let mut rig = Self::enabled(board);
-        rig.write(0x1e0, SHADOW);
-        rig.write(SEND_CTRL, SHADOW_UPDATES);
-        rig.write(RCV_HDR_ENT_SIZE, 32);
-        rig.write(RCV_HDR_CNT, QUEUE_ENTRIES);
+        rig.probe(board);
+        rig
+    }
+
+    pub fn probe(&mut self, board: Board) {
+        self.write(0x1e0, SHADOW);
+        self.write(SEND_CTRL, SHADOW_UPDATES);
+        self.write(RCV_HDR_ENT_SIZE, 32);
+        self.write(RCV_HDR_CNT, QUEUE_ENTRIES);
         for port in 0..board.ports().len() as u64 {
             let page = port * PORT_2;
             // Two data lanes, and packets of up to 1056 words.
-            rig.write(IBC_CTRL_A + page, LINK_ENABLE | 1 << 48 | 1056 << 21 | SLEEP);
+            self.write(IBC_CTRL_A + page, LINK_ENABLE | 1 << 48 | 1056 << 21 | SLEEP);
             // The LID with an LMC of 0; 4X at any speed.
-            rig.write(IBC_CTRL_B + page, 0xffff << 48 | u64::from(LID) << 32 | 0x3f);
-            rig.write(PORT_RCV_CTRL + page, RCV_PORT_ENABLE);
-            rig.open_context(port, port, port * 1024);
-            rig.write(0x11f8 + page, RING + page);
-            rig.write(0x1218 + page, SDMA_HEADS + port * 8);
-            rig.load_ring(page);
-            rig.write(PORT_SEND_CTRL + page, SEND_ENABLE | SDMA_ENABLE | SDMA_INT_ENABLE);
+            self.write(IBC_CTRL_B + page, 0xffff << 48 | u64::from(LID) << 32 | 0x3f);
+            self.write(PORT_RCV_CTRL + page, RCV_PORT_ENABLE);
+            self.open_context(port, port, port * 1024);
+            self.write(0x11f8 + page, RING + page);
+            self.write(0x1218 + page, SDMA_HEADS + port * 8);
+            self.load_ring(page);
+            self.write(PORT_SEND_CTRL + page, SEND_ENABLE | SDMA_ENABLE | SDMA_INT_ENABLE);
         }
-        rig
     }
 
     pub fn load_ring(&mut self, page: u64) {

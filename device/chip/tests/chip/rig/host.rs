@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use qibemu_chip::{DmaFault, Fault, Host, Occasion, Vector};
-use qibemu_events::Event;
+use qibemu_events::{DmaPurpose, Event};
 
 /// Memory starts above 4 GiB, so an address that loses its high half faults.
 pub const RAM: u64 = 0x12_0000_0000;
@@ -17,9 +17,19 @@ pub enum Action {
     Intx(bool),
 }
 
+/// What the chip has said of a packet or a transfer.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Report {
+    Sent,
+    Received,
+    Dropped,
+    Dma(DmaPurpose, u64, usize),
+}
+
 pub struct FakeHost {
     memory: Vec<u8>,
     pub actions: Vec<Action>,
+    pub reports: Vec<Report>,
     pub mistakes: Vec<String>,
     pub notices: Vec<String>,
     /// Each strikes once, on the first occasion that it fits.
@@ -28,7 +38,14 @@ pub struct FakeHost {
 
 impl FakeHost {
     pub fn new() -> Self {
-        Self { memory: vec![0; RAM_SIZE as usize], actions: vec![], mistakes: vec![], notices: vec![], armed: vec![] }
+        Self {
+            memory: vec![0; RAM_SIZE as usize],
+            actions: vec![],
+            reports: vec![],
+            mistakes: vec![],
+            notices: vec![],
+            armed: vec![],
+        }
     }
 
     fn range(address: u64, length: usize) -> Result<Range<usize>, DmaFault> {
@@ -82,7 +99,11 @@ impl Host for FakeHost {
     fn report(&mut self, event: &Event<'_>) {
         // Every event is printed, as a log at its most detailed would.
         let text = event.to_string();
-        match event {
+        match *event {
+            Event::Sent { .. } => self.reports.push(Report::Sent),
+            Event::Received { .. } => self.reports.push(Report::Received),
+            Event::Dropped { .. } => self.reports.push(Report::Dropped),
+            Event::Dma { purpose, address, length, .. } => self.reports.push(Report::Dma(purpose, address, length)),
             Event::Mistake(_) => self.mistakes.push(text),
             Event::NotModelled { .. } => self.notices.push(text),
             _ => {}

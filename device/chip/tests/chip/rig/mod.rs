@@ -32,9 +32,13 @@ impl Rig {
     /// With memory space, bus mastering and MSI-X on.
     pub fn enabled(board: Board) -> Self {
         let mut rig = Self::powered(board);
-        rig.write_config(0x04, 2, 0x0006);
-        rig.write_config(0xb2, 2, 0x8000);
+        rig.enable();
         rig
+    }
+
+    pub fn enable(&mut self) {
+        self.write_config(0x04, 2, 0x0006);
+        self.write_config(0xb2, 2, 0x8000);
     }
 
     pub fn config(&self, offset: u64, size: usize) -> u64 {

@@ -77,7 +77,7 @@ impl Host {
         smp.as_bytes_mut()[64..128].fill(0);
         smp.as_bytes_mut()[64..][..data.len()].copy_from_slice(&data);
         let last_hop = usize::from(smp.hop_count());
-        smp.return_path_mut()[last_hop] = 1;
+        *smp.return_path_mut().get_mut(last_hop)? = 1;
         Some(request.reply(smp.response(Status::OK).into()).to_packet())
     }
 }

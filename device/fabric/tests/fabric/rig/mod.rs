@@ -1,6 +1,6 @@
 //! A subnet with a virtual clock, whose external ports keep what reaches them.
 
-mod host;
+pub mod host;
 pub mod managed;
 pub mod manual;
 pub mod packets;

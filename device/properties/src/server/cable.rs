@@ -1,0 +1,97 @@
+//! Another server, which says anything at all on its cable. docs/cables.md has the format.
+
+use std::io::{self, ErrorKind, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::thread;
+use std::time::Duration;
+
+use super::Served;
+use crate::Target;
+use crate::input::Input;
+use crate::subnet::packets;
+
+/// A socket rests for a moment after each connection, so many take turns.
+const SOCKETS: usize = 64;
+const PREAMBLE: &[u8] = b"qibemu cable\0\0\0\x01";
+const HELLO: u8 = 1;
+const GUIDS: u8 = 2;
+const ACCEPT: u8 = 3;
+const OFFER: u8 = 5;
+const DOWN: u8 = 6;
+const CREDIT: u8 = 7;
+const PACKET: u8 = 8;
+const DAMAGED_PACKET: u8 = 9;
+
+/// Frames for a cable. The server greets, sends only whole frames, and hangs up once the far end has.
+pub struct Cable {
+    server: Served,
+    turn: usize,
+}
+
+impl Default for Cable {
+    fn default() -> Self {
+        Self { server: Served::start(SOCKETS), turn: 0 }
+    }
+}
+
+impl Target for Cable {
+    fn run(&mut self, bytes: &[u8]) {
+        self.turn = (self.turn + 1) % SOCKETS;
+        let stream = self.server.connect(&format!("cable{}", self.turn));
+        if let Err(error) = converse(&mut Input::new(bytes), &stream) {
+            let has_hung_up = [ErrorKind::UnexpectedEof, ErrorKind::BrokenPipe, ErrorKind::ConnectionReset];
+            assert!(has_hung_up.contains(&error.kind()), "{error}");
+        }
+    }
+}
+
+fn converse(input: &mut Input, mut stream: &UnixStream) -> io::Result<()> {
+    let mut preamble = [0; PREAMBLE.len()];
+    stream.read_exact(&mut preamble).expect("the server speaks first");
+    assert_eq!(preamble, PREAMBLE);
+
+    let guids: Vec<_> = (0..input.below(3)).flat_map(|_| input.number().to_be_bytes()).collect();
+    let hello = [&input.number().to_be_bytes()[..], &(guids.len() as u32 / 8).to_be_bytes(), input.bytes(8)].concat();
+    let guids = if guids.is_empty() { guids } else { frame(GUIDS, &guids) };
+    let mut greeting = [PREAMBLE, &frame(HELLO, &hello), &guids, &frame(ACCEPT, &[])].concat();
+    if input.one_in(8) {
+        input.damage(&mut greeting, 3);
+        stream.write_all(&greeting)?;
+    } else {
+        stream.write_all(&greeting)?;
+        while next_kind(stream)? != OFFER {}
+        stream.write_all(&frame(OFFER, &[3, 7]))?;
+        // Nothing tells when the link has trained. Packets are welcome before that too.
+        thread::sleep(Duration::from_micros(input.pick(&[500, 0])));
+    }
+
+    while !input.is_empty() {
+        let guest = input.below(3);
+        stream.write_all(&match input.below(32) {
+            0..20 => frame(PACKET, packets::any(input, guest).bytes()),
+            20..23 => frame(DAMAGED_PACKET, &packets::any(input, guest).to_wire()),
+            23..25 => frame(CREDIT, &(input.mostly(0) as u32).to_be_bytes()),
+            25..29 => [frame(DOWN, &[]), frame(OFFER, &[input.mostly(3) as u8, input.mostly(7) as u8])].concat(),
+            29 | 30 => frame(input.below(11) as u8, input.bytes(16)),
+            _ => input.bytes(16).to_vec(),
+        })?;
+    }
+    stream.shutdown(Shutdown::Write)?;
+    loop {
+        next_kind(stream)?;
+    }
+}
+
+fn frame(kind: u8, body: &[u8]) -> Vec<u8> {
+    [&(u32::from(kind) << 24 | body.len() as u32).to_be_bytes(), body].concat()
+}
+
+/// Reads one of the server's frames.
+fn next_kind(mut stream: &UnixStream) -> io::Result<u8> {
+    let mut header = [0; 4];
+    stream.read_exact(&mut header)?;
+    let (kind, length) = (header[0], u32::from_be_bytes(header) as usize & 0xff_ffff);
+    assert!((HELLO..=DAMAGED_PACKET).contains(&kind) && length <= 8198, "a frame starts with {header:x?}");
+    stream.read_exact(&mut vec![0; length]).map(|()| kind)
+}

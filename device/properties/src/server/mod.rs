@@ -1,0 +1,97 @@
+//! Clients of a whole server, which runs in this process and keeps its sockets in a folder of its own.
+
+mod cable;
+mod control;
+mod vfio;
+
+use std::ffi::OsString;
+use std::io::{BufRead, BufReader, Write};
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use qibemu_server::{CableSpec, Config, Role, Server};
+use qibemu_topology::DEFAULT_GUID_BASE;
+use serde_json::Value;
+use tempfile::TempDir;
+
+pub use self::cable::Cable;
+pub use self::control::Control;
+pub use self::vfio::Vfio;
+
+/// Longer than the server waits for anything.
+const PATIENCE: Duration = Duration::from_secs(150);
+
+const TOPOLOGY: &str = r#"
+version = 1
+adapters = [{ name = "node1", lid = 1 }, { name = "node2", lid = 2 }, { name = "idle", lid = 4 }]
+switches = [{ name = "switch1", ports = 80, lid = 10 }]
+cables = [{ from = "node1", to = "switch1:1" }, { from = "node2", to = "switch1:2" }, { from = "idle", to = "switch1:3" }]
+"#;
+
+pub(crate) struct Served {
+    _server: Server,
+    folder: TempDir,
+}
+
+impl Served {
+    /// With the adapters `node1` and `node2`, and so many sockets for cables, from `cable0` on.
+    pub fn start(cables: usize) -> Self {
+        let folder = tempfile::tempdir().unwrap();
+        let path = |name: &str| folder.path().join(name);
+        std::fs::write(path("topology"), TOPOLOGY).unwrap();
+        let cable = |index| CableSpec { role: Role::Listen, port: None, path: path(&format!("cable{index}")) };
+        let config = Config {
+            sockets: ["node1", "node2"].map(|name| OsString::from(path(name)).into()).into(),
+            board: None,
+            broken: Vec::new(),
+            topology: Some(path("topology")),
+            guid_base: DEFAULT_GUID_BASE,
+            manager: true,
+            control: Some(path("control")),
+            socket_group: None,
+            capture: None,
+            trace: None,
+            cables: (0..cables).map(cable).collect(),
+            seed: None,
+            scenario: None,
+            confine: false,
+        };
+        Self { _server: Server::start(&config).unwrap(), folder }
+    }
+
+    pub fn path(&self, name: &str) -> PathBuf {
+        self.folder.path().join(name)
+    }
+
+    fn connect(&self, socket: &str) -> UnixStream {
+        let stream = UnixStream::connect(self.path(socket)).unwrap();
+        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream
+    }
+
+    pub fn control(&self) -> ControlClient {
+        ControlClient(BufReader::new(self.connect("control")))
+    }
+}
+
+pub(crate) struct ControlClient(BufReader<UnixStream>);
+
+impl ControlClient {
+    /// A line gets one line back, which holds either a result or an error.
+    pub fn ask(&mut self, line: &[u8]) -> Result<Value, String> {
+        self.0.get_ref().write_all(&[line, b"\n"].concat()).unwrap();
+        let mut reply = String::new();
+        self.0.read_line(&mut reply).expect("a reply comes");
+        let mut reply: Value = serde_json::from_str(&reply).expect("a reply is JSON");
+        match (reply["ok"].as_bool(), reply["result"].take(), reply["error"].take()) {
+            (Some(true), result @ Value::Object(_), Value::Null) => Ok(result),
+            (Some(false), Value::Null, Value::String(error)) if !error.is_empty() => Err(error),
+            parts => panic!("a reply of {parts:?}"),
+        }
+    }
+
+    pub fn request(&mut self, request: &Value) -> Result<Value, String> {
+        self.ask(request.to_string().as_bytes())
+    }
+}
