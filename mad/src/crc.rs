@@ -3,7 +3,7 @@
 use crate::{Grh, Lrh, NextHeader};
 
 /// The variant CRC: polynomial 0x100b, bits taken lowest first, seeded with ones and complemented.
-static VCRC: crc::Crc<u16> = crc::Crc::<u16>::new(&crc::Algorithm {
+static VCRC: crc::Crc<u16, crc::Table<16>> = crc::Crc::<u16, crc::Table<16>>::new(&crc::Algorithm {
     width: 16,
     poly: 0x100b,
     init: 0xffff,

@@ -7,7 +7,9 @@ use crate::{Bth, Crcs, Grh, Lrh, NextHeader, Vl, crc};
 /// The CRCs of an undamaged packet are worked out only when someone asks for them.
 #[derive(Clone, Eq)]
 pub struct Packet {
-    bytes: Vec<u8>,
+    buffer: Vec<u8>,
+    /// What comes before this in `buffer` means nothing.
+    start: usize,
     /// The CRCs as they came off the wire, which may be wrong.
     received: Option<Crcs>,
     hops: u8,
@@ -16,14 +18,20 @@ pub struct Packet {
 /// The count of hops is no part of a packet.
 impl PartialEq for Packet {
     fn eq(&self, other: &Self) -> bool {
-        (&self.bytes, self.received) == (&other.bytes, other.received)
+        (self.bytes(), self.received) == (other.bytes(), other.received)
     }
 }
 
 impl Packet {
     /// A packet with the right CRCs for these bytes.
     pub fn new(bytes: Vec<u8>) -> Self {
-        Self { bytes, received: None, hops: 0 }
+        Self::from_buffer(bytes, 0)
+    }
+
+    /// The same for the bytes of `buffer` from `start` on, which stay where they are.
+    #[inline]
+    pub fn from_buffer(buffer: Vec<u8>, start: usize) -> Self {
+        Self { start: start.min(buffer.len()), buffer, received: None, hops: 0 }
     }
 
     /// Takes a packet as the wire carries it, CRCs included. `None` if it has no room for them.
@@ -31,13 +39,13 @@ impl Packet {
         let (rest, vcrc) = wire.split_last_chunk()?;
         let (bytes, icrc) = rest.split_last_chunk()?;
         let crcs = Crcs { icrc: u32::from_le_bytes(*icrc), vcrc: u16::from_le_bytes(*vcrc) };
-        Some(Self { bytes: bytes.to_vec(), received: Some(crcs), hops: 0 })
+        Some(Self { received: Some(crcs), ..Self::new(bytes.to_vec()) })
     }
 
     /// The packet as the wire carries it, CRCs included.
     pub fn to_wire(&self) -> Vec<u8> {
         let Crcs { icrc, vcrc } = self.crcs();
-        [&self.bytes[..], &icrc.to_le_bytes(), &vcrc.to_le_bytes()].concat()
+        [self.bytes(), &icrc.to_le_bytes(), &vcrc.to_le_bytes()].concat()
     }
 
     /// A count that travels beside it, from 0, for a carrier that must end loops. An LRH has no such field.
@@ -52,32 +60,37 @@ impl Packet {
 
     /// The bytes from the LRH to the padded payload.
     pub fn bytes(&self) -> &[u8] {
-        &self.bytes
+        &self.buffer[self.start..]
+    }
+
+    /// Gives up its buffer, to be used again.
+    pub fn into_buffer(self) -> Vec<u8> {
+        self.buffer
     }
 
     /// The 4-byte words from the LRH to the ICRC inclusive: what the LRH should say, and what ports count.
     pub fn words(&self) -> usize {
-        self.bytes.len().div_ceil(4) + 1
+        self.bytes().len().div_ceil(4) + 1
     }
 
     /// The CRCs that it carries.
     pub fn crcs(&self) -> Crcs {
-        self.received.unwrap_or_else(|| Crcs::of(&self.bytes))
+        self.received.unwrap_or_else(|| Crcs::of(self.bytes()))
     }
 
     /// Whether its invariant CRC fits its bytes.
     pub fn icrc_is_valid(&self) -> bool {
-        self.received.is_none_or(|crcs| crcs.icrc == crc::icrc(&self.bytes))
+        self.received.is_none_or(|crcs| crcs.icrc == crc::icrc(self.bytes()))
     }
 
     /// Whether its variant CRC fits its bytes and its invariant CRC.
     pub fn vcrc_is_valid(&self) -> bool {
-        self.received.is_none_or(|crcs| crcs.vcrc == crc::vcrc(&self.bytes, crcs.icrc))
+        self.received.is_none_or(|crcs| crcs.vcrc == crc::vcrc(self.bytes(), crcs.icrc))
     }
 
     /// Its local route header, if it is that long.
     pub fn lrh(&self) -> Option<Lrh> {
-        Lrh::parse(&self.bytes)
+        Lrh::parse(self.bytes())
     }
 
     /// Whether it travels on VL15, and so never waits for credit.
@@ -88,22 +101,22 @@ impl Packet {
     /// Moves it to another lane, as a switch does: its variant CRC is made anew, and its invariant CRC stays.
     pub fn set_vl(&mut self, vl: Vl) {
         if let Some(lrh) = self.lrh() {
-            self.bytes[..Lrh::SIZE].copy_from_slice(lrh.with_vl(vl).as_bytes());
+            self.buffer[self.start..][..Lrh::SIZE].copy_from_slice(lrh.with_vl(vl).as_bytes());
         }
         if let Some(crcs) = &mut self.received {
-            crcs.vcrc = crc::vcrc(&self.bytes, crcs.icrc);
+            crcs.vcrc = crc::vcrc(&self.buffer[self.start..], crcs.icrc);
         }
     }
 
     /// Its global route header, if it has a whole one.
     pub fn grh(&self) -> Option<Grh> {
         self.lrh().filter(|lrh| lrh.next_header() == NextHeader::GRH)?;
-        Grh::parse(&self.bytes[Lrh::SIZE..])
+        Grh::parse(&self.bytes()[Lrh::SIZE..])
     }
 
     /// Its base transport header, if it has a whole one.
     pub fn bth(&self) -> Option<Bth> {
-        Bth::parse(self.bytes.get(self.bth_offset()?..)?)
+        Bth::parse(self.bytes().get(self.bth_offset()?..)?)
     }
 
     /// Where its BTH starts. `None` for a raw packet, which has none.
@@ -118,6 +131,6 @@ impl Packet {
     /// Where its payload starts, if it holds all the headers that its opcode calls for.
     pub fn payload_offset(&self) -> Option<usize> {
         let offset = self.bth_offset()? + Bth::SIZE + self.bth()?.opcode().extended_header_bytes();
-        (offset <= self.bytes.len()).then_some(offset)
+        (offset <= self.bytes().len()).then_some(offset)
     }
 }

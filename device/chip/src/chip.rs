@@ -194,7 +194,8 @@ impl Chip {
     /// Every change goes through here, so that interrupts always follow from the state that it leaves.
     fn step<T>(&mut self, now: Instant, host: &mut dyn Host, act: impl FnOnce(&mut Engines, &mut Step) -> T) -> T {
         let Self { identity, regs, pci, interrupts, engines } = self;
-        let mut step = Step { now, board: identity.board, defect: identity.defect, regs, pci, interrupts, host };
+        let (Identity { board, defect, .. }, is_watched) = (*identity, host.is_watching());
+        let mut step = Step { now, board, defect, regs, pci, interrupts, host, is_watched };
         let pins = |regs: &RegisterFile| ExtStatus(regs[Reg::ExtStatus]).pins();
         let pins_before = pins(step.regs);
         let result = act(engines, &mut step);

@@ -21,11 +21,21 @@ pub trait Host {
     /// 8 bytes as one store: drivers poll such words to learn that the rest has arrived.
     fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaFault>;
 
+    /// A buffer for a packet, which saves allocating one. It may hold anything: the chip overwrites or cuts off all of it.
+    fn spare_buffer(&mut self) -> Vec<u8> {
+        Vec::new()
+    }
+
     /// Sends an MSI-X message. Called only while configuration space has MSI-X enabled.
     fn signal_msix(&mut self, vector: Vector);
 
     /// Drives the INTx line. Called at each change of level.
     fn set_intx(&mut self, asserted: bool);
+
+    /// If not, the chip reports no [routine](Event::is_routine) event and asks for no fault, which then cost nothing.
+    fn is_watching(&self) -> bool {
+        true
+    }
 
     /// Takes note of what the chip did.
     fn report(&mut self, event: &Event<'_>);

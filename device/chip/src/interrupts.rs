@@ -152,7 +152,7 @@ fn signal_msix(step: &mut Step, vector: Vector, causes: u64) {
 }
 
 fn is_lost(step: &mut Step, causes: u64) -> bool {
-    step.has(Defect::DeadInterruptLine) || step.host.strike(Occasion::Interrupt(Interrupts(causes))).is_some()
+    step.has(Defect::DeadInterruptLine) || step.strike(Occasion::Interrupt(Interrupts(causes))).is_some()
 }
 
 /// Interrupts with no cause. The [`settle`] that follows lowers INTx again.

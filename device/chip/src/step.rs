@@ -9,7 +9,7 @@ use qibemu_regs::{Location, Port, Reg};
 use crate::interrupts::InterruptLogic;
 use crate::pci::ConfigSpace;
 use crate::registers::RegisterFile;
-use crate::{Board, Defect, DmaFault, Host, Occasion};
+use crate::{Board, Defect, DmaFault, Fault, Host, Occasion};
 
 /// Who is to blame for a failed transfer.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -26,6 +26,8 @@ pub(crate) struct Step<'a> {
     pub pci: &'a mut ConfigSpace,
     pub interrupts: &'a mut InterruptLogic,
     pub host: &'a mut dyn Host,
+    /// What [`Host::is_watching`] said.
+    pub is_watched: bool,
 }
 
 impl Step<'_> {
@@ -33,8 +35,16 @@ impl Step<'_> {
         self.defect == Some(defect)
     }
 
+    #[inline(always)]
     pub fn report(&mut self, event: Event<'_>) {
-        self.host.report(&event);
+        if self.is_watched || !event.is_routine() {
+            self.host.report(&event);
+        }
+    }
+
+    #[inline]
+    pub fn strike(&mut self, occasion: Occasion<'_>) -> Option<Fault> {
+        if self.is_watched { self.host.strike(occasion) } else { None }
     }
 
     pub fn mistake(&mut self, mistake: Mistake) {
@@ -53,6 +63,7 @@ impl Step<'_> {
         self.regs[Reg::PortErrStatus.of(port)] |= errors.0;
     }
 
+    #[inline]
     pub fn count(&mut self, counter: impl Into<Location>, amount: usize) {
         if !HwDiagCtrl(self.regs[Reg::HwDiagCtrl]).counters_disabled() {
             let count = &mut self.regs[counter];
@@ -89,7 +100,7 @@ impl Step<'_> {
             return Err(DmaError::Guest);
         }
         self.report(Event::Dma { direction, purpose, address, length });
-        if self.host.strike(Occasion::Dma(purpose)).is_some() {
+        if self.strike(Occasion::Dma(purpose)).is_some() {
             self.pci.note_master_abort();
             return Err(DmaError::Injected);
         }

@@ -94,7 +94,14 @@ pub enum Event<'a> {
 }
 
 impl Event<'_> {
+    /// Whether it is of the kind that every access or packet brings.
+    #[inline]
+    pub fn is_routine(&self) -> bool {
+        self.level() == Level::Trace
+    }
+
     /// How loudly a log should say it.
+    #[inline]
     pub fn level(&self) -> Level {
         match self {
             Self::Mistake(_) | Self::Frozen(_) | Self::NotModelled { fidelity: Fidelity::Absent, .. } => Level::Warn,

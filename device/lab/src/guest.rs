@@ -100,13 +100,13 @@ impl Guest {
     /// The agent's line is QEMU's standard input, a socket: it needs no path, and closes when QEMU ends.
     pub(crate) fn qemu_args(&self) -> Vec<OsString> {
         let Self { name, parts, cpus, kernel_args, .. } = self;
-        let (accel, cpu) = match parts.accelerator {
-            Accelerator::Kvm => ("kvm", "host"),
-            // `max` advertises fast string moves, which TCG runs slowly.
-            Accelerator::Tcg => ("tcg", "qemu64"),
+        let (accel, cpu, tuning) = match parts.accelerator {
+            Accelerator::Kvm => ("kvm", "host", ""),
+            // `max` advertises fast string moves, which TCG runs slowly. So it does retpolines, which guard nothing there.
+            Accelerator::Tcg => ("tcg", "qemu64", "mitigations=off"),
         };
         // A panic ends QEMU at once. The timer check misfires on a loaded host.
-        let append = format!("console=ttyS0 quiet panic=-1 no_timer_check qibemu_node={name} {kernel_args}");
+        let append = format!("console=ttyS0 quiet panic=-1 no_timer_check {tuning} qibemu_node={name} {kernel_args}");
         let disk = |id, image| with_path(&format!("if=none,id={id},format=raw,readonly=on,file.filename="), image);
         let options: [(&str, OsString); 16] = [
             ("-accel", accel.into()),

@@ -12,17 +12,20 @@ use parking_lot::{Mutex, MutexGuard};
 use qibemu_chip::{Chip, Identity, Lanes, PortStatus};
 use qibemu_mad::link::{Change, End};
 use qibemu_mad::{Packet, PortNumber};
-use qibemu_regs::Port;
+use qibemu_regs::{Port, Reg};
 use qibemu_topology::{NodeId, PortId};
 
 use crate::alarm::Alarm;
 use crate::guest::Guest;
 use crate::inbound::{Credit, Inbound};
 use crate::network::Network;
+use crate::pace::{Pace, Rest, Way};
 use crate::recording::Tracer;
 
 /// The most packets that a port sends in one turn, so that QEMU's next access never waits long.
 const BATCH: usize = 32;
+/// With these, a round sends as many packets as Linux's ring can hold.
+const TURNS_PER_ROUND: usize = 8;
 
 pub(crate) struct Adapter {
     pub id: NodeId,
@@ -43,6 +46,7 @@ struct State {
     ports: Vec<PortState>,
     /// An end has changed, and the cables have not been told.
     ends_changed: bool,
+    pace: Pace,
 }
 
 struct PortState {
@@ -69,7 +73,7 @@ impl Adapter {
             stalled_since: None,
         });
         let guest = Guest::new(name.clone(), tracer);
-        let state = State { ports: ports.collect(), chip, guest, ends_changed: true };
+        let state = State { ports: ports.collect(), chip, guest, ends_changed: true, pace: Pace::default() };
         Ok(Self { id, name, socket, identity, state: Mutex::new(state), batch: Mutex::default(), alarm })
     }
 
@@ -89,10 +93,60 @@ impl Adapter {
         let now = Instant::now();
         let State { chip, guest, .. } = &mut *state;
         let result = request(chip, now, guest);
-        if self.take_turn(network, state, now) {
+        self.follow_up(network, state, now);
+        result
+    }
+
+    /// In a stream, a doorbell waits for the end of its round or for another access, so that packets go in batches.
+    #[inline]
+    pub fn write_bar(&self, network: &Network, offset: u64, data: &[u8]) {
+        let mut state = self.state.lock();
+        let now = Instant::now();
+        let State { chip, guest, pace, .. } = &mut *state;
+        chip.write_bar(now, guest, offset, data);
+        if !(pace.is_streaming() && Port::ALL.iter().any(|&port| Reg::SendDmaTail.of(port).offset() == offset)) {
+            self.follow_up(network, state, now);
+        }
+    }
+
+    /// The socket thread is about to wait for the client, so nothing may wait for that thread.
+    pub fn note_reply(&self, network: &Network) {
+        let mut state = self.state.lock();
+        let (now, was_attended) = (Instant::now(), state.pace.is_attended());
+        state.pace.note_reply(now);
+        if was_attended {
+            self.follow_up(network, state, now);
+        }
+    }
+
+    /// The socket is empty: does what was left for now, and says how to rest.
+    pub fn end_round(&self, network: &Network, was_heard: bool) -> Rest {
+        let mut state = self.state.lock();
+        if state.pace.is_streaming() {
+            let mut turns = TURNS_PER_ROUND;
+            while self.take_turn(network, state, Instant::now()) && turns > 0 {
+                (state, turns) = (self.state.lock(), turns - 1);
+            }
+            state = self.state.lock();
+        }
+        let now = Instant::now();
+        let State { chip, guest, pace, .. } = &mut *state;
+        if chip.deadline().is_some_and(|deadline| deadline <= now) {
+            chip.advance(now, guest);
+        }
+        guest.interrupts.send_due();
+        let rest = pace.end_round(now, was_heard);
+        self.follow_up(network, state, now);
+        rest
+    }
+
+    /// Takes one turn, and leaves the rest to the deadline thread or to the end of the round.
+    #[inline]
+    fn follow_up(&self, network: &Network, state: MutexGuard<'_, State>, now: Instant) {
+        let is_streaming = state.pace.is_streaming();
+        if self.take_turn(network, state, now) && !is_streaming {
             self.alarm.ring();
         }
-        result
     }
 
     /// Changes the guest's side alone.
@@ -135,7 +189,7 @@ impl Adapter {
             && let Some(mut batch) = self.batch.try_lock()
         {
             for &port in self.identity.board.ports() {
-                state.fill(port, &mut batch);
+                state.fill(now, port, &mut batch);
                 if !batch.is_empty() {
                     let credit = Arc::clone(&state.ports[port.index()].credit);
                     MutexGuard::unlocked(&mut state, || network.carry(self.port_id(port), &credit, batch.drain(..)));
@@ -144,6 +198,9 @@ impl Adapter {
             state.note_ends();
             state.time_stalls(now);
             output_left = state.has_output();
+        }
+        if !state.pace.is_streaming() {
+            state.guest.interrupts.send_due();
         }
         if let Some(deadline) = state.deadline() {
             self.alarm.ring_by(deadline);
@@ -161,16 +218,21 @@ impl Adapter {
         let now = Instant::now();
         touch(&mut state, now);
         state.note_ends();
-        let has_work = state.ends_changed || (state.has_output() && !self.batch.is_locked());
+        if !state.pace.is_streaming() {
+            state.guest.interrupts.send_due();
+        }
+        let has_work =
+            state.ends_changed || (!state.pace.is_attended() && state.has_output() && !self.batch.is_locked());
         if let Some(deadline) = if has_work { Some(now) } else { state.deadline() } {
             self.alarm.ring_by(deadline);
         }
     }
 
     pub fn deliver(&self, port: Port, sender: &Arc<Credit>, packets: impl Iterator<Item = Packet>) {
-        self.visit(|State { chip, guest, ports, .. }, now| {
+        self.visit(|State { chip, guest, ports, pace, .. }, now| {
             let PortState { end, inbound, lost, .. } = &mut ports[port.index()];
             for packet in packets {
+                pace.count_packet(Way::In);
                 if *end == End::Up {
                     inbound.arrive(now, packet, sender, |packet, full| chip.receive(now, guest, port, packet, full));
                 } else {
@@ -234,18 +296,22 @@ impl State {
         self.ports.iter().any(|port| self.chip.has_output(port.port, port.credit.lanes()))
     }
 
-    fn fill(&mut self, port: Port, batch: &mut Vec<Packet>) {
-        let now = Instant::now();
+    fn fill(&mut self, now: Instant, port: Port, batch: &mut Vec<Packet>) {
         let credit = &self.ports[port.index()].credit;
         for _ in 0..BATCH {
             if !self.chip.has_output(port, credit.lanes()) {
                 break;
             }
+            self.pace.count_packet(Way::Out);
             batch.extend(self.chip.transmit(now, &mut self.guest, port, credit.lanes()));
         }
     }
 
+    /// When the deadline thread is needed next.
     fn deadline(&self) -> Option<Instant> {
+        if self.pace.is_attended() {
+            return None;
+        }
         self.ports.iter().filter_map(|port| port.inbound.deadline()).chain(self.chip.deadline()).min()
     }
 }

@@ -13,6 +13,7 @@ use crate::interrupts::Interrupts;
 use crate::logging::NodeLog;
 use crate::memory::{Fault, Memory};
 use crate::recording::Tracer;
+use crate::spares;
 
 pub(crate) struct Guest {
     pub memory: Memory,
@@ -83,12 +84,20 @@ impl Host for Guest {
         self.memory.write(address, data).map_err(|fault| self.fault(address, fault))
     }
 
+    fn spare_buffer(&mut self) -> Vec<u8> {
+        spares::take()
+    }
+
     fn signal_msix(&mut self, vector: Vector) {
         self.interrupts.signal_msix(vector);
     }
 
     fn set_intx(&mut self, asserted: bool) {
         self.interrupts.set_intx(asserted);
+    }
+
+    fn is_watching(&self) -> bool {
+        self.tracer.is_on() || !self.faults.is_empty() || log::max_level() >= Level::Trace
     }
 
     fn strike(&mut self, occasion: Occasion<'_>) -> Option<qibemu_chip::Fault> {

@@ -69,11 +69,27 @@ struct Intx {
 pub(crate) struct Interrupts {
     vectors: [MsixVector; MSIX_VECTORS as usize],
     intx: Intx,
+    /// A bit for each vector that has a message to send.
+    due: u32,
 }
 
 impl Interrupts {
+    /// Notes an MSI-X message, which [`Self::send_due`] sends.
     pub fn signal_msix(&mut self, vector: Vector) {
-        match self.vectors.get_mut(usize::from(vector.0)) {
+        self.due |= 1u32.unbounded_shl(vector.0.into());
+    }
+
+    /// The guest handles an interrupt at once, so it should get it only after all that there is to find.
+    #[inline]
+    pub fn send_due(&mut self) {
+        while self.due != 0 {
+            self.send_msix(self.due.trailing_zeros() as usize);
+            self.due &= self.due - 1;
+        }
+    }
+
+    fn send_msix(&mut self, vector: usize) {
+        match self.vectors.get_mut(vector) {
             Some(MsixVector { fd: Some(fd), .. }) => signal(fd),
             Some(vector) => vector.held = true,
             None => {}
@@ -108,6 +124,7 @@ impl Interrupts {
     pub fn reset(&mut self) {
         self.vectors.iter_mut().for_each(|vector| vector.held = false);
         self.intx.masked = false;
+        self.due = 0;
     }
 
     pub fn configure(&mut self, Request { index, flags, start, count, fds }: Request) -> Result<(), RequestError> {

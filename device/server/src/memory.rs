@@ -73,6 +73,8 @@ struct Map {
 pub(crate) struct Memory {
     /// By first address. No two overlap.
     maps: BTreeMap<u64, Map>,
+    /// A copy of the map that was used last, with its first address. Most DMA goes to one.
+    recent: Option<(u64, Map)>,
     files: Vec<Weak<MappedFile>>,
     damage: Damage,
     /// The server's other adapters, each of which has as much address space.
@@ -138,6 +140,7 @@ impl Memory {
 
     /// Withdraws a range, which may cover many maps, parts of maps, or none.
     pub fn unmap(&mut self, range: Range<u64>) {
+        self.recent = None;
         while !range.is_empty()
             && let Some((start, map)) = self.last_map_below(range.end).filter(|(_, map)| map.end > range.start)
         {
@@ -187,7 +190,7 @@ impl Memory {
         Some(ram.max_by_key(|&(start, map)| map.end - start)?.1.file.as_ref()?.id)
     }
 
-    pub fn read(&self, mut address: u64, mut data: &mut [u8]) -> Result<(), Fault> {
+    pub fn read(&mut self, mut address: u64, mut data: &mut [u8]) -> Result<(), Fault> {
         while !data.is_empty() {
             let piece = self.piece(address, data.len(), DmaMapFlags::READ)?;
             let (head, rest) = mem::take(&mut data).split_at_mut(piece.len());
@@ -198,7 +201,7 @@ impl Memory {
     }
 
     /// The guest sees it after all earlier writes. An aligned 4 or 8 bytes are one store.
-    pub fn write(&self, mut address: u64, mut data: &[u8]) -> Result<(), Fault> {
+    pub fn write(&mut self, mut address: u64, mut data: &[u8]) -> Result<(), Fault> {
         fence(Ordering::Release);
         while !data.is_empty() {
             let piece = self.piece(address, data.len(), DmaMapFlags::WRITE)?;
@@ -219,11 +222,14 @@ impl Memory {
     }
 
     /// As many of `length` bytes at `address` as lie in one map.
-    fn piece(&self, address: u64, length: usize, access: DmaMapFlags) -> Result<VolatileSlice<'_>, Fault> {
-        let (start, map) = self
-            .last_map_below(address.saturating_add(1))
-            .filter(|(_, map)| address < map.end && map.access.contains(access))
-            .ok_or(Fault::Refused)?;
+    #[inline]
+    fn piece(&mut self, address: u64, length: usize, access: DmaMapFlags) -> Result<VolatileSlice<'_>, Fault> {
+        let covers = |(start, map): &&(u64, Map)| (*start..map.end).contains(&address);
+        if self.recent.as_ref().filter(covers).is_none() {
+            self.recent = self.last_map_below(address.saturating_add(1)).map(|(start, map)| (start, map.clone()));
+        }
+        let found = self.recent.as_ref().filter(covers).filter(|(_, map)| map.access.contains(access));
+        let (start, map) = found.ok_or(Fault::Refused)?;
         let file = map.file.as_ref().ok_or(Fault::Unshared)?;
         let offset = usize::try_from(map.file_offset + (address - start)).map_err(|_| Fault::Refused)?;
         let length = usize::try_from(map.end - address).map_or(length, |left| left.min(length));
@@ -304,21 +310,21 @@ mod tests {
         for start in [0, 0x3000] {
             memory.map(start, 0x3000, BOTH, Some(&ram), start).unwrap();
         }
-        let reachable = |memory: &Memory| [0, 1, 2, 3, 4, 5].map(|page| memory.write(page << 12, &[7]).is_ok());
+        let reachable = |memory: &mut Memory| [0, 1, 2, 3, 4, 5].map(|page| memory.write(page << 12, &[7]).is_ok());
         for range in [0x1000..0x2000, 0x9000..0xa000, 0x4000..0x4000] {
             memory.unmap(range);
         }
-        assert_eq!(reachable(&memory), [true, false, true, true, true, true]);
+        assert_eq!(reachable(&mut memory), [true, false, true, true, true, true]);
         assert_eq!([contents(&ram, 0x1000), contents(&ram, 0x2000)], [[0], [7]]);
         memory.unmap(0x1000..0x5000);
-        assert_eq!(reachable(&memory), [true, false, false, false, false, true]);
+        assert_eq!(reachable(&mut memory), [true, false, false, false, false, true]);
         memory.unmap(0..u64::MAX);
         assert!(memory.maps.is_empty() && memory.files[0].upgrade().is_none());
     }
 
     #[test]
     fn the_copy_that_meets_a_lost_page_fails() {
-        let copies: [fn(&Memory) -> _; 3] = [
+        let copies: [fn(&mut Memory) -> _; 3] = [
             |memory| memory.read(0x1_ff00, &mut [0; 0x200]),
             |memory| memory.write(0x2_ff00, &[1; 0x200]),
             |memory| memory.write(0x3_0ff8, &[1; 8]),
@@ -327,9 +333,9 @@ mod tests {
         for copy in copies {
             let ram = file(0x3_1000);
             memory.map(0, 0x3_1000, BOTH, Some(&ram), 0).unwrap();
-            assert_eq!((copy(&memory), memory.drop_if_damaged()), (Ok(()), false));
+            assert_eq!((copy(&mut memory), memory.drop_if_damaged()), (Ok(()), false));
             ram.set_len(0x2_0000).unwrap();
-            assert_eq!((copy(&memory), memory.drop_if_damaged()), (Err(Fault::Vanished), true));
+            assert_eq!((copy(&mut memory), memory.drop_if_damaged()), (Err(Fault::Vanished), true));
             assert_eq!(memory.read(0, &mut [0]), Err(Fault::Refused));
         }
     }

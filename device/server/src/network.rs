@@ -1,6 +1,6 @@
 //! Joins the fabric to the ports that live outside it.
 
-use std::cell::LazyCell;
+use std::cell::{Cell, LazyCell};
 use std::io;
 use std::sync::Arc;
 use std::time::Instant;
@@ -97,9 +97,10 @@ impl Network {
 
     /// Takes the packets that a port has sent to where they go.
     pub fn carry(&self, from: PortId, credit: &Arc<Credit>, packets: impl Iterator<Item = Packet>) {
-        let mut courier = Courier { network: self, from, credit, to: from, run: Vec::new() };
+        let mut courier = Courier { network: self, from, credit, to: from, run: RUN.take() };
         packets.for_each(|packet| self.fabric.carry(from, packet, &mut courier));
         courier.flush();
+        RUN.set(courier.run);
     }
 
     /// Has the subnet look again at what an outside port shows to its cable.
@@ -136,6 +137,11 @@ impl Network {
         self.recordings.fabric_drop(port, reason, packet);
         log::debug!(target: "qibemu", "{} dropped a packet because {reason}: {packet}", self.topology.port_name(port));
     }
+}
+
+thread_local! {
+    /// The room for [`Courier::run`], kept from one batch to the next.
+    static RUN: Cell<Vec<Packet>> = const { Cell::new(Vec::new()) };
 }
 
 /// Takes one sender's packets from the fabric. A run of them for one port shares a visit to its adapter.

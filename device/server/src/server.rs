@@ -14,7 +14,7 @@ use crate::control::ScenarioRequest;
 use crate::door::Door;
 use crate::layout::Layout;
 use crate::network::Network;
-use crate::recording::Recordings;
+use crate::session::Plug;
 use crate::socket::{self, SocketFile};
 use crate::{Config, Error, confinement, control, faults};
 
@@ -24,12 +24,12 @@ const RESTART_PAUSE: Duration = Duration::from_millis(100);
 /// A running server. Dropping it finishes its recordings and removes its sockets; its threads end with the process.
 pub struct Server {
     _sockets: Vec<SocketFile>,
-    recordings: Arc<Recordings>,
+    network: Arc<Network>,
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.recordings.finish();
+        self.network.recordings.finish();
     }
 }
 
@@ -61,8 +61,7 @@ impl Server {
             doors.push(Arc::new(Door::new(listener)));
         }
         // After the sockets, so that a server that cannot start empties no file. Before the threads, to miss nothing.
-        let recordings = Arc::clone(&network.recordings);
-        recordings.start(&network, config.capture.as_ref(), config.trace.as_ref())?;
+        network.recordings.start(&network, config.capture.as_ref(), config.trace.as_ref())?;
         faults::start(&network, config, ScenarioRequest::Load)?;
         // Before any thread reads what a client has sent.
         if config.confine {
@@ -85,7 +84,8 @@ impl Server {
         match control {
             Ok((listener, file)) => {
                 sockets.push(file);
-                spawn("control".into(), move || control::serve(&listener, &network))?;
+                let shared = Arc::clone(&network);
+                spawn("control".into(), move || control::serve(&listener, &shared))?;
             }
             Err(Error::InUse(path)) => log::warn!(
                 target: "qibemu",
@@ -93,7 +93,12 @@ impl Server {
             ),
             Err(error) => log::warn!(target: "qibemu", "serving with no control socket: {error}"),
         }
-        Ok(Self { _sockets: sockets, recordings })
+        Ok(Self { _sockets: sockets, network })
+    }
+
+    /// A client for each adapter, in place of one on its socket.
+    pub fn plugs(&self) -> impl Iterator<Item = Plug<'_>> {
+        self.network.adapters.iter().map(|adapter| Plug::new(adapter, &self.network))
     }
 }
 

@@ -14,6 +14,7 @@ use vfio_user::{Command, DmaMapFlags, DmaUnmapFlags, ServerBackend};
 use crate::adapter::Adapter;
 use crate::memory::Memory;
 use crate::network::Network;
+use crate::pace::Rest;
 use crate::vfio::{self, Breach, Device};
 use crate::{interrupts, sharing};
 
@@ -22,7 +23,7 @@ const UNMAP_ALL: DmaUnmapFlags = DmaUnmapFlags::from_bits_retain(1 << 1);
 
 /// Serves a client until it goes, and leaves the adapter as new.
 pub(crate) fn serve(client: &UnixStream, adapter: &Adapter, network: &Network) {
-    let mut session = Session { client, adapter, network, attached: false };
+    let mut session = Session { client: Some(client), adapter, network, attached: false };
     match panic::catch_unwind(AssertUnwindSafe(|| vfio::serve(client, &mut session))) {
         Ok(Ok(())) => {}
         // A QEMU that is killed resets the connection.
@@ -33,8 +34,22 @@ pub(crate) fn serve(client: &UnixStream, adapter: &Adapter, network: &Network) {
     session.detach();
 }
 
+/// A client inside the server's own process, which needs no socket. The benchmarks of the model are such clients.
+pub struct Plug<'a>(Session<'a>);
+
+impl<'a> Plug<'a> {
+    pub(crate) fn new(adapter: &'a Adapter, network: &'a Network) -> Self {
+        Self(Session { client: None, adapter, network, attached: false })
+    }
+
+    /// What takes its requests.
+    pub fn device(&mut self) -> &mut impl ServerBackend {
+        &mut self.0
+    }
+}
+
 struct Session<'a> {
-    client: &'a UnixStream,
+    client: Option<&'a UnixStream>,
     adapter: &'a Adapter,
     network: &'a Network,
     attached: bool,
@@ -54,6 +69,7 @@ impl Session<'_> {
 
     fn detach(self) {
         if self.attached {
+            self.adapter.note_reply(self.network);
             // Giving back a large guest's RAM takes seconds, so it is dropped outside the lock.
             drop(self.adapter.access(self.network, |chip, now, guest| {
                 let left_behind = guest.vacate();
@@ -70,7 +86,9 @@ impl Session<'_> {
             self.adapter.with_guest(|guest| (guest.memory.is_all_unshared(), guest.memory.main_file()));
         let evidence = if no_file {
             "none of it came with a file"
-        } else if file.and_then(|file| sharing::client_maps_privately(self.client, file)) == Some(true) {
+        } else if self.client.zip(file).and_then(|(client, file)| sharing::client_maps_privately(client, file))
+            == Some(true)
+        {
             "its backend has share=off"
         } else {
             return;
@@ -115,12 +133,11 @@ impl ServerBackend for Session<'_> {
         if !self.fits(region, offset, length) {
             return Err(self.refuse(format_args!("a write of {length} bytes at {offset:#x} of region {region}")));
         }
-        self.adapter.access(self.network, |chip, now, guest| match region {
-            BAR0 => chip.write_bar(now, guest, offset, data),
-            _ => chip.write_config(now, guest, offset, data),
-        });
         if region == BAR0 {
+            self.adapter.write_bar(self.network, offset, data);
             self.network.faults.player.note_store(self.network, self.adapter.id, offset, data);
+        } else {
+            self.adapter.access(self.network, |chip, now, guest| chip.write_config(now, guest, offset, data));
         }
         Ok(())
     }
@@ -194,5 +211,11 @@ impl Device for Session<'_> {
         }
     }
 
-    fn caught_up(&mut self) {}
+    fn replying(&mut self) {
+        self.adapter.note_reply(self.network);
+    }
+
+    fn caught_up(&mut self, was_heard: bool) -> Rest {
+        self.adapter.end_round(self.network, was_heard)
+    }
 }

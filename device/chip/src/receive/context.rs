@@ -58,7 +58,17 @@ struct EagerRing {
 
 /// The slots that can be filled before the tail of a ring runs into its head.
 fn free_slots(head: u64, tail: u64, slots: u64) -> u64 {
-    (head % slots + slots - 1 - tail % slots) % slots
+    wrap(wrap(head, slots) + slots - 1 - wrap(tail, slots), slots)
+}
+
+/// `index % slots`, without a division in the usual cases.
+#[inline]
+fn wrap(index: u64, slots: u64) -> u64 {
+    match index.checked_sub(slots) {
+        None => index,
+        Some(excess) if excess < slots => excess,
+        Some(excess) => excess % slots,
+    }
 }
 
 pub(crate) struct Queues {
@@ -226,7 +236,7 @@ impl Queues {
         rhf: Rhf,
     ) -> Result<(), ReceiveDrop> {
         // The queue may have had another shape when the tail last moved.
-        let tail = step.regs[self.reg(Reg::RcvHdrTail)] % queue.words();
+        let tail = wrap(step.regs[self.reg(Reg::RcvHdrTail)], queue.words());
         let tail = tail - tail % u64::from(queue.entry_words);
         let start = self.address(step.regs, Reg::RcvHdrAddr).wrapping_add((tail + u64::from(rhf.header_offset())) * 4);
         step.dma_write(DmaPurpose::HeaderQueue, start, headers)
@@ -235,7 +245,7 @@ impl Queues {
             })
             .map_err(|_| ReceiveDrop::DmaFailed)?;
 
-        let tail = (tail + u64::from(queue.entry_words)) % queue.words();
+        let tail = wrap(tail + u64::from(queue.entry_words), queue.words());
         step.regs[self.reg(Reg::RcvHdrTail)] = tail;
         self.sequence = self.sequence % Rhf::LAST_SEQUENCE + 1;
         if RcvCtrl(step.regs[Reg::RcvCtrl]).tail_updates() {

@@ -54,7 +54,7 @@ impl Receiver {
                 if when_full == WhenFull::Wait && !packet.is_management() && queues.is_nearly_full(step) {
                     return Err(NoRoom);
                 }
-                let fault = step.host.strike(Occasion::Receiving(port, packet));
+                let fault = step.strike(Occasion::Receiving(port, packet));
                 queues.deliver(step, packet, &admitted, fault).map(|()| admitted.context)
             }
             Err(reason) => Err(reason),

@@ -7,6 +7,7 @@
 //!
 //! Nothing is pushed: a packet stays in its buffer or ring until the link pulls it, which is how credits work.
 
+mod assembly;
 mod checks;
 mod pio;
 mod sdma;
@@ -49,11 +50,9 @@ pub(crate) enum Source {
 }
 
 impl Launched {
-    /// Splits what a send buffer holds, which starts with a whole PBC.
-    fn new(mut image: Vec<u8>, source: Source) -> Self {
-        let pbc = pbc_of(&image);
-        image.drain(..Pbc::SIZE);
-        Self { pbc, packet: Packet::new(image), source }
+    /// Splits what a send buffer holds: a whole PBC at `start`, and then the packet.
+    fn new(image: Vec<u8>, start: usize, source: Source) -> Self {
+        Self { pbc: pbc_of(&image[start..]), packet: Packet::from_buffer(image, start + Pbc::SIZE), source }
     }
 
     pub fn path(&self) -> SendPath {
@@ -125,7 +124,7 @@ impl Sender {
         }?;
         if let Err(reason) = checks::check(step.regs, self.port, state, &launched) {
             self.discard(step, &launched, reason);
-        } else if let Some(Fault::SendError(error)) = step.host.strike(Occasion::Sending(self.port, &launched.packet)) {
+        } else if let Some(Fault::SendError(error)) = step.strike(Occasion::Sending(self.port, &launched.packet)) {
             checks::record_injected(step, self.port, launched.source, error);
             self.lose(step, &launched, SendDrop::Injected);
         } else {

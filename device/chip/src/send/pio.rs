@@ -49,6 +49,8 @@ impl SendBuffers {
             return refuse(step, buffer, DeviceErrors::ARM_LAUNCH, Mistake::BufferBusy(buffer));
         }
         if std::mem::replace(&mut slot.state, State::Filling) == State::Free {
+            slot.image = step.host.spare_buffer();
+            slot.image.clear();
             let (word, shift) = availability_bits(buffer);
             step.regs[word] |= BUSY << shift;
         }
@@ -90,7 +92,7 @@ impl SendBuffers {
     pub fn take(&mut self, step: &mut Step, buffer: SendBuffer) -> Launched {
         let image = std::mem::take(&mut self.0[buffer.index()].image);
         self.free(step, buffer);
-        Launched::new(image, Source::Pio(buffer))
+        Launched::new(image, 0, Source::Pio(buffer))
     }
 
     /// Frees a buffer that is partly written. An untouched one stays as it is.

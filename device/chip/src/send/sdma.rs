@@ -16,7 +16,8 @@ use qibemu_regs::format::Descriptor;
 use qibemu_regs::layout::{Interrupts, Low16, PortErrors, PortSendCtrl, SendDmaHead, SendDmaLenGen, SendDmaStatus};
 use qibemu_regs::{Port, Reg, SendBuffer};
 
-use super::{Launched, Source, pbc_of};
+use super::Launched;
+use super::assembly::Assembly;
 use crate::registers::RegisterFile;
 use crate::step::{DmaError, Step};
 use crate::{Defect, Fault, Occasion, Ring};
@@ -26,12 +27,6 @@ const IDLE_TICK: Duration = Duration::from_micros(1);
 /// Bounds one call's work, since a packet may have any number of empty pieces.
 const DESCRIPTORS_PER_CALL: usize = 64;
 const GENERATIONS: u8 = 4;
-
-/// A packet whose last descriptor has not come yet.
-struct Assembly {
-    image: Vec<u8>,
-    buffer_size: usize,
-}
 
 /// Why the engine halts.
 enum Halt {
@@ -54,6 +49,7 @@ impl From<SdmaFault> for Halt {
 pub(crate) struct Sdma {
     port: Port,
     generation: u8,
+    /// The packet whose last descriptor has not come yet.
     assembly: Option<Assembly>,
     halted_by_error: bool,
     stalled: bool,
@@ -143,15 +139,11 @@ impl Sdma {
         let assembly = self.read_piece(step, descriptor)?;
         let mut launched = None;
         if descriptor.control.last() {
-            let (found, pbc) = (assembly.image.len(), pbc_of(&assembly.image));
-            if found != pbc.image_bytes() || pbc.words() == 0 {
-                return Err(SdmaFault::WrongTotal { found, expected: pbc.image_bytes() }.into());
-            }
-            let whole = Launched::new(assembly.image, Source::Sdma);
-            match step.host.strike(Occasion::Fetched(self.port, &whole.packet)) {
+            let (buffer_size, whole) = (assembly.size, assembly.finish()?);
+            match step.strike(Occasion::Fetched(self.port, &whole.packet)) {
                 Some(Fault::SdmaHalt(errors)) => return Err(Halt::Injected(errors)),
                 Some(Fault::SdmaStall) => {
-                    self.stall(&whole, descriptor, assembly.buffer_size);
+                    self.stall(&whole, descriptor, buffer_size);
                     return Ok(None);
                 }
                 _ => launched = Some(whole),
@@ -165,9 +157,8 @@ impl Sdma {
 
     /// Stops short of a packet's last descriptor, which is read again when the engine goes on.
     fn stall(&mut self, whole: &Launched, last: Descriptor, buffer_size: usize) {
-        let mut image = [&whole.pbc.0.to_le_bytes(), whole.packet.bytes()].concat();
-        image.truncate(usize::from(last.control.buffer_offset()) * 4);
-        self.assembly = (!last.control.first()).then_some(Assembly { image, buffer_size });
+        let filled = usize::from(last.control.buffer_offset()) * 4;
+        self.assembly = (!last.control.first()).then(|| Assembly::reopen(whole, filled, buffer_size));
         self.stalled = true;
     }
 
@@ -193,26 +184,25 @@ impl Sdma {
     /// Adds a descriptor's piece to the packet that is being put together.
     fn read_piece(&mut self, step: &mut Step, descriptor: Descriptor) -> Result<Assembly, Halt> {
         let control = descriptor.control;
+        let (offset, length) = (usize::from(control.buffer_offset()) * 4, usize::from(control.words()) * 4);
         let mut assembly = match (self.assembly.take(), control.first()) {
             (Some(assembly), false) => assembly,
             (None, true) => {
                 let buffer_size = if control.large_buffer() { SendBuffer::LARGE_SIZE } else { SendBuffer::SMALL_SIZE };
-                Assembly { image: Vec::with_capacity(buffer_size.into()), buffer_size: buffer_size.into() }
+                Assembly::new(step.host.spare_buffer(), buffer_size.into(), length)
             }
             _ => return Err(SdmaFault::FirstDescriptor.into()),
         };
-        let offset = usize::from(control.buffer_offset()) * 4;
-        let end = offset + usize::from(control.words()) * 4;
+        let end = offset + length;
         if !descriptor.address().is_multiple_of(4) {
             return Err(SdmaFault::Misaligned(descriptor.address()).into());
-        } else if end > assembly.buffer_size {
-            return Err(SdmaFault::PastBufferEnd { end, size: assembly.buffer_size }.into());
-        } else if offset != assembly.image.len() {
-            return Err(SdmaFault::NotContiguous { offset, filled: assembly.image.len() }.into());
+        } else if end > assembly.size {
+            return Err(SdmaFault::PastBufferEnd { end, size: assembly.size }.into());
+        } else if offset != assembly.filled {
+            return Err(SdmaFault::NotContiguous { offset, filled: assembly.filled }.into());
         }
-        if end > offset {
-            assembly.image.resize(end, 0);
-            step.dma_read(DmaPurpose::SendData, descriptor.address(), &mut assembly.image[offset..])
+        if length != 0 {
+            step.dma_read(DmaPurpose::SendData, descriptor.address(), assembly.extend(length))
                 .map_err(|error| Halt::unreadable(SdmaFault::DataUnreadable, error))?;
         }
         Ok(assembly)

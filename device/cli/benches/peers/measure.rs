@@ -1,6 +1,7 @@
 //! What is measured, and the commands that do it.
 
-use std::fmt;
+use std::time::{Duration, Instant};
+use std::{fmt, thread};
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
@@ -11,6 +12,7 @@ pub const SIZES: [u32; 4] = [1 << 10, 8 << 10, HEADLINE_SIZE, 1 << 20];
 const HEADLINE_SIZE: u32 = 64 << 10;
 const SMALL_SIZE: u32 = 64;
 const SECONDS_PER_RUN: f64 = 1.5;
+const GLANCE: Duration = Duration::from_millis(100);
 pub const MIB: f64 = 1024.0 * 1024.0;
 
 #[derive(Clone, Copy, PartialEq, strum::Display)]
@@ -90,13 +92,17 @@ impl Measure {
         let [server_command, client_command] = self.commands(contender, iterations);
         let serving = server.spawn(&server_command)?;
         server.wait_until("[ \"$(ss -Hltn)\" ]", DEADLINE)?;
-        let before = rig.cpu_time()?;
-        let output = client.check(&client_command, DEADLINE)?;
-        let after = rig.cpu_time()?;
+        let (running, mut times) = (client.spawn(&client_command)?, vec![rig.cpu_time()?]);
+        let start = Instant::now();
+        while running.is_running() && start.elapsed() < DEADLINE {
+            thread::sleep(GLANCE);
+            times.push(rig.cpu_time()?);
+        }
+        let output = running.check(Duration::ZERO)?;
         serving.check(DEADLINE)?;
         let value = self.read(&output).with_context(|| format!("`{client_command}` gave no figure:\n{output}"))?;
         ensure!(value > 0.0, "`{client_command}` measured nothing:\n{output}");
-        Ok(Sample { value, server_share: (after.0 - before.0).div_duration_f64(after.1 - before.1) })
+        Ok(Sample { value, server_share: share_under_load(&times) })
     }
 
     fn commands(self, contender: Contender, iterations: u32) -> [String; 2] {
@@ -129,6 +135,15 @@ impl Measure {
     }
 }
 
+/// Takes the CPU times of the server and of all. The tools' start and end, when the server rests, would flatter it.
+fn share_under_load(times: &[(Duration, Duration)]) -> f64 {
+    let spans = times.array_windows().map(|[before, after]| (after.0 - before.0, after.1 - before.1));
+    let busiest = spans.clone().map(|(server, _)| server).max().unwrap_or_default();
+    let loaded = spans.filter(|&(server, _)| server >= busiest / 2);
+    let (server, all) = loaded.fold(Default::default(), |sum: (Duration, Duration), it| (sum.0 + it.0, sum.1 + it.1));
+    server.div_duration_f64(all)
+}
+
 impl fmt::Display for Measure {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.pad(&match self {
@@ -141,8 +156,7 @@ impl fmt::Display for Measure {
     }
 }
 
-/// How fast a guest's kernel copies, in MiB/s: 4 KiB at a time through a pipe's worth of code would time the calls, so
-/// this reads a cached file in large pieces, which is one copy of each byte.
+/// How fast a guest's kernel copies, in MiB/s. Reading a cached file copies each byte once.
 pub fn copy_ceiling(rig: &Rig) -> anyhow::Result<f64> {
     const COPY: &str = "head -c 256M /dev/zero >/tmp/big
         for _ in 1 2 3; do dd if=/tmp/big of=/dev/null bs=1M 2>&1 | grep -o '[0-9.]* s,'; done; rm /tmp/big";

@@ -35,6 +35,10 @@ impl ChipFaults {
         }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.0.is_empty()
+    }
+
     /// The first fault that takes this occasion, and its number.
     #[inline]
     pub fn strike(&self, occasion: Occasion<'_>) -> Option<(Fault, u64)> {

@@ -117,6 +117,10 @@ pub(crate) struct Tracer {
 }
 
 impl Tracer {
+    pub fn is_on(&self) -> bool {
+        self.recordings.trace.is_on()
+    }
+
     #[inline]
     pub fn event(&self, event: &Event<'_>) {
         self.recordings.journal.event(self.node, event);

@@ -115,11 +115,23 @@ impl<F: Format> Default for Recorder<F> {
 }
 
 impl<F: Format> Recorder<F> {
+    #[inline]
+    pub(super) fn is_on(&self) -> bool {
+        self.is_on.load(Relaxed)
+    }
+
     /// Queues the item that `make` gives, if a recording runs. It never waits for the writer.
     #[inline]
     pub(super) fn offer(&self, make: impl FnOnce(&F::Scope) -> Option<F::Item>) {
-        if self.is_on.load(Relaxed)
-            && let Some(run) = &*self.latest.read()
+        if self.is_on() {
+            self.queue(make);
+        }
+    }
+
+    /// Apart, so that the data path holds only the test.
+    #[cold]
+    fn queue(&self, make: impl FnOnce(&F::Scope) -> Option<F::Item>) {
+        if let Some(run) = &*self.latest.read()
             && let Some(item) = make(&run.scope)
         {
             run.push(item);

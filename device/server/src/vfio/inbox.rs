@@ -105,8 +105,8 @@ impl Inbox {
         Self { buffer: vec![0; USUAL_CAPACITY], start: 0, end: 0, fds: VecDeque::new() }
     }
 
-    /// Waits for more, once [`Self::take`] has found no whole message. False if the client has left.
-    pub fn fill(&mut self, stream: &UnixStream) -> Result<bool, Breach> {
+    /// Takes in more, once [`Self::take`] has found no whole message. False if the client has left.
+    pub fn fill(&mut self, stream: &UnixStream, may_wait: bool) -> Result<bool, Breach> {
         // What is left is the start of one message, to which all the descriptors that are left belong.
         self.buffer.copy_within(self.start..self.end, 0);
         self.fds.iter_mut().for_each(|(place, _)| *place = 0);
@@ -115,8 +115,11 @@ impl Inbox {
         let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let room = &mut [IoSliceMut::new(&mut self.buffer[self.end..])];
-        let received = rustix::io::retry_on_intr(|| recvmsg(stream, room, &mut control, RecvFlags::CMSG_CLOEXEC));
-        let received = received.map_err(io::Error::from)?;
+        let flags = RecvFlags::CMSG_CLOEXEC | if may_wait { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
+        let received = match rustix::io::retry_on_intr(|| recvmsg(stream, room, &mut control, flags)) {
+            Err(rustix::io::Errno::AGAIN) if !may_wait => return Ok(true),
+            received => received.map_err(io::Error::from)?,
+        };
         self.end += received.bytes;
         for message in control.drain() {
             if let RecvAncillaryMessage::ScmRights(fds) = message {

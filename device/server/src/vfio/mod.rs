@@ -8,12 +8,14 @@ mod inbox;
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
+use std::thread;
 use std::time::{Duration, Instant};
 
 use vfio_user::ServerBackend;
 
 use self::commands::MAX_ACCESS_BYTES;
 use self::inbox::{Header, Inbox, MAX_FDS, MAX_MESSAGE_BYTES};
+use crate::pace::Rest;
 
 /// How long a client may take over its VERSION, or leave a reply unread. QEMU gives us as long.
 const PATIENCE: Duration = Duration::from_secs(5);
@@ -26,8 +28,11 @@ pub(crate) trait Device: ServerBackend {
     /// Takes note of a request that was refused before it reached the device.
     fn refused(&mut self, command: u16, why: &str);
 
-    /// Called once all the requests that had arrived are done. The next are not read until it returns.
-    fn caught_up(&mut self);
+    /// Called before a reply is written, which may take as long as the client likes.
+    fn replying(&mut self);
+
+    /// Called once the requests that had arrived, if any, are done.
+    fn caught_up(&mut self, was_heard: bool) -> Rest;
 }
 
 /// Why a client was dropped.
@@ -59,7 +64,9 @@ pub(crate) fn serve(mut stream: &UnixStream, device: &mut impl Device) -> Result
     stream.set_write_timeout(Some(PATIENCE))?;
     let deadline = Instant::now() + PATIENCE;
     let (mut inbox, mut reply, mut has_agreed) = (Inbox::new(), Vec::new(), false);
-    while inbox.fill(stream).map_err(|breach| breach.or_on_timeout(Breach::Silent))? {
+    let mut rest = Rest::UntilWoken;
+    while inbox.fill(stream, rest == Rest::UntilWoken).map_err(|breach| breach.or_on_timeout(Breach::Silent))? {
+        let mut was_heard = false;
         while let Some(message) = inbox.take()? {
             let header = message.header;
             reply.clear();
@@ -71,7 +78,9 @@ pub(crate) fn serve(mut stream: &UnixStream, device: &mut impl Device) -> Result
                 has_agreed = true;
                 Ok(stream.set_read_timeout(None)?)
             };
+            was_heard = true;
             if header.wants_reply() {
+                device.replying();
                 header.answer(outcome, &mut reply);
                 stream.write_all(&reply).map_err(|error| Breach::Io(error).or_on_timeout(Breach::Deaf))?;
             }
@@ -80,7 +89,12 @@ pub(crate) fn serve(mut stream: &UnixStream, device: &mut impl Device) -> Result
             let left = Some(deadline.saturating_duration_since(Instant::now())).filter(|left| !left.is_zero());
             stream.set_read_timeout(Some(left.ok_or(Breach::Silent)?))?;
         }
-        device.caught_up();
+        rest = device.caught_up(was_heard);
+        match rest {
+            Rest::UntilWoken => {}
+            Rest::Briefly => thread::yield_now(),
+            Rest::For(pause) => thread::sleep(pause),
+        }
     }
     Ok(())
 }

@@ -1,0 +1,186 @@
+//! When an adapter's socket thread looks at its socket next.
+//!
+//! A thread that sleeps on the socket must be woken by each of the guest's writes, and the guest pays for that. So:
+//!
+//! | Traffic | The thread | Because |
+//! |---|---|---|
+//! | None | Sleeps on the socket | It costs nothing |
+//! | A packet now and then | Keeps looking for a moment after each write | Writes come in clumps, and someone waits for the last |
+//! | A stream | Works in rounds, with a pause between them | A whole round shares one wake-up and one interrupt |
+//!
+//! To the guest, a round looks like a slow bus. Nothing is lost or reordered.
+
+use std::mem;
+use std::time::{Duration, Instant};
+
+/// So many packets one way, with none coming back, begin a stream. Question and answer make runs of two, with the ACK.
+const RUN: u32 = 4;
+/// What a round should find: a quarter of Linux's send ring, and of perftest's queue.
+const PACKETS_PER_ROUND: u32 = 32;
+const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
+const LONGEST_PAUSE: Duration = Duration::from_micros(500);
+/// A guest that waits for a reply stands still, so after one such request there is no pause for so long.
+const AFTER_REPLY: Duration = Duration::from_millis(10);
+/// Longer than the gaps between the writes of an interrupt handler.
+const LINGER: Duration = Duration::from_micros(100);
+/// With no packet for so long, writes are set-up and not worth lingering for.
+const LULL: Duration = Duration::from_millis(5);
+
+/// What to do once the socket is empty.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Rest {
+    /// Sleep until something comes. The timer thread runs the timers meanwhile.
+    #[default]
+    UntilWoken,
+    /// Let other threads run, and look again.
+    Briefly,
+    /// Leave the socket alone for so long.
+    For(Duration),
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, Default)]
+pub(crate) enum Way {
+    #[default]
+    Out,
+    In,
+}
+
+#[derive(Default)]
+pub(crate) struct Pace {
+    rest: Rest,
+    /// This round's packets, by [`Way`].
+    packets: [u32; 2],
+    run: (Way, u32),
+    saw_run: bool,
+    /// The last round found too little. One may, while the far guest is at work.
+    was_lean: bool,
+    replied_at: Option<Instant>,
+    heard_at: Option<Instant>,
+    moved_at: Option<Instant>,
+}
+
+impl Pace {
+    /// Whether the socket thread will be back soon by itself, and run the timers then.
+    pub fn is_attended(&self) -> bool {
+        self.rest != Rest::UntilWoken
+    }
+
+    pub fn is_streaming(&self) -> bool {
+        matches!(self.rest, Rest::For(_))
+    }
+
+    #[inline]
+    pub fn count_packet(&mut self, way: Way) {
+        self.packets[way as usize] = self.packets[way as usize].saturating_add(1);
+        self.run = (way, if self.run.0 == way { self.run.1 % RUN + 1 } else { 1 });
+        self.saw_run |= self.run.1 == RUN;
+    }
+
+    /// The client waits for a reply.
+    pub fn note_reply(&mut self, now: Instant) {
+        (self.rest, self.replied_at) = (Rest::UntilWoken, Some(now));
+    }
+
+    /// Ends a round, in which the client has been heard or not.
+    pub fn end_round(&mut self, now: Instant, was_heard: bool) -> Rest {
+        let [sent, received] = mem::take(&mut self.packets);
+        let (packets, saw_run) = (sent.max(received), mem::take(&mut self.saw_run));
+        self.heard_at = was_heard.then_some(now).or(self.heard_at);
+        self.moved_at = (packets > 0).then_some(now).or(self.moved_at);
+        let within = |span, time: Option<Instant>| time.is_some_and(|time| now - time < span);
+
+        let pause = match self.rest {
+            _ if within(AFTER_REPLY, self.replied_at) => None,
+            Rest::For(pause) => self.next_pause(pause, packets),
+            _ => saw_run.then_some(SHORTEST_PAUSE),
+        };
+        let lingers = within(LINGER, self.heard_at) && within(LULL, self.moved_at);
+        self.rest = pause.map_or(if lingers { Rest::Briefly } else { Rest::UntilWoken }, Rest::For);
+        self.rest
+    }
+
+    /// A sender with few messages in flight waits for us during the pause. Its rounds are lean, and the pause ends.
+    fn next_pause(&mut self, pause: Duration, packets: u32) -> Option<Duration> {
+        let is_lean = packets < RUN - 1;
+        if mem::replace(&mut self.was_lean, is_lean) && is_lean {
+            self.was_lean = false;
+            return None;
+        }
+        let pause = if is_lean {
+            pause / 2
+        } else if packets < PACKETS_PER_ROUND {
+            pause * 9 / 8
+        } else {
+            pause * 7 / 8
+        };
+        Some(pause.clamp(SHORTEST_PAUSE, LONGEST_PAUSE))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const SOON: Duration = Duration::from_micros(10);
+
+    struct Clocked(Pace, Instant);
+
+    impl Clocked {
+        fn new() -> Self {
+            Self(Pace::default(), Instant::now())
+        }
+
+        fn round(&mut self, after: Duration, packets: &[Way], was_heard: bool) -> Rest {
+            self.1 += after;
+            packets.iter().for_each(|&way| self.0.count_packet(way));
+            self.0.end_round(self.1, was_heard)
+        }
+
+        fn stream(&mut self, packets: usize, rounds: usize) -> Option<Rest> {
+            (0..rounds).map(|_| self.round(SOON, &vec![Way::Out; packets], true)).last()
+        }
+    }
+
+    #[test]
+    fn writes_that_move_no_packet_keep_no_thread_awake() {
+        assert_eq!(Clocked::new().round(SOON, &[], true), Rest::UntilWoken);
+    }
+
+    #[test]
+    fn question_and_answer_never_wait_for_a_round() {
+        let mut pace = Clocked::new();
+        for _ in 0..100 {
+            assert_eq!(pace.round(SOON, &[Way::Out, Way::Out, Way::In, Way::In], true), Rest::Briefly);
+        }
+        assert_eq!(pace.round(SOON, &[], false), Rest::Briefly);
+        assert_eq!(pace.round(LINGER, &[], false), Rest::UntilWoken);
+    }
+
+    #[test]
+    fn the_pause_is_long_for_a_slow_stream_and_short_for_a_fast_one() {
+        let mut pace = Clocked::new();
+        assert_eq!(pace.stream(8, 1), Some(Rest::For(SHORTEST_PAUSE)));
+        assert_eq!(pace.stream(8, 20), Some(Rest::For(LONGEST_PAUSE)));
+        assert_eq!(pace.stream(100, 20), Some(Rest::For(SHORTEST_PAUSE)));
+    }
+
+    #[test]
+    fn a_stream_outlives_one_lean_round_but_not_two() {
+        let mut pace = Clocked::new();
+        for packets in [32, 1, 32, 0] {
+            pace.stream(packets, 1);
+            assert!(pace.0.is_streaming());
+        }
+        assert_eq!(pace.round(LULL, &[], false), Rest::UntilWoken);
+    }
+
+    #[test]
+    fn a_guest_that_reads_registers_is_not_kept_waiting() {
+        let mut pace = Clocked::new();
+        pace.stream(32, 5);
+        pace.0.note_reply(pace.1);
+        assert!(!pace.0.is_attended());
+        assert_eq!(pace.stream(32, 5), Some(Rest::Briefly));
+        assert_eq!(pace.round(AFTER_REPLY, &[Way::In; 32], true), Rest::For(SHORTEST_PAUSE));
+    }
+}
