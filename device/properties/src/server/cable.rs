@@ -22,6 +22,7 @@ const DOWN: u8 = 6;
 const CREDIT: u8 = 7;
 const PACKET: u8 = 8;
 const DAMAGED_PACKET: u8 = 9;
+const HOPS: u8 = 10;
 
 /// Frames for a cable. The server greets, sends only whole frames, and hangs up once the far end has.
 pub struct Cable {
@@ -54,6 +55,7 @@ fn converse(input: &mut Input, mut stream: &UnixStream) -> io::Result<()> {
     let guids: Vec<_> = (0..input.below(3)).flat_map(|_| input.number().to_be_bytes()).collect();
     let hello = [&input.number().to_be_bytes()[..], &(guids.len() as u32 / 8).to_be_bytes(), input.bytes(8)].concat();
     let guids = if guids.is_empty() { guids } else { frame(GUIDS, &guids) };
+    let guids = if input.one_in(2) { [frame(GUIDS, &[]), guids].concat() } else { guids };
     let mut greeting = [PREAMBLE, &frame(HELLO, &hello), &guids, &frame(ACCEPT, &[])].concat();
     if input.one_in(8) {
         input.damage(&mut greeting, 3);
@@ -73,7 +75,8 @@ fn converse(input: &mut Input, mut stream: &UnixStream) -> io::Result<()> {
             20..23 => frame(DAMAGED_PACKET, &packets::any(input, guest).to_wire()),
             23..25 => frame(CREDIT, &(input.mostly(0) as u32).to_be_bytes()),
             25..29 => [frame(DOWN, &[]), frame(OFFER, &[input.mostly(3) as u8, input.mostly(7) as u8])].concat(),
-            29 | 30 => frame(input.below(11) as u8, input.bytes(16)),
+            29 => frame(HOPS, &[input.pick(&[1, 254, 255])]),
+            30 => frame(input.below(12) as u8, input.bytes(16)),
             _ => input.bytes(16).to_vec(),
         })?;
     }
@@ -92,6 +95,6 @@ fn next_kind(mut stream: &UnixStream) -> io::Result<u8> {
     let mut header = [0; 4];
     stream.read_exact(&mut header)?;
     let (kind, length) = (header[0], u32::from_be_bytes(header) as usize & 0xff_ffff);
-    assert!((HELLO..=DAMAGED_PACKET).contains(&kind) && length <= 8198, "a frame starts with {header:x?}");
+    assert!((HELLO..=HOPS).contains(&kind) && length <= 8198, "a frame starts with {header:x?}");
     stream.read_exact(&mut vec![0; length]).map(|()| kind)
 }
