@@ -136,7 +136,10 @@ mod tests {
         for report in [lockdep, kasan] {
             let log = report + "ib0: transmit timeout\n";
             let allowed = lines_of_reports(&log, &pattern);
-            assert_eq!(Vec::from_iter(log.lines().filter(|line| !allowed.contains(line))), ["ib0: transmit timeout"]);
+            assert_eq!(
+                Vec::from_iter(log.lines().map(message_of).filter(|line| !allowed.contains(line))),
+                ["ib0: transmit timeout"]
+            );
         }
     }
 

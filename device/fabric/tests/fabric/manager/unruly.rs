@@ -233,15 +233,18 @@ fn a_slow_manager_that_comes_and_goes_holds_a_sweep_up_only_so_long() {
                 ok.with_attribute(&info.get())
             }
             (PortInfo::ID, _) => ok.with_attribute(&info.get()),
-            (id, _) => {
-                polls.set(polls.get() + u32::from(id == SmInfo::ID));
-                ok
+            // One that ran would win the election by its GUID, as is its right.
+            (SmInfo::ID, _) => {
+                polls.set(polls.get() + 1);
+                ok.with_attribute(&SmInfo::default().with_state(SmState::NOT_ACTIVE))
             }
+            _ => ok,
         }
     };
     let lost = turns_lost_to(|rig| {
         answer(rig, reply);
-        for capabilities in [Capabilities(0), Capabilities::IS_SM] {
+        // Twice, so that it is asked again before it has answered.
+        for capabilities in [Capabilities(0), Capabilities::IS_SM].repeat(2) {
             let port = info.get().with_capabilities(capabilities);
             info.set(port);
             if port.state() == PortState::ACTIVE {
