@@ -54,6 +54,8 @@ impl Machine {
         if plug == Plug::Hot {
             // The adapter's `-device` comes last, after its root port's.
             words.truncate(words.len() - 2);
+            // An empty port gets a window of 2 MiB, and the BAR needs an aligned 4.
+            words.last_mut().expect("there is a root port").push_str(",mem-reserve=8M");
         }
         qemu.args(words).args(Monitor::qemu_args(&monitor_beside(socket)));
         let node = Node::boot(qemu, guest)?;

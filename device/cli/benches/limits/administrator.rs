@@ -1,6 +1,7 @@
 //! The administrator's limits, reached by hand-made requests from stand-ins. The time is that of the refused one.
 
-use std::fs;
+use std::time::Duration;
+use std::{fs, thread};
 
 use qibemu_topology::{DEFAULT_GUID_BASE, Topology};
 use serde_json::{Value, json};
@@ -12,6 +13,8 @@ use crate::rig::wait_until;
 
 const NO_RESOURCES: &str = "status 0x0100";
 const BUSY: u64 = 1;
+/// After so long the administrator has time for any search. One that it breaks off has used that time up.
+const REST: Duration = Duration::from_secs(1);
 
 /// A tree in which the first stand-in has this LID, which sets the length of every switch's table.
 fn tree(stand_ins: usize, top_lid: u16) -> String {
@@ -36,11 +39,15 @@ fn overstep(folder: &Folder, topology: &str, granted: usize, request: fn(usize) 
         wait_until("the administrator has time", || {
             let reply = control.ask(&fields);
             status = reply["result"]["reply"]["status"].as_u64().unwrap_or_else(|| panic!("{reply}"));
+            if status == BUSY {
+                thread::sleep(REST);
+            }
             status != BUSY
         });
         status
     };
     (0..granted).for_each(|number| assert_eq!(status_of(number), 0, "request {number}"));
+    thread::sleep(REST);
     timed(|| format!("status {:#06x}", status_of(granted)))
 }
 
