@@ -48,12 +48,20 @@ layouts! {
 
     /// What follows the BTH in a KDETH packet, which is for a user context (PSM's `ips_proto_hdr`).
     Kdeth {
-        offset "Offset" 12:0 u16 = "Where an expected payload goes in its buffer, in 4-byte words.", Absent;
+        offset "Offset" 12:0 u16 = "Where an expected payload goes in its buffer, in 4-byte words.";
         tid "TID" 23:13 u16 = "The entry of the TID array that takes the payload, or 0x7ff for an eager buffer.";
         context "Context" 27:24 u8 = "Bits 3:0 of the context. Bit 4 is bit 0 of the destination QP.";
-        version "Version" 31:28 u8 = "2.", Absent;
-        checksum "Checksum" 47:32 u16 = "Guards the packet's length and the other fields.", Absent;
+        version "Version" 31:28 u8 = "2.";
+        checksum "Checksum" 47:32 u16 = "2 plus the LRH's PktLen, less each of the other three 16-bit words here.";
         urgent "Intr" 48 = "Raise RcvUrg for the context.";
+        suppress_header "HdrSupp" 49 = "An expected packet that is in sequence needs no entry in the header queue.";
+    }
+
+    /// How an expected packet divides the PSN of its BTH (PSM's `psmi_seqnum_t`).
+    FlowPsn {
+        sequence "SeqNum" 10:0 u16 = "The packet's place in its flow.";
+        generation "GenVal" 18:11 u8 = "Which use of the flow it belongs to.";
+        flow "Flow" 23:19 u16 = "Its entry of the context's RcvTIDFlowTable.";
     }
 
     /// An entry of the eager array or the TID array: one receive buffer (`qib_7322_put_tid`).
@@ -81,6 +89,8 @@ impl Pbc {
 impl Rhf {
     /// Its length in bytes.
     pub const SIZE: usize = 8;
+    /// The [`Self::receive_type`] of a KDETH packet that names an entry of the TID array.
+    pub const TYPE_EXPECTED: u8 = 0;
     /// The [`Self::receive_type`] of a KDETH packet that names no buffer of its own.
     pub const TYPE_EAGER: u8 = 1;
     /// The [`Self::receive_type`] of a packet for a verbs queue pair.
@@ -92,6 +102,14 @@ impl Rhf {
 impl Kdeth {
     /// The [`Self::tid`] of a packet for an eager buffer.
     pub const EAGER: u16 = 0x7ff;
+    /// The only [`Self::version`].
+    pub const CURRENT_VERSION: u8 = 2;
+
+    /// The [`Self::checksum`] that it should have in a packet whose LRH gives this length (PSM's `ips_kdeth_cksum`).
+    pub fn checksum_for(self, packet_words: u16) -> u16 {
+        let word = |index: usize| u16::from_le_bytes(self.0.to_le_bytes().as_chunks().0[index]);
+        [0, 1, 3].into_iter().map(word).fold(packet_words.wrapping_add(2), u16::wrapping_sub)
+    }
 }
 
 impl TidEntry {

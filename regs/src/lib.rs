@@ -22,6 +22,7 @@
 #[macro_use]
 mod field;
 
+mod block;
 pub mod format;
 mod ids;
 pub mod layout;
@@ -29,6 +30,7 @@ mod map;
 mod register;
 mod table;
 
+pub use block::Block;
 pub use field::{Decoded, Fidelity, Field};
 pub use ids::{Context, Port, SendBuffer};
 pub use map::{BAR0_SIZE, Location, Target};

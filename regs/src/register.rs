@@ -1,6 +1,6 @@
 //! What is known of a register.
 
-use crate::{Context, Decoded, Fidelity, Field, Reg};
+use crate::{Block, Context, Decoded, Fidelity, Field, Reg};
 
 /// What a write does. Every register can be read, and no read changes one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -63,6 +63,8 @@ pub struct Info {
     pub words: u16,
     /// What it belongs to.
     pub scope: Scope,
+    /// The part of the chip that it serves.
+    pub block: Block,
     /// What a write does.
     pub access: Access,
     /// Its value after a reset, on a QLE7340.

@@ -13,7 +13,7 @@ use crate::defect::STUCK_BIT;
 use crate::registers::Store;
 use crate::send::SendBuffers;
 use crate::step::Step;
-use crate::{Defect, interrupts, serdes};
+use crate::{Defect, interrupts, receive, serdes};
 
 const WORD_BYTES: usize = 8;
 
@@ -117,6 +117,7 @@ impl Engines {
             // Linux also writes the registers of a port that the board lacks. They only keep their values.
             (Some(port), _) if !step.board.has(port) => {}
             (Some(port), _) => self.port_register_written(step, port, location.reg(), before),
+            _ if location.reg() == Reg::RcvTidFlowTable => receive::flow_written(step, location, before, store),
             (_, Some(context)) => self.context_register_written(step, context, location.reg(), before),
             _ => self.device_register_written(step, location.reg(), before, store),
         }
@@ -149,6 +150,7 @@ impl Engines {
         let engines = &mut self.ports[port.index()];
         match reg {
             Reg::IbcCtrlA => engines.link.control_written(step, IbcCtrlA(before)),
+            Reg::IbcCtrlB => engines.link.train_with_itself(step),
             Reg::PortSendCtrl => engines.sender.control_written(step, &mut self.buffers, PortSendCtrl(before)),
             Reg::SendDmaLenGen => engines.sender.sdma.ring_written(step, SendDmaLenGen(before)),
             Reg::PortRcvCtrl => self.receiver.port_control_written(step, port, PortRcvCtrl(before)),

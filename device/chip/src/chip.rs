@@ -148,7 +148,16 @@ impl Chip {
     /// Pulls a port's next packet. `None` while [`Self::has_output`] still holds means: call again.
     pub fn transmit(&mut self, now: Instant, host: &mut dyn Host, port: Port, lanes: Lanes) -> Option<Packet> {
         self.has_output(port, lanes).then_some(())?;
-        self.step(now, host, |engines, step| engines.ports[port.index()].transmit(step, &mut engines.buffers, lanes))
+        self.step(now, host, |Engines { ports, buffers, receiver, .. }, step| {
+            let port = &mut ports[port.index()];
+            let packet = port.transmit(step, buffers, lanes)?;
+            if !port.link.control(step.regs).loopback() {
+                return Some(packet);
+            }
+            // A packet that may not wait is always taken.
+            let _ = port.receive(step, receiver, &packet, WhenFull::Overflow);
+            None
+        })
     }
 
     /// Tells a port that its data lanes have been without credit for so long, which its counters show.

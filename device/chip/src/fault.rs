@@ -95,6 +95,8 @@ impl Fault {
                 packet.payload_offset().is_some_and(|offset| offset < packet.bytes().len())
             }
             (Self::LostInterrupt(wanted), Occasion::Interrupt(causes)) => causes.any(wanted),
+            // To a fault, a payload is a payload.
+            (Self::FailedDma(Some(DmaPurpose::EagerBuffer)), Occasion::Dma(DmaPurpose::ExpectedBuffer)) => true,
             (Self::FailedDma(wanted), Occasion::Dma(purpose)) => wanted.is_none_or(|wanted| wanted == purpose),
             _ => false,
         }

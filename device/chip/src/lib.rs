@@ -31,7 +31,7 @@ pub use defect::Defect;
 pub use fault::{Fault, Injection, Occasion, SendError};
 pub use host::{DmaFault, Host, Vector};
 pub use pci::{CONFIG_SPACE_SIZE, MSIX_VECTORS};
-pub use port::{PortStatus, Traffic};
+pub use port::{KdethTraffic, Leds, PortStatus, Traffic};
 pub use receive::{NoRoom, WhenFull};
 pub use ring::Ring;
 pub use send::Lanes;

@@ -4,6 +4,8 @@
 //! Disabled --Poll, Sleep--> Polling or Sleep --trained--> Init --Arm--> Armed --Active--> Active
 //!     ^------ Disable ------------'   ^------- Down, signal lost, IBLinkEn cleared -----------'
 //! ```
+//!
+//! In loopback the port is silent on its cable, and goes through the same states with itself as the far end.
 
 use std::time::{Duration, Instant};
 
@@ -66,6 +68,10 @@ impl Link {
     }
 
     pub fn end(&self, regs: &RegisterFile) -> End {
+        if self.control(regs).loopback() { End::Silent } else { self.signal(regs) }
+    }
+
+    fn signal(&self, regs: &RegisterFile) -> End {
         match self.state {
             State::Up(..) => End::Up,
             State::Disabled => End::Silent,
@@ -91,7 +97,8 @@ impl Link {
         let control = self.control(step.regs);
         step.regs[Reg::IbcCtrlA.of(self.port)] &= !(IbcCtrlA::PHYSICAL_COMMAND | IbcCtrlA::LINK_COMMAND).0;
 
-        let falls = control.link_command() == IbcCtrlA::DOWN || !control.enabled();
+        let has_new_partner = control.loopback() != before.loopback();
+        let falls = control.link_command() == IbcCtrlA::DOWN || !control.enabled() || has_new_partner;
         let next = match (self.state, control.physical_command()) {
             (_, IbcCtrlA::DISABLE) => State::Disabled,
             // Poll and Sleep alone leave a link up: Linux sends Sleep seconds after probe, whatever has happened.
@@ -101,7 +108,8 @@ impl Link {
             (State::Up(..), _) => self.default_down_state(step.regs),
             (down, _) => down,
         };
-        if control.enabled() && (!before.enabled() || self.state == State::Disabled) && !self.fall_unseen {
+        let starts = !before.enabled() || self.state == State::Disabled || has_new_partner;
+        if control.enabled() && starts && !self.fall_unseen {
             self.quiet_until = Some(step.now + TRAINING_TIME);
         }
         self.enter(step, next);
@@ -129,6 +137,17 @@ impl Link {
         }
         if self.recovering_until.take_if(|until| *until <= step.now).is_some() {
             self.show(step);
+        }
+        self.train_with_itself(step);
+    }
+
+    /// Has no effect but in loopback. Call it whenever the port may have begun to offer a rate.
+    pub fn train_with_itself(&mut self, step: &mut Step) {
+        if self.control(step.regs).loopback()
+            && let End::Training(offer) = self.signal(step.regs)
+            && let Some(rate) = offer.agree(offer)
+        {
+            self.enter(step, State::Up(rate, PortState::INIT));
         }
     }
 

@@ -5,13 +5,13 @@ use std::time::Instant;
 use qibemu_events::{Event, SendPath};
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_mad::{Bth, Guid, Lid, Lrh, PKey, Packet};
-use qibemu_regs::layout::{IbcCtrlB, PartitionKeys, RcvBthQp};
+use qibemu_regs::layout::{ExtCtrl, IbcCtrlB, PartitionKeys, RcvBthQp};
 use qibemu_regs::{Port, Reg};
 use serde::{Deserialize, Serialize};
 
 use crate::counters::Counters;
 use crate::link::Link;
-use crate::receive::Receiver;
+use crate::receive::{Delivery, Receiver};
 use crate::registers::RegisterFile;
 use crate::send::{SendBuffers, Sender};
 use crate::serdes::Serdes;
@@ -38,6 +38,32 @@ pub struct Traffic {
     pub received_bytes: u64,
     /// Packets that the chip lost, on their way out or in.
     pub dropped_packets: u64,
+    /// The share of these that programs sent and received themselves.
+    #[serde(default)]
+    pub kdeth: KdethTraffic,
+}
+
+/// Counts of KDETH packets, which go between user contexts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KdethTraffic {
+    /// Sent from send buffers.
+    pub pio_packets: u64,
+    /// Sent by send DMA.
+    pub sdma_packets: u64,
+    /// Received with no buffer of their own.
+    pub eager_packets: u64,
+    /// Received into the buffer that they named.
+    pub expected_packets: u64,
+    /// Those of the expected that got no entry in a header queue.
+    pub suppressed_headers: u64,
+}
+
+/// A port's two lights. Linux shows a trained link in green, and an Active one in yellow too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each is lit or not")]
+pub struct Leds {
+    pub green: bool,
+    pub yellow: bool,
 }
 
 /// A port as seen from outside the guest.
@@ -49,6 +75,10 @@ pub struct PortStatus {
     pub physical: PhysicalState,
     /// Whether a driver has turned its link controller on.
     pub enabled: bool,
+    /// Whether a driver has turned it away from its cable, to receive what it sends.
+    pub looped_back: bool,
+    /// Its lights.
+    pub leds: Leds,
     /// Its width and speed, while the link is up.
     pub rate: Option<Rate>,
     /// The LID that the driver has given the chip, or 0.
@@ -57,6 +87,19 @@ pub struct PortStatus {
     pub guid: Guid,
     /// What has gone through it.
     pub traffic: Traffic,
+}
+
+impl KdethTraffic {
+    fn count(&mut self, delivery: Delivery) {
+        match delivery {
+            Delivery::InfiniBand => {}
+            Delivery::Eager => self.eager_packets += 1,
+            Delivery::Expected { has_entry } => {
+                self.expected_packets += 1;
+                self.suppressed_headers += u64::from(!has_entry);
+            }
+        }
+    }
 }
 
 pub(crate) struct PortEngines {
@@ -91,11 +134,13 @@ impl PortEngines {
     pub fn transmit(&mut self, step: &mut Step, buffers: &mut SendBuffers, lanes: Lanes) -> Option<Packet> {
         let launched = self.sender.pull(step, buffers, self.link.port_state(), lanes)?;
         let (path, packet) = (launched.path(), launched.packet);
-        let (packets, bytes) = match path {
-            SendPath::Pio => (&mut self.traffic.pio_packets, &mut self.traffic.pio_bytes),
-            SendPath::Sdma => (&mut self.traffic.sdma_packets, &mut self.traffic.sdma_bytes),
+        let traffic = &mut self.traffic;
+        let (packets, bytes, kdeth) = match path {
+            SendPath::Pio => (&mut traffic.pio_packets, &mut traffic.pio_bytes, &mut traffic.kdeth.pio_packets),
+            SendPath::Sdma => (&mut traffic.sdma_packets, &mut traffic.sdma_bytes, &mut traffic.kdeth.sdma_packets),
         };
         *packets += 1;
+        *kdeth += u64::from(packet.bth().is_some_and(|bth| is_kdeth(step.regs, self.port, bth)));
         *bytes += packet.bytes().len() as u64;
         self.counters.sent(step, &packet);
         step.report(Event::Sent { port: self.port, path, packet: &packet });
@@ -109,7 +154,8 @@ impl PortEngines {
         packet: &Packet,
         when_full: WhenFull,
     ) -> Result<(), NoRoom> {
-        if receiver.receive(step, self.port, self.link.port_state(), packet, when_full)? {
+        if let Some(delivery) = receiver.receive(step, self.port, self.link.port_state(), packet, when_full)? {
+            self.traffic.kdeth.count(delivery);
             self.traffic.received_packets += 1;
             self.traffic.received_bytes += packet.bytes().len() as u64;
         } else {
@@ -133,7 +179,13 @@ impl PortEngines {
     }
 
     pub fn status(&self, regs: &RegisterFile, node_guid: Guid) -> PortStatus {
+        let pins = ExtCtrl(regs[Reg::ExtCtrl]);
         PortStatus {
+            looped_back: self.link.control(regs).loopback(),
+            leds: match self.port {
+                Port::One => Leds { green: pins.green_0(), yellow: pins.yellow_0() },
+                Port::Two => Leds { green: pins.green_1(), yellow: pins.yellow_1() },
+            },
             state: self.link.port_state(),
             physical: self.link.physical_state(),
             enabled: self.link.control(regs).enabled(),

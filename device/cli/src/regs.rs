@@ -13,7 +13,7 @@ use crate::table;
 /// List the chip's registers, explain one, or decode a value
 #[derive(clap::Args)]
 pub struct Args {
-    /// A register, an offset in BAR0, or PBC, Descriptor, RHF, TID or KDETH. Any other word is searched for
+    /// A register, an offset in BAR0, or PBC, Descriptor, RHF, TID, KDETH or PSN. Any other word is searched for
     #[arg(value_name = "NAME|OFFSET")]
     name: Option<String>,
     /// A value to decode: in decimal, or after 0x or 0b
@@ -25,11 +25,15 @@ pub struct Args {
     /// Print the whole reference, as Markdown
     #[arg(long, conflicts_with_all = ["name", "search"])]
     markdown: bool,
+    /// Print how much of each block of the chip is modelled, as Markdown
+    #[arg(long, conflicts_with_all = ["name", "search", "markdown"])]
+    fidelity: bool,
 }
 
-pub fn run(Args { name, value, search, markdown }: Args) -> anyhow::Result<()> {
+pub fn run(Args { name, value, search, markdown, fidelity }: Args) -> anyhow::Result<()> {
     let text = match (name, search) {
         _ if markdown => qibemu_views::reference::markdown(),
+        _ if fidelity => qibemu_views::fidelity::markdown(),
         (Some(name), _) => explain(&name, value)?,
         (_, Some(words)) => {
             list(registers::search(&words)).ok_or_else(|| anyhow::anyhow!("no register has {words:?}"))?

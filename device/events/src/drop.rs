@@ -92,7 +92,7 @@ pub enum ReceiveDrop {
     #[error("the port is not in its partition")]
     #[strum(serialize = "wrong-pkey")]
     WrongPKey,
-    #[error("expected KDETH packets are not modelled")]
+    #[error("its KDETH header has a wrong version or checksum")]
     Kdeth,
     #[error("its context is not enabled on this port")]
     ContextDisabled,
@@ -114,8 +114,14 @@ pub enum ReceiveDrop {
     EagerFull,
     #[error("the next eager entry names no buffer")]
     NoEagerBuffer,
-    #[error("its payload is larger than the eager buffer")]
+    #[error("its payload does not fit its buffer")]
     PayloadTooLarge,
+    #[error("its TID names no buffer")]
+    NoExpectedBuffer,
+    #[error("its flow has another generation")]
+    FlowGeneration,
+    #[error("it is out of sequence in its flow")]
+    FlowSequence,
 }
 
 /// Why a packet ended at a port of a switch or a stand-in, or on a cable.

@@ -45,8 +45,10 @@ pub enum DmaPurpose {
     HeaderQueue,
     /// The tail of a header queue.
     HeaderTail,
-    /// A received payload.
+    /// A received payload, in the next free buffer.
     EagerBuffer,
+    /// A received payload, in the buffer that its packet names.
+    ExpectedBuffer,
 }
 
 /// How a packet got from the guest into the chip.
@@ -177,6 +179,7 @@ impl fmt::Display for DmaPurpose {
             Self::HeaderQueue => "a header queue entry (RcvHdrAddr)",
             Self::HeaderTail => "a header queue's tail (RcvHdrTailAddr)",
             Self::EagerBuffer => "an eager buffer (RcvEgrArray)",
+            Self::ExpectedBuffer => "an expected buffer (RcvTIDArray)",
         })
     }
 }

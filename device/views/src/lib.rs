@@ -3,6 +3,7 @@
 //! [`registers`] and [`reference`] read the register table. A [`Story`] folds a trace into chapters, [`Perfetto`]
 //! lays those and their records on a timeline, and [`Waves`] draws the pins and the interrupt lines.
 
+pub mod fidelity;
 mod perfetto;
 pub mod reference;
 pub mod registers;

@@ -3,7 +3,7 @@
 use std::fmt::Write;
 
 use qibemu_events::names::{Named, family, letters};
-use qibemu_regs::format::{DescriptorControl, Kdeth, Pbc, Rhf, TidEntry};
+use qibemu_regs::format::{DescriptorControl, FlowPsn, Kdeth, Pbc, Rhf, TidEntry};
 use qibemu_regs::{Access, Fidelity, Field, Reg, Scope};
 
 /// A word that the chip and its driver exchange outside registers.
@@ -17,7 +17,7 @@ pub struct Format {
 }
 
 /// Every one.
-pub const FORMATS: [Format; 5] = [
+pub const FORMATS: [Format; 6] = [
     Format { name: "PBC", meaning: "Goes before each packet that is to be sent.", fields: Pbc::FIELDS },
     Format {
         name: "Descriptor",
@@ -27,6 +27,7 @@ pub const FORMATS: [Format; 5] = [
     Format { name: "RHF", meaning: "Ends each entry of a header queue.", fields: Rhf::FIELDS },
     Format { name: "TID", meaning: "Names a receive buffer, in RcvEgrArray or RcvTIDArray.", fields: TidEntry::FIELDS },
     Format { name: "KDETH", meaning: "Follows the BTH in a packet for a user context.", fields: Kdeth::FIELDS },
+    Format { name: "PSN", meaning: "The sequence number in the BTH of an expected packet.", fields: FlowPsn::FIELDS },
 ];
 
 impl Format {

@@ -44,10 +44,10 @@ layouts! {
 
     /// LEDs and the direction of the pins.
     ExtCtrl {
-        yellow_0 "LEDPort0YellowOn" 0 = "Lights port 1's yellow LED.", Inert;
-        green_0 "LEDPort0GreenOn" 1 = "Lights port 1's green LED.", Inert;
-        yellow_1 "LEDPort1YellowOn" 2 = "Lights port 2's yellow LED.", Inert;
-        green_1 "LEDPort1GreenOn" 3 = "Lights port 2's green LED.", Inert;
+        yellow_0 "LEDPort0YellowOn" 0 = "Lights port 1's yellow LED.";
+        green_0 "LEDPort0GreenOn" 1 = "Lights port 1's green LED.";
+        yellow_1 "LEDPort1YellowOn" 2 = "Lights port 2's yellow LED.";
+        green_1 "LEDPort1GreenOn" 3 = "Lights port 2's green LED.";
         inverted "GPIOInvert" 47:32 u16 = "For each pin, GPIOStatus latches its fall rather than its rise.";
         driven "GPIOOe" 63:48 u16 = "For each pin, the chip drives it with its bit of GPIOOut.";
     }

@@ -42,7 +42,7 @@ layouts! {
         quiet_training "IBStatIntReductionEn" 60 = "Steps within training raise no IBStatusChanged.", Inert;
         enabled "IBLinkEn" 61 = "The link controller runs. While it is clear there is no link.";
         sleep_when_down "LinkDownDefaultState" 62 = "A fallen link goes to Sleep, not Polling.";
-        loopback "Loopback" 63 = "The port receives what it sends.", Absent;
+        loopback "Loopback" 63 = "The port leaves its cable, trains with itself, and receives what it sends.";
     }
 
     /// What a link may train to, and the port's LID.

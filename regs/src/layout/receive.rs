@@ -3,10 +3,10 @@
 layouts! {
     /// Receive settings of the whole chip.
     RcvCtrl {
-        hold_when_full "dontDropRHQFull" 17:0 u32 = "For each context: stall the link rather than drop when it is full.", Absent;
+        hold_when_full "dontDropRHQFull" 17:0 u32 = "For each context: when it is full, KDETH packets wait a while, as others always do in the model.";
         interrupt_enabled "IntrAvail" 37:20 u32 = "For each context: waiting packets may raise RcvAvail.";
         context_config "ContextCfg" 42:41 u8 = "0, 1 or 2 share the eager array among 6, 10 or 18 contexts.";
-        tid_flows "TidFlowEnable" 43 = "Checks expected packets against RcvTIDFlowTable.", Absent;
+        tid_flows "TidFlowEnable" 43 = "Checks expected packets against RcvTIDFlowTable.";
         xrc_transport "XrcTypeCode" 46:44 u8 = "The top three opcode bits that mean XRC.", Inert;
         tail_updates "TailUpd" 47 = "Stores each context's RcvHdrTail at its RcvHdrTailAddr.";
         tid_redirect "TidReDirect" 63:48 u16 = "Steers expected packets to another context.", Absent;
@@ -81,13 +81,13 @@ layouts! {
 
     /// The state of one flow of expected packets.
     TidFlow {
-        sequence "SeqNum" 10:0 u16 = "The sequence number that comes next.", Absent;
-        generation "GenVal" 18:11 u8 = "The flow's current generation.", Absent;
-        valid "FlowValid" 19 = "The flow is in use.", Absent;
-        suppress_headers "HdrSuppEnabled" 20 = "Packets in sequence may skip the header queue.", Absent;
-        keep_after_sequence_error "KeepAfterSeqErr" 21 = "Payload still lands after a gap.", Absent;
-        keep_on_generation_error "KeepOnGenErr" 22 = "Payload of another generation still lands.", Absent;
-        sequence_mismatch "SeqMismatch" 27 = "A packet came out of sequence. Write 1 to clear.", Absent;
-        generation_mismatch "GenMismatch" 28 = "A packet came with another generation. Write 1 to clear.", Absent;
+        sequence "SeqNum" 10:0 u16 = "The sequence number that comes next.";
+        generation "GenVal" 18:11 u8 = "The flow's current generation.";
+        valid "FlowValid" 19 = "The flow is in use. Otherwise its packets land unchecked.";
+        suppress_headers "HdrSuppEnabled" 20 = "Packets in sequence may skip the header queue.";
+        keep_after_sequence_error "KeepAfterSeqErr" 21 = "Every packet after a gap gets a flagged entry, not just the first.";
+        keep_on_generation_error "KeepOnGenErr" 22 = "Every packet of another generation gets a flagged entry, not just the first.";
+        sequence_mismatch "SeqMismatch" 27 = "A packet came out of sequence, and no more land. Write 1 to clear.";
+        generation_mismatch "GenMismatch" 28 = "A packet came with another generation. Write 1 to clear.";
     }
 }

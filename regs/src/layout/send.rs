@@ -43,7 +43,7 @@ layouts! {
         sdma_halt "SDmaHalt" 12 = "Send DMA stands still. Its rise is answered with SDmaHaltErr.";
         drain_launched "TxeDrainLaFifo" 13 = "Discards the packets that wait for a lane.";
         drain_ready "TxeDrainRmFifo" 14 = "Discards the packets that wait for the link.";
-        vl_arbitration "IBVLArbiterEn" 15 = "Lanes take turns by the priority tables, not in launch order.", Inert;
+        vl_arbitration "IBVLArbiterEn" 15 = "Lanes take turns by the priority tables, not in launch order.";
     }
 
     /// Whether a port's send queues are empty.

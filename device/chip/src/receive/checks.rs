@@ -20,7 +20,7 @@ pub(super) struct Admitted {
     pub header_bytes: usize,
     /// Its KDETH header, if it is for a user context.
     pub kdeth: Option<Kdeth>,
-    /// A fault that the chip finds only at the packet's end, and so flags in the entry.
+    /// A fault that costs the payload, and is flagged in the entry.
     pub damage: Option<ReceiveDrop>,
 }
 
@@ -43,7 +43,8 @@ pub(super) fn admit(
 
     // Damage can be in any field, so it is the reason that counts when a later check fails too (InfiniBand 7.4).
     let damage = damage(lrh, packet);
-    Ok(Admitted { damage, ..steer(regs, port, lrh, packet).map_err(|reason| damage.unwrap_or(reason))? })
+    let admitted = steer(regs, port, lrh, packet).map_err(|reason| damage.unwrap_or(reason))?;
+    Ok(Admitted { damage: damage.or(admitted.damage), ..admitted })
 }
 
 fn damage(lrh: Lrh, packet: &Packet) -> Option<ReceiveDrop> {
@@ -72,7 +73,7 @@ fn steer(regs: &RegisterFile, port: Port, lrh: Lrh, packet: &Packet) -> Result<A
     require(exempt || is_member(regs, port, bth.pkey()), ReceiveDrop::WrongPKey)?;
 
     let admitted = if is_kdeth(regs, port, bth) {
-        steer_kdeth(regs, packet, bth)?
+        steer_kdeth(regs, packet, lrh, bth)?
     } else {
         context_for(regs, port, bth).map(|context| Admitted { context, header_bytes, kdeth: None, damage: None })
     };
@@ -80,14 +81,16 @@ fn steer(regs: &RegisterFile, port: Port, lrh: Lrh, packet: &Packet) -> Result<A
 }
 
 /// A KDETH packet names its context itself, and `RcvHdrSize` says how long its headers are.
-fn steer_kdeth(regs: &RegisterFile, packet: &Packet, bth: Bth) -> Result<Option<Admitted>, ReceiveDrop> {
+fn steer_kdeth(regs: &RegisterFile, packet: &Packet, lrh: Lrh, bth: Bth) -> Result<Option<Admitted>, ReceiveDrop> {
     let start = packet.bth_offset().ok_or(ReceiveDrop::Malformed)? + Bth::SIZE;
     let header_bytes = start + usize::from(Low16(regs[Reg::RcvHdrSize]).value()) * 4;
     let word = packet.bytes().get(start..header_bytes).and_then(<[u8]>::first_chunk).ok_or(ReceiveDrop::Malformed)?;
     let kdeth = Kdeth(u64::from_le_bytes(*word));
-    require(kdeth.tid() == Kdeth::EAGER, ReceiveDrop::Kdeth)?;
+    let is_sound =
+        kdeth.version() == Kdeth::CURRENT_VERSION && kdeth.checksum() == kdeth.checksum_for(lrh.packet_words());
+    let damage = (!is_sound).then_some(ReceiveDrop::Kdeth);
     let context = Context::new((bth.destination_qp().0.to_le_bytes()[0] & 1) << 4 | kdeth.context());
-    Ok(context.map(|context| Admitted { context, header_bytes, kdeth: Some(kdeth), damage: None }))
+    Ok(context.map(|context| Admitted { context, header_bytes, kdeth: Some(kdeth), damage }))
 }
 
 /// Multicast and permissive LIDs always pass: the driver knows which groups it is in.
@@ -117,7 +120,8 @@ pub(super) fn record(step: &mut Step, port: Port, reason: ReceiveDrop) {
 
     let silent = PortErrors::default();
     let (counter, error) = match reason {
-        Frozen | PortNotReady | ReceiverOff | Kdeth | DmaFailed => (Reg::RxDroppedPktCnt.of(port), silent),
+        Frozen | PortNotReady | ReceiverOff | DmaFailed => (Reg::RxDroppedPktCnt.of(port), silent),
+        Kdeth => (Reg::RxDroppedPktCnt.of(port), PortErrors::RECEIVE_HEADER),
         TooShort => (Reg::RxMaxMinLenErrCnt.of(port), PortErrors::RECEIVE_BELOW_MINIMUM),
         TooLong => (Reg::RxMaxMinLenErrCnt.of(port), PortErrors::RECEIVE_ABOVE_MAXIMUM),
         BadVersion => (Reg::RxVersionErrCnt.of(port), PortErrors::RECEIVE_BAD_VERSION),
@@ -132,7 +136,8 @@ pub(super) fn record(step: &mut Step, port: Port, reason: ReceiveDrop) {
         ShorterThanLrh => (Reg::RxLenErrCnt.of(port), PortErrors::RECEIVE_SHORT),
         LongerThanLrh => (Reg::RxLenErrCnt.of(port), PortErrors::RECEIVE_LONG),
         PayloadTooLarge => (Reg::RxLenTruncateCnt.of(port), silent),
-        NoEagerBuffer => (Reg::RxTidValidErrCnt.into(), PortErrors::RECEIVE_BAD_TID),
+        NoEagerBuffer | NoExpectedBuffer => (Reg::RxTidValidErrCnt.into(), PortErrors::RECEIVE_BAD_TID),
+        FlowGeneration | FlowSequence => (Reg::RxTidFlowDropCnt.into(), silent),
         EagerFull => {
             step.raise_device_error(DeviceErrors::EAGER_FULL);
             (Reg::RxTidFullErrCnt.into(), silent)

@@ -11,11 +11,13 @@ use std::time::{Duration, Instant};
 
 use qibemu_events::{DmaPurpose, Mistake, ReceiveDrop};
 use qibemu_mad::{Opcode, Packet};
-use qibemu_regs::format::{Rhf, TidEntry};
+use qibemu_regs::format::{FlowPsn, Kdeth, Rhf, TidEntry};
 use qibemu_regs::layout::{Interrupts, Low16, RcvAvailTimeOut, RcvCtrl, RcvHdrHead};
 use qibemu_regs::{Context, Location, Port, Reg};
 
+use super::Delivery;
 use super::checks::Admitted;
+use super::expected::{self, Placement};
 use crate::registers::RegisterFile;
 use crate::step::Step;
 use crate::{Board, Fault, Ring};
@@ -129,7 +131,7 @@ impl Queues {
         packet: &Packet,
         admitted: &Admitted,
         fault: Option<Fault>,
-    ) -> Result<(), ReceiveDrop> {
+    ) -> Result<Delivery, ReceiveDrop> {
         let (headers, payload) = packet.bytes().split_at(admitted.header_bytes);
         let queue = HeaderQueue::from_registers(step.regs).ok_or(ReceiveDrop::HeaderTooLarge)?;
         let spare_bytes = (usize::from(queue.entry_words) * 4).checked_sub(headers.len() + Rhf::SIZE);
@@ -142,25 +144,39 @@ impl Queues {
 
         let mut rhf = Rhf::default();
         rhf.set_words(packet.words().try_into().unwrap_or(u16::MAX));
-        rhf.set_receive_type(if admitted.kdeth.is_some() { Rhf::TYPE_EAGER } else { Rhf::TYPE_INFINIBAND });
+        rhf.set_receive_type(match admitted.kdeth.map(|kdeth| kdeth.tid()) {
+            None => Rhf::TYPE_INFINIBAND,
+            Some(Kdeth::EAGER) => Rhf::TYPE_EAGER,
+            Some(_) => Rhf::TYPE_EXPECTED,
+        });
         rhf.set_header_offset(header_offset);
         rhf.set_sequence(self.sequence);
+        let bth = packet.bth().unwrap_or_default();
         // Linux counts a datagram's immediate data as payload, and copies it from a buffer (`qib_ud_rcv`).
-        let has_immediate = packet.bth().is_some_and(|bth| bth.opcode() == Opcode::UD_SEND_ONLY_IMMEDIATE);
-        let outcome = match admitted.damage {
-            Some(damage) => Err(damage),
-            None if payload.is_empty() && !has_immediate => Ok(()),
-            None => self.store_payload(step, payload, fault).map(|index| {
+        let has_immediate = bth.opcode() == Opcode::UD_SEND_ONLY_IMMEDIATE;
+        let Placement { outcome, has_entry } = match (admitted.damage, admitted.kdeth) {
+            (Some(damage), _) => Placement::announced(Err(damage)),
+            (_, Some(kdeth)) if kdeth.tid() != Kdeth::EAGER => {
+                expected::place(step, self.context, kdeth, FlowPsn(bth.psn().into()), payload)
+            }
+            _ if payload.is_empty() && !has_immediate => Placement::announced(Ok(())),
+            _ => Placement::announced(self.store_payload(step, payload, fault).map(|index| {
                 rhf.set_uses_eager_buffer(true);
                 rhf.set_eager_index(index);
-            }),
+            })),
         };
-        rhf |= outcome.err().map(error_flag).unwrap_or_default();
-        self.store_entry(step, queue, headers, rhf)?;
-        if admitted.kdeth.is_some_and(|kdeth| kdeth.urgent()) {
-            step.raise(Interrupts::RECEIVE_URGENT.of_context(self.context));
+        if has_entry {
+            rhf |= outcome.err().map(error_flag).unwrap_or_default();
+            self.store_entry(step, queue, headers, rhf)?;
+            if admitted.kdeth.is_some_and(|kdeth| kdeth.urgent()) {
+                step.raise(Interrupts::RECEIVE_URGENT.of_context(self.context));
+            }
         }
-        outcome
+        outcome.map(|()| match rhf.receive_type() {
+            Rhf::TYPE_INFINIBAND => Delivery::InfiniBand,
+            Rhf::TYPE_EAGER => Delivery::Eager,
+            _ => Delivery::Expected { has_entry },
+        })
     }
 
     /// Raises `RcvAvail` once enough entries wait, or starts the timer if any do.
@@ -304,6 +320,9 @@ fn error_flag(reason: ReceiveDrop) -> Rhf {
         ReceiveDrop::BadIcrc => Rhf::ICRC_ERROR,
         ReceiveDrop::ShorterThanLrh | ReceiveDrop::LongerThanLrh => Rhf::LENGTH_ERROR,
         ReceiveDrop::PayloadTooLarge => Rhf::MTU_ERROR,
+        ReceiveDrop::Kdeth => Rhf::KDETH_ERROR,
+        ReceiveDrop::FlowGeneration => Rhf::FLOW_GENERATION_ERROR,
+        ReceiveDrop::FlowSequence => Rhf::FLOW_SEQUENCE_ERROR,
         _ => Rhf::TID_ERROR,
     }
 }

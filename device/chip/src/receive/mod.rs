@@ -1,7 +1,9 @@
 //! The receive path: a packet is checked and steered to a context (`checks.rs`), whose queues take it (`context.rs`).
+//! A packet for a user context may name a buffer of its own instead (`expected.rs`).
 
 mod checks;
 mod context;
+mod expected;
 
 use std::time::Instant;
 
@@ -12,6 +14,7 @@ use qibemu_regs::layout::{DeviceErrors, PortRcvCtrl, RcvCtrl};
 use qibemu_regs::{Context, Port, Reg};
 
 use self::context::Queues;
+pub(crate) use self::expected::flow_written;
 use crate::registers::RegisterFile;
 use crate::step::Step;
 use crate::{Board, Occasion, Ring};
@@ -29,6 +32,14 @@ pub enum WhenFull {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NoRoom;
 
+/// How a packet reached memory.
+#[derive(Clone, Copy)]
+pub(crate) enum Delivery {
+    InfiniBand,
+    Eager,
+    Expected { has_entry: bool },
+}
+
 /// The receive contexts, which the ports share.
 pub(crate) struct Receiver(Vec<Queues>);
 
@@ -39,7 +50,7 @@ impl Default for Receiver {
 }
 
 impl Receiver {
-    /// Returns whether the packet was delivered whole.
+    /// Returns `None` unless the packet was delivered whole.
     pub fn receive(
         &mut self,
         step: &mut Step,
@@ -47,20 +58,23 @@ impl Receiver {
         state: PortState,
         packet: &Packet,
         when_full: WhenFull,
-    ) -> Result<bool, NoRoom> {
+    ) -> Result<Option<Delivery>, NoRoom> {
         let outcome = match checks::admit(step.regs, port, state, packet) {
             Ok(admitted) => {
                 let queues = &mut self.0[admitted.context.index()];
-                if when_full == WhenFull::Wait && !packet.is_management() && queues.is_nearly_full(step) {
+                // A program that stops reading must not hold up the kernel's packets, unless the driver allows that.
+                let holds = || RcvCtrl(step.regs[Reg::RcvCtrl]).hold_when_full() & 1 << admitted.context.number() != 0;
+                let may_wait = !packet.is_management() && (admitted.kdeth.is_none() || holds());
+                if when_full == WhenFull::Wait && may_wait && queues.is_nearly_full(step) {
                     return Err(NoRoom);
                 }
                 let fault = step.strike(Occasion::Receiving(port, packet));
-                queues.deliver(step, packet, &admitted, fault).map(|()| admitted.context)
+                queues.deliver(step, packet, &admitted, fault).map(|delivery| (admitted.context, delivery))
             }
             Err(reason) => Err(reason),
         };
         match outcome {
-            Ok(context) => step.report(Event::Received { port, context, packet }),
+            Ok((context, _)) => step.report(Event::Received { port, context, packet }),
             Err(reason) => {
                 checks::record(step, port, reason);
                 if packet.is_management() && matches!(reason, ReceiveDrop::HeaderQueueFull | ReceiveDrop::EagerFull) {
@@ -69,7 +83,7 @@ impl Receiver {
                 step.report(Event::Dropped { port, reason: reason.into(), packet });
             }
         }
-        Ok(outcome.is_ok())
+        Ok(outcome.ok().map(|(_, delivery)| delivery))
     }
 
     pub fn queues(&mut self, context: Context) -> &mut Queues {

@@ -1,12 +1,14 @@
 //! The send path of one port.
 //!
 //! ```text
-//! stores --> send buffers (pio.rs) --> launch queues --+--> checks.rs --> the link
-//! doorbell --> descriptor ring (sdma.rs) --------------+
+//! stores --> send buffers (pio.rs) --------+--> launch queue (arbiter.rs) --> checks.rs --> the link
+//! doorbell --> descriptor ring (sdma.rs) --+
 //! ```
 //!
 //! Nothing is pushed: a packet stays in its buffer or ring until the link pulls it, which is how credits work.
+//! Only while the arbiter is on does send DMA fetch ahead, so that there are packets to choose among.
 
+mod arbiter;
 mod assembly;
 mod checks;
 mod pio;
@@ -15,12 +17,13 @@ mod sdma;
 use std::collections::VecDeque;
 
 use qibemu_events::{Event, SendDrop, SendPath};
-use qibemu_mad::Packet;
 use qibemu_mad::link::PortState;
+use qibemu_mad::{Packet, Vl};
 use qibemu_regs::format::Pbc;
 use qibemu_regs::layout::{Control, PortSendCtrl, TxeStatus};
 use qibemu_regs::{Port, Reg, SendBuffer};
 
+use self::arbiter::Arbiter;
 pub(crate) use self::pio::SendBuffers;
 use self::sdma::Sdma;
 use crate::registers::RegisterFile;
@@ -68,10 +71,25 @@ fn pbc_of(image: &[u8]) -> Pbc {
     Pbc(image.first_chunk().copied().map_or(0, u64::from_le_bytes))
 }
 
+/// A packet in the launch queue.
+enum Waiting {
+    InBuffer(SendBuffer, Pbc),
+    Fetched(Launched),
+}
+
+impl Waiting {
+    fn pbc(&self) -> Pbc {
+        match *self {
+            Self::InBuffer(_, pbc) | Self::Fetched(Launched { pbc, .. }) => pbc,
+        }
+    }
+}
+
 pub(crate) struct Sender {
     port: Port,
-    /// Launched send buffers, oldest first.
-    queue: VecDeque<(SendBuffer, Pbc)>,
+    /// Oldest first.
+    queue: VecDeque<Waiting>,
+    arbiter: Arbiter,
     pub sdma: Sdma,
     /// The packets that never left.
     pub dropped: u64,
@@ -79,17 +97,17 @@ pub(crate) struct Sender {
 
 impl Sender {
     pub fn new(port: Port) -> Self {
-        Self { port, queue: VecDeque::new(), sdma: Sdma::new(port), dropped: 0 }
+        Self { port, queue: VecDeque::new(), arbiter: Arbiter::default(), sdma: Sdma::new(port), dropped: 0 }
     }
 
     pub fn launch(&mut self, step: &mut Step, buffers: &mut SendBuffers, buffer: SendBuffer, pbc: Pbc) {
-        self.queue.push_back((buffer, pbc));
+        self.queue.push_back(Waiting::InBuffer(buffer, pbc));
         self.drain_if_asked(step, buffers);
     }
 
     /// Takes a disarmed buffer out of the queue, if it is there.
     pub fn withdraw(&mut self, step: &mut Step, buffers: &mut SendBuffers, buffer: SendBuffer) {
-        let position = self.queue.iter().position(|&(queued, _)| queued == buffer);
+        let position = self.queue.iter().position(|it| matches!(*it, Waiting::InBuffer(queued, _) if queued == buffer));
         if let Some(launched) = position.and_then(|position| self.dequeue(step, buffers, position)) {
             self.discard(step, &launched, SendDrop::Disarmed);
         }
@@ -102,12 +120,16 @@ impl Sender {
     }
 
     pub fn has_output(&self, regs: &RegisterFile, lanes: Lanes) -> bool {
-        (self.next_in_queue(lanes).is_some() || lanes == Lanes::All && self.sdma.has_work(regs))
+        let may_leave = |pbc: Pbc| {
+            pbc.vl15()
+                || lanes == Lanes::All && (!self.arbitrates(regs) || arbiter::serves(regs, self.port, Vl(pbc.vl())))
+        };
+        (self.queue.iter().map(Waiting::pbc).any(may_leave) || lanes == Lanes::All && self.can_fetch(regs))
             && PortSendCtrl(regs[Reg::PortSendCtrl.of(self.port)]).enabled()
             && !Control(regs[Reg::Control]).frozen()
     }
 
-    /// Takes one packet and returns it if it passes the checks. Send buffers go before send DMA.
+    /// Takes one packet and returns it if it passes the checks, or else fetches one ahead.
     pub fn pull(
         &mut self,
         step: &mut Step,
@@ -118,10 +140,7 @@ impl Sender {
         if !self.has_output(step.regs, lanes) {
             return None;
         }
-        let launched = match self.next_in_queue(lanes) {
-            Some(position) => self.dequeue(step, buffers, position),
-            None => self.sdma.fetch_packet(step),
-        }?;
+        let launched = self.next_packet(step, buffers)?;
         if let Err(reason) = checks::check(step.regs, self.port, state, &launched) {
             self.discard(step, &launched, reason);
         } else if let Some(Fault::SendError(error)) = step.strike(Occasion::Sending(self.port, &launched.packet)) {
@@ -133,16 +152,43 @@ impl Sender {
         None
     }
 
-    /// VL15 overtakes the data lanes, which keep their launch order.
-    fn next_in_queue(&self, lanes: Lanes) -> Option<usize> {
-        let data = (lanes == Lanes::All && !self.queue.is_empty()).then_some(0);
-        self.queue.iter().position(|(_, pbc)| pbc.vl15()).or(data)
+    /// VL15 overtakes the data lanes. With no arbiter, send buffers go in launch order, and before send DMA.
+    fn next_packet(&mut self, step: &mut Step, buffers: &mut SendBuffers) -> Option<Launched> {
+        let position = if let Some(management) = self.queue.iter().position(|it| it.pbc().vl15()) {
+            management
+        } else if !self.arbitrates(step.regs) {
+            return self.dequeue(step, buffers, 0).or_else(|| self.sdma.fetch_packet(step));
+        } else if self.can_fetch(step.regs) {
+            self.queue.extend(self.sdma.fetch_packet(step).map(Waiting::Fetched));
+            self.drain_if_asked(step, buffers);
+            return None;
+        } else {
+            let oldest = |lane: Vl| self.queue.iter().position(|it| it.pbc().vl() == lane.0);
+            let bytes = |lane| Some(usize::from(self.queue[oldest(lane)?].pbc().words()) * 4);
+            oldest(self.arbiter.choose(step.regs, self.port, bytes)?)?
+        };
+        self.dequeue(step, buffers, position)
+    }
+
+    fn arbitrates(&self, regs: &RegisterFile) -> bool {
+        PortSendCtrl(regs[Reg::PortSendCtrl.of(self.port)]).vl_arbitration()
+    }
+
+    /// Send DMA holds at most one packet for each send buffer that the driver gave it.
+    fn can_fetch(&self, regs: &RegisterFile) -> bool {
+        let mask = Reg::SendDmaBufMask;
+        let given = || (0..mask.info().words).map(|word| regs[mask.of(self.port).at(word)].count_ones() as usize).sum();
+        let fetched = self.queue.iter().filter(|it| matches!(it, Waiting::Fetched(_))).count();
+        self.sdma.has_work(regs) && (fetched == 0 || fetched < given())
     }
 
     fn dequeue(&mut self, step: &mut Step, buffers: &mut SendBuffers, position: usize) -> Option<Launched> {
-        let (buffer, _) = self.queue.remove(position)?;
+        let waiting = self.queue.remove(position)?;
         self.show_queue(step);
-        Some(buffers.take(step, buffer))
+        Some(match waiting {
+            Waiting::InBuffer(buffer, _) => buffers.take(step, buffer),
+            Waiting::Fetched(launched) => launched,
+        })
     }
 
     fn drain_if_asked(&mut self, step: &mut Step, buffers: &mut SendBuffers) {
@@ -166,7 +212,7 @@ impl Sender {
 
     fn show_queue(&self, step: &mut Step) {
         let mut status = TxeStatus(Reg::TxeStatus.info().reset);
-        for (_, pbc) in &self.queue {
+        for pbc in self.queue.iter().map(Waiting::pbc) {
             if pbc.vl15() {
                 status.set_vl15_empty(false);
             } else {

@@ -119,10 +119,10 @@ fn what_is_not_modelled_says_so_once_by_name() {
     let mut rig = Rig::powered(Board::Qle7340);
     for value in [1, 0, 1] {
         rig.write(CONTROL, value << 3);
-        rig.write(IBC_CTRL_A, value << 63);
+        rig.write(IBC_CTRL_B, 0x3_05ff | value << 27);
     }
     let names: Vec<_> = rig.host.notices.iter().map(|notice| notice.split(' ').next().unwrap()).collect();
-    assert_eq!(names, ["Control.PCIERetryBufDiagEn", "IBCCtrlA_0.Loopback"]);
+    assert_eq!(names, ["Control.PCIERetryBufDiagEn", "IBCCtrlB_0.IB_ENABLE_FILT_DPKT"]);
 }
 
 #[test]

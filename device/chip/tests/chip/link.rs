@@ -101,3 +101,23 @@ fn a_new_chip_trains_on_link_enable_alone_and_falls_without_it() {
     a.write(IBC_CTRL_A, 1 << 62);
     assert!(matches!(reported(&mut a), 4 | 5));
 }
+
+#[test]
+fn in_loopback_a_port_leaves_its_cable_and_hears_itself() {
+    const LOOPBACK: u64 = 1 << 63;
+    let (mut a, mut b) = (Rig::active(), Rig::active());
+    a.set(IBC_CTRL_A, LOOPBACK);
+    assert_eq!(reported(&mut a) >> 5 & 7, 0, "Down");
+    run_cable(&mut a, &mut b);
+    assert_eq!([reported(&mut a), reported(&mut b)], [INIT, POLLING]);
+
+    [ARM, ACTIVATE].into_iter().for_each(|command| a.set(IBC_CTRL_A, command));
+    a.fill(0, &image(0, &send(8)));
+    assert_eq!((a.sent().len(), a.host.bytes(EAGER, 8)), (0, &send(8)[20..]));
+    assert_eq!([a.counter(0x20), a.counter(0x68)], [1, 1], "TxDataPktCnt and RxDataPktCnt");
+
+    a.clear(IBC_CTRL_A, LOOPBACK);
+    assert_eq!(reported(&mut a) >> 5 & 7, 0, "Down");
+    run_cable(&mut a, &mut b);
+    assert_eq!([reported(&mut a), reported(&mut b)], [INIT, INIT]);
+}

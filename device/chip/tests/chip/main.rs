@@ -5,11 +5,13 @@
 
 #![allow(clippy::cast_possible_truncation, reason = "tests pack small numbers into fields")]
 
+mod arbitration;
 mod board;
 mod counters;
 mod device;
 mod faults;
 mod interrupts;
+mod kdeth;
 mod link;
 mod mistakes;
 mod pci;

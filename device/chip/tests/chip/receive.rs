@@ -292,30 +292,6 @@ fn data_that_can_wait_leaves_room_for_vl15_in_a_large_queue() {
 }
 
 #[test]
-fn an_eager_kdeth_packet_goes_to_the_context_that_it_names() {
-    let mut rig = Rig::active();
-    rig.write(0x110, 9);
-    rig.write(0x1108, 0x65_6b78);
-    rig.open_context(0, 2, 2048);
-    let kdeth = |context: u64, tid: u64, flags: u64| {
-        let word = flags << 48 | 2 << 28 | context << 24 | tid << 13;
-        patched(patched(packet(0xc0, 36 + 100), 13, &[0x65, 0x6b, 0x78]), 20, &word.to_le_bytes())
-    };
-    let quiet = kdeth(2, 0x7ff, 0);
-    rig.arrive(&quiet);
-    assert_eq!(rig.rhf(2, 0), 16 << 36 | 1 << 32 | USES_EAGER | 1 << 11 | 40);
-    assert_eq!(rig.host.bytes(EAGER, 100), &quiet[56..]);
-    assert_eq!(rig.read(INT_STATUS) >> 32, 0);
-    rig.arrive(&kdeth(2, 0x7ff, 1));
-    assert_eq!(rig.read(INT_STATUS) >> 32, 1 << 2, "RcvUrg2");
-
-    // A closed context, context 18, a TID, and too few bytes for the header.
-    let short = patched(packet(0xc0, 32), 13, &[0x65, 0x6b, 0x78]);
-    [kdeth(3, 0x7ff, 0), patched(quiet, 15, &[0x79]), kdeth(2, 5, 0), short].iter().for_each(|it| rig.arrive(it));
-    assert_eq!([0, 2].map(|context| entries(&mut rig, context)), [0, 2]);
-}
-
-#[test]
 fn an_entry_stays_inside_a_queue_that_changes_shape_while_in_use() {
     let mut rig = Rig::active();
     rig.arrive(&send(0));

@@ -31,9 +31,14 @@ fn status_has_the_documented_shape() {
             "port": port, "guid": guid, "state": "Down", "physical": status["nodes"][0]["ports"][0]["physical"],
             "rate": null, "lid": 0, "peer": format!("switch1:{port}"),
             "why": "no QEMU is attached to left", "capability_mask": null, "traps": {},
+            "leds": {"green": false, "yellow": false},
             "traffic": {
                 "pio_packets": 0, "pio_bytes": 0, "sdma_packets": 0, "sdma_bytes": 0,
                 "received_packets": 0, "received_bytes": 0, "dropped_packets": 0,
+                "kdeth": {
+                    "pio_packets": 0, "sdma_packets": 0, "eager_packets": 0, "expected_packets": 0,
+                    "suppressed_headers": 0,
+                },
             },
         })
     };

@@ -15,6 +15,17 @@ fn the_reference_in_the_docs_is_current() {
 }
 
 #[test]
+fn the_page_of_what_is_modelled_is_current_and_follows_the_marks() {
+    let page = Folder::new().output("regs --fidelity");
+    assert!(page == include_str!("../../../../docs/fidelity.md"), "run `qibemu regs --fidelity >docs/fidelity.md`");
+    for row in
+        ["| Lane arbitration | modelled | 3 |  |  |", "| Cache hints | absent | 6 |", "| Send DMA | partly modelled |"]
+    {
+        assert!(page.contains(row), "{row}");
+    }
+}
+
+#[test]
 fn a_name_or_an_offset_explains_a_register_and_decodes_a_value() {
     let folder = Folder::new();
     for words in ["IBCStatusA_1 0x2000_0261", "0x2540 536871521", "0X2544 0x20000261", "ibc-status-a_1 0x20000261"] {

@@ -34,7 +34,7 @@ impl Guest {
         rig.probe(board);
         rig.activate(board);
         rig.host.reports.clear();
-        Self { watch: Watch { history: rig.host.take(), rig, board }, posted: [0; 2] }
+        Self { watch: Watch { history: rig.host.take(), rig, board, has_arbitrated: [false; 2] }, posted: [0; 2] }
     }
 
     pub fn act(&mut self, input: &mut Input) {
@@ -77,7 +77,8 @@ impl Guest {
     }
 
     fn seldom(&mut self, input: &mut Input, port: Port) {
-        match input.below(5) {
+        let page = port.index() as u64 * PORT_2;
+        match input.below(7) {
             0 => {
                 let rings = self.watch.rig.chip.rings();
                 assert!(rings.iter().all(|ring| Ring::used(ring) < ring.size), "{rings:?}");
@@ -88,6 +89,15 @@ impl Guest {
             }
             2 => self.write(SEND_CTRL, self.watch.peek(SEND_CTRL) & 0xffff | 1 << 31 | buffer(input) << 16),
             3 => self.watch.rig.host.put(RING + input.within(0..0x1080), input.bytes(16)),
+            // The arbiter, with an entry in each table and some buffers to fetch ahead into.
+            4 => {
+                for (register, values) in [(0x1c00, 0..3), (0x1e00, 0..3), (0x1230, 0..16)] {
+                    self.write(register + page, input.within(values));
+                }
+                self.write(PORT_SEND_CTRL + page, self.watch.peek(PORT_SEND_CTRL + page) | 1 << 15);
+            }
+            // Loopback.
+            5 => self.write(IBC_CTRL_A + page, self.watch.peek(IBC_CTRL_A + page) ^ 1 << 63),
             _ => {
                 self.call(|rig| rig.chip.reset(rig.now, &mut rig.host));
                 if input.any() {
@@ -186,6 +196,9 @@ impl Guest {
         self.write(0x340 + context * 8, SDMA_HEADS + 0x40 + context * 4);
         let first = 2048 + (context - 2) * self.watch.peek(Reg::RcvEgrCnt.info().offset);
         self.call(|rig| rig.open_context(port.index() as u64, context, first.min(18_400)));
+        self.write(RCV_CTRL, self.watch.peek(RCV_CTRL) | 1 << 43);
+        self.write(TID_ARRAY + context * 0x1000 + input.within(0..2) * 8, 2 << 37 | EAGER >> 11);
+        self.write(TID_FLOWS + context * 0x1_0000, 3 << 27 | input.within(0..16) << 19);
     }
 
     fn cable(&mut self, input: &mut Input, port: Port) {
@@ -278,9 +291,12 @@ fn packet_bytes(input: &mut Input) -> Vec<u8> {
         3 => smp(),
         4 => with_grh(&packet(input.any(), words * 4)),
         5 => {
-            let kdeth = (input.within(0..16) << 24 | 0x7ff << 13 | 2 << 28) ^ input.mostly(0);
+            let target = input.pick(&[0x7ff << 13, 0, 1 << 13 | 1000]);
+            let route = (2 << 28 | input.pick(&[2, 2, 3, 1, 15]) << 24 | target) ^ input.mostly(0);
             let bytes = patched(send(8 + words * 4), 15, &[KDETH_QP as u8 | u8::from(input.one_in(4))]);
-            patched(bytes, 20, &kdeth.to_le_bytes())
+            // The first generation or the second, and one of the first packets.
+            let bytes = patched(bytes, 18, &[input.pick(&[0, 0, 8]), input.pick(&[0, 0, 1, 2])]);
+            with_kdeth(bytes, route as u32, input.pick(&[0, 1, 2]))
         }
         6 => patched(packet(0x64, 8 + words * 4), 13, &[0xff; 3]),
         _ => packet(input.any(), words * 4),

@@ -21,6 +21,8 @@ pub struct Watch {
     pub board: Board,
     /// All that the chip has done to its host.
     pub history: Vec<Action>,
+    /// For each port, whether `IBVLArbiterEn` has ever been set.
+    pub has_arbitrated: [bool; 2],
 }
 
 impl Watch {
@@ -50,6 +52,10 @@ impl Watch {
             assert!(!is_dma || self.rig.config(0x04, 2) & 4 != 0, "DMA with bus mastering off");
         }
         self.history.extend(actions);
+        for port in Port::ALL {
+            self.has_arbitrated[port.index()] |=
+                self.peek(PORT_SEND_CTRL + port.index() as u64 * PORT_2) & 1 << 15 != 0;
+        }
 
         let reported = [Report::Sent, Report::Received, Report::Dropped].map(|kind| count(&reports, &[kind]));
         let counted = self.packet_counts();
@@ -81,14 +87,20 @@ impl Watch {
             _ => None,
         });
         let head = self.peek(0x11f8 + page).wrapping_add((self.peek(0x1210 + page) & 0xffff) * 16);
-        let ends = count(&reports, &[Report::Sent, Report::Dropped]);
+        // In loopback, a packet that is sent has a second end.
+        let looped = count(&reports, &[Report::Sent]) * (self.peek(IBC_CTRL_A + page) >> 63);
+        let ends = count(&reports, &[Report::Sent, Report::Received, Report::Dropped]) - looped;
+        let has_arbitrated = self.has_arbitrated[port.index()];
         match last_read.filter(|&address| address != head) {
             // The chip's own writes may have changed the descriptor that it has passed.
             Some(_) if self.history.iter().rev().take(reports.len()).any(|it| covers(*it, last_read)) => {}
+            // The arbiter may keep a packet that was fetched for a later call.
+            Some(_) if has_arbitrated => {}
+            None if has_arbitrated => assert!(ends <= 1, "one packet at a time"),
             Some(passed) => assert_eq!(ends, self.rig.host.word(passed) >> 11 & 1, "a fetched packet's ends"),
             None => assert_eq!(ends, freed.map(u64::from).sum::<u64>(), "a launched packet's ends"),
         }
-        assert_eq!(count(&reports, &[Report::Sent]), u64::from(packet.is_some()));
+        assert_eq!(count(&reports, &[Report::Sent]), u64::from(packet.is_some()) + looped);
         packet
     }
 
@@ -101,6 +113,12 @@ impl Watch {
         let lies_in = |start: u64, size: u64| address.wrapping_sub(start).saturating_add(length as u64) <= size;
         let of_a_context =
             |first, size| (0..CONTEXTS).any(|context| lies_in(self.peek(first + context * 8) & !3, size));
+        let in_an_entry = |array: u64, entries: u64| {
+            (0..entries).map(|index| self.peek(array + index * 8)).any(|entry| {
+                let size_code = entry >> 37 & 7;
+                (1..7).contains(&size_code) && lies_in((entry & ((1 << 37) - 1)) << 11, 1024 << size_code)
+            })
+        };
         match purpose {
             DmaPurpose::SendBufferShadow => lies_in(self.peek(0x1e0) & !63, 64),
             DmaPurpose::SendHead => [0, PORT_2].into_iter().any(|page| lies_in(self.peek(0x1218 + page), 8)),
@@ -108,12 +126,8 @@ impl Watch {
             DmaPurpose::HeaderQueue => {
                 of_a_context(RCV_HDR_ADDR, self.peek(RCV_HDR_CNT) * self.peek(RCV_HDR_ENT_SIZE) * 4)
             }
-            DmaPurpose::EagerBuffer => {
-                (0..EAGER_ENTRIES).map(|index| self.peek(EAGER_ARRAY + index * 8)).any(|entry| {
-                    let size_code = entry >> 37 & 7;
-                    (1..7).contains(&size_code) && lies_in((entry & ((1 << 37) - 1)) << 11, 1024 << size_code)
-                })
-            }
+            DmaPurpose::EagerBuffer => in_an_entry(EAGER_ARRAY, EAGER_ENTRIES),
+            DmaPurpose::ExpectedBuffer => in_an_entry(TID_ARRAY, CONTEXTS * 512),
             DmaPurpose::Descriptor | DmaPurpose::SendData => false,
         }
     }

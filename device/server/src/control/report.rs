@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use qibemu_chip::Traffic;
+use qibemu_chip::{Leds, Traffic};
 use qibemu_fabric::Counters;
 use qibemu_mad::{Guid, Lid, PortNumber};
 use serde::{Deserialize, Serialize};
@@ -86,6 +86,9 @@ pub struct PortStatus {
     pub capability_mask: Option<String>,
     /// How many traps of each number the built-in managers have had from it.
     pub traps: BTreeMap<u16, u64>,
+    /// The lights of an adapter's port.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub leds: Option<Leds>,
     /// What an adapter's port has carried since the server started.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub traffic: Option<Traffic>,

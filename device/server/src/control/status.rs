@@ -94,6 +94,7 @@ fn port(network: &Network, explainer: &Explainer, id: PortId) -> Option<PortStat
         }
         chip_port.is_none().then(|| subnet.port_report(id)).flatten().map(|report| report.counters)
     });
+    let chip = chip_port.map(|(adapter, port)| adapter.port_status(port));
     Some(PortStatus {
         port: id.number,
         guid: link.guid,
@@ -105,7 +106,8 @@ fn port(network: &Network, explainer: &Explainer, id: PortId) -> Option<PortStat
         why,
         capability_mask,
         traps,
-        traffic: chip_port.map(|(adapter, port)| adapter.port_status(port).traffic),
+        leds: chip.map(|chip| chip.leds),
+        traffic: chip.map(|chip| chip.traffic),
         counters,
     })
 }

@@ -22,10 +22,15 @@ impl<'a> Explainer<'a> {
 
     pub fn why(&self, port: PortId, link: &Link) -> String {
         match self.network.peer(port) {
+            _ if self.is_looped_back(port) => "its driver has put it in loopback".into(),
             None => "it has no cable".into(),
             Some(peer) if link.state == PortState::DOWN => self.why_down(port, peer),
             Some(peer) => self.why_unconfigured(port, peer, link),
         }
+    }
+
+    fn is_looped_back(&self, port: PortId) -> bool {
+        self.network.chip_port(port).is_some_and(|(adapter, port)| adapter.port_status(port).looped_back)
     }
 
     fn why_down(&self, port: PortId, peer: PortId) -> String {
@@ -67,6 +72,8 @@ impl<'a> Explainer<'a> {
             Some(format!("the board of {node} has no port {}", port.number))
         } else if adapter.is_some_and(|adapter| !adapter.with_guest(|guest| guest.attached)) {
             Some(format!("no QEMU is attached to {node}"))
+        } else if self.is_looped_back(port) {
+            Some(format!("{name} is in loopback"))
         } else if Link::of(network, port)?.physical == PhysicalState::DISABLED {
             Some(format!("{name} is disabled"))
         } else {

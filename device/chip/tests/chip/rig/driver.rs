@@ -34,6 +34,12 @@ pub fn smp() -> Vec<u8> {
     patched(patched(packet(0x64, 8 + 256), 0, &[0xf0, 2, 0xff, 0xff, 0, 72, 0xff, 0xff]), 15, &[0])
 }
 
+/// Puts a KDETH header, with the checksum of PSM's `ips_kdeth_cksum`, after a packet's BTH.
+pub fn with_kdeth(packet: Vec<u8>, route: u32, flags: u16) -> Vec<u8> {
+    let sum = (2 + packet.len() as u32 / 4 + 1).wrapping_sub((route >> 16) + (route & 0xffff) + u32::from(flags));
+    patched(packet, 20, &[&route.to_le_bytes()[..], &(sum as u16).to_le_bytes(), &flags.to_le_bytes()].concat())
+}
+
 pub fn with_grh(local: &[u8]) -> Vec<u8> {
     let bytes = [&local[..8], &[0x60; 40], &local[8..]].concat();
     let words = bytes.len() as u16 / 4 + 1;
