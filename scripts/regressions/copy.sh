@@ -23,8 +23,7 @@ git checkout --quiet --force stock
 rebuild=(make -s -C "$kernel" -j"$(nproc)" M="$copy" modules)
 # shellcheck disable=SC2034
 suite=("$QIBEMU" test --kernel "$kernel" --fail-fast --timeout 45
-    --module core/ib_core.ko --module sw/rdmavt/rdmavt.ko --module hw/qib/ib_qib.ko
-    --allow-warning 'loading out-of-tree module taints kernel')
+    --module core/ib_core.ko --module sw/rdmavt/rdmavt.ko --module hw/qib/ib_qib.ko)
 
 edits() {
     grep -v '^#' "$scripts/regressions/edits"

@@ -19,6 +19,8 @@ static HARMLESS_LINES: LazyLock<RegexSet> = LazyLock::new(|| {
         r"^ib_qib [0-9a-f:.]+: qib[0-9]+: Performance problem: bandwidth to PIO buffers is only [0-9]+ MiB/sec$",
         // The network core says this when four packets reach `ipoib_rx_poll` just as it is finishing, on any adapter.
         r"^ib[0-9]+: Budget exhausted after napi rescheduled$",
+        // A carried driver draws this, and so does each module of the suite or of the user.
+        r"^\w+: loading out-of-tree module taints kernel\.$",
         // These say only that the host took a vCPU away for a while.
         r"^hrtimer: interrupt took [0-9]+ ns$",
         r"^(clocksource: |tsc: Marking TSC unstable |TSC found unstable after boot)",

@@ -8,7 +8,7 @@ use std::{env, fs};
 use anyhow::Context;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use qibemu_lab::qemu_args::MemorySize;
-use qibemu_lab::{KernelChoice, Plan, Recipe};
+use qibemu_lab::{Addition, KernelChoice, Plan, Recipe};
 
 /// The kernel cuts its command line off at 2,048 bytes, and some are ours.
 const MAX_KERNEL_ARGS: usize = 1900;
@@ -16,12 +16,15 @@ const MAX_KERNEL_ARGS: usize = 1900;
 #[derive(clap::Args)]
 #[command(next_help_heading = "The kernel")]
 pub struct KernelArgs {
-    /// 6.12 or 6.1 for Debian's, a bzImage, or a build folder
+    /// 6.12, 6.1 or latest for Debian's, a bzImage, or a build folder. One with no ib_qib gets that of 6.12
     #[arg(long, value_name = "SERIES|IMAGE|BUILD_DIR", default_value = "6.12")]
     kernel: KernelChoice,
     /// A module to use in place of the kernel's own, or on top of them. Repeat it for more
     #[arg(long = "module", value_name = "FILE.ko")]
     modules: Vec<PathBuf>,
+    /// A header to force in front of that driver, after qibemu's own
+    #[arg(long, value_name = "FILE.h")]
+    shim: Option<PathBuf>,
     /// A module parameter, by default of ib_qib. Repeat it for more
     #[arg(long = "param", value_name = "[MODULE.]NAME=VALUE", value_parser = Parameter::parse)]
     parameters: Vec<Parameter>,
@@ -56,7 +59,7 @@ impl Parameter {
 
 impl KernelArgs {
     pub fn recipe(&self) -> Recipe {
-        Recipe { modules: self.modules.clone(), ..Recipe::of(self.kernel.clone()) }
+        Recipe { modules: self.modules.clone(), shim: self.shim.clone(), ..Recipe::of(self.kernel.clone()) }
     }
 
     pub fn command_line(&self) -> anyhow::Result<String> {
@@ -97,6 +100,12 @@ struct GuestArgs {
     /// More of Debian 13's packages, with commas between them
     #[arg(long = "package", value_name = "NAME", value_delimiter = ',', conflicts_with = "root")]
     packages: Vec<String>,
+    /// Add the PSM library, rebuilt so that it works, and qibemu-psmcheck
+    #[arg(long, conflicts_with = "root")]
+    psm: bool,
+    /// Add those, and Debian 12's Open MPI, which can use PSM
+    #[arg(long, conflicts_with = "root")]
+    psm_mpi: bool,
     /// Your own distribution, started with its own init. It is left unchanged
     #[arg(long, value_name = "FOLDER|IMAGE")]
     root: Option<PathBuf>,
@@ -167,7 +176,10 @@ fn variable(mut text: OsString) -> Result<OsString, String> {
 
 impl LabArgs {
     pub fn recipe(&self) -> Recipe {
-        Recipe { packages: self.guests.packages.clone(), root: self.guests.root.clone(), ..self.kernel.recipe() }
+        let GuestArgs { packages, root, psm, psm_mpi, .. } = &self.guests;
+        let wanted = [(psm | psm_mpi).then_some(Addition::Psm), psm_mpi.then_some(Addition::OpenMpi)];
+        let additions = wanted.into_iter().flatten().collect();
+        Recipe { packages: packages.clone(), additions, root: root.clone(), ..self.kernel.recipe() }
     }
 
     pub fn plan(&self) -> anyhow::Result<Plan> {

@@ -3,7 +3,7 @@
 use std::io::{self, Write};
 use std::path::PathBuf;
 
-use qibemu_lab::Cache;
+use qibemu_lab::{Addition, Cache};
 
 /// Fetch QEMU, two kernels and the guest tools into the cache
 #[derive(clap::Args)]
@@ -24,6 +24,12 @@ pub struct Args {
     /// Take it from FILE and download nothing; FILE holds programs, so it must be one that you trust
     #[arg(long, value_name = "FILE")]
     import: Option<PathBuf>,
+    /// Also rebuild the PSM library from Debian's source, and fetch an Open MPI that can use it
+    #[arg(long)]
+    psm: bool,
+    /// Also fetch today's backports kernel for --kernel latest, in the place of the one in the cache
+    #[arg(long)]
+    latest: bool,
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
@@ -35,5 +41,12 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         cache.export(&file)?;
     }
     let qemu = cache.setup()?;
+    if args.psm {
+        cache.addition(Addition::Psm)?;
+        cache.addition(Addition::OpenMpi)?;
+    }
+    if args.latest {
+        writeln!(io::stdout(), "The latest kernel is Linux {}", cache.renew_latest()?)?;
+    }
     Ok(writeln!(io::stdout(), "Ready in {}\nQEMU: {}", cache.root().display(), qemu.display())?)
 }

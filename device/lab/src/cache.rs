@@ -88,21 +88,36 @@ impl Cache {
 
     /// The step's folder, built first if need be.
     pub(crate) fn provide(&self, step: &Step, build: impl FnOnce(&Workshop) -> Result<()>) -> Result<PathBuf> {
-        if let Some(folder) = self.find(step) {
-            return Ok(folder);
+        match self.find(step) {
+            Some(folder) => Ok(folder),
+            None => self.build_unless(|| self.find(step).is_some(), step, build),
         }
+    }
+
+    /// The step's folder, built anew. The old one stays until the new one is whole.
+    pub(crate) fn renew(&self, step: &Step, build: impl FnOnce(&Workshop) -> Result<()>) -> Result<PathBuf> {
+        self.build_unless(|| false, step, build)
+    }
+
+    /// `is_needless` is asked under the lock.
+    fn build_unless(
+        &self,
+        is_needless: impl FnOnce() -> bool,
+        step: &Step,
+        build: impl FnOnce(&Workshop) -> Result<()>,
+    ) -> Result<PathBuf> {
         self.showing(&step.title, |progress| {
             let bench = self.reserve(&step.folder, progress)?;
             let folder = self.root.join(&step.folder);
-            if self.find(step).is_none() {
+            if !is_needless() {
                 let [out, scratch] = ["out", "scratch"].map(|name| bench.path().join(name));
                 for new in [&out, &scratch] {
                     fs::create_dir(new).at("create", new)?;
                 }
                 let workshop = Workshop { out, scratch, progress: progress.clone() };
                 build(&workshop)?;
-                // A folder that has lost a file gives way.
-                fs::rename(&folder, bench.path().join("damaged")).ok();
+                // A folder that is old, or has lost a file, gives way.
+                fs::rename(&folder, bench.path().join("old")).ok();
                 fs::rename(&workshop.out, &folder).at("create", &folder)?;
             }
             Ok(folder)
@@ -194,6 +209,16 @@ mod tests {
         cache.provide(&step("a"), |workshop| write("half")(workshop).and(Err(Error::BadCommand))).unwrap_err();
         assert_eq!(cache.find(&step("a")), None);
         assert_eq!(read(cache.provide(&step("a"), write("whole"))), "whole");
+    }
+
+    #[test]
+    fn a_renewal_replaces_a_step_only_if_it_succeeds() {
+        let home = tempfile::tempdir().unwrap();
+        let cache = Cache::at(home.path().into()).unwrap();
+        cache.provide(&step("a"), write("first")).unwrap();
+        cache.renew(&step("a"), |_| Err(Error::BadCommand)).unwrap_err();
+        assert_eq!(read(cache.provide(&step("a"), write("second"))), "first");
+        assert_eq!(read(cache.renew(&step("a"), write("third"))), "third");
     }
 
     #[test]

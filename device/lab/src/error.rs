@@ -22,7 +22,7 @@ pub enum Error {
     NoCacheFolder,
     #[error("cannot keep the cache in {}: {cause}; set XDG_CACHE_HOME or QIBEMU_CACHE to another folder, or ask its owner to run `qibemu setup`", path.display())]
     CacheUnusable { path: PathBuf, cause: String },
-    #[error("{0:?} is not a kernel series that qibemu provides; choose 6.12 or 6.1")]
+    #[error("{0:?} is not a kernel series that qibemu provides; choose 6.12, 6.1 or latest")]
     UnknownKernel(String),
     #[error(
         "this host has no apt, so qibemu cannot download its parts; run `qibemu setup --export FILE` on a Debian or \
@@ -44,8 +44,14 @@ pub enum Error {
         "{program} failed; check that the disk has room, then run `qibemu setup` again. The last output was:\n{output}"
     )]
     Tool { program: String, output: String },
-    #[error("the module {name} does not build for Linux {release}. The last output was:\n{output}")]
+    #[error("the module {name} does not build for Linux {release}:\n{output}")]
     ModuleBuild { name: String, release: String, output: String },
+    #[error(
+        "Linux {release} has no ib_qib, and that of Linux 6.12 does not build for it:\n{output}\nA shim for this would \
+         go in device/lab/guest/carried/compat.h of qibemu's source, and its probe in probes.c beside it. To try one \
+         at once, give it to --shim. docs/latest.md says how"
+    )]
+    NotCarried { release: String, output: String },
     #[error("{} {problem}. Nothing was changed", path.display())]
     BadArchive { path: PathBuf, problem: String },
     #[error(
@@ -54,7 +60,10 @@ pub enum Error {
         path.display()
     )]
     UnfitQemu { path: PathBuf, problem: String },
-    #[error("Linux {release} has no ib_qib driver; use a kernel older than 6.17, built with CONFIG_INFINIBAND_QIB")]
+    #[error(
+        "Linux {release} has no ib_qib driver, and no headers to build one against; name its build folder, or give \
+         the driver to --module, or before Linux 6.17 set CONFIG_INFINIBAND_QIB"
+    )]
     NoDriver { release: String },
     #[error("this kernel keeps no counts for --coverage; build it with CONFIG_GCOV_KERNEL")]
     NoCoverage,
@@ -67,6 +76,8 @@ pub enum Error {
     UnfitKernel { path: PathBuf, problem: String },
     #[error("Linux {release} lacks {options}; `qibemu kconfig` prints all that a kernel needs")]
     MissingOptions { release: String, options: String },
+    #[error("Debian's source of PSM no longer has the line {0:?}, which qibemu must change; look for a newer qibemu")]
+    PsmChanged(&'static str),
     #[error("{0:?} is not the name of a Debian package")]
     BadPackage(String),
     #[error("{} {problem}", path.display())]

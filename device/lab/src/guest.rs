@@ -16,11 +16,13 @@ pub enum KernelSeries {
     V6_12,
     /// Debian 12's.
     V6_1,
+    /// That of Debian 13's backports, which has no driver of its own. It is fetched on first use.
+    Latest,
 }
 
 impl KernelSeries {
-    /// Every series.
-    pub const ALL: [Self; 2] = [Self::V6_12, Self::V6_1];
+    /// Those that have the driver, and that `qibemu setup` always fetches.
+    pub const STABLE: [Self; 2] = [Self::V6_12, Self::V6_1];
 }
 
 impl fmt::Display for KernelSeries {
@@ -28,6 +30,7 @@ impl fmt::Display for KernelSeries {
         f.pad(match self {
             Self::V6_12 => "6.12",
             Self::V6_1 => "6.1",
+            Self::Latest => "latest",
         })
     }
 }
@@ -36,7 +39,7 @@ impl FromStr for KernelSeries {
     type Err = Error;
 
     fn from_str(text: &str) -> Result<Self, Error> {
-        let named = Self::ALL.into_iter().find(|series| series.to_string() == text.trim());
+        let named = Self::STABLE.into_iter().chain([Self::Latest]).find(|series| series.to_string() == text.trim());
         named.ok_or_else(|| Error::UnknownKernel(text.into()))
     }
 }
@@ -150,6 +153,7 @@ mod tests {
     fn kernel_series_are_told_apart() {
         assert_eq!("6.1".parse::<KernelSeries>().unwrap(), KernelSeries::V6_1);
         assert_eq!("6.12".parse::<KernelSeries>().unwrap(), KernelSeries::V6_12);
-        assert!("6.120".parse::<KernelSeries>().unwrap_err().to_string().contains("6.12 or 6.1"));
+        assert!("6.120".parse::<KernelSeries>().unwrap_err().to_string().contains("6.12, 6.1 or latest"));
+        assert_eq!("latest".parse::<KernelSeries>().unwrap(), KernelSeries::Latest);
     }
 }

@@ -2,6 +2,7 @@
 
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
+use std::path::Path;
 use std::process::Command;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -154,6 +155,12 @@ impl Node {
     pub fn put(&self, path: &str, contents: &[u8], mode: u32) -> Result<()> {
         let argv = ["install", "-D", "-T", "-m", &format!("{mode:o}"), "--", "/dev/stdin", path];
         self.exec(&argv, contents)?.check(PATIENCE).map(drop)
+    }
+
+    /// Unpacks a tar archive of the host's into a folder of the guest's.
+    pub fn unpack(&self, archive: &Path, folder: &str) -> Result<()> {
+        let bytes = std::fs::read(archive).at("read", archive)?;
+        self.exec(&["tar", "-xC", folder], &bytes)?.check(PATIENCE).map(drop)
     }
 
     /// The kernel's log since boot. Each line starts with its level, as in `<4>[    1.234567] text`.

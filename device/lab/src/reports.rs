@@ -31,8 +31,7 @@ static HEADLINE: LazyLock<Regex> = LazyLock::new(|| {
 
 /// The fortified `memcpy` raises these two on a real card too. Each is the first line of a WARN.
 pub static FALSE_ALARM: LazyLock<Regex> = LazyLock::new(|| {
-    let sites =
-        r#""&wqe->wr" at \S*drivers/infiniband/sw/rdmavt/qp\.c|"data" at \S*drivers/infiniband/hw/qib/qib_verbs\.c"#;
+    let sites = r#""&wqe->wr" at \S*drivers/infiniband/sw/rdmavt/qp\.c|"data" at (\S*/)?qib_verbs\.c"#;
     Regex::new(&format!(r"^memcpy: detected field-spanning write \(size [0-9]+\) of single field ({sites}):")).unwrap()
 });
 

@@ -71,6 +71,7 @@ impl Failure {
     pub fn of(error: &Error, guests: Verdict) -> Self {
         let verdict = match error {
             Error::NoDriver { .. }
+            | Error::NotCarried { .. }
             | Error::NoCoverage
             | Error::NoIommu
             | Error::UnfitKernel { .. }

@@ -4,7 +4,7 @@ use qibemu_lab::{Cache, Error, KernelSeries, Module};
 
 #[test]
 fn the_port_cache_module_is_built_for_each_kernel() {
-    for series in KernelSeries::ALL {
+    for series in KernelSeries::STABLE {
         let path = Cache::from_env().unwrap().module(series, &Module::PORT_CACHE).unwrap();
         let module = std::fs::read(path).unwrap();
         assert!(String::from_utf8_lossy(&module).contains(&format!("vermagic={series}.")));

@@ -31,7 +31,6 @@ fn queues_hold_what_they_promise_across_their_ends(subnet: &mut Subnet) -> Outco
 }
 
 fn kernel_queue_pairs_keep_the_same_rules(subnet: &mut Subnet) -> Outcome {
-    subnet.allow_message("kernelqp: loading out-of-tree module taints kernel")?;
     for number in 1..=subnet.nodes().len() {
         let file = subnet.put_module(number, &Module::KERNEL_QP)?;
         subnet.node(number).sh(&format!("insmod {file} && rmmod kernelqp || ! dmesg | grep kernelqp:"))?;

@@ -2,15 +2,11 @@
 #define _GNU_SOURCE
 #include "datacheck.h"
 
-#include <errno.h>
-#include <netdb.h>
-#include <netinet/tcp.h>
-#include <poll.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <time.h>
-#include <unistd.h>
+
+#include "../meeting.h"
 
 void fail(const struct end *end, const char *format, ...)
 {
@@ -35,43 +31,10 @@ void await_readable(struct end *end, int fd)
 		fail(end, "the other end gave up; see its message");
 }
 
-static int accept_client(struct end *end, const struct addrinfo *at)
-{
-	int listener = socket(at->ai_family, SOCK_STREAM, 0);
-	if (listener < 0 || setsockopt(listener, SOL_SOCKET, SO_REUSEADDR, &(int){ 1 }, sizeof(int)) ||
-	    bind(listener, at->ai_addr, at->ai_addrlen) || listen(listener, 1))
-		fail(end, "cannot listen on TCP port %s: %m; try another --tcp-port", end->local.tcp_port);
-	await_readable(end, listener);
-	int client = accept(listener, NULL, NULL);
-	if (client < 0)
-		fail(end, "accept: %m");
-	close(listener);
-	return client;
-}
-
-/* Retries, so that the two ends may start in either order. */
-static int call_server(struct end *end, const struct addrinfo *at)
-{
-	for (time_t deadline = time(NULL) + end->local.timeout_s;; usleep(20000)) {
-		int server = socket(at->ai_family, SOCK_STREAM, 0);
-		if (!connect(server, at->ai_addr, at->ai_addrlen))
-			return server;
-		if (errno != ECONNREFUSED || time(NULL) >= deadline)
-			fail(end, "cannot reach %s: %m; start qibemu-datacheck there", end->local.server);
-		close(server);
-	}
-}
-
 void meet(struct end *end)
 {
-	struct addrinfo hints = { .ai_family = AF_INET, .ai_socktype = SOCK_STREAM, .ai_flags = AI_PASSIVE }, *at;
 	snprintf(end->doing, sizeof(end->doing), "meeting the other end");
-	int error = getaddrinfo(end->local.server, end->local.tcp_port, &hints, &at);
-	if (error)
-		fail(end, "%s; check the server's IPv4 address and --tcp-port", gai_strerror(error));
-	end->tcp = end->local.server ? call_server(end, at) : accept_client(end, at);
-	freeaddrinfo(at);
-	setsockopt(end->tcp, IPPROTO_TCP, TCP_NODELAY, &(int){ 1 }, sizeof(int));
+	end->tcp = meet_over_tcp(end->local.server, end->local.tcp_port, end->local.timeout_s);
 }
 
 void exchange(struct end *end, const void *ours, void *theirs, size_t bytes)

@@ -2,14 +2,17 @@
 //!
 //! A user's files change with each build, so what is made of them lasts for one run and stays out of the cache.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
 
+use super::carried::Target;
 use super::kernel::{self, Kernel};
-use super::modules_disk::Modules;
+use super::modules_disk::{DRIVER, Modules};
 use super::own_kernel::OwnKernel;
+use super::psm::Addition;
 use super::toolchain::{self, Toolchain};
 use super::{initramfs, tools};
 use crate::cache::Cache;
@@ -41,8 +44,12 @@ pub struct Recipe {
     pub kernel: KernelChoice,
     /// Modules that take the place of the kernel's own, or come on top.
     pub modules: Vec<PathBuf>,
+    /// A header to follow ours, if the driver has to be carried.
+    pub shim: Option<PathBuf>,
     /// More of Debian 13's packages.
     pub packages: Vec<String>,
+    /// What to unpack over the root.
+    pub additions: Vec<Addition>,
     /// A folder or a disk image, to be started with its own init.
     pub root: Option<PathBuf>,
 }
@@ -50,7 +57,7 @@ pub struct Recipe {
 impl Recipe {
     /// This kernel as it is, with our tools.
     pub fn of(kernel: KernelChoice) -> Self {
-        Self { kernel, modules: Vec::new(), packages: Vec::new(), root: None }
+        Self { kernel, modules: Vec::new(), shim: None, packages: Vec::new(), additions: Vec::new(), root: None }
     }
 }
 
@@ -64,6 +71,8 @@ pub struct Assembly {
     pub modules: Vec<String>,
     /// Where Kbuild can build modules for a user's kernel.
     pub build_folder: Option<PathBuf>,
+    /// The archives of [`Recipe::additions`].
+    pub additions: Vec<PathBuf>,
     /// [`Recipe::root`], as a disk image.
     pub root: Option<PathBuf>,
     _scratch: Scratch,
@@ -86,18 +95,40 @@ impl Cache {
                 parts.kernel = image;
                 (Some(modules), build_folder)
             }
-            None if recipe.modules.is_empty() => (None, None),
+            None if recipe.modules.is_empty() && KernelSeries::STABLE.contains(&series) => (None, None),
             None => (Some(unpack_modules(&toolchain, &kernel, folder)?), None),
         };
         let mut names = Vec::new();
         if let Some(modules) = modules {
-            names = modules.pack(&toolchain, &recipe.modules, folder, folder)?;
+            let mut extra = BTreeMap::new();
+            for path in &recipe.modules {
+                let name = modules.examine(&toolchain, path)?;
+                extra.insert(name.clone(), path.clone());
+                names.push(name);
+            }
+            if !modules.has(DRIVER) && !extra.contains_key(DRIVER) {
+                let target = match recipe.kernel {
+                    KernelChoice::Debian(series) => Target::Debian(series),
+                    KernelChoice::Own(_) => Target::Own { image: &parts.kernel, build_folder: build_folder.as_deref() },
+                };
+                extra.insert(DRIVER.into(), self.carry(target, &modules, recipe.shim.as_deref())?);
+            }
+            modules.pack(&toolchain, &extra, folder, folder)?;
             kernel = Kernel { folder: folder.into() };
             parts.modules_image = kernel.modules_image();
             parts.initramfs = initramfs::make(self, &toolchain, &kernel, folder)?;
         }
         let root = recipe.root.as_ref().map(|root| root_image(&toolchain, root, folder)).transpose()?;
-        Ok(Assembly { parts, release: kernel.release()?, modules: names, build_folder, root, _scratch: scratch })
+        let additions = recipe.additions.iter().map(|&it| self.addition(it)).collect::<Result<_>>()?;
+        Ok(Assembly {
+            parts,
+            release: kernel.release()?,
+            modules: names,
+            build_folder,
+            additions,
+            root,
+            _scratch: scratch,
+        })
     }
 }
 

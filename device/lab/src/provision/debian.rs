@@ -49,7 +49,8 @@ pub fn extract(cache: &Cache, workshop: &Workshop, suite: Suite, packages: &[&st
     extract_with(cache, workshop, suite, packages, &[], into)
 }
 
-/// As [`extract`], and adds the packages `bare` without those that they depend on.
+/// As [`extract`], and adds the packages `bare` without those that they depend on. Of one that is named as `src:NAME`,
+/// the files of the source package are left in `into`.
 pub fn extract_with(
     cache: &Cache,
     workshop: &Workshop,
@@ -78,8 +79,17 @@ pub fn extract_with(
         command.arg(r#"--aptopt=APT::Default-Release "trixie-backports""#);
         command.arg(r#"--setup-hook=cd "$1/etc/apt" && sed -n "s/ trixie / trixie-backports /p" sources.list >sources.list.d/backports.list"#);
     }
+    let apt_get = r#"APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get"#;
+    let (sources, bare): (Vec<&str>, Vec<&str>) = bare.iter().partition(|name| name.starts_with("src:"));
+    if !sources.is_empty() {
+        command.arg(
+            r#"--setup-hook=cd "$1/etc/apt" && sed -n "s/^deb /deb-src /p" sources.list >sources.list.d/sources.list"#,
+        );
+        let names = shell_words::join(sources.iter().map(|name| name.trim_start_matches("src:")));
+        command.arg(format!(r#"--extract-hook=cd "$1" && {apt_get} source --download-only {names}"#));
+    }
     if !bare.is_empty() {
-        let download = format!(r#"APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get download {}"#, shell_words::join(bare));
+        let download = format!("{apt_get} download {}", shell_words::join(bare));
         let unpack = r#"for deb in *.deb; do dpkg-deb --extract "$deb" . && rm "$deb" || exit; done"#;
         command.arg(format!(r#"--extract-hook=cd "$1" && {download} && {unpack}"#));
     }
@@ -111,7 +121,7 @@ fn mmdebstrap(cache: &Cache) -> Result<Command> {
     Ok(command)
 }
 
-fn search_path(folders: impl Iterator<Item = PathBuf>) -> OsString {
+pub fn search_path(folders: impl Iterator<Item = PathBuf>) -> OsString {
     env::join_paths(folders).expect("the cache's path has no colon")
 }
 

@@ -32,7 +32,7 @@ impl Cache {
         );
         note("compiler", stored(toolchain::step()));
         note("guest tools", stored(tools::step()));
-        for series in KernelSeries::ALL {
+        for series in KernelSeries::STABLE {
             let release = kernel::find(self, series).and_then(|kernel| kernel.release().ok());
             note(&format!("Linux {series}"), release.ok_or(MISSING.to_owned()));
         }
@@ -57,7 +57,7 @@ impl Cache {
             return Ok(self.root().display().to_string());
         }
         if nearest == self.root() && nearest.is_dir() {
-            let is_whole = KernelSeries::ALL.into_iter().all(|series| initramfs::is_ready(self, series));
+            let is_whole = KernelSeries::STABLE.into_iter().all(|series| initramfs::is_ready(self, series));
             return match is_whole {
                 true => Ok(format!("{}, read-only", nearest.display())),
                 false => Err(format!(

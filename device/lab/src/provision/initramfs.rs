@@ -38,6 +38,7 @@ const PROGRAMS: &[Program] = &[
     program!(
         "qibemu-datacheck",
         "-libverbs",
+        "meeting.h",
         "datacheck/datacheck.h",
         "datacheck/main.c",
         "datacheck/peer.c",

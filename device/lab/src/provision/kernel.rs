@@ -1,5 +1,6 @@
 //! A Debian kernel, unchanged but unpacked: decompressing is slow in a guest, so it is done once, here.
 
+use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -7,7 +8,7 @@ use super::debian::{self, Suite};
 use super::modules_disk::{Modules, NEEDED_AT_BOOT, WANTED};
 use super::toolchain::Toolchain;
 use super::tree;
-use crate::cache::{Cache, Step};
+use crate::cache::{Cache, Step, Workshop};
 use crate::error::{IoContext, Result};
 use crate::guest::KernelSeries;
 use crate::process::run_tool;
@@ -45,13 +46,23 @@ impl Kernel {
 
 pub fn step(series: KernelSeries) -> Step {
     let outputs = &[IMAGE, MODULES_IMAGE, BOOT_MODULES, RELEASE];
-    Step::new(&format!("linux-{series}"), format!("Fetching Linux {series}"), &["1", NEEDED_AT_BOOT, WANTED], outputs)
+    Step::new(
+        &format!("linux-{series}"),
+        format!("Fetching {}", title(series)),
+        &["1", NEEDED_AT_BOOT, WANTED],
+        outputs,
+    )
+}
+
+pub fn title(series: KernelSeries) -> String {
+    if series == KernelSeries::Latest { "Debian's latest kernel".into() } else { format!("Linux {series}") }
 }
 
 pub fn suite(series: KernelSeries) -> Suite {
     match series {
         KernelSeries::V6_12 => Suite::Trixie,
         KernelSeries::V6_1 => Suite::Bookworm,
+        KernelSeries::Latest => Suite::TrixieBackports,
     }
 }
 
@@ -60,21 +71,26 @@ pub fn find(cache: &Cache, series: KernelSeries) -> Option<Kernel> {
 }
 
 pub fn provide(cache: &Cache, toolchain: &Toolchain, series: KernelSeries) -> Result<Kernel> {
-    let folder = cache.provide(&step(series), |workshop| {
-        let suite = suite(series);
-        let modules = if suite == Suite::Bookworm { "lib/modules" } else { "usr/lib/modules" };
-        let packages = workshop.scratch.join("packages");
-        debian::extract(cache, workshop, suite, &["linux-image-amd64"], &packages)?;
-        let modules = tree::list(&packages.join(modules))?.pop().unwrap_or_default();
-        let release = tree::name(&modules);
+    Ok(Kernel { folder: cache.provide(&step(series), |workshop| fetch(cache, toolchain, series, workshop))? })
+}
 
-        workshop.progress.set_message("making the disk");
-        let boot = |stem: &str| packages.join(format!("boot/{stem}-{release}"));
-        unpack_image(toolchain, &boot("vmlinuz"), &workshop.out.join(IMAGE))?;
-        let modules = Modules { config: Some(boot("config")), folder: Some(modules), release };
-        modules.pack(toolchain, &[], &workshop.scratch, &workshop.out).map(drop)
-    })?;
-    Ok(Kernel { folder })
+pub fn renew(cache: &Cache, toolchain: &Toolchain, series: KernelSeries) -> Result<()> {
+    cache.renew(&step(series), |workshop| fetch(cache, toolchain, series, workshop)).map(drop)
+}
+
+fn fetch(cache: &Cache, toolchain: &Toolchain, series: KernelSeries, workshop: &Workshop) -> Result<()> {
+    let suite = suite(series);
+    let modules = if suite == Suite::Bookworm { "lib/modules" } else { "usr/lib/modules" };
+    let packages = workshop.scratch.join("packages");
+    debian::extract(cache, workshop, suite, &["linux-image-amd64"], &packages)?;
+    let modules = tree::list(&packages.join(modules))?.pop().unwrap_or_default();
+    let release = tree::name(&modules);
+
+    workshop.progress.set_message("making the disk");
+    let boot = |stem: &str| packages.join(format!("boot/{stem}-{release}"));
+    unpack_image(toolchain, &boot("vmlinuz"), &workshop.out.join(IMAGE))?;
+    let modules = Modules { config: Some(boot("config")), folder: Some(modules), release };
+    modules.pack(toolchain, &BTreeMap::new(), &workshop.scratch, &workshop.out)
 }
 
 /// Takes the ELF kernel out of a bzImage. QEMU starts it at its PVH entry.

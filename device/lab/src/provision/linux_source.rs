@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::path::PathBuf;
-use std::process::Command;
 
 use super::debian::{self, Suite};
 use super::module::Module;
@@ -19,22 +18,28 @@ impl Cache {
     fn infiniband_source(&self) -> Result<PathBuf> {
         let step = Step::new("linux-source", "Fetching the source of Linux 6.12", &["1"], &["sw/siw/Makefile"]);
         self.provide(&step, |workshop| {
-            let (root, xz) = (workshop.scratch.join("tree"), toolchain::provide(self)?.launcher("xz"));
+            let (root, toolchain) = (workshop.scratch.join("tree"), toolchain::provide(self)?);
             debian::extract_with(self, workshop, Suite::Trixie, &["base-files"], &[PACKAGE], &root)?;
-            let mut tar = Command::new("tar");
-            tar.arg("--use-compress-program").arg(shell_words::quote(&xz.to_string_lossy()).as_ref());
-            tar.arg("-xf").arg(root.join(format!("usr/src/{PACKAGE}.tar.xz"))).arg("-C").arg(&workshop.out);
-            run_tool(tar.arg("--strip-components=3").arg(format!("{PACKAGE}/drivers/infiniband"))).map(drop)
+            let mut tar = toolchain.untar(&root.join(format!("usr/src/{PACKAGE}.tar.xz")), &workshop.out, 3);
+            run_tool(tar.arg(format!("{PACKAGE}/drivers/infiniband"))).map(drop)
         })
+    }
+
+    /// The name and text of each file in a folder of it.
+    pub(super) fn infiniband_files(&self, folder: &str) -> Result<Vec<(String, String)>> {
+        let read = |path: PathBuf| Ok((tree::name(&path), fs::read_to_string(&path).at("read", &path)?));
+        tree::list(&self.infiniband_source()?.join(folder))?.into_iter().map(read).collect()
     }
 
     /// Soft-iWARP, for Debian's 6.12.
     pub fn soft_iwarp(&self) -> Result<PathBuf> {
-        let mut texts = vec![("Kbuild".to_owned(), "CONFIG_RDMA_SIW := m\ninclude $(src)/Makefile\n".to_owned())];
-        for path in tree::list(&self.infiniband_source()?.join("sw/siw"))? {
-            texts.push((tree::name(&path), fs::read_to_string(&path).at("read", &path)?));
-        }
-        let files: Vec<_> = texts.iter().map(|(name, text)| (name.as_str(), text.as_str())).collect();
+        let theirs = self.infiniband_files("sw/siw")?;
+        let kbuild = ("Kbuild", "CONFIG_RDMA_SIW := m\ninclude $(src)/Makefile\n");
+        let files: Vec<_> = borrowed(&theirs).chain([kbuild]).collect();
         self.module(KernelSeries::V6_12, &Module { name: "siw", files: &files })
     }
+}
+
+pub fn borrowed(files: &[(String, String)]) -> impl Iterator<Item = (&str, &str)> {
+    files.iter().map(|(name, text)| (name.as_str(), text.as_str()))
 }

@@ -2,6 +2,7 @@
 
 mod archive;
 mod assembly;
+mod carried;
 mod debian;
 mod doctor;
 mod initramfs;
@@ -14,6 +15,7 @@ mod modules_disk;
 mod openssh;
 mod own_kernel;
 mod program;
+mod psm;
 mod qemu;
 mod sigrok;
 mod systemd_root;
@@ -29,6 +31,7 @@ pub use assembly::{Assembly, KernelChoice, Recipe};
 pub use doctor::Finding;
 pub use module::Module;
 pub use own_kernel::{DEBUG_KCONFIG, KCONFIG};
+pub use psm::Addition;
 
 use crate::cache::{Cache, Step};
 use crate::error::Result;
@@ -53,9 +56,15 @@ impl Cache {
         Ok(Parts { accelerator: kvm::probe(self, &parts)?, ..parts })
     }
 
-    /// Provisions everything, for every kernel, and returns the QEMU that guests will run on.
+    /// Fetches Debian's backports kernel anew, and carries the driver to it. Returns its release.
+    pub fn renew_latest(&self) -> Result<String> {
+        kernel::renew(self, &toolchain::provide(self)?, KernelSeries::Latest)?;
+        Ok(self.assemble(&Recipe::of(KernelChoice::Debian(KernelSeries::Latest)))?.release)
+    }
+
+    /// Provisions everything, for both stable kernels, and returns the QEMU that guests will run on.
     pub fn setup(&self) -> Result<PathBuf> {
-        let [first, second] = KernelSeries::ALL;
+        let [first, second] = KernelSeries::STABLE;
         self.parts(first)?;
         Ok(self.parts(second)?.qemu)
     }
@@ -63,7 +72,7 @@ impl Cache {
 
 /// The steps that need apt and a network. All else can be built from them.
 fn downloads() -> Vec<Step> {
-    [qemu::step(), toolchain::step(), tools::step()].into_iter().chain(KernelSeries::ALL.map(kernel::step)).collect()
+    [qemu::step(), toolchain::step(), tools::step()].into_iter().chain(KernelSeries::STABLE.map(kernel::step)).collect()
 }
 
 /// Runs two steps side by side.

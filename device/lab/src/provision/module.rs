@@ -2,14 +2,17 @@
 
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::Duration;
 use std::{env, fs};
+
+use sha2::{Digest, Sha256};
 
 use super::toolchain::{self, Toolchain};
 use super::{debian, kernel, tree};
 use crate::cache::{Cache, Step};
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, IoContext, Result, tail};
 use crate::guest::KernelSeries;
-use crate::process::{Scratch, run_tool};
+use crate::process::{Scratch, capture};
 
 const MODULE: &str = "module.ko";
 
@@ -59,14 +62,31 @@ impl Module<'_> {
 
     fn compile(&self, make: &mut Command, source: &Path, release: &str) -> Result<PathBuf> {
         self.files.iter().try_for_each(|(path, text)| tree::write(&source.join(path), text))?;
-        run_tool(make.arg(format!("M={}", source.display())).arg("modules")).map_err(|error| match error {
-            Error::Tool { output, .. } => {
-                Error::ModuleBuild { name: self.name.into(), release: release.into(), output }
+        make.arg(format!("--jobs={}", std::thread::available_parallelism().map_or(1, usize::from)));
+        make.arg("--output-sync").arg(format!("M={}", source.display())).arg("modules").env("LC_ALL", "C");
+        match capture(make, Duration::MAX)? {
+            (Some(status), _) if status.success() => Ok(source.join(format!("{}.ko", self.name))),
+            (_, output) => {
+                let output = first_error(&output).replace(&format!("{}/", source.display()), "");
+                Err(Error::ModuleBuild { name: self.name.into(), release: release.into(), output })
             }
-            other => other,
-        })?;
-        Ok(source.join(format!("{}.ko", self.name)))
+        }
     }
+
+    /// `kernel` tells one build of a kernel from another, and `title` names it.
+    fn step(&self, title: &str, kernel: &[&str]) -> Step {
+        let files = self.files.iter().flat_map(|&(path, text)| [path, text]);
+        let inputs: Vec<_> = ["1"].iter().chain(kernel).copied().chain(files).collect();
+        Step::new(self.name, format!("Compiling {} for Linux {title}", self.name), &inputs, &[MODULE])
+    }
+}
+
+/// The first error of the compiler or of modpost, with the source that is quoted below it. Later ones follow from it.
+fn first_error(output: &str) -> String {
+    let is_error = |line: &str| line.contains(" error: ") || line.starts_with("ERROR: ");
+    let mut lines = output.lines().skip_while(|line| !is_error(line));
+    let first = lines.next().into_iter().chain(lines.take_while(|line| line.starts_with(' ')));
+    tail(&Some(first.collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty()).unwrap_or(output.into()))
 }
 
 impl Cache {
@@ -74,10 +94,7 @@ impl Cache {
     pub fn module(&self, series: KernelSeries, module: &Module) -> Result<PathBuf> {
         let toolchain = toolchain::provide(self)?;
         let release = kernel::provide(self, &toolchain, series)?.release()?;
-        let compiler = toolchain::step().folder;
-        let files = module.files.iter().flat_map(|&(path, text)| [path, text]);
-        let inputs: Vec<_> = ["1", &compiler, &release].into_iter().chain(files).collect();
-        let step = Step::new(module.name, format!("Compiling {} for Linux {series}", module.name), &inputs, &[MODULE]);
+        let step = module.step(&release, &[&toolchain::step().folder, &release]);
         if let Some(folder) = self.find(&step) {
             return Ok(folder.join(MODULE));
         }
@@ -90,13 +107,29 @@ impl Cache {
         })?;
         Ok(folder.join(MODULE))
     }
+
+    /// As [`Module::build_in`], and kept for as long as the files `marks` stay as they are.
+    pub(super) fn module_for_build(
+        &self,
+        folder: &Path,
+        release: &str,
+        marks: impl Iterator<Item = PathBuf>,
+        module: &Module,
+    ) -> Result<PathBuf> {
+        let mut build = Sha256::new();
+        for path in marks {
+            build.update(fs::read(&path).at("read", &path)?);
+        }
+        let step = module.step(release, &[&format!("{:?}", build.finalize())]);
+        let kept = self.provide(&step, |it| tree::write(&it.out.join(MODULE), module.build_in(folder, release)?))?;
+        Ok(kept.join(MODULE))
+    }
 }
 
 /// `make`, told to use our compiler and binutils in place of the host's. Launchers for the latter go in `scratch`.
 fn make(headers: &Path, toolchain: &Toolchain, scratch: &Path) -> Result<Command> {
     let mut make = Command::new(headers.join("bin/make"));
     make.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
-    make.arg(format!("--jobs={}", std::thread::available_parallelism().map_or(1, usize::from)));
     let assign = |variable: &str, program: PathBuf| format!("{variable}={}", program.display());
     make.arg(assign("MAKE", headers.join("bin/make")));
     make.args([assign("CC", toolchain.launcher("gcc")), assign("LD", toolchain.launcher("ld"))]);
@@ -107,13 +140,13 @@ fn make(headers: &Path, toolchain: &Toolchain, scratch: &Path) -> Result<Command
 }
 
 fn provide_headers(cache: &Cache, series: KernelSeries, release: &str) -> Result<PathBuf> {
-    let title = format!("Fetching the headers of Linux {series}");
+    let title = format!("Fetching the headers of Linux {release}");
     let step = Step::new(&format!("headers-{series}"), title, &["1", release], &["bin/make", "tree/usr/src"]);
     cache.provide(&step, |workshop| {
         let version = release.trim_end_matches("-amd64");
         let [specific, common] = [format!("linux-headers-{release}"), format!("linux-headers-{version}-common")];
         let kbuild = match series {
-            KernelSeries::V6_12 => format!("linux-kbuild-{version}"),
+            KernelSeries::V6_12 | KernelSeries::Latest => format!("linux-kbuild-{version}"),
             KernelSeries::V6_1 => format!("linux-kbuild-{series}"),
         };
         // The headers depend on a compiler and on the kernel itself, and the cache has both.
@@ -138,7 +171,8 @@ fn provide_headers(cache: &Cache, series: KernelSeries, release: &str) -> Result
     })
 }
 
-const HEADERS_CURE: &str = "if Debian has replaced that kernel, delete its folder linux-* from the cache";
+const HEADERS_CURE: &str =
+    "if Debian has replaced that kernel, delete its folder linux-* from the cache, or run `qibemu setup --latest`";
 
 /// Puts a launcher in the place of one of Kbuild's programs, which may need a newer C library than the host's.
 fn wrap(folder: &Path, program: &str) -> Result<()> {
@@ -150,4 +184,17 @@ fn wrap(folder: &Path, program: &str) -> Result<()> {
     let sibling = ["x86", "lsb-64"].map(|end| format!("{moved}-{end}")).into_iter().find(|it| root.join(it).exists());
     tree::write_launcher(folder, &name, "", &sibling.unwrap_or(moved))?;
     tree::link(&place, &format!("{}bin/{name}", "../".repeat(program.split('/').count())))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn only_the_first_error_is_quoted() {
+        let output = "  CC a.o\na.c:1:2: error: one\n    1 | x\na.c:2:2: error: two\nmake: *** Error 1\n";
+        assert_eq!(first_error(output), "    a.c:1:2: error: one\n        1 | x");
+        assert_eq!(first_error("ERROR: modpost: \"f\" undefined!\nmake: no"), "    ERROR: modpost: \"f\" undefined!");
+        assert_eq!(first_error("make: gcc: No such file"), "    make: gcc: No such file");
+    }
 }

@@ -21,7 +21,7 @@ pub const WANTED: &str = "drivers/infiniband/core/ drivers/infiniband/hw/qib/ dr
     drivers/infiniband/ulp/ drivers/vfio/ drivers/net/bonding/ drivers/net/dummy drivers/net/veth \
     drivers/net/virtio_net crypto/crc32 fs/9p/ fs/ext4/ fs/xfs/ fs/btrfs/ fs/autofs/ net/9p/9pnet_virtio";
 
-const DRIVER: &str = "ib_qib";
+pub const DRIVER: &str = "ib_qib";
 
 /// A kernel's modules as they lie on the host.
 pub struct Modules {
@@ -33,21 +33,20 @@ pub struct Modules {
 
 impl Modules {
     /// Writes into `out` all that a [`Kernel`](super::kernel::Kernel) has besides its image. The `extra` modules take
-    /// the place of those with their names, which are returned.
-    pub fn pack(&self, toolchain: &Toolchain, extra: &[PathBuf], scratch: &Path, out: &Path) -> Result<Vec<String>> {
+    /// the place of those with their names.
+    pub fn pack(
+        &self,
+        toolchain: &Toolchain,
+        extra: &BTreeMap<String, PathBuf>,
+        scratch: &Path,
+        out: &Path,
+    ) -> Result<()> {
         let (release, disk) = (&self.release, scratch.join("disk"));
         let usr = disk.join("usr");
         let to = usr.join("lib/modules").join(release);
-        let built_in: BTreeSet<_> = self.list("modules.builtin").lines().map(module_name).collect();
         let mut sources = self.sources();
-        let mut names = Vec::new();
-        for path in extra {
-            let name = self.examine(toolchain, path, &built_in)?;
+        for (name, path) in extra {
             sources.insert(name.clone(), (path.clone(), format!("updates/{name}.ko")));
-            names.push(name);
-        }
-        if !sources.contains_key(DRIVER) && !built_in.contains(DRIVER) {
-            return Err(Error::NoDriver { release: release.clone() });
         }
         let needed = NEEDED_AT_BOOT.split(' ').filter(|name| sources.contains_key(*name)).collect::<Vec<_>>();
         copy_wanted(toolchain, sources, &to)?;
@@ -60,7 +59,28 @@ impl Modules {
         run_tool(toolchain.command("depmod").args(["-C", "/dev/null", "-b"]).arg(&usr).arg(release))?;
         copy_boot_modules(toolchain, &usr, release, &needed, &out.join(BOOT_MODULES))?;
         tree::write(&out.join(RELEASE), release)?;
-        toolchain.pack(&disk, &out.join(MODULES_IMAGE)).map(|()| names)
+        toolchain.pack(&disk, &out.join(MODULES_IMAGE))
+    }
+
+    /// Whether the kernel has this, as a module or built in.
+    pub fn has(&self, name: &str) -> bool {
+        self.sources().contains_key(name) || self.is_built_in(name)
+    }
+
+    fn is_built_in(&self, name: &str) -> bool {
+        self.list("modules.builtin").lines().any(|path| module_name(path) == name)
+    }
+
+    /// The files of those that are modules.
+    pub fn files_of(&self, names: &[&str]) -> Vec<PathBuf> {
+        let sources = self.sources();
+        names.iter().filter_map(|&name| file_of(&sources.get(name)?.0)).collect()
+    }
+
+    /// Whether the config mentions an option, if only to leave it off.
+    pub fn config_names(&self, option: &str) -> bool {
+        let text = self.config.as_ref().and_then(|path| fs::read_to_string(path).ok());
+        text.is_some_and(|text| text.split([' ', '=', '\n']).any(|word| word == option))
     }
 
     fn list(&self, name: &str) -> String {
@@ -81,7 +101,7 @@ impl Modules {
     }
 
     /// The name of a module that the user gave, if this kernel can load it.
-    fn examine(&self, toolchain: &Toolchain, path: &Path, built_in: &BTreeSet<String>) -> Result<String> {
+    pub fn examine(&self, toolchain: &Toolchain, path: &Path) -> Result<String> {
         let unfit = |problem: String| Error::UnfitKernel { path: path.into(), problem };
         let file = path.canonicalize().map_err(|cause| unfit(format!("cannot be read: {cause}")))?;
         let field = |name: &str| {
@@ -91,7 +111,7 @@ impl Modules {
         let (name, release) = (module_name(&field("name")?), field("vermagic")?);
         if release != self.release {
             Err(unfit(format!("was built for Linux {release}, not {}; name that kernel with --kernel", self.release)))
-        } else if built_in.contains(&name) {
+        } else if self.is_built_in(&name) {
             Err(unfit(format!("cannot be loaded, because Linux {release} has {name} built in")))
         } else {
             Ok(name)
@@ -125,10 +145,15 @@ fn copy_wanted(toolchain: &Toolchain, mut sources: BTreeMap<String, (PathBuf, St
     }
 }
 
+/// A module's file, which may be compressed.
+fn file_of(module: &Path) -> Option<PathBuf> {
+    let packed = ["xz", "zst", "gz"].map(|ending| module.with_added_extension(ending));
+    [module.to_owned()].into_iter().chain(packed).find(|path| path.exists())
+}
+
 /// Copies a module, decompressed, since guests are slow at that.
 fn unpack(toolchain: &Toolchain, module: &Path, to: PathBuf) -> Result<PathBuf> {
-    let packed = ["xz", "zst", "gz"].map(|ending| module.with_added_extension(ending));
-    let Some(from) = [module.to_owned()].into_iter().chain(packed).find(|path| path.exists()) else {
+    let Some(from) = file_of(module) else {
         return Err(Error::UnfitKernel { path: module.into(), problem: "is missing; run `make modules`".into() });
     };
     tree::write(&to, "")?;

@@ -31,7 +31,7 @@ impl OwnKernel {
     pub fn find(path: &Path) -> Result<Self> {
         let unfit = |problem: String| Error::UnfitKernel { path: path.into(), problem };
         let path = path.canonicalize().map_err(|cause| {
-            unfit(format!("cannot be read ({cause}); a kernel is 6.12, 6.1, a bzImage or a build folder"))
+            unfit(format!("cannot be read ({cause}); a kernel is 6.12, 6.1, latest, a bzImage or a build folder"))
         })?;
         let is_build = |folder: &&Path| folder.join("include/config/kernel.release").exists();
         let image = match path.ancestors().take(2).find(is_build) {

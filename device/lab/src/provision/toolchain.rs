@@ -85,6 +85,14 @@ impl Toolchain {
         command
     }
 
+    /// `tar`, about to unpack an xz archive into a folder, less so many folders at the start of each name.
+    pub fn untar(&self, archive: &Path, into: &Path, stripped_folders: usize) -> Command {
+        let mut tar = Command::new("tar");
+        tar.arg("--use-compress-program").arg(shell_words::quote(&self.launcher("xz").to_string_lossy()).as_ref());
+        tar.arg("-xf").arg(archive).arg("-C").arg(into).arg(format!("--strip-components={stripped_folders}"));
+        tar
+    }
+
     /// Makes a squashfs of a folder, with root as the owner of all. Nothing is compressed: guests are slow at that.
     pub fn pack(&self, folder: &Path, image: &Path) -> Result<()> {
         self.squash(folder, image, &["-all-root"])

@@ -24,11 +24,9 @@ const DEVICE: &str = "/sys/class/infiniband/qib0";
 const EVENTS: &str = "/tmp/events";
 
 pub(super) fn group() -> Group {
-    let excused = &["portcache: loading out-of-tree module taints kernel."];
     // The driver has congestion control only on request, so node1 shows sysfs with it and node2 without.
-    let node1 = Machine { excused, kernel_args: "ib_qib.cc_table_size=128", ..Machine::NEW };
-    let node2 = Machine { excused, ..Machine::OLD };
-    let layout = Layout { serve_args: &["--board", "qle7342"], prepare, ..Layout::of([node1, node2]) };
+    let node1 = Machine { kernel_args: "ib_qib.cc_table_size=128", ..Machine::NEW };
+    let layout = Layout { serve_args: &["--board", "qle7342"], prepare, ..Layout::of([node1, Machine::OLD]) };
     let topics = [
         sysfs::tests(),
         counters::tests(),
