@@ -51,8 +51,10 @@ impl Report<'_> {
     /// A WARN, an oops and a panic go on to an end mark, and KASAN to a rule. The rest end with their stack.
     fn ends_with(&self, line: &str) -> bool {
         let has = |words: &[&str]| self.lines.iter().any(|line| words.iter().any(|word| line.starts_with(word)));
+        // Newer kernels name the CPU at the end of a WARN's headline.
+        let is_warn = self.headline.is_some_and(|line| line.starts_with("WARNING: CPU") || line.contains(", CPU#"));
         match line.trim() {
-            "</TASK>" => !has(&["WARNING: CPU", "Oops", "Kernel panic", "kernel BUG", "BUG: KASAN", "UBSAN"]),
+            "</TASK>" => !is_warn && !has(&["Oops", "Kernel panic", "kernel BUG", "BUG: KASAN", "UBSAN"]),
             line => line.starts_with(END) || is_rule(line) && has(&["BUG: KASAN"]),
         }
     }
@@ -139,6 +141,14 @@ mod tests {
                 Vec::from_iter(log.lines().map(message_of).filter(|line| !allowed.contains(line))),
                 ["ib0: transmit timeout"]
             );
+        }
+    }
+
+    #[test]
+    fn a_warn_of_either_form_goes_on_to_its_end_mark() {
+        for headline in ["WARNING: CPU: 0 PID: 9 at qp.c:1 f+0x1/0x2", "WARNING: qp.c:1 at f+0x1/0x2, CPU#0: rmmod/9"] {
+            let log = format!("{START}\n{headline}\n </TASK>\nirq event stamp: 1\n{END}trace 0 ]---\nib0: up\n");
+            assert_eq!(reports(&log)[0].lines.len(), 4, "{headline}");
         }
     }
 

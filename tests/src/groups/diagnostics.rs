@@ -1,7 +1,10 @@
-//! What the driver offers to diagnostics: its devices, ipathfs and debugfs. These tests need no boot of their own.
+//! What the driver offers to diagnostics: its devices, ipathfs, debugfs, lights and loopback.
+//! These tests need no boot of their own.
+
+use serde_json::json;
 
 use super::user_contexts::check;
-use crate::{Outcome, Shell, Subnet, Test, assert_contains, tests};
+use crate::{Outcome, PORT, Shell, Subnet, Test, assert_contains, tests, wait_for_value};
 
 pub(super) fn tests() -> Vec<Test<Subnet>> {
     tests![
@@ -11,6 +14,8 @@ pub(super) fn tests() -> Vec<Test<Subnet>> {
         ipathfs_reads_the_cables_module,
         ipathfs_reads_and_writes_the_flash,
         debugfs_lists_queue_pairs,
+        the_lights_follow_the_link_unless_overridden,
+        in_loopback_a_port_receives_its_own_packets,
     ]
 }
 
@@ -77,4 +82,28 @@ fn debugfs_lists_queue_pairs(subnet: &mut Subnet) -> Outcome {
         [" QP0 SMI 3 ", " QP1 GSI 3 ", " UD 3 "].iter().for_each(|it| assert_contains(&pairs, it));
     }
     Ok(())
+}
+
+fn the_lights_follow_the_link_unless_overridden(subnet: &mut Subnet) -> Outcome {
+    for (value, green, yellow) in [(1, true, false), (2, false, true), (0, true, true)] {
+        subnet.node(2).sh(&format!("echo {value} >{PORT}/linkcontrol/led_override"))?;
+        let wanted = json!({ "green": green, "yellow": yellow });
+        wait_for_value("the lights", wanted, || Ok(subnet.port_status("node2", 1)?["leds"].take()))?;
+    }
+    Ok(())
+}
+
+/// Verbs would not do: the driver itself turns round what a port sends to its own LID.
+fn in_loopback_a_port_receives_its_own_packets(subnet: &mut Subnet) -> Outcome {
+    let node = subnet.node(2);
+    node.sh(&format!("echo ibc >{PORT}/linkcontrol/loopback"))?;
+    node.await_sysfs("state", "2: INIT")?;
+    assert_eq!(subnet.port_status("switch1", 2)?["state"], "Down");
+
+    // No manager can reach it. The LID is one that `qib_7322_set_loopback` does not spoil.
+    node.sh("ibportstate -D 0 1 lid 0x120 arm && ibportstate -D 0 1 active")?;
+    let checked = node.sh("qibemu-ipathcheck pio && qibemu-ipathcheck sdma");
+    node.sh(&format!("echo off >{PORT}/linkcontrol/loopback"))?;
+    assert_eq!(checked?, "all holds\nall holds\n");
+    subnet.await_ipoib()
 }

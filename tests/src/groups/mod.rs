@@ -7,13 +7,16 @@ mod diagnostics;
 mod eight;
 mod fat_tree;
 mod intx;
+mod lanes;
 mod lifecycle;
 mod misuse;
 mod parameters;
 mod port_state;
+mod psm;
 mod qle7342;
 mod recording;
 mod stock;
+mod tuning;
 mod user_contexts;
 mod verbs;
 mod wire;
@@ -27,6 +30,7 @@ pub fn groups() -> Vec<Group> {
         big::group(),
         intx::group(),
         parameters::group(),
+        tuning::group(),
         fat_tree::group(),
         fat_tree::cold_group(),
         eight::group(),

@@ -1,21 +1,24 @@
 //! Module parameters that make the driver use the chip differently.
 
 use super::data_arrives_intact;
+use super::lanes::{all_eight_lanes_carry_data, the_arbiter_serves_lanes_by_priority_and_weight};
 use super::recording::tshark_and_the_trace_show_a_bring_up_ipoib_and_rc;
 use crate::{Group, Layout, Machine, Outcome, Subnet, assert_contains, patience, tests};
 
 pub(super) fn group() -> Group {
     // The driver raises `rcvhdrcnt` to the least that it allows.
-    let small_rings = "ib_qib.krcvqs=2 ib_qib.sdma_descq_cnt=32 ib_qib.rcvhdrcnt=1 ib_qib.ibmtu=4 ib_qib.max_qps=40";
-    let machines = [
-        Machine { kernel_args: "ib_qib.special_trigger=1 ib_qib.ibmtu=4 ib_qib.max_qps=40", ..Machine::NEW },
-        Machine { kernel_args: small_rings, ..Machine::OLD },
-    ];
+    let small_rings = "ib_qib.krcvqs=2 ib_qib.sdma_descq_cnt=32 ib_qib.rcvhdrcnt=1 \
+        ib_qib.ibmtu=4 ib_qib.num_vls=8 ib_qib.max_qps=40";
+    let no_sdma = "ib_qib.special_trigger=1 ib_qib.ibmtu=4 ib_qib.num_vls=8 ib_qib.max_qps=40";
+    let machines =
+        [Machine { kernel_args: no_sdma, ..Machine::NEW }, Machine { kernel_args: small_rings, ..Machine::OLD }];
     let tests = tests![
         data_arrives_intact,
         special_trigger_sends_everything_by_pio,
         ibmtu_sets_the_mtu,
         krcvqs_spreads_queue_pairs_over_two_contexts,
+        the_arbiter_serves_lanes_by_priority_and_weight,
+        all_eight_lanes_carry_data,
         a_queue_pair_past_max_qps_is_refused_and_leaks_nothing,
         tshark_and_the_trace_show_a_bring_up_ipoib_and_rc,
     ];

@@ -1,6 +1,6 @@
 //! Both kernels as they come, with one vCPU each, on one switch under OpenSM.
 
-use super::{a_few_short_reads_all_finish, diagnostics, two_hundred_short_reads_all_finish, user_contexts, verbs};
+use super::{a_few_short_reads_all_finish, diagnostics, psm, two_hundred_short_reads_all_finish, user_contexts, verbs};
 use crate::{
     Group, Layout, Machine, Manager, OpenSm, Outcome, PORT, Subnet, address, assert_contains, patience, tests,
 };
@@ -29,7 +29,7 @@ pub(super) fn group() -> Group {
         a_new_qemu_takes_over_the_socket;
         long: two_hundred_short_reads_all_finish
     ];
-    tests.extend([verbs::tests(), user_contexts::tests(), diagnostics::tests()].into_iter().flatten());
+    tests.extend([verbs::tests(), user_contexts::tests(), psm::tests(), diagnostics::tests()].into_iter().flatten());
     let layout = Layout { manager: Manager::OpenSm, ..Layout::of([Machine::NEW, Machine::OLD]) };
     Group::Shared { name: "stock", layout, tests }
 }

@@ -9,12 +9,11 @@ pub(super) fn tests() -> Vec<Test<Subnet>> {
         a_user_context_pins_and_releases_pages,
         a_user_context_sends_by_pio_and_wakes_for_packets,
         a_user_context_sends_by_sdma,
-        a_user_context_cannot_forge_its_lid,
+        a_user_context_cannot_forge_a_packet,
     ]
 }
 
 pub(super) fn check(subnet: &mut Subnet, name: &str) -> Outcome {
-    subnet.allow_message(r"(RcvCtrl\.TidFlowEnable|RcvTIDArray\d+\[\d+\]) is not modelled")?;
     // The diagnostic device serves only a program that has done this.
     subnet.allow_message("write to Revision, which is read-only")?;
     super::holds_on_each(subnet, &format!("qibemu-ipathcheck {name}"))
@@ -43,6 +42,6 @@ fn a_user_context_sends_by_sdma(subnet: &mut Subnet) -> Outcome {
     check(subnet, "sdma")
 }
 
-fn a_user_context_cannot_forge_its_lid(subnet: &mut Subnet) -> Outcome {
+fn a_user_context_cannot_forge_a_packet(subnet: &mut Subnet) -> Outcome {
     check(subnet, "forgery")
 }

@@ -11,6 +11,8 @@ use crate::rig::{Contender, DEADLINE, Rig};
 pub const SIZES: [u32; 4] = [1 << 10, 8 << 10, HEADLINE_SIZE, 1 << 20];
 const HEADLINE_SIZE: u32 = 64 << 10;
 const SMALL_SIZE: u32 = 64;
+/// PSM moves only larger messages than 64,000 bytes straight into the receiver's buffer.
+const PSM_SIZE: u32 = 1 << 20;
 const SECONDS_PER_RUN: f64 = 1.5;
 const GLANCE: Duration = Duration::from_millis(100);
 pub const MIB: f64 = 1024.0 * 1024.0;
@@ -33,6 +35,8 @@ pub enum Measure {
     Rate,
     Latency { polled: bool },
     Tcp,
+    PsmLatency,
+    PsmBandwidth,
 }
 
 /// One run's result.
@@ -45,7 +49,8 @@ pub struct Sample {
 impl Measure {
     pub fn all() -> impl Iterator<Item = Self> {
         let bandwidths = Verb::ALL.into_iter().flat_map(|verb| SIZES.map(|size| Self::Bandwidth(verb, size)));
-        bandwidths.chain([Self::Rate, Self::Latency { polled: false }, Self::Latency { polled: true }, Self::Tcp])
+        let latencies = [false, true].map(|polled| Self::Latency { polled });
+        bandwidths.chain([Self::Rate]).chain(latencies).chain([Self::Tcp, Self::PsmLatency, Self::PsmBandwidth])
     }
 
     pub fn is_headline(self) -> bool {
@@ -54,14 +59,18 @@ impl Measure {
     }
 
     pub fn suits(self, contender: Contender) -> bool {
-        contender == Contender::Qibemu || contender.perftest_options().is_none() == (self == Self::Tcp)
+        match self {
+            _ if contender == Contender::Qibemu => true,
+            Self::PsmLatency | Self::PsmBandwidth => false,
+            _ => contender.perftest_options().is_none() == (self == Self::Tcp),
+        }
     }
 
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Bandwidth(..) | Self::Tcp => "MiB/s",
+            Self::Bandwidth(..) | Self::Tcp | Self::PsmBandwidth => "MiB/s",
             Self::Rate => "thousand/s",
-            Self::Latency { .. } => "us",
+            Self::Latency { .. } | Self::PsmLatency => "us",
         }
     }
 
@@ -75,11 +84,13 @@ impl Measure {
         let seconds_each: &dyn Fn(f64) -> f64 = match self {
             Self::Bandwidth(_, size) => &move |rate| f64::from(size) / MIB / rate,
             Self::Rate => &|rate| 1e-3 / rate,
-            Self::Latency { .. } => &|one_way| 2e-6 * one_way,
+            Self::PsmBandwidth => &|rate| f64::from(PSM_SIZE) / MIB / rate,
+            Self::Latency { .. } | Self::PsmLatency => &|one_way| 2e-6 * one_way,
             Self::Tcp => return Ok(0),
         };
         let first = match self {
             Self::Bandwidth(_, size) => ((16 << 20) / size).min(1000),
+            Self::PsmBandwidth => 16,
             _ => 1000,
         };
         let iterations = SECONDS_PER_RUN / seconds_each(self.take(rig, contender, first)?.value);
@@ -107,7 +118,13 @@ impl Measure {
 
     fn commands(self, contender: Contender, iterations: u32) -> [String; 2] {
         let (address, device) = (contender.address(), contender.perftest_options().unwrap_or_default());
+        let psm = |task: &str, size| {
+            ["", &address]
+                .map(|server| format!("qibemu-psmcheck --{task} --size {size} --rounds {iterations} {server}"))
+        };
         let tool = match self {
+            Self::PsmLatency => return psm("latency", SMALL_SIZE),
+            Self::PsmBandwidth => return psm("bandwidth", PSM_SIZE),
             Self::Bandwidth(verb, size) => format!("ib_{verb}_bw --size {size} --noPeak --output bandwidth"),
             Self::Rate => format!("ib_send_bw --size {SMALL_SIZE} --noPeak --output message_rate"),
             Self::Latency { polled } => {
@@ -125,6 +142,7 @@ impl Measure {
         let last_number = || output.split_whitespace().last()?.parse::<f64>().ok();
         match self {
             Self::Bandwidth(..) | Self::Latency { .. } => last_number(),
+            Self::PsmLatency | Self::PsmBandwidth => output.split_whitespace().next()?.parse().ok(),
             Self::Rate => last_number().map(|millions| millions * 1e3),
             Self::Tcp => {
                 let bits =
@@ -152,6 +170,8 @@ impl fmt::Display for Measure {
             Self::Latency { polled: true } => "latency, polled".into(),
             Self::Latency { polled: false } => "latency, event-driven".into(),
             Self::Tcp => "TCP".into(),
+            Self::PsmLatency => "PSM latency".into(),
+            Self::PsmBandwidth => format!("PSM {} KiB", PSM_SIZE >> 10),
         })
     }
 }

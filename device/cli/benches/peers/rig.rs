@@ -8,7 +8,7 @@ use std::{fmt, fs};
 
 use anyhow::{Context, ensure};
 use qibemu_lab::qemu_args::{MemorySize, QemuArgs};
-use qibemu_lab::{Cache, Guest, KernelChoice, KernelSeries, Node, Recipe, Scratch, Server, side_by_side};
+use qibemu_lab::{Addition, Cache, Guest, KernelChoice, KernelSeries, Node, Recipe, Scratch, Server, side_by_side};
 use serde::Serialize;
 
 pub const DEADLINE: Duration = Duration::from_secs(180);
@@ -109,6 +109,7 @@ impl Rig {
         let recipe =
             Recipe { packages: vec!["iperf3".into()], ..Recipe::of(KernelChoice::Debian(KernelSeries::V6_12)) };
         let (assembly, siw) = (cache.assemble(&recipe)?, fs::read(cache.soft_iwarp()?)?);
+        let psm = cache.addition(Addition::Psm)?;
         let (server, bridge) = (Server::start(qibemu, 2, &[], logs)?, start_bridge()?);
         let nodes = side_by_side(server.sockets(), |number, socket| {
             let [local, remote] = [number, 3 - number]
@@ -126,6 +127,7 @@ impl Rig {
             let guest = Guest::new(format!("node{number}"), assembly.parts.clone(), logs);
             let node = Node::boot(qemu, Guest { kernel_args: kernel_args.into(), ..guest })?;
             node.load_driver()?;
+            node.unpack(&psm, "/")?;
             node.put("/tmp/siw.ko", &siw, 0o644)?;
             node.exec(&["bash", "-ec", SET_UP, "set-up", &number.to_string()], &[])?.check(DEADLINE)?;
             anyhow::Ok(node)

@@ -15,6 +15,7 @@ mod limits;
 mod malformed;
 mod memory;
 mod memory_files;
+mod other_drivers;
 mod refusals;
 mod regs;
 mod rig;

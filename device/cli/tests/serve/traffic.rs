@@ -11,7 +11,7 @@ use crate::rig::driver::*;
 use crate::rig::server::{Folder, Process};
 use crate::rig::wait_until;
 
-fn start() -> (Folder, Process, [Driver; 2]) {
+pub fn start() -> (Folder, Process, [Driver; 2]) {
     let folder = Folder::new();
     let server = folder.serve_pair();
     let pair = active_pair([&folder.path("a"), &folder.path("b")]);
@@ -19,7 +19,7 @@ fn start() -> (Folder, Process, [Driver; 2]) {
 }
 
 /// Words that differ within a packet and between packets.
-fn payload(number: u32, words: u32) -> Vec<u8> {
+pub fn payload(number: u32, words: u32) -> Vec<u8> {
     (0..words).flat_map(|index| (number << 16 | index).to_le_bytes()).collect()
 }
 

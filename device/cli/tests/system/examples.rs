@@ -14,6 +14,8 @@ const SCRIPT: &str = "run-guest.sh";
 const DOMAIN: &str = "libvirt-domain.xml";
 const UNIT: &str = "qibemu.service";
 const MPI: &str = "mpi";
+const PSM: &str = "psm";
+const PSM_MPI: &str = "psm-mpi";
 const WORKFLOW: &str = "github-workflow.yml";
 const FRAGMENT: &str = "kernel.config";
 const NETWORKD: &str = "networkd";
@@ -27,19 +29,22 @@ pub fn group() -> Group {
             DOMAIN => |rig| the_domain_matches_qemu_args(rig).and_then(|()| libvirt_starts_the_domain(rig)),
             UNIT => the_unit_serves_its_group,
             NETWORKD => |rig| crate::runs::systemd_networkd_runs_ipoib_in_the_users_own_root(rig, &example(NETWORKD)),
-            MPI => open_mpi_runs_over_ucx,
+            MPI => |rig| the_check_holds(rig, MPI),
+            PSM => |rig| the_check_holds(rig, PSM),
+            PSM_MPI => |rig| the_check_holds(rig, PSM_MPI),
             WORKFLOW => the_workflow_calls_qibemu_rightly,
             FRAGMENT => the_fragment_is_what_kconfig_prints,
             SCENARIOS => every_scenario_fits_two_adapters,
             TOPOLOGIES => every_topology_passes_the_check,
             _ => |_| Err(format!("this file has no test; add one to {}", file!()).into()),
         };
-        Test { long: [NETWORKD, MPI].contains(&name.as_str()), name: name.leak(), body }
+        Test { long: [NETWORKD, MPI, PSM, PSM_MPI].contains(&name.as_str()), name: name.leak(), body }
     };
     let files = fs::read_dir(example("")).expect("the tests run in a checkout");
     let mut names: Vec<_> = files.map(|file| file.unwrap().file_name().to_string_lossy().into_owned()).collect();
     // So that a file which goes missing fails too.
-    names.extend([SCRIPT, DOMAIN, UNIT, MPI, WORKFLOW, FRAGMENT, NETWORKD, SCENARIOS, TOPOLOGIES].map(String::from));
+    let known = [SCRIPT, DOMAIN, UNIT, MPI, PSM, PSM_MPI, WORKFLOW, FRAGMENT, NETWORKD, SCENARIOS, TOPOLOGIES];
+    names.extend(known.map(String::from));
     names.sort();
     names.dedup();
     Group::Separate { name: "examples", tests: names.into_iter().map(test).collect() }
@@ -57,10 +62,11 @@ fn shell(rig: &Rig, folder: &Path, line: &str) -> Outcome<String> {
     Ok(String::from_utf8(output.stdout)?)
 }
 
-fn open_mpi_runs_over_ucx(rig: &mut Rig) -> Outcome {
-    let script = fs::read_to_string(example(MPI).join("check.sh"))?;
+/// Runs the line in which an example's `check.sh` says how to start it.
+fn the_check_holds(rig: &Rig, name: &str) -> Outcome {
+    let script = fs::read_to_string(example(name).join("check.sh"))?;
     let line = script.lines().find_map(|line| line.strip_prefix("#   ")).ok_or("it does not say how to run it")?;
-    assert_contains(&shell(rig, &example(MPI), line)?, "all holds");
+    assert_contains(&shell(rig, &example(name), line)?, "all holds");
     Ok(())
 }
 

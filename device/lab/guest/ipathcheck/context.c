@@ -68,6 +68,7 @@ int main(int argc, char **argv)
 		{ "pio", check_pio },
 		{ "sdma", check_sdma },
 		{ "forgery", check_forgery },
+		{ "lanes", check_lanes },
 		{ "registers", check_registers },
 		{ "diagnostic-packet", check_diagnostic_packet },
 	};

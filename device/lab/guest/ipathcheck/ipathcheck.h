@@ -75,6 +75,7 @@ void expect(struct context *context, const uint8_t *payload, size_t bytes);
 void check_pio(void);
 void check_sdma(void);
 void check_forgery(void);
+void check_lanes(void);
 
 /* diagnostics.c */
 uint64_t read_register(uint32_t offset);

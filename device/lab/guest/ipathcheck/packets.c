@@ -13,6 +13,8 @@ enum { OPCODE = 0xc0, VERSION = 2, EAGER_TID = 0x7ff, URGENT = 1, ICRC_WORDS = 1
 enum { QUEUE_HEAD = 2, EAGER_HEAD = 6 };
 enum { ON_ANY_PACKET, ON_URGENT_PACKET };
 enum { MUST_DISARM = 1 };
+/* With the headers, this is room for a GRH. */
+enum { FORGED_BYTES = 64 };
 
 #define await(condition) do { \
 	for (time_t end = time(NULL) + DEADLINE_MS / 1000; !(condition); usleep(1000)) \
@@ -54,8 +56,8 @@ static bool wakes(const struct context *context, int within_ms)
 	return poll(&(struct pollfd){ context->file, POLLIN, 0 }, 1, within_ms) == 1;
 }
 
-/* Takes the next packet, which must carry this payload. */
-void expect(struct context *context, const uint8_t *payload, size_t bytes)
+/* Takes the next packet, which must carry so many bytes. Its buffer lasts until the ring has gone round. */
+static const uint8_t *receive(struct context *context, size_t bytes)
 {
 	const struct description *it = &context->it;
 	volatile uint32_t *rhf = context->queue + context->received % it->entries * it->entry_words + it->rhf_offset;
@@ -67,11 +69,15 @@ void expect(struct context *context, const uint8_t *payload, size_t bytes)
 	must_equal(rhf[0] >> 11 & 7, 1);
 	must_equal((rhf[0] & 0x7ff) * 4, sizeof(struct headers) - 8 + bytes + 4);
 	must_equal(rhf[0] >> 31, bytes != 0);
-	if (bytes) {
-		must(!memcmp(context->eager + index * it->eager_buffer_bytes, payload, bytes));
+	if (bytes)
 		context->registers[EAGER_HEAD] = index;
-	}
 	context->registers[QUEUE_HEAD] = ++context->received % it->entries * it->entry_words;
+	return context->eager + index * it->eager_buffer_bytes;
+}
+
+void expect(struct context *context, const uint8_t *payload, size_t bytes)
+{
+	must(!memcmp(receive(context, bytes), payload, bytes));
 }
 
 static unsigned generation(const struct context *context, unsigned buffer)
@@ -80,9 +86,9 @@ static unsigned generation(const struct context *context, unsigned buffer)
 	return context->availability[buffer / 32] >> buffer % 32 * 2 & 3;
 }
 
-static void send_by_pio(struct context *context, struct headers headers, const uint8_t *payload, size_t bytes)
+static void launch(struct context *context, struct headers headers, const uint8_t *payload, size_t bytes)
 {
-	unsigned buffer = context->sent++ % context->it.send_buffer_count, before = generation(context, buffer);
+	unsigned buffer = context->sent++ % context->it.send_buffer_count;
 	volatile uint32_t *word = (void *)(context->send_buffers + buffer * context->it.send_buffer_stride);
 	uint32_t image[PAGE / 4];
 
@@ -92,6 +98,13 @@ static void send_by_pio(struct context *context, struct headers headers, const u
 		/* The mapping combines writes, and the last word must come last. */
 		__sync_synchronize();
 	}
+}
+
+static void send_by_pio(struct context *context, struct headers headers, const uint8_t *payload, size_t bytes)
+{
+	unsigned buffer = context->sent % context->it.send_buffer_count, before = generation(context, buffer);
+
+	launch(context, headers, payload, bytes);
 	await(command(context->file, REFRESH_AVAILABILITY, 0, 0, 0, 0) > 0 && generation(context, buffer) == (before ^ 1));
 }
 
@@ -170,20 +183,72 @@ void check_sdma(void)
 	}
 }
 
+enum forgery { OTHER_LID, OTHER_PARTITION, VERBS_QP, GLOBAL_ROUTE, RAW, RAW_IPV6, MANAGEMENT_LANE, FORGERIES };
+
+static struct headers forge(const struct context *context, enum forgery kind)
+{
+	struct headers made = headers_for(context, FORGED_BYTES);
+
+	switch (kind) {
+	case OTHER_LID: made.slid ^= htobe16(0x100); break;
+	case OTHER_PARTITION: made.opcode_and_key ^= htobe32(0x100); break;
+	case VERBS_QP: made.qp = htobe32(1); break;
+	case GLOBAL_ROUTE: made.lanes = htobe16(3); break;
+	case RAW: made.lanes = htobe16(0); break;
+	case RAW_IPV6: made.lanes = htobe16(1); break;
+	default: made.lanes = htobe16(15 << 12 | 2), made.control = 1u << 31;
+	}
+	return made;
+}
+
 void check_forgery(void)
 {
 	struct context context = start_context(take_context("/dev/ipath", 0));
-	struct headers forged = headers_for(&context, 4);
 	const uint8_t *data = pattern();
 
 	must(command(context.file, REPORT_EARLY_WRITES, 1, 0, 0, 0) > 0);
-	forged.slid ^= htobe16(0x100);
-	send_by_pio(&context, forged, data, 4);
-	await(*context.events & MUST_DISARM);
-	must(command(context.file, ACKNOWLEDGE, MUST_DISARM, 0, 0, 0) > 0 && command(context.file, DISARM, 0, 0, 0, 0) > 0);
-	must_equal(*context.events & MUST_DISARM, 0);
+	for (enum forgery kind = 0; kind < FORGERIES; kind++) {
+		fprintf(stderr, "forgery %d\n", kind);
+		send_by_pio(&context, forge(&context, kind), data, FORGED_BYTES);
+		await(*context.events & MUST_DISARM);
+		must(command(context.file, ACKNOWLEDGE, MUST_DISARM, 0, 0, 0) > 0 && command(context.file, DISARM, 0, 0, 0, 0) > 0);
+		must_equal(*context.events & MUST_DISARM, 0);
 
-	/* Packets keep their order, so the forged one would have come first. */
-	send_by_pio(&context, headers_for(&context, 8), data, 8);
-	expect(&context, data, 8);
+		/* Packets keep their order, so the forged one would have come first. */
+		send_by_pio(&context, headers_for(&context, 8), data, 8);
+		expect(&context, data, 8);
+	}
+
+	/* Send DMA is the kernel's too, so the chip can hold it only to the port's own LID and partitions. */
+	for (enum forgery kind = 0; kind <= OTHER_PARTITION; kind++) {
+		struct headers forged = forge(&context, kind);
+
+		must_equal(writev(context.file, (struct iovec[]){ { &forged, sizeof forged }, { (void *)data, FORGED_BYTES } }, 2), 1);
+		context.sent = ask(&context, ASK_STARTED);
+		send_by_sdma(&context, data, 1, 8, 0);
+	}
+}
+
+/* Launches two packets on each of lanes 1 to 7, and prints the order in which they return. */
+void check_lanes(void)
+{
+	enum { PACKETS = 14 };
+	struct context context = start_context(take_context("/dev/ipath", 0));
+
+	must(context.it.send_buffer_count >= PACKETS);
+	for (uint32_t i = 0; i < PACKETS; i++) {
+		uint32_t lane = 1 + i / 2;
+		struct headers headers = headers_for(&context, sizeof lane);
+
+		headers.control = lane << 27;
+		headers.lanes |= htobe16(lane << 12);
+		launch(&context, headers, (uint8_t *)&lane, sizeof lane);
+	}
+	/* A read waits for the writes before it. */
+	must_equal(context.registers[QUEUE_HEAD], 0);
+	printf("launched\narrived:");
+	fflush(stdout);
+	for (int i = 0; i < PACKETS; i++)
+		printf(" %d", *receive(&context, sizeof(uint32_t)));
+	puts("");
 }

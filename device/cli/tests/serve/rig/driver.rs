@@ -18,7 +18,7 @@ pub const INT_REDIRECT_0: u64 = 0x540;
 pub const PORT_ERR_MASK: u64 = 0x1080;
 pub const PORT_ERR_STATUS: u64 = 0x1088;
 pub const PORT_ERR_CLEAR: u64 = 0x1090;
-const RCV_CTRL: u64 = 0x100;
+pub const RCV_CTRL: u64 = 0x100;
 const RCV_HDR_SIZE: u64 = 0x110;
 const RCV_HDR_CNT: u64 = 0x118;
 const RCV_HDR_ENT_SIZE: u64 = 0x120;
@@ -32,7 +32,7 @@ const SEND_DMA_TAIL: u64 = 0x1208;
 const SEND_DMA_HEAD_ADDR: u64 = 0x1218;
 pub const IBC_STATUS_A: u64 = 0x1540;
 pub const IBC_CTRL_A: u64 = 0x1560;
-const IBC_CTRL_B: u64 = 0x1568;
+pub const IBC_CTRL_B: u64 = 0x1568;
 const EAGER_ARRAY: u64 = 0x1_4000;
 const SEND_BUFFER_0: u64 = 0x10_0000;
 const VL15_BUFFER: u64 = 0x1c_0000;
@@ -53,7 +53,6 @@ pub const HEADER_QUEUE: u64 = 0x1_0000;
 pub const SDMA_BUFFERS: u64 = 1 << 20;
 pub const EAGER_BUFFERS: u64 = 8 << 20;
 
-const DESCRIPTORS: u64 = 256;
 pub const HEADER_ENTRIES: u64 = 16;
 pub const ENTRY_WORDS: u64 = 32;
 /// Both ends use it: a cable needs no routing.
@@ -62,9 +61,19 @@ const HEADER_BYTES: usize = 28;
 /// After the PBC and the headers.
 pub const PAYLOAD_IN_IMAGE: u64 = 8 + HEADER_BYTES as u64;
 
+/// The sizes of the rings.
+#[derive(Clone, Copy, Debug)]
+pub struct Rings {
+    pub descriptors: u64,
+    pub entries: u64,
+    pub entry_words: u64,
+}
+
 pub struct Driver {
     pub client: Client,
     pub ram: File,
+    /// A change takes effect with [`Self::restart`].
+    pub rings: Rings,
     descriptors_queued: u64,
     packets_received: u64,
 }
@@ -87,15 +96,21 @@ impl Driver {
     pub fn attach(socket: &Path) -> Self {
         let (mut client, ram) = (Client::attach(socket), memfd(RAM_BYTES));
         client.map(RAM, RAM_BYTES, Some(&ram)).unwrap();
-        let mut driver = Self { client, ram, descriptors_queued: 0, packets_received: 0 };
+        let rings = Rings { descriptors: 256, entries: HEADER_ENTRIES, entry_words: ENTRY_WORDS };
+        let mut driver = Self { client, ram, rings, descriptors_queued: 0, packets_received: 0 };
         driver.restart();
         driver
     }
 
     /// Resets the device and sets it up anew, with no new DMA map.
     pub fn restart(&mut self) {
-        let client = &mut self.client;
-        client.reset();
+        self.client.reset();
+        self.set_up();
+    }
+
+    /// Sets up a chip that has just been reset.
+    pub fn set_up(&mut self) {
+        let (client, rings) = (&mut self.client, self.rings);
         self.ram.write_all_at(&[0; 0x2_0000], 0).unwrap();
         (self.descriptors_queued, self.packets_received) = (0, 0);
         enable_device(client);
@@ -104,16 +119,16 @@ impl Driver {
         }
         for (register, value) in [
             (RCV_HDR_SIZE, 9),
-            (RCV_HDR_ENT_SIZE, ENTRY_WORDS),
-            (RCV_HDR_CNT, HEADER_ENTRIES),
+            (RCV_HDR_ENT_SIZE, rings.entry_words),
+            (RCV_HDR_CNT, rings.entries),
             (RCV_HDR_ADDR, RAM + HEADER_QUEUE),
             (RCV_AVAIL_TIMEOUT, 375),
             (RCV_CTRL, 1 << 20),          // IntrAvail of context 0
             (PORT_RCV_CTRL, 1 << 39 | 1), // RcvIBPortEnable, context 0
             (RCV_HDR_HEAD, 16 << 32),     // Interrupt after 16 packets or the timeout
             (SEND_DMA_BASE, RAM + SDMA_RING),
-            (SEND_DMA_LEN_GEN, DESCRIPTORS),
-            (SEND_DMA_LEN_GEN, DESCRIPTORS | 1 << 18),
+            (SEND_DMA_LEN_GEN, rings.descriptors),
+            (SEND_DMA_LEN_GEN, rings.descriptors | 1 << 18),
             (SEND_DMA_HEAD_ADDR, RAM + SDMA_HEAD),
             (PORT_SEND_CTRL, 1 << 11 | 1 << 9 | 1 << 3), // SDmaEnable, SDmaIntEnable, SendEnable
             (IBC_CTRL_B, 0xffff << 48 | u64::from(LID) << 32 | 0x3f), // 4X, any speed
@@ -169,7 +184,7 @@ impl Driver {
     }
 
     pub fn queue_descriptor(&mut self, address: u64, words: u64) {
-        let generation = self.descriptors_queued / DESCRIPTORS % 4;
+        let generation = self.descriptors_queued / self.rings.descriptors % 4;
         // Large buffer, head to host, first and last
         let low = address << 32 | generation << 30 | words << 16 | 0b1111 << 11;
         self.ram.write_all_at(&body![low, address >> 32], SDMA_RING + 16 * self.tail()).unwrap();
@@ -177,7 +192,7 @@ impl Driver {
     }
 
     fn tail(&self) -> u64 {
-        self.descriptors_queued % DESCRIPTORS
+        self.descriptors_queued % self.rings.descriptors
     }
 
     pub fn ring_doorbell(&mut self) {
@@ -188,7 +203,7 @@ impl Driver {
         self.ram_word(SDMA_HEAD) == self.tail()
     }
 
-    fn ram_word(&self, offset: u64) -> u64 {
+    pub fn ram_word(&self, offset: u64) -> u64 {
         let mut bytes = [0; 8];
         self.ram.read_exact_at(&mut bytes, offset).unwrap();
         u64::from_le_bytes(bytes)
@@ -196,8 +211,9 @@ impl Driver {
 
     /// The payload of the next packet in memory, if there is one. Its queue entry goes back to the chip.
     pub fn try_receive(&mut self) -> Option<Vec<u8>> {
-        let entry = |count: u64| count % HEADER_ENTRIES * ENTRY_WORDS;
-        let flags_at = HEADER_QUEUE + 4 * (entry(self.packets_received) + ENTRY_WORDS - 2);
+        let Rings { entries, entry_words, .. } = self.rings;
+        let entry = |count: u64| count % entries * entry_words;
+        let flags_at = HEADER_QUEUE + 4 * (entry(self.packets_received) + entry_words - 2);
         if self.ram_word(flags_at) >> 32 & 0xf != self.packets_received % 13 + 1 {
             return None;
         }

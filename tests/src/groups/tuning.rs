@@ -1,0 +1,119 @@
+//! The module parameters that the other groups leave alone. Each test loads the driver anew, so all are long.
+
+use super::psm;
+use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, assert_contains, field, patience, tests};
+
+pub(super) fn group() -> Group {
+    let tests = tests![; long:
+        num_vls_sets_the_lanes,
+        singleport_leaves_out_the_second_port,
+        krcvq01_no_msi_receives_by_the_general_interrupt,
+        rcvhdrentsize_and_rcvhdrsize_shape_the_header_queue,
+        cfgctxts_limits_the_contexts,
+        psm_runs_in_the_highest_contexts,
+        psm_runs_with_a_special_trigger_and_a_small_mtu,
+        the_tuning_of_the_link_the_bus_and_the_tables_does_no_harm,
+        disable_sma_keeps_the_port_at_init,
+        mini_init_leaves_the_chip_to_diagnostics,
+    ];
+    let layout = Layout { serve_args: &["--board", "qle7342"], ..Layout::of([Machine::NEW, Machine::OLD]) };
+    Group::Shared { name: "tuning", layout, tests }
+}
+
+fn reload(subnet: &Subnet, parameters: &str) -> Outcome {
+    subnet.on_each(|_, node| node.check(&format!("rmmod ib_qib && modprobe ib_qib {parameters}"), patience())).map(drop)
+}
+
+fn verbs_work_with(subnet: &Subnet, parameters: &str) -> Outcome {
+    reload(subnet, parameters)?;
+    subnet.await_ipoib()?;
+    subnet.check_data("--max-size 300000").map(drop)
+}
+
+fn all_works_with(subnet: &mut Subnet, parameters: &str) -> Outcome {
+    verbs_work_with(subnet, parameters)?;
+    psm::check(subnet, psm::BRIEF).map(drop)
+}
+
+fn each_prints(subnet: &Subnet, script: &str, wanted: &str) -> Outcome {
+    subnet.nodes().iter().try_for_each(|node| node.sh(script).map(|output| assert_contains(&output, wanted)))
+}
+
+fn register(subnet: &Subnet, name: &str) -> Outcome<u64> {
+    let reply: serde_json::Value = serde_json::from_str(&subnet.ctl(&format!("read --json node1 {name}"))?)?;
+    let hex = reply["registers"][0]["value"].as_str().ok_or_else(|| format!("no value in {reply}"))?;
+    Ok(u64::from_str_radix(hex.trim_start_matches("0x"), 16)?)
+}
+
+fn num_vls_sets_the_lanes(subnet: &mut Subnet) -> Outcome {
+    for (count, lanes) in [(1, "VL0"), (4, "VL0-3")] {
+        all_works_with(subnet, &format!("num_vls={count}"))?;
+        assert_eq!(field(&subnet.node(1).sh("smpquery -D portinfo 0 1")?, "OperVLs")?, lanes);
+    }
+    Ok(())
+}
+
+fn singleport_leaves_out_the_second_port(subnet: &mut Subnet) -> Outcome {
+    all_works_with(subnet, "singleport=1")?;
+    each_prints(subnet, "ibstat", "Number of ports: 1\n")
+}
+
+fn krcvq01_no_msi_receives_by_the_general_interrupt(subnet: &mut Subnet) -> Outcome {
+    all_works_with(subnet, "krcvq01_no_msi=1 krcvqs=1")?;
+    each_prints(subnet, "echo $(grep -c kctx /proc/interrupts) of their own", "0 of their own")
+}
+
+fn rcvhdrentsize_and_rcvhdrsize_shape_the_header_queue(subnet: &mut Subnet) -> Outcome {
+    all_works_with(subnet, "rcvhdrentsize=64")?;
+    assert_eq!(register(subnet, "RcvHdrEntSize")?, 64);
+    verbs_work_with(subnet, "rcvhdrsize=16")?;
+    assert_eq!(register(subnet, "RcvHdrSize")?, 16);
+    Ok(())
+}
+
+fn cfgctxts_limits_the_contexts(subnet: &mut Subnet) -> Outcome {
+    all_works_with(subnet, "cfgctxts=4 krcvqs=1")?;
+    each_prints(subnet, "cat /sys/class/infiniband/qib0/nctxts", "2\n")
+}
+
+/// A KDETH header has four bits for the context, and the queue pair's number holds the fifth.
+fn psm_runs_in_the_highest_contexts(subnet: &mut Subnet) -> Outcome {
+    subnet.ctl("fault add count --qp 0x656b79")?;
+    all_works_with(subnet, "cfgctxts=18 krcvqs=8")?;
+    assert!(subnet.first_hits()? > 0);
+    subnet.ctl("fault clear").map(drop)
+}
+
+fn psm_runs_with_a_special_trigger_and_a_small_mtu(subnet: &mut Subnet) -> Outcome {
+    all_works_with(subnet, "special_trigger=1")?;
+    all_works_with(subnet, "ibmtu=4 sdma_descq_cnt=128")
+}
+
+/// These have no effect that software could show, beyond the registers that they set.
+fn the_tuning_of_the_link_the_bus_and_the_tables_does_no_harm(subnet: &mut Subnet) -> Outcome {
+    all_works_with(
+        subnet,
+        "chase=0 long_attenuation=1 txselect=5 compat_ddr_negotiate=0 hol_timeout_ms=100 sdma_fetch_prio=4 \
+         pcie_coalesce=1 pcie_caps=0x51 numa_aware=1 qp_table_size=16 lkey_table_size=8",
+    )?;
+    assert_eq!(register(subnet, "SendDmaPriorityThld_0")?, 4);
+    Ok(())
+}
+
+fn disable_sma_keeps_the_port_at_init(subnet: &mut Subnet) -> Outcome {
+    reload(subnet, "disable_sma=1")?;
+    for node in subnet.nodes() {
+        node.await_sysfs("state", "2: INIT")?;
+        let asked = subnet.ctl(&format!("send mad --to {} --attribute NodeInfo --json", node.name()))?;
+        assert_eq!(serde_json::from_str::<serde_json::Value>(&asked)?["reply"], serde_json::Value::Null);
+        assert_eq!(node.sysfs("state")?, "2: INIT");
+        node.sh("echo 0 >/sys/module/ib_qib/parameters/disable_sma")?;
+    }
+    subnet.await_ipoib()
+}
+
+fn mini_init_leaves_the_chip_to_diagnostics(subnet: &mut Subnet) -> Outcome {
+    reload(subnet, "mini_init=1")?;
+    each_prints(subnet, "ls /dev/ipath_diag0 && cat /sys/class/infiniband/qib0/ports/1/state", "1: DOWN")?;
+    verbs_work_with(subnet, "")
+}
