@@ -13,6 +13,7 @@ pub(super) fn tests() -> Vec<Test<Subnet>> {
         ipathfs_counts_packets_and_interrupts,
         ipathfs_reads_the_cables_module,
         ipathfs_reads_and_writes_the_flash,
+        ipathfs_follows_an_adapter_that_goes_and_returns,
         debugfs_lists_queue_pairs,
         the_lights_follow_the_link_unless_overridden,
         in_loopback_a_port_receives_its_own_packets,
@@ -74,6 +75,15 @@ fn ipathfs_reads_and_writes_the_flash(subnet: &mut Subnet) -> Outcome {
         in_ipathfs(node, &format!("dd if={image} of=0/flash bs=128 && cat 0/flash | cmp - {image}"))?;
     }
     in_ipathfs(node, "! echo short >0/flash").map(drop)
+}
+
+/// One file stays open while its adapter goes.
+fn ipathfs_follows_an_adapter_that_goes_and_returns(subnet: &mut Subnet) -> Outcome {
+    let tell = |file| format!("echo 0000:01:00.0 >/sys/bus/pci/drivers/ib_qib/{file}");
+    let script = format!("{} <0/counter_names && echo * && {} && echo *", tell("unbind"), tell("bind"));
+    let listed = in_ipathfs(subnet.node(2), &script)?;
+    assert_eq!(listed, "driver_stats driver_stats_names\n0 driver_stats driver_stats_names\n");
+    subnet.await_ipoib()
 }
 
 fn debugfs_lists_queue_pairs(subnet: &mut Subnet) -> Outcome {

@@ -87,7 +87,10 @@ fn fetch(cache: &Cache, toolchain: &Toolchain, series: KernelSeries, workshop: &
     let release = tree::name(&modules);
 
     workshop.progress.set_message("making the disk");
-    let boot = |stem: &str| packages.join(format!("boot/{stem}-{release}"));
+    let boot = |stem: &str| match series {
+        KernelSeries::V6_12 | KernelSeries::V6_1 => packages.join(format!("boot/{stem}-{release}")),
+        KernelSeries::Latest => modules.join(stem),
+    };
     unpack_image(toolchain, &boot("vmlinuz"), &workshop.out.join(IMAGE))?;
     let modules = Modules { config: Some(boot("config")), folder: Some(modules), release };
     modules.pack(toolchain, &BTreeMap::new(), &workshop.scratch, &workshop.out)

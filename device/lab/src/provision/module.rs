@@ -163,7 +163,9 @@ fn provide_headers(cache: &Cache, series: KernelSeries, release: &str) -> Result
             tree::relocate(&library, &root.join("usr/lib/x86_64-linux-gnu").join(tree::name(&library)))?;
         }
         let build = root.join("usr/src").join(specific);
-        tree::write(&build.join("Makefile"), format!("include $(abspath ../{common}/Makefile)\n"))?;
+        // Since Linux 6.13, Kbuild looks for the config beside its own Makefile unless it is told otherwise.
+        let output = if series == KernelSeries::Latest { "KBUILD_OUTPUT := $(CURDIR)\n" } else { "" };
+        tree::write(&build.join("Makefile"), format!("{output}include $(abspath ../{common}/Makefile)\n"))?;
         // With it, Kbuild would want pahole, to describe the module's types for BPF.
         tree::remove(&build, &["vmlinux"]);
         tree::write_launcher(&workshop.out, "make", "", "usr/bin/make")?;
