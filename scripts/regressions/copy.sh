@@ -4,7 +4,7 @@
 . "$(dirname "${BASH_SOURCE[0]}")/../common.sh"
 
 kernel=$("$scripts/build-kernel" plain)
-copy=$(dirname "$kernel")/infiniband
+copy=$kernel-infiniband
 mkdir -p "$copy"
 cd "$copy"
 export GIT_AUTHOR_NAME=qibemu GIT_AUTHOR_EMAIL='' GIT_COMMITTER_NAME=qibemu GIT_COMMITTER_EMAIL=''
@@ -12,7 +12,7 @@ if [ ! -d .git ] || ! git rev-parse --quiet --verify refs/tags/stock >/dev/null;
     cp -r "$kernel/source/drivers/infiniband/." .
     git init --quiet
     git add .
-    git commit --quiet --message 'Linux 6.12'
+    git commit --quiet --message 'The stock kernel'
     git tag stock
 fi
 git bisect reset >/dev/null 2>&1
@@ -23,7 +23,9 @@ git checkout --quiet --force stock
 rebuild=(make -s -C "$kernel" -j"$(nproc)" M="$copy" modules)
 # shellcheck disable=SC2034
 suite=("$QIBEMU" test --kernel "$kernel" --fail-fast --timeout 45
-    --module core/ib_core.ko --module sw/rdmavt/rdmavt.ko --module hw/qib/ib_qib.ko)
+    --module core/ib_core.ko --module sw/rdmavt/rdmavt.ko)
+# A kernel that has no driver gets the carried one.
+[ ! -d hw/qib ] || suite+=(--module hw/qib/ib_qib.ko)
 
 edits() {
     grep -v '^#' "$scripts/regressions/edits"

@@ -32,18 +32,21 @@ static HARMLESS_LINES: LazyLock<RegexSet> = LazyLock::new(|| {
 /// The lines of `dmesg -r` at warning level or worse, less those that no model could prevent.
 pub(crate) fn kernel_complaints(log: &str) -> Vec<&str> {
     let parsed = log.lines().filter_map(|line| LINE.captures(line)).map(|parts| parts.extract());
-    let mut lines = parsed.map(|(line, [level, text])| (line, level.as_bytes()[0] - b'0', text)).peekable();
+    let lines: Vec<_> = parsed.map(|(line, [level, text])| (line, level.as_bytes()[0] - b'0', text)).collect();
+    // Reports that overlap, as when two CPUs raise them at once, are judged together.
+    let mut open_reports = 0_usize;
+    let spans = lines.split_inclusive(|&(_, _, text)| {
+        open_reports += usize::from(text == REPORT_START);
+        open_reports = open_reports.saturating_sub(text.starts_with(REPORT_END).into());
+        open_reports == 0
+    });
     let mut complaints = Vec::new();
-    let mut in_false_alarm = false;
-    while let Some((line, level, text)) = lines.next() {
-        if text == REPORT_START {
-            in_false_alarm = lines.peek().is_some_and(|(_, _, next)| FALSE_ALARM.is_match(next));
-        }
-        let excused = (in_false_alarm && level == WARNING_LEVEL) || HARMLESS_LINES.is_match(text);
-        if level <= WARNING_LEVEL && !excused {
-            complaints.push(line);
-        }
-        in_false_alarm &= !text.starts_with(REPORT_END);
+    for span in spans {
+        let reports = span.iter().filter(|(_, _, text)| *text == REPORT_START).count();
+        let is_false = reports > 0 && reports == span.iter().filter(|(_, _, text)| FALSE_ALARM.is_match(text)).count();
+        let is_excused = |level, text| (is_false && level == WARNING_LEVEL) || HARMLESS_LINES.is_match(text);
+        let loud = span.iter().filter(|&&(_, level, text)| level <= WARNING_LEVEL && !is_excused(level, text));
+        complaints.extend(loud.map(|&(line, _, _)| line));
     }
     complaints
 }
@@ -90,6 +93,15 @@ mod tests {
         assert_eq!(kernel_complaints(&report("data", "hw/qib/qib_sdma.c", (4, "Call Trace:"))).len(), 4);
         assert_eq!(kernel_complaints(&known((3, "ib_qib 0000:01:00.0: qib0: hardware error"))).len(), 1);
         assert_eq!(kernel_complaints(&(known((4, "RIP:")) + &log(&[(4, "ib0: transmit timeout")]))).len(), 1);
+    }
+
+    #[test]
+    fn reports_with_mixed_lines_pass_only_if_each_would() {
+        for (second, complaints) in [("data", 0), ("hdr", 8)] {
+            let [first, second] = ["data", second].map(|it| report(it, "hw/qib/qib_verbs.c", (4, "Call Trace:")));
+            let log: String = first.lines().zip(second.lines()).map(|(one, two)| format!("{one}\n{two}\n")).collect();
+            assert_eq!(kernel_complaints(&log).len(), complaints);
+        }
     }
 
     #[test]

@@ -40,6 +40,8 @@ pub static FALSE_ALARM: LazyLock<Regex> = LazyLock::new(|| {
 pub(crate) struct Report<'log> {
     pub lines: Vec<&'log str>,
     pub headline: Option<&'log str>,
+    /// Its message, if it is one of the known false alarms.
+    pub false_alarm: Option<&'log str>,
 }
 
 /// lockdep and KASAN draw one above their reports, and KASAN one below.
@@ -58,12 +60,12 @@ impl Report<'_> {
             line => line.starts_with(END) || is_rule(line) && has(&["BUG: KASAN"]),
         }
     }
+}
 
-    /// Its message, if it is one of the known false alarms.
-    pub fn false_alarm(&self) -> Option<&str> {
-        let is_warning = self.headline.is_some_and(|headline| headline.starts_with("WARNING: "));
-        self.lines.iter().take(2).find(|line| is_warning && FALSE_ALARM.is_match(line)).copied()
-    }
+/// Whether a WARN's headline names the same file and line as a false alarm's message.
+fn announces(alarm: &str, headline: &str) -> bool {
+    let site = alarm.rsplit_once(" (size").and_then(|(start, _)| start.rsplit(['/', ' ']).next());
+    headline.starts_with("WARNING: ") && headline.split(['/', ' ']).any(|word| Some(word) == site)
 }
 
 /// A line of a kernel's log, without its prefix.
@@ -80,8 +82,13 @@ pub fn lines_of_reports<'log>(log: &'log str, patterns: &[Regex]) -> Vec<&'log s
 
 pub(crate) fn reports(log: &str) -> Vec<Report<'_>> {
     let (mut reports, mut is_open) = (Vec::<Report>::new(), false);
+    // Two CPUs that raise an alarm at once mix their lines, so a message need not lie next to its headline.
+    let mut alarms = Vec::new();
     for line in log.lines().map(message_of) {
         let headline = Some(line).filter(|line| HEADLINE.is_match(line));
+        if alarms.len() < MAX_LINES && FALSE_ALARM.is_match(line) {
+            alarms.push(line);
+        }
         let current = reports.last().filter(|_| is_open);
         // An oops goes on after its BUG line.
         let continues = |it: &Report| it.headline.is_none_or(|first| line.starts_with("Oops") && first.contains("BUG"));
@@ -91,6 +98,9 @@ pub(crate) fn reports(log: &str) -> Vec<Report<'_>> {
         }
         if let Some(report) = reports.last_mut().filter(|_| is_open) {
             report.headline = report.headline.or(headline);
+            if let Some(index) = headline.and_then(|it| alarms.iter().position(|&alarm| announces(alarm, it))) {
+                report.false_alarm = Some(alarms.remove(index));
+            }
             report.lines.extend(Some(line).filter(|&line| line != START));
             is_open = !report.ends_with(line) && report.lines.len() < MAX_LINES;
         }
@@ -123,7 +133,8 @@ mod tests {
         ] {
             for prefix in ["", "[   12.000001] ", "<4>[   12.000001][  T7] "] {
                 let log = format!("{prefix}ib0: up\n{prefix}{headline}\n{prefix}Call Trace:\n");
-                assert_eq!(reports(&log), [Report { lines: vec![headline, "Call Trace:"], headline: Some(headline) }]);
+                let lines = vec![headline, "Call Trace:"];
+                assert_eq!(reports(&log), [Report { lines, headline: Some(headline), false_alarm: None }]);
             }
         }
     }
@@ -162,7 +173,16 @@ mod tests {
         let log = warning("&wqe->wr")
             + "[    9.2] BUG: kernel NULL pointer dereference\n[    9.2] Oops: 0000\n"
             + &warning("hdr");
-        let excused: Vec<_> = reports(&log).iter().map(|report| report.false_alarm().is_some()).collect();
+        let excused: Vec<_> = reports(&log).iter().map(|report| report.false_alarm.is_some()).collect();
         assert_eq!(excused, [true, false, false]);
+    }
+
+    #[test]
+    fn of_two_warnings_with_mixed_lines_each_is_judged_alone() {
+        for (second, excused) in [("&wqe->wr", [true, true]), ("hdr", [true, false])] {
+            let [first, second] = ["&wqe->wr", second].map(warning);
+            let log: String = first.lines().zip(second.lines()).map(|(one, two)| format!("{one}\n{two}\n")).collect();
+            assert_eq!(Vec::from_iter(reports(&log).iter().map(|report| report.false_alarm.is_some())), excused);
+        }
     }
 }

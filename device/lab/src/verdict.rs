@@ -180,7 +180,7 @@ impl Judge {
             let (headline, text) = (report.headline.unwrap_or_default(), report.lines.join("\n"));
             if !seen.insert((node, headline)) {
                 continue;
-            } else if let Some(message) = report.false_alarm() {
+            } else if let Some(message) = report.false_alarm {
                 ruling.excused.push(format!("{node}: a known false alarm: {message}"));
             } else if self.allowed.iter().any(|pattern| pattern.is_match(&text)) {
                 ruling.excused.push(format!("{node}: allowed by --allow-warning: {headline}"));

@@ -38,6 +38,7 @@ fn every_vcpu_can_send(subnet: &mut Subnet) -> Outcome {
 }
 
 /// The kernel's own trace shows the addresses: `dma_alloc` for rings, `dma_map_page` for the payload that SDMA reads.
+/// Later kernels call that event `dma_map_phys`.
 fn dma_reaches_above_4_gib(subnet: &mut Subnet) -> Outcome {
     let node = subnet.node(1);
     let in_tracefs = |script: &str| node.check(&format!("cd /tmp/tracefs && {script}"), patience());
@@ -45,8 +46,8 @@ fn dma_reaches_above_4_gib(subnet: &mut Subnet) -> Outcome {
         |event| in_tracefs(&format!("grep -Ec '{event}: 0000:01:00.0 .*dma_addr=[0-9a-f]{{9,}} ' trace"));
     node.check("mkdir /tmp/tracefs && mount -t tracefs none /tmp/tracefs", patience())?;
     trace_has_high("dma_alloc")?;
-    in_tracefs("echo 1 >events/dma/dma_map_page/enable")?;
+    in_tracefs("echo 1 >events/dma/dma_map_p*/enable")?;
     subnet.check_data("--op write --max-size 100000")?;
     in_tracefs("echo 0 >events/enable")?;
-    Ok(trace_has_high("dma_map_page").map(drop)?)
+    Ok(trace_has_high("dma_map_(page|phys)").map(drop)?)
 }

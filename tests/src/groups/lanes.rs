@@ -20,13 +20,10 @@ pub(super) fn all_eight_lanes_carry_data(subnet: &mut Subnet) -> Outcome {
 pub(super) fn the_arbiter_serves_lanes_by_priority_and_weight(subnet: &mut Subnet) -> Outcome {
     // A lane and its weight. Lane 0 comes first, so that IPoIB's packets cannot move the turn.
     let (high, low) = ("0701 0602", "00ff 0501 0402 0301 0201 0102");
-    let set = "send mad --to node2 --wait 60s --attribute";
-    subnet.ctl(&format!("{set} PortInfo --modify --field vl_high_limit=255"))?;
+    let set = "send mad --to node2 --wait 60s --method Set --attribute VLArbitrationTable";
+    subnet.ctl("send mad --to node2 --wait 60s --attribute PortInfo --modify --field vl_high_limit=255")?;
     for (block, table) in [(0x1_0000, low), (0x3_0000, high)] {
-        subnet.ctl(&format!(
-            "{set} VLArbitrationTable --method Set --modifier {block} --data {}",
-            table.replace(' ', "")
-        ))?;
+        subnet.ctl(&format!("{set} --modifier {block} --data {}", table.replace(' ', "")))?;
     }
     let node = subnet.node(2);
     assert_contains(&node.sh("smpquery -D vlarb 0 1")?, "WEIGHT: |0xFF|0x1 |0x2 |0x1 |0x1 |0x2 |0x0 |");

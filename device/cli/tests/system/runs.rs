@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
@@ -21,8 +22,12 @@ pub fn group() -> Group {
         a_broken_rig_gives_200,
         guests_have_no_network_and_write_only_to_the_results,
         an_iommu_passes_sound_dma_and_fails_stray_dma,
-        nothing_outlives_a_killed_run;
+        nothing_outlives_a_killed_run,
+        only_a_kernel_that_was_tried_can_fail_ci;
         long:
+        the_latest_kernel_gets_the_driver_and_compiles_it_once,
+        a_driver_that_does_not_build_gives_125_and_the_first_error,
+        the_suite_passes_on_the_latest_kernel,
         stray_dma_lands_unseen_without_an_iommu,
         a_kernel_that_leaves_the_iommu_off_gives_125,
         the_suite_runs_behind_an_iommu,
@@ -376,6 +381,45 @@ fn the_suite_runs_from_the_binary_and_writes_its_reports(rig: &mut Rig) -> Outco
     let ended =
         finish(&mut qibemu(rig, "test --logs logs --param max_srqs=0 --fail-fast stock::srq_pingpong stock::write"))?;
     assert_contains(&ended.assert(1, &["FAILED: stock::srq_pingpong"]).stdout, "0 passed, 1 failed");
+    Ok(())
+}
+
+fn the_latest_kernel_gets_the_driver_and_compiles_it_once(rig: &mut Rig) -> Outcome {
+    for is_first in [true, false] {
+        let ended = run(rig, "--kernel latest --nodes 2 -- ibstat")?;
+        assert_contains(&ended.assert(0, &["the driver is carried from Linux 6.12"]).stdout, "State: Active");
+        assert!(is_first || !ended.stderr.contains("Compiling"), "{}", ended.stderr);
+    }
+    Ok(())
+}
+
+fn a_driver_that_does_not_build_gives_125_and_the_first_error(rig: &mut Rig) -> Outcome {
+    fs::write(rig.log_dir.join("shim.h"), "#error one\r\n#error two\r\n")?;
+    let ended = run(rig, "--kernel latest --shim shim.h")?;
+    ended.assert(125, &["shim.h:1:2: error: #error one", "device/lab/guest/carried/compat.h"]);
+    assert!(!ended.stderr.contains("#error two"), "{}", ended.stderr);
+    Ok(())
+}
+
+fn the_suite_passes_on_the_latest_kernel(rig: &mut Rig) -> Outcome {
+    assert_contains(&finish(&mut qibemu(rig, "test --kernel latest"))?.assert(0, &[]).stdout, " 0 failed, 0 skipped");
+    Ok(())
+}
+
+/// A script stands in for qibemu, and fails as it would.
+fn only_a_kernel_that_was_tried_can_fail_ci(rig: &mut Rig) -> Outcome {
+    let mock = rig.log_dir.join("mock");
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts/test-latest");
+    for (line, code, told) in [
+        ("echo Linux 99.0.1+deb13-amd64 has no ib_qib; exit 125", 0, "WARNING: Debian has moved on to Linux 99.0.1,"),
+        ("echo Linux 7.3.8+deb13-amd64 has no ib_qib; exit 125", 1, "FAILED"),
+        ("echo Linux 7.3.8+deb13-amd64; echo State: Down", 1, "FAILED"),
+        ("echo the rig is broken; exit 200", 1, "FAILED"),
+    ] {
+        fs::write(&mock, format!("#!/bin/sh\n{line}\n"))?;
+        fs::set_permissions(&mock, PermissionsExt::from_mode(0o755))?;
+        finish(Command::new(&script).env("QIBEMU", &mock))?.assert(code, &[told]);
+    }
     Ok(())
 }
 
