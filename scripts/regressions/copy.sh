@@ -28,7 +28,7 @@ suite=("$QIBEMU" test --kernel "$kernel" --fail-fast --timeout 45
 [ ! -d hw/qib ] || suite+=(--module hw/qib/ib_qib.ko)
 
 edits() {
-    grep -v '^#' "$scripts/regressions/edits"
+    grep -v '^#' "$scripts/regressions/edits" | if [ -d hw/qib ]; then cat; else grep -v ' hw/qib/'; fi
 }
 
 # Takes a file and a sed script.

@@ -79,6 +79,13 @@ impl Subnet {
         Ok(serde_json::from_str(&self.ctl("status --json --all")?)?)
     }
 
+    /// The value of one of an adapter's registers.
+    pub fn register(&self, node: &str, name: &str) -> Outcome<u64> {
+        let reply: Value = serde_json::from_str(&self.ctl(&format!("read --json {node} {name}"))?)?;
+        let hex = reply["registers"][0]["value"].as_str().ok_or_else(|| format!("no value in {reply}"))?;
+        Ok(u64::from_str_radix(hex.trim_start_matches("0x"), 16)?)
+    }
+
     /// The hits of each fault that is set, by its number.
     pub fn hits(&self) -> Outcome<BTreeMap<u64, u64>> {
         let list: Value = serde_json::from_str(&self.ctl("fault list --json")?)?;

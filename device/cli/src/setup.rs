@@ -18,8 +18,8 @@ use qibemu_lab::{Addition, Cache};
     QIBEMU_QEMU     The qemu-system-x86_64 to use [default: the host's if it is new enough, else a private one]"
 )]
 pub struct Args {
-    /// Also write all that was downloaded to FILE
-    #[arg(long, value_name = "FILE", conflicts_with = "import")]
+    /// Also write QEMU, the two kernels and the guest tools to FILE
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["import", "psm", "latest"])]
     export: Option<PathBuf>,
     /// Take it from FILE and download nothing; FILE holds programs, so it must be one that you trust
     #[arg(long, value_name = "FILE")]
@@ -27,7 +27,7 @@ pub struct Args {
     /// Also rebuild the PSM library from Debian's source, and fetch an Open MPI that can use it
     #[arg(long)]
     psm: bool,
-    /// Also fetch today's backports kernel for --kernel latest, in the place of the one in the cache
+    /// Also fetch today's backports kernel for --kernel latest, in the place of the one in the cache, even if the driver does not fit it
     #[arg(long)]
     latest: bool,
 }

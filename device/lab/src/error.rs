@@ -26,7 +26,8 @@ pub enum Error {
     UnknownKernel(String),
     #[error(
         "this host has no apt, so qibemu cannot download its parts; run `qibemu setup --export FILE` on a Debian or \
-         Ubuntu host, then `qibemu setup --import FILE` on this one"
+         Ubuntu host, then `qibemu setup --import FILE` on this one. For parts that such a file lacks, as for --psm, \
+         --package or --kernel latest, use them once there and copy the whole cache"
     )]
     NoApt,
     #[error("QIBEMU_MIRROR is {0:?}, which is not a URL; write it as http://HOST/debian, or unset it")]

@@ -38,12 +38,6 @@ fn each_prints(subnet: &Subnet, script: &str, wanted: &str) -> Outcome {
     subnet.nodes().iter().try_for_each(|node| node.sh(script).map(|output| assert_contains(&output, wanted)))
 }
 
-fn register(subnet: &Subnet, name: &str) -> Outcome<u64> {
-    let reply: serde_json::Value = serde_json::from_str(&subnet.ctl(&format!("read --json node1 {name}"))?)?;
-    let hex = reply["registers"][0]["value"].as_str().ok_or_else(|| format!("no value in {reply}"))?;
-    Ok(u64::from_str_radix(hex.trim_start_matches("0x"), 16)?)
-}
-
 fn num_vls_sets_the_lanes(subnet: &mut Subnet) -> Outcome {
     for (count, lanes) in [(1, "VL0"), (4, "VL0-3")] {
         all_works_with(subnet, &format!("num_vls={count}"))?;
@@ -64,9 +58,9 @@ fn krcvq01_no_msi_receives_by_the_general_interrupt(subnet: &mut Subnet) -> Outc
 
 fn rcvhdrentsize_and_rcvhdrsize_shape_the_header_queue(subnet: &mut Subnet) -> Outcome {
     all_works_with(subnet, "rcvhdrentsize=64")?;
-    assert_eq!(register(subnet, "RcvHdrEntSize")?, 64);
+    assert_eq!(subnet.register("node1", "RcvHdrEntSize")?, 64);
     verbs_work_with(subnet, "rcvhdrsize=16")?;
-    assert_eq!(register(subnet, "RcvHdrSize")?, 16);
+    assert_eq!(subnet.register("node1", "RcvHdrSize")?, 16);
     Ok(())
 }
 
@@ -98,7 +92,7 @@ fn the_tuning_of_the_link_the_bus_and_the_tables_does_no_harm(subnet: &mut Subne
         "chase=0 long_attenuation=1 txselect=5 compat_ddr_negotiate=0 hol_timeout_ms=100 sdma_fetch_prio=4 \
          pcie_coalesce=1 pcie_caps=0x51 numa_aware=1 qp_table_size=16 lkey_table_size=8",
     )?;
-    assert_eq!(register(subnet, "SendDmaPriorityThld_0")?, 4);
+    assert_eq!(subnet.register("node1", "SendDmaPriorityThld_0")?, 4);
     Ok(())
 }
 
@@ -112,5 +106,6 @@ fn disable_sma_keeps_the_port_at_init(subnet: &mut Subnet) -> Outcome {
         assert_eq!(node.sysfs("state")?, "2: INIT");
         node.sh("echo 0 >/sys/module/ib_qib/parameters/disable_sma")?;
     }
-    subnet.await_ipoib()
+    subnet.await_ipoib()?;
+    subnet.check_data("--max-size 300000").map(drop)
 }

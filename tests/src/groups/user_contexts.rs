@@ -43,5 +43,9 @@ fn a_user_context_sends_by_sdma(subnet: &mut Subnet) -> Outcome {
 }
 
 fn a_user_context_cannot_forge_a_packet(subnet: &mut Subnet) -> Outcome {
-    check(subnet, "forgery")
+    let before = subnet.register("node1", "TxHeadersErrCnt_0")?;
+    check(subnet, "forgery")?;
+    // Six by PIO and two by send DMA. The one on lane 15 is stopped before its headers are looked at.
+    assert_eq!(subnet.register("node1", "TxHeadersErrCnt_0")? - before, 8);
+    Ok(())
 }

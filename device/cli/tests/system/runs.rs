@@ -414,7 +414,7 @@ fn only_a_kernel_that_was_tried_can_fail_ci(rig: &mut Rig) -> Outcome {
         ("echo Linux 99.0.1+deb13-amd64 has no ib_qib; exit 125", 0, "WARNING: Debian has moved on to Linux 99.0.1,"),
         ("echo Linux 7.3.8+deb13-amd64 has no ib_qib; exit 125", 1, "FAILED"),
         ("echo Linux 7.3.8+deb13-amd64; echo State: Down", 1, "FAILED"),
-        ("echo the rig is broken; exit 200", 1, "FAILED"),
+        ("echo cannot fetch base-files 13.8+deb13u2; exit 200", 1, "FAILED"),
     ] {
         fs::write(&mock, format!("#!/bin/sh\n{line}\n"))?;
         fs::set_permissions(&mock, PermissionsExt::from_mode(0o755))?;

@@ -219,7 +219,7 @@ void check_forgery(void)
 		expect(&context, data, 8);
 	}
 
-	/* Send DMA is the kernel's too, so the chip can hold it only to the port's own LID and partitions. */
+	/* Send DMA is the kernel's too, so there the chip lets a GRH and a queue pair of verbs pass. */
 	for (enum forgery kind = 0; kind <= OTHER_PARTITION; kind++) {
 		struct headers forged = forge(&context, kind);
 

@@ -98,7 +98,7 @@ impl Cache {
             None if recipe.modules.is_empty() && KernelSeries::STABLE.contains(&series) => (None, None),
             None => (Some(unpack_modules(&toolchain, &kernel, folder)?), None),
         };
-        let mut names = Vec::new();
+        let (mut names, mut is_carried) = (Vec::new(), false);
         if let Some(modules) = modules {
             let mut extra = BTreeMap::new();
             for path in &recipe.modules {
@@ -112,11 +112,15 @@ impl Cache {
                     KernelChoice::Own(_) => Target::Own { image: &parts.kernel, build_folder: build_folder.as_deref() },
                 };
                 extra.insert(DRIVER.into(), self.carry(target, &modules, recipe.shim.as_deref())?);
+                is_carried = true;
             }
             modules.pack(&toolchain, &extra, folder, folder)?;
             kernel = Kernel { folder: folder.into() };
             parts.modules_image = kernel.modules_image();
             parts.initramfs = initramfs::make(self, &toolchain, &kernel, folder)?;
+        }
+        if recipe.shim.is_some() && !is_carried {
+            tell!("qibemu: --shim is not used, since there is a driver already and none is carried");
         }
         let root = recipe.root.as_ref().map(|root| root_image(&toolchain, root, folder)).transpose()?;
         let additions = recipe.additions.iter().map(|&it| self.addition(it)).collect::<Result<_>>()?;

@@ -28,9 +28,11 @@ impl Cache {
     /// The driver for the kernel that has these `modules`. `shim` is a header of the user's, to follow ours.
     pub(super) fn carry(&self, target: Target, modules: &Modules, shim: Option<&Path>) -> Result<PathBuf> {
         let release = &modules.release;
+        let lacks = |options: &str| Error::MissingOptions { release: release.clone(), options: options.into() };
         if !modules.has("rdmavt") {
-            return Err(Error::MissingOptions { release: release.clone(), options: "CONFIG_INFINIBAND_RDMAVT".into() });
+            return Err(lacks("CONFIG_INFINIBAND_RDMAVT (and, before Linux 6.17, CONFIG_INFINIBAND_QIB)"));
         }
+        let has_its_own = modules.config_names("CONFIG_INFINIBAND_QIB");
         let built = match target {
             Target::Debian(series) => self.with_driver(shim, |driver| self.module(series, driver)),
             Target::Own { build_folder: None, .. } => Err(Error::NoDriver { release: release.clone() }),
@@ -41,11 +43,12 @@ impl Cache {
             }
         };
         let module = built.map_err(|error| match error {
+            Error::ModuleBuild { .. } | Error::NoDriver { .. } if has_its_own => lacks("CONFIG_INFINIBAND_QIB"),
             Error::ModuleBuild { release, output, .. } => Error::NotCarried { release, output },
             other => other,
         })?;
         tell!("qibemu: Linux {release} has no {DRIVER}, so the driver is carried from Linux 6.12");
-        if modules.config_names("CONFIG_INFINIBAND_QIB") {
+        if has_its_own {
             tell!("qibemu: this kernel's source has a driver of its own; set CONFIG_INFINIBAND_QIB to test that one");
         }
         Ok(module)
