@@ -68,7 +68,7 @@ fn small_and_odd_rings_go_round() {
         }
         activate(&mut pair);
         // Past the last generation of the descriptors, in bursts that fill the smallest ring.
-        for burst in (0..5 * descriptors as u32).step_by(7).map(|first| first..first + 7) {
+        for burst in (0..5 * u32::try_from(descriptors).unwrap()).step_by(7).map(|first| first..first + 7) {
             wait_until("the ring has room", || pair[0].ring_is_empty());
             burst.clone().for_each(|number| pair[0].queue(&payload(number, 5)));
             pair[0].ring_doorbell();
