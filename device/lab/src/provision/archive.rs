@@ -157,11 +157,16 @@ mod tests {
     fn a_cut_or_altered_export_brings_in_nothing() {
         let (cache, _home) = empty();
         let sound = exported("sound");
+        let inflate = |bytes: &[u8]| {
+            let mut plain = Vec::new();
+            GzDecoder::new(bytes).read_to_end(&mut plain).ok().map(|_| plain)
+        };
         // The first ten bytes are gzip's header, some of which mean nothing.
         for at in (10..sound.len()).step_by(37).chain([sound.len() - 1, sound.len() - 8]) {
-            let mut altered = sound.clone();
-            altered[at] ^= 0xff;
-            for bytes in [&sound[..at], &altered] {
+            let flipped = |bits: u8| [&sound[..at], &[sound[at] ^ bits], &sound[at + 1..]].concat();
+            // A change that inflates to the same bytes is no damage, and at a few places every change does.
+            let altered = (1..=0xff).rev().map(flipped).find(|it| inflate(it) != inflate(&sound));
+            for bytes in [&sound[..at]].into_iter().chain(altered.as_deref()) {
                 assert!(matches!(import(&cache, bytes), Err(Error::BadArchive { .. })), "at {at}");
                 assert_eq!(contents(&cache), [""; 0]);
             }
