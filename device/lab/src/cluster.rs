@@ -223,7 +223,7 @@ impl<'plan> Cluster<'plan> {
                 })?;
             }
             run(NAME_NODES)?;
-            self.assembly.additions.iter().try_for_each(|archive| node.unpack(archive, "/"))?;
+            self.assembly.additions.iter().try_for_each(|archive| node.unpack(archive))?;
             if self.plan.network {
                 run(JOIN_NETWORK)?;
             }

@@ -157,10 +157,10 @@ impl Node {
         self.exec(&argv, contents)?.check(PATIENCE).map(drop)
     }
 
-    /// Unpacks a tar archive of the host's into a folder of the guest's.
-    pub fn unpack(&self, archive: &Path, folder: &str) -> Result<()> {
+    /// Unpacks a tar archive of the host's over the guest's root.
+    pub fn unpack(&self, archive: &Path) -> Result<()> {
         let bytes = std::fs::read(archive).at("read", archive)?;
-        self.exec(&["tar", "-xC", folder], &bytes)?.check(PATIENCE).map(drop)
+        self.exec(&["tar", "-xC", "/"], &bytes)?.check(PATIENCE).map(drop)
     }
 
     /// The kernel's log since boot. Each line starts with its level, as in `<4>[    1.234567] text`.

@@ -24,7 +24,7 @@ fn install(subnet: &mut Subnet) -> Outcome {
     subnet.allow_message("no cpus avail for affinity")?;
     let archive = Cache::from_env()?.addition(Addition::Psm);
     let archive = archive.map_err(|error| Unfit(format!("it needs the PSM library: {error}")))?;
-    subnet.on_each(|_, node| node.unpack(&archive, "/")).map(drop)
+    subnet.on_each(|_, node| node.unpack(&archive)).map(drop)
 }
 
 /// Runs the checker with these options, and returns its report.

@@ -127,7 +127,7 @@ impl Rig {
             let guest = Guest::new(format!("node{number}"), assembly.parts.clone(), logs);
             let node = Node::boot(qemu, Guest { kernel_args: kernel_args.into(), ..guest })?;
             node.load_driver()?;
-            node.unpack(&psm, "/")?;
+            node.unpack(&psm)?;
             node.put("/tmp/siw.ko", &siw, 0o644)?;
             node.exec(&["bash", "-ec", SET_UP, "set-up", &number.to_string()], &[])?.check(DEADLINE)?;
             anyhow::Ok(node)

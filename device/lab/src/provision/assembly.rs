@@ -98,7 +98,7 @@ impl Cache {
             None if recipe.modules.is_empty() && KernelSeries::STABLE.contains(&series) => (None, None),
             None => (Some(unpack_modules(&toolchain, &kernel, folder)?), None),
         };
-        let (mut names, mut is_carried) = (Vec::new(), false);
+        let (mut names, mut unused_shim) = (Vec::new(), recipe.shim.as_deref());
         if let Some(modules) = modules {
             let mut extra = BTreeMap::new();
             for path in &recipe.modules {
@@ -111,15 +111,14 @@ impl Cache {
                     KernelChoice::Debian(series) => Target::Debian(series),
                     KernelChoice::Own(_) => Target::Own { image: &parts.kernel, build_folder: build_folder.as_deref() },
                 };
-                extra.insert(DRIVER.into(), self.carry(target, &modules, recipe.shim.as_deref())?);
-                is_carried = true;
+                extra.insert(DRIVER.into(), self.carry(target, &modules, unused_shim.take())?);
             }
             modules.pack(&toolchain, &extra, folder, folder)?;
             kernel = Kernel { folder: folder.into() };
             parts.modules_image = kernel.modules_image();
             parts.initramfs = initramfs::make(self, &toolchain, &kernel, folder)?;
         }
-        if recipe.shim.is_some() && !is_carried {
+        if unused_shim.is_some() {
             tell!("qibemu: --shim is not used, since there is a driver already and none is carried");
         }
         let root = recipe.root.as_ref().map(|root| root_image(&toolchain, root, folder)).transpose()?;

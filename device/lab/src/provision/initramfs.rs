@@ -27,7 +27,7 @@ struct Program {
 
 macro_rules! program {
     ($name:literal, $link:literal, $($file:literal),+) => {
-        Program { name: $name, link: $link, sources: &[$(($file, include_str!(concat!("../../guest/", $file)))),+] }
+        Program { name: $name, link: $link, sources: guest_files![$($file),+] }
     };
 }
 

@@ -46,16 +46,11 @@ impl Kernel {
 
 pub fn step(series: KernelSeries) -> Step {
     let outputs = &[IMAGE, MODULES_IMAGE, BOOT_MODULES, RELEASE];
-    Step::new(
-        &format!("linux-{series}"),
-        format!("Fetching {}", title(series)),
-        &["1", NEEDED_AT_BOOT, WANTED],
-        outputs,
-    )
-}
-
-pub fn title(series: KernelSeries) -> String {
-    if series == KernelSeries::Latest { "Debian's latest kernel".into() } else { format!("Linux {series}") }
+    let title = match series {
+        KernelSeries::V6_12 | KernelSeries::V6_1 => format!("Fetching Linux {series}"),
+        KernelSeries::Latest => "Fetching Debian's latest kernel".into(),
+    };
+    Step::new(&format!("linux-{series}"), title, &["1", NEEDED_AT_BOOT, WANTED], outputs)
 }
 
 pub fn suite(series: KernelSeries) -> Suite {

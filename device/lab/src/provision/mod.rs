@@ -1,5 +1,10 @@
 //! Fetches and builds what guests boot from. Each module is the recipe of one step in the cache.
 
+/// The path and the text of each of these files under `guest/`.
+macro_rules! guest_files {
+    ($($file:literal),+) => { &[$(($file, include_str!(concat!("../../guest/", $file)))),+] };
+}
+
 mod archive;
 mod assembly;
 mod carried;

@@ -62,7 +62,7 @@ impl Module<'_> {
 
     fn compile(&self, make: &mut Command, source: &Path, release: &str) -> Result<PathBuf> {
         self.files.iter().try_for_each(|(path, text)| tree::write(&source.join(path), text))?;
-        make.arg(format!("--jobs={}", std::thread::available_parallelism().map_or(1, usize::from)));
+        make.arg(toolchain::make_jobs());
         make.arg("--output-sync").arg(format!("M={}", source.display())).arg("modules").env("LC_ALL", "C");
         match capture(make, Duration::MAX)? {
             (Some(status), _) if status.success() => Ok(source.join(format!("{}.ko", self.name))),
@@ -73,11 +73,11 @@ impl Module<'_> {
         }
     }
 
-    /// `kernel` tells one build of a kernel from another, and `title` names it.
-    fn step(&self, title: &str, kernel: &[&str]) -> Step {
+    /// `kernel` tells one build of a kernel from another.
+    fn step(&self, release: &str, kernel: &[&str]) -> Step {
         let files = self.files.iter().flat_map(|&(path, text)| [path, text]);
         let inputs: Vec<_> = ["1"].iter().chain(kernel).copied().chain(files).collect();
-        Step::new(self.name, format!("Compiling {} for Linux {title}", self.name), &inputs, &[MODULE])
+        Step::new(self.name, format!("Compiling {} for Linux {release}", self.name), &inputs, &[MODULE])
     }
 }
 
@@ -85,8 +85,9 @@ impl Module<'_> {
 fn first_error(output: &str) -> String {
     let is_error = |line: &str| line.contains(" error: ") || line.starts_with("ERROR: ");
     let mut lines = output.lines().skip_while(|line| !is_error(line));
-    let first = lines.next().into_iter().chain(lines.take_while(|line| line.starts_with(' ')));
-    tail(&Some(first.collect::<Vec<_>>().join("\n")).filter(|text| !text.is_empty()).unwrap_or(output.into()))
+    let Some(error) = lines.next() else { return tail(output) };
+    let quoted = lines.take_while(|line| line.starts_with(' '));
+    tail(&Vec::from_iter([error].into_iter().chain(quoted)).join("\n"))
 }
 
 impl Cache {
@@ -163,9 +164,9 @@ fn provide_headers(cache: &Cache, series: KernelSeries, release: &str) -> Result
             tree::relocate(&library, &root.join("usr/lib/x86_64-linux-gnu").join(tree::name(&library)))?;
         }
         let build = root.join("usr/src").join(specific);
-        // Since Linux 6.13, Kbuild looks for the config beside its own Makefile unless it is told otherwise.
-        let output = if series == KernelSeries::Latest { "KBUILD_OUTPUT := $(CURDIR)\n" } else { "" };
-        tree::write(&build.join("Makefile"), format!("{output}include $(abspath ../{common}/Makefile)\n"))?;
+        // A recent Kbuild looks for the config beside its own Makefile unless it is told otherwise.
+        let makefile = format!("KBUILD_OUTPUT := $(CURDIR)\ninclude $(abspath ../{common}/Makefile)\n");
+        tree::write(&build.join("Makefile"), makefile)?;
         // With it, Kbuild would want pahole, to describe the module's types for BPF.
         tree::remove(&build, &["vmlinux"]);
         tree::write_launcher(&workshop.out, "make", "", "usr/bin/make")?;

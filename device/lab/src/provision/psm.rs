@@ -5,7 +5,7 @@
 
 use std::fs::{self, File};
 use std::path::{Path, PathBuf};
-use std::{env, io, thread};
+use std::{env, io};
 
 use super::debian::{self, Suite};
 use super::toolchain::{self, Toolchain};
@@ -27,10 +27,7 @@ const OPEN_MPI: &str = "openmpi-bin openmpi-common libopenmpi3 libopenmpi-dev li
 /// Open MPI's components for other networks and for file systems. Each would warn of a library that guests lack.
 const FOREIGN_COMPONENTS: [&str; 7] = ["_ofi.", "_ucx.", "_psm2.", "_uct.", "_usnic.", "_openib.", "_romio"];
 
-macro_rules! sources {
-    ($($file:literal),+) => { &[$(($file, include_str!(concat!("../../guest/", $file)))),+] };
-}
-const SOURCES: &[(&str, &str)] = sources!["meeting.h", "psm/message.h", "psm/psmcheck.c", "psm/mpicheck.c"];
+const SOURCES: &[(&str, &str)] = guest_files!["meeting.h", "psm/message.h", "psm/psmcheck.c", "psm/mpicheck.c"];
 
 /// Programs that guests get only on request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -131,7 +128,7 @@ fn compile(toolchain: &Toolchain, helpers: &Path, source: &Path) -> Result<()> {
     let (ours, path) = ([helpers.join("bin"), toolchain.launcher("")], env::var_os("PATH").unwrap_or_default());
     let mut make = toolchain.shielded(helpers.join("bin/make"));
     make.env("PATH", debian::search_path(ours.into_iter().chain(env::split_paths(&path)))).current_dir(source);
-    make.arg(format!("--jobs={}", thread::available_parallelism().map_or(1, usize::from)));
+    make.arg(toolchain::make_jobs());
     let settings =
         ["MAKE=make", "CC=gcc -w -g0 -fcommon", "WERROR=", "arch=x86_64", "PSM_HAVE_SCIF=0", "USE_PSM_UUID=1"];
     run_tool(make.args(settings).arg("libs")).map(drop)

@@ -40,6 +40,11 @@ pub struct Toolchain {
     bin: PathBuf,
 }
 
+/// Tells `make` to use every core.
+pub fn make_jobs() -> String {
+    format!("--jobs={}", std::thread::available_parallelism().map_or(1, usize::from))
+}
+
 pub fn step() -> Step {
     let inputs = ["1", &PACKAGES.join(" "), &format!("{LAUNCHERS:?}")];
     Step::new("toolchain", "Fetching the compiler", &inputs, &["bin/gcc", "tree/usr/bin/gcc"])
