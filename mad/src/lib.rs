@@ -30,6 +30,6 @@ pub use datagram::{Datagram, MalformedMad};
 pub use headers::{Bth, Deth, Grh, Lrh, NextHeader, Opcode};
 pub use ids::{AttributeId, Gid, Guid, Lid, PKey, ParseIdError, PortNumber, Qpn, Vl};
 pub use mad::{Attribute, Class, Mad, Method, Status};
-pub use packet::Packet;
+pub use packet::{Packet, PacketBuffer};
 pub use text::is_plain;
 pub use wire::Field;

@@ -1,12 +1,18 @@
 //! A packet on its way across a link.
 
+use std::ops::{Deref, DerefMut};
+
 use crate::{Bth, Crcs, Grh, Lrh, NextHeader, Vl, crc};
 
 /// A packet: any bytes at all, from the LRH to the padded payload, and two CRCs.
 ///
 /// The CRCs of an undamaged packet are worked out only when someone asks for them.
 #[derive(Clone, Eq)]
-pub struct Packet {
+pub struct Packet(Box<Parts>);
+
+/// Boxed, because a packet changes hands many times, and a pointer stays in a register.
+#[derive(Clone, Default, PartialEq, Eq)]
+struct Parts {
     buffer: Vec<u8>,
     /// What comes before this in `buffer` means nothing.
     start: usize,
@@ -15,23 +21,47 @@ pub struct Packet {
     hops: u8,
 }
 
+/// Bytes that become a [`Packet`] with no copy. One that was a packet before needs no allocation either.
+#[derive(Clone, Default)]
+pub struct PacketBuffer(Box<Parts>);
+
+impl PacketBuffer {
+    /// A packet with the right CRCs for the bytes from `start` on.
+    #[inline]
+    pub fn into_packet(self, start: usize) -> Packet {
+        let Self(mut parts) = self;
+        (parts.start, parts.received, parts.hops) = (start.min(parts.buffer.len()), None, 0);
+        Packet(parts)
+    }
+}
+
+impl Deref for PacketBuffer {
+    type Target = Vec<u8>;
+
+    #[inline]
+    fn deref(&self) -> &Vec<u8> {
+        &self.0.buffer
+    }
+}
+
+impl DerefMut for PacketBuffer {
+    #[inline]
+    fn deref_mut(&mut self) -> &mut Vec<u8> {
+        &mut self.0.buffer
+    }
+}
+
 /// The count of hops is no part of a packet.
 impl PartialEq for Packet {
     fn eq(&self, other: &Self) -> bool {
-        (self.bytes(), self.received) == (other.bytes(), other.received)
+        (self.bytes(), self.0.received) == (other.bytes(), other.0.received)
     }
 }
 
 impl Packet {
     /// A packet with the right CRCs for these bytes.
     pub fn new(bytes: Vec<u8>) -> Self {
-        Self::from_buffer(bytes, 0)
-    }
-
-    /// The same for the bytes of `buffer` from `start` on, which stay where they are.
-    #[inline]
-    pub fn from_buffer(buffer: Vec<u8>, start: usize) -> Self {
-        Self { start: start.min(buffer.len()), buffer, received: None, hops: 0 }
+        Self(Box::new(Parts { buffer: bytes, ..Parts::default() }))
     }
 
     /// Takes a packet as the wire carries it, CRCs included. `None` if it has no room for them.
@@ -39,7 +69,7 @@ impl Packet {
         let (rest, vcrc) = wire.split_last_chunk()?;
         let (bytes, icrc) = rest.split_last_chunk()?;
         let crcs = Crcs { icrc: u32::from_le_bytes(*icrc), vcrc: u16::from_le_bytes(*vcrc) };
-        Some(Self { received: Some(crcs), ..Self::new(bytes.to_vec()) })
+        Some(Self(Box::new(Parts { buffer: bytes.to_vec(), received: Some(crcs), ..Parts::default() })))
     }
 
     /// The packet as the wire carries it, CRCs included.
@@ -50,50 +80,57 @@ impl Packet {
 
     /// A count that travels beside it, from 0, for a carrier that must end loops. An LRH has no such field.
     pub fn hops(&self) -> u8 {
-        self.hops
+        self.0.hops
     }
 
     /// Sets [`Self::hops`].
     pub fn set_hops(&mut self, hops: u8) {
-        self.hops = hops;
+        self.0.hops = hops;
     }
 
     /// The bytes from the LRH to the padded payload.
+    #[inline]
     pub fn bytes(&self) -> &[u8] {
-        &self.buffer[self.start..]
+        &self.0.buffer[self.0.start..]
     }
 
     /// Gives up its buffer, to be used again.
-    pub fn into_buffer(self) -> Vec<u8> {
-        self.buffer
+    #[inline]
+    pub fn into_buffer(self) -> PacketBuffer {
+        PacketBuffer(self.0)
     }
 
     /// The 4-byte words from the LRH to the ICRC inclusive: what the LRH should say, and what ports count.
+    #[inline]
     pub fn words(&self) -> usize {
         self.bytes().len().div_ceil(4) + 1
     }
 
     /// The CRCs that it carries.
     pub fn crcs(&self) -> Crcs {
-        self.received.unwrap_or_else(|| Crcs::of(self.bytes()))
+        self.0.received.unwrap_or_else(|| Crcs::of(self.bytes()))
     }
 
     /// Whether its invariant CRC fits its bytes.
+    #[inline]
     pub fn icrc_is_valid(&self) -> bool {
-        self.received.is_none_or(|crcs| crcs.icrc == crc::icrc(self.bytes()))
+        self.0.received.is_none_or(|crcs| crcs.icrc == crc::icrc(self.bytes()))
     }
 
     /// Whether its variant CRC fits its bytes and its invariant CRC.
+    #[inline]
     pub fn vcrc_is_valid(&self) -> bool {
-        self.received.is_none_or(|crcs| crcs.vcrc == crc::vcrc(self.bytes(), crcs.icrc))
+        self.0.received.is_none_or(|crcs| crcs.vcrc == crc::vcrc(self.bytes(), crcs.icrc))
     }
 
     /// Its local route header, if it is that long.
+    #[inline]
     pub fn lrh(&self) -> Option<Lrh> {
         Lrh::parse(self.bytes())
     }
 
     /// Whether it travels on VL15, and so never waits for credit.
+    #[inline]
     pub fn is_management(&self) -> bool {
         self.lrh().is_some_and(|lrh| lrh.vl() == Vl::MANAGEMENT)
     }
@@ -101,25 +138,28 @@ impl Packet {
     /// Moves it to another lane, as a switch does: its variant CRC is made anew, and its invariant CRC stays.
     pub fn set_vl(&mut self, vl: Vl) {
         if let Some(lrh) = self.lrh() {
-            self.buffer[self.start..][..Lrh::SIZE].copy_from_slice(lrh.with_vl(vl).as_bytes());
+            self.0.buffer[self.0.start..][..Lrh::SIZE].copy_from_slice(lrh.with_vl(vl).as_bytes());
         }
-        if let Some(crcs) = &mut self.received {
-            crcs.vcrc = crc::vcrc(&self.buffer[self.start..], crcs.icrc);
+        if let Some(crcs) = &mut self.0.received {
+            crcs.vcrc = crc::vcrc(&self.0.buffer[self.0.start..], crcs.icrc);
         }
     }
 
     /// Its global route header, if it has a whole one.
+    #[inline]
     pub fn grh(&self) -> Option<Grh> {
         self.lrh().filter(|lrh| lrh.next_header() == NextHeader::GRH)?;
         Grh::parse(&self.bytes()[Lrh::SIZE..])
     }
 
     /// Its base transport header, if it has a whole one.
+    #[inline]
     pub fn bth(&self) -> Option<Bth> {
         Bth::parse(self.bytes().get(self.bth_offset()?..)?)
     }
 
     /// Where its BTH starts. `None` for a raw packet, which has none.
+    #[inline]
     pub fn bth_offset(&self) -> Option<usize> {
         match self.lrh()?.next_header() {
             NextHeader::BTH => Some(Lrh::SIZE),
@@ -129,6 +169,7 @@ impl Packet {
     }
 
     /// Where its payload starts, if it holds all the headers that its opcode calls for.
+    #[inline]
     pub fn payload_offset(&self) -> Option<usize> {
         let offset = self.bth_offset()? + Bth::SIZE + self.bth()?.opcode().extended_header_bytes();
         (offset <= self.bytes().len()).then_some(offset)

@@ -139,16 +139,27 @@ pub enum Target {
     SendBuffer(SendBuffer, u16),
 }
 
-/// The first word of every copy of every register, by offset.
-static COPIES: LazyLock<Vec<(u64, Location)>> = LazyLock::new(|| {
-    let firsts = Reg::ALL.iter().flat_map(|reg| reg.locations()).filter(|location| location.word == 0);
-    let mut copies: Vec<_> = firsts.map(|location| (location.offset(), location)).collect();
-    copies.sort_by_key(|&(offset, _)| offset);
-    copies
+const WORDS_PER_PAGE: usize = 512;
+type Page = [Option<Location>; WORDS_PER_PAGE];
+
+/// The register at each word of BAR0. Most pages have none.
+static PAGES: LazyLock<Vec<Option<Box<Page>>>> = LazyLock::new(|| {
+    let mut pages = Vec::new();
+    for location in Reg::ALL.iter().flat_map(|reg| reg.locations()) {
+        let (page, word) = place(usize::try_from(location.offset()).expect("the BAR is small"));
+        pages.resize(pages.len().max(page + 1), None);
+        pages[page].get_or_insert_with(|| Box::new([None; WORDS_PER_PAGE]))[word] = Some(location);
+    }
+    pages
 });
+
+fn place(offset: usize) -> (usize, usize) {
+    (offset / 8 / WORDS_PER_PAGE, offset / 8 % WORDS_PER_PAGE)
+}
 
 impl Target {
     /// What lies at `offset`, if anything.
+    #[inline]
     pub fn at(offset: u64) -> Option<Self> {
         Self::send_buffer_at(offset).or_else(|| Self::register_at(offset))
     }
@@ -163,9 +174,8 @@ impl Target {
     }
 
     fn register_at(offset: u64) -> Option<Self> {
-        let (start, first) = *COPIES[..COPIES.partition_point(|&(start, _)| start <= offset)].last()?;
-        let word = u16::try_from((offset - start) / 8).ok().filter(|&word| word < first.reg.info().words)?;
-        Some(Self::Register(Location { word, ..first }))
+        let (page, word) = place(usize::try_from(offset).ok()?);
+        PAGES.get(page)?.as_ref()?[word].map(Self::Register)
     }
 }
 

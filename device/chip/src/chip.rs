@@ -22,7 +22,7 @@ use crate::{Defect, Host, Identity, Injection, Lanes, NoRoom, PortStatus, Ring, 
 /// One adapter: the chip on its board. No input makes a call fail, panic or do unbounded work.
 pub struct Chip {
     identity: Identity,
-    regs: RegisterFile,
+    regs: Box<RegisterFile>,
     pci: ConfigSpace,
     interrupts: InterruptLogic,
     engines: Engines,
@@ -41,7 +41,7 @@ impl Engines {
     /// Resets all but configuration space and the board.
     pub fn reset(&mut self, step: &mut Step) {
         step.report(Event::Reset);
-        *step.regs = RegisterFile::at_reset();
+        step.regs.reset();
         step.interrupts.reset();
         self.wiring.strap(step.regs);
         self.buffers = SendBuffers::default();
@@ -140,6 +140,7 @@ impl Chip {
     }
 
     /// Whether [`Self::transmit`] has work to do. That holds with the link down too, where the work is to drop.
+    #[inline]
     pub fn has_output(&self, port: Port, lanes: Lanes) -> bool {
         let PortEngines { link, sender, .. } = self.port(port);
         self.identity.board.has(port) && sender.has_output(&self.regs, lanes) && !link.is_recovering()
@@ -150,7 +151,7 @@ impl Chip {
         self.has_output(port, lanes).then_some(())?;
         self.step(now, host, |Engines { ports, buffers, receiver, .. }, step| {
             let port = &mut ports[port.index()];
-            let packet = port.transmit(step, buffers, lanes)?;
+            let packet = port.transmit(step, buffers)?;
             if !port.link.control(step.regs).loopback() {
                 return Some(packet);
             }
@@ -201,6 +202,7 @@ impl Chip {
     }
 
     /// Every change goes through here, so that interrupts always follow from the state that it leaves.
+    #[inline(always)]
     fn step<T>(&mut self, now: Instant, host: &mut dyn Host, act: impl FnOnce(&mut Engines, &mut Step) -> T) -> T {
         let Self { identity, regs, pci, interrupts, engines } = self;
         let (Identity { board, defect, .. }, is_watched) = (*identity, host.is_watching());

@@ -30,12 +30,16 @@ impl Counters {
         Self { port, sample: Sample::Done }
     }
 
+    #[inline]
     pub fn sent(&mut self, step: &mut Step, packet: &Packet) {
+        self.advance(step);
         self.count(step, Reg::TxDataPktCnt, Reg::PsXmitPktsCount, 1);
         self.count(step, Reg::TxDwordCnt, Reg::PsXmitDataCount, packet.words());
     }
 
+    #[inline]
     pub fn received(&mut self, step: &mut Step, packet: &Packet) {
+        self.advance(step);
         self.count(step, Reg::RxDataPktCnt, Reg::PsRcvPktsCount, 1);
         self.count(step, Reg::RxDwordCnt, Reg::PsRcvDataCount, packet.words());
     }
@@ -43,6 +47,7 @@ impl Counters {
     pub fn waited_for_credit(&mut self, step: &mut Step, wait: Duration) {
         step.count(Reg::TxFlowStallCnt.of(self.port), 1);
         let ticks = wait.as_nanos() / u128::from(TICK_NANOSECONDS);
+        self.advance(step);
         self.sample(step, Reg::PsXmitWaitCount, ticks.try_into().unwrap_or(usize::MAX));
     }
 
@@ -62,7 +67,16 @@ impl Counters {
         }
     }
 
+    /// Call it before counting too: the timer may be late, and the sample's edges must not be.
+    #[inline]
     pub fn advance(&mut self, step: &mut Step) {
+        if self.deadline().is_some_and(|until| until <= step.now) {
+            self.end_phases(step);
+        }
+    }
+
+    #[cold]
+    fn end_phases(&mut self, step: &mut Step) {
         if let Sample::Waiting(until) = self.sample
             && until <= step.now
         {
@@ -87,15 +101,15 @@ impl Counters {
         Duration::from_nanos((step.regs[reg.of(self.port)] & u64::from(u32::MAX)) * TICK_NANOSECONDS)
     }
 
-    fn count(&mut self, step: &mut Step, total: Reg, sampled: Reg, amount: usize) {
+    #[inline(always)]
+    fn count(&self, step: &mut Step, total: Reg, sampled: Reg, amount: usize) {
         step.count(total.of(self.port), amount);
         self.sample(step, sampled, amount);
     }
 
     /// Sample counters have 32 bits, and stop at the top rather than wrap.
-    fn sample(&mut self, step: &mut Step, counter: Reg, amount: usize) {
-        // The timer may be late, and the sample's edges must not be.
-        self.advance(step);
+    #[inline(always)]
+    fn sample(&self, step: &mut Step, counter: Reg, amount: usize) {
         if let Sample::Running(_) = self.sample {
             let room = u64::from(u32::MAX).saturating_sub(step.regs[counter.of(self.port)]);
             step.count(counter.of(self.port), amount.min(room.try_into().unwrap_or(usize::MAX)));

@@ -1,6 +1,7 @@
 //! All that the chip needs from the world outside it.
 
 use qibemu_events::Event;
+use qibemu_mad::PacketBuffer;
 
 use crate::{Fault, Occasion};
 
@@ -22,8 +23,8 @@ pub trait Host {
     fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaFault>;
 
     /// A buffer for a packet, which saves allocating one. It may hold anything: the chip overwrites or cuts off all of it.
-    fn spare_buffer(&mut self) -> Vec<u8> {
-        Vec::new()
+    fn spare_buffer(&mut self) -> PacketBuffer {
+        PacketBuffer::default()
     }
 
     /// Sends an MSI-X message. Called only while configuration space has MSI-X enabled.

@@ -72,8 +72,9 @@ fn vector_of(regs: &RegisterFile, bit: u16) -> Vector {
 }
 
 /// Makes `bit` of `status` follow a condition, so that it can never be stale.
-fn follow(regs: &mut RegisterFile, status: Reg, bit: u64, condition: bool) {
-    regs[status] = regs[status] & !bit | if condition { bit } else { 0 };
+#[inline]
+fn follow(status: u64, bit: u64, condition: bool) -> u64 {
+    status & !bit | if condition { bit } else { 0 }
 }
 
 /// Raises the hardware errors that `HwDiagCtrl` asks for. They share its bit positions.
@@ -95,26 +96,32 @@ pub(crate) fn settle(step: &mut Step, send_buffer_wanted: bool) {
     }
 
     let regs = &mut *step.regs;
-    follow(regs, Reg::ErrStatus, DeviceErrors::HARDWARE.0, hardware_errors.0 != 0);
+    regs[Reg::ErrStatus] = follow(regs[Reg::ErrStatus], DeviceErrors::HARDWARE.0, hardware_errors.0 != 0);
+    let mut causes = follow(regs[Reg::IntStatus], Interrupts::SEND_BUFFER_AVAILABLE.0, send_buffer_wanted);
     let mut feed = |cause: Interrupts, status: Location, mask: Location| {
-        let enabled = regs[status] & regs[mask];
-        follow(regs, Reg::IntStatus, cause.0, enabled != 0);
+        causes = follow(causes, cause.0, regs[status] & regs[mask] != 0);
     };
     feed(Interrupts::DEVICE_ERROR, Reg::ErrStatus.into(), Reg::ErrMask.into());
     feed(Interrupts::GPIO, Reg::GpioStatus.into(), Reg::GpioMask.into());
     for port in Port::ALL {
         feed(Interrupts::PORT_ERROR_0.of(port), Reg::PortErrStatus.of(port), Reg::PortErrMask.of(port));
     }
-    follow(regs, Reg::IntStatus, Interrupts::SEND_BUFFER_AVAILABLE.0, send_buffer_wanted);
+    regs[Reg::IntStatus] = causes;
 
-    let pending = regs[Reg::IntStatus] & regs[Reg::IntMask];
+    let pending = causes & regs[Reg::IntMask];
     let (by_msix, by_intx) = if step.pci.msix_enabled() { (pending, 0) } else { (0, pending) };
-    drive_intx(step, by_intx);
-    send_msix(step, by_msix);
+    step.pci.show_intx_pending(by_intx != 0);
+    if by_intx != 0 || step.interrupts.intx || step.interrupts.intx_lost {
+        drive_intx(step, by_intx);
+    }
+    let new = by_msix & !std::mem::replace(&mut step.interrupts.announced, by_msix);
+    if new != 0 {
+        send_msix(step, new);
+    }
 }
 
+#[inline(never)]
 fn drive_intx(step: &mut Step, pending: u64) {
-    step.pci.show_intx_pending(pending != 0);
     let wanted = pending != 0 && !step.pci.intx_disabled();
     let InterruptLogic { intx, intx_lost, .. } = *step.interrupts;
     step.interrupts.intx_lost = wanted && (intx_lost || !intx && is_lost(step, pending));
@@ -129,11 +136,8 @@ fn set_intx(step: &mut Step, asserted: bool, causes: u64) {
     }
 }
 
-fn send_msix(step: &mut Step, pending: u64) {
-    let new = pending & !std::mem::replace(&mut step.interrupts.announced, pending);
-    if new == 0 {
-        return;
-    }
+#[inline(never)]
+fn send_msix(step: &mut Step, new: u64) {
     let mut causes = [0; MSIX_VECTORS as usize];
     for bit in bits(new) {
         causes[usize::from(vector_of(step.regs, bit).0)] |= 1 << bit;

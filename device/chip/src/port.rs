@@ -16,7 +16,7 @@ use crate::registers::RegisterFile;
 use crate::send::{SendBuffers, Sender};
 use crate::serdes::Serdes;
 use crate::step::Step;
-use crate::{Lanes, NoRoom, WhenFull};
+use crate::{NoRoom, WhenFull};
 
 /// The bytes of a packet with no payload.
 pub(crate) const SHORTEST_PACKET: usize = Lrh::SIZE + Bth::SIZE;
@@ -131,8 +131,9 @@ impl PortEngines {
         }
     }
 
-    pub fn transmit(&mut self, step: &mut Step, buffers: &mut SendBuffers, lanes: Lanes) -> Option<Packet> {
-        let launched = self.sender.pull(step, buffers, self.link.port_state(), lanes)?;
+    #[inline]
+    pub fn transmit(&mut self, step: &mut Step, buffers: &mut SendBuffers) -> Option<Packet> {
+        let launched = self.sender.pull(step, buffers, self.link.port_state())?;
         let (path, packet) = (launched.path(), launched.packet);
         let traffic = &mut self.traffic;
         let (packets, bytes, kdeth) = match path {
@@ -147,6 +148,7 @@ impl PortEngines {
         Some(packet)
     }
 
+    #[inline]
     pub fn receive(
         &mut self,
         step: &mut Step,
@@ -204,6 +206,7 @@ impl PortEngines {
 /// Whether a key names one of the port's partitions. Full and limited membership are left to the driver.
 ///
 /// Linux never writes the default key to the chip (`add_pkey`), so that partition always passes.
+#[inline]
 pub(crate) fn is_member(regs: &RegisterFile, port: Port, key: PKey) -> bool {
     let keys = PartitionKeys(regs[Reg::RcvPartitionKey.of(port)]);
     let held = [PKey::DEFAULT.0, keys.key_0(), keys.key_1(), keys.key_2(), keys.key_3()];
@@ -211,6 +214,7 @@ pub(crate) fn is_member(regs: &RegisterFile, port: Port, key: PKey) -> bool {
 }
 
 /// Whether a packet is for the chip's own KDETH protocol. Until `RcvBTHQP` is set, none is: 0 and 1 are for MADs.
+#[inline]
 pub(crate) fn is_kdeth(regs: &RegisterFile, port: Port, bth: Bth) -> bool {
     let pair = RcvBthQp(regs[Reg::RcvBthQp.of(port)]).qp() >> 1;
     pair != 0 && bth.destination_qp().0 >> 1 == pair

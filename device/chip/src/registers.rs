@@ -6,7 +6,7 @@ use qibemu_events::Mistake;
 use qibemu_regs::layout::HwDiagCtrl;
 use qibemu_regs::{Access, Location, Reg, SendBuffer};
 
-pub(crate) struct RegisterFile(Box<[u64]>);
+pub(crate) struct RegisterFile([u64; Location::COUNT]);
 
 /// A store to some of a register's bytes.
 #[derive(Clone, Copy)]
@@ -18,12 +18,21 @@ pub(crate) struct Store {
 }
 
 impl RegisterFile {
-    pub fn at_reset() -> Self {
-        let mut file = Self(vec![0; Location::COUNT].into());
-        for reg in Reg::ALL.iter().filter(|reg| reg.info().reset != 0) {
-            reg.locations().for_each(|location| file[location] = reg.info().reset);
-        }
+    pub fn at_reset() -> Box<Self> {
+        let mut file = Box::new(Self([0; Location::COUNT]));
+        file.set_reset_values();
         file
+    }
+
+    pub fn reset(&mut self) {
+        self.0.fill(0);
+        self.set_reset_values();
+    }
+
+    fn set_reset_values(&mut self) {
+        for reg in Reg::ALL.iter().filter(|reg| reg.info().reset != 0) {
+            reg.locations().for_each(|location| self[location] = reg.info().reset);
+        }
     }
 
     /// Applies a guest's store by the register's access rule.
@@ -41,6 +50,7 @@ impl RegisterFile {
     }
 
     /// Reads a buffer's bit in an array that has one for each send buffer.
+    #[inline]
     pub fn buffer_bit(&self, array: impl Into<Location>, buffer: SendBuffer) -> bool {
         let (word, bit) = buffer_bit(array.into(), buffer);
         self[word] & bit != 0

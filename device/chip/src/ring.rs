@@ -26,3 +26,9 @@ impl Ring {
         if self.tail >= self.head { self.tail - self.head } else { self.size.saturating_sub(self.head - self.tail) }
     }
 }
+
+/// `index % slots`, without a division in the usual case.
+#[inline]
+pub(crate) fn wrap<T: PartialOrd + std::ops::Rem<Output = T>>(index: T, slots: T) -> T {
+    if index < slots { index } else { index % slots }
+}

@@ -47,6 +47,7 @@ impl Step<'_> {
         if self.is_watched { self.host.strike(occasion) } else { None }
     }
 
+    #[cold]
     pub fn mistake(&mut self, mistake: Mistake) {
         self.report(Event::Mistake(mistake));
     }
@@ -72,21 +73,25 @@ impl Step<'_> {
     }
 
     /// The engine that asked decides which error a failed read raises.
+    #[inline(always)]
     pub fn dma_read(&mut self, purpose: DmaPurpose, address: u64, data: &mut [u8]) -> Result<(), DmaError> {
         self.dma(Direction::Read, purpose, address, data.len(), |host| host.dma_read(address, data))
     }
 
     /// On a real bus a write to nowhere is lost in silence. Here it raises `InvalidAddrErr`, so a driver can tell.
+    #[inline(always)]
     pub fn dma_write(&mut self, purpose: DmaPurpose, address: u64, data: &[u8]) -> Result<(), DmaError> {
         self.dma(Direction::Write, purpose, address, data.len(), |host| host.dma_write(address, data))
             .inspect_err(|_| self.raise_device_error(DeviceErrors::INVALID_ADDRESS))
     }
 
     /// A write that tells the driver of progress. If it fails, the error is raised and the engine goes on.
+    #[inline]
     pub fn dma_notify(&mut self, purpose: DmaPurpose, address: u64, data: &[u8]) {
         let _ = self.dma_write(purpose, address, data);
     }
 
+    #[inline(always)]
     fn dma(
         &mut self,
         direction: Direction,

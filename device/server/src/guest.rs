@@ -5,7 +5,7 @@ use std::{fmt, mem};
 use log::Level;
 use qibemu_chip::{DmaFault, Host, Occasion, Vector};
 use qibemu_events::{Event, FabricDrop};
-use qibemu_mad::Packet;
+use qibemu_mad::{Packet, PacketBuffer};
 use qibemu_regs::Port;
 
 use crate::faults::ChipFaults;
@@ -84,7 +84,7 @@ impl Host for Guest {
         self.memory.write(address, data).map_err(|fault| self.fault(address, fault))
     }
 
-    fn spare_buffer(&mut self) -> Vec<u8> {
+    fn spare_buffer(&mut self) -> PacketBuffer {
         spares::take()
     }
 

@@ -23,6 +23,7 @@ mod mapping;
 mod memory;
 mod network;
 mod pace;
+mod prefetch;
 mod recording;
 mod remote;
 mod server;

@@ -2,16 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
+use std::io;
 use std::ops::Range;
 use std::os::unix::fs::MetadataExt;
 use std::sync::atomic::{Ordering, fence};
 use std::sync::{Arc, Weak};
-use std::{io, mem};
 
 use vfio_user::DmaMapFlags;
-use vm_memory::{Bytes, VolatileMemory, VolatileMemoryError, VolatileSlice};
+use vm_memory::{Bytes, VolatileMemory, VolatileSlice};
 
 use crate::mapping::{Damage, Mapping};
+use crate::prefetch::{self, Prefetcher};
 
 /// As many as the kernel's VFIO allows.
 pub(crate) const MAX_MAPS: usize = 65_535;
@@ -69,12 +70,31 @@ struct Map {
     file_offset: u64,
 }
 
+/// A map that has a file.
+struct Window {
+    addresses: Range<u64>,
+    access: DmaMapFlags,
+    file: Arc<MappedFile>,
+    file_offset: u64,
+}
+
+impl Window {
+    /// The memory, if all of it lies here and may be used so.
+    #[inline(always)]
+    fn slice(&self, address: u64, length: usize, access: DmaMapFlags) -> Option<VolatileSlice<'_>> {
+        let (within, left) = (address.checked_sub(self.addresses.start)?, self.addresses.end.checked_sub(address)?);
+        (length as u64 <= left && self.access.contains(access)).then_some(())?;
+        self.file.region.as_volatile_slice().subslice(usize::try_from(self.file_offset + within).ok()?, length).ok()
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct Memory {
     /// By first address. No two overlap.
     maps: BTreeMap<u64, Map>,
-    /// A copy of the map that was used last, with its first address. Most DMA goes to one.
-    recent: Option<(u64, Map)>,
+    /// The map that was used last. Most DMA goes to one.
+    recent: Option<Window>,
+    read_ahead: Prefetcher,
     files: Vec<Weak<MappedFile>>,
     damage: Damage,
     /// The server's other adapters, each of which has as much address space.
@@ -190,50 +210,66 @@ impl Memory {
         Some(ram.max_by_key(|&(start, map)| map.end - start)?.1.file.as_ref()?.id)
     }
 
-    pub fn read(&mut self, mut address: u64, mut data: &mut [u8]) -> Result<(), Fault> {
-        while !data.is_empty() {
-            let piece = self.piece(address, data.len(), DmaMapFlags::READ)?;
-            let (head, rest) = mem::take(&mut data).split_at_mut(piece.len());
-            piece.read_slice(head, 0)?;
-            (address, data) = (address + piece.len() as u64, rest);
+    #[inline]
+    pub fn read(&mut self, address: u64, data: &mut [u8]) -> Result<(), Fault> {
+        let length = data.len();
+        self.transfer(address, length, DmaMapFlags::READ, |memory, part| {
+            memory.copy_to(&mut data[part]);
+        })?;
+        if let Some(soon) = self.read_ahead.predict(address, length) {
+            self.prefetch(soon, length);
         }
-        self.confirm()
+        Ok(())
     }
 
     /// The guest sees it after all earlier writes. An aligned 4 or 8 bytes are one store.
-    pub fn write(&mut self, mut address: u64, mut data: &[u8]) -> Result<(), Fault> {
+    #[inline]
+    pub fn write(&mut self, address: u64, data: &[u8]) -> Result<(), Fault> {
         fence(Ordering::Release);
-        while !data.is_empty() {
-            let piece = self.piece(address, data.len(), DmaMapFlags::WRITE)?;
-            let (head, rest) = data.split_at(piece.len());
-            // `store` refuses an unaligned address.
-            let stored = match *head {
-                [a, b, c, d] => piece.store(u32::from_ne_bytes([a, b, c, d]), 0, Ordering::Release).is_ok(),
-                _ => head
-                    .try_into()
-                    .is_ok_and(|word| piece.store(u64::from_ne_bytes(word), 0, Ordering::Release).is_ok()),
-            };
-            if !stored {
-                piece.write_slice(head, 0)?;
-            }
-            (address, data) = (address + piece.len() as u64, rest);
+        self.transfer(address, data.len(), DmaMapFlags::WRITE, |memory, part| store(memory, &data[part]))
+    }
+
+    fn prefetch(&self, address: u64, length: usize) {
+        self.recent.iter().filter_map(|it| it.slice(address, length, DmaMapFlags::READ)).for_each(prefetch::fetch);
+    }
+
+    /// Has `copy` move each part of a transfer that lies in one map.
+    #[inline(always)]
+    fn transfer(
+        &mut self,
+        address: u64,
+        length: usize,
+        access: DmaMapFlags,
+        mut copy: impl Copier,
+    ) -> Result<(), Fault> {
+        match self.recent.as_ref().and_then(|it| it.slice(address, length, access)) {
+            Some(memory) => copy(memory, 0..length),
+            None => self.transfer_by_maps(address, length, access, copy)?,
         }
         self.confirm()
     }
 
-    /// As many of `length` bytes at `address` as lie in one map.
-    #[inline]
-    fn piece(&mut self, address: u64, length: usize, access: DmaMapFlags) -> Result<VolatileSlice<'_>, Fault> {
-        let covers = |(start, map): &&(u64, Map)| (*start..map.end).contains(&address);
-        if self.recent.as_ref().filter(covers).is_none() {
-            self.recent = self.last_map_below(address.saturating_add(1)).map(|(start, map)| (start, map.clone()));
+    #[cold]
+    fn transfer_by_maps(
+        &mut self,
+        address: u64,
+        length: usize,
+        access: DmaMapFlags,
+        mut copy: impl Copier,
+    ) -> Result<(), Fault> {
+        let mut done = 0;
+        while done < length {
+            let address = address + done as u64;
+            let found = self.last_map_below(address.saturating_add(1));
+            let (start, map) =
+                found.filter(|(_, map)| address < map.end && map.access.contains(access)).ok_or(Fault::Refused)?;
+            let file = map.file.clone().ok_or(Fault::Unshared)?;
+            let window = Window { addresses: start..map.end, access: map.access, file, file_offset: map.file_offset };
+            let part = usize::try_from(map.end - address).map_or(length - done, |left| left.min(length - done));
+            copy(self.recent.insert(window).slice(address, part, access).ok_or(Fault::Refused)?, done..done + part);
+            done += part;
         }
-        let found = self.recent.as_ref().filter(covers).filter(|(_, map)| map.access.contains(access));
-        let (start, map) = found.ok_or(Fault::Refused)?;
-        let file = map.file.as_ref().ok_or(Fault::Unshared)?;
-        let offset = usize::try_from(map.file_offset + (address - start)).map_err(|_| Fault::Refused)?;
-        let length = usize::try_from(map.end - address).map_or(length, |left| left.min(length));
-        Ok(file.region.get_slice(offset, length)?)
+        Ok(())
     }
 
     fn last_map_below(&self, address: u64) -> Option<(u64, &Map)> {
@@ -241,9 +277,19 @@ impl Memory {
     }
 }
 
-impl From<VolatileMemoryError> for Fault {
-    fn from(_: VolatileMemoryError) -> Self {
-        Self::Refused
+/// Moves a part of a transfer's bytes to or from memory.
+trait Copier: FnMut(VolatileSlice<'_>, Range<usize>) {}
+impl<F: FnMut(VolatileSlice<'_>, Range<usize>)> Copier for F {}
+
+#[inline(always)]
+fn store(memory: VolatileSlice<'_>, bytes: &[u8]) {
+    // `store` refuses an unaligned address.
+    let is_stored = match *bytes {
+        [a, b, c, d] => memory.store(u32::from_ne_bytes([a, b, c, d]), 0, Ordering::Release).is_ok(),
+        _ => bytes.try_into().is_ok_and(|word| memory.store(u64::from_ne_bytes(word), 0, Ordering::Release).is_ok()),
+    };
+    if !is_stored {
+        memory.copy_from(bytes);
     }
 }
 

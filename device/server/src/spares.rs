@@ -3,18 +3,18 @@
 
 use std::cell::RefCell;
 
-use qibemu_mad::Packet;
+use qibemu_mad::{Packet, PacketBuffer};
 
 /// A batch, and a few more.
 const KEPT: usize = 40;
 
 thread_local! {
-    static SPARES: RefCell<Vec<Vec<u8>>> = const { RefCell::new(Vec::new()) };
+    static SPARES: RefCell<Vec<PacketBuffer>> = const { RefCell::new(Vec::new()) };
 }
 
 /// A buffer that still holds some earlier packet, or an empty one.
 #[inline]
-pub(crate) fn take() -> Vec<u8> {
+pub(crate) fn take() -> PacketBuffer {
     SPARES.with_borrow_mut(Vec::pop).unwrap_or_default()
 }
 

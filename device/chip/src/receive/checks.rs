@@ -28,6 +28,7 @@ fn require(condition: bool, otherwise: ReceiveDrop) -> Result<(), ReceiveDrop> {
     condition.then_some(()).ok_or(otherwise)
 }
 
+#[inline]
 pub(super) fn admit(
     regs: &RegisterFile,
     port: Port,
@@ -81,6 +82,7 @@ fn steer(regs: &RegisterFile, port: Port, lrh: Lrh, packet: &Packet) -> Result<A
 }
 
 /// A KDETH packet names its context itself, and `RcvHdrSize` says how long its headers are.
+#[inline(never)]
 fn steer_kdeth(regs: &RegisterFile, packet: &Packet, lrh: Lrh, bth: Bth) -> Result<Option<Admitted>, ReceiveDrop> {
     let start = packet.bth_offset().ok_or(ReceiveDrop::Malformed)? + Bth::SIZE;
     let header_bytes = start + usize::from(Low16(regs[Reg::RcvHdrSize]).value()) * 4;
@@ -115,6 +117,7 @@ fn context_for(regs: &RegisterFile, port: Port, bth: Bth) -> Option<Context> {
 }
 
 /// Counts a packet that was not delivered whole, and raises its error.
+#[cold]
 pub(super) fn record(step: &mut Step, port: Port, reason: ReceiveDrop) {
     use ReceiveDrop::*;
 

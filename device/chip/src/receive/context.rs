@@ -19,6 +19,7 @@ use super::Delivery;
 use super::checks::Admitted;
 use super::expected::{self, Placement};
 use crate::registers::RegisterFile;
+use crate::ring::wrap;
 use crate::step::Step;
 use crate::{Board, Fault, Ring};
 
@@ -40,6 +41,7 @@ struct HeaderQueue {
 
 impl HeaderQueue {
     /// `None` unless an RHF can describe an entry, and the head register can reach each one.
+    #[inline]
     fn from_registers(regs: &RegisterFile) -> Option<Self> {
         let entry_words = u16::try_from(regs[Reg::RcvHdrEntSize]).ok().filter(|words| (2..=2048).contains(words))?;
         let entries = u32::try_from(regs[Reg::RcvHdrCnt]).ok().filter(|&entries| entries != 0)?;
@@ -48,6 +50,13 @@ impl HeaderQueue {
 
     fn words(self) -> u64 {
         u64::from(self.entries) * u64::from(self.entry_words)
+    }
+
+    /// The entry that holds a word. The usual sizes need no division.
+    #[inline]
+    fn entry(self, word: u64) -> u64 {
+        let size = u64::from(self.entry_words);
+        if size.is_power_of_two() { word >> size.trailing_zeros() } else { word / size }
     }
 }
 
@@ -59,18 +68,10 @@ struct EagerRing {
 }
 
 /// The slots that can be filled before the tail of a ring runs into its head.
-fn free_slots(head: u64, tail: u64, slots: u64) -> u64 {
-    wrap(wrap(head, slots) + slots - 1 - wrap(tail, slots), slots)
-}
-
-/// `index % slots`, without a division in the usual cases.
 #[inline]
-fn wrap(index: u64, slots: u64) -> u64 {
-    match index.checked_sub(slots) {
-        None => index,
-        Some(excess) if excess < slots => excess,
-        Some(excess) => excess % slots,
-    }
+fn free_slots(head: u64, tail: u64, slots: u64) -> u64 {
+    let (head, tail) = (wrap(head, slots), wrap(tail, slots));
+    head + (if head > tail { 0 } else { slots }) - tail - 1
 }
 
 pub(crate) struct Queues {
@@ -117,6 +118,7 @@ impl Queues {
         }
     }
 
+    #[inline]
     pub fn is_nearly_full(&self, step: &Step) -> bool {
         let (queue, ring) = (HeaderQueue::from_registers(step.regs), self.eager_ring(step.regs, step.board));
         let is_low = |free: u64, slots: u64| slots != 0 && free <= slots / SLOTS_PER_VL15_SLOT;
@@ -125,6 +127,7 @@ impl Queues {
     }
 
     /// Queues a packet. Where only the payload is lost, the headers still get an entry, flagged with the reason.
+    #[inline]
     pub(super) fn deliver(
         &mut self,
         step: &mut Step,
@@ -196,7 +199,7 @@ impl Queues {
     pub fn gauges(&self, regs: &RegisterFile, board: Board) -> [Option<Ring>; 2] {
         let headers = HeaderQueue::from_registers(regs).and_then(|queue| {
             let places = [self.head(regs).head().into(), regs[self.reg(Reg::RcvHdrTail)]];
-            let [head, tail] = places.map(|words| words / u64::from(queue.entry_words));
+            let [head, tail] = places.map(|word| queue.entry(word));
             Ring::new(format!("headers {}", self.context), head, tail, queue.entries.into())
         });
         let (tail, size) = (regs[self.reg(Reg::RcvEgrIndexTail)], self.eager_ring(regs, board).entries.into());
@@ -226,13 +229,14 @@ impl Queues {
     }
 
     /// Returns the index of the eager buffer that now holds the payload.
+    #[inline]
     fn store_payload(&self, step: &mut Step, payload: &[u8], fault: Option<Fault>) -> Result<u16, ReceiveDrop> {
         let ring = self.eager_ring(step.regs, step.board);
         if self.free_eager_buffers(step.regs, ring) == 0 || fault == Some(Fault::EagerOverflow) {
             step.count(self.reg(Reg::RxOverflowCnt), 1);
             return Err(ReceiveDrop::EagerFull);
         }
-        let index = Low16(step.regs[self.reg(Reg::RcvEgrIndexTail)]).value() % ring.entries;
+        let index = wrap(Low16(step.regs[self.reg(Reg::RcvEgrIndexTail)]).value(), ring.entries);
         let buffer = TidEntry(step.regs[Location::from(Reg::RcvEgrArray).at(ring.first + index)]);
         if payload.len() > buffer.size().ok_or(ReceiveDrop::NoEagerBuffer)? {
             return Err(ReceiveDrop::PayloadTooLarge);
@@ -240,7 +244,7 @@ impl Queues {
         if !payload.is_empty() {
             step.dma_write(DmaPurpose::EagerBuffer, buffer.address(), payload).map_err(|_| ReceiveDrop::DmaFailed)?;
         }
-        step.regs[self.reg(Reg::RcvEgrIndexTail)] = ((index + 1) % ring.entries).into();
+        step.regs[self.reg(Reg::RcvEgrIndexTail)] = wrap(index + 1, ring.entries).into();
         Ok(index)
     }
 
@@ -253,7 +257,7 @@ impl Queues {
     ) -> Result<(), ReceiveDrop> {
         // The queue may have had another shape when the tail last moved.
         let tail = wrap(step.regs[self.reg(Reg::RcvHdrTail)], queue.words());
-        let tail = tail - tail % u64::from(queue.entry_words);
+        let tail = queue.entry(tail) * u64::from(queue.entry_words);
         let start = self.address(step.regs, Reg::RcvHdrAddr).wrapping_add((tail + u64::from(rhf.header_offset())) * 4);
         step.dma_write(DmaPurpose::HeaderQueue, start, headers)
             .and_then(|()| {
@@ -273,6 +277,7 @@ impl Queues {
     }
 
     /// No register says how contexts 0 and 1 share their entries: the board's ports decide (`qib_7322_init_ctxt`).
+    #[inline]
     fn eager_ring(&self, regs: &RegisterFile, board: Board) -> EagerRing {
         let number = u16::from(self.context.number());
         let (first, entries) = if number >= 2 {
@@ -287,9 +292,10 @@ impl Queues {
         EagerRing { first, entries: if first < Reg::RcvEgrArray.info().words { entries } else { 0 } }
     }
 
+    #[inline]
     fn free_entries(&self, regs: &RegisterFile, queue: HeaderQueue) -> u64 {
-        let entry = |words: u64| words / u64::from(queue.entry_words);
-        free_slots(entry(self.head(regs).head().into()), entry(regs[self.reg(Reg::RcvHdrTail)]), queue.entries.into())
+        let (head, tail) = (self.head(regs).head().into(), regs[self.reg(Reg::RcvHdrTail)]);
+        free_slots(queue.entry(head), queue.entry(tail), queue.entries.into())
     }
 
     fn free_eager_buffers(&self, regs: &RegisterFile, ring: EagerRing) -> u64 {

@@ -51,6 +51,7 @@ impl Default for Receiver {
 
 impl Receiver {
     /// Returns `None` unless the packet was delivered whole.
+    #[inline]
     pub fn receive(
         &mut self,
         step: &mut Step,

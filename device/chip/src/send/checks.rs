@@ -24,6 +24,7 @@ fn require(condition: bool, otherwise: SendDrop) -> Result<(), SendDrop> {
     condition.then_some(()).ok_or(otherwise)
 }
 
+#[inline]
 pub(super) fn check(regs: &RegisterFile, port: Port, state: PortState, launched: &Launched) -> Result<(), SendDrop> {
     let Launched { pbc, packet, source } = launched;
     require(!is_draining(regs, port), SendDrop::Drained)?;
@@ -90,6 +91,7 @@ fn header_symptoms(regs: &RegisterFile, port: Port, buffer: SendBuffer, lrh: Lrh
 }
 
 /// Counts a packet that did not leave, and raises its error.
+#[cold]
 pub(super) fn record(step: &mut Step, port: Port, source: Source, reason: SendDrop) {
     let of_port = |error| (error, DeviceErrors::default());
     let of_device = |error| (PortErrors::default(), error);

@@ -18,7 +18,7 @@ use std::collections::VecDeque;
 
 use qibemu_events::{Event, SendDrop, SendPath};
 use qibemu_mad::link::PortState;
-use qibemu_mad::{Packet, Vl};
+use qibemu_mad::{Packet, PacketBuffer, Vl};
 use qibemu_regs::format::Pbc;
 use qibemu_regs::layout::{Control, PortSendCtrl, TxeStatus};
 use qibemu_regs::{Port, Reg, SendBuffer};
@@ -54,8 +54,9 @@ pub(crate) enum Source {
 
 impl Launched {
     /// Splits what a send buffer holds: a whole PBC at `start`, and then the packet.
-    fn new(image: Vec<u8>, start: usize, source: Source) -> Self {
-        Self { pbc: pbc_of(&image[start..]), packet: Packet::from_buffer(image, start + Pbc::SIZE), source }
+    #[inline]
+    fn new(image: PacketBuffer, start: usize, source: Source) -> Self {
+        Self { pbc: pbc_of(&image[start..]), packet: image.into_packet(start + Pbc::SIZE), source }
     }
 
     pub fn path(&self) -> SendPath {
@@ -119,6 +120,7 @@ impl Sender {
         self.drain_if_asked(step, buffers);
     }
 
+    #[inline]
     pub fn has_output(&self, regs: &RegisterFile, lanes: Lanes) -> bool {
         let may_leave = |pbc: Pbc| {
             pbc.vl15()
@@ -129,17 +131,9 @@ impl Sender {
             && !Control(regs[Reg::Control]).frozen()
     }
 
-    /// Takes one packet and returns it if it passes the checks, or else fetches one ahead.
-    pub fn pull(
-        &mut self,
-        step: &mut Step,
-        buffers: &mut SendBuffers,
-        state: PortState,
-        lanes: Lanes,
-    ) -> Option<Launched> {
-        if !self.has_output(step.regs, lanes) {
-            return None;
-        }
+    /// Takes one packet and returns it if it passes the checks, or else fetches one ahead. There must be output.
+    #[inline]
+    pub fn pull(&mut self, step: &mut Step, buffers: &mut SendBuffers, state: PortState) -> Option<Launched> {
         let launched = self.next_packet(step, buffers)?;
         if let Err(reason) = checks::check(step.regs, self.port, state, &launched) {
             self.discard(step, &launched, reason);
@@ -153,11 +147,15 @@ impl Sender {
     }
 
     /// VL15 overtakes the data lanes. With no arbiter, send buffers go in launch order, and before send DMA.
+    #[inline]
     fn next_packet(&mut self, step: &mut Step, buffers: &mut SendBuffers) -> Option<Launched> {
         let position = if let Some(management) = self.queue.iter().position(|it| it.pbc().vl15()) {
             management
         } else if !self.arbitrates(step.regs) {
-            return self.dequeue(step, buffers, 0).or_else(|| self.sdma.fetch_packet(step));
+            if self.queue.is_empty() {
+                return self.sdma.fetch_packet(step);
+            }
+            0
         } else if self.can_fetch(step.regs) {
             self.queue.extend(self.sdma.fetch_packet(step).map(Waiting::Fetched));
             self.drain_if_asked(step, buffers);
@@ -175,11 +173,14 @@ impl Sender {
     }
 
     /// Send DMA holds at most one packet for each send buffer that the driver gave it.
+    #[inline]
     fn can_fetch(&self, regs: &RegisterFile) -> bool {
         let mask = Reg::SendDmaBufMask;
-        let given = || (0..mask.info().words).map(|word| regs[mask.of(self.port).at(word)].count_ones() as usize).sum();
-        let fetched = self.queue.iter().filter(|it| matches!(it, Waiting::Fetched(_))).count();
-        self.sdma.has_work(regs) && (fetched == 0 || fetched < given())
+        let given = || -> usize {
+            (0..mask.info().words).map(|word| regs[mask.of(self.port).at(word)].count_ones() as usize).sum()
+        };
+        let fetched = || self.queue.iter().filter(|it| matches!(it, Waiting::Fetched(_))).count();
+        self.sdma.has_work(regs) && (self.queue.is_empty() || fetched() < given().max(1))
     }
 
     fn dequeue(&mut self, step: &mut Step, buffers: &mut SendBuffers, position: usize) -> Option<Launched> {

@@ -5,10 +5,12 @@
 //! one flip too many or too few loses the buffer for good.
 
 use qibemu_events::{DmaPurpose, Mistake};
+use qibemu_mad::PacketBuffer;
 use qibemu_regs::format::Pbc;
 use qibemu_regs::layout::{Control, DeviceErrors, SendCtrl};
 use qibemu_regs::{Location, Reg, SendBuffer};
 
+use super::assembly::grow;
 use super::{Launched, Source, pbc_of};
 use crate::registers::RegisterFile;
 use crate::step::Step;
@@ -18,19 +20,11 @@ const BUSY: u64 = 0b10;
 const BUFFERS_PER_WORD: u8 = 32;
 const PADDED_SHADOW_BYTES: usize = 64;
 
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum State {
-    #[default]
-    Free,
-    Filling,
-    Launched,
-}
-
 #[derive(Clone, Default)]
 struct Slot {
-    state: State,
-    /// The bytes up to the furthest store of this use.
-    image: Vec<u8>,
+    /// The bytes up to the furthest store of this use. A free buffer has none.
+    image: Option<PacketBuffer>,
+    is_launched: bool,
 }
 
 pub(crate) struct SendBuffers(Vec<Slot>);
@@ -45,20 +39,21 @@ impl SendBuffers {
     /// Takes a store. Returns the PBC if the store launched the packet.
     pub fn store(&mut self, step: &mut Step, buffer: SendBuffer, offset: u16, data: &[u8]) -> Option<Pbc> {
         let slot = &mut self.0[buffer.index()];
-        if slot.state == State::Launched {
+        if slot.is_launched {
             return refuse(step, buffer, DeviceErrors::ARM_LAUNCH, Mistake::BufferBusy(buffer));
         }
-        if std::mem::replace(&mut slot.state, State::Filling) == State::Free {
-            slot.image = step.host.spare_buffer();
-            slot.image.clear();
+        let image = slot.image.get_or_insert_with(|| {
             let (word, shift) = availability_bits(buffer);
             step.regs[word] |= BUSY << shift;
-        }
+            let mut image = step.host.spare_buffer();
+            image.clear();
+            image
+        });
 
         let needs_trigger = SendCtrl(step.regs[Reg::SendCtrl]).special_trigger();
         let stored = usize::from(offset)..usize::from(offset) + data.len();
         let pbc = if needs_trigger && stored.end == usize::from(buffer.trigger_offset()) + 4 {
-            let pbc = pbc_of(&slot.image);
+            let pbc = pbc_of(image);
             let fits = pbc.words() != 0 && pbc.image_bytes() <= buffer.size().into();
             if !fits || !data.ends_with(&SendBuffer::TRIGGER_WORD.to_le_bytes()) {
                 return refuse(step, buffer, DeviceErrors::SPECIAL_TRIGGER, Mistake::BadTrigger(buffer));
@@ -68,12 +63,12 @@ impl SendBuffers {
             if stored.end > buffer.size().into() {
                 step.mistake(Mistake::PastBufferEnd { buffer, offset });
             } else {
-                slot.image.resize(slot.image.len().max(stored.end), 0);
-                slot.image[stored.clone()].copy_from_slice(data);
+                grow(image, stored.end);
+                image[stored.clone()].copy_from_slice(data);
             }
             // The packet's last byte launches it. A length of 0 never does: Linux times its stores that way.
             // One that is too long launches too, at its buffer's last address at the latest, and then fails its check.
-            let pbc = pbc_of(&slot.image);
+            let pbc = pbc_of(image);
             let end = pbc.image_bytes().min(usize::from(buffer.trigger_offset()) + 4);
             (!needs_trigger && pbc.words() != 0 && stored.contains(&(end - 1))).then_some(pbc)?
         };
@@ -83,28 +78,29 @@ impl SendBuffers {
             self.free(step, buffer);
             return None;
         }
-        slot.image.resize(pbc.image_bytes(), 0);
-        slot.state = State::Launched;
+        image.resize(pbc.image_bytes(), 0);
+        slot.is_launched = true;
         Some(pbc)
     }
 
     /// Takes the packet out of a launched buffer, which is then free.
     pub fn take(&mut self, step: &mut Step, buffer: SendBuffer) -> Launched {
-        let image = std::mem::take(&mut self.0[buffer.index()].image);
+        let image = self.0[buffer.index()].image.take().unwrap_or_default();
         self.free(step, buffer);
         Launched::new(image, 0, Source::Pio(buffer))
     }
 
     /// Frees a buffer that is partly written. An untouched one stays as it is.
     pub fn disarm(&mut self, step: &mut Step, buffer: SendBuffer) {
-        if self.0[buffer.index()].state == State::Filling {
+        if matches!(self.0[buffer.index()], Slot { image: Some(_), is_launched: false }) {
             self.free(step, buffer);
         }
     }
 
     /// Whether `SendBufAvail` is pending in `IntStatus`.
+    #[inline]
     pub fn wanted_and_free(&self, regs: &RegisterFile) -> bool {
-        SendCtrl(regs[Reg::SendCtrl]).interrupt_when_free() && self.0.iter().any(|slot| slot.state == State::Free)
+        SendCtrl(regs[Reg::SendCtrl]).interrupt_when_free() && self.0.iter().any(|slot| slot.image.is_none())
     }
 
     /// Copies `SendBufAvail` to guest memory, if the driver has asked for that.

@@ -19,6 +19,7 @@ use qibemu_regs::{Port, Reg, SendBuffer};
 use super::Launched;
 use super::assembly::Assembly;
 use crate::registers::RegisterFile;
+use crate::ring::wrap;
 use crate::step::{DmaError, Step};
 use crate::{Defect, Fault, Occasion, Ring};
 
@@ -96,6 +97,7 @@ impl Sdma {
         self.rewind(step);
     }
 
+    #[inline]
     pub fn has_work(&self, regs: &RegisterFile) -> bool {
         self.head(regs) != self.tail(regs) && self.is_running(regs) && !self.stalled
     }
@@ -156,6 +158,7 @@ impl Sdma {
     }
 
     /// Stops short of a packet's last descriptor, which is read again when the engine goes on.
+    #[cold]
     fn stall(&mut self, whole: &Launched, last: Descriptor, buffer_size: usize) {
         let filled = usize::from(last.control.buffer_offset()) * 4;
         self.assembly = (!last.control.first()).then(|| Assembly::reopen(whole, filled, buffer_size));
@@ -210,7 +213,7 @@ impl Sdma {
 
     /// Moves the head past a descriptor. The head reaches memory before any interrupt that speaks of it.
     fn retire(&mut self, step: &mut Step, descriptor: Descriptor) {
-        let head = (self.head(step.regs) + 1) % self.ring(step.regs).descriptors();
+        let head = wrap(self.head(step.regs) + 1, self.ring(step.regs).descriptors());
         if head == 0 {
             self.generation = (self.generation + 1) % GENERATIONS;
         }
@@ -234,6 +237,7 @@ impl Sdma {
         self.idle_at = (drained && idle_ticks != 0).then(|| step.now + IDLE_TICK * idle_ticks.into());
     }
 
+    #[cold]
     fn halt(&mut self, step: &mut Step, halt: Halt) {
         let error = match halt {
             Halt::Mistake(fault) => {
