@@ -12,7 +12,7 @@ use clap::Parser;
 
 use crate::measure::Measure;
 use crate::report::{Report, Row};
-use crate::rig::{Contender, Rig};
+use crate::rig::{Contender, DEADLINE, Rig};
 
 /// Measure qibemu beside Soft-RoCE and Soft-iWARP
 #[derive(Parser)]
@@ -30,6 +30,9 @@ struct Args {
     /// More for the guests' kernels
     #[arg(long, default_value = "")]
     kernel_args: String,
+    /// A script for each guest to run first, such as one that changes a setting
+    #[arg(long, default_value = "")]
+    prepare: String,
     /// The server, if it is not this build's
     #[arg(long, default_value = env!("CARGO_BIN_EXE_qibemu"))]
     qibemu: PathBuf,
@@ -44,6 +47,7 @@ struct Args {
 fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     let rig = Rig::boot(&args.qibemu, &args.kernel_args, &args.out.join("logs"))?;
+    rig.nodes.iter().try_for_each(|node| node.check(&args.prepare, DEADLINE).map(drop))?;
     let mut report = Report::new(&rig)?;
     let contenders: Vec<_> = Contender::ALL.into_iter().filter(|it| args.over.is_match(&it.to_string())).collect();
     for measure in Measure::all().filter(|measure| args.filter.is_match(&measure.to_string())) {

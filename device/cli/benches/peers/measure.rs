@@ -1,7 +1,7 @@
 //! What is measured, and the commands that do it.
 
 use std::time::{Duration, Instant};
-use std::{fmt, thread};
+use std::{fmt, iter, thread};
 
 use anyhow::{Context, ensure};
 use serde_json::Value;
@@ -14,6 +14,7 @@ const SMALL_SIZE: u32 = 64;
 /// PSM moves only larger messages than 64,000 bytes straight into the receiver's buffer.
 const PSM_SIZE: u32 = 1 << 20;
 const SECONDS_PER_RUN: f64 = 1.5;
+const RETRIES: usize = 3;
 const GLANCE: Duration = Duration::from_millis(100);
 pub const MIB: f64 = 1024.0 * 1024.0;
 
@@ -98,7 +99,14 @@ impl Measure {
         Ok((iterations as u32).max(16))
     }
 
+    /// With `--rdma_cm`, perftest's client sometimes connects before its server listens again. That run is repeated.
     pub fn take(self, rig: &Rig, contender: Contender, iterations: u32) -> anyhow::Result<Sample> {
+        let attempt = || self.run(rig, contender, iterations);
+        let was_early = |error: &anyhow::Error| error.to_string().contains("RDMA_CM_EVENT_REJECTED");
+        iter::repeat_with(attempt).take(RETRIES).find(|it| !it.as_ref().is_err_and(was_early)).unwrap_or_else(attempt)
+    }
+
+    fn run(self, rig: &Rig, contender: Contender, iterations: u32) -> anyhow::Result<Sample> {
         let [client, server] = &rig.nodes;
         let [server_command, client_command] = self.commands(contender, iterations);
         let serving = server.spawn(&server_command)?;
