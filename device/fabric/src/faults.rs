@@ -14,6 +14,7 @@ use qibemu_topology::PortId;
 
 use crate::held::{Held, Waiting};
 use crate::path::{Task, spreads};
+use crate::train::Track;
 use crate::{Errand, Fabric, Sink, Subnet};
 
 /// The held packets that one call of [`Subnet::advance`] sends on.
@@ -35,6 +36,7 @@ struct State {
 /// What a packet takes along from cable to cable.
 #[derive(Default)]
 pub(crate) struct Trip {
+    /// Those that it has crossed while a fault was set.
     cables: usize,
     /// The packet starts in the middle of a cable. It is never held or copied again, so loops end.
     is_resumed: bool,
@@ -42,6 +44,13 @@ pub(crate) struct Trip {
     pub has_left: bool,
     /// The packets that follow once this one has arrived, each from the middle of this port's cable.
     followers: VecDeque<(PortId, Packet)>,
+    pub track: Track,
+}
+
+impl Trip {
+    pub fn met_faults(&self) -> bool {
+        self.cables != 0
+    }
 }
 
 impl WireFaults {
@@ -136,7 +145,7 @@ impl Fabric {
     #[inline]
     pub(crate) fn follow_up(&self, mut trip: Trip, sink: &mut impl Sink) {
         while let Some((from, packet)) = trip.followers.pop_front() {
-            (trip.cables, trip.is_resumed, trip.has_left) = (0, true, true);
+            trip = Trip { is_resumed: true, has_left: true, followers: trip.followers, ..Trip::default() };
             self.set_out(from, packet, &mut trip, sink);
         }
     }

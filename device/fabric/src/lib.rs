@@ -21,6 +21,7 @@ mod subnet;
 mod switch;
 mod tally;
 mod tap;
+mod train;
 mod visit;
 
 pub use handmade::Listening;

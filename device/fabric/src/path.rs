@@ -161,6 +161,7 @@ impl Fabric {
             Some(to) if self.device(to.node).is_none() => {
                 self.show(Sighting::Entered(to), &packet);
                 self.show(Sighting::Arrived(to), &packet);
+                trip.track.end = packet.lrh().map(|lrh| (to, lrh.vl()));
                 sink.deliver(to, packet);
             }
             Some(to) => {
@@ -189,6 +190,7 @@ impl Fabric {
                 }
                 Err((port, reason)) => return self.lose(node.port(port.0), reason, &packet, sink),
             };
+            trip.track.exits.push(output);
             let Some((at, arrived)) = self.cross(output, packet, trip, sink) else { return };
             (node, packet) = (at.node, arrived);
             next = self.visit(node, |visit| match hop {

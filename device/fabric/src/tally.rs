@@ -101,6 +101,16 @@ impl Tally {
         self.add(if is_multicast(packet) { Counter::ReceiveMulticast } else { Counter::ReceiveUnicast }, 1);
     }
 
+    pub fn sent_unicast(&self, packets: u64, words: u64) {
+        self.add(Counter::TransmitWords, words);
+        self.add(Counter::TransmitUnicast, packets);
+    }
+
+    pub fn received_unicast(&self, packets: u64, words: u64) {
+        self.add(Counter::ReceiveWords, words);
+        self.add(Counter::ReceiveUnicast, packets);
+    }
+
     pub fn report(&self) -> Counters {
         use Counter::*;
         Counters {
@@ -123,6 +133,7 @@ impl Tally {
     }
 }
 
+#[inline]
 pub(crate) fn is_multicast(packet: &Packet) -> bool {
     packet.lrh().is_some_and(|lrh| lrh.dlid().is_multicast())
 }

@@ -26,6 +26,8 @@ pub enum Sighting {
 
 /// Watches, on whichever thread does the work. It must neither wait nor call the fabric.
 pub trait Tap: Send + Sync {
+    /// If not, it is not told of every packet.
+    fn wants_packets(&self) -> bool;
     /// A packet has moved.
     fn packet(&self, sighting: Sighting, packet: &Packet);
     /// The link of one of the fabric's own ports has risen or fallen.
@@ -39,6 +41,10 @@ impl Fabric {
     /// If it has one.
     pub fn attach_tap(&self, tap: Arc<dyn Tap>) {
         assert!(self.tap.set(tap).is_ok());
+    }
+
+    pub(crate) fn is_tapped(&self) -> bool {
+        self.tap.get().is_some_and(|tap| tap.wants_packets())
     }
 
     pub(crate) fn show(&self, sighting: Sighting, packet: &Packet) {

@@ -3,6 +3,7 @@
 //! No thread holds the state of two adapters at once. Packets leave in a batch that is filled under the sender's lock
 //! and emptied under the receiver's.
 
+use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Instant;
@@ -18,12 +19,17 @@ use qibemu_topology::{NodeId, PortId};
 use crate::alarm::Alarm;
 use crate::guest::Guest;
 use crate::inbound::{Credit, Inbound};
+use crate::interrupts::Messages;
+use crate::lending::Shelf;
 use crate::network::Network;
 use crate::pace::{Pace, Rest, Way};
 use crate::recording::Tracer;
+use crate::vfio::Line;
 
 /// The most packets that a port sends in one turn, so that QEMU's next access never waits long.
-const BATCH: usize = 32;
+const PACKETS_PER_TURN: usize = 32;
+/// A batch is full at this size, so that it is still in the core's nearest cache when it is copied out.
+const BATCH_BYTES: usize = 32 << 10;
 /// With these, a round sends as many packets as Linux's ring can hold.
 const TURNS_PER_ROUND: usize = 8;
 
@@ -32,6 +38,8 @@ pub(crate) struct Adapter {
     pub name: String,
     pub socket: PathBuf,
     pub identity: Identity,
+    /// Where its socket thread leaves the client's line between rounds.
+    pub shelf: Shelf<Line>,
     /// This mutex hands over to a waiter about every millisecond, so a busy thread starves nobody.
     state: Mutex<State>,
     /// Whoever holds this sends for the adapter, which keeps packets in order. It is taken and released only under
@@ -47,6 +55,7 @@ struct State {
     /// An end has changed, and the cables have not been told.
     ends_changed: bool,
     pace: Pace,
+    last_receiver: Option<NodeId>,
 }
 
 struct PortState {
@@ -73,8 +82,24 @@ impl Adapter {
             stalled_since: None,
         });
         let guest = Guest::new(name.clone(), tracer);
-        let state = State { ports: ports.collect(), chip, guest, ends_changed: true, pace: Pace::default() };
-        Ok(Self { id, name, socket, identity, state: Mutex::new(state), batch: Mutex::default(), alarm })
+        let state = State {
+            ports: ports.collect(),
+            chip,
+            guest,
+            ends_changed: true,
+            pace: Pace::default(),
+            last_receiver: None,
+        };
+        Ok(Self {
+            id,
+            name,
+            socket,
+            identity,
+            shelf: Shelf::new(),
+            state: Mutex::new(state),
+            batch: Mutex::default(),
+            alarm,
+        })
     }
 
     pub fn port_id(&self, port: Port) -> PortId {
@@ -112,32 +137,41 @@ impl Adapter {
     /// The socket thread is about to wait for the client, so nothing may wait for that thread.
     pub fn note_reply(&self, network: &Network) {
         let mut state = self.state.lock();
-        let (now, was_attended) = (Instant::now(), state.pace.is_attended());
+        let (now, was_streaming) = (Instant::now(), state.pace.is_streaming());
         state.pace.note_reply(now);
-        if was_attended {
+        if was_streaming {
             self.follow_up(network, state, now);
         }
     }
 
-    /// The socket is empty: does what was left for now, and says how to rest.
-    pub fn end_round(&self, network: &Network, was_heard: bool) -> Rest {
-        let mut state = self.state.lock();
-        if state.pace.is_streaming() {
-            let mut turns = TURNS_PER_ROUND;
-            while self.take_turn(network, state, Instant::now()) && turns > 0 {
-                (state, turns) = (self.state.lock(), turns - 1);
+    /// The node that got the last packet, during a stream.
+    pub fn streams_to(&self) -> Option<NodeId> {
+        let state = self.state.lock();
+        state.last_receiver.filter(|_| state.pace.is_streaming())
+    }
+
+    /// The socket is empty: sends what was left for now.
+    pub fn send_round(&self, network: &Network) {
+        for _ in 0..=TURNS_PER_ROUND {
+            let state = self.state.lock();
+            if !state.pace.is_streaming() || !self.take_turn(network, state, Instant::now()) {
+                break;
             }
-            state = self.state.lock();
         }
+    }
+
+    /// Runs the timers, and says how to rest. The caller sends the messages: QEMU often takes this thread's core when it
+    /// gets one, and the lock should not be held meanwhile.
+    pub fn end_round(&self, network: &Network) -> (Rest, Messages) {
+        let mut state = self.state.lock();
         let now = Instant::now();
         let State { chip, guest, pace, .. } = &mut *state;
         if chip.deadline().is_some_and(|deadline| deadline <= now) {
             chip.advance(now, guest);
         }
-        guest.interrupts.send_due();
-        let rest = pace.end_round(now, was_heard);
+        let outcome = (pace.end_round(now), guest.interrupts.take_due());
         self.follow_up(network, state, now);
-        rest
+        outcome
     }
 
     /// Takes one turn, and leaves the rest to the deadline thread or to the end of the round.
@@ -189,10 +223,10 @@ impl Adapter {
             && let Some(mut batch) = self.batch.try_lock()
         {
             for &port in self.identity.board.ports() {
-                state.fill(now, port, &mut batch);
-                if !batch.is_empty() {
-                    let credit = Arc::clone(&state.ports[port.index()].credit);
-                    MutexGuard::unlocked(&mut state, || network.carry(self.port_id(port), &credit, batch.drain(..)));
+                let (credit, mut pulls) = (Arc::clone(&state.ports[port.index()].credit), 0..PACKETS_PER_TURN);
+                while state.fill(now, port, &mut pulls, &mut batch) {
+                    let carry = || network.carry(self.port_id(port), &credit, batch.drain(..));
+                    state.last_receiver = MutexGuard::unlocked(&mut state, carry).or(state.last_receiver);
                 }
             }
             state.note_ends();
@@ -222,7 +256,7 @@ impl Adapter {
             state.guest.interrupts.send_due();
         }
         let has_work =
-            state.ends_changed || (!state.pace.is_attended() && state.has_output() && !self.batch.is_locked());
+            state.ends_changed || (!state.pace.is_streaming() && state.has_output() && !self.batch.is_locked());
         if let Some(deadline) = if has_work { Some(now) } else { state.deadline() } {
             self.alarm.ring_by(deadline);
         }
@@ -296,20 +330,22 @@ impl State {
         self.ports.iter().any(|port| self.chip.has_output(port.port, port.credit.lanes()))
     }
 
-    fn fill(&mut self, now: Instant, port: Port, batch: &mut Vec<Packet>) {
-        let credit = &self.ports[port.index()].credit;
-        for _ in 0..BATCH {
-            if !self.chip.has_output(port, credit.lanes()) {
-                break;
-            }
+    /// Fills a batch, with as many of `pulls` as it takes. False if it stays empty.
+    fn fill(&mut self, now: Instant, port: Port, pulls: &mut Range<usize>, batch: &mut Vec<Packet>) -> bool {
+        let (credit, mut bytes) = (&self.ports[port.index()].credit, 0);
+        while bytes < BATCH_BYTES && self.chip.has_output(port, credit.lanes()) && pulls.next().is_some() {
             self.pace.count_packet(Way::Out);
-            batch.extend(self.chip.transmit(now, &mut self.guest, port, credit.lanes()));
+            if let Some(packet) = self.chip.transmit(now, &mut self.guest, port, credit.lanes()) {
+                bytes += packet.bytes().len();
+                batch.push(packet);
+            }
         }
+        !batch.is_empty()
     }
 
     /// When the deadline thread is needed next.
     fn deadline(&self) -> Option<Instant> {
-        if self.pace.is_attended() {
+        if self.pace.is_streaming() {
             return None;
         }
         self.ports.iter().filter_map(|port| port.inbound.deadline()).chain(self.chip.deadline()).min()

@@ -1,6 +1,7 @@
 //! An adapter's listening socket, which lets in one client at a time.
 
 use std::os::unix::net::{UnixListener, UnixStream};
+use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, thread};
 
@@ -76,7 +77,7 @@ impl Door {
             self.changed.wait_while(&mut room, |room| matches!(room, Room::Free));
             if let Room::Entering(client) = std::mem::replace(&mut *room, Room::Taken) {
                 drop(room);
-                session::serve(&client, adapter, network);
+                session::serve(&Arc::new(client), adapter, network);
             }
         }
     }

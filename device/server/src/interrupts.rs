@@ -9,6 +9,7 @@ use std::sync::Arc;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use qibemu_chip::{MSIX_VECTORS, Vector};
+use smallvec::SmallVec;
 use vfio_bindings::bindings::vfio::{
     VFIO_IRQ_INFO_AUTOMASKED, VFIO_IRQ_INFO_EVENTFD, VFIO_IRQ_INFO_MASKABLE, VFIO_IRQ_SET_ACTION_MASK as MASK,
     VFIO_IRQ_SET_ACTION_TRIGGER as TRIGGER, VFIO_IRQ_SET_ACTION_TYPE_MASK, VFIO_IRQ_SET_ACTION_UNMASK as UNMASK,
@@ -50,7 +51,7 @@ pub(crate) enum RequestError {
 
 #[derive(Default)]
 struct MsixVector {
-    fd: Option<File>,
+    fd: Option<Arc<File>>,
     /// Raised while it had no eventfd. QEMU sends that only when the guest first unmasks the vector.
     held: bool,
 }
@@ -73,6 +74,17 @@ pub(crate) struct Interrupts {
     due: u32,
 }
 
+/// MSI-X messages that are ready to go.
+#[derive(Default)]
+#[must_use]
+pub(crate) struct Messages(SmallVec<[Arc<File>; 4]>);
+
+impl Messages {
+    pub fn send(self) {
+        self.0.iter().for_each(|fd| signal(fd));
+    }
+}
+
 impl Interrupts {
     /// Notes an MSI-X message, which [`Self::send_due`] sends.
     pub fn signal_msix(&mut self, vector: Vector) {
@@ -82,18 +94,23 @@ impl Interrupts {
     /// The guest handles an interrupt at once, so it should get it only after all that there is to find.
     #[inline]
     pub fn send_due(&mut self) {
-        while self.due != 0 {
-            self.send_msix(self.due.trailing_zeros() as usize);
-            self.due &= self.due - 1;
+        if self.due != 0 {
+            self.take_due().send();
         }
     }
 
-    fn send_msix(&mut self, vector: usize) {
-        match self.vectors.get_mut(vector) {
-            Some(MsixVector { fd: Some(fd), .. }) => signal(fd),
-            Some(vector) => vector.held = true,
-            None => {}
+    /// For the socket thread, which may send them after it has dropped the lock: only it resets the device.
+    pub fn take_due(&mut self) -> Messages {
+        let mut messages = Messages::default();
+        while self.due != 0 {
+            match self.vectors.get_mut(self.due.trailing_zeros() as usize) {
+                Some(MsixVector { fd: Some(fd), .. }) => messages.0.push(Arc::clone(fd)),
+                Some(vector) => vector.held = true,
+                None => {}
+            }
+            self.due &= self.due - 1;
         }
+        messages
     }
 
     pub fn set_intx(&mut self, asserted: bool) {
@@ -138,7 +155,7 @@ impl Interrupts {
             (MSIX, NONE, TRIGGER, 0) => self.vectors = Default::default(),
             (MSIX, EVENTFD, TRIGGER, _) => {
                 for vector in &mut self.vectors[start as usize..end as usize] {
-                    vector.fd = fds.next();
+                    vector.fd = fds.next().map(Arc::new);
                     if let Some(fd) = &vector.fd
                         && mem::take(&mut vector.held)
                     {

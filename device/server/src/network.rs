@@ -95,12 +95,13 @@ impl Network {
         Some(if self.cable(peer.node).is_some() { "another server".into() } else { self.topology.port_name(peer) })
     }
 
-    /// Takes the packets that a port has sent to where they go.
-    pub fn carry(&self, from: PortId, credit: &Arc<Credit>, packets: impl Iterator<Item = Packet>) {
+    /// Takes the packets that a port has sent to where they go. Gives the last other node that got one.
+    pub fn carry(&self, from: PortId, credit: &Arc<Credit>, packets: impl Iterator<Item = Packet>) -> Option<NodeId> {
         let mut courier = Courier { network: self, from, credit, to: from, run: RUN.take() };
-        packets.for_each(|packet| self.fabric.carry(from, packet, &mut courier));
+        self.fabric.carry_all(from, packets, &mut courier);
         courier.flush();
         RUN.set(courier.run);
+        Some(courier.to.node).filter(|&node| node != from.node)
     }
 
     /// Has the subnet look again at what an outside port shows to its cable.

@@ -4,8 +4,7 @@
 //!
 //! | Traffic | The thread | Because |
 //! |---|---|---|
-//! | None | Sleeps on the socket | It costs nothing |
-//! | A packet now and then | Keeps looking for a moment after each write | Writes come in clumps, and someone waits for the last |
+//! | None, or a packet now and then | Sleeps on the socket | Someone waits for each packet |
 //! | A stream | Works in rounds, with a pause between them | A whole round shares one wake-up and one interrupt |
 //!
 //! To the guest, a round looks like a slow bus. Nothing is lost or reordered.
@@ -15,16 +14,14 @@ use std::time::{Duration, Instant};
 
 /// So many packets one way, with none coming back, begin a stream. Question and answer make runs of two, with the ACK.
 const RUN: u32 = 4;
-/// What a round should find: a quarter of Linux's send ring, and of perftest's queue.
-const PACKETS_PER_ROUND: u32 = 32;
+/// What a round should find: half of Linux's send ring, and all that its handler takes for one interrupt.
+const PACKETS_PER_ROUND: u32 = 64;
+/// So many rounds in a row that find too little end a stream. Fewer may, while a guest is busy with something else.
+const LEAN_ROUNDS: u32 = 3;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
-const LONGEST_PAUSE: Duration = Duration::from_micros(500);
+const LONGEST_PAUSE: Duration = Duration::from_micros(600);
 /// A guest that waits for a reply stands still, so after one such request there is no pause for so long.
 const AFTER_REPLY: Duration = Duration::from_millis(10);
-/// Longer than the gaps between the writes of an interrupt handler.
-const LINGER: Duration = Duration::from_micros(100);
-/// With no packet for so long, writes are set-up and not worth lingering for.
-const LULL: Duration = Duration::from_millis(5);
 
 /// What to do once the socket is empty.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -32,8 +29,6 @@ pub(crate) enum Rest {
     /// Sleep until something comes. The timer thread runs the timers meanwhile.
     #[default]
     UntilWoken,
-    /// Let other threads run, and look again.
-    Briefly,
     /// Leave the socket alone for so long.
     For(Duration),
 }
@@ -52,19 +47,12 @@ pub(crate) struct Pace {
     packets: [u32; 2],
     run: (Way, u32),
     saw_run: bool,
-    /// The last round found too little. One may, while the far guest is at work.
-    was_lean: bool,
+    lean_rounds: u32,
     replied_at: Option<Instant>,
-    heard_at: Option<Instant>,
-    moved_at: Option<Instant>,
 }
 
 impl Pace {
-    /// Whether the socket thread will be back soon by itself, and run the timers then.
-    pub fn is_attended(&self) -> bool {
-        self.rest != Rest::UntilWoken
-    }
-
+    /// Whether a socket thread will be back soon by itself, and run the timers then.
     pub fn is_streaming(&self) -> bool {
         matches!(self.rest, Rest::For(_))
     }
@@ -81,33 +69,28 @@ impl Pace {
         (self.rest, self.replied_at) = (Rest::UntilWoken, Some(now));
     }
 
-    /// Ends a round, in which the client has been heard or not.
-    pub fn end_round(&mut self, now: Instant, was_heard: bool) -> Rest {
+    pub fn end_round(&mut self, now: Instant) -> Rest {
         let [sent, received] = mem::take(&mut self.packets);
         let (packets, saw_run) = (sent.max(received), mem::take(&mut self.saw_run));
-        self.heard_at = was_heard.then_some(now).or(self.heard_at);
-        self.moved_at = (packets > 0).then_some(now).or(self.moved_at);
-        let within = |span, time: Option<Instant>| time.is_some_and(|time| now - time < span);
-
         let pause = match self.rest {
-            _ if within(AFTER_REPLY, self.replied_at) => None,
+            _ if self.replied_at.is_some_and(|time| now - time < AFTER_REPLY) => None,
             Rest::For(pause) => self.next_pause(pause, packets),
             _ => saw_run.then_some(SHORTEST_PAUSE),
         };
-        let lingers = within(LINGER, self.heard_at) && within(LULL, self.moved_at);
-        self.rest = pause.map_or(if lingers { Rest::Briefly } else { Rest::UntilWoken }, Rest::For);
+        self.rest = pause.map_or(Rest::UntilWoken, Rest::For);
         self.rest
     }
 
     /// A sender with few messages in flight waits for us during the pause. Its rounds are lean, and the pause ends.
     fn next_pause(&mut self, pause: Duration, packets: u32) -> Option<Duration> {
         let is_lean = packets < RUN - 1;
-        if mem::replace(&mut self.was_lean, is_lean) && is_lean {
-            self.was_lean = false;
+        self.lean_rounds = if is_lean { self.lean_rounds + 1 } else { 0 };
+        if self.lean_rounds == LEAN_ROUNDS {
+            self.lean_rounds = 0;
             return None;
         }
         let pause = if is_lean {
-            pause / 2
+            pause * 3 / 4
         } else if packets < PACKETS_PER_ROUND {
             pause * 9 / 8
         } else {
@@ -130,30 +113,23 @@ mod tests {
             Self(Pace::default(), Instant::now())
         }
 
-        fn round(&mut self, after: Duration, packets: &[Way], was_heard: bool) -> Rest {
+        fn round(&mut self, after: Duration, packets: &[Way]) -> Rest {
             self.1 += after;
             packets.iter().for_each(|&way| self.0.count_packet(way));
-            self.0.end_round(self.1, was_heard)
+            self.0.end_round(self.1)
         }
 
         fn stream(&mut self, packets: usize, rounds: usize) -> Option<Rest> {
-            (0..rounds).map(|_| self.round(SOON, &vec![Way::Out; packets], true)).last()
+            (0..rounds).map(|_| self.round(SOON, &vec![Way::Out; packets])).last()
         }
-    }
-
-    #[test]
-    fn writes_that_move_no_packet_keep_no_thread_awake() {
-        assert_eq!(Clocked::new().round(SOON, &[], true), Rest::UntilWoken);
     }
 
     #[test]
     fn question_and_answer_never_wait_for_a_round() {
         let mut pace = Clocked::new();
         for _ in 0..100 {
-            assert_eq!(pace.round(SOON, &[Way::Out, Way::Out, Way::In, Way::In], true), Rest::Briefly);
+            assert_eq!(pace.round(SOON, &[Way::Out, Way::Out, Way::In, Way::In]), Rest::UntilWoken);
         }
-        assert_eq!(pace.round(SOON, &[], false), Rest::Briefly);
-        assert_eq!(pace.round(LINGER, &[], false), Rest::UntilWoken);
     }
 
     #[test]
@@ -165,13 +141,13 @@ mod tests {
     }
 
     #[test]
-    fn a_stream_outlives_one_lean_round_but_not_two() {
+    fn a_stream_outlives_two_lean_rounds_but_not_three() {
         let mut pace = Clocked::new();
-        for packets in [32, 1, 32, 0] {
+        for packets in [32, 1, 2, 32, 0, 2] {
             pace.stream(packets, 1);
             assert!(pace.0.is_streaming());
         }
-        assert_eq!(pace.round(LULL, &[], false), Rest::UntilWoken);
+        assert_eq!(pace.round(SOON, &[Way::In]), Rest::UntilWoken);
     }
 
     #[test]
@@ -179,8 +155,8 @@ mod tests {
         let mut pace = Clocked::new();
         pace.stream(32, 5);
         pace.0.note_reply(pace.1);
-        assert!(!pace.0.is_attended());
-        assert_eq!(pace.stream(32, 5), Some(Rest::Briefly));
-        assert_eq!(pace.round(AFTER_REPLY, &[Way::In; 32], true), Rest::For(SHORTEST_PAUSE));
+        assert!(!pace.0.is_streaming());
+        assert_eq!(pace.stream(32, 5), Some(Rest::UntilWoken));
+        assert_eq!(pace.round(AFTER_REPLY, &[Way::In; 32]), Rest::For(SHORTEST_PAUSE));
     }
 }

@@ -16,7 +16,7 @@ use crate::layout::Layout;
 use crate::network::Network;
 use crate::session::Plug;
 use crate::socket::{self, SocketFile};
-use crate::{Config, Error, confinement, control, faults};
+use crate::{Config, Error, confinement, control, faults, scheduling};
 
 /// Keeps a thread that panics again and again from taking a whole core.
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
@@ -79,7 +79,10 @@ impl Server {
         }
         for (index, door) in cable_doors.into_iter().enumerate() {
             let network = Arc::clone(&network);
-            spawn(format!("cable{}", index + 1), move || network.cables[index].run(door.as_ref(), &network))?;
+            spawn(format!("cable{}", index + 1), move || {
+                scheduling::wake_promptly();
+                network.cables[index].run(door.as_ref(), &network)
+            })?;
         }
         match control {
             Ok((listener, file)) => {
@@ -118,7 +121,10 @@ fn start_adapter(network: &Arc<Network>, index: usize, door: Arc<Door>) -> Resul
 
     let start = |role: &str, work: fn(&Door, &Adapter, &Network)| {
         let (network, door) = (Arc::clone(network), Arc::clone(&door));
-        spawn(format!("{name}-{role}"), move || work(&door, &network.adapters[index], &network))
+        spawn(format!("{name}-{role}"), move || {
+            scheduling::wake_promptly();
+            work(&door, &network.adapters[index], &network);
+        })
     };
     start("timer", |_, adapter, network| adapter.run_deadlines(network))?;
     start("door", |door, adapter, _| door.admit(adapter))?;

@@ -3,7 +3,9 @@
 use std::fs::File;
 use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
-use std::{fmt, io};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fmt, io, thread};
 
 use log::Level;
 use qibemu_chip::CONFIG_SPACE_SIZE;
@@ -12,18 +14,19 @@ use vfio_bindings::bindings::vfio::{VFIO_PCI_BAR0_REGION_INDEX as BAR0, VFIO_PCI
 use vfio_user::{Command, DmaMapFlags, DmaUnmapFlags, ServerBackend};
 
 use crate::adapter::Adapter;
+use crate::lending::Loan;
 use crate::memory::Memory;
 use crate::network::Network;
 use crate::pace::Rest;
-use crate::vfio::{self, Breach, Device};
+use crate::vfio::{self, Breach, Device, Line};
 use crate::{interrupts, sharing};
 
 /// The protocol's value. The crate's `UNMAP_ALL` is another bit.
 const UNMAP_ALL: DmaUnmapFlags = DmaUnmapFlags::from_bits_retain(1 << 1);
 
 /// Serves a client until it goes, and leaves the adapter as new.
-pub(crate) fn serve(client: &UnixStream, adapter: &Adapter, network: &Network) {
-    let mut session = Session { client: Some(client), adapter, network, attached: false };
+pub(crate) fn serve(client: &Arc<UnixStream>, adapter: &Adapter, network: &Network) {
+    let mut session = Session { client: Some(client), ..Session::new(adapter, network) };
     match panic::catch_unwind(AssertUnwindSafe(|| vfio::serve(client, &mut session))) {
         Ok(Ok(())) => {}
         // A QEMU that is killed resets the connection.
@@ -39,7 +42,7 @@ pub struct Plug<'a>(Session<'a>);
 
 impl<'a> Plug<'a> {
     pub(crate) fn new(adapter: &'a Adapter, network: &'a Network) -> Self {
-        Self(Session { client: None, adapter, network, attached: false })
+        Self(Session::new(adapter, network))
     }
 
     /// What takes its requests.
@@ -53,9 +56,26 @@ struct Session<'a> {
     adapter: &'a Adapter,
     network: &'a Network,
     attached: bool,
+    /// The adapter at the other end of our stream, and its line, while we do its rounds too.
+    borrowed: Option<(&'a Adapter, Loan<'a, Line>)>,
 }
 
-impl Session<'_> {
+impl<'a> Session<'a> {
+    fn new(adapter: &'a Adapter, network: &'a Network) -> Self {
+        Self { client: None, adapter, network, attached: false, borrowed: None }
+    }
+
+    /// Takes in what the other end's client has sent, if its line can be had. Gives that end while the loan lasts.
+    fn hear_other_end(&mut self) -> Option<&'a Adapter> {
+        let other = self.adapter.streams_to().and_then(|node| self.network.adapter(node));
+        let kept = self.borrowed.take().filter(|(lender, _)| Some(lender.id) == other.map(|it| it.id));
+        let (other, mut line) = kept.or_else(|| other.and_then(|other| Some((other, other.shelf.borrow()?))))?;
+        let mut session = Session { attached: true, ..Session::new(other, self.network) };
+        line.get().run_posted_stores(&mut session).then_some(())?;
+        self.borrowed = Some((other, line));
+        Some(other)
+    }
+
     /// A client counts as attached from its first request to the device.
     #[inline]
     fn attach(&mut self) {
@@ -67,7 +87,8 @@ impl Session<'_> {
         }
     }
 
-    fn detach(self) {
+    fn detach(mut self) {
+        self.borrowed = None;
         if self.attached {
             self.adapter.note_reply(self.network);
             // Giving back a large guest's RAM takes seconds, so it is dropped outside the lock.
@@ -212,10 +233,35 @@ impl Device for Session<'_> {
     }
 
     fn replying(&mut self) {
+        self.borrowed = None;
         self.adapter.note_reply(self.network);
     }
 
-    fn caught_up(&mut self, was_heard: bool) -> Rest {
-        self.adapter.end_round(self.network, was_heard)
+    fn caught_up(&mut self) -> Rest {
+        let Some(other) = self.hear_other_end() else {
+            self.adapter.send_round(self.network);
+            let (rest, messages) = self.adapter.end_round(self.network);
+            messages.send();
+            return rest;
+        };
+        // Both send before either interrupts, so that each guest hears of the whole round at once.
+        let ends = [self.adapter, other];
+        ends.iter().for_each(|end| end.send_round(self.network));
+        let [(ours, our_messages), (theirs, their_messages)] = ends.map(|end| end.end_round(self.network));
+        their_messages.send();
+        our_messages.send();
+        if let (Rest::For(ours), Rest::For(theirs)) = (ours, theirs) {
+            return Rest::For(ours.min(theirs));
+        }
+        self.borrowed = None;
+        ours
+    }
+
+    fn pause(&mut self, line: Line, pause: Duration) -> Line {
+        if self.borrowed.is_none() && self.attached {
+            return self.adapter.shelf.offer(line, pause);
+        }
+        thread::sleep(pause);
+        line
     }
 }

@@ -21,6 +21,7 @@ mod regs;
 mod rig;
 mod scenarios;
 mod sockets;
+mod streams;
 mod subnet;
 mod trace;
 mod trace_reader;

@@ -25,7 +25,7 @@ fn set(rig: &mut Rig, seed: u64, faults: &[Value]) -> Table {
     table
 }
 
-fn with(faults: &[Value]) -> Rig {
+pub fn with(faults: &[Value]) -> Rig {
     let mut rig = active();
     set(&mut rig, 0, faults);
     rig.inbox.clear();

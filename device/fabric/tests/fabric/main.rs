@@ -16,4 +16,5 @@ mod multicast;
 mod partitions;
 mod port_info;
 mod rig;
+mod trains;
 mod traps;

@@ -67,10 +67,10 @@ fn program(may_connect: bool) -> Result<BpfProgram, BackendError> {
         (libc::SYS_tgkill, one_of(0, &[process::id().cast_signed()])),
         (libc::SYS_fcntl, one_of(1, &file_commands)),
         (libc::SYS_ioctl, one_of(1, &[FIONBIO])),
-        (libc::SYS_prctl, one_of(0, &[libc::PR_SET_NAME, libc::PR_SET_TIMERSLACK])),
+        (libc::SYS_prctl, one_of(0, &[libc::PR_SET_NAME])),
         // 0 is the calling thread.
         (libc::SYS_sched_setattr, one_of(0, &[0])),
-        (libc::SYS_sched_setscheduler, one_of(0, &[0])),
+        (libc::SYS_sched_getattr, one_of(0, &[0])),
     ];
     for (call, choices) in choices {
         rules.insert(call, choices?);

@@ -134,6 +134,10 @@ impl Tracer {
 }
 
 impl Tap for Recordings {
+    fn wants_packets(&self) -> bool {
+        self.capture.is_on()
+    }
+
     fn packet(&self, sighting: Sighting, packet: &Packet) {
         self.capture.offer(|scope| scope.frame(sighting, packet));
     }

@@ -10,12 +10,15 @@ use vfio_bindings::bindings::vfio::{
 use vfio_user::{Command, DmaMapFlags, DmaUnmapFlags};
 
 use super::Device;
-use super::inbox::{Fields, MAX_FDS, Message};
+use super::inbox::{Fields, Header, MAX_FDS, Message};
 use crate::interrupts;
 use crate::memory::MAX_MAPS;
 
 /// The longest read or write.
 pub const MAX_ACCESS_BYTES: usize = 1 << 20;
+
+/// The fields that come before the data of a read or a write. Its reply repeats them.
+const ACCESS_BYTES: usize = 16;
 
 enum Refusal {
     Malformed(&'static str),
@@ -44,6 +47,13 @@ pub fn agree_on_version(Message { header, body, .. }: &Message, reply: &mut Vec<
     put(reply, [0]);
     reply.extend(ours.to_string().bytes().chain([0]));
     Some(())
+}
+
+/// Whether a message is a write of one register at most, whose sender does not wait.
+pub fn is_posted_store(header: Header) -> bool {
+    header.command == Command::RegionWrite as u16
+        && !header.wants_reply()
+        && header.size as usize <= Header::SIZE + ACCESS_BYTES + size_of::<u64>()
 }
 
 /// Carries out a request, and appends the body of its reply.
@@ -80,14 +90,19 @@ fn dispatch(device: &mut impl Device, message: Message, reply: &mut Vec<u8>) -> 
     }
     match command {
         Command::RegionWrite => {
-            let (region, offset, length) = access(&mut fields, reply)?;
+            let (region, offset, length) = access(&mut fields)?;
             if length != fields.0.len() {
                 return Err(Refusal::Malformed("its count differs from the length of its data"));
             }
             device.region_write(region, offset, fields.0)?;
+            if header.wants_reply() {
+                reply.extend(&body[..ACCESS_BYTES]);
+            }
         }
         Command::RegionRead => {
-            let ((region, offset, length), start) = (access(&mut fields, reply)?, reply.len());
+            let (region, offset, length) = access(&mut fields)?;
+            reply.extend(&body[..ACCESS_BYTES]);
+            let start = reply.len();
             reply.resize(start + length, 0);
             device.region_read(region, offset, &mut reply[start..])?;
         }
@@ -133,15 +148,13 @@ fn dispatch(device: &mut impl Device, message: Message, reply: &mut Vec<u8>) -> 
     Ok(())
 }
 
-/// The region, offset and length of a read or a write, which its reply repeats.
+/// The region, offset and length of a read or a write.
 #[inline]
-fn access(fields: &mut Fields, reply: &mut Vec<u8>) -> Result<(u32, u64, usize), Refusal> {
-    let all = fields.0;
+fn access(fields: &mut Fields) -> Result<(u32, u64, usize), Refusal> {
     let (offset, [region, count]) = (fields.u64().ok_or(SHORT)?, words(fields)?);
     if count as usize > MAX_ACCESS_BYTES {
         return Err(Refusal::Malformed("it is longer than 1 MiB"));
     }
-    reply.extend(&all[..all.len() - fields.0.len()]);
     Ok((region, offset, count as usize))
 }
 

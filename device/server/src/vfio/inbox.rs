@@ -22,7 +22,7 @@ const USUAL_CAPACITY: usize = 16 * 1024;
 pub struct Header {
     id: u16,
     pub command: u16,
-    size: u32,
+    pub size: u32,
     flags: u32,
 }
 
@@ -129,9 +129,19 @@ impl Inbox {
         if received.flags.contains(ReturnFlags::CTRUNC) { Err(Breach::TooManyFds) } else { Ok(received.bytes > 0) }
     }
 
+    pub fn is_empty(&self) -> bool {
+        self.start == self.end
+    }
+
     /// The next message, if all of it has arrived.
     #[inline]
     pub fn take(&mut self) -> Result<Option<Message<'_>>, Breach> {
+        self.take_if(|_| true)
+    }
+
+    /// The same, if it is also `wanted`.
+    #[inline]
+    pub fn take_if(&mut self, wanted: impl FnOnce(Header) -> bool) -> Result<Option<Message<'_>>, Breach> {
         let header = Header::parse(&self.buffer[self.start..self.end]);
         let size = header.map_or(Header::SIZE, |header| header.size as usize);
         if let Some(header) = header.filter(|_| !(Header::SIZE..=MAX_MESSAGE_BYTES).contains(&size)) {
@@ -142,12 +152,12 @@ impl Inbox {
         if fd_count > MAX_FDS {
             return Err(Breach::TooManyFds);
         }
-        let Some(header) = header.filter(|_| end <= self.end) else {
+        let Some(header) = header.filter(|&header| end <= self.end && wanted(header)) else {
             self.buffer.resize(self.buffer.len().max(size), 0);
             return Ok(None);
         };
         self.start = end;
-        let fds = self.fds.drain(..fd_count).map(|(_, fd)| fd).collect();
+        let fds = if fd_count == 0 { Vec::new() } else { self.fds.drain(..fd_count).map(|(_, fd)| fd).collect() };
         Ok(Some(Message { header, body: &self.buffer[start + Header::SIZE..end], fds }))
     }
 }

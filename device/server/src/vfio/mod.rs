@@ -5,16 +5,18 @@
 
 mod commands;
 mod inbox;
+mod line;
 
 use std::io::{self, Write};
 use std::os::unix::net::UnixStream;
-use std::thread;
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use vfio_user::ServerBackend;
 
 use self::commands::MAX_ACCESS_BYTES;
-use self::inbox::{Header, Inbox, MAX_FDS, MAX_MESSAGE_BYTES};
+use self::inbox::{Header, MAX_FDS, MAX_MESSAGE_BYTES};
+pub(crate) use self::line::Line;
 use crate::pace::Rest;
 
 /// How long a client may take over its VERSION, or leave a reply unread. QEMU gives us as long.
@@ -32,7 +34,10 @@ pub(crate) trait Device: ServerBackend {
     fn replying(&mut self);
 
     /// Called once the requests that had arrived, if any, are done.
-    fn caught_up(&mut self, was_heard: bool) -> Rest;
+    fn caught_up(&mut self) -> Rest;
+
+    /// Lets about so much time pass, in which another thread may borrow the line.
+    fn pause(&mut self, line: Line, pause: Duration) -> Line;
 }
 
 /// Why a client was dropped.
@@ -59,15 +64,15 @@ impl Breach {
 }
 
 /// Serves a client until it leaves.
-pub(crate) fn serve(mut stream: &UnixStream, device: &mut impl Device) -> Result<(), Breach> {
+pub(crate) fn serve(client: &Arc<UnixStream>, device: &mut impl Device) -> Result<(), Breach> {
+    let mut stream = &**client;
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
     let deadline = Instant::now() + PATIENCE;
-    let (mut inbox, mut reply, mut has_agreed) = (Inbox::new(), Vec::new(), false);
+    let (mut line, mut reply, mut has_agreed) = (Line::new(Arc::clone(client)), Vec::new(), false);
     let mut rest = Rest::UntilWoken;
-    while inbox.fill(stream, rest == Rest::UntilWoken).map_err(|breach| breach.or_on_timeout(Breach::Silent))? {
-        let mut was_heard = false;
-        while let Some(message) = inbox.take()? {
+    while line.fill(rest == Rest::UntilWoken).map_err(|breach| breach.or_on_timeout(Breach::Silent))? {
+        while let Some(message) = line.inbox.take()? {
             let header = message.header;
             reply.clear();
             reply.resize(Header::SIZE, 0);
@@ -78,7 +83,6 @@ pub(crate) fn serve(mut stream: &UnixStream, device: &mut impl Device) -> Result
                 has_agreed = true;
                 Ok(stream.set_read_timeout(None)?)
             };
-            was_heard = true;
             if header.wants_reply() {
                 device.replying();
                 header.answer(outcome, &mut reply);
@@ -89,11 +93,9 @@ pub(crate) fn serve(mut stream: &UnixStream, device: &mut impl Device) -> Result
             let left = Some(deadline.saturating_duration_since(Instant::now())).filter(|left| !left.is_zero());
             stream.set_read_timeout(Some(left.ok_or(Breach::Silent)?))?;
         }
-        rest = device.caught_up(was_heard);
-        match rest {
-            Rest::UntilWoken => {}
-            Rest::Briefly => thread::yield_now(),
-            Rest::For(pause) => thread::sleep(pause),
+        rest = device.caught_up();
+        if let Rest::For(pause) = rest {
+            line = device.pause(line, pause);
         }
     }
     Ok(())
