@@ -85,7 +85,7 @@ impl Fabric {
     }
 
     /// Takes a packet that has just left the port `from` to where it ends. The work is bounded whatever the tables
-    /// hold, and unicast data allocates nothing.
+    /// hold, and unicast data on a short route allocates nothing.
     pub fn carry(&self, from: PortId, packet: Packet, sink: &mut impl Sink) {
         let mut trip = Trip::default();
         self.set_out(from, packet, &mut trip, sink);

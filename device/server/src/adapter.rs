@@ -55,7 +55,6 @@ struct State {
     /// An end has changed, and the cables have not been told.
     ends_changed: bool,
     pace: Pace,
-    last_receiver: Option<NodeId>,
 }
 
 struct PortState {
@@ -82,14 +81,7 @@ impl Adapter {
             stalled_since: None,
         });
         let guest = Guest::new(name.clone(), tracer);
-        let state = State {
-            ports: ports.collect(),
-            chip,
-            guest,
-            ends_changed: true,
-            pace: Pace::default(),
-            last_receiver: None,
-        };
+        let state = State { ports: ports.collect(), chip, guest, ends_changed: true, pace: Pace::default() };
         Ok(Self {
             id,
             name,
@@ -134,11 +126,11 @@ impl Adapter {
         }
     }
 
-    /// The socket thread is about to wait for the client, so nothing may wait for that thread.
-    pub fn note_reply(&self, network: &Network) {
+    /// The socket thread may be held up by its client, so nothing may wait for that thread.
+    pub fn break_stream(&self, network: &Network) {
         let mut state = self.state.lock();
         let (now, was_streaming) = (Instant::now(), state.pace.is_streaming());
-        state.pace.note_reply(now);
+        state.pace.break_stream(now);
         if was_streaming {
             self.follow_up(network, state, now);
         }
@@ -146,8 +138,7 @@ impl Adapter {
 
     /// The node that got the last packet, during a stream.
     pub fn streams_to(&self) -> Option<NodeId> {
-        let state = self.state.lock();
-        state.last_receiver.filter(|_| state.pace.is_streaming())
+        self.state.lock().pace.streams_to()
     }
 
     /// The socket is empty: sends what was left for now.
@@ -226,7 +217,9 @@ impl Adapter {
                 let (credit, mut pulls) = (Arc::clone(&state.ports[port.index()].credit), 0..PACKETS_PER_TURN);
                 while state.fill(now, port, &mut pulls, &mut batch) {
                     let carry = || network.carry(self.port_id(port), &credit, batch.drain(..));
-                    state.last_receiver = MutexGuard::unlocked(&mut state, carry).or(state.last_receiver);
+                    if let Some(receiver) = MutexGuard::unlocked(&mut state, carry) {
+                        state.pace.note_receiver(receiver);
+                    }
                 }
             }
             state.note_ends();

@@ -99,7 +99,8 @@ impl Interrupts {
         }
     }
 
-    /// For the socket thread, which may send them after it has dropped the lock: only it resets the device.
+    /// Whoever holds the client's line may send them after dropping the lock, but before giving the line back: only a
+    /// request from that line withdraws an eventfd.
     pub fn take_due(&mut self) -> Messages {
         let mut messages = Messages::default();
         while self.due != 0 {

@@ -12,14 +12,16 @@
 use std::mem;
 use std::time::{Duration, Instant};
 
+use qibemu_topology::NodeId;
+
 /// So many packets one way, with none coming back, begin a stream. Question and answer make runs of two, with the ACK.
 const RUN: u32 = 4;
 /// What a round should find: half of Linux's send ring, and all that its handler takes for one interrupt.
 const PACKETS_PER_ROUND: u32 = 64;
 /// So many rounds in a row that find too little end a stream. Fewer may, while a guest is busy with something else.
-const LEAN_ROUNDS: u32 = 3;
+const LEAN_ROUNDS: u32 = 6;
 const SHORTEST_PAUSE: Duration = Duration::from_micros(200);
-const LONGEST_PAUSE: Duration = Duration::from_micros(600);
+const LONGEST_PAUSE: Duration = Duration::from_micros(400);
 /// A guest that waits for a reply stands still, so after one such request there is no pause for so long.
 const AFTER_REPLY: Duration = Duration::from_millis(10);
 
@@ -48,7 +50,8 @@ pub(crate) struct Pace {
     run: (Way, u32),
     saw_run: bool,
     lean_rounds: u32,
-    replied_at: Option<Instant>,
+    broken_at: Option<Instant>,
+    last_receiver: Option<NodeId>,
 }
 
 impl Pace {
@@ -64,20 +67,30 @@ impl Pace {
         self.saw_run |= self.run.1 == RUN;
     }
 
-    /// The client waits for a reply.
-    pub fn note_reply(&mut self, now: Instant) {
-        (self.rest, self.replied_at) = (Rest::UntilWoken, Some(now));
+    pub fn note_receiver(&mut self, node: NodeId) {
+        self.last_receiver = Some(node);
+    }
+
+    /// The node that got this stream's last packet.
+    pub fn streams_to(&self) -> Option<NodeId> {
+        self.last_receiver.filter(|_| self.is_streaming())
+    }
+
+    /// The client has asked for more than a store. Most likely it waits for a reply.
+    pub fn break_stream(&mut self, now: Instant) {
+        (self.rest, self.broken_at, self.last_receiver) = (Rest::UntilWoken, Some(now), None);
     }
 
     pub fn end_round(&mut self, now: Instant) -> Rest {
         let [sent, received] = mem::take(&mut self.packets);
         let (packets, saw_run) = (sent.max(received), mem::take(&mut self.saw_run));
         let pause = match self.rest {
-            _ if self.replied_at.is_some_and(|time| now - time < AFTER_REPLY) => None,
+            _ if self.broken_at.is_some_and(|time| now - time < AFTER_REPLY) => None,
             Rest::For(pause) => self.next_pause(pause, packets),
             _ => saw_run.then_some(SHORTEST_PAUSE),
         };
         self.rest = pause.map_or(Rest::UntilWoken, Rest::For);
+        self.last_receiver = self.streams_to();
         self.rest
     }
 
@@ -141,9 +154,9 @@ mod tests {
     }
 
     #[test]
-    fn a_stream_outlives_two_lean_rounds_but_not_three() {
+    fn a_stream_outlives_five_lean_rounds_but_not_six() {
         let mut pace = Clocked::new();
-        for packets in [32, 1, 2, 32, 0, 2] {
+        for packets in [32, 1, 2, 0, 0, 0, 32, 0, 2, 1, 0, 0] {
             pace.stream(packets, 1);
             assert!(pace.0.is_streaming());
         }
@@ -151,10 +164,24 @@ mod tests {
     }
 
     #[test]
+    fn a_stream_does_not_inherit_the_receiver_of_the_one_before() {
+        let endings: [fn(&mut Clocked); 2] = [|pace| _ = pace.stream(0, 6), |pace| pace.0.break_stream(pace.1)];
+        for end in endings {
+            let mut pace = Clocked::new();
+            pace.0.note_receiver(NodeId(3));
+            pace.stream(32, 2);
+            assert_eq!(pace.0.streams_to(), Some(NodeId(3)));
+            end(&mut pace);
+            assert_eq!(pace.round(AFTER_REPLY, &[Way::In; 32]), Rest::For(SHORTEST_PAUSE));
+            assert_eq!(pace.0.streams_to(), None);
+        }
+    }
+
+    #[test]
     fn a_guest_that_reads_registers_is_not_kept_waiting() {
         let mut pace = Clocked::new();
         pace.stream(32, 5);
-        pace.0.note_reply(pace.1);
+        pace.0.break_stream(pace.1);
         assert!(!pace.0.is_streaming());
         assert_eq!(pace.stream(32, 5), Some(Rest::UntilWoken));
         assert_eq!(pace.round(AFTER_REPLY, &[Way::In; 32]), Rest::For(SHORTEST_PAUSE));

@@ -2,7 +2,6 @@
 
 use std::fs::File;
 use std::os::unix::net::UnixStream;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::time::Duration;
 use std::{fmt, io, thread};
@@ -27,12 +26,13 @@ const UNMAP_ALL: DmaUnmapFlags = DmaUnmapFlags::from_bits_retain(1 << 1);
 /// Serves a client until it goes, and leaves the adapter as new.
 pub(crate) fn serve(client: &Arc<UnixStream>, adapter: &Adapter, network: &Network) {
     let mut session = Session { client: Some(client), ..Session::new(adapter, network) };
-    match panic::catch_unwind(AssertUnwindSafe(|| vfio::serve(client, &mut session))) {
-        Ok(Ok(())) => {}
+    // It is dropped last, when nobody waits for this thread.
+    let mut line = Line::new(Arc::clone(client));
+    match vfio::serve(&mut line, &mut session) {
+        Ok(()) => {}
         // A QEMU that is killed resets the connection.
-        Ok(Err(Breach::Io(error))) => log::debug!(target: "qibemu", "{}: the connection broke: {error}", adapter.name),
-        Ok(Err(breach)) => session.warn(format_args!("dropped the client: {breach}")),
-        Err(_) => session.warn(format_args!("dropped the client: its last message could not be handled")),
+        Err(Breach::Io(error)) => log::debug!(target: "qibemu", "{}: the connection broke: {error}", adapter.name),
+        Err(breach) => session.warn(format_args!("dropped the client: {breach}")),
     }
     session.detach();
 }
@@ -88,9 +88,8 @@ impl<'a> Session<'a> {
     }
 
     fn detach(mut self) {
-        self.borrowed = None;
+        self.may_be_held_up();
         if self.attached {
-            self.adapter.note_reply(self.network);
             // Giving back a large guest's RAM takes seconds, so it is dropped outside the lock.
             drop(self.adapter.access(self.network, |chip, now, guest| {
                 let left_behind = guest.vacate();
@@ -232,9 +231,9 @@ impl Device for Session<'_> {
         }
     }
 
-    fn replying(&mut self) {
+    fn may_be_held_up(&mut self) {
         self.borrowed = None;
-        self.adapter.note_reply(self.network);
+        self.adapter.break_stream(self.network);
     }
 
     fn caught_up(&mut self) -> Rest {

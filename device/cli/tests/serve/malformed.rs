@@ -89,8 +89,7 @@ fn descriptors_stay_with_their_messages_in_a_batch() {
     let stage = Stage::new();
     let (mut client, vectors) = (stage.attach(), [(); 8].map(|()| eventfd()));
     enable_device(&mut client);
-    stage.server.signal(Signal::SIGSTOP);
-    wait_until("the server stops", || stage.server.threads("stat").iter().all(|stat| stat.contains(") T ")));
+    stage.server.freeze();
     for (number, vector) in (0..).zip(&vectors) {
         // The first run is cut by the end of 16 KiB, in the message that has the descriptor.
         send(&client, &set_scratch(number.into()).repeat(if number == 0 { 409 } else { 100 }), &[]);

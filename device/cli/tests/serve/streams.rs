@@ -1,10 +1,17 @@
 //! Requests that break into a stream, while one thread does the rounds of both its ends.
 
 use std::io::Write;
+use std::net::{Ipv4Addr, TcpListener, TcpStream};
+use std::os::fd::AsRawFd;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use crate::rig::client::{BAR0, body};
+use nix::libc::linger;
+use nix::sys::signal::Signal;
+use nix::sys::socket::{setsockopt, sockopt};
+use vmm_sys_util::sock_ctrl_msg::ScmSocket;
+
+use crate::rig::client::{BAR0, NO_REPLY, REGION_READ, REGION_WRITE, body, memfd};
 use crate::rig::driver::*;
 use crate::rig::wait_until;
 use crate::traffic::{payload, start};
@@ -30,6 +37,21 @@ fn stream(pair: &mut [Driver; 2]) {
     }
 }
 
+/// A whole message about the scratch register.
+fn access(command: u16, flags: u32, value: u64) -> Vec<u8> {
+    body![0_u16, command, 40_u32, flags, 0_u32, SCRATCH, BAR0, 8_u32, value]
+}
+
+/// Whoever closes this socket last waits for as long as its listener, which never reads, is there.
+fn slow_to_close() -> (TcpStream, TcpListener) {
+    let listener = TcpListener::bind((Ipv4Addr::LOCALHOST, 0)).unwrap();
+    let mut socket = TcpStream::connect(listener.local_addr().unwrap()).unwrap();
+    socket.set_nonblocking(true).unwrap();
+    while socket.write(&[0; 4096]).is_ok() {}
+    setsockopt(&socket, sockopt::Linger, &linger { l_onoff: 1, l_linger: 100 }).unwrap();
+    (socket, listener)
+}
+
 #[test]
 fn a_read_at_either_end_follows_the_writes_before_it() {
     let (_folder, _server, mut pair) = start();
@@ -45,9 +67,7 @@ fn a_write_that_arrives_in_pieces_is_whole() {
     let (_folder, _server, mut pair) = start();
     for (value, end) in (1..=10_u64).zip([0, 1].into_iter().cycle()) {
         stream(&mut pair);
-        // A posted REGION_WRITE of 40 bytes
-        let message = body![0_u16, 10_u16, 40_u32, 1_u32 << 4, 0_u32, SCRATCH, BAR0, 8_u32, value];
-        for piece in message.chunks(14) {
+        for piece in access(REGION_WRITE, NO_REPLY, value).chunks(14) {
             pair[end].client.stream.write_all(piece).unwrap();
             thread::sleep(Duration::from_micros(700));
         }
@@ -72,5 +92,26 @@ fn only_the_end_that_leaves_or_talks_nonsense_is_dropped() {
         let mut pair = [Driver::attach(&folder.path(["a", "b"][end])), other];
         activate(&mut pair);
         stream(&mut pair);
+    }
+}
+
+#[test]
+fn a_descriptor_that_is_slow_to_close_holds_up_only_its_sender() {
+    let cases =
+        [(REGION_WRITE, NO_REPLY, 0), (REGION_READ, NO_REPLY, 0), (REGION_READ, 0, 0), (REGION_WRITE, NO_REPLY, 99)];
+    for (end, (command, flags, spares)) in [0, 1].into_iter().flat_map(|end| cases.map(|case| (end, case))) {
+        let (_folder, server, mut pair) = start();
+        let ((socket, _listener), spare) = (slow_to_close(), memfd(0));
+        let fds = [vec![spare.as_raw_fd(); spares], vec![socket.as_raw_fd()]].concat();
+        stream(&mut pair);
+        // The server must be the last to close it.
+        server.freeze();
+        pair[end].client.stream.send_with_fds(&[&access(command, flags, 1)[..]], &fds).unwrap();
+        drop(socket);
+        server.signal(Signal::SIGCONT);
+        // A request to the other end would end the loan before the server came to this one.
+        thread::sleep(FLOW);
+        pair[1 - end].client.write(SCRATCH, 7);
+        assert_eq!(pair[1 - end].client.read(SCRATCH), 7);
     }
 }

@@ -49,9 +49,11 @@ pub fn agree_on_version(Message { header, body, .. }: &Message, reply: &mut Vec<
     Some(())
 }
 
-/// Whether a message is a write of one register at most, whose sender does not wait.
-pub fn is_posted_store(header: Header) -> bool {
+/// Whether a message is a write of one register at most, whose sender does not wait. Only that is sure to be quick.
+#[inline]
+pub fn is_posted_store(header: Header, fd_count: usize) -> bool {
     header.command == Command::RegionWrite as u16
+        && fd_count == 0
         && !header.wants_reply()
         && header.size as usize <= Header::SIZE + ACCESS_BYTES + size_of::<u64>()
 }

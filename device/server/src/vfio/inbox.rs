@@ -12,6 +12,8 @@ use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFl
 use super::{Breach, MAX_ACCESS_BYTES};
 
 pub const MAX_FDS: usize = 16;
+/// What Linux lets one call send. Any that found no room would be closed inside the read, and closing can block.
+const MOST_FDS_PER_READ: usize = 253;
 /// The largest write, with its headers.
 pub const MAX_MESSAGE_BYTES: usize = 2 * Header::SIZE + MAX_ACCESS_BYTES;
 /// More register writes than a socket holds.
@@ -90,6 +92,7 @@ pub struct Message<'a> {
     pub fds: Vec<File>,
 }
 
+#[derive(Default)]
 pub struct Inbox {
     buffer: Vec<u8>,
     /// What has arrived and is not yet taken lies between these.
@@ -102,7 +105,7 @@ pub struct Inbox {
 
 impl Inbox {
     pub fn new() -> Self {
-        Self { buffer: vec![0; USUAL_CAPACITY], start: 0, end: 0, fds: VecDeque::new() }
+        Self { buffer: vec![0; USUAL_CAPACITY], ..Self::default() }
     }
 
     /// Takes in more, once [`Self::take`] has found no whole message. False if the client has left.
@@ -112,7 +115,7 @@ impl Inbox {
         self.fds.iter_mut().for_each(|(place, _)| *place = 0);
         (self.start, self.end) = (0, self.end - self.start);
 
-        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MAX_FDS))];
+        let mut space = [MaybeUninit::uninit(); rustix::cmsg_space!(ScmRights(MOST_FDS_PER_READ))];
         let mut control = RecvAncillaryBuffer::new(&mut space);
         let room = &mut [IoSliceMut::new(&mut self.buffer[self.end..])];
         let flags = RecvFlags::CMSG_CLOEXEC | if may_wait { RecvFlags::empty() } else { RecvFlags::DONTWAIT };
@@ -136,12 +139,12 @@ impl Inbox {
     /// The next message, if all of it has arrived.
     #[inline]
     pub fn take(&mut self) -> Result<Option<Message<'_>>, Breach> {
-        self.take_if(|_| true)
+        self.take_if(|_, _| true)
     }
 
-    /// The same, if it is also `wanted`.
+    /// The same, if it is also `wanted` with that number of descriptors.
     #[inline]
-    pub fn take_if(&mut self, wanted: impl FnOnce(Header) -> bool) -> Result<Option<Message<'_>>, Breach> {
+    pub fn take_if(&mut self, wanted: impl FnOnce(Header, usize) -> bool) -> Result<Option<Message<'_>>, Breach> {
         let header = Header::parse(&self.buffer[self.start..self.end]);
         let size = header.map_or(Header::SIZE, |header| header.size as usize);
         if let Some(header) = header.filter(|_| !(Header::SIZE..=MAX_MESSAGE_BYTES).contains(&size)) {
@@ -152,7 +155,7 @@ impl Inbox {
         if fd_count > MAX_FDS {
             return Err(Breach::TooManyFds);
         }
-        let Some(header) = header.filter(|&header| end <= self.end && wanted(header)) else {
+        let Some(header) = header.filter(|&header| end <= self.end && wanted(header, fd_count)) else {
             self.buffer.resize(self.buffer.len().max(size), 0);
             return Ok(None);
         };

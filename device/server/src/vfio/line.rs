@@ -1,22 +1,31 @@
 //! A client's socket, and what has been read from it.
 
+use std::mem;
 use std::os::unix::net::UnixStream;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 
 use super::inbox::Inbox;
 use super::{Breach, Device, commands};
 
 /// Only its own thread may wait on it or answer it. Any thread that borrows it may carry out its posted stores.
+///
+/// It may hold the client's descriptors, so dropping it can block.
 pub(crate) struct Line {
-    stream: Arc<UnixStream>,
+    pub(super) stream: Arc<UnixStream>,
     pub(super) inbox: Inbox,
     /// How a borrower's read ended, if that has left something to the line's own thread.
     left: Option<Result<bool, Breach>>,
 }
 
 impl Line {
-    pub(super) fn new(stream: Arc<UnixStream>) -> Self {
+    pub fn new(stream: Arc<UnixStream>) -> Self {
         Self { stream, inbox: Inbox::new(), left: None }
+    }
+
+    /// Moves out all that it holds.
+    pub(super) fn take(&mut self) -> Self {
+        Self { stream: Arc::clone(&self.stream), inbox: mem::take(&mut self.inbox), left: self.left.take() }
     }
 
     /// Takes in more, unless a borrower has. False if the client has left.
@@ -26,17 +35,80 @@ impl Line {
 
     /// Carries out the stores that have arrived, and never waits. False if something else has come after them.
     pub fn run_posted_stores(&mut self, device: &mut impl Device) -> bool {
-        let read = self.fill(false);
-        if matches!(read, Ok(true)) {
-            while let Ok(Some(message)) = self.inbox.take_if(commands::is_posted_store) {
+        let run = AssertUnwindSafe(|| {
+            let is_there = self.fill(false)?;
+            while let Some(message) = self.inbox.take_if(commands::is_posted_store)? {
                 // The device logs a refusal, and the client has asked not to hear of it.
                 let _ = commands::run(device, message, &mut Vec::new());
             }
-            if self.inbox.is_empty() {
-                return true;
-            }
+            Ok(is_there)
+        });
+        // A panic must cost the connection of the client that caused it, and not the borrower's.
+        let outcome = panic::catch_unwind(run).unwrap_or(Err(Breach::Unhandled));
+        let is_done = matches!(outcome, Ok(true)) && self.inbox.is_empty();
+        self.left = (!is_done).then_some(outcome);
+        is_done
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::fs::File;
+    use std::io::{self, Write};
+    use std::time::Duration;
+
+    use vfio_user::{DmaMapFlags, DmaUnmapFlags, ServerBackend};
+
+    use super::*;
+    use crate::pace::Rest;
+
+    /// It panics at a write.
+    struct Brittle;
+
+    impl ServerBackend for Brittle {
+        fn region_write(&mut self, _: u32, _: u64, _: &[u8]) -> io::Result<()> {
+            panic!("on purpose")
         }
-        self.left = Some(read);
-        false
+        fn region_read(&mut self, _: u32, _: u64, _: &mut [u8]) -> io::Result<()> {
+            Ok(())
+        }
+        fn dma_map(&mut self, _: DmaMapFlags, _: u64, _: u64, _: u64, _: Option<File>) -> io::Result<()> {
+            Ok(())
+        }
+        fn dma_unmap(&mut self, _: DmaUnmapFlags, _: u64, _: u64) -> io::Result<()> {
+            Ok(())
+        }
+        fn reset(&mut self) -> io::Result<()> {
+            Ok(())
+        }
+        fn set_irqs(&mut self, _: u32, _: u32, _: u32, _: u32, _: Vec<File>) -> io::Result<()> {
+            Ok(())
+        }
+    }
+
+    impl Device for Brittle {
+        fn region_size(&self, _: u32) -> u64 {
+            8
+        }
+        fn refused(&mut self, _: u16, _: &str) {}
+        fn may_be_held_up(&mut self) {}
+        fn caught_up(&mut self) -> Rest {
+            Rest::UntilWoken
+        }
+        fn pause(&mut self, line: Line, _: Duration) -> Line {
+            line
+        }
+    }
+
+    #[test]
+    fn a_panic_in_a_borrowers_hands_is_left_to_the_owner() {
+        let (mut client, ours) = UnixStream::pair().unwrap();
+        let mut line = Line::new(Arc::new(ours));
+        assert!(line.run_posted_stores(&mut Brittle));
+        // A posted REGION_WRITE of 4 bytes
+        let words: [u32; 9] = [10 << 16, 36, 1 << 4, 0, 0, 0, 0, 4, 7];
+        client.write_all(words.map(u32::to_le_bytes).as_flattened()).unwrap();
+        assert!(!line.run_posted_stores(&mut Brittle));
+        assert!(matches!(line.fill(false), Err(Breach::Unhandled)));
     }
 }

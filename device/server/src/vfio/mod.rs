@@ -8,7 +8,7 @@ mod inbox;
 mod line;
 
 use std::io::{self, Write};
-use std::os::unix::net::UnixStream;
+use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -30,8 +30,9 @@ pub(crate) trait Device: ServerBackend {
     /// Takes note of a request that was refused before it reached the device.
     fn refused(&mut self, command: u16, why: &str);
 
-    /// Called before a reply is written, which may take as long as the client likes.
-    fn replying(&mut self);
+    /// Called before any request but a posted store. Closing its descriptors, freeing its memory or writing its reply
+    /// may take as long as the client likes.
+    fn may_be_held_up(&mut self);
 
     /// Called once the requests that had arrived, if any, are done.
     fn caught_up(&mut self) -> Rest;
@@ -53,6 +54,8 @@ pub(crate) enum Breach {
     Silent,
     #[error("it left a reply unread for {PATIENCE:?}")]
     Deaf,
+    #[error("its last message could not be handled")]
+    Unhandled,
     #[error(transparent)]
     Io(#[from] io::Error),
 }
@@ -64,16 +67,23 @@ impl Breach {
 }
 
 /// Serves a client until it leaves.
-pub(crate) fn serve(client: &Arc<UnixStream>, device: &mut impl Device) -> Result<(), Breach> {
-    let mut stream = &**client;
+pub(crate) fn serve(line: &mut Line, device: &mut impl Device) -> Result<(), Breach> {
+    panic::catch_unwind(AssertUnwindSafe(|| converse(line, device))).unwrap_or(Err(Breach::Unhandled))
+}
+
+fn converse(line: &mut Line, device: &mut impl Device) -> Result<(), Breach> {
+    let client = Arc::clone(&line.stream);
+    let mut stream = &*client;
     stream.set_read_timeout(Some(PATIENCE))?;
     stream.set_write_timeout(Some(PATIENCE))?;
     let deadline = Instant::now() + PATIENCE;
-    let (mut line, mut reply, mut has_agreed) = (Line::new(Arc::clone(client)), Vec::new(), false);
-    let mut rest = Rest::UntilWoken;
+    let (mut reply, mut has_agreed, mut rest) = (Vec::new(), false, Rest::UntilWoken);
     while line.fill(rest == Rest::UntilWoken).map_err(|breach| breach.or_on_timeout(Breach::Silent))? {
         while let Some(message) = line.inbox.take()? {
             let header = message.header;
+            if !commands::is_posted_store(header, message.fds.len()) {
+                device.may_be_held_up();
+            }
             reply.clear();
             reply.resize(Header::SIZE, 0);
             let outcome = if has_agreed {
@@ -84,7 +94,6 @@ pub(crate) fn serve(client: &Arc<UnixStream>, device: &mut impl Device) -> Resul
                 Ok(stream.set_read_timeout(None)?)
             };
             if header.wants_reply() {
-                device.replying();
                 header.answer(outcome, &mut reply);
                 stream.write_all(&reply).map_err(|error| Breach::Io(error).or_on_timeout(Breach::Deaf))?;
             }
@@ -95,7 +104,7 @@ pub(crate) fn serve(client: &Arc<UnixStream>, device: &mut impl Device) -> Resul
         }
         rest = device.caught_up();
         if let Rest::For(pause) = rest {
-            line = device.pause(line, pause);
+            *line = device.pause(line.take(), pause);
         }
     }
     Ok(())

@@ -137,6 +137,12 @@ impl Process {
         kill(Pid::from_raw(self.child.id().cast_signed()), signal).unwrap();
     }
 
+    /// Returns once every thread has stopped. SIGCONT undoes it.
+    pub fn freeze(&self) {
+        self.signal(Signal::SIGSTOP);
+        wait_until("the server stops", || self.threads("stat").iter().all(|stat| stat.contains(") T ")));
+    }
+
     pub fn stop(&mut self, signal: Signal) -> ExitStatus {
         self.signal(signal);
         self.exit_status()
