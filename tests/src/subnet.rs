@@ -88,10 +88,12 @@ impl Subnet {
 
     /// Waits until each guest's first port is Active, gives it its [`address`], and waits until it can ping node1.
     pub fn await_ipoib(&self) -> Outcome {
+        // A neighbour may have a new address. Flushing one that is still being sought would fail a bystander's `connect`.
+        const FORGET: &str = "ip neigh flush dev ib0 nud reachable nud stale nud delay nud probe";
         self.on_each(|number, node| {
             let own = address(number);
             node.wait_until(&format!("ip address replace {own}/24 dev ib0 && ip link set ib0 up"), patience())?;
-            node.wait_until(&format!("[[ $(<{PORT}/state) = *ACTIVE ]] && ip neigh flush dev ib0"), patience())
+            node.wait_until(&format!("[[ $(<{PORT}/state) = *ACTIVE ]] && {FORGET}"), patience())
         })?;
         self.on_each(|_, node| node.wait_until(&format!("ping -c 1 -W 1 {}", address(1)), patience())).map(drop)
     }
