@@ -23,6 +23,7 @@ pub(super) fn group() -> Group {
         ud_data_arrives_intact,
         data_arrives_intact_with_a_grh_another_sl_and_a_small_mtu,
         the_checker_finds_one_flipped_byte,
+        the_checker_keeps_the_drivers_surplus_inside_its_buffer,
         both_pio_and_sdma_carry_data,
         a_few_short_reads_all_finish,
         the_driver_reloads,
@@ -140,6 +141,16 @@ fn the_checker_finds_one_flipped_byte(subnet: &mut Subnet) -> Outcome {
             subnet.try_pair(&format!("qibemu-datacheck --max-size 70001 --op {op} --flip {offset}"))?;
         assert_eq!([server.code, client.code], [1, 1], "{op}");
         assert_contains(&(server.stderr + &client.stderr), &format!("the byte at offset {offset} is"));
+    }
+    Ok(())
+}
+
+/// The driver would read four bytes past a buffer of 4096, where an IOMMU's kernel may have no page.
+fn the_checker_keeps_the_drivers_surplus_inside_its_buffer(subnet: &mut Subnet) -> Outcome {
+    for (offset, verdict) in [(4091, "the byte at offset 4091 is"), (4092, "no message was long enough")] {
+        let [server, client] =
+            subnet.try_pair(&format!("qibemu-datacheck --surplus 4 --transport ud --op send-imm --flip {offset}"))?;
+        assert_contains(&(server.stderr + &client.stderr), verdict);
     }
     Ok(())
 }

@@ -31,6 +31,7 @@ pub fn group() -> Group {
         stray_dma_lands_unseen_without_an_iommu,
         a_kernel_that_leaves_the_iommu_off_gives_125,
         the_suite_runs_behind_an_iommu,
+        checked_datagrams_panic_no_kernel_behind_an_iommu,
         a_kernel_without_9p_gets_copies_of_the_folders,
         a_kernel_that_dies_at_boot_gives_125,
         a_driver_that_does_not_probe_gives_1,
@@ -240,6 +241,17 @@ fn the_suite_runs_behind_an_iommu(rig: &mut Rig) -> Outcome {
     assert_contains(&ended.assert(0, &[]).stdout, "2 passed, 0 failed, 0 skipped");
     let log = fs::read_to_string(rig.log_dir.join("logs/stock/ud_data_arrives_intact/node2.kernel.log"))?;
     assert_contains(&log, "0000:01:00.0: Adding to iommu group");
+    Ok(())
+}
+
+/// One buffer in eight has no page after it. So many rounds bring the largest message to one of those.
+fn checked_datagrams_panic_no_kernel_behind_an_iommu(rig: &mut Rig) -> Outcome {
+    let script = "on node2 qibemu-datacheck --surplus 4 &
+        qibemu-datacheck --surplus 4 --transport ud --op send-imm --rounds 32 node2 && wait $!";
+    assert_contains(
+        &run(rig, &format!("--iommu --nodes 2 -- bash -c '{script}'"))?.assert(0, &[]).stdout,
+        "all intact",
+    );
     Ok(())
 }
 

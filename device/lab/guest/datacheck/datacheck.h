@@ -33,7 +33,7 @@ struct address {
 	union ibv_gid gid;
 	uint64_t arena;
 	uint32_t rkey, qpn, psn, mtu_bytes;
-	uint16_t lid;
+	uint16_t lid, surplus_bytes;
 };
 
 /* One end of a connected pair. All data moves within its one registered arena. */

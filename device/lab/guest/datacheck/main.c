@@ -27,6 +27,7 @@ static const char usage[] =
 	"  --tcp-port N      where the ends meet [18515]\n"
 	"  --timeout SECONDS the longest wait for any one step [60]\n"
 	"  --surplus BYTES   let a ud send-imm arrive this much too long; ib_qib adds 4 [0]\n"
+	"                    the largest is then so much shorter than the MTU\n"
 	"The client decides:\n"
 	"  --transport NAME  rc, uc or ud; on uc and ud a lost packet is a failure [rc]\n"
 	"  --op NAME         send, send-imm, write, write-imm, read or atomic; may be repeated\n"

@@ -68,7 +68,7 @@ static struct address create_queue(struct end *end, size_t arena_bytes)
 	struct address ours = {
 		.arena = (uintptr_t)end->arena, .rkey = end->mr->rkey, .qpn = end->qp->qp_num,
 		.lid = port.lid + local->path_bits, .psn = FIRST_PSN + !local->server,
-		.mtu_bytes = local->mtu_bytes ? local->mtu_bytes : active_mtu,
+		.mtu_bytes = local->mtu_bytes ? local->mtu_bytes : active_mtu, .surplus_bytes = local->surplus_bytes,
 	};
 	int gid_index = local->gid_index == NONE ? 0 : local->gid_index;
 	succeed(end, ibv_query_gid(context, local->port, gid_index, &ours.gid), "read the GID");

@@ -5,6 +5,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/param.h>
 
 enum {
 	GUARD = 0xa5, /* fills the arena round the data, and never occurs in it */
@@ -247,11 +248,19 @@ static void check_atomic(struct run *run, enum atomic kind)
 		check_layout(end, &word, (uint8_t *)&after);
 }
 
+/* A driver reads its surplus from beyond the payload. After a whole MTU that is beyond its buffer, and can be fatal. */
+static uint32_t largest_size(const struct end *end, enum op op)
+{
+	if (!end->ah)
+		return end->plan.max_size;
+	uint32_t surplus = op == OP_SEND_IMM ? MAX(end->local.surplus_bytes, end->peer.surplus_bytes) : 0;
+	return MIN(end->mtu_bytes - surplus, end->plan.max_size);
+}
+
 /* Every small size, each side of each power of two (the MTU among them), one between, and the largest. */
 static void check_sizes(struct run *run, enum op op)
 {
-	const struct end *end = run->end;
-	uint32_t largest = end->ah && end->mtu_bytes < end->plan.max_size ? end->mtu_bytes : end->plan.max_size;
+	uint32_t largest = largest_size(run->end, op);
 	for (uint32_t size = 0; size < 15 && size < largest; size++)
 		check_message(run, op, size);
 	for (uint64_t power = 16; power <= largest; power *= power < DENSE_SIZES_END ? 2 : 4) {
