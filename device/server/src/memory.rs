@@ -12,7 +12,7 @@ use vfio_user::DmaMapFlags;
 use vm_memory::{Bytes, VolatileMemory, VolatileSlice};
 
 use crate::mapping::{Damage, Mapping};
-use crate::prefetch::{self, Prefetcher};
+use crate::prefetch::Prefetcher;
 
 /// As many as the kernel's VFIO allows.
 pub(crate) const MAX_MAPS: usize = 65_535;
@@ -95,6 +95,7 @@ pub(crate) struct Memory {
     /// The map that was used last. Most DMA goes to one.
     recent: Option<Window>,
     read_ahead: Prefetcher,
+    write_ahead: Prefetcher,
     files: Vec<Weak<MappedFile>>,
     damage: Damage,
     /// The server's other adapters, each of which has as much address space.
@@ -212,14 +213,9 @@ impl Memory {
 
     #[inline]
     pub fn read(&mut self, address: u64, data: &mut [u8]) -> Result<(), Fault> {
-        let length = data.len();
-        self.transfer(address, length, DmaMapFlags::READ, |memory, part| {
+        self.transfer(address, data.len(), DmaMapFlags::READ, |memory, part| {
             memory.copy_to(&mut data[part]);
-        })?;
-        if let Some(soon) = self.read_ahead.predict(address, length) {
-            self.prefetch(soon, length);
-        }
-        Ok(())
+        })
     }
 
     /// The guest sees it after all earlier writes. An aligned 4 or 8 bytes are one store.
@@ -227,10 +223,6 @@ impl Memory {
     pub fn write(&mut self, address: u64, data: &[u8]) -> Result<(), Fault> {
         fence(Ordering::Release);
         self.transfer(address, data.len(), DmaMapFlags::WRITE, |memory, part| store(memory, &data[part]))
-    }
-
-    fn prefetch(&self, address: u64, length: usize) {
-        self.recent.iter().filter_map(|it| it.slice(address, length, DmaMapFlags::READ)).for_each(prefetch::fetch);
     }
 
     /// Has `copy` move each part of a transfer that lies in one map.
@@ -243,7 +235,11 @@ impl Memory {
         mut copy: impl Copier,
     ) -> Result<(), Fault> {
         match self.recent.as_ref().and_then(|it| it.slice(address, length, access)) {
-            Some(memory) => copy(memory, 0..length),
+            Some(memory) => {
+                copy(memory, 0..length);
+                let ahead = if access == DmaMapFlags::READ { &mut self.read_ahead } else { &mut self.write_ahead };
+                ahead.follow(memory.ptr_guard().as_ptr().addr(), length);
+            }
             None => self.transfer_by_maps(address, length, access, copy)?,
         }
         self.confirm()
