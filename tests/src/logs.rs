@@ -74,12 +74,16 @@ impl Subnet {
                 self.bookmarks.kernels.insert(name, last.into());
             }
         }
-        let allowed = std::mem::take(&mut self.bookmarks.allowed);
-        complaints.retain(|line| !allowed.iter().any(|pattern| pattern.is_match(line)));
+        complaints.retain(|line| !self.bookmarks.allowed.iter().any(|pattern| pattern.is_match(line)));
         if complaints.is_empty() {
             return Ok(());
         }
         Err(format!("the logs are not clean:\n{}", complaints[..complaints.len().min(20)].join("\n")).into())
+    }
+
+    /// Judges the logs a last time, and withdraws what the test has allowed.
+    pub(crate) fn end_test(&mut self) -> Outcome {
+        self.check_health().map(|()| self.bookmarks.allowed.clear())
     }
 
     /// Also keeps the kernels' logs with the others.

@@ -68,7 +68,7 @@ fn shared_case(group: &'static str, layout: Layout, test: &Test<Subnet>, rig: &R
             }
         };
         // A failed test may leave the guests in any state, so they are kept only after a pass.
-        attempt(&subnet.rig().clone(), || body(&mut subnet).and_then(|()| subnet.check_health()))?;
+        attempt(&subnet.rig().clone(), || body(&mut subnet).and_then(|()| subnet.end_test()))?;
         *stage = Some((group, Ok(subnet)));
         Ok(())
     })

@@ -14,11 +14,14 @@ use crate::{
 
 const VICTIM: usize = 3;
 const FUNCTION: &str = "0000:01:00.0";
-/// Linux and QEMU both end bus mastering a moment before they reset a device, and a packet may come in between.
-const DMA_BEFORE_A_RESET: &str = "node3: guest mistake: DMA .* while Bus Master Enable is clear";
+/// Linux and QEMU both end bus mastering a moment before they reset a device. A whole burst may come in between, and
+/// use up the log's ration.
+const DMA_BEFORE_A_RESET: &str =
+    "node3: (guest mistake: DMA .* while Bus Master Enable is clear|too many warnings|[0-9]+ warnings were left out)";
 
 pub(super) fn group() -> Group {
     let tests = tests![
+        a_message_is_allowed_until_the_test_ends_and_no_longer,
         a_paused_guest_holds_up_nobody_and_resumes_its_transfer,
         a_flood_of_data_and_mads_stops_nobody,
         the_driver_is_unbound_for_a_bus_reset,
@@ -69,6 +72,18 @@ fn traffic(subnet: &Subnet, name: &str) -> Outcome<u64> {
 fn await_absence(subnet: &Subnet, others: &Stream) -> Outcome {
     wait_for_value("node3's port", "Down", || Ok(subnet.port_status("node3", 1)?["state"].clone()))?;
     others.await_progress(subnet)
+}
+
+/// A restart judges the logs in the middle of a test, just before it provokes what the test has allowed.
+fn a_message_is_allowed_until_the_test_ends_and_no_longer(subnet: &mut Subnet) -> Outcome {
+    let warn = |subnet: &Subnet| subnet.node(VICTIM).sh("! busybox mount -t tmpfs -o provoked none /tmp");
+    subnet.allow_message("provoked")?;
+    subnet.check_health()?;
+    warn(subnet)?;
+    subnet.end_test()?;
+    warn(subnet)?;
+    assert_contains(&subnet.check_health().err().ok_or("it is still allowed")?.to_string(), "provoked");
+    Ok(())
 }
 
 fn a_paused_guest_holds_up_nobody_and_resumes_its_transfer(subnet: &mut Subnet) -> Outcome {
