@@ -47,11 +47,11 @@ pub fn cases(rig: &Rig, groups: Vec<Group>) -> Vec<Case> {
 }
 
 /// Runs the tests that libtest's `arguments` select. None is skipped: one that cannot run fails.
-pub fn run(mut arguments: Arguments, rig: &Rig, groups: Vec<Group>) -> Conclusion {
+pub fn run(mut arguments: Arguments, cases: Vec<Case>) -> Conclusion {
     arguments.test_threads = Some(1);
     let explain = |Stopped { failure, logs }| format!("{}\nThe logs are in {}", failure.reason, logs.display()).into();
     let trial = |Case { name, long, run }| Trial::test(name, move || run().map_err(explain)).with_ignored_flag(long);
-    libtest_mimic::run(&arguments, cases(rig, groups).into_iter().map(trial).collect())
+    libtest_mimic::run(&arguments, cases.into_iter().map(trial).collect())
 }
 
 fn shared_case(group: &'static str, layout: Layout, test: &Test<Subnet>, rig: &Rig, stage: &Stage) -> Case {
