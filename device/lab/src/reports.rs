@@ -12,12 +12,15 @@ const END: &str = "---[ end ";
 /// The level of `dmesg -r`, the time and the caller, each if it is there.
 static PREFIX: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(<\d+>)?(\[ *[\d.]+\])?(\[ *[CT]\d+\])? ?").unwrap());
 
+/// An oops has its cause, an error code and a count in one line. Older kernels put no word before the cause.
+const OOPS: &str = r"Oops|\S.*: [0-9a-f]{4} \[#\d+\]";
+
 static HEADLINE: LazyLock<Regex> = LazyLock::new(|| {
     let kinds = [
         "WARNING: ",
         "(watchdog: )?BUG: ",
         "kernel BUG at ",
-        "Oops",
+        OOPS,
         "(general protection fault|invalid opcode|divide error|stack segment|double fault)[:,]",
         "Kernel panic - ",
         "UBSAN: ",
@@ -44,6 +47,11 @@ pub(crate) struct Report<'log> {
     pub false_alarm: Option<&'log str>,
 }
 
+fn is_oops(line: &str) -> bool {
+    static LINE: LazyLock<Regex> = LazyLock::new(|| Regex::new(&format!("^({OOPS})")).unwrap());
+    LINE.is_match(line)
+}
+
 /// lockdep and KASAN draw one above their reports, and KASAN one below.
 fn is_rule(line: &str) -> bool {
     line.len() >= 16 && line.bytes().all(|byte| byte == b'=')
@@ -56,7 +64,8 @@ impl Report<'_> {
         // Newer kernels name the CPU at the end of a WARN's headline.
         let is_warn = self.headline.is_some_and(|line| line.starts_with("WARNING: CPU") || line.contains(", CPU#"));
         match line.trim() {
-            "</TASK>" => !is_warn && !has(&["Oops", "Kernel panic", "kernel BUG", "BUG: KASAN", "UBSAN"]),
+            "</TASK>" if is_warn || self.lines.iter().any(|line| is_oops(line)) => false,
+            "</TASK>" => !has(&["Kernel panic", "kernel BUG", "BUG: KASAN", "UBSAN"]),
             line => line.starts_with(END) || is_rule(line) && has(&["BUG: KASAN"]),
         }
     }
@@ -91,7 +100,7 @@ pub(crate) fn reports(log: &str) -> Vec<Report<'_>> {
         }
         let current = reports.last().filter(|_| is_open);
         // An oops goes on after its BUG line.
-        let continues = |it: &Report| it.headline.is_none_or(|first| line.starts_with("Oops") && first.contains("BUG"));
+        let continues = |it: &Report| it.headline.is_none_or(|first| is_oops(line) && first.contains("BUG"));
         if line == START || headline.is_some() && !current.is_some_and(continues) {
             reports.push(Report::default());
             is_open = true;
@@ -160,6 +169,22 @@ mod tests {
         for headline in ["WARNING: CPU: 0 PID: 9 at qp.c:1 f+0x1/0x2", "WARNING: qp.c:1 at f+0x1/0x2, CPU#0: rmmod/9"] {
             let log = format!("{START}\n{headline}\n </TASK>\nirq event stamp: 1\n{END}trace 0 ]---\nib0: up\n");
             assert_eq!(reports(&log)[0].lines.len(), 4, "{headline}");
+        }
+    }
+
+    #[test]
+    fn an_oops_of_any_cause_is_one_report_up_to_its_end_mark() {
+        for start in [
+            "Bad pagetable: 000c [#1] PREEMPT SMP NOPTI",
+            "Oops: Bad pagetable: 000c [#1] PREEMPT SMP NOPTI",
+            "int3: 0000 [#2] SMP",
+            "general protection fault, maybe for address 0x1: 0000 [#1] SMP",
+            "kernel BUG at mm/slub.c:1!\ninvalid opcode: 0000 [#1] SMP",
+            "BUG: TASK stack guard page was hit at 0 (stack is 1..2)\nstack guard page: 0000 [#1] SMP",
+        ] {
+            let report = format!("{start}\n</TASK>\nModules linked in: ib_qib\n{END}trace 0 ]---");
+            let log = format!("ib0: up\n{report}\nib0: down\n");
+            assert_eq!(Vec::from_iter(reports(&log).iter().map(|found| found.lines.join("\n"))), [report]);
         }
     }
 
