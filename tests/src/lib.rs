@@ -70,6 +70,10 @@ impl Rig {
         Self { qibemu: qibemu.into(), log_dir: log_dir.into(), subject: None }
     }
 
+    pub(crate) fn has_iommu(&self) -> bool {
+        self.subject.as_ref().is_some_and(|subject| subject.iommu)
+    }
+
     /// Starts a server with so many adapters and no subnet manager.
     pub fn serve(&self, adapters: usize) -> qibemu_lab::Result<qibemu_lab::Server> {
         qibemu_lab::Server::start(&self.qibemu, adapters, &["--sm".into(), "none".into()], &self.log_dir)

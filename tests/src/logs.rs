@@ -16,7 +16,13 @@ pub(crate) struct Bookmarks {
     kernels: HashMap<String, String>,
     /// By server, the number of bytes.
     servers: HashMap<usize, usize>,
-    allowed: Vec<Regex>,
+    allowed: Allowed,
+}
+
+#[derive(Default)]
+struct Allowed {
+    messages: Vec<Regex>,
+    reports: Vec<Regex>,
 }
 
 impl Bookmarks {
@@ -34,7 +40,13 @@ struct News {
 impl Subnet {
     /// Until this test ends, a line of a kernel's or a server's log that matches `pattern` is no complaint.
     pub fn allow_message(&mut self, pattern: &str) -> Outcome {
-        self.bookmarks.allowed.push(Regex::new(pattern)?);
+        self.bookmarks.allowed.messages.push(Regex::new(pattern)?);
+        Ok(())
+    }
+
+    /// The same for each line of a kernel's report, such as a WARN, whose whole text matches `pattern`.
+    pub fn allow_report(&mut self, pattern: &str) -> Outcome {
+        self.bookmarks.allowed.reports.push(Regex::new(pattern)?);
         Ok(())
     }
 
@@ -64,17 +76,16 @@ impl Subnet {
         for (index, log) in kernels.iter().enumerate() {
             let (name, mut lines) = (self.nodes()[index].name().to_owned(), kernel_complaints(log));
             lines.retain(|line| !self.machines[index].excused.iter().any(|excused| line.ends_with(excused)));
-            if let Some(subject) = &self.rig().subject {
-                let reported = qibemu_lab::lines_of_reports(log, &subject.allowed);
-                lines.retain(|line| !reported.contains(&qibemu_lab::message_of(line)));
-                lines.retain(|line| !subject.allowed.iter().any(|pattern| pattern.is_match(line)));
-            }
+            let by_user = self.rig().subject.as_ref().map_or(&[][..], |subject| &subject.allowed);
+            let reported = qibemu_lab::lines_of_reports(log, &[by_user, &self.bookmarks.allowed.reports].concat());
+            lines.retain(|line| !reported.contains(&qibemu_lab::message_of(line)));
+            lines.retain(|line| !by_user.iter().any(|pattern| pattern.is_match(line)));
             complaints.extend(lines.iter().map(|line| format!("{name}: {line}")));
             if let Some(last) = log.lines().rfind(|line| line.starts_with('<')) {
                 self.bookmarks.kernels.insert(name, last.into());
             }
         }
-        complaints.retain(|line| !self.bookmarks.allowed.iter().any(|pattern| pattern.is_match(line)));
+        complaints.retain(|line| !self.bookmarks.allowed.messages.iter().any(|pattern| pattern.is_match(line)));
         if complaints.is_empty() {
             return Ok(());
         }
@@ -83,7 +94,7 @@ impl Subnet {
 
     /// Judges the logs a last time, and withdraws what the test has allowed.
     pub(crate) fn end_test(&mut self) -> Outcome {
-        self.check_health().map(|()| self.bookmarks.allowed.clear())
+        self.check_health().map(|()| self.bookmarks.allowed = Allowed::default())
     }
 
     /// Also keeps the kernels' logs with the others.

@@ -45,12 +45,11 @@ impl Machine {
     }
 
     pub(crate) fn boot(&self, mut guest: Guest, socket: &Path, rig: &Rig, plug: Plug) -> qibemu_lab::Result<Node> {
-        let has_iommu = rig.subject.as_ref().is_some_and(|subject| subject.iommu);
-        if has_iommu {
+        if rig.has_iommu() {
             guest.kernel_args = format!("{IOMMU_KERNEL_ARGS} {}", guest.kernel_args);
         }
         let mut qemu = Command::new(&guest.parts.qemu);
-        let mut words = QemuArgs::new(self.memory).iommu(has_iommu).adapter(socket)?.words();
+        let mut words = QemuArgs::new(self.memory).iommu(rig.has_iommu()).adapter(socket)?.words();
         if plug == Plug::Hot {
             // The adapter's `-device` comes last, after its root port's.
             words.truncate(words.len() - 2);

@@ -8,10 +8,10 @@ use crate::{Group, Layout, Machine, Outcome, Subnet, address, patience, tests};
 pub(super) fn group() -> Group {
     // On q35, all but 2 GiB of this lies above 4 GiB, and Linux allocates from there first.
     let memory = MemorySize::mib(5 << 10);
-    let machines = [
-        Machine { cpus: 4, memory, kernel_args: "trace_event=dma:dma_alloc", ..Machine::NEW },
-        Machine { cpus: 2, memory, ..Machine::OLD },
-    ];
+    // Behind an IOMMU it gives out the addresses below 4 GiB first, unless told otherwise.
+    let kernel_args = "trace_event=dma:dma_alloc iommu.forcedac=1";
+    let machines =
+        [Machine { cpus: 4, memory, kernel_args, ..Machine::NEW }, Machine { cpus: 2, memory, ..Machine::OLD }];
     let tests = tests![
         every_vcpu_can_send,
         dma_reaches_above_4_gib,

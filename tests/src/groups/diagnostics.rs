@@ -3,7 +3,7 @@
 
 use serde_json::json;
 
-use super::user_contexts::check;
+use super::user_contexts::{check, needs_mapped_queues};
 use crate::{Outcome, PORT, Shell, Subnet, Test, assert_contains, tests, wait_for_value};
 
 pub(super) fn tests() -> Vec<Test<Subnet>> {
@@ -25,6 +25,7 @@ fn the_diagnostic_device_reads_and_writes_registers(subnet: &mut Subnet) -> Outc
 }
 
 fn a_diagnostic_packet_arrives(subnet: &mut Subnet) -> Outcome {
+    needs_mapped_queues(subnet)?;
     check(subnet, "diagnostic-packet")
 }
 
@@ -105,6 +106,7 @@ fn the_lights_follow_the_link_unless_overridden(subnet: &mut Subnet) -> Outcome 
 
 /// Verbs would not do: the driver itself turns round what a port sends to its own LID.
 fn in_loopback_a_port_receives_its_own_packets(subnet: &mut Subnet) -> Outcome {
+    needs_mapped_queues(subnet)?;
     let node = subnet.node(2);
     node.sh(&format!("echo ibc >{PORT}/linkcontrol/loopback"))?;
     node.await_sysfs("state", "2: INIT")?;

@@ -1,5 +1,6 @@
 //! Eight data lanes, and the arbiter that chooses among them. The guests need `num_vls=8`.
 
+use super::user_contexts::needs_mapped_queues;
 use crate::{Outcome, Shell, Subnet, assert_contains, patience};
 
 pub(super) fn all_eight_lanes_carry_data(subnet: &mut Subnet) -> Outcome {
@@ -18,6 +19,7 @@ pub(super) fn all_eight_lanes_carry_data(subnet: &mut Subnet) -> Outcome {
 
 /// The order is worked out from InfiniBand 7.6.9.2. Each packet takes one unit of weight.
 pub(super) fn the_arbiter_serves_lanes_by_priority_and_weight(subnet: &mut Subnet) -> Outcome {
+    needs_mapped_queues(subnet)?;
     // A lane and its weight. Lane 0 comes first, so that IPoIB's packets cannot move the turn.
     let (high, low) = ("0701 0602", "00ff 0501 0402 0301 0201 0102");
     let set = "send mad --to node2 --wait 60s --method Set --attribute VLArbitrationTable";

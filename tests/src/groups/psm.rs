@@ -2,6 +2,7 @@
 
 use qibemu_lab::{Addition, Cache};
 
+use super::user_contexts::needs_mapped_queues;
 use crate::{
     Outcome, Shell, Stream, Subnet, Test, Unfit, address, assert_contains, patience, tests, wait_for, wait_for_value,
 };
@@ -20,6 +21,7 @@ pub(super) fn tests() -> Vec<Test<Subnet>> {
 }
 
 fn install(subnet: &mut Subnet) -> Outcome {
+    needs_mapped_queues(subnet)?;
     // The driver wants a CPU for each context.
     subnet.allow_message("no cpus avail for affinity")?;
     let archive = Cache::from_env()?.addition(Addition::Psm);

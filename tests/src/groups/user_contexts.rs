@@ -1,6 +1,6 @@
 //! The contexts that programs open through `/dev/ipath`. These tests need no boot of their own.
 
-use crate::{Outcome, Subnet, Test, tests};
+use crate::{Outcome, Subnet, Test, Unfit, tests};
 
 pub(super) fn tests() -> Vec<Test<Subnet>> {
     tests![
@@ -11,6 +11,14 @@ pub(super) fn tests() -> Vec<Test<Subnet>> {
         a_user_context_sends_by_sdma,
         a_user_context_cannot_forge_a_packet,
     ]
+}
+
+/// For a test whose program reads a context's queues.
+pub(super) fn needs_mapped_queues(subnet: &Subnet) -> Outcome {
+    if subnet.rig().has_iommu() {
+        return Err(Unfit("it needs a user context's queues, which ib_qib maps wrongly behind an IOMMU".into()).into());
+    }
+    Ok(())
 }
 
 pub(super) fn check(subnet: &mut Subnet, name: &str) -> Outcome {
@@ -35,14 +43,17 @@ fn a_user_context_pins_and_releases_pages(subnet: &mut Subnet) -> Outcome {
 }
 
 fn a_user_context_sends_by_pio_and_wakes_for_packets(subnet: &mut Subnet) -> Outcome {
+    needs_mapped_queues(subnet)?;
     check(subnet, "pio")
 }
 
 fn a_user_context_sends_by_sdma(subnet: &mut Subnet) -> Outcome {
+    needs_mapped_queues(subnet)?;
     check(subnet, "sdma")
 }
 
 fn a_user_context_cannot_forge_a_packet(subnet: &mut Subnet) -> Outcome {
+    needs_mapped_queues(subnet)?;
     let before = subnet.register("node1", "TxHeadersErrCnt_0")?;
     check(subnet, "forgery")?;
     // Six by PIO and two by send DMA. The one on lane 15 is stopped before its headers are looked at.

@@ -31,6 +31,8 @@ pub fn group() -> Group {
         stray_dma_lands_unseen_without_an_iommu,
         a_kernel_that_leaves_the_iommu_off_gives_125,
         the_suite_runs_behind_an_iommu,
+        the_suite_keeps_clear_of_the_drivers_faults_behind_an_iommu,
+        the_driver_maps_a_contexts_queues_wrongly_behind_an_iommu,
         checked_datagrams_panic_no_kernel_behind_an_iommu,
         a_kernel_without_9p_gets_copies_of_the_folders,
         a_kernel_that_dies_at_boot_gives_125,
@@ -241,6 +243,22 @@ fn the_suite_runs_behind_an_iommu(rig: &mut Rig) -> Outcome {
     assert_contains(&ended.assert(0, &[]).stdout, "2 passed, 0 failed, 0 skipped");
     let log = fs::read_to_string(rig.log_dir.join("logs/stock/ud_data_arrives_intact/node2.kernel.log"))?;
     assert_contains(&log, "0000:01:00.0: Adding to iommu group");
+    Ok(())
+}
+
+fn the_suite_keeps_clear_of_the_drivers_faults_behind_an_iommu(rig: &mut Rig) -> Outcome {
+    let tests = "sends_by_sdma the_psm_checker dma_reaches_above_4_gib a_halted_sdma_engine a_failed_read";
+    let ended = finish(&mut qibemu(rig, &format!("test --iommu --logs logs {tests}")))?;
+    assert_contains(&ended.assert(0, &[]).stdout, "3 passed, 0 failed, 2 skipped");
+    assert_contains(&ended.stdout, "which ib_qib maps wrongly behind an IOMMU");
+    Ok(())
+}
+
+/// Once this fails, the suite need no longer skip the tests of user contexts.
+fn the_driver_maps_a_contexts_queues_wrongly_behind_an_iommu(rig: &mut Rig) -> Outcome {
+    for kernel in ["6.1", "6.12"] {
+        run(rig, &format!("--iommu --kernel {kernel} -- qibemu-ipathcheck pio"))?.assert(1, &["Bad pagetable"]);
+    }
     Ok(())
 }
 

@@ -4,9 +4,6 @@ use super::{add, assert_data_is_intact, clear, holds_data_back};
 use super::{mount_ipathfs, number, statistic};
 use crate::{Outcome, Shell, Subnet, Test, address, assert_contains, patience, tests, wait_for_value};
 
-/// The lines in which the driver shows its send DMA engine after an error.
-const SDMA_DUMP: &str = r"qib0: IB0:1 SDMA ";
-
 pub fn tests() -> Vec<Test<Subnet>> {
     tests![
         the_driver_restarts_a_halted_sdma_engine,
@@ -44,8 +41,14 @@ fn moved<const N: usize>(subnet: &Subnet, names: [&str; N], action: impl FnOnce(
     Ok(read()?.into_iter().zip(before).map(|(after, before)| after - before).collect())
 }
 
+/// The driver shows its engine's state. It also unmaps part of the halted packet twice, which an IOMMU notices.
+fn allow_an_sdma_halt(subnet: &mut Subnet) -> Outcome {
+    subnet.allow_message("qib0: IB0:1 SDMA ")?;
+    subnet.allow_report(r"WARNING: .*iommu_dma_unmap_(?s:.*)\bclear_sdma_activelist\b")
+}
+
 fn the_driver_restarts_a_halted_sdma_engine(subnet: &mut Subnet) -> Outcome {
-    subnet.allow_message(SDMA_DUMP)?;
+    allow_an_sdma_halt(subnet)?;
     rc_makes_up_for(subnet, "sdma-halt --node node1")?;
     subnet.expect_message("SDMA s99_Running 0x0002100000000000 SDmaHalted,SDmaRpyTagErr")?;
     rc_makes_up_for(subnet, "sdma-halt --node node2 --error none")
@@ -78,7 +81,7 @@ fn rc_and_smps_make_up_for_send_errors(subnet: &mut Subnet) -> Outcome {
 }
 
 fn data_outlasts_a_failed_read_and_a_failed_write(subnet: &mut Subnet) -> Outcome {
-    subnet.allow_message(SDMA_DUMP)?;
+    allow_an_sdma_halt(subnet)?;
     data_outlasts(subnet, "failed-dma --node node1 --transfer send-data --skip 100")?;
     subnet.expect_message("SDmaHalted,SDmaMissingDwErr")?;
     // The driver counts InvalidAddrErr as an error in sending.
