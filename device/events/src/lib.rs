@@ -4,6 +4,7 @@
 //! so the model need not know whether anyone listens.
 
 mod drop;
+mod incident;
 mod mistake;
 pub mod names;
 pub mod trace;
@@ -11,6 +12,7 @@ pub mod trace;
 use std::fmt;
 
 pub use drop::{DropReason, FabricDrop, ReceiveDrop, SendDrop};
+pub use incident::{Incident, IncidentKind, Incidents};
 use log::Level;
 pub use mistake::{Mistake, SdmaFault};
 use qibemu_mad::Packet;
