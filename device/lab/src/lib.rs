@@ -5,14 +5,6 @@
 //!
 //! To start QEMU some other way, combine [`Server::start`], [`Cache::parts`] and [`Node::boot`].
 
-/// As `eprintln!`, but a reader that has left changes nothing.
-#[macro_export]
-macro_rules! tell {
-    ($($text:tt)*) => {
-        _ = std::io::Write::write_all(&mut std::io::stderr(), (format!($($text)*) + "\n").as_bytes())
-    };
-}
-
 mod cache;
 mod calls;
 mod channel;
@@ -28,6 +20,7 @@ pub mod qemu_args;
 mod reports;
 mod server;
 mod shares;
+mod standard;
 mod stream;
 mod terminal;
 mod tunnel;
@@ -44,5 +37,6 @@ pub use process::{Scratch, side_by_side};
 pub use provision::{Addition, Assembly, DEBUG_KCONFIG, Finding, KCONFIG, KernelChoice, Module, Recipe};
 pub use reports::{FALSE_ALARM, lines_of_reports, message_of};
 pub use server::Server;
+pub use standard::Standard;
 pub use tunnel::Tunnel;
 pub use verdict::{Failure, Judge, Ruling, Verdict};
