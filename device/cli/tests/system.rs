@@ -2,6 +2,8 @@
 
 #[path = "system/boards.rs"]
 mod boards;
+#[path = "system/command.rs"]
+mod command;
 #[path = "system/course.rs"]
 mod course;
 #[path = "system/debian_host.rs"]
