@@ -8,7 +8,7 @@ use std::{env, fs};
 use anyhow::Context;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use qibemu_lab::qemu_args::MemorySize;
-use qibemu_lab::{Addition, KernelChoice, Plan, Recipe};
+use qibemu_lab::{AcceleratorChoice, Addition, KernelChoice, Plan, Recipe};
 
 /// The kernel cuts its command line off at 2,048 bytes, and some are ours.
 const MAX_KERNEL_ARGS: usize = 1900;
@@ -34,6 +34,9 @@ pub struct KernelArgs {
     /// Put the adapter behind a strict IOMMU, so that DMA to memory that is not mapped for it fails the run
     #[arg(long)]
     pub iommu: bool,
+    /// How QEMU runs it. auto takes KVM if that works and is fast, else TCG; kvm fails where it does not work
+    #[arg(long, value_name = "auto|kvm|tcg", env = "QIBEMU_ACCEL", default_value = "auto")]
+    accel: AcceleratorChoice,
 }
 
 #[derive(Clone)]
@@ -59,7 +62,8 @@ impl Parameter {
 
 impl KernelArgs {
     pub fn recipe(&self) -> Recipe {
-        Recipe { modules: self.modules.clone(), shim: self.shim.clone(), ..Recipe::of(self.kernel.clone()) }
+        let (modules, shim) = (self.modules.clone(), self.shim.clone());
+        Recipe { modules, shim, accelerator: Some(self.accel), ..Recipe::of(self.kernel.clone()) }
     }
 
     pub fn command_line(&self) -> anyhow::Result<String> {

@@ -24,6 +24,10 @@ pub enum Error {
     CacheUnusable { path: PathBuf, cause: String },
     #[error("{0:?} is not a kernel series that qibemu provides; choose 6.12, 6.1 or latest")]
     UnknownKernel(String),
+    #[error("{0:?} is not an accelerator; --accel and QIBEMU_ACCEL take auto, kvm or tcg")]
+    UnknownAccelerator(String),
+    #[error("KVM was asked for, and does not work on this host; mend it, or ask for tcg or auto. {0}")]
+    NoKvm(String),
     #[error(
         "this host has no apt, so qibemu cannot download its parts; run `qibemu setup --export FILE` on a Debian or \
          Ubuntu host, then `qibemu setup --import FILE` on this one. For parts that such a file lacks, as for --psm, \

@@ -34,7 +34,9 @@ pub use monitor::Monitor;
 pub use nix::sys::signal::Signal;
 pub use node::{Job, Node, Output};
 pub use process::{Scratch, side_by_side};
-pub use provision::{Addition, Assembly, DEBUG_KCONFIG, Finding, KCONFIG, KernelChoice, Module, Recipe};
+pub use provision::{
+    AcceleratorChoice, Addition, Assembly, DEBUG_KCONFIG, Finding, KCONFIG, KernelChoice, Module, Recipe,
+};
 pub use reports::{FALSE_ALARM, lines_of_reports, message_of};
 pub use server::Server;
 pub use standard::Standard;

@@ -10,6 +10,7 @@ use std::str::FromStr;
 
 use super::carried::Target;
 use super::kernel::{self, Kernel};
+use super::kvm::AcceleratorChoice;
 use super::modules_disk::{DRIVER, Modules};
 use super::own_kernel::OwnKernel;
 use super::psm::Addition;
@@ -52,12 +53,15 @@ pub struct Recipe {
     pub additions: Vec<Addition>,
     /// A folder or a disk image, to be started with its own init.
     pub root: Option<PathBuf>,
+    /// What runs them. With none, `QIBEMU_ACCEL` says.
+    pub accelerator: Option<AcceleratorChoice>,
 }
 
 impl Recipe {
     /// This kernel as it is, with our tools.
     pub fn of(kernel: KernelChoice) -> Self {
-        Self { kernel, modules: Vec::new(), shim: None, packages: Vec::new(), additions: Vec::new(), root: None }
+        let (modules, packages, additions) = Default::default();
+        Self { kernel, modules, shim: None, packages, additions, root: None, accelerator: None }
     }
 }
 
@@ -86,7 +90,8 @@ impl Cache {
             KernelChoice::Debian(series) => (*series, None),
             KernelChoice::Own(path) => (KernelSeries::default(), Some(OwnKernel::find(path)?)),
         };
-        let (mut parts, toolchain, scratch) = (self.parts(series)?, toolchain::provide(self)?, Scratch::new()?);
+        let mut parts = self.parts_under(recipe.accelerator.map_or_else(AcceleratorChoice::from_env, Ok)?, series)?;
+        let (toolchain, scratch) = (toolchain::provide(self)?, Scratch::new()?);
         let folder = scratch.path();
         parts.root_image = tools::provide(self, &toolchain, &recipe.packages)?;
         let mut kernel = kernel::provide(self, &toolchain, series)?;

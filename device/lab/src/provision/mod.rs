@@ -34,6 +34,7 @@ use std::thread;
 
 pub use assembly::{Assembly, KernelChoice, Recipe};
 pub use doctor::Finding;
+pub use kvm::AcceleratorChoice;
 pub use module::Module;
 pub use own_kernel::{DEBUG_KCONFIG, KCONFIG};
 pub use psm::Addition;
@@ -45,6 +46,10 @@ use crate::guest::{Accelerator, KernelSeries, Parts};
 impl Cache {
     /// What a guest with this kernel boots from. Whatever is missing is provisioned first.
     pub fn parts(&self, series: KernelSeries) -> Result<Parts> {
+        self.parts_under(AcceleratorChoice::from_env()?, series)
+    }
+
+    fn parts_under(&self, choice: AcceleratorChoice, series: KernelSeries) -> Result<Parts> {
         let host_qemu = qemu::on_host()?;
         let qemu = || host_qemu.map_or_else(|| qemu::provide(self), |found| Ok(found.path));
         let (qemu, toolchain) = both(qemu, || toolchain::provide(self))?;
@@ -58,7 +63,7 @@ impl Cache {
             root_image,
             modules_image: kernel.modules_image(),
         };
-        Ok(Parts { accelerator: kvm::probe(self, &parts)?, ..parts })
+        Ok(Parts { accelerator: kvm::settle(self, choice, &parts)?, ..parts })
     }
 
     /// Fetches Debian's backports kernel anew, and carries the driver to it. Returns its release.
