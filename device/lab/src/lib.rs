@@ -5,6 +5,9 @@
 //!
 //! To start QEMU some other way, combine [`Server::start`], [`Cache::parts`] and [`Node::boot`].
 
+#[macro_use]
+mod standard;
+
 mod cache;
 mod calls;
 mod channel;
@@ -20,7 +23,6 @@ pub mod qemu_args;
 mod reports;
 mod server;
 mod shares;
-mod standard;
 mod stream;
 mod terminal;
 mod tunnel;
