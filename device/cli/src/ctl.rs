@@ -41,6 +41,15 @@ enum Command {
         #[arg(long)]
         json: bool,
     },
+    /// Count the guests' mistakes and the server's warnings and failures, and list the latest
+    Incidents {
+        /// List only those with a higher number
+        #[arg(long, value_name = "NUMBER")]
+        after: Option<u64>,
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+    },
     /// Start or stop a capture of packets
     #[command(subcommand)]
     Capture(control::CaptureRequest),
@@ -72,6 +81,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
             Ok(writeln!(io::stdout(), "{text}")?)
         }
         Command::Read { node, registers, json } => crate::regs::read(&path, node, registers, json),
+        Command::Incidents { after, json } => crate::incidents::run(&path, after, json),
         Command::Capture(request) => recording::capture(&path, request),
         Command::Trace(request) => recording::trace(&path, request),
         Command::Link(request) => order(&path, &Request::Link(request)),

@@ -7,7 +7,7 @@ use std::time::Duration;
 
 use qibemu_server::control::{self, Request, ScenarioFile, ScenarioRequest, ScenarioStatus};
 
-use crate::table;
+use crate::{files, table};
 
 #[derive(clap::Subcommand)]
 pub enum Command {
@@ -35,6 +35,9 @@ pub enum Command {
 }
 
 pub fn run(path: &Path, command: Command) -> anyhow::Result<()> {
+    if let Command::Check { file } = &command {
+        files::check_distinct(&[("the scenario", file)], &[files::standard_output()])?;
+    }
     let ask = |request| control::ask::<ScenarioStatus>(path, &Request::Scenario(request));
     let text = match command {
         Command::Load { file, wait } => {

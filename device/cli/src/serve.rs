@@ -1,8 +1,7 @@
 //! `qibemu serve`: adapters on sockets, until a signal ends them.
 
-use std::backtrace::{Backtrace, BacktraceStatus};
-use std::path::PathBuf;
-use std::{io, panic};
+use std::io;
+use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::sys::signal::{SigSet, Signal};
@@ -10,6 +9,8 @@ use qibemu_mad::Guid;
 use qibemu_server::control::ScenarioFile;
 use qibemu_server::{Board, BrokenSpec, CableSpec, Config, LogQueue, Role, Server, SocketGroup, SocketSpec};
 use qibemu_topology::DEFAULT_GUID_BASE;
+
+use crate::files;
 
 /// Present adapters to QEMU, one on each socket
 #[derive(clap::Args)]
@@ -72,6 +73,22 @@ fn cable(role: Role) -> impl TypedValueParser<Value = CableSpec> {
     OsStringValueParser::new().try_map(move |text| CableSpec::parse(role, &text))
 }
 
+fn check_files(config: &Config, scenario: Option<&Path>) -> anyhow::Result<()> {
+    let inputs = [("--topology", config.topology.as_deref()), ("--scenario", scenario)];
+    let recordings = [
+        ("--capture", config.capture.as_ref().map(|spec| spec.path.as_path())),
+        ("--trace", config.trace.as_ref().map(|spec| spec.path.as_path())),
+    ];
+    let [inputs, recordings] =
+        [inputs, recordings].map(|files| Vec::from_iter(files.into_iter().filter_map(|(it, path)| Some((it, path?)))));
+    files::check_distinct(&inputs, &recordings)?;
+    // The server itself refuses two sockets with one path.
+    let cables = config.cables.iter().map(|cable| ("a cable's socket", cable.path()));
+    let adapters = config.sockets.iter().map(|socket| ("--socket", socket.path()));
+    let mut sockets = adapters.chain(config.control.as_deref().map(|path| ("--control", path))).chain(cables);
+    sockets.try_for_each(|socket| files::check_distinct(&inputs, &[&recordings[..], &[socket]].concat()))
+}
+
 pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<()> {
     let Args { sockets, board, topology, sm, guid_base, cable_listen, cable_connect, control, socket_group, .. } = args;
     let cables = [cable_listen, cable_connect].concat();
@@ -93,17 +110,16 @@ pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<()> {
         scenario: args.scenario.as_deref().map(ScenarioFile::read).transpose()?,
         confine: !args.unconfined,
     };
+    check_files(&config, args.scenario.as_deref())?;
     // Every thread inherits the mask, so only `wait` below sees these signals.
     let signals = Signal::SIGINT | Signal::SIGTERM;
     SigSet::thread_block(&signals)?;
 
     // QEMU gives up a device that stalls, so no thread may wait for standard error, even to report a panic.
     let queue = LogQueue::start(io::stderr())?;
-    logger.target(env_logger::Target::Pipe(Box::new(queue.clone()))).init();
-    panic::set_hook(Box::new(|panic| match Backtrace::capture() {
-        backtrace if backtrace.status() == BacktraceStatus::Captured => log::error!("{panic}\n{backtrace}"),
-        _ => log::error!("{panic}"),
-    }));
+    let printer = logger.target(env_logger::Target::Pipe(Box::new(queue.clone()))).build();
+    let level = printer.filter();
+    qibemu_server::install_logger(printer, level)?;
 
     let outcome = Server::start(&config).map(|_server| {
         if let Ok(signal) = signals.wait() {

@@ -5,6 +5,8 @@ use std::path::PathBuf;
 
 use qibemu_lab::{Addition, Cache};
 
+use crate::files;
+
 /// Fetch QEMU, two kernels and the guest tools into the cache
 #[derive(clap::Args)]
 #[command(
@@ -33,6 +35,9 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    let [import, export] = [("--import", &args.import), ("--export", &args.export)]
+        .map(|(option, file)| file.as_deref().map(|file| (option, file)));
+    files::check_distinct(import.as_slice(), &[export.as_slice(), &[files::standard_output()]].concat())?;
     let cache = Cache::from_env()?;
     if let Some(file) = args.import {
         cache.import(&file)?;

@@ -6,6 +6,8 @@ use std::path::PathBuf;
 
 use qibemu_topology::{DEFAULT_GUID_BASE, Kind, Topology};
 
+use crate::files;
+
 /// Check a topology file and summarise it, or convert it, or draw it
 #[derive(clap::Args)]
 pub struct Args {
@@ -27,6 +29,7 @@ enum Format {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
+    files::check_distinct(&[("the topology", &args.file)], &[files::standard_output()])?;
     let topology = Topology::load(&args.file, DEFAULT_GUID_BASE)?;
     let mut warnings = topology.warnings();
     warnings.extend(topology.unreachable_from(&topology.manager_ports(&[])));

@@ -3,12 +3,14 @@
 use std::collections::BTreeSet;
 use std::fs::File;
 use std::io::{self, BufWriter, Read, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use qibemu_events::trace::{Filter, Kinds, Line, Place, ReadError, Reader, Registers, What};
 use qibemu_views::{Perfetto, Story, Waves};
+
+use crate::files;
 
 /// How many of a trace's nodes a warning lists.
 const LISTED_NODES: usize = 8;
@@ -66,6 +68,8 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         ns: args.from.unwrap_or(0)..=args.to.unwrap_or(u64::MAX),
     };
     ensure!(!filter.ns.is_empty(), "--from is later than --to");
+    let source = if args.file.as_os_str() == "-" { Path::new("/dev/stdin") } else { &args.file };
+    files::check_distinct(&[("the trace", source)], &[files::standard_output()])?;
     let (name, input): (_, Box<dyn Read>) = match &args.file {
         path if path.as_os_str() == "-" => ("standard input".to_owned(), Box::new(io::stdin())),
         path => (format!("{path:?}"), Box::new(File::open(path).with_context(|| format!("cannot open {path:?}"))?)),

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
-use std::path::{self, PathBuf};
+use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use nix::unistd::Group;
@@ -11,7 +11,7 @@ use qibemu_chip::Board;
 use qibemu_mad::Guid;
 
 use crate::control::ScenarioFile;
-use crate::{BrokenSpec, CableSpec, CaptureSpec, Error, Role, TraceSpec};
+use crate::{BrokenSpec, CableSpec, CaptureSpec, Error, FileId, Role, TraceSpec};
 
 pub(crate) const MAX_ADAPTERS: usize = 256;
 
@@ -59,7 +59,7 @@ impl Config {
             let cables = self.cables.iter().filter(|cable| cable.role == role).map(|cable| &cable.path);
             let mut paths = self.sockets.iter().map(|socket| &socket.path).chain(&self.control).chain(cables);
             let mut seen = HashSet::new();
-            if let Some(path) = paths.find(|path| path::absolute(path).is_ok_and(|path| !seen.insert(path))) {
+            if let Some(path) = paths.find(|path| FileId::of(path).is_some_and(|id| !seen.insert(id))) {
                 return Err(Error::DuplicatePath(path.clone()));
             }
         }
@@ -72,6 +72,13 @@ impl Config {
 pub struct SocketSpec {
     pub(crate) node: Option<String>,
     pub(crate) path: PathBuf,
+}
+
+impl SocketSpec {
+    /// Where the socket goes.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
 }
 
 impl From<OsString> for SocketSpec {

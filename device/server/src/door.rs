@@ -40,7 +40,8 @@ impl Door {
         loop {
             match self.listener.accept() {
                 Ok((client, _)) => {
-                    if !self.let_in(client) {
+                    // The hang-up waits until the incident has been counted.
+                    if let Err(_client) = self.let_in(client) {
                         warn(format_args!(
                             "turned a second client away: the socket {:?} is in use. Give each QEMU its own --socket",
                             adapter.socket
@@ -55,15 +56,15 @@ impl Door {
         }
     }
 
-    fn let_in(&self, client: UnixStream) -> bool {
+    fn let_in(&self, client: UnixStream) -> Result<(), UnixStream> {
         let mut room = self.room.lock();
         self.changed.wait_while_for(&mut room, |room| !matches!(room, Room::Free), GRACE);
-        let is_free = matches!(*room, Room::Free);
-        if is_free {
-            *room = Room::Entering(client);
-            self.changed.notify_all();
+        if !matches!(*room, Room::Free) {
+            return Err(client);
         }
-        is_free
+        *room = Room::Entering(client);
+        self.changed.notify_all();
+        Ok(())
     }
 
     /// The socket thread.

@@ -4,7 +4,7 @@ use std::{fmt, mem};
 
 use log::Level;
 use qibemu_chip::{DmaFault, Host, Occasion, Vector};
-use qibemu_events::{Event, FabricDrop};
+use qibemu_events::{Event, FabricDrop, IncidentKind, Mistake};
 use qibemu_mad::{Packet, PacketBuffer};
 use qibemu_regs::Port;
 
@@ -109,8 +109,12 @@ impl Host for Guest {
 
     fn report(&mut self, event: &Event<'_>) {
         self.tracer.event(event);
-        // With RAM that is not shared, every DMA fails, and the guest is not to blame.
-        let is_explained = self.explained_unshared && matches!(event, Event::Mistake(_));
-        self.log.write(if is_explained { Level::Debug } else { event.level() }, event);
+        match event {
+            // With RAM that is not shared, every DMA fails, and the guest is not to blame.
+            Event::Mistake(_) if self.explained_unshared => self.log.write(Level::Debug, event),
+            Event::Mistake(Mistake::DmaFault { .. }) => self.log.incident(IncidentKind::StrayDma, event),
+            Event::Mistake(_) => self.log.incident(IncidentKind::Mistake, event),
+            _ => self.log.write(event.level(), event),
+        }
     }
 }

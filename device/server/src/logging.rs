@@ -1,19 +1,61 @@
-//! Keeps the log from stalling a guest, and a guest from burying the log.
+//! Keeps the log from stalling a guest, and a guest from burying the log. Each warning and error is an incident.
 
+use std::backtrace::{Backtrace, BacktraceStatus};
 use std::io::{self, Write};
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
 use std::sync::mpsc::{self, SyncSender};
+use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
-use std::{fmt, mem, thread};
+use std::{fmt, mem, panic, thread};
 
-use log::Level;
+use log::{Level, LevelFilter, Log, Metadata, Record, SetLoggerError};
 use parking_lot::{Condvar, Mutex};
+use qibemu_events::IncidentKind;
+
+use crate::incidents;
 
 const QUEUED_LINES: usize = 8192;
 const FLUSH_TIMEOUT: Duration = Duration::from_secs(1);
 const WARNINGS_PER_WINDOW: u32 = 50;
 const WARNING_WINDOW: Duration = Duration::from_secs(10);
+
+/// The logger that filters and prints. What goes straight to it is not counted.
+static PRINTER: OnceLock<Box<dyn Log>> = OnceLock::new();
+
+/// Has the process count each warning, error and panic, before `printer` shows those that reach its `level`.
+pub fn install_logger(printer: impl Log + 'static, level: LevelFilter) -> Result<(), SetLoggerError> {
+    log::set_logger(&Counter)?;
+    PRINTER.get_or_init(|| Box::new(printer));
+    log::set_max_level(level.max(LevelFilter::Warn));
+    panic::set_hook(Box::new(|panic| match Backtrace::capture() {
+        backtrace if backtrace.status() == BacktraceStatus::Captured => {
+            log::error!(target: "qibemu", "{panic}\n{backtrace}")
+        }
+        _ => log::error!(target: "qibemu", "{panic}"),
+    }));
+    Ok(())
+}
+
+struct Counter;
+
+impl Log for Counter {
+    fn enabled(&self, metadata: &Metadata<'_>) -> bool {
+        metadata.level() <= Level::Warn || PRINTER.get().is_some_and(|printer| printer.enabled(metadata))
+    }
+
+    fn log(&self, record: &Record<'_>) {
+        if let Some(kind) = incidents::kind_of(record.level()) {
+            incidents::count(kind, record.args());
+        }
+        PRINTER.get().inspect(|printer| printer.log(record));
+    }
+
+    fn flush(&self) {}
+}
+
+fn print_uncounted(level: Level, line: fmt::Arguments<'_>) {
+    PRINTER.get().inspect(|printer| printer.log(&Record::builder().target("qibemu").level(level).args(line).build()));
+}
 
 /// A log target that never blocks. A thread of its own writes the lines, and says how many it had no room for.
 #[derive(Clone)]
@@ -85,8 +127,20 @@ impl NodeLog {
 
     #[inline]
     pub fn write(&mut self, level: Level, message: &dyn fmt::Display) {
-        if log::log_enabled!(target: "qibemu", level) && (level > Level::Warn || self.admits_warning()) {
-            log::log!(target: "qibemu", level, "{}: {message}", self.name);
+        match incidents::kind_of(level) {
+            Some(kind) => self.incident(kind, message),
+            None => log::log!(target: "qibemu", level, "{}: {message}", self.name),
+        }
+    }
+
+    /// It is counted even when the ration keeps it from the log.
+    #[cold]
+    pub fn incident(&mut self, kind: IncidentKind, message: &dyn fmt::Display) {
+        let line = format!("{}: {message}", self.name);
+        incidents::count(kind, &line);
+        if self.admits_warning() {
+            let level = if kind == IncidentKind::Failure { Level::Error } else { Level::Warn };
+            print_uncounted(level, format_args!("{line}"));
         }
     }
 
@@ -96,12 +150,13 @@ impl NodeLog {
             self.window_start = Instant::now();
             let withheld = mem::take(&mut self.warnings).saturating_sub(WARNINGS_PER_WINDOW);
             if withheld > 0 {
-                log::warn!(target: "qibemu", "{name}: {withheld} warnings were left out");
+                print_uncounted(Level::Warn, format_args!("{name}: {withheld} warnings were left out"));
             }
         }
         self.warnings = self.warnings.saturating_add(1);
         if self.warnings == WARNINGS_PER_WINDOW + 1 {
-            log::warn!(target: "qibemu", "{name}: too many warnings; leaving them out for up to {WARNING_WINDOW:?}");
+            let notice = format_args!("{name}: too many warnings; leaving them out for up to {WARNING_WINDOW:?}");
+            print_uncounted(Level::Warn, notice);
         }
         self.warnings <= WARNINGS_PER_WINDOW
     }
@@ -112,6 +167,16 @@ mod tests {
     use std::io::{BufRead, BufReader};
 
     use super::*;
+
+    #[test]
+    fn a_panic_is_a_failure_even_with_the_log_off() {
+        let usual_hook = panic::take_hook();
+        install_logger(log::logger(), LevelFilter::Off).unwrap();
+        let outcome = thread::spawn(|| panic!("planted")).join();
+        panic::set_hook(usual_hook);
+        let is_it = |it: &qibemu_events::Incident| it.kind == IncidentKind::Failure && it.text.contains("planted");
+        assert!(outcome.is_err() && incidents::report(0).latest.iter().any(is_it));
+    }
 
     #[test]
     fn an_unread_log_loses_lines_and_counts_them() {

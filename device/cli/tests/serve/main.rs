@@ -9,6 +9,7 @@ mod descriptions;
 mod device;
 mod device_faults;
 mod faults;
+mod incidents;
 mod inspect;
 mod learn;
 mod limits;

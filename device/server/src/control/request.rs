@@ -24,6 +24,11 @@ pub enum Request {
     },
     /// Answered by an [`Activity`](super::Activity).
     Activity {},
+    /// Answered by [`Incidents`](qibemu_events::Incidents).
+    Incidents {
+        /// List only those with a higher number.
+        after: Option<u64>,
+    },
     /// Answered by a [`RecordingStatus`](crate::RecordingStatus).
     Capture(super::CaptureRequest),
     /// Answered by a [`RecordingStatus`](crate::RecordingStatus).

@@ -11,8 +11,8 @@ use serde::Serialize;
 use super::request::{Reply, Request};
 use super::{Refusal, commands, inspect, recording, status};
 use crate::door::ACCEPT_RETRY;
-use crate::faults;
 use crate::network::Network;
+use crate::{faults, incidents};
 
 const MAX_CLIENTS: usize = 32;
 /// Room for the longest scenario, with JSON's escapes.
@@ -59,6 +59,7 @@ fn converse(stream: &UnixStream, network: &Network) -> io::Result<()> {
             Ok(Request::Status { node }) => answer(stream, status::gather(network, node.as_deref()))?,
             Ok(Request::Read { node, registers }) => answer(stream, inspect::read(network, &node, &registers))?,
             Ok(Request::Activity {}) => answer(stream, Ok(inspect::activity(network)))?,
+            Ok(Request::Incidents { after }) => answer(stream, Ok(incidents::report(after.unwrap_or(0))))?,
             Ok(Request::Capture(request)) => answer(stream, recording::capture(network, &request))?,
             Ok(Request::Trace(request)) => answer(stream, recording::trace(network, &request))?,
             Ok(Request::Link(request)) => answer(stream, commands::link(network, &request))?,

@@ -1,7 +1,7 @@
 //! A cable as the command line gives it.
 
 use std::ffi::OsStr;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
 
@@ -31,6 +31,11 @@ pub struct CableSpec {
 }
 
 impl CableSpec {
+    /// Its socket.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+
     /// Reads the value of `--cable-listen` or `--cable-connect`.
     pub fn parse(role: Role, text: &OsStr) -> Result<Self, Error> {
         let (port, path) = split_label(text);

@@ -1,0 +1,27 @@
+//! `qibemu ctl incidents`.
+
+use std::io::Write;
+use std::path::Path;
+
+use qibemu_events::trace::inert;
+use qibemu_events::{Incident, Incidents};
+use qibemu_lab::Standard;
+use qibemu_server::control::{self, Request};
+
+use crate::table;
+
+pub fn run(server: &Path, after: Option<u64>, json: bool) -> anyhow::Result<()> {
+    let incidents: Incidents = control::ask(server, &Request::Incidents { after })?;
+    let text = if json { serde_json::to_string_pretty(&incidents)? } else { summary(&incidents) };
+    Ok(writeln!(Standard::Output, "{text}")?)
+}
+
+fn summary(Incidents { counts, latest }: &Incidents) -> String {
+    if counts.is_empty() {
+        return "There has been no incident.".into();
+    }
+    let counts: Vec<_> = counts.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+    let row = |Incident { number, kind, text }: &Incident| vec![number.to_string(), kind.to_string(), inert(text)];
+    let rows = table::plain(&["NUMBER", "KIND", "TEXT"], latest.iter().map(row));
+    format!("{rows}\n\nSince the server started: {}.", counts.join(", "))
+}
