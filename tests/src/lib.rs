@@ -4,7 +4,6 @@
 //! alone. After each, the guests' kernel logs and the server's log must be clean.
 
 mod groups;
-mod health;
 mod logs;
 mod machine;
 mod observe;
@@ -22,14 +21,15 @@ use std::path::PathBuf;
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
+use qibemu_lab::{Judge, Rules};
+
 pub use groups::{groups, kernel_groups};
-pub use health::server_complaints;
 pub use machine::{Layout, Machine, Manager};
 pub use observe::{Shell, field, wait_for, wait_for_value};
 pub use opensm::OpenSm;
 pub use registry::{Group, Test};
 pub use results::{Finished, junit, ktap};
-pub use runner::{Case, Stopped, cases, run};
+pub use runner::{Case, Tried, cases, run};
 pub use stream::Stream;
 pub use subject::{Subject, Unfit};
 pub use subnet::{PORT, Subnet, address};
@@ -62,12 +62,15 @@ pub struct Rig {
     pub log_dir: PathBuf,
     /// The kernel of every guest, in the place of those that the groups choose.
     pub subject: Option<Arc<Subject>>,
+    /// Who hears the kernels and the servers. Each boot of a group has its own.
+    pub judge: Judge,
 }
 
 impl Rig {
     /// A rig for Debian's kernels.
     pub fn new(qibemu: impl Into<PathBuf>, log_dir: impl Into<PathBuf>) -> Self {
-        Self { qibemu: qibemu.into(), log_dir: log_dir.into(), subject: None }
+        let judge = Judge::new(Rules { is_strict: true, ..Rules::default() });
+        Self { qibemu: qibemu.into(), log_dir: log_dir.into(), subject: None, judge }
     }
 
     pub(crate) fn has_iommu(&self) -> bool {

@@ -1,17 +1,13 @@
 //! What a group boots: its guests, their cables and their subnet manager.
 
 use std::ffi::OsString;
-use std::fs;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use qibemu_lab::qemu_args::{IOMMU_KERNEL_ARGS, MemorySize, QemuArgs, adapter_device};
-use qibemu_lab::{Cache, Guest, KernelSeries, Monitor, Node, Server};
+use qibemu_lab::{Cache, Guest, KernelSeries, Monitor, Node, Server, log_folder};
 
 use crate::{Outcome, Rig, Subnet, patience};
-
-/// Written to the kernel's log before the driver loads. What the kernel says of the emulated PC comes before it.
-pub(crate) const BOOTED: &str = "qibemu-tests: booted";
 
 /// One guest's make-up.
 #[derive(Clone, Copy, Debug)]
@@ -41,7 +37,7 @@ impl Machine {
             Some(subject) => (subject.assembly.parts.clone(), format!("{} {}", self.kernel_args, subject.kernel_args)),
             None => (Cache::from_env()?.parts(self.kernel)?, self.kernel_args.into()),
         };
-        Ok(Guest { cpus: self.cpus, kernel_args, ..Guest::new(name, parts, &rig.log_dir) })
+        Ok(Guest { cpus: self.cpus, kernel_args, judge: rig.judge.clone(), ..Guest::new(name, parts, &rig.log_dir) })
     }
 
     pub(crate) fn boot(&self, mut guest: Guest, socket: &Path, rig: &Rig, plug: Plug) -> qibemu_lab::Result<Node> {
@@ -63,7 +59,7 @@ impl Machine {
             Monitor::connect(&monitor_beside(socket))?.execute("device_add", adapter)?;
             node.wait_until("lspci -d 1077:7322 | grep .", patience())?;
         }
-        start_driver(&node).map(|()| node)
+        node.load_driver().map(|()| node)
     }
 }
 
@@ -74,12 +70,6 @@ pub(crate) enum Plug {
     Cold,
     /// Once it runs.
     Hot,
-}
-
-/// What follows each boot.
-pub(crate) fn start_driver(node: &Node) -> qibemu_lab::Result<()> {
-    node.check(&format!("echo '<6>{BOOTED}' >/dev/kmsg"), patience())?;
-    node.load_driver()
 }
 
 /// Where the QEMU that uses this adapter offers its monitor: in the server's private folder.
@@ -127,7 +117,7 @@ impl Layout {
         let mut args: Vec<OsString> = self.serve_args.iter().map(Into::into).collect();
         if let Some(text) = self.topology {
             let file = rig.log_dir.join("topology");
-            fs::write(&file, text)?;
+            log_folder::write(&file, text)?;
             args.extend(["--topology".into(), file.into()]);
         }
         if self.manager == Manager::OpenSm {

@@ -8,6 +8,7 @@ use qibemu_mad::is_plain;
 use quick_xml::escape::escape;
 
 /// How one test ended.
+#[derive(Clone)]
 pub struct Finished {
     /// `GROUP::TEST`.
     pub name: String,

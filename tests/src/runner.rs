@@ -8,18 +8,19 @@ use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Conclusion, Trial};
 use parking_lot::Mutex;
-use qibemu_lab::{Failure, Verdict};
+use qibemu_lab::{Failure, Ruling, Verdict, log_folder};
 
+use crate::logs::Unclean;
 use crate::{Group, Layout, Outcome, Rig, Subnet, Test, Unfit};
 
 /// The last group's guests, or the reason why they did not come up, which spares its other tests the same wait.
-type Stage = Arc<Mutex<Option<(&'static str, Result<Subnet, Stopped>)>>>;
+type Stage = Arc<Mutex<Option<(&'static str, Result<Subnet, Tried>)>>>;
 
-/// Why a test did not pass.
+/// How a test ended.
 #[derive(Clone)]
-pub struct Stopped {
-    /// The reason, and who seems to be to blame.
-    pub failure: Failure,
+pub struct Tried {
+    /// The verdict, with its grounds.
+    pub ruling: Ruling,
     /// The folder of the boot in which it ran.
     pub logs: PathBuf,
 }
@@ -31,7 +32,7 @@ pub struct Case {
     /// Whether it is too slow for every run.
     pub long: bool,
     /// Runs it.
-    pub run: Box<dyn FnOnce() -> Result<(), Stopped> + Send>,
+    pub run: Box<dyn FnOnce() -> Tried + Send>,
 }
 
 /// The tests of these groups, in order. Guests stay up until the last of them has been run or dropped.
@@ -49,36 +50,57 @@ pub fn cases(rig: &Rig, groups: Vec<Group>) -> Vec<Case> {
 /// Runs the tests that libtest's `arguments` select. None is skipped: one that cannot run fails.
 pub fn run(mut arguments: Arguments, cases: Vec<Case>) -> Conclusion {
     arguments.test_threads = Some(1);
-    let explain = |Stopped { failure, logs }| format!("{}\nThe logs are in {}", failure.reason, logs.display()).into();
-    let trial = |Case { name, long, run }| Trial::test(name, move || run().map_err(explain)).with_ignored_flag(long);
+    let explain = |Tried { ruling, logs }| match ruling.verdict {
+        Verdict::Passed => Ok(()),
+        _ => Err(format!("{}\nThe logs are in {}", ruling.reasons.join("\n"), logs.display()).into()),
+    };
+    let trial = |Case { name, long, run }| Trial::test(name, move || explain(run())).with_ignored_flag(long);
     libtest_mimic::run(&arguments, cases.into_iter().map(trial).collect())
 }
 
 fn shared_case(group: &'static str, layout: Layout, test: &Test<Subnet>, rig: &Rig, stage: &Stage) -> Case {
-    let (stage, body) = (Arc::clone(stage), test.body);
+    let (stage, body, name) = (Arc::clone(stage), test.body, format!("{group}::{}", test.name));
     case(group, test, rig, move |rig| {
+        // So that --bad-if can name a test.
+        let named = |failure: Failure| Failure { reason: format!("{name}: {}", failure.reason), ..failure };
         let mut stage = stage.lock();
         let running = stage.take().filter(|(name, _)| *name == group).map(|(_, subnet)| subnet);
-        let mut subnet = match running.unwrap_or_else(|| attempt(&rig, || Subnet::boot(&emptied(&rig)?, &layout))) {
+        let mut subnet = match running.unwrap_or_else(|| boot(&rig, &layout, named)) {
             Ok(subnet) => subnet,
-            Err(mut stopped) => {
-                *stage = Some((group, Err(stopped.clone())));
-                stopped.failure.reason.insert_str(0, "the guests did not come up: ");
-                return Err(stopped);
+            Err(tried) => {
+                *stage = Some((group, Err(tried.clone())));
+                return tried;
             }
         };
-        // A failed test may leave the guests in any state, so they are kept only after a pass.
-        attempt(&subnet.rig().clone(), || body(&mut subnet).and_then(|()| subnet.end_test()))?;
-        *stage = Some((group, Ok(subnet)));
-        Ok(())
+        let rig = subnet.rig().clone();
+        let failure = attempt(|| body(&mut subnet).and_then(|()| subnet.end_test())).err().map(named);
+        // A failed test may leave the guests in any state. They are stopped first, so that their last words count.
+        let subnet = failure.is_none().then_some(subnet);
+        let tried = conclude(&rig, rig.judge.rule(failure));
+        let is_reusable = tried.ruling.verdict == Verdict::Passed && !rig.judge.has_lost_lockdep();
+        *stage = subnet.filter(|_| is_reusable).map(|subnet| (group, Ok(subnet)));
+        tried
     })
 }
 
+fn boot(rig: &Rig, layout: &Layout, named: impl Fn(Failure) -> Failure) -> Result<Subnet, Tried> {
+    let boot = || {
+        log_folder::clear(&rig.log_dir, None)?;
+        Subnet::boot(rig, layout)
+    };
+    attempt(boot).map_err(|failure| {
+        let failure = Failure { reason: format!("the guests did not come up: {}", failure.reason), ..failure };
+        conclude(rig, rig.judge.rule(Some(named(failure))))
+    })
+}
+
+/// Such a test judges for itself whatever it boots. It runs only in a folder of the build's.
 fn separate_case(group: &'static str, test: &Test<Rig>, rig: &Rig, stage: &Stage) -> Case {
     let (stage, body) = (Arc::clone(stage), test.body);
     case(group, test, rig, move |rig| {
         *stage.lock() = None;
-        attempt(&rig, || body(&mut emptied(&rig)?))
+        let failure = attempt(|| body(&mut emptied(&rig)?).map_err(|error| error.to_string().into())).err();
+        conclude(&rig, Ruling::of(failure))
     })
 }
 
@@ -87,10 +109,11 @@ fn case<Subject>(
     group: &str,
     test: &Test<Subject>,
     rig: &Rig,
-    body: impl FnOnce(Rig) -> Result<(), Stopped> + Send + 'static,
+    body: impl FnOnce(Rig) -> Tried + Send + 'static,
 ) -> Case {
     let rig = Rig { log_dir: rig.log_dir.join(group).join(test.name), ..rig.clone() };
-    Case { name: format!("{group}::{}", test.name), long: test.long, run: Box::new(move || body(rig)) }
+    let run = Box::new(move || body(Rig { judge: rig.judge.fresh(), ..rig }));
+    Case { name: format!("{group}::{}", test.name), long: test.long, run }
 }
 
 fn emptied(rig: &Rig) -> Outcome<Rig> {
@@ -102,11 +125,15 @@ fn emptied(rig: &Rig) -> Outcome<Rig> {
 }
 
 /// Turns an error or a failed assertion into a failure.
-fn attempt<T>(rig: &Rig, action: impl FnOnce() -> Outcome<T>) -> Result<T, Stopped> {
+fn attempt<T>(action: impl FnOnce() -> Outcome<T>) -> Result<T, Failure> {
     let bad = |reason| Failure { verdict: Verdict::Bad, reason };
-    let failure = match catch_unwind(AssertUnwindSafe(action)) {
+    Err(match catch_unwind(AssertUnwindSafe(action)) {
         Ok(Ok(value)) => return Ok(value),
         Ok(Err(error)) if error.is::<Unfit>() => Failure { verdict: Verdict::Untestable, reason: error.to_string() },
+        // A gap in a log is not the kernel's fault, so this alone blames nobody.
+        Ok(Err(error)) if error.is::<Unclean>() => {
+            Failure { verdict: Verdict::Untestable, reason: "the logs are not clean".into() }
+        }
         // Only the host's own files are read and written directly.
         Ok(Err(error)) if error.is::<std::io::Error>() => {
             Failure { verdict: Verdict::RigBroken, reason: error.to_string() }
@@ -118,8 +145,13 @@ fn attempt<T>(rig: &Rig, action: impl FnOnce() -> Outcome<T>) -> Result<T, Stopp
             Ok(text) => *text,
             Err(panic) => panic.downcast_ref::<&str>().copied().unwrap_or("panicked").to_owned(),
         }),
-    };
-    // The harness prints reasons only at its end, which an interrupted run never reaches.
-    fs::write(rig.log_dir.join("failure.txt"), format!("{}\n", failure.reason)).ok();
-    Err(Stopped { failure, logs: rig.log_dir.clone() })
+    })
+}
+
+fn conclude(rig: &Rig, ruling: Ruling) -> Tried {
+    if ruling.verdict != Verdict::Passed {
+        // The harness prints reasons only at its end, which an interrupted run never reaches.
+        log_folder::write(&rig.log_dir.join("failure.txt"), ruling.reasons.join("\n") + "\n").ok();
+    }
+    Tried { ruling, logs: rig.log_dir.clone() }
 }

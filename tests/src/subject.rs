@@ -5,7 +5,6 @@ use std::fs;
 use std::path::PathBuf;
 
 use qibemu_lab::{Assembly, Cache, KernelChoice, Module};
-use regex::Regex;
 
 use crate::{Outcome, Subnet};
 
@@ -19,8 +18,6 @@ pub struct Subject {
     pub kernel_args: String,
     /// Whether each adapter sits behind an IOMMU.
     pub iommu: bool,
-    /// Messages and reports that are no complaint.
-    pub allowed: Vec<Regex>,
     /// Where each guest leaves its gcov data.
     pub coverage: Option<PathBuf>,
 }

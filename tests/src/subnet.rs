@@ -2,10 +2,10 @@
 
 use std::path::Path;
 
-use qibemu_lab::{Judge, Monitor, Node, Server, Verdict, side_by_side};
+use qibemu_lab::{Monitor, Node, Server, side_by_side};
 
-use crate::logs::Bookmarks;
-use crate::machine::{Plug, monitor_beside, start_driver};
+use crate::logs::Allowed;
+use crate::machine::{Plug, monitor_beside};
 use crate::{Layout, Machine, Manager, OpenSm, Outcome, Rig, patience};
 
 /// The sysfs folder of a guest's first port.
@@ -21,7 +21,7 @@ pub struct Subnet {
     nodes: Vec<Node>,
     servers: Vec<Server>,
     pub(crate) machines: Vec<Machine>,
-    pub(crate) bookmarks: Bookmarks,
+    pub(crate) allowed: Allowed,
     rig: Rig,
 }
 
@@ -46,14 +46,8 @@ impl Subnet {
         let guests = guests.collect::<Result<Vec<_>, _>>()?;
         let each = machines.iter().zip(guests).zip(sockets(&servers));
         let nodes = side_by_side(each, |_, ((machine, guest), socket)| machine.boot(guest, socket, rig, Plug::Cold));
-        servers.iter().try_for_each(Server::check)?;
-        Ok(Self {
-            nodes: nodes?,
-            servers,
-            machines: machines.into(),
-            bookmarks: Bookmarks::default(),
-            rig: rig.clone(),
-        })
+        servers.iter().try_for_each(|server| server.examine(&rig.judge, patience()))?;
+        Ok(Self { nodes: nodes?, servers, machines: machines.into(), allowed: Allowed::default(), rig: rig.clone() })
     }
 
     /// Every guest, in order.
@@ -110,7 +104,6 @@ impl Subnet {
         let (machine, socket) = self.machines.iter().zip(sockets(&self.servers)).last().expect("it had a socket");
         let rig = Rig { log_dir: self.rig.log_dir.join("replaced"), ..self.rig.clone() };
         self.nodes.push(machine.boot(machine.guest(&name, &rig)?, socket, &rig, plug)?);
-        self.bookmarks.forget(&name);
         self.await_ipoib()
     }
 
@@ -126,16 +119,9 @@ impl Subnet {
         cause: impl FnOnce(&Node, &mut Monitor) -> qibemu_lab::Result<()>,
     ) -> Outcome {
         self.check_health()?;
-        let node = &self.nodes[number - 1];
-        let restarted = node.restart(&mut self.monitor(number)?, cause);
-        // A panic on the way down also ends in a new boot, and only the console shows it.
-        let ruling = Judge::default().rule(None, &node.guest().log_dir);
-        if ruling.verdict != Verdict::Passed {
-            return Err(ruling.reasons.join("\n").into());
-        }
-        restarted?;
-        self.bookmarks.forget(node.name());
-        Ok(start_driver(node)?)
+        let node = self.node(number);
+        node.restart(&mut self.monitor(number)?, cause)?;
+        Ok(node.load_driver()?)
     }
 
     /// A guest that a test has crashed has nothing left to give, which is no further failure.
@@ -148,6 +134,7 @@ impl Subnet {
 
 impl Drop for Subnet {
     fn drop(&mut self) {
+        self.take_last_look();
         self.save_coverage();
     }
 }

@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use qibemu_lab::{Assembly, Cache, Cluster, KernelChoice, Node, Plan, Recipe};
+use qibemu_lab::{Assembly, Cache, Cluster, Judge, KernelChoice, Node, Plan, Recipe};
 
 const DEADLINE: Duration = Duration::from_secs(180);
 const BANDWIDTH_TEST: &str = "ib_write_bw --iters 2000 --CPU-freq";
@@ -31,7 +31,7 @@ fn show(assembly: &Assembly, logs: &Path) -> anyhow::Result<()> {
 
     say("Booting two guests, each with a QLE7340, and loading ib_qib")?;
     let plan = Plan::new(std::env::current_exe().context("cannot find this program")?, 2);
-    let mut lab = Cluster::boot(&plan, assembly, logs)?;
+    let mut lab = Cluster::boot(&plan, assembly, plan.serve(logs)?, &Judge::default(), logs)?;
     lab.load_driver()?;
     lab.furnish()?;
 

@@ -1,64 +1,120 @@
-//! The folder of logs that a failed run leaves.
+//! The folder of logs that a run leaves.
 
-use std::os::unix::ffi::OsStrExt;
+use std::fs::File;
+use std::io::Write;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
-use std::{env, fs};
 
 use anyhow::Context;
-use qibemu_lab::Scratch;
+use qibemu_events::trace::inert_lines;
+use qibemu_lab::{Failure, Input, Plan, Ruling, Scratch, Server, Verdict, log_folder, tell};
 
-/// The variables that change what a run does.
-const SETTINGS: [&str; 5] = ["XDG_CACHE_HOME", "QIBEMU_CACHE", "QIBEMU_QEMU", "QIBEMU_MIRROR", "RUST_LOG"];
+use crate::repeat;
 
-pub enum Evidence {
-    /// The user's folder, which stays whatever happens.
-    Kept(PathBuf),
-    /// It goes unless it is kept, even if we are killed.
-    Passing(Scratch),
+const SCRIPT: &str = "repeat.sh";
+const INPUT: &str = "command.input";
+const VERDICT: &str = "verdict.txt";
+const OWN_FILES: [&str; 5] = [SCRIPT, INPUT, VERDICT, "server.log", "command.log"];
+/// Takes the logs of a run until its server has started, so that a slip on the command line costs no earlier logs.
+const NOT_STARTED: &str = "not-started";
+
+pub struct Evidence {
+    folder: PathBuf,
+    /// Where the logs are for now.
+    current: PathBuf,
+    /// Unless the folder is the user's. It goes unless it is kept, even if we are killed.
+    scratch: Option<Scratch>,
+    _lock: File,
 }
 
 impl Evidence {
     /// A folder that already holds `repeat.sh`.
     pub fn new(folder: Option<&Path>) -> anyhow::Result<Self> {
-        let evidence =
-            folder.map_or_else(|| Scratch::new().map(Self::Passing), |folder| Ok(Self::Kept(folder.into())))?;
-        let script = evidence.path().join("repeat.sh");
-        let write = || {
-            fs::create_dir_all(evidence.path())?;
-            // An earlier run's logs would be judged with this one's.
-            for entry in fs::read_dir(evidence.path())? {
-                let (path, endings) =
-                    (entry?.path(), [".console.log", ".kernel.log", ".qemu.log", "/command.log", "/server.log"]);
-                if endings.iter().any(|ending| path.as_os_str().as_bytes().ends_with(ending.as_bytes())) {
-                    fs::remove_file(path)?;
-                }
-            }
-            fs::write(&script, repeat_script()?)?;
-            fs::set_permissions(&script, fs::Permissions::from_mode(0o755))
+        let (folder, scratch) = match folder {
+            Some(folder) => (folder.to_owned(), None),
+            None => Scratch::new().map(|scratch| (scratch.path().into(), Some(scratch)))?,
         };
-        write().with_context(|| format!("cannot keep logs in {}", evidence.path().display()))?;
-        Ok(evidence)
+        log_folder::make(&folder)?;
+        let lock = File::open(&folder).with_context(|| format!("cannot keep logs in {}", folder.display()))?;
+        let is_in_use = matches!(lock.try_lock(), Err(std::fs::TryLockError::WouldBlock));
+        anyhow::ensure!(!is_in_use, "another run keeps its logs in {}; give --logs another folder", folder.display());
+        for name in OWN_FILES {
+            log_folder::check_free(&folder.join(name))?;
+        }
+        let current = if log_folder::contents(&folder).is_empty() { folder.clone() } else { folder.join(NOT_STARTED) };
+        log_folder::clear(&current, None)?;
+        let evidence = Self { folder, current, scratch, _lock: lock };
+        evidence.write_script(false).map(|()| evidence)
+    }
+
+    /// The files that a run may write in a folder, or remove from it.
+    pub fn files_in(folder: &Path) -> Vec<PathBuf> {
+        [OWN_FILES.map(|name| folder.join(name)).into(), log_folder::contents(folder)].concat()
+    }
+
+    /// Starts the server, and only then removes an earlier run's logs.
+    pub fn start(&mut self, plan: &Plan) -> anyhow::Result<Server> {
+        let mut server = plan.serve(&self.current)?;
+        if self.current != self.folder {
+            log_folder::clear(&self.folder, Some(&self.current))?;
+            server.move_log(&self.folder)?;
+            log_folder::clear(&self.current, None)?;
+            std::fs::remove_dir(&self.current).ok();
+            self.current.clone_from(&self.folder);
+            self.write_script(false)?;
+        }
+        Ok(server)
     }
 
     pub fn path(&self) -> &Path {
-        match self {
-            Self::Kept(folder) => folder,
-            Self::Passing(scratch) => scratch.path(),
-        }
+        &self.current
     }
 
-    /// Makes it stay, and says where.
-    pub fn keep(self) -> anyhow::Result<PathBuf> {
-        let Self::Passing(scratch) = self else { return Ok(self.path().into()) };
-        let kept = scratch.path().with_added_extension("logs");
-        fs::rename(scratch.path(), &kept).context("cannot keep the logs").map(|()| kept)
+    /// Keeps what the command has read, for `repeat.sh`.
+    pub fn add_input(&self, input: &Input) -> anyhow::Result<()> {
+        let Some(bytes) = input.whole().filter(|bytes| !bytes.is_empty()) else { return Ok(()) };
+        self.write_privately(INPUT, &bytes, 0o600)?;
+        self.write_script(true)
+    }
+
+    /// Tells the user of a ruling. Unless it is a pass, the folder stays.
+    pub fn announce(mut self, mut ruling: Ruling) -> Verdict {
+        if let Err(error) = log_folder::write(&self.current.join(VERDICT), describe(&ruling)) {
+            let Failure { verdict, reason } = Failure::of(&error, Verdict::RigBroken);
+            ruling.add(verdict, reason);
+        }
+        if ruling.verdict == Verdict::Passed {
+            ruling.notes.iter().for_each(|line| tell!("qibemu: {}", inert_lines(line)));
+        } else {
+            self.scratch.iter_mut().for_each(Scratch::keep);
+            tell!(
+                "{}qibemu: the logs, and {SCRIPT} to run this again, are in {}",
+                describe(&ruling),
+                self.current.display()
+            );
+        }
+        ruling.verdict
+    }
+
+    fn write_script(&self, has_input: bool) -> anyhow::Result<()> {
+        self.write_privately(SCRIPT, &repeat::script(has_input.then_some(INPUT))?, 0o700)
+    }
+
+    /// Variables and input may hold secrets.
+    fn write_privately(&self, name: &str, contents: &[u8], mode: u32) -> anyhow::Result<()> {
+        let path = self.current.join(name);
+        let mut file = log_folder::create(&path)?;
+        let written = file.set_permissions(PermissionsExt::from_mode(mode)).and_then(|()| file.write_all(contents));
+        written.with_context(|| format!("cannot write {}", path.display()))
     }
 }
 
-fn repeat_script() -> std::io::Result<String> {
-    let settings = SETTINGS.iter().filter_map(|name| Some(format!("{name}={}", env::var_os(name)?.display())));
-    let command = [env::current_exe()?.into()].into_iter().chain(env::args_os().skip(1));
-    let words = shell_words::join(settings.chain(command.map(|word| word.display().to_string())));
-    Ok(format!("#!/bin/sh\ncd {} && exec env {words}\n", shell_words::quote(&env::current_dir()?.to_string_lossy())))
+fn describe(Ruling { verdict, reasons, notes }: &Ruling) -> String {
+    let conclusion = match verdict {
+        Verdict::Passed => "passed".into(),
+        Verdict::Bad => format!("FAILED: {}", reasons.join("\n")),
+        Verdict::Untestable => format!("this kernel cannot be tested: {}", reasons.join("\n")),
+        Verdict::RigBroken => format!("the rig is broken: {}", reasons.join("\n")),
+    };
+    notes.iter().chain([&conclusion]).fold(String::new(), |text, line| format!("{text}qibemu: {}\n", inert_lines(line)))
 }

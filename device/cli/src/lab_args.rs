@@ -2,16 +2,20 @@
 
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::{env, fs};
 
 use anyhow::Context;
 use clap::builder::{OsStringValueParser, TypedValueParser};
+use nix::unistd::{User, getuid};
 use qibemu_lab::qemu_args::MemorySize;
-use qibemu_lab::{AcceleratorChoice, Addition, KernelChoice, Plan, Recipe};
+use qibemu_lab::{AcceleratorChoice, Addition, KernelChoice, Plan, Recipe, tell};
+use qibemu_server::FileId;
+
+use crate::files;
 
 /// The kernel cuts its command line off at 2,048 bytes, and some are ours.
-const MAX_KERNEL_ARGS: usize = 1900;
+const MAX_KERNEL_ARGS: usize = 1800;
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The kernel")]
@@ -74,6 +78,13 @@ impl KernelArgs {
         Ok(line)
     }
 
+    /// The files that these options read, each after its option.
+    pub fn inputs(&self) -> Vec<(&str, &Path)> {
+        let kernel = if let KernelChoice::Own(path) = &self.kernel { Some(("--kernel", &**path)) } else { None };
+        let modules = self.modules.iter().map(|path| ("--module", &**path));
+        modules.chain(kernel).chain(self.shim.as_deref().map(|path| ("--shim", path))).collect()
+    }
+
     pub fn parameter_names(&self) -> Vec<String> {
         self.parameters.iter().map(|parameter| parameter.name.clone()).collect()
     }
@@ -119,6 +130,9 @@ struct GuestArgs {
     /// A folder that guests can write to, as /results
     #[arg(long, value_name = "FOLDER")]
     results: Option<PathBuf>,
+    /// Let guests read the working folder even if it is your home folder, or one above it
+    #[arg(long)]
+    share_home: bool,
     /// Let guests reach the host's networks, through eth0
     #[arg(long)]
     network: bool,
@@ -133,7 +147,7 @@ struct GuestArgs {
     slow_start: bool,
     /// Have node1 wait for gdb on this socket before it boots. Nothing then times out
     #[arg(long, value_name = "SOCKET", num_args = 0..=1, require_equals = true, default_missing_value = "qibemu.gdb")]
-    pub gdb: Option<PathBuf>,
+    gdb: Option<PathBuf>,
 }
 
 /// `qibemu serve` checks these.
@@ -166,7 +180,7 @@ struct SubnetArgs {
     trace: Option<OsString>,
 }
 
-fn variable(mut text: OsString) -> Result<OsString, String> {
+pub fn variable(mut text: OsString) -> Result<OsString, String> {
     match text.as_bytes().iter().position(|&byte| byte == b'=') {
         Some(0) => Err("a variable needs a name".into()),
         Some(_) => Ok(text),
@@ -179,11 +193,58 @@ fn variable(mut text: OsString) -> Result<OsString, String> {
 }
 
 impl LabArgs {
+    pub fn nodes(&self) -> usize {
+        self.guests.nodes.into()
+    }
+
+    pub fn awaits_debugger(&self) -> bool {
+        self.guests.gdb.is_some()
+    }
+
     pub fn recipe(&self) -> Recipe {
         let GuestArgs { packages, root, psm, psm_mpi, .. } = &self.guests;
         let wanted = [(psm | psm_mpi).then_some(Addition::Psm), psm_mpi.then_some(Addition::OpenMpi)];
         let additions = wanted.into_iter().flatten().collect();
         Recipe { packages: packages.clone(), additions, root: root.clone(), ..self.kernel.recipe() }
+    }
+
+    /// Refuses a capture or a trace that would take the place of something else. `others` are files that it reads.
+    pub fn check_outputs(&self, others: &[(&str, &Path)]) -> anyhow::Result<()> {
+        let SubnetArgs { topology, scenario, capture, trace, .. } = &self.subnet;
+        let outputs = given([("--capture", capture), ("--trace", trace)]);
+        for (option, path) in &outputs {
+            // The server's own standard files are its log.
+            let is_numbered = |folder: &str| ["0", "1", "2"].iter().any(|fd| *path == Path::new(folder).join(fd));
+            let is_ours = ["-", "/dev/stdin", "/dev/stdout", "/dev/stderr"].map(Path::new).contains(path)
+                || ["/dev/fd", "/proc/self/fd"].into_iter().any(is_numbered);
+            anyhow::ensure!(
+                !is_ours,
+                "{option} cannot write to {path:?}, which is the command's; give it a file, or a FIFO made with mkfifo"
+            );
+        }
+        let root = self.guests.root.as_deref().map(|path| ("--root", path));
+        let standard =
+            [("standard input", "/dev/stdin"), ("standard output", "/dev/stdout"), ("standard error", "/dev/stderr")];
+        let mut inputs =
+            [given([("--topology", topology), ("--scenario", scenario)]), self.kernel.inputs(), others.into()].concat();
+        inputs.extend(standard.map(|(name, path)| (name, Path::new(path))).into_iter().chain(root));
+        files::check_distinct(&inputs, &outputs)
+    }
+
+    /// The folders that hold a user's private files are shared only on request.
+    fn shared_folder(&self) -> anyhow::Result<Option<PathBuf>> {
+        let folder = env::current_dir().context("cannot find the working folder")?;
+        let homes = [env::home_dir(), User::from_uid(getuid()).ok().flatten().map(|user| user.dir), Some("/".into())];
+        let homes = homes.into_iter().flatten().flat_map(|home| [home.canonicalize().ok(), Some(home)]).flatten();
+        let is_above = |home: PathBuf| home.ancestors().any(|above| FileId::of(above) == FileId::of(&folder));
+        if !self.guests.share_home && homes.into_iter().any(is_above) {
+            tell!(
+                "qibemu: guests do not see {}, which is or holds your home folder; --share-home lets them",
+                folder.display()
+            );
+            return Ok(None);
+        }
+        Ok(Some(folder))
     }
 
     pub fn plan(&self) -> anyhow::Result<Plan> {
@@ -203,13 +264,17 @@ impl LabArgs {
             await_ports: !guests.no_wait && subnet.sm.as_ref().is_none_or(|sm| !sm.eq_ignore_ascii_case("none")),
             hurry_links: !guests.slow_start,
             variables: guests.variables.clone(),
-            folder: Some(env::current_dir().context("cannot find the working folder")?),
+            folder: self.shared_folder()?,
             results: results.transpose()?,
             network: guests.network,
             gdb: guests.gdb.clone(),
             ..Plan::new(env::current_exe().context("cannot find this program")?, guests.nodes.into())
         })
     }
+}
+
+fn given<'a>(options: [(&'a str, &'a Option<OsString>); 2]) -> Vec<(&'a str, &'a Path)> {
+    options.into_iter().filter_map(|(option, value)| Some((option, value.as_ref()?.as_ref()))).collect()
 }
 
 impl SubnetArgs {

@@ -14,6 +14,8 @@ mod learn;
 mod qemu_args;
 mod recording;
 mod regs;
+mod repeat;
+mod reports;
 mod run;
 mod scenario;
 mod serve;
@@ -91,9 +93,9 @@ fn dispatch(verb: Verb) -> anyhow::Result<Verdict> {
     }
     let outcome = match verb {
         Verb::Demo(args) => demo::run(args),
-        Verb::Run(args) => return run::run(args),
-        Verb::Shell(args) => return run::shell(args),
-        Verb::Test(args) => return test::run(args),
+        Verb::Run(args) => return interruptible(|| run::run(args)),
+        Verb::Shell(args) => return interruptible(|| run::shell(args)),
+        Verb::Test(args) => return interruptible(|| test::run(args)),
         Verb::Kconfig(args) => kconfig::run(args),
         Verb::Setup(args) => setup::run(args),
         Verb::Doctor(args) => doctor::run(args),
@@ -109,6 +111,14 @@ fn dispatch(verb: Verb) -> anyhow::Result<Verdict> {
         Verb::Man(args) => help::man(args),
     };
     quiet_if_unread(outcome).map(|()| Verdict::Passed)
+}
+
+/// Ctrl-C and its like end such a verb only once it has saved its findings.
+fn interruptible(verb: impl FnOnce() -> anyhow::Result<Verdict>) -> anyhow::Result<Verdict> {
+    qibemu_lab::interrupt::catch()?;
+    let outcome = verb();
+    qibemu_lab::interrupt::obey();
+    outcome
 }
 
 /// A reader that has seen enough, such as `head`, is no failure.

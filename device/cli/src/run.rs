@@ -6,12 +6,13 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use qibemu_events::trace::inert_lines;
-use qibemu_lab::{Assembly, Cache, Cluster, Failure, Judge, Plan, Ruling, Verdict, tell};
+use qibemu_lab::{
+    Assembly, Cache, Cluster, Ending, Failure, Input, Judge, Plan, Rules, Ruling, Server, Verdict, interrupt, tell,
+};
 use regex::{Regex, RegexBuilder};
 
 use crate::evidence::Evidence;
-use crate::lab_args::LabArgs;
+use crate::lab_args::{KernelArgs, LabArgs};
 
 const EXAMPLES: &str = "\
 Examples:
@@ -41,7 +42,7 @@ pub struct Args {
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u32).range(1..))]
     repeat: u32,
     #[command(flatten)]
-    rules: Rules,
+    rules: RuleArgs,
     #[command(flatten)]
     lab: LabArgs,
 }
@@ -60,10 +61,10 @@ pub struct ShellArgs {
 }
 
 #[derive(clap::Args, Default)]
-pub struct Rules {
+pub struct RuleArgs {
     /// Call the kernel bad only if its log, the command's output or the failure matches. Other failures give 125
     #[arg(long, value_name = "REGEX", value_parser = pattern)]
-    bad_if: Option<Regex>,
+    pub bad_if: Option<Regex>,
     /// Let a kernel's report pass if any of it matches. Repeat it for more
     #[arg(long, value_name = "REGEX", value_parser = pattern)]
     allow_warning: Vec<Regex>,
@@ -72,9 +73,10 @@ pub struct Rules {
     pub logs: Option<PathBuf>,
 }
 
-impl Rules {
-    pub fn judge(&self, parameters: Vec<String>) -> Judge {
-        Judge { allowed: self.allow_warning.clone(), bad_if: self.bad_if.clone(), parameters }
+impl RuleArgs {
+    pub fn judge(&self, kernel: &KernelArgs, is_strict: bool) -> Judge {
+        let (allowed, bad_if, parameters) = (self.allow_warning.clone(), self.bad_if.clone(), kernel.parameter_names());
+        Judge::new(Rules { allowed, bad_if, parameters, is_strict })
     }
 }
 
@@ -87,37 +89,43 @@ fn pattern(text: &str) -> Result<Regex, regex::Error> {
 }
 
 pub fn run(Args { command, timeout, repeat, rules, lab }: Args) -> anyhow::Result<Verdict> {
-    let plan = lab.plan()?;
-    let timeout = Some(timeout).filter(|timeout| !timeout.is_zero() && plan.gdb.is_none());
-    let attend = |cluster: &Cluster| {
+    let timeout = Some(timeout).filter(|timeout| !timeout.is_zero() && !lab.awaits_debugger());
+    let attend = |cluster: &Cluster, input: &Input| {
         let name = command[0].display();
-        let reason = match cluster.attend(&cluster.nodes()[0], &command, timeout)? {
-            Some(0) => return Ok(None),
+        let reason = match cluster.attend(&cluster.nodes()[0], &command, input, timeout)? {
+            Ending::Exited(0) => return Ok(None),
             // A slip of the user's would otherwise make every commit of a bisect bad.
-            Some(126 | 127) if !cluster.can_start(&command[0])? => {
+            Ending::Exited(126 | 127) if !cluster.can_start(&command[0])? => {
                 let reason = format!("node1 has no program `{name}`, or it is not executable");
                 return Ok(Some(Failure { verdict: Verdict::RigBroken, reason }));
             }
-            Some(code) => format!("`{name}` exited with {code}"),
-            None => format!("`{name}` did not end within {:?}; --timeout gives it longer", timeout.unwrap_or_default()),
+            Ending::Unheard(cause) => {
+                return Ok(Some(Failure {
+                    verdict: Verdict::RigBroken,
+                    reason: format!("`{name}` was cut short: {cause}"),
+                }));
+            }
+            Ending::Exited(code) => format!("`{name}` exited with {code}"),
+            Ending::TimedOut => {
+                format!("`{name}` did not end within {:?}; --timeout gives it longer", timeout.unwrap_or_default())
+            }
         };
         Ok(Some(Failure { verdict: Verdict::Bad, reason }))
     };
-    rounds(&lab, &plan, &rules, repeat, attend)
+    rounds(&lab, &rules, &command, repeat, attend)
 }
 
 pub fn shell(ShellArgs { node, lab }: ShellArgs) -> anyhow::Result<Verdict> {
-    let plan = lab.plan()?;
+    let nodes = lab.nodes();
     let number =
-        node.to_ascii_lowercase().trim_start_matches("node").parse().ok().filter(|it| (1..=plan.nodes).contains(it));
-    let number: usize =
-        number.ok_or_else(|| anyhow::anyhow!("there is no node {node:?} with --nodes {}", plan.nodes))?;
-    let attend = |cluster: &Cluster| {
+        node.to_ascii_lowercase().trim_start_matches("node").parse().ok().filter(|it| (1..=nodes).contains(it));
+    let number: usize = number.ok_or_else(|| anyhow::anyhow!("there is no node {node:?} with --nodes {nodes}"))?;
+    let attend = |cluster: &Cluster, input: &Input| {
         tell!("qibemu: from the host, give `qibemu ctl` or `qibemu top` --control {}", cluster.control().display());
-        cluster.attend(&cluster.nodes()[number - 1], &[], None).map(|_| None)
+        cluster.attend(&cluster.nodes()[number - 1], &[], input, None).map(|_| None)
     };
     tell!("qibemu: booting");
-    rounds(&lab, &plan, &Rules::default(), 1, attend)
+    rounds(&lab, &RuleArgs::default(), &[], 1, attend)
 }
 
 /// What to do with a lab that is ready.
@@ -125,48 +133,78 @@ pub type Attend<'a> = dyn Fn(&Cluster) -> qibemu_lab::Result<Option<Failure>> + 
 
 fn rounds(
     lab: &LabArgs,
-    plan: &Plan,
-    rules: &Rules,
+    rules: &RuleArgs,
+    command: &[OsString],
     count: u32,
-    attend: impl Fn(&Cluster) -> qibemu_lab::Result<Option<Failure>>,
+    attend: impl Fn(&Cluster, &Input) -> qibemu_lab::Result<Option<Failure>>,
 ) -> anyhow::Result<Verdict> {
-    let assembly = match Cache::from_env()?.assemble(&lab.recipe()) {
-        Ok(assembly) => assembly,
-        Err(error) => return Ok(refuse(&error)),
+    let own_logs = rules.logs.as_deref().map(Evidence::files_in).unwrap_or_default();
+    let logs = own_logs.iter().map(|path| ("one of the logs", &**path));
+    let words = command.iter().map(Path::new).filter(|word| word.is_file()).map(|word| ("the command's", word));
+    lab.check_outputs(&Vec::from_iter(logs.chain(words)))?;
+    let first = Evidence::new(rules.logs.as_deref())?;
+    let prepare = || anyhow::Ok((lab.plan()?, Cache::from_env()?.assemble(&lab.recipe())?));
+    let (plan, assembly) = match prepare() {
+        Ok(prepared) => prepared,
+        Err(error) => return Ok(first.announce(refusal(&error))),
     };
-    let (judge, mut worst) = (rules.judge(lab.kernel.parameter_names()), Verdict::Passed);
+    let (mut first, input, mut worst) = (Some(first), Input::default(), Verdict::Passed);
     for round in 1..=count {
         if count > 1 {
             tell!("qibemu: run {round} of {count}");
         }
-        if let Some(socket) = &plan.gdb {
-            await_debugger(socket, &assembly)?;
+        let limit = Input::LIMIT >> 20;
+        anyhow::ensure!(
+            !input.is_too_long(),
+            "--repeat cannot keep more than {limit} MiB of standard input; name a file"
+        );
+        let mut evidence = first.take().map_or_else(|| Evidence::new(rules.logs.as_deref()), Ok)?;
+        let judge = rules.judge(&lab.kernel, false);
+        let mut ruling = attempt(&plan, &assembly, &judge, &mut evidence, &|cluster| attend(cluster, &input));
+        if let Err(error) = evidence.add_input(&input) {
+            ruling.add(Verdict::RigBroken, format!("{error:#}"));
         }
-        let evidence = Evidence::new(rules.logs.as_deref())?;
-        let ruling = judge.rule(attempt(plan, &assembly, evidence.path(), &attend), evidence.path());
-        plan.gdb.iter().for_each(|socket| _ = fs::remove_file(socket));
-        worst = worst.max(announce(&ruling, evidence)?);
+        worst = worst.max(evidence.announce(ruling));
         // A kernel that fails in some other way may yet show the fault that is sought.
-        if worst >= Verdict::Bad || worst == Verdict::Untestable && judge.bad_if.is_none() {
+        if worst >= Verdict::Bad || worst == Verdict::Untestable && rules.bad_if.is_none() {
             break;
         }
     }
     Ok(worst)
 }
 
-/// Gives the verdict on an error that came before any guest.
-pub fn refuse(error: &qibemu_lab::Error) -> Verdict {
-    let Failure { verdict, reason } = Failure::of(error, Verdict::RigBroken);
-    tell!("qibemu: {}: {}", headline(verdict), inert_lines(&reason));
-    verdict
+/// The ruling on an error that came before any guest.
+pub fn refusal(error: &anyhow::Error) -> Ruling {
+    // Whatever fails after an interrupt is its doing.
+    let interruption = interrupt::check().err();
+    Ruling::of(Some(match interruption.as_ref().or(error.downcast_ref()) {
+        Some(error) => Failure::of(error, Verdict::RigBroken),
+        None => Failure { verdict: Verdict::RigBroken, reason: format!("{error:#}") },
+    }))
 }
 
-pub fn attempt(plan: &Plan, assembly: &Assembly, logs: &Path, attend: &Attend) -> Option<Failure> {
-    let blame = |guests| move |error| Failure::of(&error, guests);
-    let mut cluster = match Cluster::boot(plan, assembly, logs) {
-        Ok(cluster) => cluster,
-        Err(error) => return Some(blame(Verdict::Untestable)(error)),
+/// Boots a lab, attends to it, stops it, and rules.
+pub fn attempt(plan: &Plan, assembly: &Assembly, judge: &Judge, evidence: &mut Evidence, attend: &Attend) -> Ruling {
+    let debugger = plan.gdb.iter().try_for_each(|socket| await_debugger(socket, assembly));
+    let server = match debugger.and_then(|()| evidence.start(plan)) {
+        Ok(server) => server,
+        Err(error) => return refusal(&error),
     };
+    let failure = exercise(plan, assembly, server, judge, evidence.path(), attend).unwrap_or_else(Some);
+    plan.gdb.iter().for_each(|socket| _ = fs::remove_file(socket));
+    judge.rule(failure)
+}
+
+fn exercise(
+    plan: &Plan,
+    assembly: &Assembly,
+    server: Server,
+    judge: &Judge,
+    logs: &Path,
+    attend: &Attend,
+) -> Result<Option<Failure>, Failure> {
+    let blame = |guests| move |error| Failure::of(&error, guests);
+    let mut cluster = Cluster::boot(plan, assembly, server, judge, logs).map_err(blame(Verdict::Untestable))?;
     let mut steps = || {
         cluster.load_driver().map_err(blame(Verdict::Bad))?;
         // The links come up meanwhile.
@@ -175,12 +213,9 @@ pub fn attempt(plan: &Plan, assembly: &Assembly, logs: &Path, attend: &Attend) -
         cluster.start_init().map_err(blame(Verdict::Untestable))?;
         attend(&cluster).map_err(blame(Verdict::Bad))
     };
-    let failure = steps().unwrap_or_else(Some);
-    let last = cluster.finish().err().map(blame(Verdict::Bad));
-    match (failure, last) {
-        (_, Some(last)) if last.verdict == Verdict::RigBroken => Some(last),
-        (failure, last) => failure.or(last),
-    }
+    let outcome = steps();
+    cluster.finish();
+    outcome
 }
 
 fn await_debugger(socket: &Path, assembly: &Assembly) -> anyhow::Result<()> {
@@ -192,22 +227,4 @@ fn await_debugger(socket: &Path, assembly: &Assembly) -> anyhow::Result<()> {
         ["gdb".into(), symbols.display().to_string(), "-ex".into(), format!("target remote {}", socket.display())];
     tell!("qibemu: node1 waits for a debugger to continue it:\n    {}", shell_words::join(words));
     Ok(())
-}
-
-pub fn announce(Ruling { verdict, reasons, excused }: &Ruling, evidence: Evidence) -> anyhow::Result<Verdict> {
-    excused.iter().for_each(|line| tell!("qibemu: {}", inert_lines(line)));
-    if *verdict != Verdict::Passed {
-        tell!("qibemu: {}: {}", headline(*verdict), inert_lines(&reasons.join("\n")));
-        tell!("qibemu: the logs, and repeat.sh to run this again, are in {}", evidence.keep()?.display());
-    }
-    Ok(*verdict)
-}
-
-fn headline(verdict: Verdict) -> &'static str {
-    match verdict {
-        Verdict::Passed => "passed",
-        Verdict::Bad => "FAILED",
-        Verdict::Untestable => "this kernel cannot be tested",
-        Verdict::RigBroken => "the rig is broken",
-    }
 }

@@ -1,20 +1,24 @@
 //! `qibemu test`: the whole-system suite, on the user's kernel.
 
-use std::fs::File;
-use std::io::{self, Write};
-use std::path::PathBuf;
+use std::io::Write;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, panic};
 
 use anyhow::Context;
 use qibemu_events::trace::inert_lines;
-use qibemu_lab::{Cache, Cluster, Judge, Plan, Ruling, Verdict};
-use qibemu_tests::{Case, Finished, Rig, Stopped, Subject, USUAL_PATIENCE};
+use qibemu_lab::{Cache, Cluster, Plan, Ruling, Standard, Verdict};
+use qibemu_tests::{Case, Finished, Rig, Subject, USUAL_PATIENCE};
 
 use crate::evidence::Evidence;
+use crate::files;
 use crate::lab_args::KernelArgs;
-use crate::run::{self, Rules};
+use crate::reports::Reports;
+use crate::run::{self, RuleArgs};
+
+/// The name of the first boot in the reports.
+const FIRST_BOOT: &str = "boot::the_driver_probes";
 
 /// Run the built-in suite on a kernel: probe, verbs, data, the port cache, sysfs, counters and faults
 #[derive(clap::Args)]
@@ -45,7 +49,7 @@ pub struct Args {
     #[arg(long, value_name = "FOLDER")]
     coverage: Option<PathBuf>,
     #[command(flatten)]
-    rules: Rules,
+    rules: RuleArgs,
     #[command(flatten)]
     kernel: KernelArgs,
 }
@@ -56,98 +60,127 @@ impl Args {
         let is_wanted = |case: &Case| (self.filters.is_empty() || is_named(&case.name)) && (self.long || !case.long);
         qibemu_tests::cases(rig, qibemu_tests::kernel_groups()).into_iter().filter(is_wanted).collect()
     }
+
+    fn names(&self) -> anyhow::Result<Vec<String>> {
+        let names = Vec::from_iter(self.select(&Rig::new("", "")).into_iter().map(|case| case.name));
+        anyhow::ensure!(!names.is_empty(), "no test has such a name; `qibemu test --list --long` names them all");
+        Ok(names)
+    }
+
+    fn check_outputs(&self) -> anyhow::Result<()> {
+        let logs = self.rules.logs.as_deref().map(Evidence::files_in).unwrap_or_default();
+        let inputs = self.kernel.inputs().into_iter().chain(logs.iter().map(|path| ("one of the logs", &**path)));
+        let outputs = [("--junit", &self.junit), ("--ktap", &self.ktap)];
+        let outputs = outputs.into_iter().filter_map(|(option, path)| Some((option, path.as_deref()?)));
+        files::check_distinct(&Vec::from_iter(inputs), &Vec::<(_, &Path)>::from_iter(outputs))
+    }
+
+    fn subject(&self) -> anyhow::Result<Subject> {
+        let (recipe, kernel_args) = (self.kernel.recipe(), self.kernel.command_line()?);
+        let (assembly, coverage) = (Cache::from_env()?.assemble(&recipe)?, self.coverage.clone());
+        Ok(Subject { kernel: recipe.kernel, assembly, kernel_args, iommu: self.kernel.iommu, coverage })
+    }
 }
 
 pub fn run(args: Args) -> anyhow::Result<Verdict> {
-    let qibemu = env::current_exe().context("cannot find this program")?;
-    let names: Vec<_> = args.select(&Rig::new(&qibemu, "")).into_iter().map(|case| case.name).collect();
-    anyhow::ensure!(!names.is_empty(), "no test has such a name; `qibemu test --list --long` names them all");
     if args.list {
-        say(&names.join("\n"));
+        say(&args.names()?.join("\n"));
         return Ok(Verdict::Passed);
     }
-    // Now, so that a bad path costs no run, and an old report cannot pass for this one's.
-    let create = |path: &PathBuf| File::create(path).with_context(|| format!("cannot write {}", path.display()));
-    let (junit, ktap) = (args.junit.as_ref().map(create).transpose()?, args.ktap.as_ref().map(create).transpose()?);
-    let (recipe, kernel_args) = (args.kernel.recipe(), args.kernel.command_line()?);
-    let assembly = match Cache::from_env()?.assemble(&recipe) {
-        Ok(assembly) => assembly,
-        Err(error) => return Ok(run::refuse(&error)),
+    args.check_outputs()?;
+    let (junit, ktap) = (args.junit.clone(), args.ktap.clone());
+    let mut reports = Reports { junit, ktap, release: "of no known release".into(), finished: Vec::new() };
+    // The reports may lie among the logs.
+    let mut evidence = Evidence::new(args.rules.logs.as_deref());
+    let tried = match &mut evidence {
+        Ok(evidence) => try_kernel(&args, evidence, &mut reports),
+        Err(error) => Err(anyhow::anyhow!("{error:#}")),
     };
-    let (evidence, judge) =
-        (Evidence::new(args.rules.logs.as_deref())?, args.rules.judge(args.kernel.parameter_names()));
-    let (allowed, coverage, iommu) = (judge.allowed.clone(), args.coverage.clone(), args.kernel.iommu);
-    let subject = Arc::new(Subject { kernel: recipe.kernel, assembly, kernel_args, iommu, allowed, coverage });
-    let release = &subject.assembly.release;
-    say(&format!("Testing Linux {release}: a first boot, and then {} of the suite's tests", names.len()));
-
-    // Only this tells a kernel that does not boot from one whose driver fails.
-    let plan =
-        Plan { kernel_args: subject.kernel_args.clone(), iommu, await_ports: false, ..Plan::new(qibemu.clone(), 1) };
-    let start = Instant::now();
-    let save = |lab: &Cluster| args.coverage.iter().try_for_each(|it| lab.nodes()[0].save_coverage(it)).map(|()| None);
-    let boot = judge.rule(run::attempt(&plan, &subject.assembly, evidence.path(), &save), evidence.path());
-    let mut finished = vec![record("boot::the_driver_probes", start, &boot)];
-    if boot.verdict == Verdict::Passed {
-        qibemu_tests::set_patience(Duration::from_secs(args.timeout));
-        // A failed assertion is reported with its test.
-        panic::set_hook(Box::new(|_| {}));
-        let rig = Rig { subject: Some(Arc::clone(&subject)), ..Rig::new(&qibemu, evidence.path()) };
-        finished.extend(run_cases(args.select(&rig), &judge, args.fail_fast));
-        drop(panic::take_hook());
+    let mut ruling = tried.unwrap_or_else(|error| {
+        let ruling = run::refusal(&error);
+        reports.end(if reports.finished.is_empty() { FIRST_BOOT } else { "suite::goes_on" }, Duration::ZERO, &ruling);
+        ruling
+    });
+    if let Err(error) = reports.close() {
+        ruling.add(Verdict::RigBroken, format!("{error:#}"));
     }
-
-    for (file, text) in [(junit, qibemu_tests::junit(&finished, release)), (ktap, qibemu_tests::ktap(&finished))] {
-        file.map_or(Ok(()), |mut file| file.write_all(text.as_bytes())).context("cannot write a report")?;
-    }
-    let ruling = if boot.verdict == Verdict::Passed { conclude(&finished[1..], boot, &judge) } else { boot };
-    run::announce(&ruling, evidence)
+    Ok(evidence?.announce(ruling))
 }
 
-fn run_cases(cases: Vec<Case>, judge: &Judge, fail_fast: bool) -> Vec<Finished> {
-    let (total, mut finished) = (cases.len(), Vec::new());
+fn try_kernel(args: &Args, evidence: &mut Evidence, reports: &mut Reports) -> anyhow::Result<Ruling> {
+    // Now, so that a bad path costs no run, and an old report cannot pass for this one's.
+    reports.begin(FIRST_BOOT)?;
+    let (count, subject) = (args.names()?.len(), Arc::new(args.subject()?));
+    reports.release.clone_from(&subject.assembly.release);
+    say(&format!("Testing Linux {}: a first boot, and then {count} of the suite's tests", reports.release));
+
+    // Only this tells a kernel that does not boot from one whose driver fails.
+    let qibemu = env::current_exe().context("cannot find this program")?;
+    let (kernel_args, iommu) = (subject.kernel_args.clone(), subject.iommu);
+    let plan = Plan { kernel_args, iommu, await_ports: false, ..Plan::new(qibemu.clone(), 1) };
+    let start = Instant::now();
+    let save = |lab: &Cluster| args.coverage.iter().try_for_each(|it| lab.nodes()[0].save_coverage(it)).map(|()| None);
+    let boot = run::attempt(&plan, &subject.assembly, &args.rules.judge(&args.kernel, false), evidence, &save);
+    reports.end(FIRST_BOOT, start.elapsed(), &boot);
+    if boot.verdict != Verdict::Passed {
+        return Ok(boot);
+    }
+    qibemu_tests::set_patience(Duration::from_secs(args.timeout));
+    let judge = args.rules.judge(&args.kernel, true);
+    let rig = Rig { subject: Some(subject), judge, ..Rig::new(&qibemu, evidence.path()) };
+    // A failed assertion is reported with its test.
+    panic::set_hook(Box::new(|_| {}));
+    let notes = run_cases(args.select(&rig), reports, args.fail_fast, boot.notes);
+    drop(panic::take_hook());
+    Ok(Ruling { notes: notes?, ..conclude(&reports.finished[1..], args.rules.bad_if.is_some()) })
+}
+
+/// Returns `notes`, with those of the tests.
+fn run_cases(
+    cases: Vec<Case>,
+    reports: &mut Reports,
+    fail_fast: bool,
+    mut notes: Vec<String>,
+) -> anyhow::Result<Vec<String>> {
+    let total = cases.len();
     for (number, Case { name, run, .. }) in (1..).zip(cases) {
+        reports.begin(&name)?;
         let start = Instant::now();
-        let ruling = match run() {
-            Ok(()) => Ruling { verdict: Verdict::Passed, reasons: Vec::new(), excused: Vec::new() },
-            Err(Stopped { mut failure, logs }) => {
-                // So that --bad-if can name a test.
-                failure.reason = format!("{name}: {}", failure.reason);
-                judge.rule(Some(failure), &logs)
-            }
-        };
-        let test = record(&name, start, &ruling);
-        let word = match test.verdict {
+        let ruling = run().ruling;
+        reports.end(&name, start.elapsed(), &ruling);
+        let word = match ruling.verdict {
             Verdict::Passed => "ok",
             Verdict::Untestable => "skipped",
             Verdict::Bad | Verdict::RigBroken => "FAILED",
         };
-        say(&format!("[{number:3}/{total}] {word:7} {:5.1} s  {name}", test.time.as_secs_f32()));
-        test.reason.lines().for_each(|line| say(&format!("    {line}")));
-        finished.push(test);
+        say(&format!("[{number:3}/{total}] {word:7} {:5.1} s  {name}", start.elapsed().as_secs_f32()));
+        ruling.reasons.join("\n").lines().for_each(|line| say(&format!("    {line}")));
+        notes.extend(Vec::from_iter(ruling.notes.into_iter().filter(|note| !notes.contains(note))));
         if ruling.verdict == Verdict::RigBroken || fail_fast && ruling.verdict == Verdict::Bad {
             break;
         }
     }
-    finished
+    Ok(notes)
 }
 
-fn record(name: &str, start: Instant, ruling: &Ruling) -> Finished {
-    Finished { name: name.into(), time: start.elapsed(), verdict: ruling.verdict, reason: ruling.reasons.join("\n") }
-}
-
-fn conclude(tests: &[Finished], boot: Ruling, judge: &Judge) -> Ruling {
-    let named = |verdict| tests.iter().filter(move |test| test.verdict == verdict).map(|test| test.name.as_str());
-    let [passed, skipped] = [Verdict::Passed, Verdict::Untestable].map(|verdict| named(verdict).count());
+fn conclude(tests: &[Finished], has_bad_if: bool) -> Ruling {
+    let with = |verdict| tests.iter().filter(move |test| test.verdict == verdict);
+    let [passed, skipped] = [Verdict::Passed, Verdict::Untestable].map(|verdict| with(verdict).count());
     say(&format!("{passed} passed, {} failed, {skipped} skipped", tests.len() - passed - skipped));
     let worst = tests.iter().map(|test| test.verdict).max().unwrap_or(Verdict::Passed);
     // With --bad-if, a skipped test may be a failure that hides the one that is sought.
-    let skips_are_harmless = worst == Verdict::Untestable && passed > 0 && judge.bad_if.is_none();
-    let verdict = if skips_are_harmless { Verdict::Passed } else { worst };
-    Ruling { verdict, reasons: vec![named(worst).collect::<Vec<_>>().join(", ")], excused: boot.excused }
+    let skips_are_harmless = worst == Verdict::Untestable && passed > 0 && !has_bad_if;
+    let names = |verdict| Vec::from_iter(with(verdict).map(|test| test.name.as_str())).join(", ");
+    let reasons = match worst {
+        Verdict::RigBroken if with(Verdict::Bad).count() > 0 => {
+            vec![names(worst), format!("Before that, these had failed: {}", names(Verdict::Bad))]
+        }
+        _ => vec![names(worst)],
+    };
+    Ruling { verdict: if skips_are_harmless { Verdict::Passed } else { worst }, reasons, notes: Vec::new() }
 }
 
-/// A line may quote a guest. A reader that has left does not change the verdict.
+/// A line may quote a guest. A reader that has left does not change the verdict, and `main` minds any other loss.
 fn say(line: &str) {
-    writeln!(io::stdout(), "{}", inert_lines(line)).ok();
+    writeln!(Standard::Output, "{}", inert_lines(line)).ok();
 }

@@ -10,8 +10,12 @@ mod course;
 mod debian_host;
 #[path = "system/examples.rs"]
 mod examples;
+#[path = "system/kept_files.rs"]
+mod kept_files;
 #[path = "system/runs.rs"]
 mod runs;
+#[path = "system/verdicts.rs"]
+mod verdicts;
 #[path = "system/views.rs"]
 mod views;
 
@@ -35,11 +39,7 @@ const DEFERRED: &[&str] = &[
     "lifecycle::",
     "misuse::",
     "port_state::",
-    "runs::a_broken_rig",
-    "runs::a_failed_command",
     "runs::a_script",
-    "runs::a_timeout",
-    "runs::a_warning",
     "runs::an_iommu",
     "runs::guests_have_no_network",
     "stock::a_new_qemu",
@@ -54,7 +54,8 @@ fn main() -> ExitCode {
     let log_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("system");
     let rig = Rig::new(env!("CARGO_BIN_EXE_qibemu"), log_dir);
     let mut groups = qibemu_tests::groups();
-    groups.extend([runs::group(), examples::group(), course::group(), boards::group(), views::group()]);
+    groups.extend([runs::group(), verdicts::group(), kept_files::group()]);
+    groups.extend([examples::group(), course::group(), boards::group(), views::group()]);
     let (arguments, mut cases) = (Arguments::from_args(), qibemu_tests::cases(&rig, groups));
     if arguments.filter.is_none() {
         DEFERRED.iter().for_each(|start| defer(&mut cases, start));

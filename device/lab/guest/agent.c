@@ -22,8 +22,9 @@
 #include <unistd.h>
 
 #include "frames.h"
+#include "kernel_log.h"
 
-enum { MAX_JOBS = 256, WINDOW = 256 << 10 };
+enum { MAX_JOBS = 256, WINDOW = 256 << 10, ONE_SLOT = 4 << 10, USUAL_PIPE = 64 << 10 };
 
 /* A slot stays in use after its command has ended, while a daemon that it started holds a pipe. */
 struct job {
@@ -36,6 +37,7 @@ struct job {
 	int input;
 	char *unfed;
 	size_t unfed_length, untaken;
+	bool is_offering;
 };
 
 static struct job jobs[MAX_JOBS];
@@ -171,13 +173,13 @@ static void run(uint32_t id, enum mode mode, char *words, size_t length)
 	if (job == jobs + MAX_JOBS) {
 		refuse(id, "too many are running");
 	} else if (mode == CALLER) {
-		*job = (struct job){ id, LISTENING, 0, { -1, -1 }, true, -1, NULL, 0, 0 };
+		*job = (struct job){ id, LISTENING, 0, { -1, -1 }, true, -1, NULL, 0, 0, false };
 	} else if (!make_files(mode, ours, theirs) || (pid = fork()) < 0) {
 		refuse(id, strerror(errno));
 		for (int fd = 0; fd < 3; fd++)
 			close(ours[fd]);
 	} else if (pid) {
-		*job = (struct job){ id, RUNNING, pid, { ours[1], ours[2] }, mode, ours[0], NULL, 0, 0 };
+		*job = (struct job){ id, RUNNING, pid, { ours[1], ours[2] }, mode, ours[0], NULL, 0, 0, false };
 	} else {
 		become(mode, words, length, theirs);
 	}
@@ -208,6 +210,24 @@ static void feed(struct job *job)
 		tell(FED, job->id, "", 0);
 }
 
+/* A pipe with one slot has room again just when its byte has been read. */
+static void offer(struct job *job, const void *byte)
+{
+	fcntl(job->input, F_SETPIPE_SZ, ONE_SLOT);
+	job->is_offering = write(job->input, byte, 1) == 1;
+}
+
+static void settle_offer(struct job *job)
+{
+	int unread = 0;
+
+	job->is_offering = false;
+	ioctl(job->input, FIONREAD, &unread);
+	fcntl(job->input, F_SETPIPE_SZ, USUAL_PIPE);
+	if (!unread)
+		tell(ACCEPTED, job->id, "", 0);
+}
+
 static void act_on(struct job *job, enum kind kind, const void *payload, size_t length)
 {
 	const uint16_t *size = payload;
@@ -216,6 +236,10 @@ static void act_on(struct job *job, enum kind kind, const void *payload, size_t 
 		signal_job(job, *(const int32_t *)payload);
 	} else if (kind == TAKEN) {
 		job->untaken -= *(const uint32_t *)payload;
+	} else if (kind == CLOSE) {
+		close_once(&job->pipe[!!*(const char *)payload]);
+	} else if (kind == OFFER) {
+		offer(job, payload);
 	} else if (kind == RESIZE) {
 		ioctl(job->pipe[0], TIOCSWINSZ, &(struct winsize){ .ws_row = size[0], .ws_col = size[1] });
 	} else if (!length) {
@@ -263,6 +287,11 @@ static void serve_request(void)
 	case HAND_OVER:
 		hand_over(payload);
 		break;
+	case EXAMINE:
+		examine(header.job, payload[0]);
+		break;
+	case CLOSE:
+	case OFFER:
 	case KILL:
 	case FEED:
 	case TAKEN:
@@ -356,12 +385,14 @@ static void watch(const struct job *job, struct pollfd files[PER_JOB])
 
 	files[OUT] = (struct pollfd){ job->state == LISTENING ? calls : is_held ? -1 : job->pipe[0], POLLIN, 0 };
 	files[ERRORS] = (struct pollfd){ is_held ? -1 : job->pipe[1], POLLIN, 0 };
-	files[IN] = (struct pollfd){ job->unfed_length ? job->input : -1, POLLOUT, 0 };
+	files[IN] = (struct pollfd){ job->unfed_length || job->is_offering ? job->input : -1, POLLOUT, 0 };
 }
 
 static void attend(struct job *job, const struct pollfd files[PER_JOB])
 {
-	if (files[IN].revents)
+	if (files[IN].revents && job->is_offering)
+		settle_offer(job);
+	else if (files[IN].revents)
 		feed(job);
 	if (files[OUT].revents && job->state == LISTENING)
 		answer(job);
@@ -373,7 +404,7 @@ static void attend(struct job *job, const struct pollfd files[PER_JOB])
 
 int main(void)
 {
-	enum { SIGNALS = PER_JOB * MAX_JOBS, PORT, WATCHED };
+	enum { SIGNALS = PER_JOB * MAX_JOBS, PORT, KMSG, WATCHED };
 	static struct pollfd watched[WATCHED];
 	sigset_t blocked;
 
@@ -386,15 +417,20 @@ int main(void)
 	next_input = memfd_create("input", MFD_CLOEXEC);
 	watched[SIGNALS] = (struct pollfd){ .fd = signalfd(-1, &blocked, SFD_CLOEXEC), .events = POLLIN };
 	watched[PORT] = (struct pollfd){ .fd = port, .events = POLLIN };
+	open_kernel_log();
+	watched[KMSG] = (struct pollfd){ .fd = kmsg, .events = POLLIN };
 	for (int i = 0; i < MAX_JOBS; i++)
 		jobs[i] = (struct job){ .pipe = { -1, -1 }, .input = -1 };
 	tell(READY, 0, "", 0);
+	tell_health();
 
 	for (;;) {
 		for (int i = 0; i < MAX_JOBS; i++)
 			watch(&jobs[i], &watched[PER_JOB * i]);
 		if (poll(watched, WATCHED, -1) < 0)
 			continue;
+		if (watched[KMSG].revents)
+			forward_log();
 		for (int i = 0; i < MAX_JOBS; i++)
 			attend(&jobs[i], &watched[PER_JOB * i]);
 		if (watched[SIGNALS].revents)

@@ -10,11 +10,17 @@ enum kind {
 	TAKEN,     /* how many more bytes of a stream's output the host has dealt with */
 	RESIZE,    /* a terminal's rows and columns, 16 bits each */
 	HAND_OVER, /* the root whose init is to be the first process */
+	EXAMINE,   /* one byte: whether to log the blocked tasks first. The log so far, HEALTH and EXIT come back */
+	CLOSE,     /* one byte: the output, 0 or 1, that has lost its reader */
+	OFFER,     /* the first byte of a stream's input. ACCEPTED comes back only if the command reads it */
 	READY = 16,
 	STDOUT,
 	STDERR,
 	EXIT, /* an exit code, after the last output */
 	FED,
+	LOG,    /* whole records of /dev/kmsg */
+	HEALTH, /* the kernel's taint and its count of warnings, 64 bits each. A boot's first follows the boot's log */
+	ACCEPTED,
 };
 
 enum mode { PIPES = 'p', TERMINAL = 't', CALLER = 'c' /* no command, but the next to connect to CALLS */ };

@@ -98,6 +98,22 @@ static void raise_loopback(void)
 	close(any);
 }
 
+/* A kernel that lacks the detector lacks its file. */
+static void set(const char *path, const char *value)
+{
+	int file = open(path, O_WRONLY);
+
+	dprintf(file, "%s", value);
+	close(file);
+}
+
+/* These stop after their first reports, so one that is allowed would hide the next. */
+static void keep_detectors_on(void)
+{
+	set("/proc/sys/kernel/hung_task_warnings", "-1");
+	set("/sys/kernel/debug/dma-api/all_errors", "1");
+}
+
 int main(void)
 {
 	/* The kernel hands us the words of its command line that it does not know. */
@@ -109,6 +125,7 @@ int main(void)
 	mount_on("/dev", "devtmpfs", "devtmpfs", 0, NULL);
 	load_modules();
 	enter_root();
+	keep_detectors_on();
 	raise_loopback();
 	must(sethostname(name, strlen(name)), "take the name", name);
 	must(setrlimit(RLIMIT_MEMLOCK, &unlimited), "lift the limit on", "locked memory");

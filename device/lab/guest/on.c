@@ -2,6 +2,7 @@
 #define _GNU_SOURCE
 #include <err.h>
 #include <errno.h>
+#include <fcntl.h>
 #include <signal.h>
 #include <stdbool.h>
 #include <stdio.h>
@@ -22,7 +23,7 @@ enum { FAILED = 255 };
 static const char USAGE[] = "Usage: on NODE [COMMAND [ARGUMENT ...]]\n"
 			    "Runs COMMAND on NODE, in this folder and with its arguments intact, or else a shell.\n";
 
-static int host;
+static int host, acceptance[2];
 static struct termios cooked;
 
 static void tell(enum kind kind, const void *payload, uint32_t length)
@@ -64,6 +65,31 @@ static void interrupt_read(int number)
 	(void)number;
 }
 
+/* Looks at the next byte of input and leaves it there. It fails for a terminal or a device. */
+static ssize_t peek(char *byte)
+{
+	ssize_t length;
+	int copy[2];
+
+	if (!pipe(copy) && (length = tee(STDIN_FILENO, copy[1], 1, 0)) >= 0)
+		return length ? read(copy[0], byte, 1) : 0;
+	if ((length = recv(STDIN_FILENO, byte, 1, MSG_PEEK)) >= 0)
+		return length;
+	return pread(STDIN_FILENO, byte, 1, lseek(STDIN_FILENO, 0, SEEK_CUR));
+}
+
+/* Input that the command never reads stays for whoever reads next, such as a script's shell or `while read`. */
+static void await_demand(void)
+{
+	char byte;
+
+	if (peek(&byte) != 1)
+		return;
+	tell(OFFER, &byte, 1);
+	if (read(acceptance[0], &byte, 1) != 1 || read(STDIN_FILENO, &byte, 1) < 0)
+		_exit(0);
+}
+
 /* A process of its own, so that input which nobody takes cannot hold up the output. */
 static _Noreturn void pass_input(void)
 {
@@ -71,6 +97,8 @@ static _Noreturn void pass_input(void)
 	ssize_t length;
 
 	prctl(PR_SET_PDEATHSIG, SIGKILL);
+	close(acceptance[1]);
+	await_demand();
 	/* In the background, reading the terminal then fails, where it would have stopped us. */
 	signal(SIGTTIN, SIG_IGN);
 	sigaction(SIGWINCH, &(struct sigaction){ .sa_handler = interrupt_read }, NULL);
@@ -95,6 +123,8 @@ static int pass_output(void)
 
 		if (header.kind == EXIT)
 			return *(int32_t *)payload;
+		if (header.kind == ACCEPTED && write(acceptance[1], "", 1) < 0)
+			err(FAILED, "write");
 		fwrite(payload, 1, header.length, out);
 		fflush(out);
 	}
@@ -125,6 +155,8 @@ int main(int argc, char **argv)
 		tcsetattr(STDIN_FILENO, TCSADRAIN, &raw);
 		atexit(restore_terminal);
 	}
+	if (pipe(acceptance))
+		err(FAILED, "pipe");
 	if (!fork())
 		pass_input();
 	return pass_output();

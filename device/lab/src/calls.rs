@@ -10,7 +10,7 @@ use std::thread;
 use std::time::Duration;
 
 use crate::channel::{
-    Channel, EXIT, FEED, JobId, MAX_PAYLOAD, OPEN, RESIZE, Received, STDERR, STDOUT, frame, read_frame,
+    ACCEPTED, Channel, EXIT, FEED, JobId, MAX_PAYLOAD, OFFER, OPEN, RESIZE, Received, STDERR, STDOUT, frame, read_frame,
 };
 use crate::stream::{Launch, Mode, Stream};
 
@@ -81,6 +81,7 @@ impl Switchboard {
                 match (kind, payload.first_chunk()) {
                     (FEED, _) if payload.is_empty() => command.close_input(),
                     (FEED, _) => _ = (&command).write_all(&payload),
+                    (OFFER, _) if payload.len() == 1 => command.offer(payload[0]),
                     (RESIZE, Some(size)) => command.resize(size),
                     _ => break,
                 }
@@ -112,6 +113,9 @@ fn refusal(reason: &str) -> Received {
 }
 
 fn reply(mut caller: &Stream, got: &Received) -> io::Result<()> {
+    if got.has_accepted {
+        caller.write_all(&frame(ACCEPTED, JobId::default(), &[]))?;
+    }
     let code = got.code.map(i32::to_le_bytes);
     for (kind, bytes) in [(STDOUT, &got.stdout[..]), (STDERR, &got.stderr), (EXIT, code.as_ref().map_or(&[], |it| it))]
     {

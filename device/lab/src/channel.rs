@@ -13,6 +13,8 @@ use std::{mem, thread};
 
 use parking_lot::{Condvar, Mutex};
 
+use crate::kernel_log::{Health, KernelLog};
+
 /// The largest payload, in either direction.
 pub(crate) const MAX_PAYLOAD: usize = 1 << 20;
 /// Of each stream that nobody has taken yet, at least the last so many bytes are kept, and at most twice that.
@@ -30,12 +32,18 @@ pub(crate) const FEED: u32 = 5;
 const TAKEN: u32 = 6;
 pub(crate) const RESIZE: u32 = 7;
 const HAND_OVER: u32 = 8;
+const EXAMINE: u32 = 9;
+const CLOSE: u32 = 10;
+pub(crate) const OFFER: u32 = 11;
 // From the guest.
 const READY: u32 = 16;
 pub(crate) const STDOUT: u32 = 17;
 pub(crate) const STDERR: u32 = 18;
 pub(crate) const EXIT: u32 = 19;
 const FED: u32 = 20;
+const LOG: u32 = 21;
+const HEALTH: u32 = 22;
+pub(crate) const ACCEPTED: u32 = 23;
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
 pub(crate) struct JobId(u32);
@@ -46,6 +54,8 @@ pub(crate) struct Received {
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
     pub code: Option<i32>,
+    /// The command has read the byte that it was offered.
+    pub has_accepted: bool,
     /// The guest has yet to pass on the last piece of input.
     is_feeding: bool,
 }
@@ -53,7 +63,7 @@ pub(crate) struct Received {
 impl Received {
     /// All of a command that has ended.
     pub fn whole(stdout: Vec<u8>, stderr: Vec<u8>, code: i32) -> Self {
-        Self { stdout, stderr, code: Some(code), is_feeding: false }
+        Self { stdout, stderr, code: Some(code), ..Self::default() }
     }
 }
 
@@ -73,10 +83,10 @@ struct State {
     jobs: HashMap<JobId, Received>,
 }
 
-#[derive(Default)]
 struct Inbox {
     state: Mutex<State>,
     changed: Condvar,
+    kernel_log: Arc<Mutex<KernelLog>>,
 }
 
 pub(crate) struct Channel {
@@ -85,10 +95,10 @@ pub(crate) struct Channel {
 }
 
 impl Channel {
-    pub fn new(stream: UnixStream) -> io::Result<Self> {
+    pub fn new(stream: UnixStream, kernel_log: Arc<Mutex<KernelLog>>) -> io::Result<Self> {
         stream.set_write_timeout(Some(WRITE_DEADLINE))?;
         let mut reader = BufReader::new(stream.try_clone()?);
-        let inbox = Arc::<Inbox>::default();
+        let inbox = Arc::new(Inbox { state: Mutex::default(), changed: Condvar::new(), kernel_log });
         let filled = Arc::clone(&inbox);
         thread::spawn(move || {
             while filled.receive(&mut reader).is_ok() {}
@@ -120,6 +130,15 @@ impl Channel {
         self.send(job, [(OPEN, request)]).map(|()| job)
     }
 
+    /// Waits until each of the guest's CPUs has answered, and all that its kernel has logged so far has arrived.
+    pub fn examine(&self, shows_blocked_tasks: bool, deadline: Duration) -> Result<(), Silence> {
+        let job = self.new_job();
+        let sent = self.send(job, [(EXAMINE, &[shows_blocked_tasks.into()][..])]);
+        let answered = sent.and_then(|()| self.wait_exit(job, deadline));
+        self.forget(job);
+        answered
+    }
+
     fn new_job(&self) -> JobId {
         let mut state = self.inbox.state.lock();
         state.last_job += 1;
@@ -140,16 +159,28 @@ impl Channel {
 
     /// Waits for a stream's next output or its end, and lets the guest send as much again.
     pub fn take(&self, job: JobId, deadline: Duration) -> Result<Received, Silence> {
-        let has_news = |got: &Received| !got.stdout.is_empty() || !got.stderr.is_empty() || got.code.is_some();
+        let has_news =
+            |got: &Received| !got.stdout.is_empty() || !got.stderr.is_empty() || got.code.is_some() || got.has_accepted;
         self.wait_for(deadline, |state| has_news(&state.jobs[&job]))?;
         let mut state = self.inbox.state.lock();
         let got = state.jobs.get_mut(&job).ok_or(Silence::Closed)?;
         let taken = Received { stdout: mem::take(&mut got.stdout), stderr: mem::take(&mut got.stderr), ..*got };
+        got.has_accepted = false;
         drop(state);
         let length = u32::try_from(taken.stdout.len() + taken.stderr.len()).expect("it is bounded by KEPT_OUTPUT");
         // If the guest has died, its last words still count.
         self.send(job, [(TAKEN, &length.to_le_bytes()[..])]).ok();
         Ok(taken)
+    }
+
+    /// Gives a stream the first byte of its input. [`Received::has_accepted`] tells if it reads that.
+    pub fn offer(&self, job: JobId, byte: u8) -> Result<(), Silence> {
+        self.send(job, [(OFFER, &[byte][..])])
+    }
+
+    /// Breaks the pipe of a stream's standard output, or of its standard error.
+    pub fn close_output(&self, job: JobId, is_stderr: bool) -> Result<(), Silence> {
+        self.send(job, [(CLOSE, &[is_stderr.into()][..])])
     }
 
     pub fn resize(&self, job: JobId, size: &[u8; 4]) -> Result<(), Silence> {
@@ -162,6 +193,11 @@ impl Channel {
 
     pub fn is_closed(&self) -> bool {
         self.inbox.state.lock().closed
+    }
+
+    /// Waits until all that the guest sent before its end has been dealt with.
+    pub fn wait_closed(&self, deadline: Duration) {
+        self.wait_for(deadline, |_| false).ok();
     }
 
     pub fn kill(&self, job: JobId, signal: i32) -> Result<(), Silence> {
@@ -224,6 +260,12 @@ pub(crate) fn frame(kind: u32, job: JobId, payload: &[u8]) -> Vec<u8> {
 impl Inbox {
     fn receive(&self, reader: &mut impl Read) -> io::Result<()> {
         let (kind, job, payload) = read_frame(reader)?;
+        match kind {
+            READY => self.kernel_log.lock().start_boot(),
+            LOG => self.kernel_log.lock().add(&payload),
+            HEALTH => self.kernel_log.lock().compare(Health::decode(&payload).ok_or(io::ErrorKind::InvalidData)?),
+            _ => {}
+        }
         let state = &mut *self.state.lock();
         match (kind, state.jobs.get_mut(&job)) {
             (READY, _) => {
@@ -236,7 +278,8 @@ impl Inbox {
                 job.code = Some(i32::from_le_bytes(payload.try_into().or(Err(io::ErrorKind::InvalidData))?));
             }
             (FED, Some(job)) => job.is_feeding = false,
-            (STDOUT | STDERR | EXIT | FED, None) => {}
+            (ACCEPTED, Some(job)) => job.has_accepted = true,
+            (STDOUT | STDERR | EXIT | FED | ACCEPTED, None) | (LOG | HEALTH, _) => {}
             _ => return Err(io::ErrorKind::InvalidData.into()),
         }
         self.changed.notify_all();
@@ -259,7 +302,8 @@ mod tests {
 
     fn pair() -> (Channel, UnixStream) {
         let (host, guest) = UnixStream::pair().unwrap();
-        (Channel::new(host).unwrap(), guest)
+        let kernel_log = KernelLog::unsaved("node1", crate::Judge::default());
+        (Channel::new(host, Arc::new(kernel_log.into())).unwrap(), guest)
     }
 
     #[test]
@@ -295,7 +339,9 @@ mod tests {
 
     #[test]
     fn nonsense_from_the_guest_closes_the_channel() {
-        for nonsense in [vec![0xff; 12], frame(99, JobId(0), &[]), frame(EXIT, JobId(1), b"x")] {
+        for nonsense in
+            [vec![0xff; 12], frame(99, JobId(0), &[]), frame(EXIT, JobId(1), b"x"), frame(HEALTH, JobId(0), b"x")]
+        {
             let (channel, mut guest) = pair();
             channel.run(b"a\0", &[]).unwrap();
             guest.write_all(&nonsense).unwrap();

@@ -1,18 +1,26 @@
 //! The lab of `qibemu run` and `qibemu shell`: guests with their ports up, who know one another by name.
 
 mod attend;
+mod input;
+mod output;
 
 use std::ffi::OsString;
-use std::fs::{self, File};
+use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::sync::Arc;
-use std::time::Duration;
+use std::thread;
+use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
+pub use self::attend::Ending;
+pub use self::input::Input;
 use crate::calls::Switchboard;
 use crate::error::{Error, IoContext, Result, tail};
 use crate::guest::{Guest, with_path};
+use crate::judge::Judge;
 use crate::node::{Node, PATIENCE};
 use crate::process::side_by_side;
 use crate::provision::Assembly;
@@ -20,16 +28,20 @@ use crate::qemu_args::{IOMMU_KERNEL_ARGS, MemorySize, QemuArgs};
 use crate::server::Server;
 use crate::shares::Shares;
 use crate::stream::{Launch, Mode, Stream};
+use crate::verdict::{Failure, Verdict};
 
 const OWN_ROOT: &str = "/run/qibemu/root";
 const LINK_PATIENCE: Duration = Duration::from_secs(60);
+/// How long the last look at the guests may take: what is left of the command's time, within these bounds.
+const LEAST_LAST_LOOK: Duration = Duration::from_secs(10);
+const MOST_LAST_LOOK: Duration = Duration::from_secs(60);
 /// Someone who sits in a debugger.
 const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
 /// Takes the root and the hosts file. MPI launchers and the like look for `rsh`, which gives its words to a shell.
 const NAME_NODES: &str = r#"
     echo "$2" >"$1/etc/hosts"
-    install /dev/stdin "$1/usr/local/bin/qibemu" <<<$'#!/bin/sh\nexec on host "$@"'
+    install /dev/stdin "$1/usr/local/bin/qibemu" <<<$'#!/bin/sh\nexec on host "$@" </dev/null'
     install /dev/stdin "$1/usr/local/bin/rsh" <<<$'#!/bin/sh\nnode=$1; shift; exec on "$node" ${1+sh -c "$*"}'"#;
 /// QEMU's user network has fixed addresses.
 const JOIN_NETWORK: &str = r#"
@@ -107,6 +119,11 @@ impl Plan {
         }
     }
 
+    /// Starts the server, with its log in this folder.
+    pub fn serve(&self, logs: &Path) -> Result<Server> {
+        Server::start(&self.qibemu, self.nodes, &self.serve_args, logs)
+    }
+
     fn patience(&self, usual: Duration) -> Duration {
         if self.gdb.is_some() { FOR_EVER } else { usual * u32::try_from(self.nodes.div_ceil(8)).unwrap_or(1) }
     }
@@ -122,12 +139,22 @@ pub struct Cluster<'plan> {
     /// Whether the shared folders are the host's own, and not copies.
     shares_are_live: bool,
     logs: PathBuf,
+    judge: Judge,
+    /// When the command's time runs out.
+    time_limit: Mutex<Option<Instant>>,
 }
 
 impl<'plan> Cluster<'plan> {
-    /// Starts the server, and boots the guests side by side as far as a shell.
-    pub fn boot(plan: &'plan Plan, assembly: &'plan Assembly, logs: &Path) -> Result<Self> {
-        let server = Arc::new(Server::start(&plan.qibemu, plan.nodes, &plan.serve_args, logs)?);
+    /// Boots the guests side by side as far as a shell, on the server of [`Plan::serve`].
+    pub fn boot(
+        plan: &'plan Plan,
+        assembly: &'plan Assembly,
+        server: Server,
+        judge: &Judge,
+        logs: &Path,
+    ) -> Result<Self> {
+        let server = Arc::new(server);
+        follow_incidents(&server, judge.clone());
         let shares = Shares { folder: plan.folder.clone(), results: plan.results.clone() };
         let boot = |number: usize, socket: &PathBuf| {
             let mut qemu = Command::new(&assembly.parts.qemu);
@@ -149,13 +176,18 @@ impl<'plan> Cluster<'plan> {
             let guest = Guest::new(format!("node{number}"), assembly.parts.clone(), logs);
             let iommu = if plan.iommu { IOMMU_KERNEL_ARGS } else { "" };
             // After an oops the command would often hang until its timeout.
-            let guest =
-                Guest { cpus: plan.cpus, kernel_args: format!("oops=panic {iommu} {}", plan.kernel_args), ..guest };
+            let guest = Guest {
+                cpus: plan.cpus,
+                kernel_args: format!("oops=panic {iommu} {}", plan.kernel_args),
+                judge: judge.clone(),
+                ..guest
+            };
             let node = Node::boot_within(qemu, guest, Some(Arc::clone(&server)), plan.patience(PATIENCE))?;
             if plan.iommu { node.check_iommu().map(|()| node) } else { Ok(node) }
         };
-        let nodes = side_by_side(server.sockets(), boot)?;
-        Ok(Self { nodes, server, plan, assembly, shares, shares_are_live: true, logs: logs.into() })
+        let nodes = side_by_side(server.sockets(), boot).inspect_err(|_| _ = server.examine(judge, LEAST_LAST_LOOK))?;
+        let (logs, judge, time_limit) = (logs.into(), judge.clone(), Mutex::default());
+        Ok(Self { nodes, server, plan, assembly, shares, shares_are_live: true, logs, judge, time_limit })
     }
 
     /// The guests: node1, node2 and so on.
@@ -301,15 +333,31 @@ impl<'plan> Cluster<'plan> {
         Stream::open(&node.channel, &launch.encode(mode).ok_or(Error::BadCommand)?).map_err(|_| node.cause_of_death())
     }
 
-    /// Saves each kernel's log, and the results. Fails if a guest has died.
-    pub fn finish(&self) -> Result<()> {
-        let save = |_, node: &Node| {
-            let path = self.logs.join(format!("{}.kernel.log", node.name()));
-            fs::write(&path, node.kernel_log()?).at("write", &path)?;
+    /// Lets the judge hear the last of each kernel and of the server, saves the results, and stops the lab.
+    pub fn finish(self) {
+        let left = self.time_limit.lock().map_or(Duration::MAX, |end| end.saturating_duration_since(Instant::now()));
+        let deadline = self.plan.patience(left.clamp(LEAST_LAST_LOOK, MOST_LAST_LOOK));
+        let blame = |error| self.judge.blame(Failure::of(&error, Verdict::Bad));
+        let finish_node = |node: &Node| {
+            node.examine_showing(left.is_zero(), deadline)?;
             if self.shares_are_live { Ok(()) } else { self.shares.collect(node) }
         };
-        side_by_side(&self.nodes, save).map(drop)
+        thread::scope(|scope| {
+            self.nodes.iter().for_each(|node| _ = scope.spawn(|| finish_node(node).unwrap_or_else(blame)));
+        });
+        let stopped = self.server.stop_recordings(&self.judge, deadline);
+        stopped.and_then(|()| self.server.examine(&self.judge, deadline)).unwrap_or_else(blame);
     }
+}
+
+/// The server keeps the words of only its latest incidents, and Ctrl-C ends it before the last look.
+fn follow_incidents(server: &Arc<Server>, judge: Judge) {
+    let server = Arc::downgrade(server);
+    thread::spawn(move || {
+        while server.upgrade().map(|server| server.examine(&judge, Duration::from_secs(1))).is_some() {
+            thread::sleep(Duration::from_millis(500));
+        }
+    });
 }
 
 fn disk_format(image: &Path) -> Result<&'static str> {

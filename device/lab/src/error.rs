@@ -101,6 +101,10 @@ pub enum Error {
     Timeout { node: String, command: String, deadline: Duration, output: String },
     #[error("{node}: `{command}` exited with {code}. Its output ends:\n{output}")]
     CommandFailed { node: String, command: String, code: i32, output: String },
+    #[error("{} is in the way, and qibemu did not write it; move it, or give --logs another folder", .0.display())]
+    ForeignFile(PathBuf),
+    #[error("interrupted by {0}")]
+    Interrupted(nix::sys::signal::Signal),
     #[error("a command for a guest must have a program, no NUL byte, and at most 1 MiB of arguments")]
     BadCommand,
 }
@@ -138,7 +142,7 @@ impl<T> IoContext<T> for io::Result<T> {
 }
 
 /// How much output a message quotes.
-const LINES: usize = 30;
+pub(crate) const LINES: usize = 30;
 
 /// The last lines of some output, indented to stand inside a message.
 pub fn tail(text: &str) -> String {
@@ -148,18 +152,6 @@ pub fn tail(text: &str) -> String {
     }
     let last = &lines[lines.len().saturating_sub(LINES)..];
     last.iter().map(|line| format!("    {line:.300}")).collect::<Vec<_>>().join("\n")
-}
-
-/// The start of the kernel's crash report, where the cause stands, or else the console's [`tail`].
-pub(crate) fn console_excerpt(console: &str) -> String {
-    let starts_report =
-        |line: &str| ["] BUG: ", "] kernel BUG at", "] Oops", "] Kernel panic"].iter().any(|mark| line.contains(mark));
-    let lines: Vec<_> = console.lines().collect();
-    match lines.iter().position(|line| starts_report(line)) {
-        // The last words before it often say why.
-        Some(start) => tail(&lines[start.saturating_sub(5)..lines.len().min(start + LINES - 5)].join("\n")),
-        None => tail(console),
-    }
 }
 
 /// The end of a log file, or nothing if it cannot be read.

@@ -7,6 +7,11 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use crate::error::Error;
+use crate::judge::Judge;
+
+/// So that no report is lost: room for a burst, a time on each line of the console, no limit on what programs log,
+/// and KASAN on after its first report.
+const LOG_ARGS: &str = "log_buf_len=4M printk.time=1 printk.devkmsg=on kasan_multi_shot";
 
 /// One of the Debian kernels that `qibemu setup` provides.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
@@ -81,19 +86,32 @@ pub struct Guest {
     pub cpus: u32,
     /// More for the kernel's command line.
     pub kernel_args: String,
-    /// Where `NAME.console.log` and `NAME.qemu.log` go.
+    /// Where `NAME.kernel.log`, `NAME.console.log` and `NAME.qemu.log` go.
     pub log_dir: PathBuf,
+    /// Who hears what its kernel logs.
+    pub judge: Judge,
 }
 
 impl Guest {
     /// A guest with one vCPU.
     pub fn new(name: impl Into<String>, parts: Parts, log_dir: impl Into<PathBuf>) -> Self {
-        Self { name: name.into(), parts, cpus: 1, kernel_args: String::new(), log_dir: log_dir.into() }
+        Self {
+            name: name.into(),
+            parts,
+            cpus: 1,
+            kernel_args: String::new(),
+            log_dir: log_dir.into(),
+            judge: Judge::default(),
+        }
     }
 
     /// The file that takes the kernel's console.
     pub fn console_log(&self) -> PathBuf {
         self.log_dir.join(format!("{}.console.log", self.name))
+    }
+
+    pub(crate) fn kernel_log(&self) -> PathBuf {
+        self.log_dir.join(format!("{}.kernel.log", self.name))
     }
 
     pub(crate) fn qemu_log(&self) -> PathBuf {
@@ -109,7 +127,8 @@ impl Guest {
             Accelerator::Tcg => ("tcg", "qemu64", "mitigations=off"),
         };
         // A panic ends QEMU at once. The timer check misfires on a loaded host.
-        let append = format!("console=ttyS0 quiet panic=-1 no_timer_check {tuning} qibemu_node={name} {kernel_args}");
+        let append =
+            format!("console=ttyS0 quiet panic=-1 no_timer_check {LOG_ARGS} {tuning} qibemu_node={name} {kernel_args}");
         let disk = |id, image| with_path(&format!("if=none,id={id},format=raw,readonly=on,file.filename="), image);
         let options: [(&str, OsString); 16] = [
             ("-accel", accel.into()),

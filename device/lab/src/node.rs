@@ -4,18 +4,23 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::Command;
-use std::sync::Arc;
+use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
+use parking_lot::Mutex;
+use regex::Regex;
 use serde_json::json;
 
 use crate::channel::{Channel, JobId, MAX_PAYLOAD, Silence};
-use crate::error::{Error, IoContext, Result, console_excerpt, end_of_file, tail};
+use crate::error::{Error, IoContext, Result, end_of_file, tail};
 use crate::guest::Guest;
+use crate::kernel_log::{KernelLog, console_excerpt};
+use crate::log_folder;
 use crate::monitor::Monitor;
 use crate::process::{Process, log_to, poll};
 use crate::server::Server;
+use crate::verdict::{Failure, Verdict};
 
 /// For booting and for the lab's own commands. Generous, since many guests may share one slow core.
 pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
@@ -44,6 +49,7 @@ impl Output {
 pub struct Node {
     qemu: Process,
     pub(crate) channel: Arc<Channel>,
+    kernel_log: Arc<Mutex<KernelLog>>,
     guest: Guest,
     /// Keeps the server alive for longer than QEMU, and lets its death be named as the cause of a failure.
     server: Option<Arc<Server>>,
@@ -64,13 +70,14 @@ impl Node {
         server: Option<Arc<Server>>,
         deadline: Duration,
     ) -> Result<Self> {
-        std::fs::create_dir_all(&guest.log_dir).at("create", &guest.log_dir)?;
+        log_folder::create(&guest.console_log())?;
+        let kernel_log = Arc::new(Mutex::new(KernelLog::of(&guest)?));
         let (ours, theirs) = UnixStream::pair().at("make a socket for", &guest.name)?;
-        let channel = Arc::new(Channel::new(ours).at("make a socket for", &guest.name)?);
+        let channel = Arc::new(Channel::new(ours, Arc::clone(&kernel_log)).at("make a socket for", &guest.name)?);
         qemu.args(guest.qemu_args());
         log::debug!("{}: {qemu:?}", guest.name);
         log_to(qemu.stdin(OwnedFd::from(theirs)), &guest.qemu_log())?;
-        let node = Self { qemu: Process::spawn(qemu, Signal::SIGKILL)?, channel, guest, server };
+        let node = Self { qemu: Process::spawn(qemu, Signal::SIGKILL)?, channel, kernel_log, guest, server };
         node.await_boot(1, deadline).map(|()| node)
     }
 
@@ -163,9 +170,22 @@ impl Node {
         self.exec(&["tar", "-xC", "/"], &bytes)?.check(PATIENCE).map(drop)
     }
 
-    /// The kernel's log since boot. Each line starts with its level, as in `<4>[    1.234567] text`.
+    /// Lets the judge hear all that the kernel has logged so far. Fails unless each CPU answers within `deadline`.
+    pub fn examine(&self, deadline: Duration) -> Result<()> {
+        self.examine_showing(false, deadline)
+    }
+
+    /// The stacks of blocked tasks are what the kernel's log should show of a hang.
+    pub(crate) fn examine_showing(&self, blocked_tasks: bool, deadline: Duration) -> Result<()> {
+        self.channel.examine(blocked_tasks, deadline).map_err(|silence| match silence {
+            Silence::Closed => self.cause_of_death(),
+            Silence::TimedOut => self.guest_error(format!("hangs: a CPU did not answer within {deadline:.0?}")),
+        })
+    }
+
+    /// The end of the kernel's log. Each line starts with its level, as in `<4>[    1.234567] text`.
     pub fn kernel_log(&self) -> Result<String> {
-        self.exec(&["dmesg", "-r"], &[])?.check(PATIENCE)
+        self.examine(PATIENCE).map(|()| end_of_file(&self.guest.kernel_log()))
     }
 
     /// Loads `ib_qib` with the modules for verbs, MADs, rdma_cm and IPoIB, and checks that it took an adapter.
@@ -238,6 +258,23 @@ impl Node {
                 output: tail(&end_of_file(&self.guest.qemu_log())),
             }),
             None => self.guest_error("has stopped answering".into()),
+        }
+    }
+}
+
+impl Drop for Node {
+    /// The judge hears the guest's last words, and QEMU's if it had lost the server or its memory.
+    fn drop(&mut self) {
+        static TROUBLE: LazyLock<Regex> = LazyLock::new(|| {
+            let words = "timed out waiting for reply|vfio_wait_reqs|cannot allocate|terminating on signal";
+            Regex::new(&format!("(?mi)^.*({words}).*")).unwrap()
+        });
+        self.qemu.end();
+        self.channel.wait_closed(KILL_DEADLINE);
+        self.kernel_log.lock().end_boot();
+        if let Some(line) = TROUBLE.find(&end_of_file(&self.guest.qemu_log())) {
+            let reason = format!("{}: QEMU said: {}", self.name(), line.as_str());
+            self.guest.judge.blame(Failure { verdict: Verdict::RigBroken, reason });
         }
     }
 }

@@ -1,7 +1,8 @@
 //! Child processes and scratch folders that cannot outlive us, even if we are killed.
 
+use std::collections::BTreeMap;
 use std::fs::File;
-use std::io::{self, Read, Seek};
+use std::io::{self, Read, Seek, Write};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -17,6 +18,10 @@ use parking_lot::Mutex;
 use tempfile::TempDir;
 
 use crate::error::{Error, IoContext, Result, tail};
+use crate::{interrupt, log_folder};
+
+/// Those that have not been reaped, so whose ids are still theirs, each with the signal that ends it.
+pub(crate) static CHILDREN: Mutex<BTreeMap<Pid, Signal>> = Mutex::new(BTreeMap::new());
 
 /// Asks `probe` until it has an answer, or `deadline` has passed.
 pub(crate) fn poll<T>(deadline: Duration, interval: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
@@ -44,7 +49,7 @@ pub fn side_by_side<I: Send, T: Send, E: Send>(
 
 /// Sends both of a command's outputs to a new file.
 pub(crate) fn log_to(command: &mut Command, log: &Path) -> Result<()> {
-    let file = File::create(log).at("create", log)?;
+    let file = log_folder::create(log)?;
     command.stdout(file.try_clone().at("create", log)?).stderr(file);
     Ok(())
 }
@@ -94,6 +99,8 @@ impl Process {
         unsafe {
             command.pre_exec(tie_to_parent);
         }
+        let mut children = CHILDREN.lock();
+        interrupt::check()?;
         let (send_child, spawned) = mpsc::channel();
         let (parent_thread, dropped) = mpsc::channel();
         thread::spawn(move || {
@@ -103,6 +110,7 @@ impl Process {
             dropped.recv().ok();
         });
         let child = spawned.recv().expect("the thread always answers").at("run", program)?;
+        children.insert(pid_of(&child), stop);
         Ok(Self { child: Mutex::new(child), stop, _parent_thread: parent_thread })
     }
 
@@ -112,26 +120,37 @@ impl Process {
 
     /// How the process ended, if it does within `deadline`.
     pub fn wait(&self, deadline: Duration) -> Option<ExitStatus> {
-        poll(deadline, Duration::from_millis(5), || self.child.lock().try_wait().ok().flatten())
+        poll(deadline, Duration::from_millis(5), || {
+            let (mut children, mut child) = (CHILDREN.lock(), self.child.lock());
+            child.try_wait().ok().flatten().inspect(|_| _ = children.remove(&pid_of(&child)))
+        })
+    }
+
+    /// Asks it to end, and kills it if it does not.
+    pub fn end(&mut self) {
+        for (signal, deadline) in [(self.stop, Duration::from_secs(5)), (Signal::SIGKILL, Duration::MAX)] {
+            if self.wait(Duration::ZERO).is_none() {
+                kill(pid_of(self.child.get_mut()), signal).ok();
+                self.wait(deadline);
+            }
+        }
     }
 }
 
 impl Drop for Process {
     fn drop(&mut self) {
-        if self.wait(Duration::ZERO).is_none() {
-            kill(Pid::from_raw(self.id().cast_signed()), self.stop).ok();
-            self.wait(Duration::from_secs(5));
-        }
-        let child = self.child.get_mut();
-        child.kill().ok();
-        child.wait().ok();
+        self.end();
     }
+}
+
+fn pid_of(child: &Child) -> Pid {
+    Pid::from_raw(child.id().cast_signed())
 }
 
 /// A private folder whose path is short enough to hold sockets.
 pub struct Scratch {
     folder: TempDir,
-    /// Removes the folder once its input closes, which our death also brings about.
+    /// Removes the folder if its input closes with no line on it, which our death also brings about.
     janitor: Child,
 }
 
@@ -147,7 +166,7 @@ impl Scratch {
             .tempdir_in(&parent)
             .at("create a folder in", &parent)?;
         let janitor = Command::new("/bin/sh")
-            .args(["-c", r#"read -r _; rm -rf -- "$0""#])
+            .args(["-c", r#"read -r _ || rm -rf -- "$0""#])
             .arg(folder.path())
             .process_group(0)
             .stdin(Stdio::piped())
@@ -161,6 +180,12 @@ impl Scratch {
     /// The folder.
     pub fn path(&self) -> &Path {
         self.folder.path()
+    }
+
+    /// Makes it stay where it is.
+    pub fn keep(&mut self) {
+        self.folder.disable_cleanup(true);
+        self.janitor.stdin.take().map(|mut input| input.write_all(b"\n"));
     }
 }
 

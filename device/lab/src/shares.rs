@@ -18,13 +18,15 @@ const MAX_COPY: u64 = 256 << 20;
 const SYSTEM_FOLDERS: [&str; 11] =
     ["bin", "dev", "etc", "lib", "lib64", "proc", "results", "run", "sbin", "sys", "usr"];
 
-/// Takes the root, the working folder's place, and whether there are results. Fails if there is no 9p.
+/// Takes the root, the working folder's place, and whether there are results and a working folder. Fails if there is no 9p.
 const MOUNT: &str = r#"
     mkdir -p /run/qibemu/{host,changes,work} "$1$2" ${3:+"$1/results"}
     options=trans=virtio,version=9p2000.L,msize=262144
-    mount -t 9p -o $options,ro folder /run/qibemu/host || exit
-    mount -t tmpfs tmpfs /run/qibemu/changes && mkdir /run/qibemu/changes/{files,work} &&
-    mount -t overlay -o lowerdir=/run/qibemu/host,upperdir=/run/qibemu/changes/files,workdir=/run/qibemu/changes/work overlay "$1$2" &&
+    if [[ $4 ]]; then
+        mount -t 9p -o $options,ro folder /run/qibemu/host &&
+        mount -t tmpfs tmpfs /run/qibemu/changes && mkdir /run/qibemu/changes/{files,work} &&
+        mount -t overlay -o lowerdir=/run/qibemu/host,upperdir=/run/qibemu/changes/files,workdir=/run/qibemu/changes/work overlay "$1$2"
+    fi &&
     if [[ $3 ]]; then mount -t 9p -o $options results "$1/results"; fi"#;
 
 pub(crate) struct Shares {
@@ -55,14 +57,15 @@ impl Shares {
 
     /// Makes the folders appear under `root`. Says whether they are live, and not copies.
     pub fn attach(&self, node: &Node, root: &str) -> Result<bool> {
-        let Some(folder) = &self.folder else { return Ok(true) };
-        let has_results = if self.results.is_some() { "yes" } else { "" };
-        let mounted =
-            node.exec(&["bash", "-c", MOUNT, "mount", root, self.place(), has_results], &[])?.wait(PATIENCE)?;
+        let [has_results, has_folder] = [&self.results, &self.folder].map(|it| if it.is_some() { "yes" } else { "" });
+        let mounted = node
+            .exec(&["bash", "-c", MOUNT, "mount", root, self.place(), has_results, has_folder], &[])?
+            .wait(PATIENCE)?;
         if mounted.success() {
             return Ok(true);
         }
         log::debug!("{}: no 9p: {}", node.name(), mounted.stderr);
+        let Some(folder) = &self.folder else { return Ok(false) };
         let mut room = Allowance(MAX_COPY);
         if pack(folder, &mut room).is_err() {
             let limit = MAX_COPY >> 20;

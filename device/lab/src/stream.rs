@@ -9,6 +9,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use crate::channel::{Channel, JobId, MAX_PAYLOAD, Received, Silence};
+use crate::standard::Standard;
 
 /// The most input that the agent takes at once.
 const PIECE: usize = 16 << 10;
@@ -65,6 +66,14 @@ impl Stream {
 
     pub fn close_input(&self) {
         self.channel.feed(self.id, &[]).ok();
+    }
+
+    pub fn offer(&self, byte: u8) {
+        self.channel.offer(self.id, byte).ok();
+    }
+
+    pub fn close_output(&self, output: Standard) {
+        self.channel.close_output(self.id, output == Standard::Error).ok();
     }
 
     /// Rows, then columns, each in two bytes from the lowest.

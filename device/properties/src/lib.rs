@@ -8,11 +8,13 @@
 mod chip;
 mod files;
 mod input;
+mod kmsg;
 mod server;
 mod subnet;
 
 pub use chip::Chip;
 pub use files::Files;
+pub use kmsg::Kmsg;
 pub use server::{Cable, Control, Vfio};
 pub use subnet::Subnet;
 

@@ -8,7 +8,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
-use qibemu_properties::{Cable, Chip, Control, Files, Subnet, Target, Vfio};
+use qibemu_properties::{Cable, Chip, Control, Files, Kmsg, Subnet, Target, Vfio};
 
 fn check<T: Target>(cases: u32, inputs: impl Strategy<Value = Vec<u8>>) {
     static HOOK: Once = Once::new();
@@ -83,4 +83,9 @@ fn any_file() {
         include_str!("../../cli/tests/serve/format-1.jsonl"),
     ];
     check::<Files>(600, edited(samples));
+}
+
+#[test]
+fn any_kernel_log() {
+    check::<Kmsg>(600, edited(vec![include_str!("sample.kmsg")]));
 }

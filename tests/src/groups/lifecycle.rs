@@ -83,7 +83,7 @@ fn a_message_is_allowed_until_the_test_ends_and_no_longer(subnet: &mut Subnet) -
     subnet.end_test()?;
     warn(subnet)?;
     assert_contains(&subnet.check_health().err().ok_or("it is still allowed")?.to_string(), "provoked");
-    Ok(())
+    subnet.allow_message("provoked")
 }
 
 fn a_paused_guest_holds_up_nobody_and_resumes_its_transfer(subnet: &mut Subnet) -> Outcome {

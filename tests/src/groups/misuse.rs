@@ -5,7 +5,7 @@ use std::process::Command;
 use qibemu_lab::Node;
 use qibemu_lab::qemu_args::QemuArgs;
 
-use crate::{Group, Machine, Outcome, Rig, assert_contains, patience, server_complaints, tests};
+use crate::{Group, Machine, Outcome, Rig, assert_contains, patience, tests};
 
 pub(super) fn group() -> Group {
     Group::Separate { name: "misuse", tests: tests![ram_that_is_not_shared_gets_one_message] }
@@ -19,8 +19,8 @@ fn ram_that_is_not_shared_gets_one_message(rig: &mut Rig) -> Outcome {
     let node = Node::boot(qemu, guest)?;
     // The probe may pass or fail, but must end.
     node.run("modprobe ib_qib", patience())?;
-    let complaints = server_complaints(&server)?;
+    let complaints = server.incidents()?.latest;
     assert_eq!(complaints.len(), 1, "{complaints:#?}");
-    assert_contains(&complaints[0], "share=on");
+    assert_contains(&complaints[0].text, "share=on");
     Ok(server.check()?)
 }

@@ -35,6 +35,7 @@ const MALFORMED_MAD: &str = r#"infiniband.bth.destqp <= 1 && (_ws.malformed || _
 /// The group's other tests come first, since this one reloads node2's driver.
 pub(super) fn tshark_and_the_trace_show_a_bring_up_ipoib_and_rc(subnet: &mut Subnet) -> Outcome {
     let [capture, trace] = ["capture.pcapng", "trace.jsonl"].map(|name| subnet.rig().log_dir.join(name));
+    [&capture, &trace].into_iter().try_for_each(|path| qibemu_lab::log_folder::write(path, ""))?;
     let ctl = |output, path: &Path| subnet.server().ctl(&[output, "start", &path.to_string_lossy()]);
     subnet.node(2).sh("rmmod ib_qib")?;
     ctl("capture", &capture)?;

@@ -46,7 +46,7 @@ impl Subnet {
     /// Plays a scenario to its end.
     fn play(&self, text: &str) -> Outcome {
         let file = self.rig().log_dir.join("scenario.toml");
-        std::fs::write(&file, text)?;
+        qibemu_lab::log_folder::write(&file, text)?;
         self.server().ctl(&["scenario", "load", &file.to_string_lossy()])?;
         let status = wait_for("the scenario's end", || {
             let status: Value = serde_json::from_str(&self.ctl("scenario status --json")?)?;

@@ -1,10 +1,11 @@
 //! Calls the binary as a user would, in a test's log folder.
 
 use std::fs;
-use std::process::{Command, Stdio};
+use std::io::{BufRead, BufReader, Read};
+use std::process::{Child, Command, Stdio};
 
 use qibemu_lab::{Cache, KernelSeries, Module};
-use qibemu_tests::{Outcome, Rig, assert_contains};
+use qibemu_tests::{Outcome, Rig, assert_contains, wait_for};
 
 pub struct Ended {
     pub code: Option<i32>,
@@ -50,4 +51,38 @@ pub fn module_from(rig: &Rig, name: &str, source: &str) -> Outcome {
     let files = [("Kbuild", &*format!("obj-m := {name}.o\n")), (&*format!("{name}.c"), source)];
     let built = Cache::from_env()?.module(KernelSeries::V6_12, &Module { name, files: &files })?;
     Ok(fs::copy(built, rig.log_dir.join(format!("{name}.ko"))).map(drop)?)
+}
+
+/// Starts it with pipes for its standard files, and waits for its first line of output.
+pub fn start(command: &mut Command) -> Outcome<Child> {
+    let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
+    BufReader::with_capacity(1, child.stdout.as_mut().ok_or("no pipe")?).read_line(&mut String::new())?;
+    Ok(child)
+}
+
+/// Waits for its end without reading its output, which must fit its pipes unless it is meant to stall.
+pub fn await_end(mut child: Child) -> Outcome<Ended> {
+    let ended = wait_for("qibemu to end", || Ok(child.try_wait()?));
+    child.kill()?;
+    let text = |pipe: Option<&mut dyn Read>| pipe.map_or(Ok(String::new()), std::io::read_to_string);
+    let (stdout, stderr) =
+        (text(child.stdout.as_mut().map(|it| it as _))?, text(child.stderr.as_mut().map(|it| it as _))?);
+    Ok(Ended { code: ended?.code(), stdout, stderr })
+}
+
+/// The ids and the command lines of a process's children.
+pub fn children(parent: u32) -> Outcome<Vec<(i32, String)>> {
+    let mut children = Vec::new();
+    for thread in fs::read_dir(format!("/proc/{parent}/task"))? {
+        for id in fs::read_to_string(thread?.path().join("children")).unwrap_or_default().split_whitespace() {
+            children.push((id.parse()?, fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap_or_default()));
+        }
+    }
+    Ok(children)
+}
+
+pub fn await_qemu(run: u32) -> Outcome<i32> {
+    wait_for("QEMU to start", || {
+        Ok(children(run)?.iter().find(|(_, line)| line.contains("qibemu_node=")).map(|it| it.0))
+    })
 }

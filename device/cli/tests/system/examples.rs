@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use qibemu_lab::{Node, Server};
-use qibemu_tests::{Group, Machine, Outcome, Rig, Test, assert_contains, patience, server_complaints};
+use qibemu_tests::{Group, Machine, Outcome, Rig, Test, assert_contains, patience};
 
 use crate::debian_host;
 
@@ -113,7 +113,7 @@ fn the_script_boots_a_guest(rig: &Rig) -> Outcome {
     let node = Node::boot(script, guest)?;
     node.load_driver()?;
     assert_contains(&node.check("ibstat", patience())?, "InfiniPath_QLE7340");
-    assert_eq!(server_complaints(&server)?, [""; 0]);
+    assert_eq!(server.incidents()?.latest, []);
     Ok(())
 }
 

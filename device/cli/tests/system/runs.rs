@@ -11,15 +11,13 @@ use nix::pty::{Winsize, openpty};
 use qibemu_lab::Cache;
 use qibemu_tests::{Group, Outcome, Rig, assert_contains, patience, tests, wait_for};
 
-use crate::command::{Ended, finish, module, module_from, qibemu, run};
+use crate::command::{Ended, await_qemu, children, finish, module, module_from, qibemu, run};
 
 pub fn group() -> Group {
     let tests = tests![
         a_script_of_a_user_who_is_not_root_drives_two_nodes,
         a_failed_command_gives_1_and_leaves_what_repeats_it,
         a_panic_on_another_node_gives_1,
-        a_warning_gives_1,
-        a_timeout_gives_1,
         a_kernel_that_cannot_be_tested_gives_125,
         a_broken_rig_gives_200,
         guests_have_no_network_and_write_only_to_the_results,
@@ -92,19 +90,6 @@ fn a_panic_on_another_node_gives_1(rig: &mut Rig) -> Outcome {
     let script = r#"'on node2 sh -c "echo c >/proc/sysrq-trigger"; sleep infinity'"#;
     let ended = run(rig, &format!("--kernel 6.1 --nodes 2 --no-driver -- sh -c {script}"))?;
     ended.assert(1, &["node2: the guest panicked", "sysrq triggered crash"]);
-    Ok(())
-}
-
-fn a_warning_gives_1(rig: &mut Rig) -> Outcome {
-    module(rig, "grumble", r#"WARN(1, "planted"); return 0;"#)?;
-    let ended = run(rig, "--no-driver -- insmod grumble.ko")?;
-    ended.assert(1, &["node1: the kernel reported:\n    planted\n    WARNING: CPU", "do_one_initcall"]);
-    Ok(())
-}
-
-fn a_timeout_gives_1(rig: &mut Rig) -> Outcome {
-    run(rig, "--kernel 6.1 --no-driver --timeout 0.5 -- sleep infinity")?
-        .assert(1, &["`sleep` did not end within 500ms"]);
     Ok(())
 }
 
@@ -227,23 +212,6 @@ fn checked_datagrams_panic_no_kernel_behind_an_iommu(rig: &mut Rig) -> Outcome {
         "all intact",
     );
     Ok(())
-}
-
-/// The ids and the command lines of a process's children.
-fn children(parent: u32) -> Outcome<Vec<(i32, String)>> {
-    let mut children = Vec::new();
-    for thread in fs::read_dir(format!("/proc/{parent}/task"))? {
-        for id in fs::read_to_string(thread?.path().join("children")).unwrap_or_default().split_whitespace() {
-            children.push((id.parse()?, fs::read_to_string(format!("/proc/{id}/cmdline")).unwrap_or_default()));
-        }
-    }
-    Ok(children)
-}
-
-fn await_qemu(run: u32) -> Outcome<i32> {
-    wait_for("QEMU to start", || {
-        Ok(children(run)?.iter().find(|(_, line)| line.contains("qibemu_node=")).map(|it| it.0))
-    })
 }
 
 fn nothing_outlives_a_killed_run(rig: &mut Rig) -> Outcome {

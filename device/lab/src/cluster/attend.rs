@@ -1,22 +1,34 @@
 //! The user's command, on the user's own standard files.
 
 use std::ffi::OsString;
-use std::fs::File;
-use std::io::{self, IsTerminal, Write};
+use std::io;
 use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::Cluster;
+use super::output::Outputs;
+use super::{Cluster, Input};
 use crate::channel::Silence;
-use crate::error::{IoContext, Result};
+use crate::error::Result;
 use crate::node::{Node, PATIENCE};
-use crate::process::side_by_side;
+use crate::standard::Standard;
 use crate::stream::Mode;
 use crate::terminal::RawTerminal;
+use crate::{interrupt, pauses};
 
-/// How much of a command's output is kept with the logs.
-const MAX_LOGGED_OUTPUT: usize = 64 << 20;
+/// How long a wait for the command or for a reader keeps us from looking at all else.
+const SLICE: Duration = Duration::from_millis(200);
+
+/// How a command ended.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Ending {
+    /// By itself, with this exit code.
+    Exited(i32),
+    /// Its time ran out.
+    TimedOut,
+    /// It did not succeed, for a reason of the host's: its output had nowhere to go.
+    Unheard(String),
+}
 
 impl Cluster<'_> {
     /// Whether this word names an executable file on node1, as [`Self::attend`] would look for it.
@@ -28,50 +40,49 @@ impl Cluster<'_> {
         Ok(!answer.map_err(|_| self.nodes[0].cause_of_death())?.is_empty())
     }
 
-    /// Runs a command, or with no `words` a shell, on our own standard files. Returns its exit code, or `None` if it
-    /// has not ended by the `deadline`. Only a shell reads from a terminal, so that a run can go into the background.
-    pub fn attend(&self, node: &Node, words: &[OsString], deadline: Option<Duration>) -> Result<Option<i32>> {
+    /// Runs a command, or with no `words` a shell, on our own standard files.
+    pub fn attend(&self, node: &Node, words: &[OsString], input: &Input, timeout: Option<Duration>) -> Result<Ending> {
         let terminal = words.is_empty().then(RawTerminal::enter).flatten();
+        let mut outputs = Outputs::new(self.logs.join("command.log"), self.judge.clone())?;
         let command =
             Arc::new(self.open(node, words, if terminal.is_some() { Mode::Terminal } else { Mode::Pipes })?);
-        let (input, reads) = (Arc::clone(&command), terminal.is_some() || !io::stdin().is_terminal());
+        let (fed, mut input) = (Arc::clone(&command), input.reader(terminal.is_some()));
         thread::spawn(move || {
-            if reads {
-                io::copy(&mut io::stdin(), &mut &*input).ok();
-            }
-            input.close_input();
+            io::copy(&mut input, &mut &*fed).ok();
+            fed.close_input();
         });
-        let log_path = self.logs.join("command.log");
-        let (mut log, mut room) = (File::create(&log_path).at("create", &log_path)?, MAX_LOGGED_OUTPUT);
-        let (start, mut size) = (Instant::now(), None);
+        let (start, paused, mut size, mut code) = (Instant::now(), pauses::total(), None, None);
         loop {
             if let Some(new) = terminal.as_ref().map(RawTerminal::size).filter(|&new| size.replace(new) != Some(new)) {
                 command.resize(&new);
             }
-            match command.take(Duration::from_millis(200)) {
-                Ok(got) => {
-                    // A reader that has left, such as `head`, does not change the verdict.
-                    io::stdout().write_all(&got.stdout).and_then(|()| io::stdout().flush()).ok();
-                    io::stderr().write_all(&got.stderr).ok();
-                    for bytes in [got.stdout, got.stderr] {
-                        log.write_all(&bytes[..bytes.len().min(room)]).at("write", &log_path)?;
-                        room = room.saturating_sub(bytes.len());
-                    }
-                    if got.code.is_some() {
-                        return Ok(got.code);
-                    }
+            if outputs.is_empty() {
+                match command.take(SLICE) {
+                    Ok(got) => code = outputs.add(got.stdout, got.stderr).map(|()| got.code)?,
+                    Err(Silence::Closed) => return Err(node.cause_of_death()),
+                    Err(Silence::TimedOut) => {}
                 }
-                Err(Silence::Closed) => return Err(node.cause_of_death()),
-                Err(Silence::TimedOut) => {}
             }
+            if let Err(loss) = outputs.deliver(SLICE, |unread| command.close_output(unread)) {
+                command.kill();
+                return Ok(Ending::Unheard(loss.to_string()));
+            }
+            // Time in which we were stopped was not the command's.
+            let limit = timeout.and_then(|timeout| start.checked_add(timeout.saturating_add(pauses::total() - paused)));
+            *self.time_limit.lock() = limit;
+            match code.filter(|_| outputs.is_empty()) {
+                Some(0) => return Ok(Ending::Exited(0)),
+                Some(code) => return Ok(outputs.departure().map_or(Ending::Exited(code), Ending::Unheard)),
+                None => {}
+            }
+            interrupt::check()?;
             self.nodes.iter().filter(|other| other.name() != node.name()).try_for_each(Node::check_alive)?;
             self.server.check()?;
-            if deadline.is_some_and(|deadline| start.elapsed() > deadline) {
-                // The stacks of blocked tasks are what the kernel's log should show of a hang.
-                side_by_side(&self.nodes, |_, node| node.run("echo w >/proc/sysrq-trigger", Duration::from_secs(10)))
-                    .ok();
+            if limit.is_some_and(|limit| Instant::now() > limit) {
                 command.kill();
-                return Ok(None);
+                Standard::stop_waiting();
+                let excuse = outputs.departure().or_else(|| outputs.stall(start.elapsed()));
+                return Ok(excuse.map_or(Ending::TimedOut, Ending::Unheard));
             }
         }
     }

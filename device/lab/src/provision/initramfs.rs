@@ -33,7 +33,7 @@ macro_rules! program {
 
 const PROGRAMS: &[Program] = &[
     program!("init", "-static", "init.c"),
-    program!("qibemu-agent", "-static", "agent.c", "frames.h"),
+    program!("qibemu-agent", "-static", "agent.c", "frames.h", "kernel_log.h"),
     program!("on", "-static", "on.c", "frames.h"),
     program!(
         "qibemu-datacheck",

@@ -1,7 +1,6 @@
 //! The tools that walk the subnet or ask one node.
 
 use std::collections::BTreeMap;
-use std::fs;
 use std::process::Command;
 
 use super::known::{CABLES, End, NODES, named, with_guid};
@@ -34,7 +33,7 @@ pub(super) fn ibnetdiscover_finds_every_node_and_cable(subnet: &mut Subnet) -> O
 pub(super) fn ibnetdiscover_output_clones_the_subnet(subnet: &mut Subnet) -> Outcome {
     for flag in ["", "-f", "-g"] {
         let file = subnet.rig().log_dir.join(format!("ibnetdiscover{flag}.txt"));
-        fs::write(&file, subnet.node(1).sh(&format!("ibnetdiscover {flag}"))?)?;
+        qibemu_lab::log_folder::write(&file, subnet.node(1).sh(&format!("ibnetdiscover {flag}"))?)?;
         let topology = |args: &[&str]| -> Outcome<String> {
             let output = Command::new(&subnet.rig().qibemu).arg("topology").arg(&file).args(args).output()?;
             assert_eq!((String::from_utf8(output.stderr)?.as_str(), output.status.code()), ("", Some(0)), "{flag}");

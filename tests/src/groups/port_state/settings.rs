@@ -44,6 +44,7 @@ fn traps_are_numbered_and_follow_the_sm_lid_and_sl(subnet: &mut Subnet) -> Outco
         })
     };
     let file = subnet.rig().log_dir.join("traps.trace");
+    qibemu_lab::log_folder::create(&file)?;
     on_each_card(subnet, |card| protect(card, ""))?;
     subnet.server().ctl(&["trace", "start", "--kind", "send", &file.to_string_lossy()])?;
     draw_a_trap(old_lid, 0)?;

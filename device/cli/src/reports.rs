@@ -1,0 +1,65 @@
+//! The JUnit and KTAP files of `qibemu test`. They are whole after each test, since a CI job may be killed.
+
+use std::fs;
+use std::io::Write;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use anyhow::Context;
+use qibemu_lab::{Ruling, Standard, Verdict};
+use qibemu_server::FileId;
+use qibemu_tests::Finished;
+
+pub struct Reports {
+    pub junit: Option<PathBuf>,
+    pub ktap: Option<PathBuf>,
+    /// The kernel's, once it is known.
+    pub release: String,
+    pub finished: Vec<Finished>,
+}
+
+impl Reports {
+    /// Shows this test as cut short, until it has ended.
+    pub fn begin(&self, name: &str) -> anyhow::Result<()> {
+        let reason = "qibemu was killed during this test".into();
+        let running = Finished { name: name.into(), time: Duration::ZERO, verdict: Verdict::RigBroken, reason };
+        self.write(&[&self.finished[..], &[running]].concat(), is_rewritable)
+    }
+
+    pub fn end(&mut self, name: &str, time: Duration, ruling: &Ruling) {
+        self.finished.push(Finished {
+            name: name.into(),
+            time,
+            verdict: ruling.verdict,
+            reason: ruling.reasons.join("\n"),
+        });
+    }
+
+    pub fn close(&self) -> anyhow::Result<()> {
+        self.write(&self.finished, |_| true)
+    }
+
+    fn write(&self, tests: &[Finished], is_due: fn(&Path) -> bool) -> anyhow::Result<()> {
+        let texts = [(&self.junit, qibemu_tests::junit(tests, &self.release)), (&self.ktap, qibemu_tests::ktap(tests))];
+        // One that cannot be written does not cost the other.
+        let written = texts.map(|(path, text)| {
+            let Some(path) = path.as_deref().filter(|path| is_due(path)) else { return Ok(()) };
+            let written = if is_standard_output(path) {
+                Standard::Output.write_all(text.as_bytes())
+            } else {
+                fs::write(path, text)
+            };
+            written.with_context(|| format!("cannot write {}", path.display()))
+        });
+        written.into_iter().collect()
+    }
+}
+
+fn is_standard_output(path: &Path) -> bool {
+    FileId::of(path).is_some_and(|id| Some(id) == FileId::of("/dev/stdout".as_ref()))
+}
+
+/// A pipe or a terminal gets the report once, at the end.
+fn is_rewritable(path: &Path) -> bool {
+    !is_standard_output(path) && path.metadata().map_or(true, |found| found.is_file() || found.is_dir())
+}

@@ -1,0 +1,137 @@
+//! What `qibemu run` and `qibemu test` leave behind, and what they leave alone.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::process::CommandExt;
+use std::path::Path;
+use std::process::Command;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use qibemu_tests::{Group, Outcome, Rig, assert_contains, tests, wait_for};
+
+use crate::command::{await_end, finish, qibemu, start};
+use crate::verdicts::{BARE, plant};
+
+pub fn group() -> Group {
+    let tests = tests![
+        a_run_and_its_repetition_spare_all_files_but_their_own,
+        an_output_that_is_another_file_is_refused,
+        an_interrupted_run_leaves_its_findings,
+        a_refused_or_interrupted_suite_leaves_valid_reports,
+        the_home_folder_is_shared_only_on_request,
+    ];
+    Group::Separate { name: "kept_files", tests }
+}
+
+fn text(folder: &Path, name: &str) -> Outcome<String> {
+    Ok(String::from_utf8_lossy(&fs::read(folder.join(name)).map_err(|error| format!("{name}: {error}"))?).into())
+}
+
+fn a_run_and_its_repetition_spare_all_files_but_their_own(rig: &mut Rig) -> Outcome {
+    const USERS: [&str; 3] = ["my.console.log", "node2.kernel.log", "vm.qemu.log"];
+    let folder = rig.log_dir.join(OsStr::from_bytes(b"it's a=\xff"));
+    fs::create_dir(&folder)?;
+    USERS.iter().try_for_each(|name| fs::write(folder.join(name), "mine"))?;
+    fs::write(rig.log_dir.join("script"), "qibemu ctl fault list >/dev/null\necho $A $RANDOM$RANDOM\nexit 1\n")?;
+    let mut command = qibemu(rig, "run --kernel 6.1 --no-driver --logs . --trace=t --env A -- bash");
+    command.current_dir(&folder).env("A", "o'ne").stdin(File::open(rig.log_dir.join("script"))?);
+    let first = finish(&mut command)?;
+    first.assert(1, &["`bash` exited with 1"]);
+    let evidence =
+        || Outcome::<Vec<_>>::from_iter(["command.log", "t", "node1.kernel.log"].map(|it| text(&folder, it)));
+    let before = evidence()?;
+
+    let mut repeat = Command::new(folder.canonicalize()?.join("repeat.sh"));
+    let again = finish(repeat.current_dir("/").env("TMPDIR", rig.log_dir.canonicalize()?))?;
+    assert!(again.assert(1, &[]).stdout.starts_with("o'ne ") && again.stdout != first.stdout, "{}", again.stdout);
+
+    let refused = finish(qibemu(rig, "run --logs . --trace t --scenario missing.toml").current_dir(&folder))?;
+    refused.assert(200, &["missing.toml", "./not-started/server.log"]);
+    assert_contains(&text(&folder, "not-started/server.log")?, "missing.toml");
+    assert_eq!(evidence()?, before);
+    assert_eq!(Outcome::<Vec<_>>::from_iter(USERS.map(|name| text(&folder, name)))?, ["mine"; 3]);
+    Ok(())
+}
+
+fn an_output_that_is_another_file_is_refused(rig: &mut Rig) -> Outcome {
+    ["mine", "server.log"].iter().try_for_each(|name| fs::write(rig.log_dir.join(name), "mine"))?;
+    for (words, cause) in [
+        ("test --junit mine --module ./mine", "same file"),
+        ("test --junit mine --ktap mine", "same file"),
+        ("test --kernel mine --ktap mine", "same file"),
+        ("run --topology mine --trace mine", "same file"),
+        ("run --module mine --capture mine", "same file"),
+        ("run --trace mine -- sh mine", "same file"),
+        ("run --logs logs --trace logs/server.log", "same file"),
+        ("run --logs .", "server.log is in the way"),
+    ] {
+        finish(&mut qibemu(rig, words))?.assert(200, &[cause]);
+        assert_eq!([text(&rig.log_dir, "mine")?, text(&rig.log_dir, "server.log")?], ["mine"; 2], "{words}");
+    }
+    Ok(())
+}
+
+/// Ctrl-C reaches QEMU and the server too.
+fn an_interrupted_run_leaves_its_findings(rig: &mut Rig) -> Outcome {
+    plant(rig)?;
+    let words = "run --no-driver -- sh -c 'insmod planted.ko harm=early; echo said; sleep infinity'";
+    let child = start(qibemu(rig, words).process_group(0))?;
+    kill(Pid::from_raw(-child.id().cast_signed()), Signal::SIGTERM)?;
+    let ended = await_end(child)?;
+    let logs = Path::new(ended.stderr.trim_end().rsplit_once(" are in ").ok_or("no folder")?.1);
+    assert_eq!(ended.code, None, "it dies of the signal");
+    for findings in [&ended.stderr, &text(logs, "verdict.txt")?] {
+        assert_contains(findings, "interrupted by SIGTERM\nnode1: the kernel reported:\n    planted: early");
+    }
+    assert_contains(&text(logs, "node1.kernel.log")?, "planted: early");
+    assert_contains(&text(logs, "command.log")?, "said");
+    Ok(fs::remove_dir_all(logs)?)
+}
+
+/// Checks that both reports are whole, and hold these words.
+fn assert_reports(rig: &Rig, words: &[&str]) -> Outcome {
+    let (junit, ktap) = (text(&rig.log_dir, "a.xml")?, text(&rig.log_dir, "a.tap")?);
+    let mut reader = quick_xml::Reader::from_str(&junit);
+    while reader.read_event()? != quick_xml::events::Event::Eof {}
+    assert!(
+        junit.ends_with("</testsuites>\n") && junit.contains(r#"errors="1""#) || junit.contains("<skipped"),
+        "{junit}"
+    );
+    let groups = ktap.lines().filter(|line| line.starts_with("ok ") || line.starts_with("not ok ")).count();
+    assert!(ktap.starts_with(&format!("KTAP version 1\n1..{groups}\n")), "{ktap}");
+    words.iter().for_each(|words| [&junit, &ktap].iter().for_each(|report| assert_contains(report, words)));
+    Ok(())
+}
+
+fn a_refused_or_interrupted_suite_leaves_valid_reports(rig: &mut Rig) -> Outcome {
+    const TEST: &str = "test --logs logs --junit a.xml --ktap a.tap";
+    for (words, code, cause) in [("--kernel /dev/null", 125, "not a bzImage"), ("no-such", 200, "no test has such")] {
+        finish(&mut qibemu(rig, &format!("{TEST} {words}")))?.assert(code, &[cause]);
+        assert_reports(rig, &[cause])?;
+    }
+    let child = start(&mut qibemu(rig, &format!("{TEST} --kernel 6.1 stock::rc_pingpong")))?;
+    wait_for("the test to begin", || {
+        Ok(rig.log_dir.join("logs/stock/rc_pingpong/node2.kernel.log").exists().then_some(()))
+    })?;
+    assert_reports(rig, &["the_driver_probes", "killed during this test"])?;
+    kill(Pid::from_raw(child.id().cast_signed()), Signal::SIGTERM)?;
+    assert_eq!(await_end(child)?.code, None);
+    assert_reports(rig, &["the_driver_probes", "rc_pingpong", "interrupted by SIGTERM"])
+}
+
+fn the_home_folder_is_shared_only_on_request(rig: &mut Rig) -> Outcome {
+    let home = rig.log_dir.canonicalize()?.join("home");
+    fs::create_dir(&home)?;
+    fs::write(home.join("secret"), "secret\n")?;
+    let look = "--results out -- sh -c 'cat home/secret; echo >/results/kept; grep -c \"^folder \" /proc/mounts; :'";
+    for (option, seen) in [("", "0\n"), ("--share-home", "secret\n1\n")] {
+        let mut command = qibemu(rig, &format!("{BARE} {option} {look}"));
+        let ended = finish(command.env("HOME", &home).env("QIBEMU_CACHE", qibemu_lab::Cache::from_env()?.root()))?;
+        assert_eq!(ended.assert(0, &[]).stdout, seen);
+        fs::remove_file(rig.log_dir.join("out/kept"))?;
+    }
+    finish(qibemu(rig, "run --kernel /dev/null").current_dir("/"))?.assert(125, &["guests do not see /,"]);
+    Ok(())
+}

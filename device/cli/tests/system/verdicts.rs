@@ -1,0 +1,188 @@
+//! The exit codes of `qibemu run`, where a guest, a reader or the host does its best to mislead it.
+
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::process::CommandExt;
+use std::process::{Child, Stdio};
+use std::thread::sleep;
+use std::time::Duration;
+
+use nix::fcntl::{FcntlArg, OFlag, fcntl};
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use qibemu_tests::{Group, Outcome, Rig, assert_contains, tests};
+
+use crate::command::{await_end, children, finish, module_from, qibemu, run, start};
+
+/// The quickest boot.
+pub const BARE: &str = "run --logs logs --kernel 6.1 --no-driver";
+
+pub fn group() -> Group {
+    let tests = tests![
+        each_report_is_heard_whatever_becomes_of_the_console_and_the_buffer,
+        a_gap_in_the_log_gives_200,
+        stray_dma_gives_1_at_any_level_of_the_servers_log,
+        the_config_fragment_has_the_detectors_of_hangs,
+        each_round_gets_the_whole_script_and_no_helper_eats_it,
+        every_byte_reaches_a_slow_reader_and_bad_if,
+        output_with_nowhere_to_go_gives_200,
+        a_recording_with_nowhere_to_go_gives_200,
+        the_timeout_holds_when_the_reader_stalls,
+        the_timeout_holds_when_another_node_hangs,
+        a_cpu_that_hangs_unnoticed_gives_1,
+        a_pause_of_the_server_or_of_all_fails_no_sound_kernel,
+        a_failure_after_a_pause_gives_200,
+    ];
+    Group::Separate { name: "verdicts", tests }
+}
+
+pub fn plant(rig: &Rig) -> Outcome {
+    module_from(rig, "planted", include_str!("planted.c"))
+}
+
+/// Only three reports are quoted, so the others are allowed, which names them too.
+fn each_report_is_heard_whatever_becomes_of_the_console_and_the_buffer(rig: &mut Rig) -> Outcome {
+    const LINES: [&str; 4] = [
+        "BUG kmalloc-64 (Not tainted): Poison overwritten",
+        "ib_qib 0000:01:00.0 ib0: NETDEV WATCHDOG: CPU: 0: transmit queue 0 timed out 5120 ms",
+        "watchdog: Watchdog detected hard LOCKUP on cpu 1",
+        "kmemleak: 2 new suspected memory leaks (see /sys/kernel/debug/kmemleak)",
+    ];
+    plant(rig)?;
+    let script = r#"dmesg -n 1
+        for harm in cleared twins buried; do insmod planted.ko harm=$harm; dmesg -C; done
+        for line; do echo "<6>$line" >/dev/kmsg; done
+        cat /proc/sys/kernel/hung_task_warnings; grep -ow kasan_multi_shot /proc/cmdline"#;
+    let mut command =
+        qibemu(rig, "run --logs logs --no-driver --allow-warning 'first_caller|Poison|NETDEV|LOCKUP|kmemleak'");
+    let ended = finish(command.args(["--", "sh", "-c", script, "sh"]).args(LINES))?;
+    ended.assert(1, &["reported:\n    planted: cleared\n    WARNING: CPU", "second_caller+0x", "planted: buried"]);
+    assert_eq!((ended.stderr.matches("the kernel reported").count(), &*ended.stdout), (3, "-1\nkasan_multi_shot\n"));
+    LINES.iter().for_each(|line| assert_contains(&ended.stderr, &format!("allowed by --allow-warning: node1: {line}")));
+    let log = fs::read_to_string(rig.log_dir.join("logs/node1.kernel.log"))?;
+    assert_eq!(log.lines().filter(|line| line.starts_with("<7>") && line.contains("] 000000")).count(), 20_000);
+    Ok(())
+}
+
+fn a_gap_in_the_log_gives_200(rig: &mut Rig) -> Outcome {
+    plant(rig)?;
+    run(rig, "--no-driver -- sh -c '! insmod planted.ko harm=flood'")?.assert(200, &["of the kernel's log were lost"]);
+    Ok(())
+}
+
+fn stray_dma_gives_1_at_any_level_of_the_servers_log(rig: &mut Rig) -> Outcome {
+    module_from(rig, "stray", include_str!("stray_dma.c"))?;
+    let mut command = qibemu(rig, "run --logs logs --iommu --no-driver -- insmod stray.ko");
+    finish(command.env("RUST_LOG", "error"))?.assert(1, &["FAILED: node1: DMA write of"]);
+    Ok(())
+}
+
+/// `scripts/test-detectors` sees them fire.
+fn the_config_fragment_has_the_detectors_of_hangs(rig: &mut Rig) -> Outcome {
+    let fragment = finish(&mut qibemu(rig, "kconfig"))?.stdout;
+    for option in ["DEBUG_KERNEL", "DETECT_HUNG_TASK", "SOFTLOCKUP_DETECTOR", "HARDLOCKUP_DETECTOR"] {
+        assert_contains(&fragment, &format!("\nCONFIG_{option}=y\n"));
+    }
+    Ok(())
+}
+
+fn each_round_gets_the_whole_script_and_no_helper_eats_it(rig: &mut Rig) -> Outcome {
+    let script = "qibemu ctl fault list >/dev/null
+        on node1 true
+        seq 3 >/tmp/list
+        while read -r n; do on node1 echo $n; qibemu ctl status >/dev/null; done </tmp/list
+        seq 4 5 | while read -r n; do on node1 echo $n; done
+        on node1 wc -l </tmp/list; seq 99999 | on node1 wc -l
+        echo the end\n";
+    fs::write(rig.log_dir.join("script"), script)?;
+    let mut command = qibemu(rig, &format!("{BARE} --repeat 2 -- bash"));
+    let ended = finish(command.stdin(File::open(rig.log_dir.join("script"))?))?;
+    assert_eq!(ended.assert(0, &[]).stdout, "1\n2\n3\n4\n5\n3\n99999\nthe end\n".repeat(2));
+    Ok(())
+}
+
+fn every_byte_reaches_a_slow_reader_and_bad_if(rig: &mut Rig) -> Outcome {
+    let (mut reader, writer) = io::pipe()?;
+    fcntl(&writer, FcntlArg::F_SETFL(OFlag::O_NONBLOCK))?;
+    let words = format!("{BARE} --bad-if 'ne+dle' -- sh -c 'head -c 65M /dev/zero; echo needle'");
+    let child = qibemu(rig, &words).stdout(writer).stderr(Stdio::piped()).spawn()?;
+    reader.read_exact(&mut [0])?;
+    sleep(Duration::from_secs(1));
+    assert_eq!(1 + io::copy(&mut reader, &mut io::sink())?, (65 << 20) + 7);
+    await_end(child)?.assert(1, &["--bad-if matches \"needle\""]);
+    Ok(())
+}
+
+fn output_with_nowhere_to_go_gives_200(rig: &mut Rig) -> Outcome {
+    let full = File::options().write(true).open("/dev/full")?;
+    finish(qibemu(rig, &format!("{BARE} -- echo x")).stdout(full))?.assert(200, &["standard output: No space left"]);
+    let mut child = start(&mut qibemu(rig, &format!("{BARE} -- yes")))?;
+    drop(child.stdout.take());
+    await_end(child)?.assert(200, &["the reader of standard output has left"]);
+    Ok(())
+}
+
+fn a_recording_with_nowhere_to_go_gives_200(rig: &mut Rig) -> Outcome {
+    for words in ["--capture -", "--trace -", "--trace /dev/stdout"] {
+        run(rig, words)?.assert(200, &["give it a file"]);
+    }
+    finish(&mut qibemu(rig, &format!("{BARE} --trace /dev/full")))?.assert(200, &["No space left"]);
+    Ok(())
+}
+
+fn the_timeout_holds_when_the_reader_stalls(rig: &mut Rig) -> Outcome {
+    let child = start(&mut qibemu(rig, &format!("{BARE} --timeout 3 -- yes")))?;
+    await_end(child)?.assert(200, &["the reader of standard output held it up"]);
+    Ok(())
+}
+
+fn the_timeout_holds_when_another_node_hangs(rig: &mut Rig) -> Outcome {
+    plant(rig)?;
+    let words =
+        "run --logs logs --no-driver --nodes 2 --timeout 2 -- sh -c 'echo; on node2 insmod planted.ko harm=hang'";
+    await_end(start(&mut qibemu(rig, words))?)?.assert(1, &["`sh` did not end within 2s"]);
+    Ok(())
+}
+
+/// The command passes long before any watchdog would speak.
+fn a_cpu_that_hangs_unnoticed_gives_1(rig: &mut Rig) -> Outcome {
+    plant(rig)?;
+    let script = "echo 1 >/sys/module/rcupdate/parameters/rcu_cpu_stall_suppress; taskset -p 1 1
+        taskset -c 1 insmod planted.ko harm=hang &>/dev/null &
+        until [[ -e /sys/module/planted/parameters/harm ]]; do :; done; for _ in {1..9999}; do :; done";
+    finish(qibemu(rig, "run --logs logs --no-driver --cpus 2 --timeout 10 -- taskset -c 0 bash -c").arg(script))?
+        .assert(1, &["node1: the guest hangs"]);
+    Ok(())
+}
+
+fn pause(process: i32, seconds: u64) -> Outcome {
+    kill(Pid::from_raw(process), Signal::SIGSTOP)?;
+    sleep(Duration::from_secs(seconds));
+    Ok(kill(Pid::from_raw(process), Signal::SIGCONT)?)
+}
+
+fn go_on(child: &mut Child) -> Outcome {
+    Ok(child.stdin.take().ok_or("no pipe")?.write_all(b"\n")?)
+}
+
+/// The stall is real only now and then, so the command adds one.
+fn a_pause_of_the_server_or_of_all_fails_no_sound_kernel(rig: &mut Rig) -> Outcome {
+    let script = r#"counter=/sys/class/infiniband/qib0/ports/1/counters/symbol_error
+        echo; until read -t 0.1; do cat $counter; done >/tmp/counts
+        echo 'rcu: INFO: rcu_preempt detected stalls on CPUs/tasks:' >/dev/kmsg; cat /tmp/counts $counter | uniq"#;
+    let mut child = start(qibemu(rig, "run --logs logs --timeout 25 -- bash -c").arg(script).process_group(0))?;
+    let server = children(child.id())?.into_iter().find(|(_, line)| line.contains("\0serve\0")).ok_or("no server")?;
+    pause(server.0, 7)?;
+    pause(-child.id().cast_signed(), 30)?;
+    go_on(&mut child)?;
+    assert_eq!(await_end(child)?.assert(0, &["since the host had paused the lab: node1: rcu"]).stdout, "0\n");
+    Ok(())
+}
+
+fn a_failure_after_a_pause_gives_200(rig: &mut Rig) -> Outcome {
+    let mut child = start(qibemu(rig, &format!("{BARE} -- bash -c 'echo; read; false'")).process_group(0))?;
+    pause(-child.id().cast_signed(), 3)?;
+    go_on(&mut child)?;
+    await_end(child)?.assert(200, &["`bash` exited with 1", "the host paused the lab"]);
+    Ok(())
+}

@@ -1,0 +1,145 @@
+//! What the first words of a kernel's line mean, in Linux 5.10 to 7.3.
+
+use std::sync::LazyLock;
+
+use regex::{Regex, RegexSet};
+
+use self::Cause::{Fault, Lockdep, Time};
+use self::End::{AtOnce, Mark, Rule, Silence, Stack};
+
+/// What ends a report.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum End {
+    /// It is one line.
+    AtOnce,
+    /// The end of its stack, or else silence.
+    Stack,
+    /// A line that starts `---[ end`.
+    Mark,
+    /// A line of `=`.
+    Rule,
+    /// Nothing but a while with no line.
+    Silence,
+}
+
+/// What a report tells of.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Cause {
+    #[default]
+    Fault,
+    /// A fault after which lockdep checks nothing more.
+    Lockdep,
+    /// Something took too long, which a host that pauses brings about too.
+    Time,
+}
+
+/// An oops has its cause, an error code and a count in one line. Older kernels put no word before the cause.
+const OOPS: &str = r"Oops|\S.*: [0-9a-f]{4} \[#\d+\]";
+/// The line of a WARN that names its place. From Linux 6.19 on, it names the CPU last.
+const WARN: &str = r"WARNING: (CPU: \d|.*, CPU#\d)";
+
+/// The first that matches counts. Lists, reference counts, debug objects and the DMA API report through a WARN.
+const HEADLINES: &[(&str, End, Cause)] = &[
+    (WARN, Mark, Fault),
+    (OOPS, Mark, Fault),
+    ("kernel BUG at |Kernel panic - |(traps: )?PANIC: |Fixing recursive fault", Mark, Fault),
+    ("(general protection fault|invalid opcode|divide error|stack segment|double fault)[:,]", Mark, Fault),
+    ("BUG: K(ASAN|FENCE|CSAN|MSAN)|UBSAN: ", Rule, Fault),
+    // Hangs and watchdogs
+    ("(watchdog: )?BUG: soft lockup", Stack, Time),
+    (r"((NMI )?watchdog: )?(CPU\d+: )?Watchdog detected hard LOCKUP", Stack, Time),
+    (r"INFO: task \S.* blocked (in I/O wait )?for more than", Stack, Time),
+    (r"(rcu: )?INFO: rcu\w+ .*stall|rcu: \w+ kthread (starved|timer wakeup)", Silence, Time),
+    ("BUG: workqueue lockup|Freezing .*failed after ", Silence, Time),
+    (r"(smp: )?csd: \w+ non-responsive CSD lock|BUG: spinlock lockup", Stack, Time),
+    (r"(\S+( \S+ \S+)?: )?NETDEV WATCHDOG: ", AtOnce, Time),
+    // Locking
+    (r"WARNING: .*(lock|RCU usage)|INFO: trying to register non-static key", Stack, Lockdep),
+    (r"\[ BUG: Invalid wait context|BUG: (spinlock|rwlock|MAX_\w+ too low)", Stack, Lockdep),
+    // Corruption
+    (r"BUG \S+ \((Not tainted|Tainted: ).*\): |[Ss]lab( corruption| error in|:? double free)", Silence, Fault),
+    ("pagealloc: (memory corruption|single bit error)", Stack, Fault),
+    (r"\S+:\d+: bad p(te|md|ud|4d|gd) |(\w+: )?(Bad|Unused) swap (file|offset) entry", AtOnce, Fault),
+    (r".+: dma_pool_\w+ .*(\(corrupted\)|\(bad dma\)|already free|busy)", AtOnce, Fault),
+    (r"rcu: \w+\(\): Double-freed CB|kmemleak: (Cannot insert|Found object by alias|Trying to color)", Stack, Fault),
+    (r"mce: \[Hardware Error\]|DMAR: \[(DMA (Read|Write)|INTR-REMAP)|.*AMD-Vi: Event logged", AtOnce, Fault),
+    // Leaks
+    (r"kmemleak: \d+ new suspected memory leaks|unregister_netdevice: waiting for ", AtOnce, Fault),
+    (r"(kmemleak: )?unreferenced object 0x", Silence, Fault),
+    (r"ref_tracker: .*(users at|already released)|leaked reference\.|reference already released", Silence, Fault),
+    (
+        r"(\w+: )?(Attempt to release (alive|TCP socket)|Freeing alive |Destroying alive |neighbour leakage)",
+        AtOnce,
+        Fault,
+    ),
+    (r"dst_release: dst:\S+ refcnt:-|Leaked (locks|\w+ lock) on dev|VFS: Busy inodes after", AtOnce, Fault),
+    (r"page_pool_release_retry\(\) stalled", AtOnce, Time),
+    // Misuse
+    (r"sysfs: cannot create duplicate filename|irq \d+: nobody cared|irq event \d+: bogus return", Stack, Fault),
+    (r"(kobject: )?kobject.*\): (tried to (init|add) |must have a ktype)|schedule_timeout: wrong", Stack, Fault),
+    (r"softirq: huh, entered softirq|note: .+ exited with (irqs disabled|preempt_count)", AtOnce, Fault),
+    ("WARNING: |BUG: ", Stack, Fault),
+];
+
+/// These start as reports do. They are advice, or an unwinder that has lost its way in a sound stack.
+const NO_HEADLINES: &str = "^WARNING: (Flushing system-wide workqueues|'bootconfig' found|[Tt]he mand mount option\
+    |can't (access|dereference) (iret )?registers|stack going in the wrong direction|missing R10 value|stack recursion\
+    |kernel stack (regs|frame pointer) at)";
+
+/// Loud, and no kernel's fault.
+const HARMLESS: &[&str] = &[
+    // `qib_verify_pioperf` wants 1 GiB/s, which no trapped BAR can give.
+    r"ib_qib [0-9a-f:.]+: qib[0-9]+: Performance problem: bandwidth to PIO buffers is only [0-9]+ MiB/sec$",
+    // The network core says this when four packets reach `ipoib_rx_poll` just as it is finishing, on any adapter.
+    r"ib[0-9]+: Budget exhausted after napi rescheduled$",
+    // A carried driver draws this, and so does each module of the suite or of the user.
+    r"\w+: loading out-of-tree module taints kernel\.$",
+    // These say only that the host took a vCPU away for a while.
+    r"hrtimer: interrupt took [0-9]+ ns$",
+    "clocksource: |tsc: Marking TSC unstable |TSC found unstable after boot|sched_clock: Marking unstable",
+    r"workqueue: \S+( \[\w+\])? hogged CPU for >[0-9]+us ",
+    "sched: (DL replenish lagged too? much|RT throttling activated)",
+    "NOHZ( tick-stop error: |: local_softirq_pending)",
+    r"perf: interrupt took too long|INFO: NMI handler \(.*\) took too long",
+    // What stands round a report, which is judged by itself.
+    r"=*$|Disabling lock debugging due to kernel taint$|\[[\w ]+ overwritten\] 0x",
+];
+
+fn at_start(patterns: impl IntoIterator<Item = &'static str>) -> RegexSet {
+    RegexSet::new(patterns.into_iter().map(|pattern| format!("(?R)^(?:{pattern})").replace(r"\w", "[[:word:]]")))
+        .expect("the patterns are ours")
+}
+
+/// The kind of report that this line starts, if it starts one.
+pub(crate) fn classify(text: &str) -> Option<(End, Cause)> {
+    static ALL: LazyLock<RegexSet> = LazyLock::new(|| at_start(HEADLINES.iter().map(|&(pattern, ..)| pattern)));
+    static EXCEPT: LazyLock<Regex> = LazyLock::new(|| Regex::new(NO_HEADLINES).unwrap());
+    let (_, end, cause) = HEADLINES[ALL.matches(text).iter().next()?];
+    (!EXCEPT.is_match(text)).then_some((end, cause))
+}
+
+/// Whether it is the line of a WARN or a BUG that names the place. The message comes before it.
+pub(crate) fn is_site(text: &str) -> bool {
+    static LINE: LazyLock<RegexSet> = LazyLock::new(|| at_start([WARN, "kernel BUG at ", "UBSAN: "]));
+    LINE.is_match(text)
+}
+
+pub(crate) fn is_oops(text: &str) -> bool {
+    static LINE: LazyLock<RegexSet> = LazyLock::new(|| at_start([OOPS]));
+    LINE.is_match(text)
+}
+
+pub(crate) fn is_harmless(text: &str) -> bool {
+    static LINE: LazyLock<RegexSet> = LazyLock::new(|| at_start(HARMLESS.iter().copied()));
+    LINE.is_match(text)
+}
+
+/// The fortified `memcpy` raises these two on a real card too. Each is the message of a WARN.
+pub(crate) fn is_false_alarm(text: &str) -> bool {
+    static LINE: LazyLock<Regex> = LazyLock::new(|| {
+        let sites = r#""&wqe->wr" at \S*drivers/infiniband/sw/rdmavt/qp\.c|"data" at (\S*/)?qib_verbs\.c"#;
+        Regex::new(&format!(r"^memcpy: detected field-spanning write \(size [0-9]+\) of single field ({sites}):"))
+            .unwrap()
+    });
+    LINE.is_match(text)
+}
