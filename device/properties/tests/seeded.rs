@@ -87,5 +87,5 @@ fn any_file() {
 
 #[test]
 fn any_kernel_log() {
-    check::<Kmsg>(600, edited(vec![include_str!("sample.kmsg")]));
+    check::<Kmsg>(600, edited(vec![include_str!("../samples/boot.kmsg")]));
 }
