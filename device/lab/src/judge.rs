@@ -225,11 +225,8 @@ impl Heard {
             (ruling, self.failures) = (Ruling::of(interruption), Vec::new());
         }
         for Failure { verdict, reason } in mem::take(&mut self.failures) {
-            // A guest that has failed a run fails the last look too.
-            if verdict == Verdict::RigBroken
-                || ruling.verdict == Verdict::Passed
-                || rules.is_strict && verdict > ruling.verdict
-            {
+            // A kernel that cannot be tested may well fail the last look too.
+            if ruling.verdict != Verdict::Untestable || verdict == Verdict::RigBroken || rules.is_strict {
                 ruling.add(verdict, reason);
             }
         }

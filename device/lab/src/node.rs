@@ -1,5 +1,7 @@
 //! A running guest, and commands in it.
 
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
 use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
@@ -266,14 +268,16 @@ impl Drop for Node {
     /// The judge hears the guest's last words, and QEMU's if it had lost the server or its memory.
     fn drop(&mut self) {
         static TROUBLE: LazyLock<Regex> = LazyLock::new(|| {
-            let words = "timed out waiting for reply|vfio_wait_reqs|cannot allocate|terminating on signal";
-            Regex::new(&format!("(?mi)^.*({words}).*")).unwrap()
+            Regex::new("(?i)timed out waiting for reply|vfio_wait_reqs|cannot allocate|terminating on signal").unwrap()
         });
         self.qemu.end();
         self.channel.wait_closed(KILL_DEADLINE);
         self.kernel_log.lock().end_boot();
-        if let Some(line) = TROUBLE.find(&end_of_file(&self.guest.qemu_log())) {
-            let reason = format!("{}: QEMU said: {}", self.name(), line.as_str());
+        // The cause may be followed by any number of its effects.
+        let lines = File::open(self.guest.qemu_log()).into_iter().flat_map(|log| BufReader::new(log).split(b'\n'));
+        let mut lines = lines.map_while(io::Result::ok).map(|line| String::from_utf8_lossy(&line).into_owned());
+        if let Some(line) = lines.find(|line| TROUBLE.is_match(line)) {
+            let reason = format!("{}: QEMU said: {line:.300}", self.name());
             self.guest.judge.blame(Failure { verdict: Verdict::RigBroken, reason });
         }
     }

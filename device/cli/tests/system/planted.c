@@ -1,6 +1,6 @@
-/* A module that does the harm that its parameter names, and is then unloaded by its failure to load. */
+/* A module that does the harm that its parameter names. It then fails to load, so that it can be loaded again. */
 #include <linux/module.h>
-#include <linux/sched.h>
+#include <linux/workqueue.h>
 
 static char *harm = "";
 module_param(harm, charp, 0);
@@ -33,6 +33,15 @@ static void flood(int lines, int width)
 	preempt_enable();
 }
 
+static void hang(struct work_struct *work)
+{
+	local_irq_disable();
+	for (;;)
+		cpu_relax();
+}
+
+static DECLARE_DELAYED_WORK(later, hang);
+
 static int start(void)
 {
 	if (!strcmp(harm, "twins")) {
@@ -44,9 +53,9 @@ static int start(void)
 	} else if (!strcmp(harm, "flood")) {
 		flood(10000, 900);
 	} else if (!strcmp(harm, "hang")) {
-		local_irq_disable();
-		for (;;)
-			cpu_relax();
+		hang(NULL);
+	} else if (!strcmp(harm, "later")) {
+		return !schedule_delayed_work_on(1, &later, 2 * HZ);
 	} else {
 		complain();
 	}

@@ -140,18 +140,16 @@ fn the_timeout_holds_when_another_node_hangs(rig: &mut Rig) -> Outcome {
     plant(rig)?;
     let words =
         "run --logs logs --no-driver --nodes 2 --timeout 2 -- sh -c 'echo; on node2 insmod planted.ko harm=hang'";
-    await_end(start(&mut qibemu(rig, words))?)?.assert(1, &["`sh` did not end within 2s"]);
+    await_end(start(&mut qibemu(rig, words))?)?.assert(1, &["`sh` did not end within 2s", "node2: the guest hangs"]);
     Ok(())
 }
 
 /// The command passes long before any watchdog would speak.
 fn a_cpu_that_hangs_unnoticed_gives_1(rig: &mut Rig) -> Outcome {
     plant(rig)?;
-    let script = "echo 1 >/sys/module/rcupdate/parameters/rcu_cpu_stall_suppress; taskset -p 1 1
-        taskset -c 1 insmod planted.ko harm=hang &>/dev/null &
-        until [[ -e /sys/module/planted/parameters/harm ]]; do :; done; for _ in {1..9999}; do :; done";
-    finish(qibemu(rig, "run --logs logs --no-driver --cpus 2 --timeout 10 -- taskset -c 0 bash -c").arg(script))?
-        .assert(1, &["node1: the guest hangs"]);
+    let script = "exec 3<> <(:); insmod planted.ko harm=later; read -t 3 -u 3 || :";
+    let ended = run(rig, &format!("--no-driver --cpus 2 --timeout 15 -- taskset -c 0 bash -c '{script}'"))?;
+    ended.assert(1, &["FAILED: node1: the guest hangs"]);
     Ok(())
 }
 
