@@ -35,5 +35,10 @@
     <qemu:arg value='pcie-root-port,id=qibemu-port1,bus=pcie.0,addr=0x10,chassis=200,x-speed=5,x-width=8'/>
     <qemu:arg value='-device'/>
     <qemu:arg value='{"bus":"qibemu-port1","driver":"vfio-user-pci","id":"qibemu-hca1","socket":{"path":"/run/qibemu/node1.sock","type":"unix"}}'/>
+    <!-- This hidden device makes QEMU refuse to migrate or save the guest, which would lose the adapter. -->
+    <qemu:arg value='-object'/>
+    <qemu:arg value='memory-backend-ram,id=qibemu-no-migration,size=4K'/>
+    <qemu:arg value='-device'/>
+    <qemu:arg value='ivshmem-plain,memdev=qibemu-no-migration,master=off,bus=pcie.0,addr=0x18.1'/>
   </qemu:commandline>
 </domain>

@@ -28,9 +28,12 @@ json_socket=$(printf '%s' "$socket" | sed 's/["\\]/\\&/g')
 
 # The server reaches guest RAM by mapping it, so that must be a shared memfd.
 # The adapter sits behind a root port, because the driver crashes on the root bus.
+# The hidden ivshmem device makes QEMU refuse to migrate or save the guest, which would lose the adapter.
 exec "$qemu" \
     -machine q35,memory-backend=ram -m "$memory" \
     -object "memory-backend-memfd,id=ram,size=$memory,share=on" \
     -device pcie-root-port,id=port1,bus=pcie.0,chassis=200,x-speed=5,x-width=8 \
     -device '{"driver":"vfio-user-pci","bus":"port1","socket":{"type":"unix","path":"'"$json_socket"'"}}' \
+    -object memory-backend-ram,id=qibemu-no-migration,size=4K \
+    -device ivshmem-plain,memdev=qibemu-no-migration,master=off,bus=pcie.0,addr=0x18.1 \
     "$@"

@@ -22,6 +22,19 @@ const FIRST_CHASSIS: usize = 200;
 /// The card's own link. After a bus reset on a faster one, Linux waits for a status bit that QEMU leaves clear.
 const LINK: &str = "x-speed=5,x-width=8";
 
+/// The longest wait for the server, in milliseconds, that QEMU can count. By default it drops the adapter after 5 s.
+const LAB_REPLY_TIMEOUT_MS: i32 = i32::MAX;
+
+/// QEMU would migrate or save a guest without its adapters' state, and report success. It refuses both while an ivshmem
+/// device is not the master. That needs no file, which libvirt's confinement would deny. No guest sees the device,
+/// since its slot, the first after the root ports', has no function 0.
+const MIGRATION_BLOCKER: [&str; 4] = [
+    "-object",
+    "memory-backend-ram,id=qibemu-no-migration,size=4K",
+    "-device",
+    "ivshmem-plain,memdev=qibemu-no-migration,master=off,bus=pcie.0,addr=0x18.1",
+];
+
 /// The size of `sun_path`, less its terminator.
 const MAX_SOCKET_PATH_BYTES: usize = 107;
 
@@ -116,23 +129,35 @@ impl QemuArgs {
         Ok(self)
     }
 
-    /// All the arguments, `-machine` and `-m` among them, one word each.
+    /// All the arguments for a guest of the lab, `-machine` and `-m` among them, one word each.
     pub fn words(&self) -> Vec<String> {
+        [self.machine_words(), self.device_words()].concat()
+    }
+
+    /// The `-device` arguments alone, for a machine whose RAM is set up elsewhere.
+    pub fn device_words(&self) -> Vec<String> {
+        self.devices(adapter_device)
+    }
+
+    /// What a user's own guest gets in the place of [`Self::device_words`].
+    fn printed_device_words(&self) -> Vec<String> {
+        [self.devices(plain_adapter), MIGRATION_BLOCKER.map(String::from).into()].concat()
+    }
+
+    fn machine_words(&self) -> Vec<String> {
         let memory = self.memory;
         let machine = [
             ("-machine", "q35,memory-backend=qibemu-ram".to_owned()),
             ("-m", memory.to_string()),
             ("-object", format!("memory-backend-memfd,id=qibemu-ram,size={memory},share=on")),
         ];
-        let machine = machine.into_iter().flat_map(|(option, value)| [option.to_owned(), value]);
-        machine.chain(self.device_words()).collect()
+        machine.into_iter().flat_map(|(option, value)| [option.to_owned(), value]).collect()
     }
 
-    /// The `-device` arguments alone, for a machine whose RAM is set up elsewhere.
-    pub fn device_words(&self) -> Vec<String> {
+    fn devices(&self, adapter: fn(usize, &str) -> Value) -> Vec<String> {
         let devices = self.sockets.iter().enumerate().flat_map(|(index, path)| {
             // On the root bus the driver would follow a null parent pointer (`qib_tune_pcie_caps`).
-            let (port, adapter) = (port_id(index + 1), adapter_device(index + 1, path));
+            let (port, adapter) = (port_id(index + 1), adapter(index + 1, path));
             let (slot, chassis) = (FIRST_SLOT + index, FIRST_CHASSIS + index);
             [
                 format!("pcie-root-port,id={port},bus=pcie.0,addr={slot:#x},chassis={chassis},{LINK}"),
@@ -147,15 +172,18 @@ impl QemuArgs {
             .collect()
     }
 
-    /// [`Self::words`] on one line, quoted for a POSIX shell.
+    /// All the arguments for a user's own guest, on one line, quoted for a POSIX shell.
     pub fn shell(&self) -> String {
-        shell_words::join(self.words())
+        shell_words::join([self.machine_words(), self.printed_device_words()].concat())
     }
 
     /// The two elements to put inside a libvirt `<domain>`. The domain's own `<memory>` gives the size.
     pub fn libvirt(&self) -> String {
-        let args: String =
-            self.device_words().iter().map(|word| format!("  <qemu:arg value='{}'/>\n", escape(word))).collect();
+        let args: String = self
+            .printed_device_words()
+            .iter()
+            .map(|word| format!("  <qemu:arg value='{}'/>\n", escape(word)))
+            .collect();
         format!(
             "<memoryBacking>\n  <source type='memfd'/>\n  <access mode='shared'/>\n</memoryBacking>\n\
              <qemu:commandline xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>\n{args}</qemu:commandline>"
@@ -172,8 +200,15 @@ fn port_id(number: usize) -> String {
     format!("qibemu-port{number}")
 }
 
-/// That adapter, for `-device` and for `device_add`. `socket` is a structure, which only this JSON form can carry.
+/// That adapter in a guest of the lab, for `-device` and for `device_add`. It outlasts a server that is stopped for a while.
 pub fn adapter_device(number: usize, socket: &str) -> Value {
+    let mut device = plain_adapter(number, socket);
+    device["x-msg-timeout"] = LAB_REPLY_TIMEOUT_MS.into();
+    device
+}
+
+/// `socket` is a structure, which only this JSON form can carry.
+fn plain_adapter(number: usize, socket: &str) -> Value {
     json!({
         "driver": "vfio-user-pci",
         "id": adapter_id(number),
@@ -227,12 +262,18 @@ mod tests {
     }
 
     #[test]
+    fn the_labs_guests_wait_for_the_server_and_may_be_saved() {
+        let words = machine().adapter("/a".as_ref()).unwrap().words().join(" ");
+        assert!(words.contains(r#""x-msg-timeout":2147483647"#) && !words.contains("no-migration"), "{words}");
+    }
+
+    #[test]
     fn a_path_survives_a_real_shell() {
         let script = format!("printf '%s\\0' {}", machine().adapter(AWKWARD.as_ref()).unwrap().shell());
         for shell in ["sh", "bash"] {
             let output = String::from_utf8(Command::new(shell).args(["-c", &script]).output().unwrap().stdout).unwrap();
             let words: Vec<_> = output.split_terminator('\0').collect();
-            assert_eq!(words.len(), 10);
+            assert_eq!(words.len(), 14);
             assert_eq!(socket_in(words[9]), AWKWARD);
         }
     }
