@@ -43,12 +43,38 @@ pub fn provide(cache: &Cache, toolchain: &Toolchain, extra: &[String]) -> Result
         let root = workshop.scratch.join("tree");
         let usual = [RDMA, SYSTEM, SHELL].into_iter().flat_map(str::split_whitespace);
         let packages: Vec<_> = usual.chain(extra.iter().copied()).collect();
-        debian::extract(cache, workshop, Suite::Trixie, &packages, &root)?;
+        debian::extract(cache, workshop, Suite::Trixie, &packages, &root)
+            .map_err(|error| name_unknown(error, &extra))?;
+        if let Some(name) = extra.iter().find(|name| was_misread(name, &root)) {
+            return Err(Error::NoSuchPackage(name.to_string()));
+        }
         configure(&root)?;
         workshop.progress.set_message("making the disk");
         toolchain.pack(&root, &workshop.out.join(IMAGE))
     })?;
     Ok(folder.join(IMAGE))
+}
+
+/// apt fails in one way for a mirror that is down and for a name that is wrong. Only its words tell them apart.
+fn name_unknown(error: Error, wanted: &[&str]) -> Error {
+    let Error::Download { output, .. } = &error else { return error };
+    let is_unknown = |name: &&str| {
+        // apt takes a last + or - for an order to install or remove.
+        let stem = name.strip_suffix(['+', '-']).unwrap_or(name);
+        let complaints = [name, stem].map(|it| {
+            [format!("E: Unable to locate package {it}"), format!("E: Package '{it}' has no installation candidate")]
+        });
+        output.lines().any(|line| complaints.iter().flatten().any(|complaint| line.trim() == complaint))
+    };
+    let unknown: Vec<_> = wanted.iter().copied().filter(is_unknown).collect();
+    if unknown.is_empty() { error } else { Error::NoSuchPackage(unknown.join(" or ")) }
+}
+
+/// apt reads an unknown name such as `b.` or `bc-` as a pattern or an order, and succeeds. Each real package has a
+/// folder of documents.
+fn was_misread(name: &str, root: &Path) -> bool {
+    (name.contains(['.', '+']) || name.ends_with('-'))
+        && root.join("usr/share/doc").join(name).symlink_metadata().is_err()
 }
 
 /// Does what the packages' install scripts would have done, as far as guests need it.
