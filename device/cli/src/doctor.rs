@@ -6,7 +6,9 @@ use qibemu_lab::{Cache, Finding};
 
 /// Say what guests need that is missing, and how to get it
 #[derive(clap::Args)]
-#[command(after_help = "Changes nothing. Exits with 1 if anything is missing:\n  qibemu doctor || qibemu setup")]
+#[command(
+    after_help = "Changes nothing. Exits with 1 if guests cannot boot from what is there:\n  qibemu doctor || qibemu setup"
+)]
 pub struct Args {}
 
 pub fn run(_: Args) -> anyhow::Result<()> {

@@ -92,7 +92,7 @@ fn processes_in(folder: &Path) -> Vec<String> {
 fn doctor_names_each_missing_part_and_changes_nothing() {
     let host = Host::new();
     let text = printed(&mut host.qibemu(&["doctor"]), 1);
-    for subject in ["QEMU", "compiler", "guest tools", "Linux 6.12", "Linux 6.1 "] {
+    for subject in ["QEMU", "compiler", "guest tools", "Linux 6.12"] {
         let line = text.lines().find(|line| line.starts_with(&format!("PROBLEM {subject}")));
         assert!(line.is_some_and(|line| line.contains("qibemu setup")), "{text}");
     }

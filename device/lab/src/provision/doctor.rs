@@ -2,7 +2,7 @@
 
 use nix::unistd::{AccessFlags, access};
 
-use super::{debian, initramfs, kernel, kvm, qemu, toolchain, tools};
+use super::{AcceleratorChoice, debian, initramfs, kernel, kvm, qemu, toolchain, tools};
 use crate::cache::{Cache, Step};
 use crate::guest::{Accelerator, KernelSeries};
 
@@ -18,7 +18,7 @@ pub struct Finding {
 }
 
 impl Cache {
-    /// Looks at each thing that guests need.
+    /// Looks at each thing that guests need. Only what would stop a guest with the default kernel is a problem.
     pub fn examine(&self) -> Vec<Finding> {
         let mut findings = Vec::new();
         let mut note = |subject: &str, state| findings.push(Finding { subject: subject.into(), state });
@@ -33,16 +33,14 @@ impl Cache {
         note("compiler", stored(toolchain::step()));
         note("guest tools", stored(tools::step()));
         for series in KernelSeries::STABLE {
-            let release = kernel::find(self, series).and_then(|kernel| kernel.release().ok());
-            note(&format!("Linux {series}"), release.ok_or(MISSING.to_owned()));
+            let state = match kernel::find(self, series).and_then(|kernel| kernel.release().ok()) {
+                Some(release) => Ok(release),
+                None if series == KernelSeries::default() => Err(MISSING.into()),
+                None => Ok(format!("not in the cache; only --kernel {series} needs it, and `qibemu setup` fetches it")),
+            };
+            note(&format!("Linux {series}"), state);
         }
-        let accelerator = match qemu.ok().and_then(|qemu| kvm::remembered(self, &qemu.path)) {
-            _ if !kvm::opens() => "TCG, since this user cannot open /dev/kvm",
-            Some(Accelerator::Kvm) => "KVM",
-            Some(Accelerator::Tcg) => "TCG, since a guest did not boot under KVM",
-            None => "KVM if a guest boots under it, which the next start will try; else TCG",
-        };
-        note("accelerator", Ok(accelerator.into()));
+        note("accelerator", self.examine_accelerator(qemu.ok()));
 
         if findings.iter().any(|finding| finding.state.as_ref().is_err_and(|problem| problem == MISSING)) {
             let state = debian::check_host().map(|()| "apt is there".into()).map_err(|error| error.to_string());
@@ -57,8 +55,7 @@ impl Cache {
             return Ok(self.root().display().to_string());
         }
         if nearest == self.root() && nearest.is_dir() {
-            let is_whole = KernelSeries::STABLE.into_iter().all(|series| initramfs::is_ready(self, series));
-            return match is_whole {
+            return match initramfs::is_ready(self, KernelSeries::default()) {
                 true => Ok(format!("{}, read-only", nearest.display())),
                 false => Err(format!(
                     "{} is read-only and not whole; ask its owner to run `qibemu setup`",
@@ -67,6 +64,23 @@ impl Cache {
             };
         }
         Err(format!("{} is not a folder that you can write to; set XDG_CACHE_HOME to one", nearest.display()))
+    }
+
+    fn examine_accelerator(&self, qemu: Option<qemu::Qemu>) -> Result<String, String> {
+        let state = match AcceleratorChoice::from_env().map_err(|error| error.to_string())? {
+            AcceleratorChoice::Only(Accelerator::Tcg) => "TCG, as QIBEMU_ACCEL asks",
+            AcceleratorChoice::Only(Accelerator::Kvm) if kvm::opens() => "KVM, as QIBEMU_ACCEL asks",
+            AcceleratorChoice::Only(Accelerator::Kvm) => {
+                return Err("QIBEMU_ACCEL asks for KVM, and this user cannot open /dev/kvm; unset it".into());
+            }
+            AcceleratorChoice::Auto => match qemu.and_then(|qemu| kvm::remembered(self, &qemu.path)) {
+                _ if !kvm::opens() => "TCG, since this user cannot open /dev/kvm",
+                Some(Accelerator::Kvm) => "KVM",
+                Some(Accelerator::Tcg) => "TCG, since a guest with an adapter failed or was slow under KVM",
+                None => "KVM if a guest with an adapter works under it, which the next start will try; else TCG",
+            },
+        };
+        Ok(state.into())
     }
 
     fn examine_qemu(&self) -> Result<qemu::Qemu, String> {
