@@ -15,6 +15,7 @@ use crate::files;
     qibemu setup --import parts.tar.gz    # there\n\n\
     Environment:\n  \
     XDG_CACHE_HOME  The cache is the folder qibemu in it [default: ~/.cache]\n  \
+    QIBEMU_ACCEL    auto, kvm or tcg [default: auto]\n  \
     QIBEMU_CACHE    The cache's own folder, such as one that a class shares\n  \
     QIBEMU_MIRROR   The URL of a Debian mirror [default: mmdebstrap's]\n  \
     QIBEMU_QEMU     The qemu-system-x86_64 to use [default: the host's if it is new enough, else a private one]"

@@ -10,8 +10,12 @@ mod course;
 mod debian_host;
 #[path = "system/examples.rs"]
 mod examples;
+#[path = "system/host.rs"]
+mod host;
 #[path = "system/kept_files.rs"]
 mod kept_files;
+#[path = "system/kvm.rs"]
+mod kvm;
 #[path = "system/runs.rs"]
 mod runs;
 #[path = "system/verdicts.rs"]
@@ -56,6 +60,7 @@ fn main() -> ExitCode {
     let mut groups = qibemu_tests::groups();
     groups.extend([runs::group(), verdicts::group(), kept_files::group()]);
     groups.extend([examples::group(), course::group(), boards::group(), views::group()]);
+    groups.extend([host::group(), kvm::group()]);
     let (arguments, mut cases) = (Arguments::from_args(), qibemu_tests::cases(&rig, groups));
     if arguments.filter.is_none() {
         DEFERRED.iter().for_each(|start| defer(&mut cases, start));

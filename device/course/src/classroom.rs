@@ -116,7 +116,8 @@ impl Classroom {
         let guest = Guest::new("node1", self.cache.parts(KernelSeries::default())?, scratch.path());
         let mut qemu = Command::new(&guest.parts.qemu);
         qemu.args(QemuArgs::new(MemorySize::mib(512)).iommu(true).adapter(&server.sockets()[0])?.words());
-        let kernel_args = "intel_iommu=on vfio_iommu_type1.allow_unsafe_interrupts=1".into();
+        // `noxsave` turns AVX off, as it is under TCG. `memcpy` would use it on the BAR, where KVM cannot emulate it.
+        let kernel_args = "intel_iommu=on vfio_iommu_type1.allow_unsafe_interrupts=1 noxsave".into();
         let node = Node::boot(qemu, Guest { kernel_args, ..guest })?;
         node.check("modprobe -a vfio-pci vfio_iommu_type1", PATIENCE)?;
         Ok(Lab { node, server, has_manager, scratch })

@@ -173,11 +173,13 @@ fn libvirt_starts_the_domain(rig: &Rig) -> Outcome {
          qemu-img create -q -f qcow2 /var/lib/libvirt/images/node1.qcow2 1M
          mkdir -p /tmp/libvirt/etc; echo 'stdio_handler = \"file\"' >/tmp/libvirt/etc/qemu.conf
          virsh -c 'qemu:///embed?root=/tmp/libvirt' 'domxml-to-native qemu-argv tcg.xml; create --validate tcg.xml;
-           qemu-monitor-command qibemu-node1 --hmp info qtree; destroy qibemu-node1'",
+           qemu-monitor-command qibemu-node1 --hmp info qtree; qemu-monitor-command qibemu-node1 --hmp savevm;
+           destroy qibemu-node1'",
         start_unit()?
     );
     let output = debian_host::run(rig, &script)?;
     assert_contains(&output, r#""qom-type":"memory-backend-memfd","id":"pc.ram","share":true"#);
     assert_contains(&output, "pci id 1077:7322");
+    assert_contains(&output, crate::host::NO_MIGRATION);
     Ok(())
 }

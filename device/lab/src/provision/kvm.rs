@@ -1,22 +1,39 @@
 //! Whether KVM works. On some hosts `/dev/kvm` opens and the guest then stalls, so only a real boot can tell.
 
 use std::fs;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
 use std::time::Duration;
 
 use super::tree;
-use crate::cache::{Cache, Step};
-use crate::error::{Error, Result};
+use crate::cache::{Cache, Step, Workshop};
+use crate::error::{Error, IoContext, Result};
 use crate::guest::{Accelerator, Guest, Parts};
 use crate::node::{Node, PATIENCE};
 use crate::process::Scratch;
 use crate::qemu_args::{MemorySize, QemuArgs};
+use crate::server::Server;
 
 /// Under KVM a boot takes about a second. One that is this slow gains nothing over TCG.
 const DEADLINE: Duration = Duration::from_secs(10);
+const DEVICE: &str = "/dev/kvm";
 const VERDICT: &str = "verdict";
+/// The steps that hold the two verdicts.
+const FAST: &str = "kvm";
+const AT_ANY_SPEED: &str = "kvm-asked";
+
+/// Writes the register Scratch and reads it back. It needs no driver, which not every kernel has.
+const REACH_ADAPTER: &str = r#"
+    set -e
+    address=$(lspci -D -d 1077:7322)
+    cd "/sys/bus/pci/devices/${address%% *}"
+    echo 1 >enable
+    read -r bar _ <resource
+    busybox devmem $((bar + 0x20)) 64 0x1122334455667788
+    value=$(busybox devmem $((bar + 0x20)) 64)
+    echo "the adapter's Scratch register reads $value"
+    [[ $value = 0x1122334455667788 ]]"#;
 
 /// What a user asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -48,55 +65,81 @@ impl FromStr for AcceleratorChoice {
 
 /// Whether this user may use `/dev/kvm`.
 pub fn opens() -> bool {
-    fs::File::options().read(true).write(true).open("/dev/kvm").is_ok()
+    open().is_ok()
+}
+
+fn open() -> std::io::Result<fs::File> {
+    fs::File::options().read(true).write(true).open(DEVICE)
 }
 
 /// A verdict holds for one QEMU, until the host restarts.
-fn step(qemu: &Path) -> Step {
+fn step(name: &str, qemu: &Path) -> Step {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    Step::new("kvm", "Trying KVM", &["1", &boot, &qemu.to_string_lossy()], &[VERDICT])
+    Step::new(name, "Trying KVM", &["2", &boot, &qemu.to_string_lossy()], &[VERDICT])
 }
 
-/// What an earlier probe found.
+/// What an earlier probe for [`AcceleratorChoice::Auto`] found.
 pub fn remembered(cache: &Cache, qemu: &Path) -> Option<Accelerator> {
-    let verdict = fs::read(cache.find(&step(qemu))?.join(VERDICT)).ok()?;
+    let verdict = fs::read(cache.find(&step(FAST, qemu))?.join(VERDICT)).ok()?;
     Some(if verdict == b"kvm" { Accelerator::Kvm } else { Accelerator::Tcg })
 }
 
 pub fn settle(cache: &Cache, choice: AcceleratorChoice, parts: &Parts) -> Result<Accelerator> {
     match choice {
-        AcceleratorChoice::Auto => probe(cache, parts),
-        AcceleratorChoice::Only(Accelerator::Tcg) => Ok(Accelerator::Tcg),
-        AcceleratorChoice::Only(Accelerator::Kvm) => {
-            if remembered(cache, &parts.qemu) != Some(Accelerator::Kvm) {
-                boot(parts, Scratch::new()?.path(), PATIENCE).map_err(|cause| Error::NoKvm(cause.to_string()))?;
-            }
-            Ok(Accelerator::Kvm)
-        }
+        AcceleratorChoice::Auto if opens() => choose(cache, parts),
+        AcceleratorChoice::Auto | AcceleratorChoice::Only(Accelerator::Tcg) => Ok(Accelerator::Tcg),
+        AcceleratorChoice::Only(Accelerator::Kvm) => insist(cache, parts).map(|()| Accelerator::Kvm),
     }
 }
 
-fn probe(cache: &Cache, parts: &Parts) -> Result<Accelerator> {
-    if !opens() {
-        return Ok(Accelerator::Tcg);
-    }
-    let verdict = |logs: &Path| if boots(parts, logs) { "kvm" } else { "tcg" };
-    match cache.provide(&step(&parts.qemu), |workshop| tree::write(&workshop.out.join(VERDICT), verdict(&workshop.out)))
-    {
+fn choose(cache: &Cache, parts: &Parts) -> Result<Accelerator> {
+    let works = |logs: &Path| match probe(parts, logs, DEADLINE) {
+        Err(Error::NoKvm(cause)) => {
+            log::debug!("KVM does not work here: {cause}");
+            Ok(false)
+        }
+        other => other.map(|()| true),
+    };
+    let record =
+        |Workshop { out, .. }: &Workshop| tree::write(&out.join(VERDICT), if works(out)? { "kvm" } else { "tcg" });
+    match cache.provide(&step(FAST, &parts.qemu), record) {
         // A cache that is shared, and read-only, cannot remember.
-        Err(Error::CacheUnusable { .. }) if boots(parts, Scratch::new()?.path()) => Ok(Accelerator::Kvm),
-        Err(Error::CacheUnusable { .. }) => Ok(Accelerator::Tcg),
+        Err(Error::CacheUnusable { .. }) if works(Scratch::new()?.path())? => Ok(Accelerator::Kvm),
+        // A server that does not start says nothing of KVM, so that is not remembered either.
+        Err(Error::CacheUnusable { .. } | Error::Server { .. }) => Ok(Accelerator::Tcg),
         probed => probed.map(|_| remembered(cache, &parts.qemu).unwrap_or(Accelerator::Tcg)),
     }
 }
 
-fn boots(parts: &Parts, logs: &Path) -> bool {
-    boot(parts, logs, DEADLINE).inspect_err(|error| log::debug!("KVM does not work here: {error}")).is_ok()
+/// Only success is remembered, so a host that has been mended works at once.
+fn insist(cache: &Cache, parts: &Parts) -> Result<()> {
+    open().map_err(|cause| Error::NoKvm(format!("Cannot open {DEVICE}: {cause}")))?;
+    if remembered(cache, &parts.qemu) == Some(Accelerator::Kvm) {
+        return Ok(());
+    }
+    // The logs of a failure are quoted, and go with the scratch folder.
+    let works = || probe(parts, Scratch::new()?.path(), PATIENCE);
+    let record = |Workshop { out, .. }: &Workshop| works().and_then(|()| tree::write(&out.join(VERDICT), "kvm"));
+    match cache.provide(&step(AT_ANY_SPEED, &parts.qemu), record) {
+        Err(Error::CacheUnusable { .. }) => works(),
+        probed => probed.map(drop),
+    }
 }
 
-fn boot(parts: &Parts, logs: &Path, deadline: Duration) -> Result<()> {
+/// Boots a guest that has an adapter. [`Error::NoKvm`] is a verdict, and any other error is none.
+fn probe(parts: &Parts, logs: &Path, deadline: Duration) -> Result<()> {
+    let server = Server::start(&qibemu()?, 1, &[], logs)?;
     let mut qemu = Command::new(&parts.qemu);
-    qemu.args(QemuArgs::new(MemorySize::mib(512)).words());
+    qemu.args(QemuArgs::new(MemorySize::mib(512)).adapter(&server.sockets()[0])?.words());
     let guest = Guest::new("probe", Parts { accelerator: Accelerator::Kvm, ..parts.clone() }, logs);
-    Node::boot_within(qemu, guest, None, deadline)?.check("true", deadline).map(drop)
+    let reached = Node::boot_within(qemu, guest, None, deadline).and_then(|node| node.check(REACH_ADAPTER, deadline));
+    server.check()?;
+    reached.map(drop).map_err(|cause| Error::NoKvm(cause.to_string()))
+}
+
+/// The binary that serves adapters: this one, or for a test or a benchmark the one that Cargo built with it.
+fn qibemu() -> Result<PathBuf> {
+    let this = std::env::current_exe().at("find", "this program")?;
+    let built = this.parent().filter(|folder| folder.ends_with("deps")).map(|folder| folder.with_file_name("qibemu"));
+    Ok(built.filter(|path| path.is_file()).unwrap_or(this))
 }

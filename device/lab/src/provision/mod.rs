@@ -66,6 +66,11 @@ impl Cache {
         Ok(Parts { accelerator: kvm::settle(self, choice, &parts)?, ..parts })
     }
 
+    /// The QEMU in the cache, which runs on any Linux, a guest's included. It is fetched first if need be.
+    pub fn private_qemu(&self) -> Result<PathBuf> {
+        qemu::provide(self)
+    }
+
     /// Fetches Debian's backports kernel anew, and carries the driver to it. Returns its release.
     pub fn renew_latest(&self) -> Result<String> {
         kernel::renew(self, &toolchain::provide(self)?, KernelSeries::Latest)?;
