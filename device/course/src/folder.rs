@@ -1,8 +1,11 @@
 //! The learner's folder. Nothing that a learner has written in it is ever lost.
 
-use std::fs::{self, File};
+use std::fs::{self, File, Permissions};
 use std::io::{self, Read};
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
+
+use tempfile::NamedTempFile;
 
 use crate::{Error, LESSONS, Lesson};
 
@@ -38,17 +41,20 @@ impl Folder {
         fs::create_dir_all(&self.0).map_err(Error::at(&self.0))?;
         let pages = lesson.and_earlier().iter().map(|it| (it.file("md"), it.page.into()));
         for (name, bytes) in kit().into_iter().chain(pages).filter(|(name, _)| !self.0.join(name).exists()) {
-            fs::write(self.0.join(&name), bytes).map_err(Error::at(self.0.join(name)))?;
+            let path = self.0.join(name);
+            self.draft(&bytes[..]).and_then(|draft| publish(draft, &path)).map_err(Error::at(&path))?;
         }
         let mut notes = Vec::new();
         for &each in lesson.and_earlier() {
             let (path, is_earlier) = (self.source(each), each.number < lesson.number);
             let text = if is_earlier { each.solution() } else { each.starter() };
-            if from_solutions && is_earlier && fs::read(&path).is_ok_and(|own| own != text.as_bytes()) {
-                notes.push(format!("Your {} is now {}.", each.file("c"), set_aside(&path)?.display()));
-            }
-            if !path.exists() {
-                fs::write(&path, text).map_err(Error::at(&path))?;
+            let gives_way = from_solutions && is_earlier && fs::read(&path).is_ok_and(|own| own != text.as_bytes());
+            if gives_way || !path.exists() {
+                let draft = self.draft(text.as_bytes()).map_err(Error::at(&path))?;
+                if gives_way {
+                    notes.push(format!("Your {} is now {}.", each.file("c"), set_aside(&path)?.display()));
+                }
+                publish(draft, &path).map_err(Error::at(&path))?;
                 notes.extend(is_earlier.then(|| format!("{} is the reference solution.", each.file("c"))));
             } else if !is_earlier {
                 notes.push(format!("{} is left as you have it. Delete it to start afresh.", each.file("c")));
@@ -72,10 +78,21 @@ impl Folder {
 
     /// Keeps a recording. It takes the place of whatever has its name, and so never writes through a link.
     pub(crate) fn keep(&self, recording: &Path, name: &str) -> io::Result<()> {
-        let path = self.0.join(name);
-        fs::remove_file(&path).ok();
-        io::copy(&mut File::open(recording)?, &mut File::create_new(path)?).map(drop)
+        publish(self.draft(File::open(recording)?)?, &self.0.join(name))
     }
+
+    /// A file gets its name only once it is whole: a later start would keep a part of one as the learner's work.
+    fn draft(&self, mut contents: impl Read) -> io::Result<NamedTempFile> {
+        let mut builder = tempfile::Builder::new();
+        let mut draft = builder.prefix(".qibemu").permissions(Permissions::from_mode(0o666)).tempfile_in(&self.0)?;
+        io::copy(&mut contents, draft.as_file_mut())?;
+        // Some file systems say only now that they are full.
+        draft.as_file().sync_data().map(|()| draft)
+    }
+}
+
+fn publish(draft: NamedTempFile, path: &Path) -> io::Result<()> {
+    draft.persist(path).map(drop).map_err(|failure| failure.error)
 }
 
 fn set_aside(path: &Path) -> Result<PathBuf, Error> {

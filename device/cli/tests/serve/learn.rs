@@ -66,3 +66,29 @@ fn a_defect_needs_a_name_and_a_board_of_its_own() {
     assert!(folder.complaint("serve --socket a --broken switch1=dead-lane").contains("an adapter that has a socket"));
     assert!(folder.complaint("serve --socket a --broken dead-lane --broken node1=narrow-slot").contains("two defects"));
 }
+
+#[test]
+fn a_start_on_a_full_disk_leaves_no_part_of_a_file() {
+    let (folder, fresh) = (Folder::new(), Folder::new());
+    let files = |folder: &Folder| {
+        let read = |name: String| (fs::read(folder.path("qibemu-course").join(&name)).unwrap(), name);
+        BTreeSet::from_iter(folder.list("qibemu-course").into_iter().map(read))
+    };
+    let fail = |blocks: u32, words| {
+        let output = folder.command_after(&format!("trap '' XFSZ && ulimit -f {blocks}"), words).output().unwrap();
+        assert!(output.status.code() == Some(200) && String::from_utf8_lossy(&output.stderr).contains("too large"));
+    };
+    fresh.output("learn start 2");
+    for blocks in [0, 1] {
+        fail(blocks, "learn start 2");
+        assert!(files(&folder).is_subset(&files(&fresh)));
+    }
+    folder.output("learn start 2");
+    fs::remove_file(folder.path("qibemu-course/2-identify.c")).unwrap();
+    fs::write(folder.path("qibemu-course/1-find.c"), "mine").unwrap();
+    let before = files(&folder);
+    for words in ["learn start 2", "learn start 2 --from-solutions"] {
+        fail(0, words);
+        assert!(files(&folder) == before, "{words}");
+    }
+}
