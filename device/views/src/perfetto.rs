@@ -28,6 +28,12 @@ impl<W: Write> Perfetto<W> {
     /// Takes the next record.
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         self.story.add(record).map_err(io::Error::other)?;
+        if let What::Lost { count } = record.what {
+            // Any node's may be among them, so the mark crosses every track.
+            let (ts, name, args) = (micros(record.ns), record.what.to_string(), json!({ "lost": count }));
+            return self
+                .emit(&json!({ "ph": "i", "s": "g", "pid": 0, "tid": 0, "ts": ts, "name": name, "args": args }));
+        }
         let Record { ns, node: Some(node), what, .. } = record else { return Ok(()) };
         let kind = <&str>::from(Kind::from(what));
         let (track, label) = match what {

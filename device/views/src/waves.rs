@@ -14,6 +14,8 @@ use crate::TooLarge;
 /// A dump names its signals first, so all changes wait in memory.
 const MAX_CHANGES: usize = 10_000_000;
 const MAX_SIGNALS: usize = 4096;
+/// The signal with a pulse at the end of each gap in the trace.
+const LOST: &str = "records_lost";
 
 /// Takes records, and then writes the dump.
 #[derive(Default)]
@@ -26,31 +28,29 @@ pub struct Waves {
     changes: Vec<(u64, usize, bool)>,
     /// The microsecond of the last change.
     now: u64,
+    lost: u64,
 }
 
 impl Waves {
     /// Takes the next record.
     pub fn add(&mut self, Record { ns, node, what, .. }: &Record) -> Result<(), TooLarge> {
-        let Some(node) = node else { return Ok(()) };
-        let is_plain = |it: char| it.is_ascii_alphanumeric();
-        let node: String = node.chars().take(64).map(|it| if is_plain(it) { it } else { '_' }).collect();
-        match what {
-            What::Pins { levels } => {
+        let plain = |it: char| if it.is_ascii_alphanumeric() { it } else { '_' };
+        let node: Option<String> = node.as_ref().map(|node| node.chars().take(64).map(plain).collect());
+        match (what, node) {
+            (What::Pins { levels }, Some(node)) => {
                 self.tick(*ns);
                 for pin in Pins::FIELDS {
                     self.set(format!("{node}_{}", pin.name), true, pin.extract(levels.0) == 1);
                 }
             }
-            What::Intx { asserted, .. } => {
+            (What::Intx { asserted, .. }, Some(node)) => {
                 self.tick(*ns);
                 self.set(format!("{node}_INTx"), false, *asserted);
             }
-            // A message has no length, so it is drawn as the shortest pulse.
-            What::Msix { vector, .. } => {
-                for level in [true, false] {
-                    self.tick(*ns);
-                    self.set(format!("{node}_MSIX{vector}"), false, level);
-                }
+            (What::Msix { vector, .. }, Some(node)) => self.pulse(*ns, &format!("{node}_MSIX{vector}")),
+            (What::Lost { count }, _) => {
+                self.lost = self.lost.saturating_add(*count);
+                self.pulse(*ns, LOST);
             }
             _ => {}
         }
@@ -63,7 +63,15 @@ impl Waves {
 
     /// Whether no record had anything to draw.
     pub fn is_empty(&self) -> bool {
-        self.levels.is_empty()
+        self.signals.keys().all(|name| name == LOST)
+    }
+
+    /// What has no length is drawn as the shortest pulse.
+    fn pulse(&mut self, ns: u64, name: &str) {
+        for level in [true, false] {
+            self.tick(ns);
+            self.set(name.into(), false, level);
+        }
     }
 
     /// Each record gets a microsecond of its own, or a decoder could not tell their order.
@@ -84,6 +92,9 @@ impl Waves {
     /// Writes the dump.
     pub fn write(&self, out: impl Write) -> io::Result<()> {
         let mut dump = Writer::new(out);
+        if self.lost > 0 {
+            dump.comment(&format!("The trace lacks {} records. {LOST} has a pulse after each gap.", self.lost))?;
+        }
         dump.timescale(1, TimescaleUnit::US)?;
         dump.add_module("qibemu")?;
         let mut codes = BTreeMap::new();

@@ -64,3 +64,18 @@ fn a_trace_with_nothing_to_show_says_so() {
     let timeline: Value = serde_json::from_str(&folder.output("trace run.jsonl --perfetto")).unwrap();
     assert_eq!(timeline["traceEvents"].as_array().unwrap().iter().filter(|it| it["ph"] == "i").count(), 2);
 }
+
+#[test]
+fn the_timeline_and_the_waves_mark_lost_records() {
+    let folder = folder_with([bus("S 1"), vec![json!({ "ns": 90_000, "kind": "lost", "count": 9 })]].concat());
+    let [timeline, waves] = ["perfetto", "vcd"].map(|view| {
+        let output = folder.command(&format!("trace run.jsonl --{view}")).output().unwrap();
+        assert!(String::from_utf8_lossy(&output.stderr).contains("lacks 9 records"), "{view}");
+        String::from_utf8(output.stdout).unwrap()
+    });
+    let timeline: Value = serde_json::from_str(&timeline).unwrap();
+    let mark = timeline["traceEvents"].as_array().unwrap().iter().find(|it| it["s"] == "g").unwrap();
+    assert_eq!(json!([mark["ts"], mark["name"]]), json!([90.0, "9 records are missing here"]));
+    let code = waves.lines().find(|line| line.contains(" records_lost $end")).unwrap().split(' ').nth(3).unwrap();
+    assert!(waves.contains("lacks 9 records") && waves.contains(&format!("#90\n1{code}\n#91\n0{code}\n")), "{waves}");
+}
