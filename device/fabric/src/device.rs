@@ -13,9 +13,9 @@ use crate::switch::Switch;
 /// The port by which a switch's agents and manager reach the switch.
 pub(crate) const MANAGEMENT_PORT: PortNumber = PortNumber(0);
 /// The entries in every P_Key table: one block.
-pub(crate) const PKEY_ENTRIES: u16 = 32;
+pub const PKEY_ENTRIES: u16 = 32;
 /// The entries in every GUID table: one block.
-const GUID_ENTRIES: u8 = 8;
+pub const GUID_ENTRIES: u8 = 8;
 /// About a quarter of a second, as a power of 2 times 4.096 us. Agents share a thread with the managers.
 pub(crate) const RESPONSE_TIME: u8 = 16;
 /// About a second, in the same form.

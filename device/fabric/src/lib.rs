@@ -24,6 +24,7 @@ mod tap;
 mod train;
 mod visit;
 
+pub use device::{GUID_ENTRIES, PKEY_ENTRIES};
 pub use handmade::Listening;
 pub use impair::{ErrorCounter, NO_SIGNAL};
 pub use path::{Errand, Fabric, Sink, spreads};

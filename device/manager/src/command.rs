@@ -40,6 +40,17 @@ pub enum Command {
     Sweep,
 }
 
+/// What an end port is like, as known without asking it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ExpectedPort {
+    /// Whether it is a switch's port 0.
+    pub is_switch: bool,
+    /// The entries in its P_Key table.
+    pub pkeys: u16,
+    /// The entries in its GUID table, with its own GUID.
+    pub guids: u8,
+}
+
 /// Names a command that was accepted, until its outcome has been taken.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub(crate) u64);

@@ -25,6 +25,6 @@ mod traps;
 mod tree;
 mod view;
 
-pub use command::{Command, CommandError, Ticket};
+pub use command::{Command, CommandError, ExpectedPort, Ticket};
 pub use manager::{Manager, Settings};
 pub use status::{ManagedPort, ManagerStatus};

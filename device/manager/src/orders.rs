@@ -9,7 +9,7 @@ use qibemu_mad::{Gid, Guid, Lid, PKey, Vl};
 
 use crate::lids::{LidRange, UNICAST_LIDS};
 use crate::view::PortKey;
-use crate::{Command, CommandError, Manager};
+use crate::{Command, CommandError, ExpectedPort, Manager};
 
 /// About a second, as a power of 2 times 4.096 us. A port sends at most one trap in that time.
 const SUBNET_TIMEOUT: u8 = 18;
@@ -57,6 +57,8 @@ pub struct Orders {
     /// A port with no order for one of these two keeps what it has.
     sl_to_vl: HashMap<Guid, SlToVl>,
     vl_high_limit: HashMap<Guid, u8>,
+    /// What orders are checked against while a port cannot speak for itself.
+    expected: HashMap<Guid, ExpectedPort>,
 }
 
 impl Default for Orders {
@@ -73,6 +75,7 @@ impl Default for Orders {
             subnet_timeout: Setting::new(SUBNET_TIMEOUT),
             sl_to_vl: HashMap::new(),
             vl_high_limit: HashMap::new(),
+            expected: HashMap::new(),
         }
     }
 }
@@ -129,6 +132,11 @@ impl Command {
 }
 
 impl Manager {
+    /// Names the end ports that are cabled to its subnet, so that an order is judged alike whether they are up or down.
+    pub fn expect_ports(&mut self, ports: HashMap<Guid, ExpectedPort>) {
+        self.orders.expected = ports;
+    }
+
     /// Checks an order and notes it down. Returns the port that it is for, or `None` for all.
     pub(crate) fn accept(&mut self, command: Command) -> Result<Option<Guid>, CommandError> {
         command.check()?;
@@ -217,7 +225,8 @@ impl Manager {
         port.into_iter().try_for_each(|port| self.require_adapter(port))?;
         let is_meant = |guid: Guid| port.is_none_or(|port| port == guid) && self.require_adapter(guid).is_ok();
         let lids_of = |&guid: &Guid| 1_usize << if is_meant(guid) { lmc } else { self.wanted_lmc(guid) };
-        let needed = self.view.by_guid.keys().map(lids_of).sum();
+        let down = self.orders.expected.keys().filter(|guid| !self.view.by_guid.contains_key(guid));
+        let needed = self.view.by_guid.keys().chain(down).map(lids_of).sum();
         if needed > UNICAST_LIDS.into() {
             return Err(CommandError::TooFewLids(needed));
         }
@@ -235,6 +244,7 @@ impl Manager {
             return Err(CommandError::OwnKeys);
         }
         let capacity = self.find(port).and_then(|at| self.view.node(at.node)).map(|it| it.info.partition_capacity());
+        let capacity = capacity.or_else(|| Some(self.orders.expected.get(&port)?.pkeys));
         let room = capacity.map_or(usize::MAX, usize::from).min(PKeyTable::ENTRIES);
         fits("P_Keys, one of the default partition among them", keys.len(), room)?;
         self.orders.pkeys.set(Some(port), keys);
@@ -245,11 +255,15 @@ impl Manager {
     fn set_aliases(&mut self, port: Guid, aliases: Vec<Guid>) -> Result<(), CommandError> {
         self.require_adapter(port)?;
         let known = self.find(port).map(|at| &self.view[at]).filter(|port| port.is_read);
-        let capacity = known.map_or(usize::MAX, |port| port.info.guid_capacity().into());
+        let capacity = known.map(|it| it.info.guid_capacity()).or_else(|| Some(self.orders.expected.get(&port)?.guids));
+        let capacity = capacity.map_or(usize::MAX, usize::from);
         fits("alias GUIDs", aliases.len(), capacity.min(GuidInfo::ENTRIES).saturating_sub(1))?;
         let others = self.orders.aliases.exceptions.iter().filter(|(owner, _)| **owner != port);
         for (index, alias) in aliases.iter().enumerate().filter(|(_, alias)| alias.0 != 0) {
-            let is_a_port = *alias == port || self.find(*alias).is_some() || self.lids.range_of(*alias).is_some();
+            let is_a_port = *alias == port
+                || self.find(*alias).is_some()
+                || self.orders.expected.contains_key(alias)
+                || self.lids.range_of(*alias).is_some();
             if is_a_port || aliases[..index].contains(alias) || others.clone().any(|(_, theirs)| theirs.contains(alias))
             {
                 return Err(CommandError::GuidTaken(*alias));
@@ -287,7 +301,12 @@ impl Manager {
     }
 
     fn require_adapter(&self, port: Guid) -> Result<(), CommandError> {
-        if self.find(port).is_some_and(|at| at.number.0 == 0) { Err(CommandError::Switch(port)) } else { Ok(()) }
+        let expected = || self.orders.expected.get(&port).is_some_and(|it| it.is_switch);
+        if self.find(port).map_or_else(expected, |at| at.number.0 == 0) {
+            Err(CommandError::Switch(port))
+        } else {
+            Ok(())
+        }
     }
 }
 

@@ -185,3 +185,33 @@ fn a_packet_on_vl15_that_is_no_mad_is_dropped_and_counted() {
     };
     wait_until("it is counted", || malformed() == 1);
 }
+
+#[test]
+fn an_order_is_refused_for_a_port_that_is_down_as_for_one_that_is_up() {
+    let (folder, _server) = chain();
+    let [far, guest] = ["far:1", "guest:1"].map(|port| folder.port(port)["guid"].as_str().unwrap().to_owned());
+    let refusals = [
+        ("set-pkeys guest ffff 1 2 3 4".into(), "room for 4 P_Keys"),
+        ("set-pkeys guest 1 2 3 4".into(), "room for 4 P_Keys"),
+        ("set-guids guest 0x1 0x2 0x3 0x4 0x5".into(), "room for 4 alias"),
+        (format!("set-guids near {guest}"), "already the GUID"),
+        (format!("set-guids near {far}"), "already the GUID"),
+        ("set-guids far 0x1 0x2 0x3 0x4 0x5 0x6 0x7 0x8".into(), "room for 7 alias"),
+        ("set-guids second 0x1".into(), "is a switch"),
+        ("set-lmc --port second 1".into(), "is a switch"),
+        ("set-state second init".into(), "is a switch"),
+        ("set-sl2vl second 1".into(), "is a switch"),
+        ("set-vl-high-limit second 1".into(), "is a switch"),
+    ];
+    for link in ["up", "down"] {
+        folder.output(&format!("ctl link {link} first:3"));
+        folder.output("ctl sm sweep");
+        for (order, cause) in &refusals {
+            let complaint = folder.complaint(&format!("ctl sm {order}"));
+            assert!(complaint.contains(cause), "{order}, with the link {link}: {complaint}");
+        }
+    }
+    for order in ["set-pkeys guest ffff 1 2 3", "set-guids guest 0x1 0x2 0x3 0x4", "set-pkeys far ffff 1 2 3 4"] {
+        folder.output(&format!("ctl sm {order}"));
+    }
+}

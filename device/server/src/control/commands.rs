@@ -1,12 +1,13 @@
 //! Carries out the requests that change the subnet.
 
+use std::collections::HashMap;
 use std::time::{Duration, Instant};
 
-use qibemu_fabric::Subnet;
+use qibemu_fabric::{GUID_ENTRIES, PKEY_ENTRIES, Subnet};
 use qibemu_mad::link::Mtu;
 use qibemu_mad::smp::SmState;
-use qibemu_mad::{Guid, Vl};
-use qibemu_manager::{Command, CommandError};
+use qibemu_mad::{Guid, PortNumber, Vl};
+use qibemu_manager::{Command, CommandError, ExpectedPort};
 use qibemu_topology::{Kind, PortId};
 
 use super::{Done, LinkRequest, Refusal, SmRequest};
@@ -14,6 +15,8 @@ use crate::network::Network;
 
 /// How long a manager may take over one request. It gives up on a silent port much sooner.
 pub(super) const MANAGER_TIMEOUT: Duration = Duration::from_secs(120);
+/// What `ib_qib` says of a chip's port: `qib_get_npkeys` and `QIB_GUIDS_PER_PORT`.
+const CHIP_PORT: ExpectedPort = ExpectedPort { is_switch: false, pkeys: 4, guids: 5 };
 
 /// The port that names the request's cable.
 pub(crate) fn cable_of(network: &Network, request: &LinkRequest) -> Result<PortId, Refusal> {
@@ -50,8 +53,11 @@ pub(crate) fn manage(network: &Network, request: SmRequest) -> Result<Done, Refu
     let command = translate(request, |text| Ok(target.insert(Target::find(network, &text)?).guid))?;
     let deadline = Instant::now() + MANAGER_TIMEOUT;
     for at in network.subnet.inspect(|subnet| managers_for(network, subnet, &command, target))? {
+        let ports = ports_around(network, at);
         let start = |subnet: &mut Subnet, now| {
-            let ticket = subnet.manager_mut(at).expect("managers stay where they are").command(now, command.clone())?;
+            let manager = subnet.manager_mut(at).expect("managers stay where they are");
+            manager.expect_ports(ports);
+            let ticket = manager.command(now, command.clone())?;
             subnet.tell_standbys(&command);
             Ok(ticket)
         };
@@ -62,6 +68,30 @@ pub(crate) fn manage(network: &Network, request: SmRequest) -> Result<Done, Refu
         outcome.map_err(|error| with_names(network, &error))?;
     }
     Ok(Done {})
+}
+
+/// The end ports of this server to which cables lead from a manager.
+fn ports_around(network: &Network, manager: PortId) -> HashMap<Guid, ExpectedPort> {
+    let (topology, mut ports) = (&network.topology, HashMap::new());
+    let reach = topology.reach_of(manager);
+    for (id, node) in topology.entries().filter(|&(id, _)| network.cable(id).is_none()) {
+        let is_switch = node.kind == Kind::Switch;
+        let ends =
+            if is_switch { vec![PortId { node: id, number: PortNumber(0) }] } else { topology.ports_of(id).collect() };
+        for end in ends.into_iter().filter(|&end| reach.includes(end)) {
+            let own = ExpectedPort { is_switch, pkeys: PKEY_ENTRIES, guids: GUID_ENTRIES };
+            ports.extend(guid_of(network, end).zip(Some(network.adapter(id).map_or(own, |_| CHIP_PORT))));
+        }
+    }
+    ports
+}
+
+/// `None` for a port that its board lacks.
+fn guid_of(network: &Network, port: PortId) -> Option<Guid> {
+    match network.adapter(port.node) {
+        Some(adapter) => adapter.port(port.number).map(|port| adapter.port_status(port).guid),
+        None => Some(network.topology.port(port).guid),
+    }
 }
 
 /// A manager knows ports only by their GUIDs.
@@ -97,11 +127,8 @@ impl Target {
         if node.kind == Kind::Switch && port.number.0 != 0 {
             return Err(format!("a switch is managed as a whole: name {}, with no port", node.name).into());
         }
-        let guid = match network.adapter(port.node) {
-            Some(adapter) => adapter.port(port.number).map(|port| adapter.port_status(port).guid),
-            None => Some(network.topology.port(port).guid),
-        };
-        let guid = guid.ok_or_else(|| format!("the board of {} has no port {}", node.name, port.number))?;
+        let guid =
+            guid_of(network, port).ok_or_else(|| format!("the board of {} has no port {}", node.name, port.number))?;
         Ok(Self { guid, port: Some(port) })
     }
 }
