@@ -1,8 +1,9 @@
 //! `qibemu ctl`: talks to a running server.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use qibemu_lab::Standard;
 use qibemu_server::control::{self, CableStatus, Done, LinkRequest, NodeKind, NodeStatus, Request, SmRequest, Status};
 
 use crate::{recording, table};
@@ -78,7 +79,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Command::Status { node, all, json } => {
             let status: Status = control::ask(&path, &Request::Status { node })?;
             let text = if json { serde_json::to_string_pretty(&status)? } else { summary(&status, all) };
-            Ok(writeln!(io::stdout(), "{text}")?)
+            Ok(writeln!(Standard::Output, "{text}")?)
         }
         Command::Read { node, registers, json } => crate::regs::read(&path, node, registers, json),
         Command::Incidents { after, json } => crate::incidents::run(&path, after, json),

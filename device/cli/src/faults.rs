@@ -1,8 +1,9 @@
 //! `qibemu ctl fault` and `send`: prints the server's answers.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::Path;
 
+use qibemu_lab::Standard;
 use qibemu_server::control::{self, FaultList, FaultRequest, Handmade, Request, Sent};
 
 use crate::table;
@@ -22,7 +23,7 @@ pub fn fault(path: &Path, request: FaultRequest) -> anyhow::Result<()> {
             table::plain(&["ID", "MATCHED", "HITS", "FAULT"], rows)
         }
     };
-    Ok(writeln!(io::stdout(), "{text}")?)
+    Ok(writeln!(Standard::Output, "{text}")?)
 }
 
 pub fn send(path: &Path, request: Box<Handmade>) -> anyhow::Result<()> {
@@ -35,5 +36,5 @@ pub fn send(path: &Path, request: Box<Handmade>) -> anyhow::Result<()> {
         None if sent.waited => format!("{summary}\nNo reply came."),
         None => summary,
     };
-    Ok(writeln!(io::stdout(), "{text}")?)
+    Ok(writeln!(Standard::Output, "{text}")?)
 }

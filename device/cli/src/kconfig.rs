@@ -1,8 +1,8 @@
 //! `qibemu kconfig`: the config fragment for a kernel of one's own.
 
-use std::io::{self, Write};
+use std::io::Write;
 
-use qibemu_lab::{DEBUG_KCONFIG, KCONFIG};
+use qibemu_lab::{DEBUG_KCONFIG, KCONFIG, Standard};
 
 const EXAMPLES: &str = "\
 The smallest kernel, which is the quickest to bisect:
@@ -20,5 +20,5 @@ pub struct Args {
 }
 
 pub fn run(Args { debug }: Args) -> anyhow::Result<()> {
-    Ok(write!(io::stdout(), "{KCONFIG}{}", if debug { DEBUG_KCONFIG } else { "" })?)
+    Ok(write!(Standard::Output, "{KCONFIG}{}", if debug { DEBUG_KCONFIG } else { "" })?)
 }

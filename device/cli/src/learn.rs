@@ -1,13 +1,13 @@
 //! `qibemu learn`: the course, and the broken boards.
 
 use std::env;
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use qibemu_course::{Classroom, Folder, LESSONS, Learner, Lesson, Report};
 use qibemu_events::trace::inert;
-use qibemu_lab::Verdict;
+use qibemu_lab::{Standard, Verdict};
 use qibemu_server::Defect;
 use strum::VariantArray;
 
@@ -96,8 +96,8 @@ pub fn run(command: Command) -> anyhow::Result<Verdict> {
         Command::Diagnose { defect, seed } if defect == qibemu_server::blind_defect(seed) => ("Right.".into(), true),
         Command::Diagnose { defect, .. } => (format!("That board does not have {defect}."), false),
     };
-    // A reader that has left does not change the verdict.
-    writeln!(io::stdout(), "{}", text.trim_end()).ok();
+    // A reader that has left does not change the verdict, and `main` minds any other loss.
+    writeln!(Standard::Output, "{}", text.trim_end()).ok();
     Ok(if passed { Verdict::Passed } else { Verdict::Bad })
 }
 
@@ -132,11 +132,11 @@ fn check(lesson: Option<Lesson>, all: bool, json: bool, seed: u64, folder: &Fold
     let mut reports = Vec::new();
     for lesson in lessons {
         if !json {
-            writeln!(io::stdout(), "Lesson {}: {}", lesson.number, lesson.title()).ok();
+            writeln!(Standard::Output, "Lesson {}: {}", lesson.number, lesson.title()).ok();
         }
         let report = classroom.check(lesson, folder)?;
         if !json {
-            write!(io::stdout(), "{}", describe(&report)).ok();
+            write!(Standard::Output, "{}", describe(&report)).ok();
         }
         reports.push(report);
     }

@@ -26,12 +26,14 @@ mod top;
 mod topology;
 mod trace;
 
+use std::io::Write;
 use std::process::ExitCode;
 use std::{env, io, panic};
 
+use anstream::{AutoStream, ColorChoice};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use qibemu_events::trace::inert_lines;
-use qibemu_lab::{Verdict, tell};
+use qibemu_lab::{Standard, Verdict, tell};
 
 /// The verbs whose exit code is a verdict on a kernel, or on a learner's work.
 const JUDGES: [&str; 4] = ["run", "shell", "test", "learn"];
@@ -68,28 +70,53 @@ fn main() -> ExitCode {
     // A bisect would take the usual 1, 2 and 101 for a bad kernel.
     let judges = env::args_os().nth(1).is_some_and(|verb| JUDGES.iter().any(|judge| verb == *judge));
     let failure = |usual: u8| ExitCode::from(if judges { Verdict::RigBroken.code() } else { usual });
-    let verb = match command().try_get_matches().and_then(|matches| Verb::from_arg_matches(&matches)) {
-        Ok(verb) => verb,
-        Err(error) => {
-            error.print().ok();
-            return if error.use_stderr() { failure(2) } else { ExitCode::SUCCESS };
+    let outcome = match command().try_get_matches().and_then(|matches| Verb::from_arg_matches(&matches)) {
+        Ok(verb) => panic::catch_unwind(panic::AssertUnwindSafe(|| dispatch(verb))),
+        Err(error) if error.use_stderr() => {
+            print_styled(Standard::Error, &error);
+            return failure(2);
+        }
+        Err(help) => {
+            print_styled(Standard::Output, &help);
+            Ok(Ok(Verdict::Passed))
         }
     };
-    match panic::catch_unwind(panic::AssertUnwindSafe(|| dispatch(verb))) {
-        Ok(Ok(verdict)) => verdict.code().into(),
+    let loss = Standard::loss();
+    match outcome {
+        Ok(Ok(verdict)) => {
+            loss.inspect(|loss| tell!("qibemu: {loss}"));
+            if loss.is_some() && verdict == Verdict::Passed { Verdict::RigBroken } else { verdict }.code().into()
+        }
         Ok(Err(error)) => {
             tell!("qibemu: {}", inert_lines(&format!("{error:#}")));
-            failure(1)
+            failure(if loss.is_some() { Verdict::RigBroken.code() } else { 1 })
         }
         Err(_) => failure(101),
     }
+}
+
+fn has_colour(stream: Standard) -> bool {
+    let choice = match stream {
+        Standard::Output => AutoStream::choice(&io::stdout()),
+        Standard::Error => AutoStream::choice(&io::stderr()),
+    };
+    choice != ColorChoice::Never
+}
+
+/// The stream remembers a failure.
+fn print_styled(mut stream: Standard, message: &clap::Error) {
+    let text = message.render();
+    if has_colour(stream) { write!(stream, "{}", text.ansi()) } else { write!(stream, "{text}") }.ok();
 }
 
 fn dispatch(verb: Verb) -> anyhow::Result<Verdict> {
     let mut logger = env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("info,vfio_user=warn"));
     // `serve` starts the logger itself, behind a queue.
     if !matches!(verb, Verb::Serve(_)) {
-        logger.init();
+        if has_colour(Standard::Error) && env::var_os(env_logger::DEFAULT_WRITE_STYLE_ENV).is_none() {
+            logger.write_style(env_logger::WriteStyle::Always);
+        }
+        logger.target(env_logger::Target::Pipe(Box::new(Standard::Error))).init();
     }
     let outcome = match verb {
         Verb::Demo(args) => demo::run(args),
@@ -99,7 +126,7 @@ fn dispatch(verb: Verb) -> anyhow::Result<Verdict> {
         Verb::Kconfig(args) => kconfig::run(args),
         Verb::Setup(args) => setup::run(args),
         Verb::Doctor(args) => doctor::run(args),
-        Verb::Serve(args) => serve::run(args, logger),
+        Verb::Serve(args) => return serve::run(args, logger),
         Verb::Ctl(args) => ctl::run(args),
         Verb::QemuArgs(args) => qemu_args::run(args),
         Verb::Topology(args) => topology::run(args),

@@ -1,9 +1,10 @@
 //! The words of `serve` and `ctl` for the capture and the trace.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::ensure;
+use qibemu_lab::Standard;
 use qibemu_server::control::{self, CaptureRequest, Request, Status, TraceRequest};
 use qibemu_server::{CaptureSpec, RecordingState, RecordingStatus, TraceSpec};
 
@@ -64,7 +65,7 @@ fn for_server(path: &Path) -> anyhow::Result<PathBuf> {
 fn order(server: &Path, name: &str, request: &Request) -> anyhow::Result<()> {
     let status: RecordingStatus = control::ask(server, request)?;
     if status.state != RecordingState::Running {
-        writeln!(io::stdout(), "{}", describe(name, &status))?;
+        writeln!(Standard::Output, "{}", describe(name, &status))?;
     }
     Ok(())
 }

@@ -1,9 +1,10 @@
 //! `qibemu regs` and `qibemu ctl read`: the register table, and live values.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::Path;
 
 use qibemu_events::names::{self, UnknownRegister};
+use qibemu_lab::Standard;
 use qibemu_regs::{Reg, Target};
 use qibemu_server::control::{self, Reading, Readings, Request};
 use qibemu_views::registers::{self, Format};
@@ -40,7 +41,7 @@ pub fn run(Args { name, value, search, markdown, fidelity }: Args) -> anyhow::Re
         }
         _ => list(registers::in_order()).unwrap_or_default(),
     };
-    Ok(writeln!(io::stdout(), "{}", text.trim_end())?)
+    Ok(writeln!(Standard::Output, "{}", text.trim_end())?)
 }
 
 fn explain(name: &str, value: Option<u64>) -> Result<String, UnknownRegister> {
@@ -81,5 +82,5 @@ pub fn read(server: &Path, node: String, registers: Vec<String>, json: bool) -> 
         true => serde_json::to_string_pretty(&readings)?,
         false => table::plain(&["OFFSET", "REGISTER", "VALUE", "FIELDS"], readings.registers.iter().map(row)),
     };
-    Ok(writeln!(io::stdout(), "{text}")?)
+    Ok(writeln!(Standard::Output, "{text}")?)
 }

@@ -1,10 +1,11 @@
 //! `qibemu ctl scenario`.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
+use qibemu_lab::Standard;
 use qibemu_server::control::{self, Request, ScenarioFile, ScenarioRequest, ScenarioStatus};
 
 use crate::{files, table};
@@ -35,7 +36,7 @@ pub enum Command {
 }
 
 pub fn run(path: &Path, command: Command) -> anyhow::Result<()> {
-    if let Command::Check { file } = &command {
+    if let Command::Check { file } | Command::Load { file, .. } = &command {
         files::check_distinct(&[("the scenario", file)], &[files::standard_output()])?;
     }
     let ask = |request| control::ask::<ScenarioStatus>(path, &Request::Scenario(request));
@@ -57,7 +58,7 @@ pub fn run(path: &Path, command: Command) -> anyhow::Result<()> {
         Command::Status { json: true } => serde_json::to_string_pretty(&ask(ScenarioRequest::Status {})?)?,
         Command::Status { json: false } => summary(&ask(ScenarioRequest::Status {})?),
     };
-    Ok(writeln!(io::stdout(), "{text}")?)
+    Ok(writeln!(Standard::Output, "{text}")?)
 }
 
 fn failures(status: &ScenarioStatus) -> impl Iterator<Item = String> {

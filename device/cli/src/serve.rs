@@ -1,10 +1,11 @@
 //! `qibemu serve`: adapters on sockets, until a signal ends them.
 
-use std::io;
 use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::sys::signal::{SigSet, Signal};
+use qibemu_events::trace::inert;
+use qibemu_lab::{Standard, Verdict, tell};
 use qibemu_mad::Guid;
 use qibemu_server::control::ScenarioFile;
 use qibemu_server::{Board, BrokenSpec, CableSpec, Config, LogQueue, Role, Server, SocketGroup, SocketSpec};
@@ -89,7 +90,7 @@ fn check_files(config: &Config, scenario: Option<&Path>) -> anyhow::Result<()> {
     sockets.try_for_each(|socket| files::check_distinct(&inputs, &[&recordings[..], &[socket]].concat()))
 }
 
-pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<()> {
+pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<Verdict> {
     let Args { sockets, board, topology, sm, guid_base, cable_listen, cable_connect, control, socket_group, .. } = args;
     let cables = [cable_listen, cable_connect].concat();
     let (capture, trace) = args.recording.specs();
@@ -116,16 +117,20 @@ pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<()> {
     SigSet::thread_block(&signals)?;
 
     // QEMU gives up a device that stalls, so no thread may wait for standard error, even to report a panic.
-    let queue = LogQueue::start(io::stderr())?;
+    let queue = LogQueue::start(Standard::Error)?;
     let printer = logger.target(env_logger::Target::Pipe(Box::new(queue.clone()))).build();
     let level = printer.filter();
     qibemu_server::install_logger(printer, level)?;
 
-    let outcome = Server::start(&config).map(|_server| {
+    let outcome = Server::start(&config).map(|server| {
         if let Ok(signal) = signals.wait() {
             log::info!("stopping on {signal}");
         }
+        server.finish()
     });
     queue.drain();
-    Ok(outcome?)
+    let Err(failure) = outcome? else { return Ok(Verdict::Passed) };
+    Standard::stop_waiting();
+    tell!("qibemu: {}", inert(&failure.to_string()));
+    Ok(Verdict::RigBroken)
 }

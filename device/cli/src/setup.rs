@@ -1,9 +1,9 @@
 //! `qibemu setup`: fill the cache, or carry it to another host.
 
-use std::io::{self, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
-use qibemu_lab::{Addition, Cache};
+use qibemu_lab::{Addition, Cache, Standard};
 
 use crate::files;
 
@@ -52,7 +52,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         cache.addition(Addition::OpenMpi)?;
     }
     if args.latest {
-        writeln!(io::stdout(), "The latest kernel is Linux {}", cache.renew_latest()?)?;
+        writeln!(Standard::Output, "The latest kernel is Linux {}", cache.renew_latest()?)?;
     }
-    Ok(writeln!(io::stdout(), "Ready in {}\nQEMU: {}", cache.root().display(), qemu.display())?)
+    Ok(writeln!(Standard::Output, "Ready in {}\nQEMU: {}", cache.root().display(), qemu.display())?)
 }

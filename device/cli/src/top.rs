@@ -2,12 +2,14 @@
 
 mod screen;
 
-use std::io::{self, IsTerminal};
+use std::io::{self, BufWriter, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use qibemu_lab::Standard;
 use qibemu_server::control::{self, Activity, Request};
-use ratatui::DefaultTerminal;
+use ratatui::Terminal;
+use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
 
 use self::screen::Screen;
@@ -27,7 +29,8 @@ pub fn run(Args { control, interval }: Args) -> anyhow::Result<()> {
     let path = control.map_or_else(control::default_path, Ok)?;
     let mut screen = Screen::new(ask(&path)?);
     anyhow::ensure!(io::stdout().is_terminal(), "top needs a terminal; `qibemu ctl status` prints plain text");
-    let outcome = watch(&mut ratatui::try_init()?, &path, Duration::from_millis(interval), &mut screen);
+    ratatui::try_init()?;
+    let outcome = watch(&path, Duration::from_millis(interval), &mut screen);
     ratatui::restore();
     outcome
 }
@@ -36,7 +39,8 @@ fn ask(server: &Path) -> Result<Activity, qibemu_server::Error> {
     control::ask(server, &Request::Activity {})
 }
 
-fn watch(terminal: &mut DefaultTerminal, server: &Path, interval: Duration, screen: &mut Screen) -> anyhow::Result<()> {
+fn watch(server: &Path, interval: Duration, screen: &mut Screen) -> anyhow::Result<()> {
+    let mut terminal = Terminal::new(CrosstermBackend::new(BufWriter::new(Standard::Output)))?;
     let mut updated = Instant::now();
     loop {
         terminal.draw(|frame| screen.draw(frame))?;

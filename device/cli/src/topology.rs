@@ -1,9 +1,10 @@
 //! `qibemu topology`: checks, converts and draws topology files.
 
 use std::collections::BTreeMap;
-use std::io::{self, ErrorKind, Write};
+use std::io::Write;
 use std::path::PathBuf;
 
+use qibemu_lab::Standard;
 use qibemu_topology::{DEFAULT_GUID_BASE, Kind, Topology};
 
 use crate::files;
@@ -43,10 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Some(Format::Ibnetdiscover) => topology.to_ibnetdiscover(),
         Some(Format::Dot) => topology.to_dot(),
     };
-    match io::stdout().write_all(text.as_bytes()) {
-        Err(error) if error.kind() != ErrorKind::BrokenPipe => Err(error.into()),
-        _ => Ok(()),
-    }
+    Ok(Standard::Output.write_all(text.as_bytes())?)
 }
 
 fn summary(topology: &Topology) -> String {

@@ -8,6 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use qibemu_events::trace::{Filter, Kinds, Line, Place, ReadError, Reader, Registers, What};
+use qibemu_lab::Standard;
 use qibemu_views::{Perfetto, Story, Waves};
 
 use crate::files;
@@ -76,7 +77,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     };
     let mut reader = Reader::new(input);
     let mut each = |take: &mut Take| read(&args, &filter, &mut reader, &name, take);
-    let mut out = BufWriter::new(io::stdout().lock());
+    let mut out = BufWriter::new(Standard::Output);
     if args.story {
         let mut story = Story::default();
         each(&mut |line| Ok(line.map_or(Ok(()), |line| story.add(&line.record))?))?;
@@ -114,7 +115,7 @@ fn read(
     take: &mut Take,
 ) -> anyhow::Result<()> {
     let mut nodes = NodeCheck { unseen: args.node.iter().map(|it| it.node.as_str()).collect(), seen: BTreeSet::new() };
-    let (mut is_empty, mut unknown) = (true, 0_u64);
+    let (mut is_empty, mut unknown, mut lost) = (true, 0_u64, 0_u64);
     let ending = loop {
         if reader.may_wait() {
             take(None)?;
@@ -125,6 +126,9 @@ fn read(
         };
         is_empty = false;
         unknown += u64::from(line.record.what == What::Unknown);
+        if let What::Lost { count } = line.record.what {
+            lost = lost.saturating_add(count);
+        }
         line.record.node.iter().for_each(|node| nodes.saw(node));
         // With its first record, what passes is again a trace that states its version.
         if filter.admits(&line.record) || args.json && matches!(line.record.what, What::Start(_)) {
@@ -140,6 +144,9 @@ fn read(
     }
     if unknown > 0 && (args.story || args.perfetto || args.vcd) {
         log::warn!("{name} has {unknown} records of kinds that this qibemu does not know");
+    }
+    if lost > 0 && (args.perfetto || args.vcd) {
+        log::warn!("{name} lacks {lost} records, which were lost as it was written");
     }
     nodes.warn();
     Ok(())

@@ -283,14 +283,23 @@ impl Adapter {
     }
 
     pub fn port_status(&self, port: Port) -> PortStatus {
+        self.state.lock().port_status(port)
+    }
+
+    /// Whether a client is attached, and each of the board's ports, at one moment.
+    pub fn status(&self) -> (bool, Vec<PortStatus>) {
         let state = self.state.lock();
-        let mut status = state.chip.port_status(port);
-        status.traffic.dropped_packets += state.ports[port.index()].lost;
-        status
+        (state.guest.attached, self.identity.board.ports().iter().map(|&port| state.port_status(port)).collect())
     }
 }
 
 impl State {
+    fn port_status(&self, port: Port) -> PortStatus {
+        let mut status = self.chip.port_status(port);
+        status.traffic.dropped_packets += self.ports[port.index()].lost;
+        status
+    }
+
     fn note_ends(&mut self) {
         for port in &mut self.ports {
             let end = self.chip.link_end(port.port);

@@ -36,10 +36,9 @@ pub(crate) struct Network {
 }
 
 impl Network {
-    pub fn new(Layout { topology, slots, managers, cables }: Layout) -> io::Result<Self> {
+    pub fn new(Layout { topology, slots, managers, cables }: Layout, recordings: Arc<Recordings>) -> io::Result<Self> {
         let topology = Arc::new(topology);
         let mut adapter_index = vec![None; topology.nodes().len()];
-        let recordings = Recordings::new();
         let mut adapters = Vec::new();
         for Slot { node, socket, identity } in slots {
             adapter_index[node.0] = Some(adapters.len());

@@ -1,8 +1,6 @@
 //! Starts the adapters and cables, their sockets and their threads.
 
-use std::os::unix::net::UnixListener;
 use std::panic::{self, AssertUnwindSafe};
-use std::path::Path;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -14,9 +12,10 @@ use crate::control::ScenarioRequest;
 use crate::door::Door;
 use crate::layout::Layout;
 use crate::network::Network;
+use crate::recording::Recordings;
 use crate::session::Plug;
 use crate::socket::{self, SocketFile};
-use crate::{Config, Error, confinement, control, faults, scheduling};
+use crate::{Config, Error, RecordingError, confinement, control, faults, scheduling};
 
 /// Keeps a thread that panics again and again from taking a whole core.
 const RESTART_PAUSE: Duration = Duration::from_millis(100);
@@ -25,11 +24,15 @@ const RESTART_PAUSE: Duration = Duration::from_millis(100);
 pub struct Server {
     _sockets: Vec<SocketFile>,
     network: Arc<Network>,
+    is_finished: bool,
 }
 
 impl Drop for Server {
     fn drop(&mut self) {
-        self.network.recordings.finish();
+        if !self.is_finished {
+            // The log has told of any failure.
+            let _ = self.network.recordings.finish();
+        }
     }
 }
 
@@ -38,14 +41,18 @@ impl Server {
     pub fn start(config: &Config) -> Result<Self, Error> {
         config.check_sockets()?;
         confinement::reserve_descriptors(config).map_err(|errno| Error::Resources(errno.into()))?;
-        let network = Arc::new(Network::new(Layout::of(config)?).map_err(Error::Resources)?);
+        let topology = config.topology.clone().map(|path| ("topology", path));
+        let scenario = config.scenario.as_ref().map(|scenario| ("scenario", scenario.file.clone().into()));
+        let recordings = Recordings::new(topology.into_iter().chain(scenario).collect());
+        let network = Arc::new(Network::new(Layout::of(config)?, recordings).map_err(Error::Resources)?);
 
         faults::start(&network, config, ScenarioRequest::Check)?;
 
         // The control socket comes first: whoever sees an adapter's socket may ask for its status.
-        let control = match &config.control {
-            Some(path) => Ok(listen_for_control(path)?),
-            None => control::create_default_folder().and_then(|()| listen_for_control(&control::default_path()?)),
+        // It stays the owner's alone: the group is for QEMU, which has no business there.
+        let (control, warning) = match &config.control {
+            Some(path) => (Some(socket::listen(path, None)?), None),
+            None => control::listen_by_default()?,
         };
         let mut sockets = Vec::new();
         let mut cable_doors = Vec::new();
@@ -60,8 +67,8 @@ impl Server {
             sockets.push(file);
             doors.push(Arc::new(Door::new(listener)));
         }
-        // After the sockets, so that a server that cannot start empties no file. Before the threads, to miss nothing.
-        network.recordings.start(&network, config.capture.as_ref(), config.trace.as_ref())?;
+        // Before the threads, to miss nothing.
+        let recordings = network.recordings.prepare(&network, config.capture.as_ref(), config.trace.as_ref())?;
         faults::start(&network, config, ScenarioRequest::Load)?;
         // Before any thread reads what a client has sent.
         if config.confine {
@@ -84,30 +91,27 @@ impl Server {
                 network.cables[index].run(door.as_ref(), &network)
             })?;
         }
-        match control {
-            Ok((listener, file)) => {
-                sockets.push(file);
-                let shared = Arc::clone(&network);
-                spawn("control".into(), move || control::serve(&listener, &shared))?;
-            }
-            Err(Error::InUse(path)) => log::warn!(
-                target: "qibemu",
-                "another server has the control socket {path:?}; to reach this one with `qibemu ctl`, give --control PATH"
-            ),
-            Err(error) => log::warn!(target: "qibemu", "serving with no control socket: {error}"),
+        warning.inspect(|warning| log::warn!(target: "qibemu", "{warning}"));
+        if let Some((listener, file)) = control {
+            sockets.push(file);
+            let shared = Arc::clone(&network);
+            spawn("control".into(), move || control::serve(&listener, &shared))?;
         }
-        Ok(Self { _sockets: sockets, network })
+        // Last of all, so that a server that cannot start empties no file.
+        recordings.into_iter().for_each(|recording| recording.commit());
+        Ok(Self { _sockets: sockets, network, is_finished: false })
+    }
+
+    /// Ends as a drop does, and says whether every recording since the start was written.
+    pub fn finish(mut self) -> Result<(), RecordingError> {
+        self.is_finished = true;
+        self.network.recordings.finish()
     }
 
     /// A client for each adapter, in place of one on its socket.
     pub fn plugs(&self) -> impl Iterator<Item = Plug<'_>> {
         self.network.adapters.iter().map(|adapter| Plug::new(adapter, &self.network))
     }
-}
-
-/// The control socket stays the owner's alone: the group is for QEMU, which has no business there.
-fn listen_for_control(path: &Path) -> Result<(UnixListener, SocketFile), Error> {
-    socket::listen(path, None)
 }
 
 fn start_adapter(network: &Arc<Network>, index: usize, door: Arc<Door>) -> Result<(), Error> {

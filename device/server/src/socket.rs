@@ -88,7 +88,7 @@ fn bind_privately(path: &Path) -> io::Result<UnixListener> {
 }
 
 /// Asks with the wrong type of socket, which the kernel answers without the listener ever knowing.
-fn is_live(path: &Path) -> io::Result<bool> {
+pub(crate) fn is_live(path: &Path) -> io::Result<bool> {
     match UnixDatagram::unbound()?.connect(path) {
         Err(error) if error.kind() == ErrorKind::ConnectionRefused => Ok(false),
         Err(error) if error.raw_os_error() != Some(libc::EPROTOTYPE) => Err(error),

@@ -99,9 +99,10 @@ impl SubnetThread {
 
     pub fn run(&self, network: &Network) {
         loop {
+            // A long status may have held the state. The answers that came meanwhile must not count as late.
+            let mut state = self.state.lock();
             let (ends, errands) = self.inbox.lock().take_turn();
             let is_idle = ends.is_empty() && errands.is_empty();
-            let mut state = self.state.lock();
             let now = Instant::now();
             for port in ends {
                 // An offer that our port no longer makes must be withdrawn before the far one can meet it.

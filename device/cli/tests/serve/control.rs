@@ -4,7 +4,10 @@ use std::fs::{self, Permissions};
 use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
+use std::thread;
 
+use nix::sys::signal::Signal;
+use qibemu_topology::{DEFAULT_GUID_BASE, Topology};
 use serde_json::{Value, json};
 
 use crate::rig::server::Folder;
@@ -122,12 +125,51 @@ fn clients_past_the_limit_are_told_so() {
 }
 
 #[test]
-fn a_second_server_starts_without_the_default_control_socket() {
+fn with_two_servers_on_the_default_control_socket_a_client_asks_which() {
     let folder = Folder::new();
-    let _first = folder.serve("--socket first=a");
-    folder.serve("--socket second=b").wait_for_log("give --control PATH");
-    assert_eq!(folder.status()["nodes"][0]["name"], "first");
+    let mut first = folder.serve("--socket first=a");
+    let mut second = folder.serve("--socket second=b");
+    for words in ["ctl link down switch1:1", "ctl status", "top"] {
+        assert!(folder.complaint(words).contains("Which one is meant?"), "{words}");
+    }
+    let question = folder.complaint("ctl status");
+    for name in ["first", "second"] {
+        let choice = question.lines().find(|line| line.contains(&format!("serve --socket {name}="))).unwrap();
+        let status = folder.output(&format!("ctl status --control {}", choice.split('"').nth(1).unwrap()));
+        assert!(status.contains(&format!("no QEMU is attached to {name}")), "{status}");
+    }
+    second.wait_for_log("give --control ");
     assert!(folder.complaint("serve --control qibemu/control --socket d").contains("is in use"));
+
+    first.stop(Signal::SIGKILL);
+    assert_eq!(folder.status()["nodes"][0]["name"], "second");
+    let _third = folder.serve("--socket third=c");
+    assert!(folder.complaint("ctl status").contains("Which one is meant?"));
+    second.stop(Signal::SIGKILL);
+    assert_eq!(folder.status()["nodes"][0]["name"], "third");
+}
+
+#[test]
+fn a_status_shows_one_moment_while_a_large_subnet_comes_up() {
+    let folder = Folder::new();
+    fs::write(folder.path("tree.toml"), Topology::fat_tree(1400, DEFAULT_GUID_BASE).unwrap().to_toml()).unwrap();
+    for _ in 0..3 {
+        let mut server = folder.serve("--topology tree.toml --control c");
+        // Each asks again at once, so that some reply is being made when the manager finishes.
+        let watch = || {
+            let mut connection = connect(&folder);
+            wait_until("the manager is idle", || {
+                let status = ask(&mut connection, b"{\"command\":\"status\"}\n")["result"].take();
+                let ports = status["nodes"].as_array().unwrap().iter().flat_map(|it| it["ports"].as_array().unwrap());
+                let waiting = ports.filter(|port| port["state"] == "Init" || port["state"] == "Armed").count();
+                let is_idle = status["managers"][0]["idle"] == true;
+                assert!(!is_idle || waiting == 0, "the manager is idle beside {waiting} ports that wait for it");
+                is_idle
+            });
+        };
+        thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(watch)));
+        server.stop(Signal::SIGTERM);
+    }
 }
 
 #[test]

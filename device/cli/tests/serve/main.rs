@@ -17,6 +17,7 @@ mod malformed;
 mod memory;
 mod memory_files;
 mod other_drivers;
+mod outputs;
 mod refusals;
 mod regs;
 mod rig;

@@ -176,8 +176,8 @@ fn a_reader_that_never_reads_does_not_keep_the_server_from_ending() {
     enable_device(&mut client);
     (0..40).for_each(|_| client.write_region(BAR0, PAGE.0, &PAGE.1));
     client.read(SCRATCH);
-    assert!(server.stop(Signal::SIGTERM).success());
+    assert_eq!(server.stop(Signal::SIGTERM).code(), Some(200));
     let written = read_to_string(reader).unwrap().matches('\n').count() - 1;
-    let counts = format!("has stopped: {written} written, {} lost", 40 * 512 - written);
+    let counts = format!("has failed (its reader has stalled): {written} written, {} lost", 40 * 512 - written);
     assert!(server.log().contains(&counts), "{counts}");
 }

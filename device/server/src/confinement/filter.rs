@@ -12,6 +12,8 @@ use seccompiler::{
     SeccompRule,
 };
 
+use crate::recording::PRIVATE;
+
 /// Allowed with any arguments.
 #[rustfmt::skip]
 const FREE: &[c_long] = &[
@@ -62,9 +64,11 @@ fn program(may_connect: bool) -> Result<BpfProgram, BackendError> {
         (libc::SYS_mmap, vec![masked(2, libc::PROT_EXEC, 0)?]),
         (libc::SYS_mprotect, vec![masked(2, libc::PROT_EXEC, 0)?]),
     ]);
-    let choices: [(c_long, Result<Vec<_>, BackendError>); 6] = [
+    let choices: [(c_long, Result<Vec<_>, BackendError>); 7] = [
         // For `abort`
         (libc::SYS_tgkill, one_of(0, &[process::id().cast_signed()])),
+        // For a recording into a file that others could read
+        (libc::SYS_fchmod, one_of(1, &[PRIVATE.cast_signed()])),
         (libc::SYS_fcntl, one_of(1, &file_commands)),
         (libc::SYS_ioctl, one_of(1, &[FIONBIO])),
         (libc::SYS_prctl, one_of(0, &[libc::PR_SET_NAME])),
@@ -120,13 +124,14 @@ mod tests {
     fn what_works_without_the_filter_is_refused_with_it() {
         let file = tempfile::NamedTempFile::new().unwrap();
         let code = || MmapRegion::<()>::build(None, 4096, libc::PROT_EXEC, libc::MAP_PRIVATE | libc::MAP_ANONYMOUS);
-        let attempts: [(&str, &(dyn Fn() -> io::Result<()> + Sync)); 7] = [
+        let attempts: [(&str, &(dyn Fn() -> io::Result<()> + Sync)); 8] = [
             ("a child", &|| Command::new("true").status().map(drop)),
             ("TCP", &|| open_socket(AddressFamily::Inet, SockType::Stream)),
             ("UDP", &|| open_socket(AddressFamily::Inet, SockType::Datagram)),
             ("a Unix datagram", &|| open_socket(AddressFamily::Unix, SockType::Datagram)),
             ("a signal", &|| Ok(kill(Pid::this(), None)?)),
             ("chmod", &|| fs::set_permissions(&file, Permissions::from_mode(0o600))),
+            ("sharing a file", &|| file.as_file().set_permissions(Permissions::from_mode(0o644))),
             ("new code", &|| code().map(drop).map_err(|_| io::Error::last_os_error())),
         ];
         for (name, attempt) in attempts {

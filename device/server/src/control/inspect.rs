@@ -6,7 +6,7 @@ use qibemu_events::trace::Hex;
 use qibemu_regs::{Location, Reg};
 use serde::{Deserialize, Serialize};
 
-use super::why::Explainer;
+use super::moment::Moment;
 use super::{PortStatus, Refusal, status};
 use crate::network::Network;
 
@@ -102,10 +102,11 @@ pub(super) fn read(network: &Network, node: &str, registers: &[String]) -> Resul
 
 pub(super) fn activity(network: &Network) -> Activity {
     let (journal, name) = (&network.recordings.journal, |node| network.topology.node(node).name.clone());
-    let explainer = Explainer::new(network);
-    let adapters = network.adapters.iter().map(|adapter| {
+    let ports: Vec<_> = Moment::inspect(network, |moment| {
+        network.adapters.iter().map(|it| status::node(moment, it.id).ports).collect()
+    });
+    let adapters = network.adapters.iter().zip(ports).map(|(adapter, ports)| {
         let (interrupts, rings) = adapter.inspect(|chip| (chip.peek(Reg::InterruptCnt.info().offset), chip.rings()));
-        let ports = status::node(network, &explainer, adapter.id).ports;
         AdapterActivity { name: adapter.name.clone(), ports, interrupts, rings }
     });
     let pages = journal.pages();

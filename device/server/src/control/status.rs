@@ -7,13 +7,12 @@ use qibemu_mad::{Guid, Lid};
 use qibemu_manager::Manager;
 use qibemu_topology::{Kind, NodeId, PortId};
 
+use super::moment::Moment;
 use super::values::Prefix;
-use super::why::Explainer;
 use super::{ManagerStatus, NodeKind, NodeStatus, PortStatus, Refusal, Status};
 use crate::network::Network;
 use crate::remote::RemoteCable;
 
-/// It takes each lock for one port at a time, so that a large subnet's status holds nothing up.
 pub(super) fn gather(network: &Network, only: Option<&str>) -> Result<Status, Refusal> {
     let others = network.topology.entries().map(|(id, _)| id).filter(|&id| network.adapter(id).is_none());
     let only = only.map(|name| network.topology.find_node(name)).transpose()?;
@@ -23,15 +22,14 @@ pub(super) fn gather(network: &Network, only: Option<&str>) -> Result<Status, Re
     };
     ids.retain(|&id| network.cable(id).is_none());
     let cables = network.cables.iter().filter(|cable| only.is_none_or(|id| id == cable.port().node));
-    let explainer = Explainer::new(network);
     let describe = |(at, it): (PortId, &Manager)| manager(network.topology.port_name(at), it);
-    Ok(Status {
-        nodes: ids.into_iter().map(|id| node(network, &explainer, id)).collect(),
-        managers: network.subnet.inspect(|subnet| subnet.managers().map(describe).collect()),
+    Ok(Moment::inspect(network, |moment| Status {
+        nodes: ids.into_iter().map(|id| node(moment, id)).collect(),
+        managers: moment.subnet.managers().map(describe).collect(),
         cables: cables.map(RemoteCable::status).collect(),
         capture: network.recordings.capture.status(),
         trace: network.recordings.trace.status(),
-    })
+    }))
 }
 
 fn manager(port: String, manager: &Manager) -> ManagerStatus {
@@ -40,7 +38,8 @@ fn manager(port: String, manager: &Manager) -> ManagerStatus {
     ManagerStatus { port, state: state.to_string(), guid, lid, priority, master, prefix: Prefix(prefix), sweeps, idle }
 }
 
-pub(super) fn node(network: &Network, explainer: &Explainer, id: NodeId) -> NodeStatus {
+pub(super) fn node(moment: &Moment<'_>, id: NodeId) -> NodeStatus {
+    let network = moment.network;
     let (node, adapter) = (network.topology.node(id), network.adapter(id));
     let ports: Vec<_> = match adapter {
         Some(adapter) => adapter.identity.board.ports().iter().map(|&port| adapter.port_id(port)).collect(),
@@ -56,8 +55,8 @@ pub(super) fn node(network: &Network, explainer: &Explainer, id: NodeId) -> Node
         guid: adapter.map_or(node.guid, |adapter| adapter.identity.guid),
         board: adapter.map(|adapter| adapter.identity.board.to_string()),
         socket: adapter.map(|adapter| adapter.socket.display().to_string()),
-        attached: adapter.map(|adapter| adapter.with_guest(|guest| guest.attached)),
-        ports: ports.into_iter().filter_map(|id| port(network, explainer, id)).collect(),
+        attached: moment.is_attached(id),
+        ports: ports.into_iter().filter_map(|id| port(moment, id)).collect(),
     }
 }
 
@@ -72,29 +71,24 @@ pub(super) struct Link {
 
 impl Link {
     /// `None` for a port that is not in this server, or not on its board.
-    pub fn of(network: &Network, id: PortId) -> Option<Self> {
-        if let Some((adapter, port)) = network.chip_port(id) {
-            let qibemu_chip::PortStatus { guid, state, physical, rate, lid, .. } = adapter.port_status(port);
+    pub fn of(moment: &Moment<'_>, id: PortId) -> Option<Self> {
+        if let Some(&qibemu_chip::PortStatus { guid, state, physical, rate, lid, .. }) = moment.chip_port(id) {
             return Some(Self { guid, state, physical, rate, lid });
         }
-        let qibemu_fabric::PortReport { state, physical, rate, lid, .. } =
-            network.subnet.inspect(|subnet| subnet.port_report(id))?;
-        Some(Self { guid: network.topology.port(id).guid, state, physical, rate, lid })
+        let qibemu_fabric::PortReport { state, physical, rate, lid, .. } = moment.subnet.port_report(id)?;
+        Some(Self { guid: moment.network.topology.port(id).guid, state, physical, rate, lid })
     }
 }
 
-fn port(network: &Network, explainer: &Explainer, id: PortId) -> Option<PortStatus> {
-    let (link, chip_port) = (Link::of(network, id)?, network.chip_port(id));
-    let why = (link.state != PortState::ACTIVE).then(|| explainer.why(id, &link));
+fn port(moment: &Moment<'_>, id: PortId) -> Option<PortStatus> {
+    let (link, chip) = (Link::of(moment, id)?, moment.chip_port(id));
+    let why = (link.state != PortState::ACTIVE).then(|| moment.why(id, &link));
     let (mut capability_mask, mut traps) = (None, BTreeMap::new());
-    let counters = network.subnet.inspect(|subnet| {
-        for seen in subnet.managers().filter_map(|(_, manager)| manager.port(link.guid)) {
-            capability_mask.get_or_insert_with(|| format!("{:#010x}", seen.capability_mask));
-            seen.traps.into_iter().for_each(|(number, count)| *traps.entry(number).or_default() += count);
-        }
-        chip_port.is_none().then(|| subnet.port_report(id)).flatten().map(|report| report.counters)
-    });
-    let chip = chip_port.map(|(adapter, port)| adapter.port_status(port));
+    for seen in moment.subnet.managers().filter_map(|(_, manager)| manager.port(link.guid)) {
+        capability_mask.get_or_insert_with(|| format!("{:#010x}", seen.capability_mask));
+        seen.traps.into_iter().for_each(|(number, count)| *traps.entry(number).or_default() += count);
+    }
+    let counters = chip.is_none().then(|| moment.subnet.port_report(id)).flatten().map(|report| report.counters);
     Some(PortStatus {
         port: id.number,
         guid: link.guid,
@@ -102,7 +96,7 @@ fn port(network: &Network, explainer: &Explainer, id: PortId) -> Option<PortStat
         physical: link.physical.to_string(),
         rate: link.rate.map(|rate| rate.to_string()),
         lid: link.lid,
-        peer: network.peer_name(id),
+        peer: moment.network.peer_name(id),
         why,
         capability_mask,
         traps,

@@ -13,7 +13,7 @@ mod writer;
 
 use std::fmt::Display;
 use std::io;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use qibemu_events::trace::{FilterError, What};
@@ -24,15 +24,19 @@ use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_topology::{NodeId, PortId, Topology};
 
 pub use self::capture::CaptureSpec;
+pub(crate) use self::outlet::PRIVATE;
 use self::pcapng::Pcapng;
-use self::recorder::Recorder;
+use self::recorder::{Pending, Recorder};
 pub use self::recorder::{RecordingState, RecordingStatus};
 use self::trace::JsonLines;
 pub use self::trace::TraceSpec;
+use self::writer::Format;
+use crate::FileId;
 use crate::journal::Journal;
 use crate::network::Network;
 
 const PROGRAM: &str = concat!("qibemu ", env!("CARGO_PKG_VERSION"));
+const OCCUPIED: &str = "another capture or trace is going there";
 
 /// Why a capture or a trace cannot start or stop.
 #[derive(Debug, thiserror::Error)]
@@ -59,39 +63,80 @@ pub(crate) struct Recordings {
     pub capture: Recorder<Pcapng>,
     pub trace: Recorder<JsonLines>,
     pub journal: Journal,
+    /// The files that the server was started from, and what each is.
+    inputs: Vec<(&'static str, PathBuf)>,
 }
 
 impl Recordings {
-    pub fn new() -> Arc<Self> {
-        Arc::new(Self { capture: Recorder::default(), trace: Recorder::default(), journal: Journal::new() })
+    pub fn new(inputs: Vec<(&'static str, PathBuf)>) -> Arc<Self> {
+        Arc::new(Self { capture: Recorder::default(), trace: Recorder::default(), journal: Journal::new(), inputs })
     }
 
-    /// Refuses what [`Self::start`] would for a wrong name.
+    /// Refuses what [`Self::prepare`] would for a wrong name.
     pub fn check(
         network: &Network,
         capture: Option<&CaptureSpec>,
         trace: Option<&TraceSpec>,
     ) -> Result<(), RecordingError> {
-        capture.map(|spec| spec.plan(&network.topology)).transpose()?;
-        trace.map(|spec| spec.plan(network)).transpose().map(drop)
+        if let Some(spec) = capture {
+            spec.plan(&network.topology)?;
+            network.recordings.check_path(Pcapng::NAME, &spec.path, None)?;
+        }
+        if let Some(spec) = trace {
+            spec.plan(network)?;
+            network.recordings.check_path(JsonLines::NAME, &spec.path, None)?;
+        }
+        Ok(())
     }
 
-    /// Starts what the command line asks for. No file is touched unless every name is right.
+    /// Keeps a recording out of the server's inputs, its log, and the file of the `other` recording.
+    fn check_path(&self, name: &'static str, path: &Path, other: Option<PathBuf>) -> Result<(), RecordingError> {
+        let Some(id) = FileId::of(path) else { return Ok(()) };
+        let is_it = |other: &Path| FileId::of(other).as_ref() == Some(&id);
+        let inputs = self.inputs.iter().map(|(what, path)| (*what, path.as_path()));
+        let log = Some(("log", Path::new("/dev/stderr"))).filter(|(_, log)| log.is_file());
+        let cause = match inputs.chain(log).find(|(_, taken)| is_it(taken)) {
+            Some((what, _)) => format!("it is the same file as the server's {what}"),
+            None if other.is_some_and(|other| is_it(&other)) => OCCUPIED.into(),
+            None => return Ok(()),
+        };
+        Err(RecordingError::Open { name, path: path.to_owned(), cause: io::Error::other(cause) })
+    }
+
+    /// Begins to take items. No file loses a byte until each result is committed.
+    pub fn prepare(
+        &self,
+        network: &Network,
+        capture: Option<&CaptureSpec>,
+        trace: Option<&TraceSpec>,
+    ) -> Result<Vec<Pending<'_>>, RecordingError> {
+        let capture = capture.map(|spec| spec.plan(&network.topology)).transpose()?;
+        let trace = trace.map(|spec| spec.plan(network)).transpose()?;
+        let mut pending = Vec::new();
+        if let Some(plan) = capture {
+            self.check_path(Pcapng::NAME, &plan.path, self.trace.path_in_use())?;
+            pending.push(self.capture.prepare(plan)?);
+        }
+        if let Some(plan) = trace {
+            self.check_path(JsonLines::NAME, &plan.path, self.capture.path_in_use())?;
+            pending.push(self.trace.prepare(plan)?);
+        }
+        Ok(pending)
+    }
+
     pub fn start(
         &self,
         network: &Network,
         capture: Option<&CaptureSpec>,
         trace: Option<&TraceSpec>,
     ) -> Result<(), RecordingError> {
-        let capture = capture.map(|spec| spec.plan(&network.topology)).transpose()?;
-        let trace = trace.map(|spec| spec.plan(network)).transpose()?;
-        capture.map_or(Ok(()), |plan| self.capture.start(plan))?;
-        trace.map_or(Ok(()), |plan| self.trace.start(plan))
+        self.prepare(network, capture, trace).map(|pending| pending.into_iter().for_each(Pending::commit))
     }
 
-    /// Writes out what waits. The log has already told of any failure.
-    pub fn finish(&self) {
-        let _ = (self.capture.stop(), self.trace.stop());
+    /// Writes out what waits. It fails if any recording has, since the server started.
+    pub fn finish(&self) -> Result<(), RecordingError> {
+        let (capture, trace) = (self.capture.finish(), self.trace.finish());
+        capture.and(trace)
     }
 
     pub fn tracer(self: &Arc<Self>, node: NodeId) -> Tracer {

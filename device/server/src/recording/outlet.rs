@@ -1,10 +1,10 @@
 //! Where a recording goes: a file, or a FIFO whose readers come and go.
 
-use std::fs::{self, File, OpenOptions, TryLockError};
-use std::io::{self, ErrorKind, Seek, Write};
+use std::fs::{self, File, OpenOptions, Permissions, TryLockError};
+use std::io::{self, ErrorKind, Seek, SeekFrom, Write};
 use std::os::fd::AsFd;
-use std::os::unix::fs::{FileTypeExt, OpenOptionsExt};
-use std::path::Path;
+use std::os::unix::fs::{FileTypeExt, OpenOptionsExt, PermissionsExt};
+use std::path::{Path, PathBuf};
 
 use nix::errno::Errno;
 use nix::fcntl::OFlag;
@@ -13,20 +13,69 @@ use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 /// How long any one wait lasts, and so how late an item can be.
 pub(super) const TICK_MILLIS: u8 = 10;
 
+/// A recording holds guests' data and keys.
+pub(crate) const PRIVATE: u32 = 0o600;
+
 pub(super) struct Outlet {
     file: File,
+    /// What holds the lock, where `file` is shared with other processes.
+    _locked: Option<File>,
     /// Whether it keeps what is written, and so has no reader to wait for.
     pub is_file: bool,
 }
 
-impl Outlet {
-    /// Empties or creates a file. `None` for a FIFO that nobody reads.
-    pub fn open(path: &Path) -> io::Result<Option<Self>> {
+/// An outlet whose file still holds what it held. Dropping it removes a file that was made for it.
+pub(super) struct Reserved {
+    /// `None` for a FIFO that nobody reads.
+    outlet: Option<Outlet>,
+    replaces: bool,
+    created: Option<PathBuf>,
+}
+
+impl Reserved {
+    /// Finds out all that can keep a recording from going to `path`.
+    pub fn open(path: &Path) -> io::Result<Self> {
         let is_fifo = fs::metadata(path).is_ok_and(|found| found.file_type().is_fifo());
-        // It holds guests' data and keys.
-        Self::open_with(OpenOptions::new().create(!is_fifo).mode(0o600), path, is_fifo)
+        // Whoever opened a descriptor for us has chosen its mode, and whether to empty it.
+        let is_inherited =
+            ["/dev/stdout", "/dev/stderr", "/dev/fd", "/proc/self/fd"].iter().any(|name| path.starts_with(name));
+        let is_new = OpenOptions::new().write(true).create_new(true).mode(PRIVATE).open(path).is_ok();
+        let mut this = Self { outlet: None, replaces: false, created: is_new.then(|| path.to_owned()) };
+        let mut options = OpenOptions::new();
+        this.outlet = Outlet::open_with(options.create(!is_fifo).append(is_inherited).mode(PRIVATE), path, is_fifo)?;
+        let Some(Outlet { file, _locked, is_file: true }) = &mut this.outlet else { return Ok(this) };
+        if path == Path::new("/dev/stdout") {
+            // With one offset, what the shell writes next comes after the recording.
+            *_locked = Some(std::mem::replace(file, io::stdout().as_fd().try_clone_to_owned()?.into()));
+        } else if !is_inherited && !is_new {
+            this.replaces = true;
+            if file.metadata()?.permissions().mode() & 0o7777 != PRIVATE {
+                let refusal = |cause| io::Error::other(format!("cannot make it private: {cause}. Remove it first"));
+                file.set_permissions(Permissions::from_mode(PRIVATE)).map_err(refusal)?;
+            }
+        }
+        Ok(this)
     }
 
+    pub fn has_reader(&self) -> bool {
+        self.outlet.is_some()
+    }
+
+    /// Empties the file.
+    pub fn take_over(mut self) -> io::Result<Option<Outlet>> {
+        self.created = None;
+        self.outlet.iter().filter(|_| self.replaces).try_for_each(|outlet| outlet.file.set_len(0))?;
+        Ok(self.outlet.take())
+    }
+}
+
+impl Drop for Reserved {
+    fn drop(&mut self) {
+        self.created.iter().for_each(|path| _ = fs::remove_file(path));
+    }
+}
+
+impl Outlet {
     /// Looks for a FIFO's next reader.
     pub fn reopen(path: &Path) -> io::Result<Option<Self>> {
         Self::open_with(&mut OpenOptions::new(), path, true)
@@ -40,13 +89,10 @@ impl Outlet {
         let is_file = file.metadata()?.is_file();
         // A file system with no locks is no reason to refuse.
         if (is_file || is_fifo) && matches!(file.try_lock(), Err(TryLockError::WouldBlock)) {
-            return Err(io::Error::other("another capture or trace is going there"));
-        }
-        if is_file {
-            file.set_len(0)?;
+            return Err(io::Error::other(super::OCCUPIED));
         }
         // A pipe with no name opens even when its reader has gone.
-        let outlet = Self { file, is_file };
+        let outlet = Self { file, _locked: None, is_file };
         Ok(outlet.poll(PollFlags::empty(), PollTimeout::ZERO).is_ok().then_some(outlet))
     }
 
@@ -68,7 +114,12 @@ impl Outlet {
     /// Takes back the last bytes of a file, so that it ends with a whole item. A FIFO cannot.
     pub fn take_back(&mut self, bytes: usize) -> io::Result<()> {
         let end = self.file.stream_position()?;
-        self.file.set_len(end.saturating_sub(bytes as u64))
+        // What others have appended, before or since, is not ours to cut.
+        if bytes > 0 && end == self.file.metadata()?.len() {
+            let whole = self.file.seek(SeekFrom::Start(end.saturating_sub(bytes as u64)))?;
+            self.file.set_len(whole)?;
+        }
+        Ok(())
     }
 
     fn poll(&self, events: PollFlags, timeout: PollTimeout) -> io::Result<()> {

@@ -2,17 +2,17 @@
 
 use std::collections::VecDeque;
 use std::path::{self, PathBuf};
-use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, mpsc};
 use std::time::{Duration, Instant};
-use std::{fmt, mem, thread};
+use std::{fmt, io, mem, thread};
 
-use parking_lot::{Condvar, Mutex, RwLock};
+use parking_lot::{Condvar, Mutex, MutexGuard, RwLock};
 use serde::{Deserialize, Serialize};
 
 use super::RecordingError;
-use super::outlet::Outlet;
+use super::outlet::{Outlet, Reserved};
 use super::writer::{Format, Writer};
 
 /// How long `stop` waits for a disk. A control client waits longer.
@@ -80,6 +80,22 @@ pub(crate) struct Recorder<F: Format> {
     latest: RwLock<Option<Arc<Run<F>>>>,
     /// Held while a file opens, which may take long. No guest's thread takes it.
     starting: Mutex<()>,
+    /// The first that failed, which a later one does not make good.
+    failure: Arc<OnceLock<(PathBuf, String)>>,
+}
+
+/// A recording that takes items, and has not touched its file yet. Dropping it calls the recording off.
+pub(crate) struct Pending<'a> {
+    reserved: Reserved,
+    writer: mpsc::Sender<io::Result<Option<Outlet>>>,
+    _turn: MutexGuard<'a, ()>,
+}
+
+impl Pending<'_> {
+    /// Empties the file, and lets the writer begin.
+    pub fn commit(self) {
+        let _ = self.writer.send(self.reserved.take_over());
+    }
 }
 
 /// One recording, as its feeders and its writer share it.
@@ -88,6 +104,7 @@ pub(super) struct Run<F: Format> {
     scope: F::Scope,
     started: Instant,
     is_on: Arc<AtomicBool>,
+    failure: Arc<OnceLock<(PathBuf, String)>>,
     shared: Mutex<Shared<F::Item>>,
     ended: Condvar,
 }
@@ -110,7 +127,7 @@ pub(super) struct Batch<Item> {
 
 impl<F: Format> Default for Recorder<F> {
     fn default() -> Self {
-        Self { is_on: Arc::default(), latest: RwLock::default(), starting: Mutex::default() }
+        Self { is_on: Arc::default(), latest: RwLock::default(), starting: Mutex::default(), failure: Arc::default() }
     }
 }
 
@@ -138,26 +155,41 @@ impl<F: Format> Recorder<F> {
         }
     }
 
-    pub(super) fn start(&self, Plan { path, scope, format }: Plan<F>) -> Result<(), RecordingError> {
+    pub(super) fn prepare(&self, Plan { path, scope, format }: Plan<F>) -> Result<Pending<'_>, RecordingError> {
         let _turn = self.starting.lock();
-        if let Some(status) = self.status().filter(|status| !status.has_ended()) {
-            return Err(RecordingError::Running { name: F::NAME, path: status.path.into() });
+        if let Some(path) = self.path_in_use() {
+            return Err(RecordingError::Running { name: F::NAME, path });
         }
         let started = Instant::now();
         let refusal = |cause| RecordingError::Open { name: F::NAME, path: path.clone(), cause };
-        let (outlet, path) = (Outlet::open(&path).map_err(refusal)?, path::absolute(&path).map_err(refusal)?);
-        let state = if outlet.is_some() { RecordingState::Running } else { RecordingState::Waiting };
+        let (reserved, path) = (Reserved::open(&path).map_err(refusal)?, path::absolute(&path).map_err(refusal)?);
+        let state = if reserved.has_reader() { RecordingState::Running } else { RecordingState::Waiting };
         let status = RecordingStatus { path: path.display().to_string(), state, written: 0, lost: 0, error: None };
         let shared = Mutex::new(Shared { items: VecDeque::new(), refused: 0, closed_at: None, status });
-        let run = Arc::new(Run { path, scope, started, is_on: Arc::clone(&self.is_on), shared, ended: Condvar::new() });
+        let (is_on, failure) = (Arc::clone(&self.is_on), Arc::clone(&self.failure));
+        let run = Arc::new(Run { path, scope, started, is_on, failure, shared, ended: Condvar::new() });
 
-        // The writer cannot end, and so turn the hint off, before it has been turned on.
-        let _early = run.shared.lock();
-        let writer = Writer::new(Arc::clone(&run), format);
-        thread::Builder::new().name(F::NAME.into()).spawn(move || writer.run(outlet)).map_err(refusal)?;
-        *self.latest.write() = Some(Arc::clone(&run));
+        let (writer, (go, outlet)) = (Writer::new(Arc::clone(&run), format), mpsc::channel());
+        let write = move || outlet.recv().map(|outlet| writer.run(outlet));
+        thread::Builder::new().name(F::NAME.into()).spawn(write).map_err(refusal)?;
+        *self.latest.write() = Some(run);
         self.is_on.store(true, Relaxed);
-        Ok(())
+        Ok(Pending { reserved, writer: go, _turn })
+    }
+
+    /// The file of a recording that has not ended.
+    pub(super) fn path_in_use(&self) -> Option<PathBuf> {
+        let run = self.latest.read().clone()?;
+        run.update(|status| !status.has_ended()).then(|| run.path.clone())
+    }
+
+    /// Stops for good. It fails if any recording has.
+    pub(super) fn finish(&self) -> Result<(), RecordingError> {
+        match (self.stop(), self.failure.get().cloned()) {
+            (_, Some((path, cause))) => Err(RecordingError::Failed { name: F::NAME, path, cause }),
+            (Ok(_) | Err(RecordingError::NotRunning(_)), None) => Ok(()),
+            (Err(error), None) => Err(error),
+        }
     }
 
     /// Returns once all that was offered has been written, or counted as lost.
@@ -220,6 +252,7 @@ impl<F: Format> Run<F> {
         let left = mem::take(&mut shared.items);
         shared.status.lost += left.len() as u64;
         shared.status.state = if error.is_some() { RecordingState::Failed } else { RecordingState::Stopped };
+        error.iter().for_each(|cause| _ = self.failure.set((self.path.clone(), cause.clone())));
         shared.status.error = error;
         tell(&shared.status);
         self.ended.notify_all();

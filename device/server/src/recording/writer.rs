@@ -15,7 +15,7 @@ use super::recorder::{RecordingState, Run};
 const CHUNK_BYTES: usize = 64 * 1024;
 /// After a batch with fewer items the writer rests, so that feeders never need to wake it.
 const SMALL_BATCH: usize = 256;
-/// How long a FIFO's reader may take over what is left at the stop.
+/// How long a FIFO's reader may go without reading, after the stop.
 const LAST_CALL: Duration = Duration::from_secs(2);
 const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 
@@ -58,10 +58,10 @@ impl<F: Format> Writer<F> {
         Self { run, format, in_hand, chunk, ends, gap, warned }
     }
 
-    pub fn run(mut self, first: Option<Outlet>) {
+    pub fn run(mut self, first: io::Result<Option<Outlet>>) {
         // Past `ulimit -f` a write then fails, where it would have killed the server.
         let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
-        let error = self.serve_readers(first).err().map(|error| error.to_string());
+        let error = first.and_then(|first| self.serve_readers(first)).err().map(|error| error.to_string());
         self.run.end(error, |status| {
             let loudness = if status.lost > 0 { Level::Warn } else { Level::Info };
             let level = if status.error.is_some() { Level::Error } else { loudness };
@@ -79,11 +79,8 @@ impl<F: Format> Writer<F> {
             self.run.update(|status| status.lost += unwritten as u64);
             self.gap.0 += unwritten as u64;
             self.chunk.clear();
-            match error.kind() {
-                ErrorKind::BrokenPipe => {}
-                // The reader has had its last call.
-                ErrorKind::WouldBlock => return Ok(()),
-                _ => return Err(error),
+            if error.kind() != ErrorKind::BrokenPipe {
+                return Err(error);
             }
         }
     }
@@ -151,16 +148,20 @@ impl<F: Format> Writer<F> {
 
     /// After a failure, `ends` keeps the items that were not written whole.
     fn flush(&mut self, outlet: &mut Outlet) -> io::Result<()> {
-        let (mut sent, mut whole) = (0, 0);
+        let (mut sent, mut whole, mut moved) = (0, 0, Instant::now());
         while sent < self.chunk.len() {
-            sent += outlet.write(&self.chunk[sent..]).inspect_err(|_| _ = outlet.take_back(sent - whole))?;
+            let taken = outlet.write(&self.chunk[sent..]).inspect_err(|_| _ = outlet.take_back(sent - whole))?;
+            if taken > 0 {
+                (sent, moved) = (sent + taken, Instant::now());
+            }
             let finished = self.ends.partition_point(|&end| end <= sent);
             whole = self.ends.drain(..finished).next_back().unwrap_or(whole);
             self.run.update(|status| status.written += finished as u64);
             if sent < self.chunk.len() {
                 self.warn_of_losses("it is read too slowly");
-                if self.run.closed_at().is_some_and(|closed| closed.elapsed() > LAST_CALL) && !outlet.is_file {
-                    return Err(ErrorKind::WouldBlock.into());
+                if self.run.closed_at().is_some_and(|closed| closed.max(moved).elapsed() > LAST_CALL) && !outlet.is_file
+                {
+                    return Err(io::Error::other("its reader has stalled"));
                 }
             }
         }
