@@ -122,7 +122,8 @@ impl Guest {
     pub(crate) fn qemu_args(&self) -> Vec<OsString> {
         let Self { name, parts, cpus, kernel_args, .. } = self;
         let (accel, cpu, tuning) = match parts.accelerator {
-            Accelerator::Kvm => ("kvm", "host", ""),
+            // A kernel that finds itself under KVM turns its detector of hard lockups off.
+            Accelerator::Kvm => ("kvm", "host", "nmi_watchdog=1"),
             // `max` advertises fast string moves, which TCG runs slowly. So it does retpolines, which guard nothing there.
             Accelerator::Tcg => ("tcg", "qemu64", "mitigations=off"),
         };
