@@ -150,26 +150,38 @@ fn with_two_servers_on_the_default_control_socket_a_client_asks_which() {
 }
 
 #[test]
-fn a_status_shows_one_moment_while_a_large_subnet_comes_up() {
+fn a_status_shows_one_moment_of_a_large_subnet() {
     let folder = Folder::new();
     fs::write(folder.path("tree.toml"), Topology::fat_tree(1400, DEFAULT_GUID_BASE).unwrap().to_toml()).unwrap();
-    for _ in 0..3 {
-        let mut server = folder.serve("--topology tree.toml --control c");
-        // Each asks again at once, so that some reply is being made when the manager finishes.
-        let watch = || {
-            let mut connection = connect(&folder);
-            wait_until("the manager is idle", || {
-                let status = ask(&mut connection, b"{\"command\":\"status\"}\n")["result"].take();
-                let ports = status["nodes"].as_array().unwrap().iter().flat_map(|it| it["ports"].as_array().unwrap());
-                let waiting = ports.filter(|port| port["state"] == "Init" || port["state"] == "Armed").count();
-                let is_idle = status["managers"][0]["idle"] == true;
-                assert!(!is_idle || waiting == 0, "the manager is idle beside {waiting} ports that wait for it");
-                is_idle
-            });
-        };
-        thread::scope(|scope| (0..3).for_each(|_| _ = scope.spawn(watch)));
-        server.stop(Signal::SIGTERM);
-    }
+    let _server = folder.serve("--topology tree.toml --control c");
+    let mut connection = connect(&folder);
+    let mut status = || ask(&mut connection, b"{\"command\":\"status\"}\n")["result"].take();
+    wait_until("the manager is idle", || {
+        let status = status();
+        let ports = status["nodes"].as_array().unwrap().iter().flat_map(|it| it["ports"].as_array().unwrap());
+        let waiting = ports.filter(|port| port["state"] == "Init" || port["state"] == "Armed").count();
+        let is_idle = status["managers"][0]["idle"] == true;
+        assert!(!is_idle || waiting == 0, "the manager is idle beside {waiting} ports that wait for it");
+        is_idle
+    });
+
+    // A bring-up ends only once. A cable whose ends lie far apart in the reply can change during each one.
+    thread::scope(|scope| {
+        let watcher = scope.spawn(|| {
+            for status in (0..8).map(|_| status()) {
+                let nodes = status["nodes"].as_array().unwrap();
+                let node = |name: &str| nodes.iter().find(|node| node["name"] == name).unwrap();
+                let near = &node("node1")["ports"][0];
+                let (switch, number) = near["peer"].as_str().unwrap().split_once(':').unwrap();
+                assert_eq!(near["physical"], node(switch)["ports"][number.parse::<usize>().unwrap() - 1]["physical"]);
+            }
+        });
+        let mut connection = connect(&folder);
+        for action in ["down", "up"].iter().cycle().take_while(|_| !watcher.is_finished()) {
+            let request = json!({"command": "link", "action": action, "port": "node1"});
+            assert_eq!(ask(&mut connection, format!("{request}\n").as_bytes())["ok"], true);
+        }
+    });
 }
 
 #[test]

@@ -204,7 +204,12 @@ impl<F: Format> Recorder<F> {
         match shared.status.clone() {
             RecordingStatus { error: Some(cause), .. } => Err(RecordingError::Failed { name, path, cause }),
             status if status.has_ended() => Ok(status),
-            _ => Err(RecordingError::Stuck { name, path }),
+            _ => {
+                // The writer cannot tell of this, and the file may never be whole.
+                let error = RecordingError::Stuck { name, path };
+                log::error!(target: "qibemu", "{error}");
+                Err(error)
+            }
         }
     }
 
