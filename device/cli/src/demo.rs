@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use qibemu_lab::{Assembly, Cache, Cluster, Judge, KernelChoice, Node, Plan, Recipe};
+use qibemu_lab::{Assembly, Cache, Cluster, Judge, KernelChoice, Node, Plan, Recipe, Standard};
 
 const DEADLINE: Duration = Duration::from_secs(180);
 const BANDWIDTH_TEST: &str = "ib_write_bw --iters 2000 --CPU-freq";
@@ -27,7 +27,7 @@ pub fn run(_: Args) -> anyhow::Result<()> {
 
 fn show(assembly: &Assembly, logs: &Path) -> anyhow::Result<()> {
     let start = Instant::now();
-    let say = |text: &str| writeln!(io::stdout(), "[{:4.1} s] {text}", start.elapsed().as_secs_f32());
+    let say = |text: &str| writeln!(Standard::Output, "[{:4.1} s] {text}", start.elapsed().as_secs_f32());
 
     say("Booting two guests, each with a QLE7340, and loading ib_qib")?;
     let plan = Plan::new(std::env::current_exe().context("cannot find this program")?, 2);
@@ -42,7 +42,7 @@ fn show(assembly: &Assembly, logs: &Path) -> anyhow::Result<()> {
 
     perform(node1, "ping -c 3 -i 0.2 node2")?;
 
-    writeln!(io::stdout(), "\nnode2# {BANDWIDTH_TEST} &")?;
+    writeln!(Standard::Output, "\nnode2# {BANDWIDTH_TEST} &")?;
     let receiver = node2.spawn(BANDWIDTH_TEST)?;
     node2.wait_until("ss -Hltn | grep :18515", DEADLINE)?;
     perform(node1, &format!("{BANDWIDTH_TEST} node2"))?;
@@ -52,6 +52,6 @@ fn show(assembly: &Assembly, logs: &Path) -> anyhow::Result<()> {
 
 /// Shows a command and its output as a terminal would.
 fn perform(node: &Node, command: &str) -> anyhow::Result<()> {
-    writeln!(io::stdout(), "\n{}# {command}", node.name())?;
-    Ok(write!(io::stdout(), "{}", node.check(command, DEADLINE)?)?)
+    writeln!(Standard::Output, "\n{}# {command}", node.name())?;
+    Ok(write!(Standard::Output, "{}", node.check(command, DEADLINE)?)?)
 }

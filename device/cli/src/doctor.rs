@@ -1,8 +1,8 @@
 //! `qibemu doctor`: what is missing, and the cure.
 
-use std::io::{self, Write};
+use std::io::Write;
 
-use qibemu_lab::{Cache, Finding};
+use qibemu_lab::{Cache, Finding, Standard};
 
 /// Say what guests need that is missing, and how to get it
 #[derive(clap::Args)]
@@ -15,7 +15,7 @@ pub fn run(_: Args) -> anyhow::Result<()> {
     let findings = Cache::from_env()?.examine();
     for Finding { subject, state } in &findings {
         let (Ok(detail) | Err(detail)) = state;
-        writeln!(io::stdout(), "{:<8}{subject:<13}{detail}", if state.is_ok() { "ok" } else { "PROBLEM" })?;
+        writeln!(Standard::Output, "{:<8}{subject:<13}{detail}", if state.is_ok() { "ok" } else { "PROBLEM" })?;
     }
     anyhow::ensure!(findings.iter().all(|finding| finding.state.is_ok()), "this host is not ready to boot guests");
     Ok(())

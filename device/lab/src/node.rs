@@ -1,5 +1,7 @@
 //! A running guest, and commands in it.
 
+mod job;
+
 use std::fs::File;
 use std::io::{self, BufRead, BufReader};
 use std::os::fd::OwnedFd;
@@ -14,7 +16,8 @@ use parking_lot::Mutex;
 use regex::Regex;
 use serde_json::json;
 
-use crate::channel::{Channel, JobId, MAX_PAYLOAD, Silence};
+pub use self::job::{Job, Output};
+use crate::channel::{Channel, MAX_PAYLOAD, Silence};
 use crate::error::{Error, IoContext, Result, end_of_file, tail};
 use crate::guest::Guest;
 use crate::kernel_log::{KernelLog, console_excerpt};
@@ -28,24 +31,6 @@ use crate::verdict::{Failure, Verdict};
 pub(crate) const PATIENCE: Duration = Duration::from_secs(180);
 /// A command that outlasts SIGKILL by so long is stuck in the kernel.
 const KILL_DEADLINE: Duration = Duration::from_secs(20);
-
-/// What a command in a guest printed, and how it ended.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Output {
-    /// The exit code, or 128 plus the number of the signal that ended it.
-    pub code: i32,
-    /// Standard output. Of more than 16 MiB, only the end is kept.
-    pub stdout: String,
-    /// Standard error, likewise.
-    pub stderr: String,
-}
-
-impl Output {
-    /// Whether the exit code is 0.
-    pub fn success(&self) -> bool {
-        self.code == 0
-    }
-}
 
 /// A booted guest. Commands run as root, and any number of them at once, from any thread. Dropping it ends QEMU.
 pub struct Node {
@@ -280,91 +265,5 @@ impl Drop for Node {
             let reason = format!("{}: QEMU said: {line:.300}", self.name());
             self.guest.judge.blame(Failure { verdict: Verdict::RigBroken, reason });
         }
-    }
-}
-
-/// A command that runs in a guest. Dropping it kills the command's process group, if the command still runs.
-#[must_use = "dropping a job kills it"]
-pub struct Job<'node> {
-    node: &'node Node,
-    id: JobId,
-    command: String,
-    detached: bool,
-}
-
-impl Job<'_> {
-    /// Waits for the end, whatever the exit code. Past `deadline` the command is killed, which is an error.
-    pub fn wait(self, deadline: Duration) -> Result<Output> {
-        self.finish(deadline)
-    }
-
-    /// Waits for an exit code of 0, and returns the standard output.
-    pub fn check(self, deadline: Duration) -> Result<String> {
-        let Output { code, stdout, stderr } = self.finish(deadline)?;
-        if code == 0 {
-            return Ok(stdout);
-        }
-        let (node, command) = (self.node.name().into(), self.command.clone());
-        Err(self.node.blame(Error::CommandFailed { node, command, code, output: tail(&(stdout + &stderr)) }))
-    }
-
-    /// Kills the command's process group, and returns what it printed.
-    pub fn kill(self) -> Result<Output> {
-        self.signal(Signal::SIGKILL)?;
-        self.finish(PATIENCE)
-    }
-
-    /// Sends a signal to the command's process group.
-    pub fn signal(&self, signal: Signal) -> Result<()> {
-        self.node.channel.kill(self.id, signal as i32).map_err(|_| self.node.cause_of_death())
-    }
-
-    /// Whether the command has yet to end.
-    pub fn is_running(&self) -> bool {
-        self.node.channel.wait_exit(self.id, Duration::ZERO) == Err(Silence::TimedOut)
-    }
-
-    /// Leaves the command running for as long as the guest does, and discards its output.
-    pub fn detach(mut self) {
-        self.detached = true;
-    }
-
-    fn finish(&self, deadline: Duration) -> Result<Output> {
-        let node = self.node;
-        let in_time = self.ends_within(deadline)?;
-        if !in_time {
-            self.signal(Signal::SIGKILL)?;
-            if !self.ends_within(KILL_DEADLINE)? {
-                let what = format!("hangs: `{}` did not end within {deadline:?}, nor when killed", self.command);
-                return Err(node.guest_error(what));
-            }
-        }
-        let text = |bytes| String::from_utf8_lossy(bytes).into_owned();
-        let received = node.channel.received(self.id, Clone::clone);
-        let (stdout, stderr) = (text(&received.stdout), text(&received.stderr));
-        match received.code {
-            Some(code) if in_time => Ok(Output { code, stdout, stderr }),
-            _ => Err(node.timeout(&self.command, deadline, &(stdout + &stderr))),
-        }
-    }
-
-    /// Gives up at once if the guest or the server dies.
-    fn ends_within(&self, deadline: Duration) -> Result<bool> {
-        let slice = deadline.min(Duration::from_millis(500));
-        let look = || match self.node.channel.wait_exit(self.id, slice) {
-            Ok(()) => Some(Ok(true)),
-            Err(Silence::Closed) => Some(Err(self.node.cause_of_death())),
-            Err(Silence::TimedOut) => self.node.check_server().err().map(Err),
-        };
-        poll(deadline, Duration::ZERO, look).unwrap_or(Ok(false))
-    }
-}
-
-impl Drop for Job<'_> {
-    fn drop(&mut self) {
-        if !self.detached && self.is_running() {
-            self.node.channel.kill(self.id, Signal::SIGKILL as i32).ok();
-        }
-        self.node.channel.forget(self.id);
     }
 }

@@ -154,6 +154,7 @@ const PRINTERS: &[&str] = &[
     "completions bash",
     "man",
     "kconfig",
+    "qemu-args --socket s",
     "regs",
     "topology t",
     "trace j",
