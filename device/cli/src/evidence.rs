@@ -9,7 +9,7 @@ use anyhow::Context;
 use qibemu_events::trace::inert_lines;
 use qibemu_lab::{Failure, Input, Plan, Ruling, Scratch, Server, Verdict, log_folder, tell};
 
-use crate::repeat;
+use crate::{files, repeat};
 
 const SCRIPT: &str = "repeat.sh";
 const INPUT: &str = "command.input";
@@ -40,6 +40,11 @@ impl Evidence {
         anyhow::ensure!(!is_in_use, "another run keeps its logs in {}; give --logs another folder", folder.display());
         for name in OWN_FILES {
             log_folder::check_free(&folder.join(name))?;
+        }
+        let own = Self::files_in(&folder);
+        let own = Vec::from_iter(own.iter().map(|path| ("one of the logs", &**path)));
+        for standard in [files::standard_output(), ("standard error", Path::new("/dev/stderr"))] {
+            files::check_distinct(&own, &[standard])?;
         }
         let current = if log_folder::contents(&folder).is_empty() { folder.clone() } else { folder.join(NOT_STARTED) };
         log_folder::clear(&current, None)?;

@@ -96,7 +96,8 @@ pub fn run(Args { command, timeout, repeat, rules, lab }: Args) -> anyhow::Resul
             Ending::Exited(0) => return Ok(None),
             // A slip of the user's would otherwise make every commit of a bisect bad.
             Ending::Exited(126 | 127) if !cluster.can_start(&command[0])? => {
-                let reason = format!("node1 has no program `{name}`, or it is not executable");
+                let reason =
+                    format!("node1 has no program `{name}`, or it is not executable, or its interpreter is missing");
                 return Ok(Some(Failure { verdict: Verdict::RigBroken, reason }));
             }
             Ending::Unheard(cause) => {
@@ -158,7 +159,12 @@ fn rounds(
             !input.is_too_long(),
             "--repeat cannot keep more than {limit} MiB of standard input; name a file"
         );
-        let mut evidence = first.take().map_or_else(|| Evidence::new(rules.logs.as_deref()), Ok)?;
+        // The logs of a round that did not pass stay.
+        let logs = rules
+            .logs
+            .as_ref()
+            .map(|logs| if worst == Verdict::Passed { logs.clone() } else { logs.join(format!("round-{round}")) });
+        let mut evidence = first.take().map_or_else(|| Evidence::new(logs.as_deref()), Ok)?;
         let judge = rules.judge(&lab.kernel, false);
         let mut ruling = attempt(&plan, &assembly, &judge, &mut evidence, &|cluster| attend(cluster, &input));
         if let Err(error) = evidence.add_input(&input) {

@@ -12,7 +12,7 @@ static int kmsg, taint, warn_count, sysrq;
 static void open_kernel_log(void)
 {
 	if ((kmsg = open("/dev/kmsg", O_RDONLY | O_NONBLOCK | O_CLOEXEC)) < 0)
-		err(1, "/dev/kmsg; the kernel needs CONFIG_PRINTK");
+		err(1, "/dev/kmsg; the kernel needs CONFIG_PRINTK, and no printk.devkmsg=off");
 	taint = open("/proc/sys/kernel/tainted", O_RDONLY | O_CLOEXEC);
 	warn_count = open("/sys/kernel/warn_count", O_RDONLY | O_CLOEXEC);
 	sysrq = open("/proc/sysrq-trigger", O_WRONLY | O_CLOEXEC);

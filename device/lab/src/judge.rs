@@ -34,6 +34,8 @@ const AFTERMATH: Duration = Duration::from_secs(30);
 static DRIVER_AT_WORK: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"\b(qib|rvt|ib|ipoib)_\w+\+0x").unwrap());
 /// The driver's own words when it gives up, which matter when there is no report.
 static DRIVERS_WORDS: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(ib_|infiniband |rdma|ib\d)").unwrap());
+/// They would make each boot's false alarm a new note.
+static SIZES: LazyLock<Regex> = LazyLock::new(|| Regex::new(r" \(size \d+\)").unwrap());
 
 /// The user's rules.
 #[derive(Clone, Debug, Default)]
@@ -125,7 +127,7 @@ impl Judge {
             self.note(format!("{node}: lockdep checks nothing after its first report"));
         }
         match &report.false_alarm {
-            Some(message) => self.note(format!("{node}: a known false alarm: {message}")),
+            Some(message) => self.note(format!("{node}: a known false alarm: {}", SIZES.replace_all(message, ""))),
             None => self.hear(Complaint::of_report(node, report)),
         }
     }

@@ -86,7 +86,7 @@ impl KernelLog {
 
     /// Takes whole records of `/dev/kmsg`.
     pub fn add(&mut self, records: &[u8]) {
-        let mut text = String::new();
+        let mut all = Vec::new();
         // A line that starts with a space names the device of the record before it.
         for record in String::from_utf8_lossy(records).lines().filter(|record| !record.starts_with(' ')) {
             let Some((number, lines)) = Line::of_record(record) else { continue };
@@ -97,22 +97,22 @@ impl KernelLog {
             }
             boot.next_record = number.saturating_add(1);
             for line in lines {
-                text += &format!("{line}\n");
                 boot.last_time = boot.last_time.max(line.time);
                 let is_reported = self.reports.add(&line);
                 if line.is_loud() && !is_reported && boot.is_up && !headlines::is_harmless(&line.text) {
                     self.judge.hear(Complaint::new(ComplaintKind::Message, &self.node, &line.text));
                 }
                 self.judge.check_parameters(&line.text);
+                all.push(line);
             }
         }
-        self.pass_on(&text);
+        self.pass_on(&all);
     }
 
     /// Checks the kernel's own counts against the reports in its log so far.
     pub(crate) fn compare(&mut self, Health { taint, warnings }: Health) {
         self.reports.flush();
-        self.pass_on("");
+        self.pass_on(&[]);
         let boot = self.boot.get_or_insert_default();
         boot.is_up = true;
         let taint = TAINTS.iter().find(|(bit, _)| taint >> bit & 1 == 1);
@@ -129,14 +129,15 @@ impl KernelLog {
 
     /// Reads from the console what the agent did not live to send, such as a panic.
     pub fn end_boot(&mut self) {
-        let (last, mut text) = (self.boot.as_ref().and_then(|boot| boot.last_time), String::new());
-        let console = self.read_console().unwrap_or_default();
-        for line in console.lines().map(Line::of_console).skip_while(|line| line.time <= last && last.is_some()) {
-            text += &format!("{line}\n");
-            self.reports.add(&line);
+        let mut lines = Vec::from_iter(self.read_console().unwrap_or_default().lines().map(Line::of_console));
+        // A console with no times is read whole.
+        let last = self.boot.as_ref().and_then(|boot| boot.last_time);
+        if last.is_some() && lines.iter().any(|line| line.time.is_some()) {
+            lines.drain(..lines.iter().position(|line| line.time > last).unwrap_or(lines.len()));
         }
+        lines.iter().for_each(|line| _ = self.reports.add(line));
         self.reports.flush();
-        self.pass_on(&text);
+        self.pass_on(&lines);
     }
 
     fn read_console(&mut self) -> io::Result<String> {
@@ -149,8 +150,12 @@ impl KernelLog {
     }
 
     /// Saves new lines, and gives them to the judge with the reports that they have ended.
-    fn pass_on(&mut self, text: &str) {
+    fn pass_on(&mut self, lines: &[Line]) {
+        let text: String = lines.iter().map(|line| line.to_string() + "\n").collect();
+        let bare: String = lines.iter().flat_map(|line| [&line.text, "\n"]).collect();
+        // A pattern may be written for either form.
         self.judge.search(&self.node, text.as_bytes());
+        self.judge.search(&format!("{}, bare", self.node), bare.as_bytes());
         for report in self.reports.ended.drain(..) {
             self.boot.iter_mut().for_each(|boot| boot.reports = boot.reports.saturating_add(1));
             self.judge.hear_report(&self.node, &report);

@@ -18,6 +18,7 @@ pub fn group() -> Group {
     let tests = tests![
         a_run_and_its_repetition_spare_all_files_but_their_own,
         an_output_that_is_another_file_is_refused,
+        a_later_round_spares_the_logs_of_a_failed_one,
         an_interrupted_run_leaves_its_findings,
         a_refused_or_interrupted_suite_leaves_valid_reports,
         the_home_folder_is_shared_only_on_request,
@@ -70,6 +71,18 @@ fn an_output_that_is_another_file_is_refused(rig: &mut Rig) -> Outcome {
         finish(&mut qibemu(rig, words))?.assert(200, &[cause]);
         assert_eq!([text(&rig.log_dir, "mine")?, text(&rig.log_dir, "server.log")?], ["mine"; 2], "{words}");
     }
+    finish(&mut qibemu(rig, "run --logs logs --kernel /dev/null"))?.assert(125, &[]);
+    let verdict = File::options().append(true).open(rig.log_dir.join("logs/verdict.txt"))?;
+    finish(qibemu(rig, "run --logs logs").stdout(verdict))?.assert(200, &["same file"]);
+    Ok(())
+}
+
+fn a_later_round_spares_the_logs_of_a_failed_one(rig: &mut Rig) -> Outcome {
+    let script = "'mkdir /results/once || exit 0; echo first; exit 3'";
+    let words = format!("{BARE} --repeat 2 --bad-if never --results out -- sh -c {script}");
+    finish(&mut qibemu(rig, &words))?.assert(125, &["run 2 of 2"]);
+    assert_eq!(text(&rig.log_dir, "logs/command.log")?, "first\n");
+    assert_contains(&text(&rig.log_dir, "logs/round-2/verdict.txt")?, "passed");
     Ok(())
 }
 

@@ -2,6 +2,7 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
+use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::thread::sleep;
@@ -24,6 +25,7 @@ pub fn group() -> Group {
         stray_dma_gives_1_at_any_level_of_the_servers_log,
         the_config_fragment_has_the_detectors_of_hangs,
         each_round_gets_the_whole_script_and_no_helper_eats_it,
+        a_script_that_cannot_be_read_or_started_gives_200,
         every_byte_reaches_a_slow_reader_and_bad_if,
         output_with_nowhere_to_go_gives_200,
         a_recording_with_nowhere_to_go_gives_200,
@@ -98,6 +100,20 @@ fn each_round_gets_the_whole_script_and_no_helper_eats_it(rig: &mut Rig) -> Outc
     let mut command = qibemu(rig, &format!("{BARE} --repeat 2 -- bash"));
     let ended = finish(command.stdin(File::open(rig.log_dir.join("script"))?))?;
     assert_eq!(ended.assert(0, &[]).stdout, "1\n2\n3\n4\n5\n3\n99999\nthe end\n".repeat(2));
+    Ok(())
+}
+
+fn a_script_that_cannot_be_read_or_started_gives_200(rig: &mut Rig) -> Outcome {
+    let mut command = qibemu(rig, &format!("{BARE} -- sh"));
+    finish(command.stdin(File::open(&rig.log_dir)?))?.assert(200, &["cannot read standard input"]);
+    let path = rig.log_dir.join("script");
+    for (script, code) in
+        [("#!/bin/sh\r\n", 200), ("#!/usr/bin/env python9\n", 200), ("#! /usr/bin/env sh\nexit 127\n", 1)]
+    {
+        fs::write(&path, script)?;
+        fs::set_permissions(&path, PermissionsExt::from_mode(0o755))?;
+        finish(&mut qibemu(rig, &format!("{BARE} -- ./script")))?.assert(code, &["./script"]);
+    }
     Ok(())
 }
 

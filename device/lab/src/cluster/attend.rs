@@ -14,10 +14,17 @@ use crate::node::{Node, PATIENCE};
 use crate::standard::Standard;
 use crate::stream::Mode;
 use crate::terminal::RawTerminal;
+use crate::verdict::{Failure, Verdict};
 use crate::{interrupt, pauses};
 
 /// How long a wait for the command or for a reader keeps us from looking at all else.
 const SLICE: Duration = Duration::from_millis(200);
+
+/// Takes a program's name, and answers if it can be run. A script needs its interpreter, which `env` may look for.
+const CAN_START: &str = r#"
+    file=$(command -v -- "$1") && [ -f "$file" ] && [ -x "$file" ] || exit
+    set -f -- $(sed -n '1s/^#!//p; q' "$file")
+    case $1:$2 in :) ;; */env:[!-]*) command -v "$2" >/dev/null ;; *) [ -x "$1" ] ;; esac && echo yes"#;
 
 /// How a command ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,10 +38,9 @@ pub enum Ending {
 }
 
 impl Cluster<'_> {
-    /// Whether this word names an executable file on node1, as [`Self::attend`] would look for it.
+    /// Whether this word names a program that can be started on node1, as [`Self::attend`] would look for it.
     pub fn can_start(&self, program: &OsString) -> Result<bool> {
-        let script = r#"if [ -x "$(command -v -- "$1")" ]; then echo yes; fi"#;
-        let words = ["sh".into(), "-c".into(), script.into(), "sh".into(), program.clone()];
+        let words = ["sh".into(), "-c".into(), CAN_START.into(), "sh".into(), program.clone()];
         let look = self.open(&self.nodes[0], &words, Mode::Pipes)?;
         let answer = io::read_to_string(look.reader(PATIENCE));
         Ok(!answer.map_err(|_| self.nodes[0].cause_of_death())?.is_empty())
@@ -47,8 +53,17 @@ impl Cluster<'_> {
         let command =
             Arc::new(self.open(node, words, if terminal.is_some() { Mode::Terminal } else { Mode::Pipes })?);
         let (fed, mut input) = (Arc::clone(&command), input.reader(terminal.is_some()));
+        let judge = self.judge.clone();
         thread::spawn(move || {
-            io::copy(&mut input, &mut &*fed).ok();
+            // A broken pipe is a command that has ended.
+            if let Some(cause) =
+                io::copy(&mut input, &mut &*fed).err().filter(|it| it.kind() != io::ErrorKind::BrokenPipe)
+            {
+                judge.blame(Failure {
+                    verdict: Verdict::RigBroken,
+                    reason: format!("cannot read standard input: {cause}"),
+                });
+            }
             fed.close_input();
         });
         let (start, paused, mut size, mut code) = (Instant::now(), pauses::total(), None, None);

@@ -146,6 +146,7 @@ fn bad_if_blames_only_what_it_matches() {
     assert_eq!([verdict(&DRIVER_OOPS, Some(Bad)), verdict(&[SITE], Some(Bad))], [Bad, Untestable]);
     assert_eq!([verdict(&["3 lost"], None), verdict(&["all there"], None)], [Bad, Passed]);
     assert_eq!(verdict(&["3 lost"], Some(RigBroken)), RigBroken);
+    assert_eq!(["(?m)^mine$", r"<6>.*\] mine"].map(|it| seeking(it).logs(6, &["mine"]).verdict(None)), [Bad; 2]);
 }
 
 #[test]
