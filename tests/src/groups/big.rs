@@ -1,15 +1,17 @@
 //! Several vCPUs, and RAM above 4 GiB.
 
+use qibemu_lab::log_folder;
 use qibemu_lab::qemu_args::MemorySize;
 
 use super::{data_arrives_intact, two_hundred_short_reads_all_finish};
+use crate::report::rows;
 use crate::{Group, Layout, Machine, Outcome, Subnet, address, patience, tests};
 
 pub(super) fn group() -> Group {
     // On q35, all but 2 GiB of this lies above 4 GiB, and Linux allocates from there first.
     let memory = MemorySize::mib(5 << 10);
     // Behind an IOMMU it gives out the addresses below 4 GiB first, unless told otherwise.
-    let kernel_args = "trace_event=dma:dma_alloc iommu.forcedac=1";
+    let kernel_args = "iommu.forcedac=1";
     let machines =
         [Machine { cpus: 4, memory, kernel_args, ..Machine::NEW }, Machine { cpus: 2, memory, ..Machine::OLD }];
     let tests = tests![
@@ -37,17 +39,17 @@ fn every_vcpu_can_send(subnet: &mut Subnet) -> Outcome {
     Ok(servers.check(patience()).map(drop)?)
 }
 
-/// The kernel's own trace shows the addresses: `dma_alloc` for rings, `dma_map_page` for the payload that SDMA reads.
-/// Later kernels call that event `dma_map_phys`.
+/// The data shows that the DMA was right, and the server's trace where it went. Linux 6.1 cannot trace its mappings.
 fn dma_reaches_above_4_gib(subnet: &mut Subnet) -> Outcome {
-    let node = subnet.node(1);
-    let in_tracefs = |script: &str| node.check(&format!("cd /tmp/tracefs && {script}"), patience());
-    let trace_has_high =
-        |event| in_tracefs(&format!("grep -Ec '{event}: 0000:01:00.0 .*dma_addr=[0-9a-f]{{9,}} ' trace"));
-    node.check("mkdir /tmp/tracefs && mount -t tracefs none /tmp/tracefs", patience())?;
-    trace_has_high("dma_alloc")?;
-    in_tracefs("echo 1 >events/dma/dma_map_p*/enable")?;
+    let file = subnet.rig().log_dir.join("dma.trace");
+    log_folder::create(&file)?;
+    subnet.server().ctl(&["trace", "start", "--kind", "dma", "--node", "node1", &file.to_string_lossy()])?;
     subnet.check_data("--op write --max-size 100000")?;
-    in_tracefs("echo 0 >events/enable")?;
-    Ok(trace_has_high("dma_map_(page|phys)").map(drop)?)
+    subnet.ctl("trace stop")?;
+    let trace = std::fs::read_to_string(file)?;
+    let high = rows::<1>(&trace, r#""purpose":"([a-z-]+)","address":"0x[0-9a-f]{9,}""#);
+    for purpose in ["descriptor", "send-data", "header-queue", "eager-buffer"] {
+        assert!(high.contains(&[purpose]), "no {purpose} lay above 4 GiB");
+    }
+    Ok(())
 }
