@@ -140,9 +140,9 @@ impl Open {
     }
 
     fn leads_to_an_oops(&self) -> bool {
-        let Report { headline, lines, cause, .. } = &self.report;
+        let Report { headline, lines, cause, false_alarm } = &self.report;
         let has_stack_or_oops = lines.iter().any(|line| line.contains("Call Trace:") || is_oops(line));
-        headline.contains("BUG") && *cause == Cause::Fault && !has_stack_or_oops
+        headline.contains("BUG") && *cause == Cause::Fault && !has_stack_or_oops && false_alarm.is_none()
     }
 
     fn ends_with(&self, text: &str) -> bool {
@@ -159,7 +159,7 @@ impl Open {
 /// Whether a WARN's headline names the same file and line as a false alarm's message.
 fn announces(alarm: &str, headline: &str) -> bool {
     let site = alarm.rsplit_once(" (size").and_then(|(start, _)| start.rsplit(['/', ' ']).next());
-    headline.starts_with("WARNING: ") && headline.split(['/', ' ']).any(|word| Some(word) == site)
+    is_site(headline) && headline.starts_with("WARNING: ") && headline.split(['/', ' ']).any(|word| Some(word) == site)
 }
 
 #[cfg(test)]
@@ -252,6 +252,14 @@ mod tests {
     fn a_false_alarm_excuses_neither_its_neighbour_nor_what_interrupts_it() {
         let log = warning("&wqe->wr") + "BUG: kernel NULL pointer dereference\nOops: 0000\n" + &warning("hdr");
         assert_eq!((read(&log).0.len(), false_alarms(&log)), (3, 1));
+    }
+
+    #[test]
+    fn a_false_alarm_takes_in_no_later_report() {
+        for (site, next) in [("WARNING: at", "BUG: bad page"), ("WARNING: CPU: 0 BUG at", "Oops: 0000")] {
+            let reports = read(&(warning("&wqe->wr").replace("WARNING: CPU: 0 PID: 9 at", site) + next)).0;
+            assert!(reports.iter().any(|report| report.headline == next && report.false_alarm.is_none()), "{site}");
+        }
     }
 
     #[test]
