@@ -43,7 +43,7 @@ impl Evidence {
         }
         let own = Self::files_in(&folder);
         let own = Vec::from_iter(own.iter().map(|path| ("one of the logs", &**path)));
-        for standard in [files::standard_output(), ("standard error", Path::new("/dev/stderr"))] {
+        for standard in [files::standard_output(), files::standard_error()] {
             files::check_distinct(&own, &[standard])?;
         }
         let current = if log_folder::contents(&folder).is_empty() { folder.clone() } else { folder.join(NOT_STARTED) };

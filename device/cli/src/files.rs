@@ -5,9 +5,19 @@ use std::path::Path;
 
 use qibemu_server::FileId;
 
-/// Standard output, as an entry for [`check_distinct`].
+/// Standard input, as an entry for [`check_distinct`].
+pub fn standard_input() -> (&'static str, &'static Path) {
+    ("standard input", Path::new("/dev/stdin"))
+}
+
+/// Standard output, likewise.
 pub fn standard_output() -> (&'static str, &'static Path) {
     ("standard output", Path::new("/dev/stdout"))
+}
+
+/// Standard error, likewise.
+pub fn standard_error() -> (&'static str, &'static Path) {
+    ("standard error", Path::new("/dev/stderr"))
 }
 
 /// Refuses an output that is the same file as an input or as another output. Each path comes after its option.

@@ -223,11 +223,10 @@ impl LabArgs {
             );
         }
         let root = self.guests.root.as_deref().map(|path| ("--root", path));
-        let standard =
-            [("standard input", "/dev/stdin"), ("standard output", "/dev/stdout"), ("standard error", "/dev/stderr")];
+        let standard = [files::standard_input(), files::standard_output(), files::standard_error()];
         let mut inputs =
             [given([("--topology", topology), ("--scenario", scenario)]), self.kernel.inputs(), others.into()].concat();
-        inputs.extend(standard.map(|(name, path)| (name, Path::new(path))).into_iter().chain(root));
+        inputs.extend(standard.into_iter().chain(root));
         files::check_distinct(&inputs, &outputs)
     }
 

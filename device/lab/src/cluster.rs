@@ -342,9 +342,7 @@ impl<'plan> Cluster<'plan> {
             node.examine_showing(left.is_zero(), deadline)?;
             if self.shares_are_live { Ok(()) } else { self.shares.collect(node) }
         };
-        thread::scope(|scope| {
-            self.nodes.iter().for_each(|node| _ = scope.spawn(|| finish_node(node).unwrap_or_else(blame)));
-        });
+        side_by_side(&self.nodes, |_, node| finish_node(node).map_err(blame)).ok();
         let stopped = self.server.stop_recordings(&self.judge, deadline);
         stopped.and_then(|()| self.server.examine(&self.judge, deadline)).unwrap_or_else(blame);
     }

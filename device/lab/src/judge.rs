@@ -244,14 +244,14 @@ impl Heard {
             match mem::take(&mut self.search).finish(pattern) {
                 Some(text) => ruling.add(Verdict::Bad, format!("--bad-if matches {text:?}")),
                 None if ruling.verdict == Verdict::Bad => {
-                    ruling.overrule(Verdict::Untestable, "--bad-if matches nothing, so this is another failure".into());
+                    ruling.overrule("--bad-if matches nothing, so this is another failure".into());
                 }
                 None => {}
             }
         }
         // Without the parameter, the run was not the one that was asked for.
         if let Some(name) = self.ignored_parameter.as_ref().filter(|_| ruling.verdict != Verdict::RigBroken) {
-            ruling.overrule(Verdict::Untestable, format!("this kernel has no module parameter {name:?}"));
+            ruling.overrule(format!("this kernel has no module parameter {name:?}"));
         }
         if let Some(gap) = self.of_kinds(&[ComplaintKind::Gap]).next().filter(|_| ruling.verdict != Verdict::Bad) {
             ruling.add(Verdict::RigBroken, format!("{}, so a report may be missing", gap.reason));

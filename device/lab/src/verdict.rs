@@ -90,8 +90,8 @@ impl Ruling {
         }
     }
 
-    pub(crate) fn overrule(&mut self, verdict: Verdict, reason: String) {
-        self.verdict = verdict;
+    pub(crate) fn overrule(&mut self, reason: String) {
+        self.verdict = Verdict::Untestable;
         self.reasons.push(reason);
     }
 }
