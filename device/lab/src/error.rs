@@ -85,7 +85,7 @@ pub enum Error {
     PsmChanged(&'static str),
     #[error("{0:?} is not the name of a Debian package")]
     BadPackage(String),
-    #[error("Debian 13 has no package named {0}; https://packages.debian.org/trixie/ lists those that it has")]
+    #[error("Debian 13 has no package named {0}; check its spelling")]
     NoSuchPackage(String),
     #[error("{} {problem}", path.display())]
     UnfitRoot { path: PathBuf, problem: String },
