@@ -2,7 +2,7 @@
 
 use std::time::{Duration, Instant};
 
-use qibemu_events::Event;
+use qibemu_trace::Event;
 use qibemu_mad::Packet;
 use qibemu_mad::link::{Change, End, Offer, Widths};
 use qibemu_regs::layout::{ExtStatus, Pins};

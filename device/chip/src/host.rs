@@ -1,6 +1,6 @@
 //! All that the chip needs from the world outside it.
 
-use qibemu_events::Event;
+use qibemu_trace::Event;
 use qibemu_mad::PacketBuffer;
 
 use crate::{Fault, Occasion};

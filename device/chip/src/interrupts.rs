@@ -7,7 +7,7 @@
 //!                     receive, send and send DMA ---+
 //! ```
 
-use qibemu_events::Event;
+use qibemu_trace::Event;
 use qibemu_regs::layout::{Control, DeviceErrors, HardwareErrors, HwDiagCtrl, IntRedirect, Interrupts};
 use qibemu_regs::{Location, Port, Reg};
 

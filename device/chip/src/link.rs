@@ -9,7 +9,7 @@
 
 use std::time::{Duration, Instant};
 
-use qibemu_events::Event;
+use qibemu_trace::Event;
 use qibemu_mad::link::{Change, End, Offer, PhysicalState, PortState, Rate, Speeds, Widths};
 use qibemu_regs::layout::{IbcCtrlA, IbcCtrlB, IbcStatusA, PortErrors};
 use qibemu_regs::{Port, Reg};

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use qibemu_events::{Event, SendPath};
+use qibemu_trace::{Event, SendPath};
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_mad::{Bth, Guid, Lid, Lrh, PKey, Packet};
 use qibemu_regs::layout::{ExtCtrl, IbcCtrlB, PartitionKeys, RcvBthQp};

@@ -2,7 +2,7 @@
 
 use std::ops::{Index, IndexMut};
 
-use qibemu_events::Mistake;
+use qibemu_trace::Mistake;
 use qibemu_regs::layout::HwDiagCtrl;
 use qibemu_regs::{Access, Location, Reg, SendBuffer};
 

@@ -2,7 +2,7 @@
 
 use std::time::Instant;
 
-use qibemu_events::{Direction, DmaPurpose, Event, Mistake};
+use qibemu_trace::{Direction, DmaPurpose, Event, Mistake};
 use qibemu_regs::layout::{DeviceErrors, HwDiagCtrl, Interrupts, PortErrors};
 use qibemu_regs::{Location, Port, Reg};
 

@@ -8,7 +8,7 @@ use std::thread::sleep;
 use std::time::{Duration, Instant};
 
 use clap::Parser;
-use qibemu_tests::{Layout, Machine, Outcome, Rig, Shell, Stream, Subnet};
+use qibemu_suite::{Layout, Machine, Outcome, Rig, Shell, Stream, Subnet};
 
 const VICTIM: usize = 3;
 /// How far the server's own memory may rise from the first third of the run to the last.
@@ -35,7 +35,7 @@ const FAULTS: [&str; 14] = [
 
 /// Soak the server with three guests
 #[derive(Parser)]
-#[command(bin_name = "scripts/soak")]
+#[command(bin_name = "scripts/dev/soak")]
 struct Args {
     /// How long the traffic lasts. The reloads and reconnects are spread over it, and prolong it if they must
     #[arg(long, default_value_t = 30)]
@@ -161,7 +161,7 @@ fn holdings(process: u32) -> Outcome<Holdings> {
     sleep(Duration::from_millis(300));
     let count = |folder| fs::read_dir(format!("/proc/{process}/{folder}")).map(Iterator::count);
     let status = fs::read_to_string(format!("/proc/{process}/status"))?;
-    let memory = qibemu_tests::field(&status, "RssAnon")?.trim_end_matches("kB").trim();
+    let memory = qibemu_suite::field(&status, "RssAnon")?.trim_end_matches("kB").trim();
     Ok(Holdings { memory_kib: memory.parse()?, descriptors: count("fd")?, threads: count("task")? })
 }
 

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use qibemu_events::trace::inert_lines;
+use qibemu_trace::format::inert_lines;
 use qibemu_lab::{Failure, Input, Plan, Ruling, Scratch, Server, Verdict, log_folder, tell};
 
 use crate::{files, repeat};

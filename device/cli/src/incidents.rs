@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::path::Path;
 
-use qibemu_events::trace::inert;
-use qibemu_events::{Incident, Incidents};
+use qibemu_trace::format::inert;
+use qibemu_trace::{Incident, Incidents};
 use qibemu_lab::Standard;
 use qibemu_server::control::{self, Request};
 

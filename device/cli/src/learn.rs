@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use qibemu_course::{Classroom, Folder, LESSONS, Learner, Lesson, Report};
-use qibemu_events::trace::inert;
+use qibemu_trace::format::inert;
 use qibemu_lab::{Standard, Verdict};
 use qibemu_server::Defect;
 use strum::VariantArray;

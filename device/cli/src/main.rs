@@ -32,7 +32,7 @@ use std::{env, io, panic};
 
 use anstream::{AutoStream, ColorChoice};
 use clap::{CommandFactory, FromArgMatches, Parser};
-use qibemu_events::trace::inert_lines;
+use qibemu_trace::format::inert_lines;
 use qibemu_lab::{Standard, Verdict, tell};
 
 /// The verbs whose exit code is a verdict on a kernel, or on a learner's work.

@@ -3,11 +3,11 @@
 use std::io::Write;
 use std::path::Path;
 
-use qibemu_events::names::{self, UnknownRegister};
+use qibemu_trace::names::{self, UnknownRegister};
 use qibemu_lab::Standard;
 use qibemu_regs::{Reg, Target};
 use qibemu_server::control::{self, Reading, Readings, Request};
-use qibemu_views::registers::{self, Format};
+use qibemu_trace::views::registers::{self, Format};
 
 use crate::table;
 
@@ -33,8 +33,8 @@ pub struct Args {
 
 pub fn run(Args { name, value, search, markdown, fidelity }: Args) -> anyhow::Result<()> {
     let text = match (name, search) {
-        _ if markdown => qibemu_views::reference::markdown(),
-        _ if fidelity => qibemu_views::fidelity::markdown(),
+        _ if markdown => qibemu_trace::views::reference::markdown(),
+        _ if fidelity => qibemu_trace::views::fidelity::markdown(),
         (Some(name), _) => explain(&name, value)?,
         (_, Some(words)) => {
             list(registers::search(&words)).ok_or_else(|| anyhow::anyhow!("no register has {words:?}"))?

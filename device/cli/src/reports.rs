@@ -8,7 +8,7 @@ use std::time::Duration;
 use anyhow::Context;
 use qibemu_lab::{Ruling, Standard, Verdict};
 use qibemu_server::FileId;
-use qibemu_tests::Finished;
+use qibemu_suite::Finished;
 
 pub struct Reports {
     pub junit: Option<PathBuf>,
@@ -40,7 +40,7 @@ impl Reports {
     }
 
     fn write(&self, tests: &[Finished], is_due: fn(&Path) -> bool) -> anyhow::Result<()> {
-        let texts = [(&self.junit, qibemu_tests::junit(tests, &self.release)), (&self.ktap, qibemu_tests::ktap(tests))];
+        let texts = [(&self.junit, qibemu_suite::junit(tests, &self.release)), (&self.ktap, qibemu_suite::ktap(tests))];
         // One that cannot be written does not cost the other.
         let written = texts.map(|(path, text)| {
             let Some(path) = path.as_deref().filter(|path| is_due(path)) else { return Ok(()) };

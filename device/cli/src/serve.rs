@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::sys::signal::{SigSet, Signal};
-use qibemu_events::trace::inert;
+use qibemu_trace::format::inert;
 use qibemu_lab::{Standard, Verdict, tell};
 use qibemu_mad::Guid;
 use qibemu_server::control::ScenarioFile;

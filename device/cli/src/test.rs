@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use std::{env, panic};
 
 use anyhow::Context;
-use qibemu_events::trace::inert_lines;
+use qibemu_trace::format::inert_lines;
 use qibemu_lab::{Cache, Cluster, Plan, Ruling, Standard, Verdict};
-use qibemu_tests::{Case, Finished, Rig, Subject, USUAL_PATIENCE};
+use qibemu_suite::{Case, Finished, Rig, Subject, USUAL_PATIENCE};
 
 use crate::evidence::Evidence;
 use crate::files;
@@ -58,7 +58,7 @@ impl Args {
     fn select(&self, rig: &Rig) -> Vec<Case> {
         let is_named = |name: &str| self.filters.iter().any(|filter| name.contains(&filter.to_lowercase()));
         let is_wanted = |case: &Case| (self.filters.is_empty() || is_named(&case.name)) && (self.long || !case.long);
-        qibemu_tests::cases(rig, qibemu_tests::kernel_groups()).into_iter().filter(is_wanted).collect()
+        qibemu_suite::cases(rig, qibemu_suite::kernel_groups()).into_iter().filter(is_wanted).collect()
     }
 
     fn names(&self) -> anyhow::Result<Vec<String>> {
@@ -125,7 +125,7 @@ fn try_kernel(args: &Args, evidence: &mut Evidence, reports: &mut Reports) -> an
     if boot.verdict != Verdict::Passed {
         return Ok(boot);
     }
-    qibemu_tests::set_patience(Duration::from_secs(args.timeout));
+    qibemu_suite::set_patience(Duration::from_secs(args.timeout));
     let judge = args.rules.judge(&args.kernel, true);
     let rig = Rig { subject: Some(subject), judge, ..Rig::new(&qibemu, evidence.path()) };
     // A failed assertion is reported with its test.

@@ -7,7 +7,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
 use parking_lot::Mutex;
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_faults::{Action, Armed, Crossing, Effect};
 use qibemu_mad::Packet;
 use qibemu_topology::PortId;

@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::time::Instant;
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_faults::datagram;
 use qibemu_mad::{Class, Datagram, Mad, Packet};
 use qibemu_topology::{NodeId, PortId};

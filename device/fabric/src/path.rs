@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_mad::smp::Notice;
 use qibemu_mad::{Datagram, Packet};
 use qibemu_topology::{Kind, NodeId, PortId, Topology};

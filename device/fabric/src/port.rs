@@ -1,6 +1,6 @@
 //! A port of a switch or a stand-in: its settings, and which packets they let in and out.
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_mad::link::{End, Mtu, Offer, PhysicalState, PortState, Rate, Speeds, Widths};
 use qibemu_mad::smp::{GuidInfo, PortInfo, SlToVl, VlArbitration, VlCount};
 use qibemu_mad::{Lid, Lrh, PKey, Packet, PortNumber, Vl};

@@ -4,7 +4,7 @@ use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
 use std::time::Instant;
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_mad::link::{Change, End, Offer};
 use qibemu_mad::{Datagram, Packet};
 use qibemu_manager::{Command, Manager};

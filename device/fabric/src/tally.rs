@@ -3,7 +3,7 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_mad::{MalformedMad, Packet};
 
 use crate::Counters;

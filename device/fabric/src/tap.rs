@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_mad::Packet;
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_topology::PortId;

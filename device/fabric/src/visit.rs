@@ -1,6 +1,6 @@
 //! What one switch or stand-in does with a packet, under that node's read lock.
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_mad::smp::Smp;
 use qibemu_mad::{Class, Datagram, Lid, MalformedMad, Packet, PortNumber};
 

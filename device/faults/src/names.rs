@@ -3,7 +3,7 @@
 use std::fmt;
 use std::str::FromStr;
 
-use qibemu_events::names::letters;
+use qibemu_trace::names::letters;
 use qibemu_mad::{AttributeId, Class, Mad, Method, Opcode, Status, sa};
 
 use crate::values::number;

@@ -4,7 +4,7 @@ use std::{fmt, mem};
 
 use log::Level;
 use qibemu_chip::{DmaFault, Host, Occasion, Vector};
-use qibemu_events::{Event, FabricDrop, IncidentKind, Mistake};
+use qibemu_trace::{Event, FabricDrop, IncidentKind, Mistake};
 use qibemu_mad::{Packet, PacketBuffer};
 use qibemu_regs::Port;
 

@@ -5,7 +5,7 @@ use std::fmt::Display;
 
 use log::Level;
 use parking_lot::Mutex;
-use qibemu_events::{Incident, IncidentKind, Incidents};
+use qibemu_trace::{Incident, IncidentKind, Incidents};
 
 /// Of each kind, so that a flood of one cannot push out another.
 const KEPT: usize = 1000;

@@ -5,7 +5,7 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use qibemu_events::{DropReason, Event, FabricDrop};
+use qibemu_trace::{DropReason, Event, FabricDrop};
 use qibemu_topology::NodeId;
 
 const KEPT_NEWS: usize = 50;

@@ -10,7 +10,7 @@ use std::{fmt, mem, panic, thread};
 
 use log::{Level, LevelFilter, Log, Metadata, Record, SetLoggerError};
 use parking_lot::{Condvar, Mutex};
-use qibemu_events::IncidentKind;
+use qibemu_trace::IncidentKind;
 
 use crate::incidents;
 
@@ -174,7 +174,7 @@ mod tests {
         install_logger(log::logger(), LevelFilter::Off).unwrap();
         let outcome = thread::spawn(|| panic!("planted")).join();
         panic::set_hook(usual_hook);
-        let is_it = |it: &qibemu_events::Incident| it.kind == IncidentKind::Failure && it.text.contains("planted");
+        let is_it = |it: &qibemu_trace::Incident| it.kind == IncidentKind::Failure && it.text.contains("planted");
         assert!(outcome.is_err() && incidents::report(0).latest.iter().any(is_it));
     }
 

@@ -5,7 +5,7 @@ use std::io;
 use std::sync::Arc;
 use std::time::Instant;
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_fabric::{Errand, Fabric, Sink, Subnet};
 use qibemu_mad::Packet;
 use qibemu_mad::link::{Change, End};

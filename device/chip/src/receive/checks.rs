@@ -1,6 +1,6 @@
 //! What an arriving packet must pass, which context it is for, and the trace that each failure leaves.
 
-use qibemu_events::ReceiveDrop;
+use qibemu_trace::ReceiveDrop;
 use qibemu_mad::link::PortState;
 use qibemu_mad::{Bth, Lid, Lrh, Packet, Qpn};
 use qibemu_regs::format::Kdeth;

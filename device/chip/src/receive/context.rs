@@ -9,7 +9,7 @@
 
 use std::time::{Duration, Instant};
 
-use qibemu_events::{DmaPurpose, Mistake, ReceiveDrop};
+use qibemu_trace::{DmaPurpose, Mistake, ReceiveDrop};
 use qibemu_mad::{Opcode, Packet};
 use qibemu_regs::format::{FlowPsn, Kdeth, Rhf, TidEntry};
 use qibemu_regs::layout::{Interrupts, Low16, RcvAvailTimeOut, RcvCtrl, RcvHdrHead};

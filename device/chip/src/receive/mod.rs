@@ -7,7 +7,7 @@ mod expected;
 
 use std::time::Instant;
 
-use qibemu_events::{Event, Mistake, ReceiveDrop};
+use qibemu_trace::{Event, Mistake, ReceiveDrop};
 use qibemu_mad::Packet;
 use qibemu_mad::link::PortState;
 use qibemu_regs::layout::{DeviceErrors, PortRcvCtrl, RcvCtrl};

@@ -1,6 +1,6 @@
 //! A packet that send DMA puts together from pieces.
 
-use qibemu_events::SdmaFault;
+use qibemu_trace::SdmaFault;
 use qibemu_mad::PacketBuffer;
 
 use super::{Launched, Source, pbc_of};

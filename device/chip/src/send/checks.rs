@@ -2,7 +2,7 @@
 //!
 //! Linux handles these errors without testing for them, so the conditions are read from the errors' names.
 
-use qibemu_events::SendDrop;
+use qibemu_trace::SendDrop;
 use qibemu_mad::link::PortState;
 use qibemu_mad::{Lrh, Packet, Vl};
 use qibemu_regs::layout::{DeviceErrors, IbcCtrlA, Low16, PortErrors, PortSendCtrl, SendChecks, SendSymptoms};

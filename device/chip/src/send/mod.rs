@@ -16,7 +16,7 @@ mod sdma;
 
 use std::collections::VecDeque;
 
-use qibemu_events::{Event, SendDrop, SendPath};
+use qibemu_trace::{Event, SendDrop, SendPath};
 use qibemu_mad::link::PortState;
 use qibemu_mad::{Packet, PacketBuffer, Vl};
 use qibemu_regs::format::Pbc;

@@ -4,7 +4,7 @@
 //! the chip's bit matches (`qib_getsendbuf_range`). So the chip flips exactly once for each use, however it ends:
 //! one flip too many or too few loses the buffer for good.
 
-use qibemu_events::{DmaPurpose, Mistake};
+use qibemu_trace::{DmaPurpose, Mistake};
 use qibemu_mad::PacketBuffer;
 use qibemu_regs::format::Pbc;
 use qibemu_regs::layout::{Control, DeviceErrors, SendCtrl};

@@ -11,7 +11,7 @@
 
 use std::time::{Duration, Instant};
 
-use qibemu_events::{DmaPurpose, Mistake, SdmaFault};
+use qibemu_trace::{DmaPurpose, Mistake, SdmaFault};
 use qibemu_regs::format::Descriptor;
 use qibemu_regs::layout::{Interrupts, Low16, PortErrors, PortSendCtrl, SendDmaHead, SendDmaLenGen, SendDmaStatus};
 use qibemu_regs::{Port, Reg, SendBuffer};

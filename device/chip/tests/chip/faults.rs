@@ -3,7 +3,7 @@
 use std::time::Duration;
 
 use qibemu_chip::{Fault, Injection, SendError, Vector};
-use qibemu_events::DmaPurpose;
+use qibemu_trace::DmaPurpose;
 use qibemu_mad::link::{Change, End};
 use qibemu_regs::Reg;
 use qibemu_regs::layout::{HardwareErrors, Interrupts, PortErrors};

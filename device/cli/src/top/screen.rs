@@ -1,6 +1,6 @@
 //! What `top` draws. It is a function of two answers from the server, so tests need no terminal.
 
-use qibemu_events::trace::inert;
+use qibemu_trace::format::inert;
 use qibemu_server::Ring;
 use qibemu_server::control::{Activity, AdapterActivity, PortStatus};
 use ratatui::Frame;

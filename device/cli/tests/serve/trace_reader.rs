@@ -4,7 +4,7 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Output, Stdio};
 
-use qibemu_events::trace::Reader;
+use qibemu_trace::format::Reader;
 
 use crate::rig::server::Folder;
 

@@ -6,7 +6,7 @@ use std::process::Command;
 use qibemu_lab::qemu_args::{MAX_ADAPTERS, MemorySize, QemuArgs};
 use qibemu_lab::{Node, Server, side_by_side};
 use qibemu_server::Defect::{self, *};
-use qibemu_tests::{Group, Machine, Outcome, Rig, Shell, assert_contains, tests, wait_for};
+use qibemu_suite::{Group, Machine, Outcome, Rig, Shell, assert_contains, tests, wait_for};
 use strum::VariantArray;
 
 const ANSWERS: &str = include_str!("../../../../docs/answers.md");
@@ -78,7 +78,7 @@ fn each_defect_shows_its_symptom_and_a_sound_board_none(rig: &mut Rig) -> Outcom
         let node = Node::boot(qemu, guest)?;
         let raise =
             "modprobe -a ib_umad ib_ipoib ib_qib && cd /sys/class/net && for it in ib*; do ip link set $it up; done";
-        node.check(raise, qibemu_tests::patience()).map(|_| node)
+        node.check(raise, qibemu_suite::patience()).map(|_| node)
     })?;
 
     for (node, defects) in nodes.iter().zip(cards.chunks(each)) {

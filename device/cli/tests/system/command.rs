@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, Stdio};
 
 use qibemu_lab::{Cache, KernelSeries, Module};
-use qibemu_tests::{Outcome, Rig, assert_contains, wait_for};
+use qibemu_suite::{Outcome, Rig, assert_contains, wait_for};
 
 pub struct Ended {
     pub code: Option<i32>,

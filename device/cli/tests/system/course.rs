@@ -5,7 +5,7 @@ use std::process::Command;
 
 use qibemu_course::{Classroom, Folder, LESSONS, Learner, Lesson, Report};
 use qibemu_lab::Cache;
-use qibemu_tests::{Group, Outcome, Rig, assert_contains, tests};
+use qibemu_suite::{Group, Outcome, Rig, assert_contains, tests};
 use serde_json::Value;
 
 /// For each lesson, part of the first hint that its starting file draws.

@@ -6,7 +6,7 @@ use std::fs;
 use std::process::Command;
 
 use qibemu_lab::Cache;
-use qibemu_tests::{Outcome, Rig, patience};
+use qibemu_suite::{Outcome, Rig, patience};
 
 /// Builds a root in memory round the cached /usr, so that nothing is written to the cache.
 const ENTER: &str = r#"

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use qibemu_lab::{Node, Server};
-use qibemu_tests::{Group, Machine, Outcome, Rig, Test, assert_contains, patience};
+use qibemu_suite::{Group, Machine, Outcome, Rig, Test, assert_contains, patience};
 
 use crate::debian_host;
 

@@ -6,7 +6,7 @@ use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use qibemu_lab::{Cache, Monitor, Node, Scratch};
-use qibemu_tests::{Group, Machine, Outcome, Rig, assert_contains, patience, tests};
+use qibemu_suite::{Group, Machine, Outcome, Rig, assert_contains, patience, tests};
 use serde_json::json;
 
 use crate::command::{Ended, finish, qibemu, run};

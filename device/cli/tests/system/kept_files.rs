@@ -9,7 +9,7 @@ use std::process::Command;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use qibemu_tests::{Group, Outcome, Rig, assert_contains, tests, wait_for};
+use qibemu_suite::{Group, Outcome, Rig, assert_contains, tests, wait_for};
 
 use crate::command::{await_end, finish, qibemu, start};
 use crate::verdicts::{BARE, plant};

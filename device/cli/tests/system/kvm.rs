@@ -8,7 +8,7 @@ use std::time::Duration;
 use qibemu_course::{Folder, LESSONS};
 use qibemu_lab::qemu_args::{MemorySize, QemuArgs};
 use qibemu_lab::{Accelerator, Addition, Cache, Guest, KernelSeries, Node, Parts};
-use qibemu_tests::{Group, Outcome, Rig, assert_contains, patience, tests};
+use qibemu_suite::{Group, Outcome, Rig, assert_contains, patience, tests};
 
 /// Each access to a register passes through two hypervisors, one of them emulated.
 const NESTED_PATIENCE: Duration = Duration::from_secs(3600);

@@ -9,7 +9,7 @@ use std::process::{Command, Stdio};
 
 use nix::pty::{Winsize, openpty};
 use qibemu_lab::Cache;
-use qibemu_tests::{Group, Outcome, Rig, assert_contains, patience, tests, wait_for};
+use qibemu_suite::{Group, Outcome, Rig, assert_contains, patience, tests, wait_for};
 
 use crate::command::{Ended, await_qemu, children, finish, module, module_from, qibemu, run};
 
@@ -350,7 +350,7 @@ fn the_latest_kernel_gets_the_driver_and_compiles_it_once(rig: &mut Rig) -> Outc
 fn a_driver_that_does_not_build_gives_125_and_the_first_error(rig: &mut Rig) -> Outcome {
     fs::write(rig.log_dir.join("shim.h"), "#error one\r\n#error two\r\n")?;
     let ended = run(rig, "--kernel latest --shim shim.h")?;
-    ended.assert(125, &["shim.h:1:2: error: #error one", "device/lab/guest/carried/compat.h"]);
+    ended.assert(125, &["shim.h:1:2: error: #error one", "lab/guest/carried/compat.h"]);
     assert!(!ended.stderr.contains("#error two"), "{}", ended.stderr);
     Ok(())
 }
@@ -363,7 +363,7 @@ fn the_suite_passes_on_the_latest_kernel(rig: &mut Rig) -> Outcome {
 /// A script stands in for qibemu, and fails as it would.
 fn only_a_kernel_that_was_tried_can_fail_ci(rig: &mut Rig) -> Outcome {
     let mock = rig.log_dir.join("mock");
-    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts/test-latest");
+    let script = Path::new(env!("CARGO_MANIFEST_DIR")).join("../../scripts/dev/test-latest");
     for (line, code, told) in [
         ("echo Linux 99.0.1+deb13-amd64 has no ib_qib; exit 125", 0, "WARNING: Debian has moved on to Linux 99.0.1,"),
         ("echo Linux 7.3.8+deb13-amd64 has no ib_qib; exit 125", 1, "FAILED"),

@@ -11,7 +11,7 @@ use std::time::Duration;
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
-use qibemu_tests::{Group, Outcome, Rig, assert_contains, tests};
+use qibemu_suite::{Group, Outcome, Rig, assert_contains, tests};
 
 use crate::command::{await_end, children, finish, module_from, qibemu, run, start};
 
@@ -79,7 +79,7 @@ fn stray_dma_gives_1_at_any_level_of_the_servers_log(rig: &mut Rig) -> Outcome {
     Ok(())
 }
 
-/// `scripts/test-detectors` sees them fire.
+/// `scripts/dev/test-detectors` sees them fire.
 fn the_config_fragment_has_the_detectors_of_hangs(rig: &mut Rig) -> Outcome {
     let fragment = finish(&mut qibemu(rig, "kconfig"))?.stdout;
     for option in ["DEBUG_KERNEL", "DETECT_HUNG_TASK", "SOFTLOCKUP_DETECTOR", "HARDLOCKUP_DETECTOR"] {

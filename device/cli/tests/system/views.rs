@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use qibemu_lab::Cache;
-use qibemu_tests::{Group, Outcome, Rig, assert_contains, tests};
+use qibemu_suite::{Group, Outcome, Rig, assert_contains, tests};
 use serde_json::Value;
 
 /// Two screens of a terminal that is 40 lines high.

@@ -11,7 +11,7 @@ mod traps;
 
 use std::time::Instant;
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_mad::smp::{Attribute, SmInfo, Smp};
 use qibemu_mad::{Class, Datagram, Mad, Method, Status};
 use qibemu_topology::PortId;

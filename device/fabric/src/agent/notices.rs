@@ -1,6 +1,6 @@
 //! The details of each trap that an agent raises (14.2.5.1).
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_mad::smp::{NodeType, Notice, PortInfo, Smp, Trap};
 use qibemu_mad::{Deth, Lid, MalformedMad, Opcode, Packet, PortNumber};
 

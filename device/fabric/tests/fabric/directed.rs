@@ -1,6 +1,6 @@
 //! Directed routes (14.2.2).
 
-use qibemu_events::FabricDrop::{BadDirectedRoute, LinkDown};
+use qibemu_trace::FabricDrop::{BadDirectedRoute, LinkDown};
 use qibemu_mad::smp::{NodeInfo, Smp};
 use qibemu_mad::{Attribute, Datagram, Guid, Lid, Method, Status};
 

@@ -3,7 +3,7 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_faults::Table;
 use qibemu_mad::smp::{NodeInfo, Smp};
 use qibemu_mad::{Attribute, Method, Packet};

@@ -1,6 +1,6 @@
 //! Faults of cables and of the fabric's own ports.
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_fabric::{ErrorCounter, NO_SIGNAL};
 use qibemu_mad::link::{Offer, Speeds, Widths};
 use qibemu_mad::smp::NodeInfo;

@@ -1,6 +1,6 @@
 //! Damaged packets and MADs that are not well formed: each is dropped, counted once and not answered.
 
-use qibemu_events::FabricDrop::{self, BadIcrc, BadLrh, BadVcrc, Unexpected};
+use qibemu_trace::FabricDrop::{self, BadIcrc, BadLrh, BadVcrc, Unexpected};
 use qibemu_mad::MalformedMad::{BaseVersion, Length, NotDatagram, WrongLane};
 use qibemu_mad::pma::PortCounters;
 use qibemu_mad::smp::{NodeInfo, Smp};

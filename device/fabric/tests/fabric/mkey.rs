@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use qibemu_events::FabricDrop::WrongMKey;
+use qibemu_trace::FabricDrop::WrongMKey;
 use qibemu_mad::smp::{PortInfo, Smp};
 use qibemu_mad::{Attribute, Lid, Method};
 

@@ -1,6 +1,6 @@
 //! Multicast through switches (18.2.4.3.4).
 
-use qibemu_events::FabricDrop::{Loop, NoOtherMember, NoRoute};
+use qibemu_trace::FabricDrop::{Loop, NoOtherMember, NoRoute};
 use qibemu_mad::smp::{MulticastForwarding, SwitchInfo};
 use qibemu_mad::{Lid, PortNumber};
 

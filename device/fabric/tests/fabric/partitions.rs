@@ -1,6 +1,6 @@
 //! Partition enforcement, by switches (18.2.4) and by end ports (10.9.3).
 
-use qibemu_events::FabricDrop::{InboundPartition, OutboundPartition, WrongPKey};
+use qibemu_trace::FabricDrop::{InboundPartition, OutboundPartition, WrongPKey};
 use qibemu_mad::pma::PortCounters;
 use qibemu_mad::smp::{NodeInfo, Smp};
 use qibemu_mad::{Attribute, Method, PKey};

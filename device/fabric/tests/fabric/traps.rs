@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use qibemu_events::FabricDrop::Unexpected;
+use qibemu_trace::FabricDrop::Unexpected;
 use qibemu_mad::pma::PortCounters;
 use qibemu_mad::smp::{PortInfo, SwitchInfo};
 use qibemu_mad::{Lid, Method};

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use qibemu_events::names::letters;
+use qibemu_trace::names::letters;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 

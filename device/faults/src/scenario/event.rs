@@ -1,6 +1,6 @@
 //! What a step can wait for.
 
-use qibemu_events::names::{self, Named, UnknownRegister, family};
+use qibemu_trace::names::{self, Named, UnknownRegister, family};
 use qibemu_mad::link::PortState;
 use qibemu_regs::{Field, Location, Reg, Target};
 use qibemu_topology::{NodeId, PortId, Topology};

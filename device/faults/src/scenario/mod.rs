@@ -8,7 +8,7 @@ mod progress;
 use std::time::Duration;
 
 use clap::Subcommand;
-use qibemu_events::names::letters;
+use qibemu_trace::names::letters;
 use qibemu_topology::Topology;
 
 use self::command::Grammar;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use criterion::{BatchSize, Criterion};
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_fabric::{Errand, Sink, Subnet};
 use qibemu_mad::Packet;
 use qibemu_topology::{DEFAULT_GUID_BASE, NodeId, PortId, Topology};

@@ -1,8 +1,8 @@
 //! Looks into the chips without their noticing: `ctl read`, and what `qibemu top` shows.
 
 use qibemu_chip::Ring;
-use qibemu_events::names::{self, Named};
-use qibemu_events::trace::Hex;
+use qibemu_trace::names::{self, Named};
+use qibemu_trace::format::Hex;
 use qibemu_regs::{Location, Reg};
 use serde::{Deserialize, Serialize};
 

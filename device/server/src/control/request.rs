@@ -24,7 +24,7 @@ pub enum Request {
     },
     /// Answered by an [`Activity`](super::Activity).
     Activity {},
-    /// Answered by [`Incidents`](qibemu_events::Incidents).
+    /// Answered by [`Incidents`](qibemu_trace::Incidents).
     Incidents {
         /// List only those with a higher number.
         after: Option<u64>,

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use qibemu_chip::{Fault, Injection, Occasion};
-use qibemu_events::DmaPurpose;
+use qibemu_trace::DmaPurpose;
 use qibemu_faults::device::{Cause, Queue, SdmaError, SendError, Transfer, Unit};
 use qibemu_faults::{Armed, DeviceAction};
 use qibemu_mad::PortNumber;

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::path::PathBuf;
 use std::sync::Arc;
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_fabric::Sighting;
 use qibemu_mad::Packet;
 use qibemu_topology::{PortId, Topology};

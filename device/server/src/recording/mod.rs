@@ -16,8 +16,8 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use qibemu_events::trace::{FilterError, What};
-use qibemu_events::{Event, FabricDrop};
+use qibemu_trace::format::{FilterError, What};
+use qibemu_trace::{Event, FabricDrop};
 use qibemu_fabric::{Sighting, Tap};
 use qibemu_mad::Packet;
 use qibemu_mad::link::{PhysicalState, PortState, Rate};

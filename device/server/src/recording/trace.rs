@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use qibemu_events::trace::{self, Kinds, Record, Start, What};
+use qibemu_trace::format::{self, Kinds, Record, Start, What};
 use qibemu_topology::{NodeId, Topology};
 use serde::{Deserialize, Serialize};
 
@@ -36,14 +36,14 @@ impl TraceSpec {
         let topology = Arc::clone(&network.topology);
         let nodes = self.nodes.iter().map(|name| topology.find_node(name)).collect::<Result<_, _>>()?;
         let scope = Scope { nodes, kinds: Kinds::named(&self.kinds)? };
-        let adapters = network.adapters.iter().map(|it| trace::Adapter {
+        let adapters = network.adapters.iter().map(|it| format::Adapter {
             name: it.name.clone(),
             board: it.identity.board.to_string(),
             guid: it.identity.guid.to_string(),
         });
         let start = Start {
-            format: trace::FORMAT.into(),
-            version: trace::VERSION,
+            format: format::FORMAT.into(),
+            version: format::VERSION,
             program: PROGRAM.into(),
             unix_us: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros().try_into().unwrap_or(u64::MAX),
             adapters: adapters.collect(),

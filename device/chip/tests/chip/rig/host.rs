@@ -3,7 +3,7 @@
 use std::ops::Range;
 
 use qibemu_chip::{DmaFault, Fault, Host, Occasion, Vector};
-use qibemu_events::{DmaPurpose, Event};
+use qibemu_trace::{DmaPurpose, Event};
 
 /// Memory starts above 4 GiB, so an address that loses its high half faults.
 pub const RAM: u64 = 0x12_0000_0000;

@@ -8,7 +8,7 @@ mod unruly;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_mad::link::PortState;
 use qibemu_mad::{Guid, Lid};
 use qibemu_manager::{Command, CommandError, ManagerStatus};

@@ -1,6 +1,6 @@
 //! Commands, read back from the ports by the test's own SMPs.
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_mad::link::{Mtu, PortState};
 use qibemu_mad::smp::{GuidInfo, PKeyTable, PortInfo, SlToVl};
 use qibemu_mad::{Attribute, Guid, Lid, Method, PKey, Vl};

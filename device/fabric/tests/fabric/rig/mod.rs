@@ -9,7 +9,7 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use qibemu_events::FabricDrop;
+use qibemu_trace::FabricDrop;
 use qibemu_fabric::{Counters, Errand, Output, PortReport, Sink, Subnet};
 use qibemu_mad::link::{Change, End};
 use qibemu_mad::{Datagram, Packet};

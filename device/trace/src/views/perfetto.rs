@@ -1,0 +1,107 @@
+//! A timeline in the JSON that Perfetto and Chrome's tracing read: a process for each node, a track for each topic.
+
+use std::collections::BTreeSet;
+use std::io::{self, Write};
+
+use crate::format::{Kind, Record, What};
+use serde_json::{Value, json};
+
+use crate::views::Story;
+use crate::views::topic::Topic;
+
+/// Writes each record as it comes, and the chapters at the end.
+pub struct Perfetto<W> {
+    out: W,
+    story: Story,
+    /// A node's process has its place here, counted from 1.
+    nodes: Vec<String>,
+    tracks: BTreeSet<(usize, u8)>,
+}
+
+impl<W: Write> Perfetto<W> {
+    /// Starts the file.
+    pub fn new(mut out: W) -> io::Result<Self> {
+        write!(out, r#"{{"displayTimeUnit":"ns","traceEvents":[{}"#, name(0, 0, "process_name", "qibemu"))?;
+        Ok(Self { out, story: Story::default(), nodes: Vec::new(), tracks: BTreeSet::new() })
+    }
+
+    /// Takes the next record.
+    pub fn add(&mut self, record: &Record) -> io::Result<()> {
+        self.story.add(record).map_err(io::Error::other)?;
+        if let What::Lost { count } = record.what {
+            // Any node's may be among them, so the mark crosses every track.
+            let (ts, name, args) = (micros(record.ns), record.what.to_string(), json!({ "lost": count }));
+            return self
+                .emit(&json!({ "ph": "i", "s": "g", "pid": 0, "tid": 0, "ts": ts, "name": name, "args": args }));
+        }
+        let Record { ns, node: Some(node), what, .. } = record else { return Ok(()) };
+        let kind = <&str>::from(Kind::from(what));
+        let (track, label) = match what {
+            What::Read(access) | What::Write(access) => {
+                (Track::Other("Other accesses", 0), format!("{kind} {}", access.register))
+            }
+            What::Msix { .. } | What::Intx { .. } => (Track::Other("Interrupts taken", 1), what.to_string()),
+            What::Dma { purpose, .. } => (Track::Other("DMA", 2), purpose.to_string()),
+            What::Link { .. } => (Track::Other("Notes", 3), what.to_string()),
+            _ => (Track::Other("Notes", 3), kind.into()),
+        };
+        let (pid, tid) = self.place(node, Topic::of(what).map_or(track, Track::Of))?;
+        let args = json!({ "text": what.to_string(), "port": record.port });
+        self.emit(
+            &json!({ "ph": "i", "s": "t", "pid": pid, "tid": tid, "ts": micros(*ns), "name": label, "args": args }),
+        )
+    }
+
+    /// Adds the chapters, and ends the file.
+    pub fn finish(mut self) -> io::Result<()> {
+        for (node, thread) in std::mem::take(&mut self.story.nodes) {
+            for chapter in thread.chapters.iter().filter(|chapter| chapter.to_ns > chapter.from_ns) {
+                let (pid, tid) = self.place(&node, Track::Of(chapter.topic))?;
+                self.emit(&json!({
+                    "ph": "X", "pid": pid, "tid": tid, "name": chapter.topic.title(),
+                    "ts": micros(chapter.from_ns), "dur": micros(chapter.to_ns - chapter.from_ns),
+                    "args": { "accesses": chapter.accesses, "details": chapter.details() },
+                }))?;
+            }
+        }
+        writeln!(self.out, "\n]}}")?;
+        self.out.flush()
+    }
+
+    /// The numbers of a process and a track, which get their names when they are first used.
+    fn place(&mut self, node: &str, track: Track) -> io::Result<(usize, u8)> {
+        const FIRST_OTHER: u8 = 100;
+        let node: String = node.chars().take(crate::views::story::MAX_DETAIL_CHARS).collect();
+        let pid = 1 + self.nodes.iter().position(|known| *known == node).unwrap_or(self.nodes.len());
+        if pid > self.nodes.len() {
+            self.emit(&name(pid, 0, "process_name", &node))?;
+            self.nodes.push(node);
+        }
+        let (title, tid) = match track {
+            Track::Of(topic) => (topic.title(), topic as u8 + 1),
+            Track::Other(title, number) => (title, FIRST_OTHER + number),
+        };
+        if self.tracks.insert((pid, tid)) {
+            self.emit(&name(pid, tid, "thread_name", title))?;
+        }
+        Ok((pid, tid))
+    }
+
+    fn emit(&mut self, event: &Value) -> io::Result<()> {
+        write!(self.out, ",\n{event}")
+    }
+}
+
+#[derive(Clone, Copy)]
+enum Track {
+    Of(Topic),
+    Other(&'static str, u8),
+}
+
+fn name(pid: usize, tid: u8, what: &str, name: &str) -> Value {
+    json!({ "ph": "M", "pid": pid, "tid": tid, "name": what, "args": { "name": name } })
+}
+
+fn micros(ns: u64) -> f64 {
+    ns as f64 / 1000.0
+}

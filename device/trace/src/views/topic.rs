@@ -1,0 +1,90 @@
+//! What a record is about, judged by the chip's blocks and not by any one driver's order.
+
+use crate::format::{Access, What};
+use qibemu_regs::{Access as Rule, Reg};
+
+/// In the order of a timeline's tracks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Topic {
+    Pci,
+    Identity,
+    Control,
+    Pins,
+    Serdes,
+    Interrupts,
+    ReceiveSettings,
+    ReceiveBuffers,
+    SendSettings,
+    SendBuffers,
+    SendDma,
+    Link,
+    Counters,
+    Management,
+    Data,
+    Trouble,
+}
+
+impl Topic {
+    pub fn title(self) -> &'static str {
+        match self {
+            Self::Pci => "Configure PCI",
+            Self::Identity => "Ask what the chip is and has",
+            Self::Control => "Reset, freeze and diagnostics",
+            Self::Pins => "Work the pins and the I2C bus",
+            Self::Serdes => "Tune the SerDes",
+            Self::Interrupts => "Route and unmask interrupts",
+            Self::ReceiveSettings => "Set up reception",
+            Self::ReceiveBuffers => "Fill the tables of receive buffers",
+            Self::SendSettings => "Set up sending",
+            Self::SendBuffers => "Store into send buffers",
+            Self::SendDma => "Set up send DMA",
+            Self::Link => "Set up and watch the link",
+            Self::Counters => "Read the counters",
+            Self::Management => "Exchange MADs",
+            Self::Data => "Move data",
+            Self::Trouble => "Trouble",
+        }
+    }
+
+    /// `None` for what goes with any work: flushes, doorbells, ring heads, DMA, and the taking of interrupts.
+    pub fn of(what: &What) -> Option<Self> {
+        match what {
+            What::Config { .. } => Some(Self::Pci),
+            What::Read(access) | What::Write(access) => Self::of_register(access),
+            What::Pins { .. } => Some(Self::Pins),
+            What::Buffer { .. } => Some(Self::SendBuffers),
+            What::Link { .. } => Some(Self::Link),
+            What::Reset => Some(Self::Control),
+            What::Send { packet, .. } | What::Receive { packet, .. } if packet.mad.is_some() => Some(Self::Management),
+            What::Send { .. } | What::Receive { .. } => Some(Self::Data),
+            // Every broadcast ends so at some port.
+            What::Drop { reason, .. } if ["no-queue-pair", "no-other-member"].contains(&&**reason) => None,
+            What::Drop { .. } | What::Mistake { .. } | What::Freeze { .. } => Some(Self::Trouble),
+            _ => None,
+        }
+    }
+
+    fn of_register(access: &Access) -> Option<Self> {
+        use Reg::*;
+
+        let reg = access.location()?.reg();
+        let name = reg.info().name;
+        let starts = |starts: &[&str]| starts.iter().any(|start| name.starts_with(start));
+        Some(match reg {
+            Scratch | IntStatus | IntClear | ErrStatus | ErrClear | PortErrStatus | PortErrClear | SendDmaTail
+            | RcvHdrHead | RcvEgrIndexHead | RcvAvailTimeOut => return None,
+            _ if reg.info().access == Rule::Counter || starts(&["PS"]) => Self::Counters,
+            _ if starts(&["EXT", "GPIO"]) => Self::Pins,
+            _ if starts(&["ahb", "IBSerdes", "IBSD", "IBPCS", "ADAPT"]) => Self::Serdes,
+            _ if starts(&["IB", "HRTBT", "RxCredit", "HighPriority", "LowPriority"]) => Self::Link,
+            _ if starts(&["SendDma"]) => Self::SendDma,
+            RcvEgrArray | RcvTidArray | RcvTidFlowTable => Self::ReceiveBuffers,
+            RcvHdrTail | RcvEgrIndexTail => Self::ReceiveSettings,
+            _ if starts(&["Int", "Err", "HwErr", "Msix", "vec"]) => Self::Interrupts,
+            _ if reg.info().access == Rule::ReadOnly => Self::Identity,
+            _ if starts(&["Rcv"]) => Self::ReceiveSettings,
+            _ if starts(&["Send"]) => Self::SendSettings,
+            _ => Self::Control,
+        })
+    }
+}
