@@ -3,10 +3,10 @@
 use std::collections::HashSet;
 use std::ops::Range;
 
-use qibemu_trace::{Direction, Event, Mistake};
 use qibemu_regs::layout::{AhbAccess, AhbTransaction, Control, DeviceErrors, IbcCtrlA};
 use qibemu_regs::layout::{PortRcvCtrl, PortSendCtrl, SendCtrl, SendDmaLenGen};
 use qibemu_regs::{BAR0_SIZE, Context, Fidelity, Location, Port, Reg, SendBuffer, Target};
+use qibemu_trace::{Direction, Event, Mistake};
 
 use crate::chip::Engines;
 use crate::defect::STUCK_BIT;

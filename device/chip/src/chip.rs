@@ -1,12 +1,12 @@
 //! The chip as its owner sees it.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use qibemu_trace::Event;
-use qibemu_mad::Packet;
 use qibemu_mad::link::{Change, End, Offer, Widths};
+use qibemu_mad::{Packet, Time};
 use qibemu_regs::layout::{ExtStatus, Pins};
 use qibemu_regs::{Port, Reg, Target};
+use qibemu_trace::Event;
 
 use crate::bar::Notices;
 use crate::board::Wiring;
@@ -72,7 +72,7 @@ impl Chip {
     }
 
     /// A PCI reset. Only the EEPROM's contents and the model's own counts survive.
-    pub fn reset(&mut self, now: Instant, host: &mut dyn Host) {
+    pub fn reset(&mut self, now: Time, host: &mut dyn Host) {
         self.pci = ConfigSpace::at_reset(self.identity.defect);
         self.step(now, host, Engines::reset);
     }
@@ -83,7 +83,7 @@ impl Chip {
     }
 
     /// Writes PCI configuration space.
-    pub fn write_config(&mut self, now: Instant, host: &mut dyn Host, offset: u64, data: &[u8]) {
+    pub fn write_config(&mut self, now: Time, host: &mut dyn Host, offset: u64, data: &[u8]) {
         self.step(now, host, |_, step| {
             step.report(Event::ConfigWrite { offset, data });
             step.pci.write(offset, data);
@@ -91,12 +91,12 @@ impl Chip {
     }
 
     /// Reads BAR0 as the guest does.
-    pub fn read_bar(&mut self, now: Instant, host: &mut dyn Host, offset: u64, data: &mut [u8]) {
+    pub fn read_bar(&mut self, now: Time, host: &mut dyn Host, offset: u64, data: &mut [u8]) {
         self.step(now, host, |engines, step| engines.read_bar(step, offset, data));
     }
 
     /// Writes BAR0.
-    pub fn write_bar(&mut self, now: Instant, host: &mut dyn Host, offset: u64, data: &[u8]) {
+    pub fn write_bar(&mut self, now: Time, host: &mut dyn Host, offset: u64, data: &[u8]) {
         self.step(now, host, |engines, step| engines.write_bar(step, offset, data));
     }
 
@@ -109,12 +109,12 @@ impl Chip {
     }
 
     /// When [`Self::advance`] next has something to do.
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.engines.ports.iter().filter_map(PortEngines::deadline).chain(self.engines.receiver.deadline()).min()
     }
 
     /// Runs the timers that are due.
-    pub fn advance(&mut self, now: Instant, host: &mut dyn Host) {
+    pub fn advance(&mut self, now: Time, host: &mut dyn Host) {
         self.step(now, host, |engines, step| {
             engines.ports.iter_mut().for_each(|port| port.advance(step));
             engines.receiver.advance(step);
@@ -133,7 +133,7 @@ impl Chip {
     }
 
     /// Tells a port what its cable found.
-    pub fn link_changed(&mut self, now: Instant, host: &mut dyn Host, port: Port, change: Change) {
+    pub fn link_changed(&mut self, now: Time, host: &mut dyn Host, port: Port, change: Change) {
         if self.identity.board.has(port) {
             self.step(now, host, |engines, step| engines.ports[port.index()].link.cable_changed(step, change));
         }
@@ -147,7 +147,7 @@ impl Chip {
     }
 
     /// Pulls a port's next packet. `None` while [`Self::has_output`] still holds means: call again.
-    pub fn transmit(&mut self, now: Instant, host: &mut dyn Host, port: Port, lanes: Lanes) -> Option<Packet> {
+    pub fn transmit(&mut self, now: Time, host: &mut dyn Host, port: Port, lanes: Lanes) -> Option<Packet> {
         self.has_output(port, lanes).then_some(())?;
         self.step(now, host, |Engines { ports, buffers, receiver, .. }, step| {
             let port = &mut ports[port.index()];
@@ -162,14 +162,14 @@ impl Chip {
     }
 
     /// Tells a port that its data lanes have been without credit for so long, which its counters show.
-    pub fn waited_for_credit(&mut self, now: Instant, host: &mut dyn Host, port: Port, wait: Duration) {
+    pub fn waited_for_credit(&mut self, now: Time, host: &mut dyn Host, port: Port, wait: Duration) {
         self.step(now, host, |engines, step| engines.ports[port.index()].counters.waited_for_credit(step, wait));
     }
 
     /// Offers a port a packet from its cable. A VL15 packet is always taken.
     pub fn receive(
         &mut self,
-        now: Instant,
+        now: Time,
         host: &mut dyn Host,
         port: Port,
         packet: &Packet,
@@ -181,7 +181,7 @@ impl Chip {
     }
 
     /// Does something to the chip from outside.
-    pub fn inject(&mut self, now: Instant, host: &mut dyn Host, injection: Injection) {
+    pub fn inject(&mut self, now: Time, host: &mut dyn Host, injection: Injection) {
         self.step(now, host, |engines, step| engines.inject(step, injection));
     }
 
@@ -203,7 +203,7 @@ impl Chip {
 
     /// Every change goes through here, so that interrupts always follow from the state that it leaves.
     #[inline(always)]
-    fn step<T>(&mut self, now: Instant, host: &mut dyn Host, act: impl FnOnce(&mut Engines, &mut Step) -> T) -> T {
+    fn step<T>(&mut self, now: Time, host: &mut dyn Host, act: impl FnOnce(&mut Engines, &mut Step) -> T) -> T {
         let Self { identity, regs, pci, interrupts, engines } = self;
         let (Identity { board, defect, .. }, is_watched) = (*identity, host.is_watching());
         let mut step = Step { now, board, defect, regs, pci, interrupts, host, is_watched };

@@ -1,8 +1,8 @@
 //! A port's traffic counters, and the timed sample of them that the performance agent offers.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use qibemu_mad::Packet;
+use qibemu_mad::{Packet, Time};
 use qibemu_regs::{Port, Reg};
 
 use crate::step::Step;
@@ -15,8 +15,8 @@ const SAMPLE_COUNTERS: [Reg; 5] =
 /// Each phase but the last has the time at which it ends.
 #[derive(Clone, Copy)]
 enum Sample {
-    Waiting(Instant),
-    Running(Instant),
+    Waiting(Time),
+    Running(Time),
     Done,
 }
 
@@ -60,7 +60,7 @@ impl Counters {
         self.advance(step);
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         match self.sample {
             Sample::Waiting(until) | Sample::Running(until) => Some(until),
             Sample::Done => None,

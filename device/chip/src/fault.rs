@@ -3,10 +3,10 @@
 //! An [`Injection`] happens when its owner says. A [`Fault`] waits for an [`Occasion`]: at each, the chip asks its
 //! [`Host`](crate::Host) whether one strikes, so the chip holds no rules and no dice.
 
-use qibemu_trace::DmaPurpose;
 use qibemu_mad::Packet;
 use qibemu_regs::layout::{HardwareErrors, Interrupts, PortErrors};
 use qibemu_regs::{Location, Port, Reg};
+use qibemu_trace::DmaPurpose;
 
 use crate::chip::Engines;
 use crate::step::Step;

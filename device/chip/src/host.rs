@@ -1,7 +1,7 @@
 //! All that the chip needs from the world outside it.
 
-use qibemu_trace::Event;
 use qibemu_mad::PacketBuffer;
+use qibemu_trace::Event;
 
 use crate::{Fault, Occasion};
 

@@ -7,9 +7,9 @@
 //!                     receive, send and send DMA ---+
 //! ```
 
-use qibemu_trace::Event;
 use qibemu_regs::layout::{Control, DeviceErrors, HardwareErrors, HwDiagCtrl, IntRedirect, Interrupts};
 use qibemu_regs::{Location, Port, Reg};
+use qibemu_trace::Event;
 
 use crate::registers::RegisterFile;
 use crate::step::Step;

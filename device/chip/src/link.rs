@@ -7,12 +7,13 @@
 //!
 //! In loopback the port is silent on its cable, and goes through the same states with itself as the far end.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use qibemu_trace::Event;
+use qibemu_mad::Time;
 use qibemu_mad::link::{Change, End, Offer, PhysicalState, PortState, Rate, Speeds, Widths};
 use qibemu_regs::layout::{IbcCtrlA, IbcCtrlB, IbcStatusA, PortErrors};
 use qibemu_regs::{Port, Reg};
+use qibemu_trace::Event;
 
 use crate::registers::RegisterFile;
 use crate::step::Step;
@@ -40,9 +41,9 @@ enum State {
 pub(crate) struct Link {
     port: Port,
     state: State,
-    quiet_until: Option<Instant>,
+    quiet_until: Option<Time>,
     fall_unseen: bool,
-    recovering_until: Option<Instant>,
+    recovering_until: Option<Time>,
 }
 
 impl Link {
@@ -121,13 +122,13 @@ impl Link {
     }
 
     /// Follows a read of `IBCStatusA`.
-    pub fn status_read(&mut self, now: Instant) {
+    pub fn status_read(&mut self, now: Time) {
         if std::mem::take(&mut self.fall_unseen) {
             self.quiet_until = Some(now + TRAINING_TIME);
         }
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.quiet_until.into_iter().chain(self.recovering_until).min()
     }
 

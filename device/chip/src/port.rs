@@ -1,12 +1,10 @@
 //! All that belongs to one port, and the rules that its send and receive sides share.
 
-use std::time::Instant;
-
-use qibemu_trace::{Event, SendPath};
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
-use qibemu_mad::{Bth, Guid, Lid, Lrh, PKey, Packet};
+use qibemu_mad::{Bth, Guid, Lid, Lrh, PKey, Packet, Time};
 use qibemu_regs::layout::{ExtCtrl, IbcCtrlB, PartitionKeys, RcvBthQp};
 use qibemu_regs::{Port, Reg};
+use qibemu_trace::{Event, SendPath};
 use serde::{Deserialize, Serialize};
 
 use crate::counters::Counters;
@@ -170,7 +168,7 @@ impl PortEngines {
         Ok(())
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         [self.link.deadline(), self.sender.sdma.deadline(), self.counters.deadline()].into_iter().flatten().min()
     }
 

@@ -2,9 +2,9 @@
 
 use std::ops::{Index, IndexMut};
 
-use qibemu_trace::Mistake;
 use qibemu_regs::layout::HwDiagCtrl;
 use qibemu_regs::{Access, Location, Reg, SendBuffer};
+use qibemu_trace::Mistake;
 
 pub(crate) struct RegisterFile([u64; Location::COUNT]);
 

@@ -1,10 +1,9 @@
 //! What every engine has at hand during one call into the chip.
 
-use std::time::Instant;
-
-use qibemu_trace::{Direction, DmaPurpose, Event, Mistake};
+use qibemu_mad::Time;
 use qibemu_regs::layout::{DeviceErrors, HwDiagCtrl, Interrupts, PortErrors};
 use qibemu_regs::{Location, Port, Reg};
+use qibemu_trace::{Direction, DmaPurpose, Event, Mistake};
 
 use crate::interrupts::InterruptLogic;
 use crate::pci::ConfigSpace;
@@ -19,7 +18,7 @@ pub(crate) enum DmaError {
 }
 
 pub(crate) struct Step<'a> {
-    pub now: Instant,
+    pub now: Time,
     pub board: Board,
     pub defect: Option<Defect>,
     pub regs: &'a mut RegisterFile,

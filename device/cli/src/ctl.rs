@@ -3,8 +3,10 @@
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
+use qibemu_control::{
+    self as control, CableStatus, Done, LinkRequest, NodeKind, NodeStatus, Request, SmRequest, Status,
+};
 use qibemu_lab::Standard;
-use qibemu_server::control::{self, CableStatus, Done, LinkRequest, NodeKind, NodeStatus, Request, SmRequest, Status};
 
 use crate::{recording, table};
 
@@ -74,7 +76,7 @@ enum Command {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let path = args.control.map_or_else(control::default_path, Ok)?;
+    let path = args.control.map_or_else(qibemu_server::default_path, Ok)?;
     match args.command {
         Command::Status { node, all, json } => {
             let status: Status = control::ask(&path, &Request::Status { node })?;

@@ -6,8 +6,8 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use qibemu_trace::format::inert_lines;
 use qibemu_lab::{Failure, Input, Plan, Ruling, Scratch, Server, Verdict, log_folder, tell};
+use qibemu_trace::format::inert_lines;
 
 use crate::{files, repeat};
 

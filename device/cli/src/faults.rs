@@ -3,8 +3,8 @@
 use std::io::Write;
 use std::path::Path;
 
+use qibemu_control::{self as control, FaultList, FaultRequest, Handmade, Request, Sent};
 use qibemu_lab::Standard;
-use qibemu_server::control::{self, FaultList, FaultRequest, Handmade, Request, Sent};
 
 use crate::table;
 

@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::path::Path;
 
+use qibemu_control::{self as control, Request};
+use qibemu_lab::Standard;
 use qibemu_trace::format::inert;
 use qibemu_trace::{Incident, Incidents};
-use qibemu_lab::Standard;
-use qibemu_server::control::{self, Request};
 
 use crate::table;
 

@@ -6,9 +6,9 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use qibemu_course::{Classroom, Folder, LESSONS, Learner, Lesson, Report};
-use qibemu_trace::format::inert;
 use qibemu_lab::{Standard, Verdict};
 use qibemu_server::Defect;
+use qibemu_trace::format::inert;
 use strum::VariantArray;
 
 use crate::table;

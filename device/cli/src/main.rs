@@ -32,8 +32,8 @@ use std::{env, io, panic};
 
 use anstream::{AutoStream, ColorChoice};
 use clap::{CommandFactory, FromArgMatches, Parser};
-use qibemu_trace::format::inert_lines;
 use qibemu_lab::{Standard, Verdict, tell};
+use qibemu_trace::format::inert_lines;
 
 /// The verbs whose exit code is a verdict on a kernel, or on a learner's work.
 const JUDGES: [&str; 4] = ["run", "shell", "test", "learn"];

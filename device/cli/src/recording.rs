@@ -4,9 +4,9 @@ use std::io::Write;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::ensure;
+use qibemu_control::{self as control, CaptureRequest, Request, Status, TraceRequest};
+use qibemu_control::{CaptureSpec, RecordingState, RecordingStatus, TraceSpec};
 use qibemu_lab::Standard;
-use qibemu_server::control::{self, CaptureRequest, Request, Status, TraceRequest};
-use qibemu_server::{CaptureSpec, RecordingState, RecordingStatus, TraceSpec};
 
 /// The options of `serve`.
 #[derive(clap::Args)]

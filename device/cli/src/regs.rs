@@ -3,10 +3,10 @@
 use std::io::Write;
 use std::path::Path;
 
-use qibemu_trace::names::{self, UnknownRegister};
+use qibemu_control::{self as control, Reading, Readings, Request};
 use qibemu_lab::Standard;
 use qibemu_regs::{Reg, Target};
-use qibemu_server::control::{self, Reading, Readings, Request};
+use qibemu_trace::names::{self, UnknownRegister};
 use qibemu_trace::views::registers::{self, Format};
 
 use crate::table;

@@ -5,8 +5,8 @@ use std::path::{Path, PathBuf};
 use std::thread;
 use std::time::Duration;
 
+use qibemu_control::{self as control, Request, ScenarioFile, ScenarioRequest, ScenarioStatus};
 use qibemu_lab::Standard;
-use qibemu_server::control::{self, Request, ScenarioFile, ScenarioRequest, ScenarioStatus};
 
 use crate::{files, table};
 

@@ -4,12 +4,13 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::sys::signal::{SigSet, Signal};
-use qibemu_trace::format::inert;
+use qibemu_control::Role;
+use qibemu_control::ScenarioFile;
 use qibemu_lab::{Standard, Verdict, tell};
 use qibemu_mad::Guid;
-use qibemu_server::control::ScenarioFile;
-use qibemu_server::{Board, BrokenSpec, CableSpec, Config, LogQueue, Role, Server, SocketGroup, SocketSpec};
+use qibemu_server::{Board, BrokenSpec, CableSpec, Config, LogQueue, Server, SocketGroup, SocketSpec};
 use qibemu_topology::DEFAULT_GUID_BASE;
+use qibemu_trace::format::inert;
 
 use crate::files;
 

@@ -7,9 +7,9 @@ use std::time::{Duration, Instant};
 use std::{env, panic};
 
 use anyhow::Context;
-use qibemu_trace::format::inert_lines;
 use qibemu_lab::{Cache, Cluster, Plan, Ruling, Standard, Verdict};
 use qibemu_suite::{Case, Finished, Rig, Subject, USUAL_PATIENCE};
+use qibemu_trace::format::inert_lines;
 
 use crate::evidence::Evidence;
 use crate::files;

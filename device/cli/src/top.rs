@@ -6,8 +6,8 @@ use std::io::{self, BufWriter, IsTerminal};
 use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
+use qibemu_control::{self as control, Activity, Request};
 use qibemu_lab::Standard;
-use qibemu_server::control::{self, Activity, Request};
 use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(Args { control, interval }: Args) -> anyhow::Result<()> {
-    let path = control.map_or_else(control::default_path, Ok)?;
+    let path = control.map_or_else(qibemu_server::default_path, Ok)?;
     let mut screen = Screen::new(ask(&path)?);
     anyhow::ensure!(io::stdout().is_terminal(), "top needs a terminal; `qibemu ctl status` prints plain text");
     ratatui::try_init()?;
@@ -35,7 +35,7 @@ pub fn run(Args { control, interval }: Args) -> anyhow::Result<()> {
     outcome
 }
 
-fn ask(server: &Path) -> Result<Activity, qibemu_server::Error> {
+fn ask(server: &Path) -> Result<Activity, control::Error> {
     control::ask(server, &Request::Activity {})
 }
 

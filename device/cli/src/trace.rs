@@ -7,8 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use qibemu_trace::format::{Filter, Kinds, Line, Place, ReadError, Reader, Registers, What};
 use qibemu_lab::Standard;
+use qibemu_trace::format::{Filter, Kinds, Line, Place, ReadError, Reader, Registers, What};
 use qibemu_trace::views::{Perfetto, Story, Waves};
 
 use crate::files;

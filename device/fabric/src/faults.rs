@@ -4,18 +4,17 @@ use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use parking_lot::Mutex;
-use qibemu_trace::FabricDrop;
 use qibemu_faults::{Action, Armed, Crossing, Effect};
-use qibemu_mad::Packet;
+use qibemu_mad::{Packet, Time};
 use qibemu_topology::PortId;
+use qibemu_trace::FabricDrop;
 
 use crate::held::{Held, Waiting};
 use crate::path::{Task, spreads};
 use crate::train::Track;
-use crate::{Errand, Fabric, Sink, Subnet};
+use crate::{ControlWork, Fabric, Sink, Subnet};
 
 /// The held packets that one call of [`Subnet::advance`] sends on.
 const BATCH: usize = 64;
@@ -126,7 +125,7 @@ impl Fabric {
                 match added {
                     Ok(false) => return None,
                     Ok(true) => {
-                        sink.errand(Errand { port: from, task: Task::Wake });
+                        sink.defer(ControlWork { port: from, task: Task::Wake });
                         return None;
                     }
                     Err(packet) => (packet, FabricDrop::TooManyHeld),
@@ -153,7 +152,7 @@ impl Fabric {
 
 impl Subnet {
     /// Puts the wire faults among these in force, in place of the old. What those held back goes on its way.
-    pub fn set_faults(&mut self, now: Instant, faults: &[Arc<Armed>]) {
+    pub fn set_faults(&mut self, now: Time, faults: &[Arc<Armed>]) {
         self.now = now;
         let State { faults: wire, held } = &mut *self.fabric.faults.state.lock();
         *wire = faults.iter().filter(|it| matches!(it.fault.action, Action::Wire(_))).cloned().collect();
@@ -171,7 +170,7 @@ impl Subnet {
         self.fabric.follow_up(trip, &mut self.queues);
     }
 
-    pub(crate) fn held_deadline(&self) -> Option<Instant> {
+    pub(crate) fn held_deadline(&self) -> Option<Time> {
         self.fabric.faults.state.lock().held.deadline()
     }
 

@@ -1,12 +1,11 @@
 //! Sends a user's own packets from a stand-in or a switch, and catches the replies.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
-use qibemu_trace::FabricDrop;
 use qibemu_faults::datagram;
-use qibemu_mad::{Class, Datagram, Mad, Packet};
+use qibemu_mad::{Class, Datagram, Mad, Packet, Time};
 use qibemu_topology::{NodeId, PortId};
+use qibemu_trace::FabricDrop;
 
 use crate::Subnet;
 use crate::device::MANAGEMENT_PORT;
@@ -56,7 +55,7 @@ impl Listeners {
 impl Subnet {
     /// Sends a packet from one of the fabric's own ports. It goes onto the cable just as it is, with none of the
     /// sender's checks. From port 0 of a switch, its DLID chooses the cables. A directed route starts in the usual way.
-    pub fn send_as_is(&mut self, now: Instant, from: PortId, packet: &Packet, routes: bool) -> Result<(), FabricDrop> {
+    pub fn send_as_is(&mut self, now: Time, from: PortId, packet: &Packet, routes: bool) -> Result<(), FabricDrop> {
         self.now = now;
         if let Some(directed) = datagram(packet).filter(|it| routes && it.mad.class() == Class::SUBNET_DIRECTED) {
             self.fabric.send(self.fabric.end_port(from), directed, &mut self.queues);

@@ -1,9 +1,9 @@
 //! The packets that faults are holding back.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use qibemu_mad::Packet;
+use qibemu_mad::{Packet, Time};
 use qibemu_topology::PortId;
 
 /// The most packets that a fabric holds: about 17 MiB of the largest.
@@ -23,11 +23,11 @@ pub(crate) struct Waiting {
 #[derive(Default)]
 pub(crate) struct Held {
     /// By ticket, with when each is due.
-    packets: BTreeMap<u64, (Waiting, Option<Instant>)>,
+    packets: BTreeMap<u64, (Waiting, Option<Time>)>,
     next_ticket: u64,
     /// The tickets from this one on have no time yet.
     first_untimed: u64,
-    timetable: BTreeSet<(Instant, u64)>,
+    timetable: BTreeSet<(Time, u64)>,
     /// The one packet from each port that waits to be overtaken.
     yielding: HashMap<PortId, u64>,
 }
@@ -60,7 +60,7 @@ impl Held {
     }
 
     /// Starts the wait of the packets that have been added since the last call.
-    pub fn start_timers(&mut self, now: Instant) {
+    pub fn start_timers(&mut self, now: Time) {
         for (&ticket, (waiting, due)) in self.packets.range_mut(self.first_untimed..) {
             self.timetable.insert((*due.insert(now + waiting.time), ticket));
         }
@@ -68,7 +68,7 @@ impl Held {
     }
 
     /// Ends the wait of the packets whose fault is gone.
-    pub fn release(&mut self, now: Instant, is_set: impl Fn(u64) -> bool) {
+    pub fn release(&mut self, now: Time, is_set: impl Fn(u64) -> bool) {
         self.start_timers(now);
         for (&ticket, (_, due)) in self.packets.iter_mut().filter(|(_, (waiting, _))| !is_set(waiting.fault)) {
             if let Some(old) = due.replace(now) {
@@ -78,11 +78,11 @@ impl Held {
         }
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.timetable.first().map(|&(due, _)| due)
     }
 
-    pub fn take_due(&mut self, now: Instant) -> Option<Waiting> {
+    pub fn take_due(&mut self, now: Time) -> Option<Waiting> {
         let &(_, ticket) = self.timetable.first().filter(|(due, _)| *due <= now)?;
         self.take(ticket)
     }

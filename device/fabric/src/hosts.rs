@@ -1,10 +1,9 @@
 //! The built-in managers, each on an end port of a switch or a stand-in.
 
 use std::collections::HashSet;
-use std::time::Instant;
 
 use qibemu_mad::smp::Capabilities;
-use qibemu_mad::{Datagram, Guid, Lid};
+use qibemu_mad::{Datagram, Guid, Lid, Time};
 use qibemu_manager::{Manager, Settings};
 use qibemu_topology::{Kind, PortId, Topology};
 
@@ -20,7 +19,7 @@ pub(crate) struct Host {
 }
 
 impl Host {
-    pub fn new(now: Instant, fabric: &Fabric, port: PortId) -> Self {
+    pub fn new(now: Time, fabric: &Fabric, port: PortId) -> Self {
         let info = &mut fabric.own(port.node).write()[port.number].info;
         info.set_capabilities(info.capabilities() | Capabilities::IS_SM);
         let (guid, priority) = (fabric.topology.port(port).guid, 0);
@@ -38,17 +37,17 @@ impl Host {
     }
 
     /// `now` if it may have something to send.
-    pub fn deadline(&self, now: Instant) -> Option<Instant> {
+    pub fn deadline(&self, now: Time) -> Option<Time> {
         if self.stirred { Some(now) } else { self.manager.deadline() }
     }
 
-    pub fn advance(&mut self, now: Instant) {
+    pub fn advance(&mut self, now: Time) {
         if self.manager.deadline().is_some_and(|deadline| deadline <= now) {
             self.manager_mut().advance(now);
         }
     }
 
-    pub fn poll_transmit(&mut self, now: Instant) -> Option<Datagram> {
+    pub fn poll_transmit(&mut self, now: Time) -> Option<Datagram> {
         let datagram = self.stirred.then(|| self.manager.poll_transmit(now)).flatten();
         self.stirred = datagram.is_some();
         datagram

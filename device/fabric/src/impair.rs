@@ -1,7 +1,6 @@
 //! Faults of cables, and of the ports of switches and stand-ins.
 
-use std::time::Instant;
-
+use qibemu_mad::Time;
 use qibemu_mad::link::{End, Offer, Speeds, Widths};
 use qibemu_topology::PortId;
 
@@ -50,7 +49,7 @@ impl ErrorCounter {
 
 impl Subnet {
     /// Limits what the cable at this port can train to, or lifts the limit. A change makes the link fall and retrain.
-    pub fn limit_cable(&mut self, now: Instant, port: PortId, limit: Option<Offer>) {
+    pub fn limit_cable(&mut self, now: Time, port: PortId, limit: Option<Offer>) {
         self.now = now;
         if self.cable_limit(port) == limit {
             return;

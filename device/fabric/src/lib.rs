@@ -27,7 +27,7 @@ mod visit;
 pub use device::{GUID_ENTRIES, PKEY_ENTRIES};
 pub use handmade::Listening;
 pub use impair::{ErrorCounter, NO_SIGNAL};
-pub use path::{Errand, Fabric, Sink, spreads};
+pub use path::{ControlWork, Fabric, Sink, spreads};
 pub use report::{Counters, PortReport};
 pub use subnet::{Output, Subnet};
 pub use tap::{Sighting, Tap};

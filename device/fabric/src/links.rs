@@ -1,7 +1,6 @@
 //! Link training: keeps the two ends of each cable in step.
 
-use std::time::Instant;
-
+use qibemu_mad::Time;
 use qibemu_mad::link::{Change, End, Offer, PhysicalState};
 use qibemu_topology::PortId;
 
@@ -12,7 +11,7 @@ use crate::{NO_SIGNAL, Output, Subnet, cable};
 
 impl Subnet {
     /// Says what an external port shows to its cable. It is silent at first.
-    pub fn set_end(&mut self, now: Instant, port: PortId, end: End) {
+    pub fn set_end(&mut self, now: Time, port: PortId, end: End) {
         self.now = now;
         if self.fabric.device(port.node).is_none() {
             self.note_external_end(port, end);
@@ -21,7 +20,7 @@ impl Subnet {
     }
 
     /// Plugs or pulls the cable that has an end at this port.
-    pub fn set_cable(&mut self, now: Instant, port: PortId, plugged: bool) {
+    pub fn set_cable(&mut self, now: Time, port: PortId, plugged: bool) {
         self.now = now;
         for end in self.fabric.topology.port(port).peer.into_iter().chain([port]) {
             if plugged {

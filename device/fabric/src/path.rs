@@ -6,10 +6,10 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::{Arc, OnceLock};
 
 use parking_lot::RwLock;
-use qibemu_trace::FabricDrop;
 use qibemu_mad::smp::Notice;
 use qibemu_mad::{Datagram, Packet};
 use qibemu_topology::{Kind, NodeId, PortId, Topology};
+use qibemu_trace::FabricDrop;
 
 use crate::agent::notices;
 use crate::device::{Device, MANAGEMENT_PORT};
@@ -28,14 +28,14 @@ pub trait Sink {
     fn deliver(&mut self, port: PortId, packet: Packet);
     /// There is work for an agent or a manager. Give it to [`Subnet::receive`](crate::Subnet::receive), or else to
     /// [`Fabric::refuse`].
-    fn errand(&mut self, errand: Errand);
+    fn defer(&mut self, errand: ControlWork);
     /// The packet ended at this port, which has counted it.
     fn dropped(&mut self, port: PortId, reason: FabricDrop, packet: &Packet);
 }
 
 /// Work that the data path leaves to the control path.
 #[derive(Debug)]
-pub struct Errand {
+pub struct ControlWork {
     pub(crate) port: PortId,
     pub(crate) task: Task,
 }
@@ -116,7 +116,7 @@ impl Fabric {
     }
 
     /// Gives up an errand for which there is no room. A MAD is counted as dropped.
-    pub fn refuse(&self, errand: Errand, sink: &mut impl Sink) {
+    pub fn refuse(&self, errand: ControlWork, sink: &mut impl Sink) {
         match errand.task {
             Task::Mad(datagram) => self.discard(errand.port, FabricDrop::AgentsBusy, &datagram.to_packet(), sink),
             Task::Trap(_) => self.tally(errand.port).complaining.store(false, Relaxed),
@@ -186,7 +186,7 @@ impl Fabric {
                 Ok(Next::Cable(output)) => node.port(output.0),
                 Ok(Next::Agent(input, datagram)) => {
                     self.show(Sighting::Arrived(node.port(input.0)), &packet);
-                    return sink.errand(Errand { port: node.port(input.0), task: Task::Mad(datagram) });
+                    return sink.defer(ControlWork { port: node.port(input.0), task: Task::Mad(datagram) });
                 }
                 Err((port, reason)) => return self.lose(node.port(port.0), reason, &packet, sink),
             };
@@ -240,12 +240,12 @@ impl Fabric {
         self.tally(port).add(Counter::of_drop(reason, packet), 1);
         sink.dropped(port, reason, packet);
         if reason == FabricDrop::NoQueuePair && self.wants_strays.load(Relaxed) && !is_multicast(packet) {
-            sink.errand(Errand { port, task: Task::Stray(packet.clone()) });
+            sink.defer(ControlWork { port, task: Task::Stray(packet.clone()) });
         }
         if let Some(notice) = notices::wrong_key(reason, port.number, packet) {
             let port = self.end_port(port);
             if !self.tally(port).complaining.swap(true, Relaxed) {
-                sink.errand(Errand { port, task: Task::Trap(Box::new(notice)) });
+                sink.defer(ControlWork { port, task: Task::Trap(Box::new(notice)) });
             }
         }
     }

@@ -1,10 +1,10 @@
 //! A port of a switch or a stand-in: its settings, and which packets they let in and out.
 
-use qibemu_trace::FabricDrop;
 use qibemu_mad::link::{End, Mtu, Offer, PhysicalState, PortState, Rate, Speeds, Widths};
 use qibemu_mad::smp::{GuidInfo, PortInfo, SlToVl, VlArbitration, VlCount};
 use qibemu_mad::{Lid, Lrh, PKey, Packet, PortNumber, Vl};
 use qibemu_topology::FULL_RATE;
+use qibemu_trace::FabricDrop;
 
 /// The entries in each of a port's two arbitration tables.
 pub(crate) const ARBITRATION_ENTRIES: u8 = 8;

@@ -2,19 +2,18 @@
 
 use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
 
-use qibemu_trace::FabricDrop;
 use qibemu_mad::link::{Change, End, Offer};
-use qibemu_mad::{Datagram, Packet};
+use qibemu_mad::{Datagram, Packet, Time};
 use qibemu_manager::{Command, Manager};
 use qibemu_topology::{NodeId, PortId, Topology};
+use qibemu_trace::FabricDrop;
 
 use crate::agent::{Agents, Verdict, notices};
 use crate::handmade::Listeners;
 use crate::hosts::Host;
 use crate::path::Task;
-use crate::{Errand, Fabric, PortReport, Sink};
+use crate::{ControlWork, Fabric, PortReport, Sink};
 
 /// The MADs that one call of [`Subnet::advance`] handles or sends: about a millisecond's worth.
 const BATCH: usize = 512;
@@ -44,7 +43,7 @@ pub struct Subnet {
     /// By both ends of each cable that has a fault: what it can still train to.
     pub(crate) limits: HashMap<PortId, Offer>,
     /// The last time that a caller gave.
-    pub(crate) now: Instant,
+    pub(crate) now: Time,
     pub(crate) hosts: Vec<Host>,
     pub(crate) listeners: Listeners,
 }
@@ -53,7 +52,7 @@ pub struct Subnet {
 #[derive(Default)]
 pub(crate) struct Queues {
     /// It stays short: nothing new is taken on until it is empty, and an answer draws no further answer.
-    errands: VecDeque<Errand>,
+    errands: VecDeque<ControlWork>,
     pub outputs: VecDeque<Output>,
 }
 
@@ -62,7 +61,7 @@ impl Sink for Queues {
         self.outputs.push_back(Output::Packet { port, packet });
     }
 
-    fn errand(&mut self, errand: Errand) {
+    fn defer(&mut self, errand: ControlWork) {
         self.errands.push_back(errand);
     }
 
@@ -74,7 +73,7 @@ impl Sink for Queues {
 impl Subnet {
     /// A subnet at power-on, with the links between its own nodes trained. The ports of `external` nodes live
     /// elsewhere. A manager runs on each of the other ports in `managers`; any port of a switch means its port 0.
-    pub fn new(topology: Arc<Topology>, external: &[NodeId], managers: &[PortId], now: Instant) -> Self {
+    pub fn new(topology: Arc<Topology>, external: &[NodeId], managers: &[PortId], now: Time) -> Self {
         let fabric = Arc::new(Fabric::new(Arc::clone(&topology), external));
         let own = managers.iter().filter(|port| fabric.device(port.node).is_some());
         let hosting: BTreeSet<_> = own.map(|&port| fabric.end_port(port)).collect();
@@ -108,14 +107,14 @@ impl Subnet {
     }
 
     /// Does an errand that the data path left.
-    pub fn receive(&mut self, now: Instant, errand: Errand) {
+    pub fn receive(&mut self, now: Time, errand: ControlWork) {
         self.now = now;
-        self.queues.errand(errand);
+        self.queues.defer(errand);
         self.run_errands();
     }
 
     /// Runs the timers, and a bounded batch of the managers' work.
-    pub fn advance(&mut self, now: Instant) {
+    pub fn advance(&mut self, now: Time) {
         self.now = now;
         for host in &mut self.hosts {
             host.advance(now);
@@ -141,7 +140,7 @@ impl Subnet {
     }
 
     /// When to call [`Self::advance`]. It may change with any other call, and is not in the future while work is left.
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         let managers = self.hosts.iter().filter_map(|host| host.deadline(self.now));
         managers.chain(self.agents.traps.deadline()).chain(self.held_deadline()).min()
     }
@@ -187,7 +186,7 @@ impl Subnet {
     /// Says how many there were.
     pub(crate) fn run_errands(&mut self) -> usize {
         let mut count = 0;
-        while let Some(Errand { port, task }) = self.queues.errands.pop_front() {
+        while let Some(ControlWork { port, task }) = self.queues.errands.pop_front() {
             match task {
                 Task::Mad(datagram) if self.listeners.catch_mad(port.node, &datagram) => {}
                 Task::Mad(datagram) => self.dispatch(port, &datagram),

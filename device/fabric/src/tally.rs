@@ -3,8 +3,8 @@
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use qibemu_trace::FabricDrop;
 use qibemu_mad::{MalformedMad, Packet};
+use qibemu_trace::FabricDrop;
 
 use crate::Counters;
 

@@ -2,10 +2,10 @@
 
 use std::sync::Arc;
 
-use qibemu_trace::FabricDrop;
 use qibemu_mad::Packet;
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_topology::PortId;
+use qibemu_trace::FabricDrop;
 
 use crate::Fabric;
 

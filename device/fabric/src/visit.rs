@@ -1,8 +1,8 @@
 //! What one switch or stand-in does with a packet, under that node's read lock.
 
-use qibemu_trace::FabricDrop;
 use qibemu_mad::smp::Smp;
 use qibemu_mad::{Class, Datagram, Lid, MalformedMad, Packet, PortNumber};
+use qibemu_trace::FabricDrop;
 
 use crate::device::{Device, MANAGEMENT_PORT};
 use crate::directed::{self, Step};

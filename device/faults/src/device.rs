@@ -8,7 +8,7 @@ use std::time::Duration;
 use clap::ValueEnum;
 use serde::{Deserialize, Serialize};
 
-use crate::values::{Time, number};
+use crate::values::{Span, number};
 use crate::{Error, require};
 
 /// Keeps a periodic fault from taking a whole core.
@@ -25,10 +25,10 @@ pub enum DeviceAction {
     Flap {
         /// How long it stays down [default: 1s, or half the period if that is less]
         #[arg(long)]
-        time: Option<Time>,
+        time: Option<Span>,
         /// Do it again at this interval
         #[arg(long, value_name = "TIME")]
-        period: Option<Time>,
+        period: Option<Span>,
     },
     /// Retrain a link with one lane. ib_qib takes that only once its LinkWidthEnabled allows 1X
     FewerLanes {},
@@ -45,13 +45,13 @@ pub enum DeviceAction {
         count: Option<u32>,
         /// Do it again at this interval
         #[arg(long, value_name = "TIME")]
-        period: Option<Time>,
+        period: Option<Span>,
     },
     /// Retrain a link without letting it fall
     ErrorRecovery {
         /// Do it again at this interval
         #[arg(long, value_name = "TIME")]
-        period: Option<Time>,
+        period: Option<Span>,
     },
     /// Give a port no credit to send on its data lanes
     CreditStarvation {},
@@ -105,7 +105,7 @@ pub enum DeviceAction {
         vector: Option<u8>,
         /// Do it again at this interval
         #[arg(long, value_name = "TIME")]
-        period: Option<Time>,
+        period: Option<Span>,
     },
     /// Fail the chip's reads and writes of guest memory
     FailedDma {

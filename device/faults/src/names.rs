@@ -3,8 +3,8 @@
 use std::fmt;
 use std::str::FromStr;
 
-use qibemu_trace::names::letters;
 use qibemu_mad::{AttributeId, Class, Mad, Method, Opcode, Status, sa};
+use qibemu_trace::names::letters;
 
 use crate::values::number;
 

@@ -64,9 +64,9 @@ pub fn pkey(text: &str) -> Result<PKey, &'static str> {
 
 /// A length of time, of up to a day.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Time(pub Duration);
+pub struct Span(pub Duration);
 
-impl FromStr for Time {
+impl FromStr for Span {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -78,13 +78,13 @@ impl FromStr for Time {
     }
 }
 
-impl fmt::Display for Time {
+impl fmt::Display for Span {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         write!(f, "{:?}", self.0)
     }
 }
 
-as_text!(Time);
+as_text!(Span);
 
 /// A probability.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]

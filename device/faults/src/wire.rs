@@ -8,7 +8,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::filter::datagram;
 use crate::names::StatusName;
-use crate::values::{self, Key, Time, number};
+use crate::values::{self, Key, Span, number};
 use crate::{Error, Hit, require};
 
 /// How long a packet waits to be overtaken, unless the user says. It is below RC's usual timeout.
@@ -29,7 +29,7 @@ pub enum WireAction {
     Delay {
         /// Such as 20ms or 1.5s
         #[arg(long)]
-        time: Time,
+        time: Span,
     },
     /// Hold a packet back until later ones have overtaken it
     Reorder {
@@ -38,7 +38,7 @@ pub enum WireAction {
         by: Option<u32>,
         /// How long it waits for them at most [default: 10ms]
         #[arg(long)]
-        time: Option<Time>,
+        time: Option<Span>,
     },
     /// Flip a bit, so that a CRC is wrong
     Corrupt {

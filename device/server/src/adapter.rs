@@ -6,13 +6,12 @@
 use std::ops::Range;
 use std::path::PathBuf;
 use std::sync::Arc;
-use std::time::Instant;
 use std::{io, mem};
 
 use parking_lot::{Mutex, MutexGuard};
 use qibemu_chip::{Chip, Identity, Lanes, PortStatus};
 use qibemu_mad::link::{Change, End};
-use qibemu_mad::{Packet, PortNumber};
+use qibemu_mad::{Packet, PortNumber, Time};
 use qibemu_regs::{Port, Reg};
 use qibemu_topology::{NodeId, PortId};
 
@@ -65,7 +64,7 @@ struct PortState {
     /// Packets that were on their way here when the link fell.
     lost: u64,
     /// Since when data has waited for credit.
-    stalled_since: Option<Instant>,
+    stalled_since: Option<Time>,
 }
 
 impl Adapter {
@@ -105,9 +104,9 @@ impl Adapter {
 
     /// Runs a client's request, then one turn of the work that it caused. The deadline thread does the rest.
     #[inline]
-    pub fn access<R>(&self, network: &Network, request: impl FnOnce(&mut Chip, Instant, &mut Guest) -> R) -> R {
+    pub fn access<R>(&self, network: &Network, request: impl FnOnce(&mut Chip, Time, &mut Guest) -> R) -> R {
         let mut state = self.state.lock();
-        let now = Instant::now();
+        let now = crate::clock::now();
         let State { chip, guest, .. } = &mut *state;
         let result = request(chip, now, guest);
         self.follow_up(network, state, now);
@@ -118,7 +117,7 @@ impl Adapter {
     #[inline]
     pub fn write_bar(&self, network: &Network, offset: u64, data: &[u8]) {
         let mut state = self.state.lock();
-        let now = Instant::now();
+        let now = crate::clock::now();
         let State { chip, guest, pace, .. } = &mut *state;
         chip.write_bar(now, guest, offset, data);
         if !(pace.is_streaming() && Port::ALL.iter().any(|&port| Reg::SendDmaTail.of(port).offset() == offset)) {
@@ -129,7 +128,7 @@ impl Adapter {
     /// The socket thread may be held up by its client, so nothing may wait for that thread.
     pub fn break_stream(&self, network: &Network) {
         let mut state = self.state.lock();
-        let (now, was_streaming) = (Instant::now(), state.pace.is_streaming());
+        let (now, was_streaming) = (crate::clock::now(), state.pace.is_streaming());
         state.pace.break_stream(now);
         if was_streaming {
             self.follow_up(network, state, now);
@@ -145,7 +144,7 @@ impl Adapter {
     pub fn send_round(&self, network: &Network) {
         for _ in 0..=TURNS_PER_ROUND {
             let state = self.state.lock();
-            if !state.pace.is_streaming() || !self.take_turn(network, state, Instant::now()) {
+            if !state.pace.is_streaming() || !self.take_turn(network, state, crate::clock::now()) {
                 break;
             }
         }
@@ -155,7 +154,7 @@ impl Adapter {
     /// gets one, and the lock should not be held meanwhile.
     pub fn end_round(&self, network: &Network) -> (Rest, Messages) {
         let mut state = self.state.lock();
-        let now = Instant::now();
+        let now = crate::clock::now();
         let State { chip, guest, pace, .. } = &mut *state;
         if chip.deadline().is_some_and(|deadline| deadline <= now) {
             chip.advance(now, guest);
@@ -167,7 +166,7 @@ impl Adapter {
 
     /// Takes one turn, and leaves the rest to the deadline thread or to the end of the round.
     #[inline]
-    fn follow_up(&self, network: &Network, state: MutexGuard<'_, State>, now: Instant) {
+    fn follow_up(&self, network: &Network, state: MutexGuard<'_, State>, now: Time) {
         let is_streaming = state.pace.is_streaming();
         if self.take_turn(network, state, now) && !is_streaming {
             self.alarm.ring();
@@ -193,7 +192,7 @@ impl Adapter {
     pub fn run_deadlines(&self, network: &Network) -> ! {
         loop {
             let mut state = self.state.lock();
-            let now = Instant::now();
+            let now = crate::clock::now();
             let State { chip, guest, .. } = &mut *state;
             guest.interrupts.check_unmask_fd();
             let unmask_fd = guest.interrupts.unmask_fd();
@@ -205,7 +204,7 @@ impl Adapter {
     }
 
     /// Takes in what waits, sends a batch from each port and tells the cables of changes. True if output is left.
-    fn take_turn(&self, network: &Network, mut state: MutexGuard<'_, State>, now: Instant) -> bool {
+    fn take_turn(&self, network: &Network, mut state: MutexGuard<'_, State>, now: Time) -> bool {
         state.note_ends();
         state.drain_inbound(now);
         state.time_stalls(now);
@@ -240,9 +239,9 @@ impl Adapter {
     }
 
     /// Touches the chip from another node's thread. What follows from that is left to our deadline thread.
-    fn visit(&self, touch: impl FnOnce(&mut State, Instant)) {
+    fn visit(&self, touch: impl FnOnce(&mut State, Time)) {
         let mut state = self.state.lock();
-        let now = Instant::now();
+        let now = crate::clock::now();
         touch(&mut state, now);
         state.note_ends();
         if !state.pace.is_streaming() {
@@ -311,14 +310,14 @@ impl State {
         }
     }
 
-    fn drain_inbound(&mut self, now: Instant) {
+    fn drain_inbound(&mut self, now: Time) {
         for PortState { port, inbound, .. } in &mut self.ports {
             inbound.drain(now, |packet, full| self.chip.receive(now, &mut self.guest, *port, packet, full));
         }
     }
 
     /// Tells the chip, for its counters, of each wait for credit that has ended.
-    fn time_stalls(&mut self, now: Instant) {
+    fn time_stalls(&mut self, now: Time) {
         for PortState { port, credit, stalled_since, .. } in &mut self.ports {
             if credit.lanes() == Lanes::Management && self.chip.has_output(*port, Lanes::All) {
                 stalled_since.get_or_insert(now);
@@ -333,7 +332,7 @@ impl State {
     }
 
     /// Fills a batch, with as many of `pulls` as it takes. False if it stays empty.
-    fn fill(&mut self, now: Instant, port: Port, pulls: &mut Range<usize>, batch: &mut Vec<Packet>) -> bool {
+    fn fill(&mut self, now: Time, port: Port, pulls: &mut Range<usize>, batch: &mut Vec<Packet>) -> bool {
         let (credit, mut bytes) = (&self.ports[port.index()].credit, 0);
         while bytes < BATCH_BYTES && self.chip.has_output(port, credit.lanes()) && pulls.next().is_some() {
             self.pace.count_packet(Way::Out);
@@ -346,7 +345,7 @@ impl State {
     }
 
     /// When the deadline thread is needed next.
-    fn deadline(&self) -> Option<Instant> {
+    fn deadline(&self) -> Option<Time> {
         if self.pace.is_streaming() {
             return None;
         }

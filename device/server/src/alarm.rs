@@ -3,18 +3,20 @@
 use std::fs::File;
 use std::io;
 use std::os::fd::AsFd;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use parking_lot::Mutex;
+
+use qibemu_mad::Time;
 
 /// A timer that any thread can bring forward, whatever locks it holds.
 ///
 /// It is a timerfd: that has no slack, and setting it does not wake the sleeper just to sleep again.
 pub(crate) struct Alarm {
     timer: TimerFd,
-    set_for: Mutex<Option<Instant>>,
+    set_for: Mutex<Option<Time>>,
 }
 
 impl Alarm {
@@ -23,18 +25,18 @@ impl Alarm {
     }
 
     /// Rings at `deadline` or before. It costs a system call only if that is earlier than promised so far.
-    pub fn ring_by(&self, deadline: Instant) {
+    pub fn ring_by(&self, deadline: Time) {
         let mut set_for = self.set_for.lock();
         if set_for.is_none_or(|set_for| deadline < set_for) {
             *set_for = Some(deadline);
             // A delay of zero would stop the timer.
-            let delay = deadline.saturating_duration_since(Instant::now()).max(Duration::from_nanos(1));
+            let delay = (deadline - crate::clock::now()).max(Duration::from_nanos(1));
             self.timer.set(Expiration::OneShot(delay.into()), TimerSetTimeFlags::empty()).expect("the delay is valid");
         }
     }
 
     pub fn ring(&self) {
-        self.ring_by(Instant::now());
+        self.ring_by(crate::clock::now());
     }
 
     /// Sleeps until the alarm rings or `other` is readable. The caller must then set its next deadline anew.

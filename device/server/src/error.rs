@@ -56,12 +56,6 @@ pub enum Error {
     ForeignFolder(PathBuf),
     #[error("cannot start a thread or a timer: {0}. Serve fewer sockets, or raise `ulimit -n` and `ulimit -u`")]
     Resources(io::Error),
-    #[error("cannot reach a server at {path:?}: {cause}. Start `qibemu serve`, or give the --control PATH that it has")]
-    NoServer { path: PathBuf, cause: io::Error },
     #[error("{} servers are running. Which one is meant? Give one of:\n  {}", .0.len(), .0.join("\n  "))]
     WhichServer(Vec<String>),
-    #[error("no proper answer from {path:?}: {cause}. Check that it is the --control socket of a running server")]
-    NoAnswer { path: PathBuf, cause: io::Error },
-    #[error("the server refused: {0}")]
-    Refused(String),
 }

@@ -4,9 +4,9 @@ use std::{fmt, mem};
 
 use log::Level;
 use qibemu_chip::{DmaFault, Host, Occasion, Vector};
-use qibemu_trace::{Event, FabricDrop, IncidentKind, Mistake};
 use qibemu_mad::{Packet, PacketBuffer};
 use qibemu_regs::Port;
+use qibemu_trace::{Event, FabricDrop, IncidentKind, Mistake};
 
 use crate::faults::ChipFaults;
 use crate::interrupts::Interrupts;

@@ -3,10 +3,10 @@
 use std::collections::VecDeque;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use qibemu_chip::{Lanes, NoRoom, WhenFull};
-use qibemu_mad::Packet;
+use qibemu_mad::{Packet, Time};
 
 use crate::alarm::Alarm;
 use crate::spares;
@@ -54,9 +54,9 @@ pub(crate) struct Inbound {
     queue: VecDeque<Packet>,
     stopped: Vec<Arc<Credit>>,
     /// When they go free, whether or not the queue has shrunk.
-    release: Option<Instant>,
+    release: Option<Time>,
     /// When patience runs out. It is set while the queue holds a packet.
-    deadline: Option<Instant>,
+    deadline: Option<Time>,
     /// Patience ran out, and the chip has had no room since.
     overflowing: bool,
 }
@@ -80,12 +80,12 @@ impl Inbound {
         }
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.deadline
     }
 
     /// Takes a packet off the cable: into the chip if it can go there, or else into the queue.
-    pub fn arrive(&mut self, now: Instant, packet: Packet, sender: &Arc<Credit>, mut receive: impl Receive) {
+    pub fn arrive(&mut self, now: Time, packet: Packet, sender: &Arc<Credit>, mut receive: impl Receive) {
         if packet.is_management() {
             let _ = receive(&packet, WhenFull::Overflow);
         } else if self.queue.is_empty() && receive(&packet, WhenFull::Wait).is_ok() {
@@ -106,7 +106,7 @@ impl Inbound {
 
     /// Moves what it can from the queue to the chip: everything, once patience has run out.
     #[inline]
-    pub fn drain(&mut self, now: Instant, mut receive: impl Receive) {
+    pub fn drain(&mut self, now: Time, mut receive: impl Receive) {
         let Some(mut deadline) = self.deadline else { return };
         while self.queue.pop_front_if(|packet| receive(packet, WhenFull::Wait).is_ok()).is_some() {
             deadline = now + self.patience;
@@ -151,7 +151,7 @@ mod tests {
     struct Rig {
         inbound: Inbound,
         credit: Arc<Credit>,
-        now: Instant,
+        now: Time,
         chip: FakeChip,
     }
 
@@ -179,7 +179,7 @@ mod tests {
     impl Rig {
         fn new() -> Self {
             let credit = Arc::new(Credit::new(Arc::new(Alarm::new().unwrap())));
-            Self { inbound: Inbound::default(), credit, now: Instant::now(), chip: FakeChip::default() }
+            Self { inbound: Inbound::default(), credit, now: crate::clock::now(), chip: FakeChip::default() }
         }
 
         fn send(&mut self, lane: u8, tags: std::ops::Range<u8>) {

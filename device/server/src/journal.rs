@@ -5,8 +5,8 @@ use std::fmt::Display;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
-use qibemu_trace::{DropReason, Event, FabricDrop};
 use qibemu_topology::NodeId;
+use qibemu_trace::{DropReason, Event, FabricDrop};
 
 const KEPT_NEWS: usize = 50;
 

@@ -7,9 +7,10 @@
 mod adapter;
 mod alarm;
 mod broken;
+mod clock;
 mod config;
 mod confinement;
-pub mod control;
+mod control;
 mod door;
 mod error;
 mod faults;
@@ -40,11 +41,13 @@ mod vfio;
 
 pub use broken::{BrokenSpec, blind_defect, defect_named};
 pub use config::{Config, SocketGroup, SocketSpec};
+pub use control::default_path;
 pub use error::Error;
 pub use file_id::FileId;
 pub use logging::{LogQueue, install_logger};
 pub use qibemu_chip::{Board, Defect, Ring};
-pub use recording::{CaptureSpec, RecordingError, RecordingState, RecordingStatus, TraceSpec};
-pub use remote::{CableSpec, Role};
+use qibemu_control::{CaptureSpec, RecordingStatus, Role, TraceSpec};
+pub use recording::RecordingError;
+pub use remote::CableSpec;
 pub use server::Server;
 pub use session::Plug;

@@ -3,14 +3,13 @@
 use std::cell::{Cell, LazyCell};
 use std::io;
 use std::sync::Arc;
-use std::time::Instant;
 
-use qibemu_trace::FabricDrop;
-use qibemu_fabric::{Errand, Fabric, Sink, Subnet};
+use qibemu_fabric::{ControlWork, Fabric, Sink, Subnet};
 use qibemu_mad::Packet;
 use qibemu_mad::link::{Change, End};
 use qibemu_regs::Port;
 use qibemu_topology::{NodeId, PortId, Topology};
+use qibemu_trace::FabricDrop;
 
 use crate::adapter::Adapter;
 use crate::faults::Faults;
@@ -50,7 +49,7 @@ impl Network {
         let cable = |(stub, spec)| RemoteCable::new(spec, stub, &topology, Arc::clone(&roster));
         let cables = cables.into_iter().map(cable).collect::<io::Result<_>>()?;
         let external: Vec<_> = adapters.iter().map(|it| it.id).chain(stubs.iter().map(|it| it.node)).collect();
-        let mut subnet = Subnet::new(Arc::clone(&topology), &external, &managers, Instant::now());
+        let mut subnet = Subnet::new(Arc::clone(&topology), &external, &managers, crate::clock::now());
         adapters.iter().for_each(|adapter| subnet.expect_adapter(adapter.id));
         let (fabric, subnet) = (subnet.fabric(), SubnetThread::new(subnet)?);
         fabric.attach_tap(Arc::<Recordings>::clone(&recordings));
@@ -170,7 +169,7 @@ impl Sink for Courier<'_> {
         self.run.push(packet);
     }
 
-    fn errand(&mut self, errand: Errand) {
+    fn defer(&mut self, errand: ControlWork) {
         if let Some(refused) = self.network.subnet.post(self.from, errand) {
             self.network.fabric.refuse(refused, self);
         }

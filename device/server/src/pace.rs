@@ -10,8 +10,9 @@
 //! To the guest, a round looks like a slow bus. Nothing is lost or reordered.
 
 use std::mem;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
+use qibemu_mad::Time;
 use qibemu_topology::NodeId;
 
 /// So many packets one way, with none coming back, begin a stream. Question and answer make runs of two, with the ACK.
@@ -50,7 +51,7 @@ pub(crate) struct Pace {
     run: (Way, u32),
     saw_run: bool,
     lean_rounds: u32,
-    broken_at: Option<Instant>,
+    broken_at: Option<Time>,
     last_receiver: Option<NodeId>,
 }
 
@@ -77,11 +78,11 @@ impl Pace {
     }
 
     /// The client has asked for more than a store. Most likely it waits for a reply.
-    pub fn break_stream(&mut self, now: Instant) {
+    pub fn break_stream(&mut self, now: Time) {
         (self.rest, self.broken_at, self.last_receiver) = (Rest::UntilWoken, Some(now), None);
     }
 
-    pub fn end_round(&mut self, now: Instant) -> Rest {
+    pub fn end_round(&mut self, now: Time) -> Rest {
         let [sent, received] = mem::take(&mut self.packets);
         let (packets, saw_run) = (sent.max(received), mem::take(&mut self.saw_run));
         let pause = match self.rest {
@@ -119,11 +120,11 @@ mod tests {
 
     const SOON: Duration = Duration::from_micros(10);
 
-    struct Clocked(Pace, Instant);
+    struct Clocked(Pace, Time);
 
     impl Clocked {
         fn new() -> Self {
-            Self(Pace::default(), Instant::now())
+            Self(Pace::default(), crate::clock::now())
         }
 
         fn round(&mut self, after: Duration, packets: &[Way]) -> Rest {

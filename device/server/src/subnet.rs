@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::sync::Arc;
-use std::time::Instant;
 use std::{io, iter, mem};
 
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use qibemu_fabric::{Errand, Output, Subnet};
+use qibemu_fabric::{ControlWork, Output, Subnet};
+use qibemu_mad::Time;
 use qibemu_topology::PortId;
 
 use crate::alarm::Alarm;
@@ -40,7 +40,7 @@ struct State {
 #[derive(Default)]
 struct Inbox {
     changed_ends: BTreeSet<PortId>,
-    errands: BTreeMap<PortId, VecDeque<Errand>>,
+    errands: BTreeMap<PortId, VecDeque<ControlWork>>,
 }
 
 impl SubnetThread {
@@ -56,7 +56,7 @@ impl SubnetThread {
     }
 
     /// Queues an errand that a packet from `source` led to. Gives it back if too many of that port's wait already.
-    pub fn post(&self, source: PortId, errand: Errand) -> Option<Errand> {
+    pub fn post(&self, source: PortId, errand: ControlWork) -> Option<ControlWork> {
         let mut inbox = self.inbox.lock();
         let queue = inbox.errands.entry(source).or_default();
         if queue.len() >= QUOTA {
@@ -78,20 +78,20 @@ impl SubnetThread {
     }
 
     /// Changes the subnet, and returns once the outside ports have been told what follows at once.
-    pub fn change<R>(&self, network: &Network, change: impl FnOnce(&mut Subnet, Instant) -> R) -> R {
+    pub fn change<R>(&self, network: &Network, change: impl FnOnce(&mut Subnet, Time) -> R) -> R {
         let mut state = self.state.lock();
-        let result = change(&mut state.subnet, Instant::now());
+        let result = change(&mut state.subnet, crate::clock::now());
         self.hand_out(network, &mut state);
         self.alarm.ring();
         result
     }
 
     /// Asks after each turn until there is an answer, or `deadline` has passed.
-    pub fn wait_for<R>(&self, deadline: Instant, mut ask: impl FnMut(&mut Subnet) -> Option<R>) -> Option<R> {
+    pub fn wait_for<R>(&self, deadline: Time, mut ask: impl FnMut(&mut Subnet) -> Option<R>) -> Option<R> {
         let mut state = self.state.lock();
         loop {
             let answer = ask(&mut state.subnet);
-            if answer.is_some() || self.progress.wait_until(&mut state, deadline).timed_out() {
+            if answer.is_some() || self.progress.wait_for(&mut state, deadline - crate::clock::now()).timed_out() {
                 return answer;
             }
         }
@@ -103,7 +103,7 @@ impl SubnetThread {
             let mut state = self.state.lock();
             let (ends, errands) = self.inbox.lock().take_turn();
             let is_idle = ends.is_empty() && errands.is_empty();
-            let now = Instant::now();
+            let now = crate::clock::now();
             for port in ends {
                 // An offer that our port no longer makes must be withdrawn before the far one can meet it.
                 if let Some(cable) = network.cable(port.node) {
@@ -146,7 +146,7 @@ impl SubnetThread {
             if told.is_empty() {
                 return;
             }
-            told.drain(..).for_each(|port| subnet.set_end(Instant::now(), port, network.link_end(port)));
+            told.drain(..).for_each(|port| subnet.set_end(crate::clock::now(), port, network.link_end(port)));
         }
     }
 }
@@ -158,7 +158,7 @@ fn show_near_end(subnet: &Subnet, cable: &RemoteCable) -> bool {
 
 impl Inbox {
     /// Every changed end, and an equal share of each port's errands.
-    fn take_turn(&mut self) -> (BTreeSet<PortId>, Vec<Errand>) {
+    fn take_turn(&mut self) -> (BTreeSet<PortId>, Vec<ControlWork>) {
         let shares = self.errands.values_mut().flat_map(|queue| queue.drain(..queue.len().min(SHARE)));
         (mem::take(&mut self.changed_ends), shares.collect())
     }

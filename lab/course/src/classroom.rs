@@ -7,9 +7,9 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
-use qibemu_trace::format::Reader;
 use qibemu_lab::qemu_args::{MemorySize, QemuArgs};
 use qibemu_lab::{Cache, Guest, KernelSeries, Node, Scratch, Server, tail};
+use qibemu_trace::format::Reader;
 use serde::Serialize;
 
 use crate::folder::kit;

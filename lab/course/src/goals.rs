@@ -1,6 +1,5 @@
 //! What each lesson must bring about on the chip, in the order in which a learner gets there.
 
-use qibemu_trace::format::i2c::{EEPROM, Transfer};
 use qibemu_mad::link::PortState;
 use qibemu_mad::smp::{NodeInfo, PortInfo, Smp};
 use qibemu_mad::{Attribute, Method};
@@ -8,6 +7,7 @@ use qibemu_regs::layout::{
     ExtCtrl, IbcCtrlA, IbcCtrlB, Interrupts, PortRcvCtrl, PortSendCtrl, Revision, SendDmaLenGen,
 };
 use qibemu_regs::{BAR0_SIZE, Reg};
+use qibemu_trace::format::i2c::{EEPROM, Transfer};
 use serde::Serialize;
 
 use crate::observed::Observed;

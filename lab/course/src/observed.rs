@@ -2,12 +2,12 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 
-use qibemu_trace::format::i2c::{Decoder, Transfer};
-use qibemu_trace::format::{PacketFacts, What};
 use qibemu_mad::smp::Smp;
 use qibemu_mad::{Datagram, Packet};
 use qibemu_regs::layout::{ExtCtrl, Pins};
 use qibemu_regs::{Location, Reg};
+use qibemu_trace::format::i2c::{Decoder, Transfer};
+use qibemu_trace::format::{PacketFacts, What};
 
 use crate::Lesson;
 

@@ -24,6 +24,7 @@ pub mod rmpp;
 pub mod sa;
 pub mod smp;
 mod text;
+mod time;
 
 pub use crc::Crcs;
 pub use datagram::{Datagram, MalformedMad};
@@ -32,4 +33,5 @@ pub use ids::{AttributeId, Gid, Guid, Lid, PKey, ParseIdError, PortNumber, Qpn, 
 pub use mad::{Attribute, Class, Mad, Method, Status};
 pub use packet::{Packet, PacketBuffer};
 pub use text::is_plain;
+pub use time::Time;
 pub use wire::Field;

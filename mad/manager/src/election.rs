@@ -2,11 +2,11 @@
 
 use std::cmp::Reverse;
 use std::collections::btree_map::Entry;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use log::Level;
 use qibemu_mad::smp::{Capabilities, SmControl, SmInfo, SmState, Smp};
-use qibemu_mad::{Datagram, Guid, Method, Status};
+use qibemu_mad::{Datagram, Guid, Method, Status, Time};
 
 use crate::request::{Request, What};
 use crate::view::{NodeKey, PortKey, View};
@@ -27,7 +27,7 @@ const ACKNOWLEDGE_DELAY: Duration = Duration::from_secs(2);
 pub enum Role {
     Discovering,
     Standby { master: Guid, activity: u32, stalled_polls: u8 },
-    Master { rival_since: Option<Instant>, predecessor: Option<Guid> },
+    Master { rival_since: Option<Time>, predecessor: Option<Guid> },
     NotActive,
 }
 
@@ -35,7 +35,7 @@ pub enum Role {
 #[derive(Clone, Copy)]
 pub struct Failed {
     last_seen: SmInfo,
-    distrusted_until: Instant,
+    distrusted_until: Time,
 }
 
 impl Role {
@@ -119,7 +119,7 @@ impl Manager {
     }
 
     /// Until when the sweep must wait for another master to hand over, or to take this one's handover.
-    pub(crate) fn truce_end(&self) -> Option<Instant> {
+    pub(crate) fn truce_end(&self) -> Option<Time> {
         let Role::Master { rival_since, .. } = self.role else { return None };
         rival_since.filter(|_| self.has_rival()).map(|since| since + TRUCE).filter(|&end| end > self.now)
     }

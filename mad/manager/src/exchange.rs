@@ -1,7 +1,9 @@
 //! The manager's requests that have no answer yet: their order, their repeats and their end.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
-use std::time::{Duration, Instant};
+use std::time::Duration;
+
+use qibemu_mad::Time;
 
 use crate::request::{Request, What};
 use crate::view::PortKey;
@@ -20,7 +22,7 @@ const fn ms(count: u64) -> Duration {
 #[derive(Default)]
 struct Entry {
     /// Its transaction and the end of its present wait, once it has been sent.
-    sent: Option<(u64, Instant)>,
+    sent: Option<(u64, Time)>,
     waits_over: usize,
     copies: u8,
     /// It was asked for again after it had been sent, so the answer may be too old.
@@ -42,7 +44,7 @@ pub struct Exchange {
     unsent: VecDeque<Request>,
     repeats: VecDeque<u64>,
     by_transaction: HashMap<u64, Request>,
-    timers: BTreeSet<(Instant, u64)>,
+    timers: BTreeSet<(Time, u64)>,
     transactions: u64,
     in_window: usize,
     /// Of those that are not overdue: the ones that a sweep waits for, and the ones that an answer to a join does.
@@ -70,7 +72,7 @@ impl Exchange {
         }
     }
 
-    pub fn next_attempt(&mut self, now: Instant) -> Option<Attempt> {
+    pub fn next_attempt(&mut self, now: Time) -> Option<Attempt> {
         while let Some(transaction) = self.repeats.pop_front() {
             let Some(&request) = self.by_transaction.get(&transaction) else { continue };
             let entry = self.entries.get_mut(&request)?;
@@ -116,7 +118,7 @@ impl Exchange {
     }
 
     /// Runs the timers up to the next request that has had its last chance, which it gives up.
-    pub fn next_lost(&mut self, now: Instant) -> Option<Request> {
+    pub fn next_lost(&mut self, now: Time) -> Option<Request> {
         while let Some(&(_, transaction)) = self.timers.first().filter(|(due, _)| *due <= now) {
             let request = self.by_transaction[&transaction];
             let entry = self.entries.get_mut(&request)?;
@@ -140,7 +142,7 @@ impl Exchange {
         None
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.timers.first().map(|&(due, _)| due)
     }
 

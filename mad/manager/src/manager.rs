@@ -1,11 +1,11 @@
 //! A subnet manager with its administrator, as its host node sees it.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use qibemu_mad::link::PortState;
 use qibemu_mad::smp::{Notice, SmInfo, Smp};
-use qibemu_mad::{Attribute, Class, Datagram, Guid, Lid, Method, PortNumber};
+use qibemu_mad::{Attribute, Class, Datagram, Guid, Lid, Method, PortNumber, Time};
 
 use crate::admin::Administrator;
 use crate::election::{Failed, Role};
@@ -57,7 +57,7 @@ pub struct Manager {
     /// Counts the SMPs that it sends.
     pub(crate) activity: u32,
     /// The last time that a caller gave.
-    pub(crate) now: Instant,
+    pub(crate) now: Time,
 
     pub(crate) view: View,
     pub(crate) records: HashMap<Guid, Record>,
@@ -76,14 +76,14 @@ pub struct Manager {
     pub(crate) tickets: Tickets,
     pub(crate) admin: Administrator,
     ticks: u64,
-    next_tick: Instant,
+    next_tick: Time,
     replies: VecDeque<Datagram>,
     notes: VecDeque<(log::Level, String)>,
 }
 
 impl Manager {
     /// A manager that starts by discovering.
-    pub fn new(Settings { guid, priority, preferred_lids }: Settings, now: Instant) -> Self {
+    pub fn new(Settings { guid, priority, preferred_lids }: Settings, now: Time) -> Self {
         let mut manager = Self {
             guid,
             priority,
@@ -121,7 +121,7 @@ impl Manager {
     }
 
     /// Takes an SMP response, a trap, an SMInfo request or a MAD of class SubnAdm that reached its port.
-    pub fn receive(&mut self, now: Instant, datagram: Datagram) {
+    pub fn receive(&mut self, now: Time, datagram: Datagram) {
         self.now = now;
         let mad = &datagram.mad;
         match (mad.class(), mad.method(), mad.attribute_id()) {
@@ -154,7 +154,7 @@ impl Manager {
     }
 
     /// The next datagram to send. A directed-route request has hop pointer 0; a response is as `Smp::response` made it.
-    pub fn poll_transmit(&mut self, now: Instant) -> Option<Datagram> {
+    pub fn poll_transmit(&mut self, now: Time) -> Option<Datagram> {
         self.now = now;
         self.route_changed_groups();
         if let Some(smp) = self.replies.pop_front() {
@@ -178,7 +178,7 @@ impl Manager {
     }
 
     /// Runs timers, and a bounded batch of work.
-    pub fn advance(&mut self, now: Instant) {
+    pub fn advance(&mut self, now: Time) {
         self.now = now;
         while let Some(request) = self.exchange.next_lost(now) {
             self.give_up(request, Fault::Silent);
@@ -222,13 +222,13 @@ impl Manager {
     }
 
     /// When to call [`Self::advance`]. It may change with any other call, and is in the past while work is left.
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         let timers = [self.exchange.deadline(), self.admin.deadline(), self.has_work().then_some(self.now)];
         timers.into_iter().flatten().chain([self.next_tick]).min()
     }
 
     /// Checks a command, and starts on it.
-    pub fn command(&mut self, now: Instant, command: Command) -> Result<Ticket, CommandError> {
+    pub fn command(&mut self, now: Time, command: Command) -> Result<Ticket, CommandError> {
         self.now = now;
         let needs_subnet = !matches!(command, Command::SetPriority { .. });
         if needs_subnet && !matches!(self.role, Role::Master { .. } | Role::Discovering) {

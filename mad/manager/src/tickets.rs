@@ -1,9 +1,9 @@
 //! Commands that are under way, and how they ended.
 
 use std::collections::BTreeMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use qibemu_mad::Guid;
+use qibemu_mad::{Guid, Time};
 
 use crate::fault::Fault;
 use crate::{CommandError, Ticket};
@@ -18,7 +18,7 @@ pub struct Scope {
     /// `None` is every port.
     pub port: Option<Guid>,
     /// The port was in the subnet when the command came, and is waited for until then.
-    expected_by: Option<Instant>,
+    expected_by: Option<Time>,
 }
 
 /// How far the subnet has come with a command's port.
@@ -36,7 +36,7 @@ pub struct Tickets {
 }
 
 impl Tickets {
-    pub fn open(&mut self, now: Instant, port: Option<Guid>, is_present: bool) -> Ticket {
+    pub fn open(&mut self, now: Time, port: Option<Guid>, is_present: bool) -> Ticket {
         self.issued += 1;
         self.open.insert(Ticket(self.issued), Scope { port, expected_by: is_present.then(|| now + RETURN_WAIT) });
         Ticket(self.issued)
@@ -47,7 +47,7 @@ impl Tickets {
     }
 
     /// Ends the commands that a sweep has finished with.
-    pub fn review(&mut self, now: Instant, progress: impl Fn(Option<Guid>) -> Progress) {
+    pub fn review(&mut self, now: Time, progress: impl Fn(Option<Guid>) -> Progress) {
         self.close_each(|_, scope| match (progress(scope.port), scope.port.zip(scope.expected_by)) {
             (Progress::Busy, _) => None,
             (Progress::Absent, Some((port, by))) => (by <= now).then_some(Err(CommandError::Absent(port))),

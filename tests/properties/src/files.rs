@@ -2,8 +2,8 @@
 
 use std::fs;
 
-use qibemu_trace::format::Reader;
 use qibemu_topology::{DEFAULT_GUID_BASE, Topology};
+use qibemu_trace::format::Reader;
 use qibemu_trace::views::{Perfetto, Story, Waves};
 use serde_json::{Value, json};
 

@@ -1,6 +1,5 @@
 //! What an arriving packet must pass, which context it is for, and the trace that each failure leaves.
 
-use qibemu_trace::ReceiveDrop;
 use qibemu_mad::link::PortState;
 use qibemu_mad::{Bth, Lid, Lrh, Packet, Qpn};
 use qibemu_regs::format::Kdeth;
@@ -8,6 +7,7 @@ use qibemu_regs::layout::{
     Control, DeviceErrors, IbcCtrlA, IbcCtrlB, Low16, PortErrors, PortRcvCtrl, RcvMulticastContext, RcvQpMap,
 };
 use qibemu_regs::{Context, Port, Reg};
+use qibemu_trace::ReceiveDrop;
 
 use crate::port::{SHORTEST_PACKET, is_kdeth, is_member};
 use crate::registers::RegisterFile;

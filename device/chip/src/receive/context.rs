@@ -7,13 +7,13 @@
 //! The payload is written first and the RHF last, since the driver polls the RHF's sequence number (`qib_kreceive`).
 //! Each ring keeps one slot spare, to tell full from empty.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use qibemu_trace::{DmaPurpose, Mistake, ReceiveDrop};
-use qibemu_mad::{Opcode, Packet};
+use qibemu_mad::{Opcode, Packet, Time};
 use qibemu_regs::format::{FlowPsn, Kdeth, Rhf, TidEntry};
 use qibemu_regs::layout::{Interrupts, Low16, RcvAvailTimeOut, RcvCtrl, RcvHdrHead};
 use qibemu_regs::{Context, Location, Port, Reg};
+use qibemu_trace::{DmaPurpose, Mistake, ReceiveDrop};
 
 use super::Delivery;
 use super::checks::Admitted;
@@ -77,7 +77,7 @@ fn free_slots(head: u64, tail: u64, slots: u64) -> u64 {
 pub(crate) struct Queues {
     context: Context,
     sequence: u8,
-    interrupt_at: Option<Instant>,
+    interrupt_at: Option<Time>,
 }
 
 impl Queues {
@@ -206,7 +206,7 @@ impl Queues {
         [headers, Ring::new(format!("eager {}", self.context), self.eager_head(regs), tail, size)]
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.interrupt_at
     }
 

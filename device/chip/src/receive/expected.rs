@@ -9,10 +9,10 @@
 //! a gap PSM starts a new generation, which keeps out the packets that are still on their way
 //! (`ips_protoexp_handle_tf_seqerr`).
 
-use qibemu_trace::{DmaPurpose, ReceiveDrop};
 use qibemu_regs::format::{FlowPsn, Kdeth, TidEntry};
 use qibemu_regs::layout::{RcvCtrl, TidFlow};
 use qibemu_regs::{Context, Location, Reg};
+use qibemu_trace::{DmaPurpose, ReceiveDrop};
 
 use crate::registers::Store;
 use crate::step::Step;

@@ -5,13 +5,11 @@ mod checks;
 mod context;
 mod expected;
 
-use std::time::Instant;
-
-use qibemu_trace::{Event, Mistake, ReceiveDrop};
-use qibemu_mad::Packet;
 use qibemu_mad::link::PortState;
+use qibemu_mad::{Packet, Time};
 use qibemu_regs::layout::{DeviceErrors, PortRcvCtrl, RcvCtrl};
 use qibemu_regs::{Context, Port, Reg};
+use qibemu_trace::{Event, Mistake, ReceiveDrop};
 
 use self::context::Queues;
 pub(crate) use self::expected::flow_written;
@@ -118,7 +116,7 @@ impl Receiver {
         in_use.flat_map(move |(_, queues)| queues.gauges(regs, board)).flatten()
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.0.iter().filter_map(Queues::deadline).min()
     }
 

@@ -1,7 +1,7 @@
 //! A packet that send DMA puts together from pieces.
 
-use qibemu_trace::SdmaFault;
 use qibemu_mad::PacketBuffer;
+use qibemu_trace::SdmaFault;
 
 use super::{Launched, Source, pbc_of};
 

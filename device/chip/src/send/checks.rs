@@ -2,11 +2,11 @@
 //!
 //! Linux handles these errors without testing for them, so the conditions are read from the errors' names.
 
-use qibemu_trace::SendDrop;
 use qibemu_mad::link::PortState;
 use qibemu_mad::{Lrh, Packet, Vl};
 use qibemu_regs::layout::{DeviceErrors, IbcCtrlA, Low16, PortErrors, PortSendCtrl, SendChecks, SendSymptoms};
 use qibemu_regs::{Port, Reg, SendBuffer};
+use qibemu_trace::SendDrop;
 
 use super::{Launched, Source};
 use crate::SendError;

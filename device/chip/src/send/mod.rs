@@ -16,12 +16,12 @@ mod sdma;
 
 use std::collections::VecDeque;
 
-use qibemu_trace::{Event, SendDrop, SendPath};
 use qibemu_mad::link::PortState;
 use qibemu_mad::{Packet, PacketBuffer, Vl};
 use qibemu_regs::format::Pbc;
 use qibemu_regs::layout::{Control, PortSendCtrl, TxeStatus};
 use qibemu_regs::{Port, Reg, SendBuffer};
+use qibemu_trace::{Event, SendDrop, SendPath};
 
 use self::arbiter::Arbiter;
 pub(crate) use self::pio::SendBuffers;

@@ -4,11 +4,11 @@
 //! the chip's bit matches (`qib_getsendbuf_range`). So the chip flips exactly once for each use, however it ends:
 //! one flip too many or too few loses the buffer for good.
 
-use qibemu_trace::{DmaPurpose, Mistake};
 use qibemu_mad::PacketBuffer;
 use qibemu_regs::format::Pbc;
 use qibemu_regs::layout::{Control, DeviceErrors, SendCtrl};
 use qibemu_regs::{Location, Reg, SendBuffer};
+use qibemu_trace::{DmaPurpose, Mistake};
 
 use super::assembly::grow;
 use super::{Launched, Source, pbc_of};

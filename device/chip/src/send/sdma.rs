@@ -9,12 +9,13 @@
 //! | raises `SDmaCleanup` | returns to descriptor 0, and raises `SDmaCleanupDone` |
 //! | sets `SDmaEnable` and clears `SDmaHalt` | runs until head meets tail, and raises `SDmaIdleInt` a while later |
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use qibemu_trace::{DmaPurpose, Mistake, SdmaFault};
+use qibemu_mad::Time;
 use qibemu_regs::format::Descriptor;
 use qibemu_regs::layout::{Interrupts, Low16, PortErrors, PortSendCtrl, SendDmaHead, SendDmaLenGen, SendDmaStatus};
 use qibemu_regs::{Port, Reg, SendBuffer};
+use qibemu_trace::{DmaPurpose, Mistake, SdmaFault};
 
 use super::Launched;
 use super::assembly::Assembly;
@@ -55,7 +56,7 @@ pub(crate) struct Sdma {
     halted_by_error: bool,
     stalled: bool,
     descriptors_since_progress: u16,
-    idle_at: Option<Instant>,
+    idle_at: Option<Time>,
 }
 
 impl Sdma {
@@ -126,7 +127,7 @@ impl Sdma {
         Ring::new(format!("send DMA {}", self.port), head, tail, size)
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.idle_at
     }
 

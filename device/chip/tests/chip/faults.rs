@@ -3,10 +3,10 @@
 use std::time::Duration;
 
 use qibemu_chip::{Fault, Injection, SendError, Vector};
-use qibemu_trace::DmaPurpose;
 use qibemu_mad::link::{Change, End};
 use qibemu_regs::Reg;
 use qibemu_regs::layout::{HardwareErrors, Interrupts, PortErrors};
+use qibemu_trace::DmaPurpose;
 
 use crate::rig::Action::{Intx, Msix, Write};
 use crate::rig::*;

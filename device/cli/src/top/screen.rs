@@ -1,8 +1,8 @@
 //! What `top` draws. It is a function of two answers from the server, so tests need no terminal.
 
-use qibemu_trace::format::inert;
+use qibemu_control::{Activity, AdapterActivity, PortStatus};
 use qibemu_server::Ring;
-use qibemu_server::control::{Activity, AdapterActivity, PortStatus};
+use qibemu_trace::format::inert;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length, Min};
 use ratatui::layout::{Layout, Rect};

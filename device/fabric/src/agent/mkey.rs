@@ -1,10 +1,10 @@
 //! The M_Key, which keeps a port from managers that do not know it (14.2.4).
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use qibemu_mad::Method;
 use qibemu_mad::smp::{PortInfo, Smp};
+use qibemu_mad::{Method, Time};
 use qibemu_topology::PortId;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -17,11 +17,11 @@ pub(crate) enum Access {
 
 /// When the protection ends, for each port that has seen a wrong key and no right one since.
 #[derive(Default)]
-pub(crate) struct Leases(HashMap<PortId, Instant>);
+pub(crate) struct Leases(HashMap<PortId, Time>);
 
 impl Leases {
     /// Judges an SMP for an end port. Only an SMP can see that a lease has run out, so leases need no timer.
-    pub fn check(&mut self, now: Instant, port: PortId, info: &mut PortInfo, smp: &Smp) -> Access {
+    pub fn check(&mut self, now: Time, port: PortId, info: &mut PortInfo, smp: &Smp) -> Access {
         if self.0.get(&port).is_some_and(|&end| end <= now) {
             self.0.remove(&port);
             info.set_mkey_protection(0);

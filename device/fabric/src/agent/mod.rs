@@ -9,12 +9,10 @@ mod resets;
 mod sma;
 mod traps;
 
-use std::time::Instant;
-
-use qibemu_trace::FabricDrop;
 use qibemu_mad::smp::{Attribute, SmInfo, Smp};
-use qibemu_mad::{Class, Datagram, Mad, Method, Status};
+use qibemu_mad::{Class, Datagram, Mad, Method, Status, Time};
 use qibemu_topology::PortId;
+use qibemu_trace::FabricDrop;
 
 use self::mkey::{Access, Leases};
 use self::resets::Resets;
@@ -43,7 +41,7 @@ pub(crate) struct Agents {
 
 impl Agents {
     /// Acts on a MAD that came in by the port `at`, whose end port may host a manager.
-    pub fn receive(&mut self, now: Instant, fabric: &Fabric, at: PortId, datagram: &Datagram, hosts: bool) -> Verdict {
+    pub fn receive(&mut self, now: Time, fabric: &Fabric, at: PortId, datagram: &Datagram, hosts: bool) -> Verdict {
         let mad = &datagram.mad;
         let answer = match mad.class() {
             class if class.is_subnet_management() => return self.receive_smp(now, fabric, at, datagram, hosts),
@@ -56,7 +54,7 @@ impl Agents {
         Verdict::Answer(answer.unwrap_or_else(|status| mad.response(status)), None)
     }
 
-    fn receive_smp(&mut self, now: Instant, fabric: &Fabric, at: PortId, datagram: &Datagram, hosts: bool) -> Verdict {
+    fn receive_smp(&mut self, now: Time, fabric: &Fabric, at: PortId, datagram: &Datagram, hosts: bool) -> Verdict {
         let (smp, end_port) = (Smp::from(datagram.mad), fabric.end_port(at));
         let for_manager = if hosts { Verdict::Manager } else { Verdict::Drop(at, FabricDrop::Unexpected) };
         let is_repress = smp.method() == Method::TRAP_REPRESS;

@@ -1,8 +1,8 @@
 //! The details of each trap that an agent raises (14.2.5.1).
 
-use qibemu_trace::FabricDrop;
 use qibemu_mad::smp::{NodeType, Notice, PortInfo, Smp, Trap};
 use qibemu_mad::{Deth, Lid, MalformedMad, Opcode, Packet, PortNumber};
+use qibemu_trace::FabricDrop;
 
 const URGENT: u8 = 1;
 const SECURITY: u8 = 2;

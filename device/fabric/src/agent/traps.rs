@@ -2,11 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap};
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use qibemu_mad::link::PortState;
 use qibemu_mad::smp::{Attribute, Notice, PortInfo, Smp, Trap};
-use qibemu_mad::{Datagram, Method};
+use qibemu_mad::{Datagram, Method, Time};
 use qibemu_topology::PortId;
 
 use super::notices;
@@ -18,21 +18,21 @@ type Key = (PortId, Trap);
 struct Pending {
     notice: Notice,
     transaction: u64,
-    due: Instant,
+    due: Time,
 }
 
 #[derive(Default)]
 pub(crate) struct Traps {
     pending: BTreeMap<Key, Pending>,
-    schedule: BTreeSet<(Instant, Key)>,
+    schedule: BTreeSet<(Time, Key)>,
     /// When each port may next report a wrong key. Senders choose how often that happens, so it needs a limit.
-    quiet_until: HashMap<PortId, Instant>,
+    quiet_until: HashMap<PortId, Time>,
     transactions: u64,
 }
 
 impl Traps {
     /// Starts a trap from an end port, if it has a manager to tell.
-    pub fn raise(&mut self, now: Instant, fabric: &Fabric, port: PortId, notice: Notice) {
+    pub fn raise(&mut self, now: Time, fabric: &Fabric, port: PortId, notice: Notice) {
         let key = (port, notice.trap());
         let mut due = now;
         if !fabric.own(port.node).read()[port.number].info.sm_lid().is_unicast() {
@@ -57,12 +57,12 @@ impl Traps {
         true
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.schedule.first().map(|&(due, _)| due)
     }
 
     /// Sends one trap that is due. Says whether there was one.
-    pub fn send_next(&mut self, now: Instant, fabric: &Fabric, sink: &mut impl Sink) -> bool {
+    pub fn send_next(&mut self, now: Time, fabric: &Fabric, sink: &mut impl Sink) -> bool {
         let key = self.schedule.first().filter(|(due, _)| *due <= now).map(|&(_, key)| key);
         let Some((key @ (port, _), pending)) = key.and_then(|key| Some((key, self.remove(key)?))) else { return false };
         let (producer, info) = {

@@ -1,8 +1,8 @@
 //! Directed routes (14.2.2).
 
-use qibemu_trace::FabricDrop::{BadDirectedRoute, LinkDown};
 use qibemu_mad::smp::{NodeInfo, Smp};
 use qibemu_mad::{Attribute, Datagram, Guid, Lid, Method, Status};
+use qibemu_trace::FabricDrop::{BadDirectedRoute, LinkDown};
 
 use crate::rig::at;
 use crate::rig::manual::{IDLE, LEFT, RIGHT, active, fresh};

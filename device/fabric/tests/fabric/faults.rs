@@ -3,10 +3,10 @@
 use std::task::Waker;
 use std::time::Duration;
 
-use qibemu_trace::FabricDrop;
 use qibemu_faults::Table;
 use qibemu_mad::smp::{NodeInfo, Smp};
 use qibemu_mad::{Attribute, Method, Packet};
+use qibemu_trace::FabricDrop;
 use serde_json::{Value, json};
 
 use crate::rig::manual::{LEFT, RIGHT, active};

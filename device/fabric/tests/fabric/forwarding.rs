@@ -1,9 +1,9 @@
 //! Unicast through switches (18.2.4).
 
-use qibemu_trace::FabricDrop::*;
 use qibemu_mad::link::{Mtu, PortState};
 use qibemu_mad::smp::{NodeInfo, SlToVl, Smp, SwitchInfo, VlCount};
 use qibemu_mad::{Attribute, Lid, Method, Packet, Vl};
+use qibemu_trace::FabricDrop::*;
 
 use crate::rig::at;
 use crate::rig::manual::{IDLE, LEFT, RIGHT, active};

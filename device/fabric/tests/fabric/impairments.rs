@@ -1,9 +1,9 @@
 //! Faults of cables and of the fabric's own ports.
 
-use qibemu_trace::FabricDrop;
 use qibemu_fabric::{ErrorCounter, NO_SIGNAL};
 use qibemu_mad::link::{Offer, Speeds, Widths};
 use qibemu_mad::smp::NodeInfo;
+use qibemu_trace::FabricDrop;
 
 use crate::counters::basic;
 use crate::rig::manual::{RIGHT, active};

@@ -1,10 +1,10 @@
 //! Damaged packets and MADs that are not well formed: each is dropped, counted once and not answered.
 
-use qibemu_trace::FabricDrop::{self, BadIcrc, BadLrh, BadVcrc, Unexpected};
 use qibemu_mad::MalformedMad::{BaseVersion, Length, NotDatagram, WrongLane};
 use qibemu_mad::pma::PortCounters;
 use qibemu_mad::smp::{NodeInfo, Smp};
 use qibemu_mad::{Attribute, Class, Mad, Method, Packet, Vl};
+use qibemu_trace::FabricDrop::{self, BadIcrc, BadLrh, BadVcrc, Unexpected};
 
 use crate::rig::at;
 use crate::rig::manual::active;

@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use qibemu_trace::FabricDrop::WrongMKey;
 use qibemu_mad::smp::{PortInfo, Smp};
 use qibemu_mad::{Attribute, Lid, Method};
+use qibemu_trace::FabricDrop::WrongMKey;
 
 use crate::rig::manual::{IDLE, IDLE_2, LEFT, active, repress, unchanged};
 use crate::rig::packets::{directed, routed, smp};

@@ -1,8 +1,8 @@
 //! Multicast through switches (18.2.4.3.4).
 
-use qibemu_trace::FabricDrop::{Loop, NoOtherMember, NoRoute};
 use qibemu_mad::smp::{MulticastForwarding, SwitchInfo};
 use qibemu_mad::{Lid, PortNumber};
+use qibemu_trace::FabricDrop::{Loop, NoOtherMember, NoRoute};
 
 use crate::rig::manual::{LEFT, RIGHT, active};
 use crate::rig::packets::{patched, to};

@@ -1,9 +1,9 @@
 //! Partition enforcement, by switches (18.2.4) and by end ports (10.9.3).
 
-use qibemu_trace::FabricDrop::{InboundPartition, OutboundPartition, WrongPKey};
 use qibemu_mad::pma::PortCounters;
 use qibemu_mad::smp::{NodeInfo, Smp};
 use qibemu_mad::{Attribute, Method, PKey};
+use qibemu_trace::FabricDrop::{InboundPartition, OutboundPartition, WrongPKey};
 
 use crate::rig::manual::{IDLE, LEFT, RIGHT, active};
 use crate::rig::packets::{data, performance, routed};

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use qibemu_trace::FabricDrop::Unexpected;
 use qibemu_mad::pma::PortCounters;
 use qibemu_mad::smp::{PortInfo, SwitchInfo};
 use qibemu_mad::{Lid, Method};
+use qibemu_trace::FabricDrop::Unexpected;
 
 use crate::rig::at;
 use crate::rig::manual::{IDLE, LEFT, RIGHT, active, fresh, repress};

@@ -1,9 +1,9 @@
 //! What a step can wait for.
 
-use qibemu_trace::names::{self, Named, UnknownRegister, family};
 use qibemu_mad::link::PortState;
 use qibemu_regs::{Field, Location, Reg, Target};
 use qibemu_topology::{NodeId, PortId, Topology};
+use qibemu_trace::names::{self, Named, UnknownRegister, family};
 
 use super::document::{Entry, Table};
 use crate::Error;

@@ -8,15 +8,15 @@ mod progress;
 use std::time::Duration;
 
 use clap::Subcommand;
-use qibemu_trace::names::letters;
 use qibemu_topology::Topology;
+use qibemu_trace::names::letters;
 
 use self::command::Grammar;
 use self::document::{Document, Entry, Table};
 pub use self::event::{Event, Sighting, Write};
 pub use self::progress::{Progress, Stage};
 use crate::Error;
-use crate::values::{Time, number};
+use crate::values::{Span, number};
 
 /// The version of the format. Files of every earlier one must stay readable.
 const VERSION: u64 = 1;
@@ -114,7 +114,7 @@ impl<C> Scenario<C> {
 impl<C: Subcommand> Step<C> {
     fn read(mut table: Table, earlier: &[Self], grammar: &mut Grammar<C>, topology: &Topology) -> Result<Self, Error> {
         let places = table.places();
-        let time = |entry: Option<Entry>| entry.map(|it| it.parse(str::parse::<Time>).map(|time| time.0)).transpose();
+        let time = |entry: Option<Entry>| entry.map(|it| it.parse(str::parse::<Span>).map(|time| time.0)).transpose();
         let named = |name: &str| earlier.iter().position(|it| it.name.as_deref().map(letters) == Some(letters(name)));
         let name = table.take("name")?.map(|entry| {
             entry.parse(|name| match named(name) {
@@ -149,7 +149,7 @@ impl<C: Subcommand> Step<C> {
 fn no_step<C>(name: &str, earlier: &[Step<C>]) -> String {
     let names: Vec<_> = earlier.iter().filter_map(|step| step.name.as_deref()).collect();
     match names[..] {
-        _ if name.parse::<Time>().is_ok() => "it takes the name of a step; a time goes in `delay`".into(),
+        _ if name.parse::<Span>().is_ok() => "it takes the name of a step; a time goes in `delay`".into(),
         [] => "no earlier step has a name".into(),
         _ => format!("the earlier steps are {}", names.join(", ")),
     }
@@ -159,11 +159,11 @@ impl<C> Step<C> {
     /// What it waits for, in words.
     pub fn trigger(&self, topology: &Topology) -> String {
         let mut parts = vec![match self.start {
-            Start::At(time) => format!("at {}", Time(time)),
+            Start::At(time) => format!("at {}", Span(time)),
             Start::After(index) => format!("after step {}", index + 1),
         }];
         parts.extend(self.event.iter().map(|event| format!("when {}", event.describe(topology))));
-        parts.extend((!self.delay.is_zero()).then(|| format!("{} later", Time(self.delay))));
+        parts.extend((!self.delay.is_zero()).then(|| format!("{} later", Span(self.delay))));
         parts.join(", ")
     }
 }

@@ -1,6 +1,6 @@
 //! How far a scenario has got. The caller tells it the time and the events, and does the commands.
 
-use std::time::Instant;
+use qibemu_mad::Time;
 
 use super::{Scenario, Start};
 
@@ -12,7 +12,7 @@ pub enum Stage {
     /// It waits for its event.
     Watching,
     /// Its delay ends at this time.
-    Delayed(Instant),
+    Delayed(Time),
     /// The caller should do its command.
     Due,
     /// The caller is doing that.
@@ -29,13 +29,13 @@ pub enum Stage {
 pub struct Progress<C> {
     /// The scenario.
     pub scenario: Scenario<C>,
-    began: Instant,
+    began: Time,
     stages: Vec<Stage>,
 }
 
 impl<C> Progress<C> {
     /// Begins a scenario.
-    pub fn new(now: Instant, scenario: Scenario<C>) -> Self {
+    pub fn new(now: Time, scenario: Scenario<C>) -> Self {
         let mut progress = Self { stages: vec![Stage::Waiting; scenario.steps.len()], scenario, began: now };
         progress.advance(now);
         progress
@@ -57,7 +57,7 @@ impl<C> Progress<C> {
     }
 
     /// Takes each step as far as it can go. A step follows only earlier ones, so one pass is enough.
-    pub fn advance(&mut self, now: Instant) {
+    pub fn advance(&mut self, now: Time) {
         for (index, step) in self.scenario.steps.iter().enumerate() {
             let begin = |time| if step.event.is_some() { Stage::Watching } else { Stage::Delayed(time + step.delay) };
             if self.stages[index] == Stage::Waiting {
@@ -78,7 +78,7 @@ impl<C> Progress<C> {
     }
 
     /// When to call [`Self::advance`].
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         let deadlines =
             self.stages.iter().zip(&self.scenario.steps).filter_map(|(stage, step)| match (stage, step.start) {
                 (Stage::Waiting, Start::At(time)) => Some(self.began + time),
@@ -89,7 +89,7 @@ impl<C> Progress<C> {
     }
 
     /// The event that a step watches for has come.
-    pub fn notice(&mut self, now: Instant, index: usize) {
+    pub fn notice(&mut self, now: Time, index: usize) {
         self.stages[index] = Stage::Delayed(now + self.scenario.steps[index].delay);
         self.advance(now);
     }
@@ -100,7 +100,7 @@ impl<C> Progress<C> {
     }
 
     /// The command has ended.
-    pub fn finish(&mut self, now: Instant, index: usize, outcome: Result<(), String>) {
+    pub fn finish(&mut self, now: Time, index: usize, outcome: Result<(), String>) {
         self.stages[index] = outcome.map_or_else(Stage::Failed, |()| Stage::Done);
         self.advance(now);
     }

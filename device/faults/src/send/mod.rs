@@ -12,13 +12,13 @@ use serde::{Deserialize, Deserializer, Serialize, Serializer};
 pub use self::fields::fields_of;
 pub use self::mad::MadSpec;
 pub use self::transport::TransportSpec;
-use crate::values::{self, Bytes, Key, Time, Wide, number};
+use crate::values::{self, Bytes, Key, Span, Wide, number};
 use crate::{Error, keys, require};
 
 /// The most copies that one request sends.
 const MAX_COUNT: u32 = 1000;
 /// The longest wait for a reply.
-pub const MAX_WAIT: Time = Time(std::time::Duration::from_secs(60));
+pub const MAX_WAIT: Span = Span(std::time::Duration::from_secs(60));
 /// What an LRH can describe, less the ICRC.
 const MAX_BYTES: usize = 2046 * 4;
 
@@ -35,7 +35,7 @@ pub struct Handmade {
     pub from: Option<String>,
     /// How long to wait for a reply [default: 2s for a MAD that asks for one, else 0]
     #[arg(long, global = true, value_name = "TIME")]
-    pub wait: Option<Time>,
+    pub wait: Option<Span>,
     /// Send it this many times, up to 1000
     #[arg(long, global = true, value_name = "N", value_parser = number::<u32>)]
     pub count: Option<u32>,

@@ -2,13 +2,13 @@
 
 use std::hint::black_box;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use criterion::{BatchSize, Criterion};
-use qibemu_trace::FabricDrop;
-use qibemu_fabric::{Errand, Sink, Subnet};
-use qibemu_mad::Packet;
+use qibemu_fabric::{ControlWork, Sink, Subnet};
+use qibemu_mad::{Packet, Time};
 use qibemu_topology::{DEFAULT_GUID_BASE, NodeId, PortId, Topology};
+use qibemu_trace::FabricDrop;
 
 const ADAPTERS: usize = 648;
 
@@ -18,7 +18,7 @@ struct End(Option<PortId>);
 impl Sink for End {
     fn deliver(&mut self, _: PortId, _: Packet) {}
 
-    fn errand(&mut self, _: Errand) {}
+    fn defer(&mut self, _: ControlWork) {}
 
     fn dropped(&mut self, port: PortId, _: FabricDrop, _: &Packet) {
         self.0 = Some(port);
@@ -27,7 +27,7 @@ impl Sink for End {
 
 pub fn forwarding(criterion: &mut Criterion) {
     let topology = Arc::new(Topology::fat_tree(ADAPTERS, DEFAULT_GUID_BASE).unwrap());
-    let (start, from) = (Instant::now(), NodeId(0).port(1));
+    let (start, from) = (Time::ZERO, NodeId(0).port(1));
     let mut subnet = Subnet::new(Arc::clone(&topology), &[], &topology.manager_ports(&[]), start);
     while let Some(now) = subnet.deadline().filter(|&due| due < start + Duration::from_secs(1)) {
         subnet.advance(now);

@@ -1,7 +1,6 @@
 //! Carries out the requests that change the subnet.
 
 use std::collections::HashMap;
-use std::time::{Duration, Instant};
 
 use qibemu_fabric::{GUID_ENTRIES, PKEY_ENTRIES, Subnet};
 use qibemu_mad::link::Mtu;
@@ -10,11 +9,9 @@ use qibemu_mad::{Guid, PortNumber, Vl};
 use qibemu_manager::{Command, CommandError, ExpectedPort};
 use qibemu_topology::{Kind, PortId};
 
-use super::{Done, LinkRequest, Refusal, SmRequest};
+use super::{Done, LinkRequest, MANAGER_TIMEOUT, Refusal, SmRequest};
 use crate::network::Network;
 
-/// How long a manager may take over one request. It gives up on a silent port much sooner.
-pub(super) const MANAGER_TIMEOUT: Duration = Duration::from_secs(120);
 /// What `ib_qib` says of a chip's port: `qib_get_npkeys` and `QIB_GUIDS_PER_PORT`.
 const CHIP_PORT: ExpectedPort = ExpectedPort { is_switch: false, pkeys: 4, guids: 5 };
 
@@ -51,7 +48,7 @@ pub(crate) fn check_order(network: &Network, request: SmRequest) -> Result<(), R
 pub(crate) fn manage(network: &Network, request: SmRequest) -> Result<Done, Refusal> {
     let mut target = None;
     let command = translate(request, |text| Ok(target.insert(Target::find(network, &text)?).guid))?;
-    let deadline = Instant::now() + MANAGER_TIMEOUT;
+    let deadline = crate::clock::now() + MANAGER_TIMEOUT;
     for at in network.subnet.inspect(|subnet| managers_for(network, subnet, &command, target))? {
         let ports = ports_around(network, at);
         let start = |subnet: &mut Subnet, now| {

@@ -1,30 +1,8 @@
 //! Starts and stops the capture and the trace.
 
-use serde::{Deserialize, Serialize};
-
-use super::Refusal;
+use super::{CaptureRequest, Refusal, TraceRequest};
+use crate::RecordingStatus;
 use crate::network::Network;
-use crate::{CaptureSpec, RecordingStatus, TraceSpec};
-
-/// An order for the capture.
-#[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
-#[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum CaptureRequest {
-    /// Write packets to a file or a FIFO, for Wireshark
-    Start(CaptureSpec),
-    /// Write what waits, close the file, and print the counts
-    Stop {},
-}
-
-/// An order for the trace.
-#[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
-#[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum TraceRequest {
-    /// Write events to a file or a FIFO, for `qibemu trace`
-    Start(TraceSpec),
-    /// Write what waits, close the file, and print the counts
-    Stop {},
-}
 
 pub(crate) fn capture(network: &Network, request: &CaptureRequest) -> Result<Option<RecordingStatus>, Refusal> {
     let recordings = &network.recordings;

@@ -1,6 +1,6 @@
 //! The server's side of the control socket.
 
-use std::io::{self, BufRead, BufReader, Read, Write};
+use std::io::{self, BufRead, BufReader, Read};
 use std::os::unix::net::{UnixListener, UnixStream};
 use std::sync::Arc;
 use std::thread;
@@ -8,8 +8,8 @@ use std::time::Duration;
 
 use serde::Serialize;
 
-use super::request::{Reply, Request};
 use super::{Refusal, commands, inspect, recording, status};
+use super::{Reply, Request, send_line};
 use crate::door::ACCEPT_RETRY;
 use crate::network::Network;
 use crate::{faults, incidents};
@@ -82,10 +82,4 @@ fn answer(stream: &UnixStream, result: Result<impl Serialize, Refusal>) -> io::R
 
 fn refuse(stream: &UnixStream, error: String) -> io::Result<()> {
     send_line(stream, &Reply::<()> { ok: false, result: None, error: Some(error) })
-}
-
-pub(super) fn send_line(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
-    let mut line = serde_json::to_vec(message)?;
-    line.push(b'\n');
-    stream.write_all(&line)
 }

@@ -7,8 +7,8 @@ use qibemu_mad::{Guid, Lid};
 use qibemu_manager::Manager;
 use qibemu_topology::{Kind, NodeId, PortId};
 
+use super::Prefix;
 use super::moment::Moment;
-use super::values::Prefix;
 use super::{ManagerStatus, NodeKind, NodeStatus, PortStatus, Refusal, Status};
 use crate::network::Network;
 use crate::remote::RemoteCable;

@@ -3,12 +3,12 @@
 use std::sync::Arc;
 
 use qibemu_chip::{Fault, Injection, Occasion};
-use qibemu_trace::DmaPurpose;
 use qibemu_faults::device::{Cause, Queue, SdmaError, SendError, Transfer, Unit};
 use qibemu_faults::{Armed, DeviceAction};
 use qibemu_mad::PortNumber;
 use qibemu_regs::Port;
 use qibemu_regs::layout::{HardwareErrors, Interrupts, PortErrors};
+use qibemu_trace::DmaPurpose;
 
 use crate::adapter::Adapter;
 use crate::network::Network;

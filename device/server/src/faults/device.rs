@@ -8,13 +8,13 @@
 
 use std::collections::BTreeSet;
 use std::sync::Arc;
-use std::time::Instant;
 
 use parking_lot::{Condvar, Mutex};
 use qibemu_chip::{Injection, Vector};
 use qibemu_fabric::{ErrorCounter, NO_SIGNAL};
 use qibemu_faults::device::Speed;
 use qibemu_faults::{Armed, DeviceAction, Target};
+use qibemu_mad::Time;
 use qibemu_mad::link::{End, Offer, Speeds, Widths};
 use qibemu_topology::{FULL_RATE, PortId};
 
@@ -35,9 +35,9 @@ struct Entry {
     action: DeviceAction,
     ports: Vec<PortId>,
     /// Its next occasion, if they come by the clock.
-    due: Option<Instant>,
+    due: Option<Time>,
     /// When a flap lets its link up again.
-    down_until: Option<Instant>,
+    down_until: Option<Time>,
 }
 
 /// Refuses what `set` could not do. It changes nothing, since a whole scenario is checked before any of it runs.
@@ -69,7 +69,7 @@ pub(super) fn set(network: &Network, target: Target, action: &DeviceAction, arme
     if let Some((fault, adapter)) = chip::fault_of(action).zip(network.adapter(target.node)) {
         return adapter.with_guest(|guest| guest.faults.arm(fault, armed));
     }
-    let (standing, now) = (&network.faults.standing, Instant::now());
+    let (standing, now) = (&network.faults.standing, crate::clock::now());
     let mut entries = standing.entries.lock();
     let (armed, action, ports) = (Arc::clone(armed), action.clone(), ports(network, target));
     let mut entry = Entry { armed, action, ports: ports.clone(), due: Some(now), down_until: None };
@@ -100,12 +100,12 @@ pub(crate) fn run_clock(network: &Network) {
     let mut entries = entries.lock();
     loop {
         for index in 0..entries.len() {
-            if entries[index].advance(network, Instant::now()) {
+            if entries[index].advance(network, crate::clock::now()) {
                 apply(network, &entries, &entries[index].ports);
             }
         }
         match entries.iter().flat_map(|entry| [entry.due, entry.down_until]).flatten().min() {
-            Some(deadline) => _ = changed.wait_until(&mut entries, deadline),
+            Some(deadline) => _ = changed.wait_for(&mut entries, deadline - crate::clock::now()),
             None => changed.wait(&mut entries),
         }
     }
@@ -113,7 +113,7 @@ pub(crate) fn run_clock(network: &Network) {
 
 impl Entry {
     /// Does what is due. True if that changes what lasts.
-    fn advance(&mut self, network: &Network, now: Instant) -> bool {
+    fn advance(&mut self, network: &Network, now: Time) -> bool {
         // One step a call, so that a late clock cannot join two flaps into one.
         if self.down_until.take_if(|until| *until <= now).is_some() {
             return true;

@@ -1,6 +1,6 @@
 //! What a scenario's step can do: all that `qibemu ctl` can change.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use qibemu_mad::smp::SmState;
 
@@ -61,7 +61,7 @@ impl Order {
             Self::Capture(request) => _ = recording::capture(network, &request)?,
             Self::Trace(request) => _ = recording::trace(network, &request)?,
             Self::Sm(request) => {
-                network.subnet.wait_for(Instant::now() + ELECTION_TIMEOUT, |subnet| {
+                network.subnet.wait_for(crate::clock::now() + ELECTION_TIMEOUT, |subnet| {
                     subnet.managers().all(|(_, it)| it.status().state != SmState::DISCOVERING).then_some(())
                 });
                 commands::manage(network, request)?;

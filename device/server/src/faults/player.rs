@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
 use std::thread::{self, Scope};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use parking_lot::Mutex;
 use qibemu_faults::scenario::{Event, Progress, Scenario, Stage};
@@ -58,7 +58,7 @@ impl Player {
             (ScenarioRequest::Load(file), _) => {
                 let scenario = load(network, file)?;
                 network.faults.suggest_seed(scenario.seed);
-                *play = Some(Play { progress: Progress::new(Instant::now(), scenario), watches: BTreeMap::new() });
+                *play = Some(Play { progress: Progress::new(crate::clock::now(), scenario), watches: BTreeMap::new() });
             }
             (ScenarioRequest::Stop {}, Some(play)) => play.progress.stop(),
             _ => {}
@@ -89,7 +89,7 @@ impl Player {
                     self.settle(network, play);
                     self.start_slow_steps(network, play, scope);
                     let glance =
-                        play.events().any(|it| matches!(it, Event::State { .. })).then(|| Instant::now() + GLANCE);
+                        play.events().any(|it| matches!(it, Event::State { .. })).then(|| crate::clock::now() + GLANCE);
                     play.progress.deadline().into_iter().chain(glance).for_each(|time| self.alarm.ring_by(time));
                 }
                 self.alarm.wait(None);
@@ -100,7 +100,7 @@ impl Player {
     /// Does each quick step that is due, and each that becomes so.
     fn settle(&self, network: &Network, play: &mut Play) {
         loop {
-            play.progress.advance(Instant::now());
+            play.progress.advance(crate::clock::now());
             let mut old = std::mem::take(&mut play.watches);
             let watching = play.progress.steps_at(&Stage::Watching).into_iter();
             play.watches = watching.map(|index| (index, old.remove(&index).unwrap_or_default())).collect();
@@ -152,7 +152,7 @@ impl Play {
             event.is_some_and(|event| watch.has_come(network, event, store))
         };
         let come: Vec<_> = self.watches.extract_if(.., has_come).map(|(index, _)| index).collect();
-        come.iter().for_each(|&index| self.progress.notice(Instant::now(), index));
+        come.iter().for_each(|&index| self.progress.notice(crate::clock::now(), index));
         !come.is_empty()
     }
 
@@ -171,7 +171,7 @@ impl Play {
             let Scenario { file, steps, .. } = &self.progress.scenario;
             log::error!(target: "qibemu", "{file}:{}: the step failed, and none follows it: {cause}", steps[index].line);
         }
-        self.progress.finish(Instant::now(), index, outcome);
+        self.progress.finish(crate::clock::now(), index, outcome);
     }
 }
 

@@ -1,7 +1,6 @@
 //! Sends hand-made packets, and waits for their replies.
 
 use std::sync::atomic::Ordering::Relaxed;
-use std::time::Instant;
 
 use qibemu_faults::datagram;
 use qibemu_faults::send::{Content, Handmade, Setting};
@@ -96,7 +95,7 @@ impl Sender<'_> {
         let listening = network.subnet.change(network, |subnet, _| subnet.listen(from.node, packet));
         let send = |_| network.subnet.change(network, |subnet, now| subnet.send_as_is(now, from, packet, !is_raw));
         let reply = (0..count).try_for_each(send).map(|()| {
-            let deadline = Instant::now() + request.patience(packet);
+            let deadline = crate::clock::now() + request.patience(packet);
             network.subnet.wait_for(deadline, |subnet| subnet.reply(listening).cloned())
         });
         network.subnet.change(network, |subnet, _| subnet.stop_listening(listening));

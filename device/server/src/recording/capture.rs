@@ -1,40 +1,24 @@
 //! Which packets a capture holds.
 
 use std::collections::HashSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 
-use qibemu_trace::FabricDrop;
+use qibemu_control::CaptureSpec;
 use qibemu_fabric::Sighting;
 use qibemu_mad::Packet;
 use qibemu_topology::{PortId, Topology};
-use serde::{Deserialize, Serialize};
+use qibemu_trace::FabricDrop;
 
 use super::pcapng::Pcapng;
 use super::recorder::Plan;
 use super::{RecordingError, find_ports};
 
-/// What to capture, and where.
-#[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
-#[serde(deny_unknown_fields)]
-pub struct CaptureSpec {
-    /// A file to replace, or a FIFO
-    #[arg(value_name = "FILE")]
-    pub path: PathBuf,
-    /// Only what enters or leaves this node or port; repeat it for more [default: every packet, once]
-    #[arg(long = "port", visible_alias = "node", value_name = "NODE[:PORT]", value_delimiter = ',')]
-    #[serde(default)]
-    pub ports: Vec<String>,
-}
-
-impl CaptureSpec {
-    pub(super) fn plan(&self, topology: &Arc<Topology>) -> Result<Plan<Pcapng>, RecordingError> {
-        let mut ports = HashSet::new();
-        for text in &self.ports {
-            ports.extend(find_ports(topology, text)?);
-        }
-        Ok(Plan { path: self.path.clone(), scope: Scope { ports }, format: Pcapng::new(Arc::clone(topology)) })
+pub(super) fn plan(spec: &CaptureSpec, topology: &Arc<Topology>) -> Result<Plan<Pcapng>, RecordingError> {
+    let mut ports = HashSet::new();
+    for text in &spec.ports {
+        ports.extend(find_ports(topology, text)?);
     }
+    Ok(Plan { path: spec.path.clone(), scope: Scope { ports }, format: Pcapng::new(Arc::clone(topology)) })
 }
 
 /// A packet as one port saw it.

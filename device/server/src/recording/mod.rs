@@ -16,24 +16,22 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use qibemu_trace::format::{FilterError, What};
-use qibemu_trace::{Event, FabricDrop};
 use qibemu_fabric::{Sighting, Tap};
 use qibemu_mad::Packet;
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_topology::{NodeId, PortId, Topology};
+use qibemu_trace::format::{FilterError, What};
+use qibemu_trace::{Event, FabricDrop};
 
-pub use self::capture::CaptureSpec;
 pub(crate) use self::outlet::PRIVATE;
 use self::pcapng::Pcapng;
 use self::recorder::{Pending, Recorder};
-pub use self::recorder::{RecordingState, RecordingStatus};
 use self::trace::JsonLines;
-pub use self::trace::TraceSpec;
 use self::writer::Format;
 use crate::FileId;
 use crate::journal::Journal;
 use crate::network::Network;
+use crate::{CaptureSpec, TraceSpec};
 
 const PROGRAM: &str = concat!("qibemu ", env!("CARGO_PKG_VERSION"));
 const OCCUPIED: &str = "another capture or trace is going there";
@@ -79,11 +77,11 @@ impl Recordings {
         trace: Option<&TraceSpec>,
     ) -> Result<(), RecordingError> {
         if let Some(spec) = capture {
-            spec.plan(&network.topology)?;
+            capture::plan(spec, &network.topology)?;
             network.recordings.check_path(Pcapng::NAME, &spec.path, None)?;
         }
         if let Some(spec) = trace {
-            spec.plan(network)?;
+            trace::plan(spec, network)?;
             network.recordings.check_path(JsonLines::NAME, &spec.path, None)?;
         }
         Ok(())
@@ -110,8 +108,8 @@ impl Recordings {
         capture: Option<&CaptureSpec>,
         trace: Option<&TraceSpec>,
     ) -> Result<Vec<Pending<'_>>, RecordingError> {
-        let capture = capture.map(|spec| spec.plan(&network.topology)).transpose()?;
-        let trace = trace.map(|spec| spec.plan(network)).transpose()?;
+        let capture = capture.map(|spec| capture::plan(spec, &network.topology)).transpose()?;
+        let trace = trace.map(|spec| trace::plan(spec, network)).transpose()?;
         let mut pending = Vec::new();
         if let Some(plan) = capture {
             self.check_path(Pcapng::NAME, &plan.path, self.trace.path_in_use())?;

@@ -1,57 +1,37 @@
 //! Which events a trace holds, and their lines.
 
 use std::collections::BTreeSet;
-use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use qibemu_trace::format::{self, Kinds, Record, Start, What};
+use qibemu_control::TraceSpec;
 use qibemu_topology::{NodeId, Topology};
-use serde::{Deserialize, Serialize};
+use qibemu_trace::format::{self, Kinds, Record, Start, What};
 
 use super::recorder::Plan;
 use super::writer::Format;
 use super::{PROGRAM, RecordingError};
 use crate::network::Network;
 
-/// What to trace, and where.
-#[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
-#[serde(deny_unknown_fields)]
-pub struct TraceSpec {
-    /// A file to replace, or a FIFO
-    #[arg(value_name = "FILE")]
-    pub path: PathBuf,
-    /// Only this node; repeat it for more
-    #[arg(long = "node", value_name = "NODE", value_delimiter = ',')]
-    #[serde(default)]
-    pub nodes: Vec<String>,
-    /// Only records of these kinds, such as link,drop,mistake
-    #[arg(long = "kind", value_name = "KIND", value_delimiter = ',')]
-    #[serde(default)]
-    pub kinds: Vec<String>,
-}
-
-impl TraceSpec {
-    pub(super) fn plan(&self, network: &Network) -> Result<Plan<JsonLines>, RecordingError> {
-        let topology = Arc::clone(&network.topology);
-        let nodes = self.nodes.iter().map(|name| topology.find_node(name)).collect::<Result<_, _>>()?;
-        let scope = Scope { nodes, kinds: Kinds::named(&self.kinds)? };
-        let adapters = network.adapters.iter().map(|it| format::Adapter {
-            name: it.name.clone(),
-            board: it.identity.board.to_string(),
-            guid: it.identity.guid.to_string(),
-        });
-        let start = Start {
-            format: format::FORMAT.into(),
-            version: format::VERSION,
-            program: PROGRAM.into(),
-            unix_us: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros().try_into().unwrap_or(u64::MAX),
-            adapters: adapters.collect(),
-            only_nodes: scope.nodes.iter().map(|&id| topology.node(id).name.clone()).collect(),
-            only_kinds: scope.kinds.names().map(Into::into).collect(),
-        };
-        Ok(Plan { path: self.path.clone(), scope, format: JsonLines { topology, start } })
-    }
+pub(super) fn plan(spec: &TraceSpec, network: &Network) -> Result<Plan<JsonLines>, RecordingError> {
+    let topology = Arc::clone(&network.topology);
+    let nodes = spec.nodes.iter().map(|name| topology.find_node(name)).collect::<Result<_, _>>()?;
+    let scope = Scope { nodes, kinds: Kinds::named(&spec.kinds)? };
+    let adapters = network.adapters.iter().map(|it| format::Adapter {
+        name: it.name.clone(),
+        board: it.identity.board.to_string(),
+        guid: it.identity.guid.to_string(),
+    });
+    let start = Start {
+        format: format::FORMAT.into(),
+        version: format::VERSION,
+        program: PROGRAM.into(),
+        unix_us: SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default().as_micros().try_into().unwrap_or(u64::MAX),
+        adapters: adapters.collect(),
+        only_nodes: scope.nodes.iter().map(|&id| topology.node(id).name.clone()).collect(),
+        only_kinds: scope.kinds.names().map(Into::into).collect(),
+    };
+    Ok(Plan { path: spec.path.clone(), scope, format: JsonLines { topology, start } })
 }
 
 /// A record that lacks its time and its node's name.

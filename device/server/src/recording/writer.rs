@@ -10,7 +10,8 @@ use log::Level;
 use nix::sys::signal::{SigSet, Signal};
 
 use super::outlet::{Outlet, TICK_MILLIS};
-use super::recorder::{RecordingState, Run};
+use super::recorder::Run;
+use crate::control::RecordingState;
 
 const CHUNK_BYTES: usize = 64 * 1024;
 /// After a batch with fewer items the writer rests, so that feeders never need to wake it.

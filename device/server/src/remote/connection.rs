@@ -4,9 +4,11 @@ use std::convert::Infallible;
 use std::io::{ErrorKind, Read, Write};
 use std::os::fd::AsFd;
 use std::os::unix::net::{UnixListener, UnixStream};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags};
+
+use qibemu_mad::Time;
 
 use super::RemoteCable;
 use super::frame::{self, Decoder, Frame};
@@ -29,8 +31,8 @@ pub(super) struct Connection<'a> {
     decoder: Decoder,
     /// What the socket has not taken yet.
     output: Vec<u8>,
-    last_read: Instant,
-    last_written: Instant,
+    last_read: Time,
+    last_written: Time,
     /// What the end of the stream means by now.
     hangup: Problem,
 }
@@ -53,8 +55,8 @@ impl<'a> Connection<'a> {
             buffer: vec![0; READ_BYTES],
             decoder: Decoder::default(),
             output: cable.roster.greeting(cable.port),
-            last_read: Instant::now(),
-            last_written: Instant::now(),
+            last_read: crate::clock::now(),
+            last_written: crate::clock::now(),
             hangup: Problem::HungUpEarly,
         };
         let Err(problem) = connection.greet().and_then(|peer| {
@@ -67,7 +69,7 @@ impl<'a> Connection<'a> {
 
     /// Returns the name of the far port once both sides have accepted.
     fn greet(&mut self) -> Result<String, Problem> {
-        let (deadline, mut greeting) = (Instant::now() + SILENCE, Greeting::default());
+        let (deadline, mut greeting) = (crate::clock::now() + SILENCE, Greeting::default());
         let peer = loop {
             if let Some(peer) = greeting.hear(self.await_frame(deadline)?)? {
                 break peer;
@@ -87,12 +89,12 @@ impl<'a> Connection<'a> {
         }
     }
 
-    fn await_frame(&mut self, deadline: Instant) -> Result<Frame, Problem> {
+    fn await_frame(&mut self, deadline: Time) -> Result<Frame, Problem> {
         loop {
             if let Some(frame) = self.decoder.next_frame()? {
                 return Ok(frame);
             }
-            if Instant::now() >= deadline {
+            if crate::clock::now() >= deadline {
                 return Err(Problem::NoGreeting);
             }
             self.write();
@@ -113,7 +115,7 @@ impl<'a> Connection<'a> {
                 network.carry(cable.stub, &cable.credit, batch.drain(..));
             }
 
-            let now = Instant::now();
+            let now = crate::clock::now();
             let mut line = cable.line.lock();
             line.advance(now);
             if self.output.is_empty() {
@@ -145,7 +147,7 @@ impl<'a> Connection<'a> {
         match self.stream.read(&mut self.buffer) {
             Ok(count @ 1..) => {
                 self.decoder.feed(&self.buffer[..count]);
-                self.last_read = Instant::now();
+                self.last_read = crate::clock::now();
                 Ok(())
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(()),
@@ -158,13 +160,13 @@ impl<'a> Connection<'a> {
         let count = if self.output.is_empty() { 0 } else { self.stream.write(&self.output).unwrap_or(0) };
         if count > 0 {
             self.output.drain(..count);
-            self.last_written = Instant::now();
+            self.last_written = crate::clock::now();
         }
         count > 0
     }
 
     /// Sleeps until there may be something to do.
-    fn wait(&mut self, deadline: Instant) {
+    fn wait(&mut self, deadline: Time) {
         let events = if self.output.is_empty() { PollFlags::POLLIN } else { PollFlags::POLLIN | PollFlags::POLLOUT };
         let mut fds = vec![PollFd::new(self.stream.as_fd(), events)];
         fds.extend(self.door.map(|door| PollFd::new(door.as_fd(), PollFlags::POLLIN)));

@@ -6,11 +6,11 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use qibemu_chip::{Lanes, NoRoom, WhenFull};
-use qibemu_mad::Packet;
 use qibemu_mad::link::{Change, End};
+use qibemu_mad::{Packet, Time};
 
 use super::frame::{self, Frame, MAX_PACKET_BYTES};
 use super::link::Link;
@@ -169,7 +169,7 @@ impl Line {
     }
 
     /// Takes a packet from our subnet.
-    pub fn send(&mut self, now: Instant, packet: Packet, sender: &Arc<Credit>) {
+    pub fn send(&mut self, now: Time, packet: Packet, sender: &Arc<Credit>) {
         if self.end == End::Up && packet.bytes().len() <= MAX_PACKET_BYTES && packet.hops() < MAX_HOPS {
             self.waiting.arrive(now, packet, sender, |packet, full| self.outbox.put(packet, full));
         } else {
@@ -178,11 +178,11 @@ impl Line {
     }
 
     /// Readies the data that has waited, or gives it up.
-    pub fn advance(&mut self, now: Instant) {
+    pub fn advance(&mut self, now: Time) {
         self.waiting.drain(now, |packet, full| self.outbox.put(packet, full));
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.waiting.deadline()
     }
 

@@ -18,7 +18,7 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::path;
 use std::sync::Arc;
 use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags};
 use parking_lot::Mutex;
@@ -30,8 +30,9 @@ use self::connection::Connection;
 pub(crate) use self::handshake::Roster;
 use self::line::Line;
 use self::problem::Problem;
-pub use self::spec::{CableSpec, Role};
+pub use self::spec::CableSpec;
 use crate::Error;
+use crate::Role;
 use crate::alarm::Alarm;
 use crate::control::CableStatus;
 use crate::inbound::Credit;
@@ -97,14 +98,14 @@ impl RemoteCable {
         // The thread starts again here after a panic.
         self.disconnect(network);
         loop {
-            let started = Instant::now();
+            let started = crate::clock::now();
             let problem = match self.open(door) {
                 Ok(stream) => Connection::serve(self, stream, door, network),
                 Err(error) => Problem::of_socket(error.kind()),
             };
             self.disconnect(network);
             self.note_peer(Err(problem));
-            if door.is_some() || started.elapsed() > LAST_PAUSE {
+            if door.is_some() || crate::clock::now() - started > LAST_PAUSE {
                 pause = FIRST_PAUSE;
             }
             thread::sleep(pause);
@@ -173,7 +174,7 @@ impl RemoteCable {
     }
 
     pub fn deliver(&self, sender: &Arc<Credit>, packets: impl Iterator<Item = Packet>) {
-        let now = Instant::now();
+        let now = crate::clock::now();
         let mut line = self.line.lock();
         packets.for_each(|packet| line.send(now, packet, sender));
         drop(line);

@@ -3,21 +3,11 @@
 use std::ffi::OsStr;
 use std::path::{Path, PathBuf};
 
-use serde::{Deserialize, Serialize};
+use qibemu_control::Role;
 
 use crate::Error;
 use crate::config::split_label;
 use crate::socket::MAX_PATH_BYTES;
-
-/// Which of the two servers makes the socket. Once they are connected it makes no difference.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[serde(rename_all = "lowercase")]
-pub enum Role {
-    /// We make it.
-    Listen,
-    /// The other server makes it, or `ssh -L` does.
-    Connect,
-}
 
 /// `[NODE:PORT=]PATH`: one of our ports, and the socket that carries its cable.
 #[derive(Clone, Debug)]

@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::names::family;
 use crate::format::i2c::{Decoder, Transfer};
 use crate::format::{PacketFacts, Record, What, inert};
+use crate::names::family;
 use qibemu_mad::smp::Smp;
 use qibemu_mad::{Class, Datagram, Mad, Packet, Status};
 use qibemu_regs::layout::Pins;

@@ -10,14 +10,13 @@ mod query;
 mod transfers;
 
 use std::collections::VecDeque;
-use std::time::Instant;
 
 use qibemu_mad::sa::{
     self, ClassPortInfo, GuidInfoRecord, LinearForwardingRecord, LinkRecord, McMemberRecord, MulticastForwardingRecord,
     NodeRecord, PKeyTableRecord, PathRecord, PortInfoRecord, SaMad, SlToVlRecord, SmInfoRecord, SwitchInfoRecord,
     status,
 };
-use qibemu_mad::{Attribute, Datagram, Guid, Lid, Mad, Method, Status, rmpp};
+use qibemu_mad::{Attribute, Datagram, Guid, Lid, Mad, Method, Status, Time, rmpp};
 
 use self::broadcast::Partitions;
 use self::groups::Groups;
@@ -40,7 +39,7 @@ pub struct Administrator {
 
 impl Administrator {
     /// Takes a MAD of class SubnAdm.
-    pub fn receive(&mut self, now: Instant, view: &View, datagram: Datagram) {
+    pub fn receive(&mut self, now: Time, view: &View, datagram: Datagram) {
         let method = datagram.mad.method();
         let expects_answer = !method.is_response() && !matches!(method, Method::SEND | Method::TRAP);
         if !expects_answer || self.answers.len() >= MAX_WAITING_ANSWERS {
@@ -56,7 +55,7 @@ impl Administrator {
         }
     }
 
-    fn serve(&mut self, now: Instant, view: &View, datagram: &Datagram) -> Result<(), Status> {
+    fn serve(&mut self, now: Time, view: &View, datagram: &Datagram) -> Result<(), Status> {
         if datagram.mad.class_version() != SaMad::CLASS_VERSION {
             return Err(Status::BAD_VERSION);
         }
@@ -104,15 +103,15 @@ impl Administrator {
 
     /// The manager asks only when the switches have every multicast change that it has polled, so the answer to a
     /// join never overtakes the tables.
-    pub fn poll_transmit(&mut self, now: Instant) -> Option<Datagram> {
+    pub fn poll_transmit(&mut self, now: Time) -> Option<Datagram> {
         self.answers.pop_front().or_else(|| self.transfers.poll_transmit(now))
     }
 
-    pub fn advance(&mut self, now: Instant) {
+    pub fn advance(&mut self, now: Time) {
         self.transfers.advance(now, &mut self.answers);
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.transfers.deadline()
     }
 

@@ -1,9 +1,7 @@
 //! One request: who asks, what it may see, the work that it may cause, and the records found for it.
 
-use std::time::Instant;
-
 use qibemu_mad::sa::{Components, Record, SaMad, status};
-use qibemu_mad::{Attribute, Datagram, Gid, Lid, Method, PKey, Status};
+use qibemu_mad::{Attribute, Datagram, Gid, Lid, Method, PKey, Status, Time};
 
 use crate::view::{Port, PortKey, View};
 
@@ -20,12 +18,12 @@ const ASSURED_WORK: usize = 256;
 #[derive(Debug, Default)]
 pub struct Budget {
     used: usize,
-    drained_at: Option<Instant>,
+    drained_at: Option<Time>,
 }
 
 impl Budget {
-    pub fn available(&mut self, now: Instant) -> usize {
-        let elapsed = now.saturating_duration_since(self.drained_at.replace(now).unwrap_or(now));
+    pub fn available(&mut self, now: Time) -> usize {
+        let elapsed = now - self.drained_at.replace(now).unwrap_or(now);
         let drained = elapsed.as_micros() * MAX_WORK as u128 / 1_000_000;
         self.used = self.used.saturating_sub(drained.try_into().unwrap_or(usize::MAX));
         (MAX_WORK - self.used).max(ASSURED_WORK)

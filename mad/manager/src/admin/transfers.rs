@@ -1,11 +1,11 @@
 //! The sending side of RMPP, which carries tables (13.6.5).
 
 use std::collections::VecDeque;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use qibemu_mad::rmpp::{Header, Kind, Reason};
 use qibemu_mad::sa::{SaMad, status};
-use qibemu_mad::{Datagram, Status};
+use qibemu_mad::{Datagram, Status, Time};
 
 const ACK_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_RETRIES: u8 = 4;
@@ -27,8 +27,8 @@ struct Transfer {
     window_last: usize,
     retries: u8,
     /// Set while the window is used up.
-    ack_due: Option<Instant>,
-    expires: Instant,
+    ack_due: Option<Time>,
+    expires: Time,
 }
 
 impl Transfer {
@@ -51,7 +51,7 @@ impl Transfer {
         packet
     }
 
-    fn next_segment(&mut self, now: Instant) -> Datagram {
+    fn next_segment(&mut self, now: Time) -> Datagram {
         let rest = &self.table[self.sent * SaMad::DATA_SIZE..];
         self.sent += 1;
         let (first, last) = (self.sent == 1, self.sent == self.segments());
@@ -88,7 +88,7 @@ impl Transfer {
         Ok(())
     }
 
-    fn advance(&mut self, now: Instant) -> Result<(), Reason> {
+    fn advance(&mut self, now: Time) -> Result<(), Reason> {
         if now >= self.expires {
             return Err(Reason::TOO_LONG);
         }
@@ -113,7 +113,7 @@ impl Transfers {
         self.0.iter().any(|transfer| transfer.answers(request))
     }
 
-    pub fn start(&mut self, now: Instant, envelope: Datagram, mut table: Vec<u8>) -> Result<(), Status> {
+    pub fn start(&mut self, now: Time, envelope: Datagram, mut table: Vec<u8>) -> Result<(), Status> {
         let to_port = self.0.iter().filter(|transfer| transfer.envelope.dlid == envelope.dlid).count();
         let bytes = table.len() + self.0.iter().map(|transfer| transfer.table.len()).sum::<usize>();
         if self.0.len() >= MAX_TRANSFERS || to_port >= MAX_TRANSFERS_TO_PORT || bytes > MAX_BYTES {
@@ -173,14 +173,14 @@ impl Transfers {
     }
 
     /// The next segment. Transfers take turns.
-    pub fn poll_transmit(&mut self, now: Instant) -> Option<Datagram> {
+    pub fn poll_transmit(&mut self, now: Time) -> Option<Datagram> {
         let index = self.0.iter().position(Transfer::may_send)?;
         let segment = self.0[index].next_segment(now);
         self.0.rotate_left(index + 1);
         Some(segment)
     }
 
-    pub fn advance(&mut self, now: Instant, answers: &mut VecDeque<Datagram>) {
+    pub fn advance(&mut self, now: Time, answers: &mut VecDeque<Datagram>) {
         self.0.retain_mut(|transfer| {
             let Err(reason) = transfer.advance(now) else { return true };
             answers.push_back(transfer.packet(Header::new(Kind::ABORT).with_reason(reason), &[]));
@@ -188,7 +188,7 @@ impl Transfers {
         });
     }
 
-    pub fn deadline(&self) -> Option<Instant> {
+    pub fn deadline(&self) -> Option<Time> {
         self.0.iter().flat_map(|transfer| [transfer.ack_due, Some(transfer.expires)]).flatten().min()
     }
 }
@@ -206,7 +206,7 @@ mod tests {
         for (tables, bytes) in [(256, 8), (4, 8 << 20)] {
             let mut transfers = Transfers::default();
             let mut start =
-                |to, bytes| transfers.start(Instant::now(), Datagram::new(Lid(1), Lid(to), mad), vec![0; bytes]);
+                |to, bytes| transfers.start(Time::ZERO, Datagram::new(Lid(1), Lid(to), mad), vec![0; bytes]);
             assert!((1..=tables).all(|to| start(to, bytes).is_ok()));
             assert_eq!(start(1000, 8), Err(Status(0x0100)));
         }

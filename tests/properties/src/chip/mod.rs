@@ -6,10 +6,8 @@ mod guest;
 mod rig;
 mod watch;
 
-use std::time::Instant;
-
 use qibemu_chip::{Board, Defect, Identity, Injection};
-use qibemu_mad::Guid;
+use qibemu_mad::{Guid, Time};
 use qibemu_regs::Reg;
 use strum::VariantArray;
 
@@ -29,7 +27,7 @@ impl Target for Chip {
     fn run(&mut self, bytes: &[u8]) {
         let mut input = Input::new(bytes);
         let card = identity(&mut input);
-        let rig = Rig { chip: qibemu_chip::Chip::new(card), host: FakeHost::new(), now: Instant::now() };
+        let rig = Rig { chip: qibemu_chip::Chip::new(card), host: FakeHost::new(), now: Time::ZERO };
         let new = visible_state(&rig);
         let mut guest = Guest::bring_up(card.board, rig);
         (0..REPEATED_ACTS).for_each(|_| guest.act(&mut input));
@@ -57,7 +55,7 @@ fn identity(input: &mut Input) -> Identity {
     Identity { board, guid: Guid(0x0011_7500_00ab_cdef), defect: input.one_in(8).then(|| input.pick(Defect::VARIANTS)) }
 }
 
-fn visible_state(rig: &Rig) -> (Vec<u64>, Vec<u8>, Option<Instant>) {
+fn visible_state(rig: &Rig) -> (Vec<u64>, Vec<u8>, Option<Time>) {
     let mut config = vec![0; qibemu_chip::CONFIG_SPACE_SIZE];
     rig.chip.read_config(0, &mut config);
     // The start of each array will do. All of the eager and TID arrays would take most of a run's time.

@@ -1,8 +1,8 @@
 //! The invariants of one call into the chip.
 
 use qibemu_chip::{Board, Lanes, WhenFull};
-use qibemu_trace::DmaPurpose;
 use qibemu_mad::Packet;
+use qibemu_trace::DmaPurpose;
 
 use super::rig::*;
 

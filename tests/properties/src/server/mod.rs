@@ -10,7 +10,8 @@ use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
 
-use qibemu_server::{CableSpec, Config, Role, Server};
+use qibemu_control::Role;
+use qibemu_server::{CableSpec, Config, Server};
 use qibemu_topology::DEFAULT_GUID_BASE;
 use serde_json::Value;
 use tempfile::TempDir;

@@ -2,10 +2,10 @@
 
 use std::time::Duration;
 
-use qibemu_trace::FabricDrop;
 use qibemu_mad::link::{Change, Rate};
 use qibemu_mad::{Datagram, Packet};
 use qibemu_topology::PortId;
+use qibemu_trace::FabricDrop;
 
 use super::rig::Rig;
 use super::rig::host::Host;

@@ -4,7 +4,7 @@ mod driver;
 mod host;
 mod names;
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 pub use driver::*;
 pub use host::*;
@@ -12,7 +12,7 @@ pub use names::*;
 pub use qibemu_chip::Board;
 use qibemu_chip::{Chip, Identity, Injection, Lanes, NoRoom, WhenFull};
 use qibemu_mad::link::{Change, End};
-use qibemu_mad::{Guid, Packet};
+use qibemu_mad::{Guid, Packet, Time};
 pub use qibemu_regs::Port;
 
 pub const SECOND: Duration = Duration::from_secs(1);
@@ -20,13 +20,13 @@ pub const SECOND: Duration = Duration::from_secs(1);
 pub struct Rig {
     pub chip: Chip,
     pub host: FakeHost,
-    pub now: Instant,
+    pub now: Time,
 }
 
 impl Rig {
     pub fn powered(board: Board) -> Self {
         let chip = Chip::new(Identity { board, guid: Guid(0x0011_7500_00ab_cdef), defect: None });
-        Self { chip, host: FakeHost::new(), now: Instant::now() }
+        Self { chip, host: FakeHost::new(), now: Time::ZERO }
     }
 
     /// With memory space, bus mastering and MSI-X on.

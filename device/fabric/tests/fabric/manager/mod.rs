@@ -8,10 +8,10 @@ mod unruly;
 use std::collections::BTreeSet;
 use std::time::Duration;
 
-use qibemu_trace::FabricDrop;
 use qibemu_mad::link::PortState;
 use qibemu_mad::{Guid, Lid};
 use qibemu_manager::{Command, CommandError, ManagerStatus};
+use qibemu_trace::FabricDrop;
 
 use crate::rig::Rig;
 use crate::rig::packets::to;

@@ -1,10 +1,10 @@
 //! Commands, read back from the ports by the test's own SMPs.
 
-use qibemu_trace::FabricDrop;
 use qibemu_mad::link::{Mtu, PortState};
 use qibemu_mad::smp::{GuidInfo, PKeyTable, PortInfo, SlToVl};
 use qibemu_mad::{Attribute, Guid, Lid, Method, PKey, Vl};
 use qibemu_manager::Command;
+use qibemu_trace::FabricDrop;
 
 use super::{EAST, ONE, SECOND, ring};
 use crate::rig::packets::{data, smp};

@@ -7,13 +7,13 @@ pub mod packets;
 
 use std::collections::HashMap;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use qibemu_trace::FabricDrop;
-use qibemu_fabric::{Counters, Errand, Output, PortReport, Sink, Subnet};
+use qibemu_fabric::{ControlWork, Counters, Output, PortReport, Sink, Subnet};
 use qibemu_mad::link::{Change, End};
-use qibemu_mad::{Datagram, Packet};
+use qibemu_mad::{Datagram, Packet, Time};
 use qibemu_topology::{DEFAULT_GUID_BASE, FULL_RATE, PortId, Topology};
+use qibemu_trace::FabricDrop;
 
 use self::host::Host;
 
@@ -24,7 +24,7 @@ const LIVELOCK: usize = 100_000;
 #[derive(Default)]
 pub struct Fate {
     pub delivered: Vec<(PortId, Packet)>,
-    pub errands: Vec<Errand>,
+    pub errands: Vec<ControlWork>,
     pub drops: Vec<(PortId, FabricDrop)>,
 }
 
@@ -33,7 +33,7 @@ impl Sink for Fate {
         self.delivered.push((port, packet));
     }
 
-    fn errand(&mut self, errand: Errand) {
+    fn defer(&mut self, errand: ControlWork) {
         self.errands.push(errand);
     }
 
@@ -45,7 +45,7 @@ impl Sink for Fate {
 pub struct Rig {
     pub topology: Arc<Topology>,
     pub subnet: Subnet,
-    pub now: Instant,
+    pub now: Time,
     pub inbox: Vec<(PortId, Packet)>,
     pub drops: Vec<(PortId, FabricDrop)>,
     /// The agents of the external ports, if there is a built-in manager to answer.
@@ -64,7 +64,7 @@ impl Rig {
         let topology = Arc::new(Topology::from_toml(toml, DEFAULT_GUID_BASE).unwrap());
         let external: Vec<_> = external.iter().map(|name| find(&topology, name).node).collect();
         let managers: Vec<_> = managers.iter().map(|name| find(&topology, name)).collect();
-        let now = Instant::now();
+        let now = Time::ZERO;
         let mut subnet = Subnet::new(Arc::clone(&topology), &external, &managers, now);
         external.iter().for_each(|node| subnet.set_end(now, node.port(1), End::Training(FULL_RATE)));
         let managed = external.iter().filter(|_| agents);

@@ -2,6 +2,7 @@
 
 use std::ops::Range;
 
+use qibemu_mad::Time;
 use qibemu_mad::link::{Rate, Speeds, Widths};
 use qibemu_topology::FULL_RATE;
 
@@ -16,7 +17,7 @@ struct Rig {
     near: Line,
     far: Line,
     sender: Arc<Credit>,
-    now: Instant,
+    now: Time,
 }
 
 fn packet(lane: u8, tag: u16) -> Packet {
@@ -35,7 +36,7 @@ fn pass(from: &mut Line, to: &mut Line) {
 impl Rig {
     fn new() -> Self {
         let sender = Arc::new(Credit::new(Arc::new(Alarm::new().unwrap())));
-        let mut rig = Self { near: Line::new(), far: Line::new(), sender, now: Instant::now() };
+        let mut rig = Self { near: Line::new(), far: Line::new(), sender, now: Time::ZERO };
         rig.train_near();
         rig.far.change_link(TRAINED);
         rig

@@ -1,17 +1,17 @@
 //! The client's side of the control socket.
 
-use std::io::{self, BufRead, BufReader, ErrorKind, Read};
+use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::time::Duration;
 
+use serde::Serialize;
 use serde::de::DeserializeOwned;
 
-use super::commands::MANAGER_TIMEOUT;
-use super::request::{Reply, Request};
-use super::service::send_line;
-use crate::Error;
+use crate::{Error, Reply, Request};
 
+/// How long a manager may take over one request. It gives up on a silent port much sooner.
+pub const MANAGER_TIMEOUT: Duration = Duration::from_secs(120);
 const TIMEOUT: Duration = Duration::from_secs(10);
 /// Above the status of the largest subnet.
 const MAX_REPLY_BYTES: u64 = 1 << 30;
@@ -39,4 +39,11 @@ fn exchange<T: DeserializeOwned>(stream: &UnixStream, request: &Request) -> io::
     let mut line = Vec::new();
     reader.read_until(b'\n', &mut line)?;
     Ok(serde_json::from_slice(&line)?)
+}
+
+/// Writes a request or a reply.
+pub fn send_line(mut stream: &UnixStream, message: &impl Serialize) -> io::Result<()> {
+    let mut line = serde_json::to_vec(message)?;
+    line.push(b'\n');
+    stream.write_all(&line)
 }

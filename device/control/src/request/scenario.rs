@@ -1,4 +1,4 @@
-//! The requests about scenarios, and their answer.
+//! The requests about scenarios.
 
 use std::fs::File;
 use std::io::{self, Read};
@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::Error;
 
-/// A request. Each is answered by a [`ScenarioStatus`].
+/// A request. Each is answered by a [`ScenarioStatus`](crate::ScenarioStatus).
 #[derive(Debug, Serialize, Deserialize)]
 #[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum ScenarioRequest {
@@ -40,37 +40,7 @@ impl ScenarioFile {
         let read = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
         let too_large = || io::Error::other(format!("a scenario may have at most {} KiB", MAX_BYTES >> 10));
         read.and_then(|length| if length > MAX_BYTES { Err(too_large()) } else { Ok(()) })
-            .map_err(|cause| Error::Scenario(format!("cannot read {}: {cause}", path.display())))?;
+            .map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
         Ok(Self { file: path.display().to_string(), text: encoding_rs::UTF_8.decode(&bytes).0.into() })
     }
-}
-
-/// How far a scenario has got.
-#[derive(Default, Serialize, Deserialize)]
-pub struct ScenarioStatus {
-    /// `None` if the server has had no scenario.
-    pub file: Option<String>,
-    /// The seed that it asks for.
-    pub seed: Option<u64>,
-    /// Whether it has steps left to do.
-    pub running: bool,
-    /// In the order of the file.
-    pub steps: Vec<StepStatus>,
-}
-
-/// Where a step stands.
-#[derive(Serialize, Deserialize)]
-pub struct StepStatus {
-    /// The line on which it begins.
-    pub line: usize,
-    /// Its name.
-    pub name: Option<String>,
-    /// What it waits for, in words.
-    pub when: String,
-    /// What it does, as one would type it after `qibemu ctl`.
-    pub command: String,
-    /// `waiting`, `running`, `done`, `failed` or `skipped`.
-    pub state: String,
-    /// Why it failed.
-    pub error: Option<String>,
 }

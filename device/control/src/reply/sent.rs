@@ -39,7 +39,8 @@ pub struct Seen {
 }
 
 impl Seen {
-    pub(crate) fn of(packet: &Packet) -> Self {
+    /// Describes a packet.
+    pub fn of(packet: &Packet) -> Self {
         let mad = datagram(packet).map(|datagram| datagram.mad);
         let payload = &packet.bytes()[packet.payload_offset().unwrap_or(packet.bytes().len())..];
         let data = mad.as_ref().map_or(payload, Mad::data);
@@ -58,7 +59,7 @@ impl Seen {
     }
 
     /// Without the direction bit of a directed route.
-    pub(crate) fn status_of(mad: &Mad) -> Status {
+    pub fn status_of(mad: &Mad) -> Status {
         if mad.class() == Class::SUBNET_DIRECTED { Smp::from(*mad).status() } else { mad.status() }
     }
 }

@@ -1,77 +1,9 @@
-//! What a client can ask. One declaration gives both the JSON and the words of `qibemu ctl`.
+//! Requests to the built-in subnet manager.
 
 use qibemu_mad::{Guid, Lid, PKey};
 use serde::{Deserialize, Serialize};
 
-use super::FaultRequest;
 use super::values::{self, HeldState, MKey, Prefix};
-
-/// A request.
-#[derive(Debug, Serialize, Deserialize)]
-#[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum Request {
-    /// Answered by a [`Status`](super::Status).
-    Status {
-        /// The only node to list.
-        node: Option<String>,
-    },
-    /// Answered by [`Readings`](super::Readings).
-    Read {
-        /// The adapter.
-        node: String,
-        /// Names, or offsets in BAR0.
-        registers: Vec<String>,
-    },
-    /// Answered by an [`Activity`](super::Activity).
-    Activity {},
-    /// Answered by [`Incidents`](qibemu_trace::Incidents).
-    Incidents {
-        /// List only those with a higher number.
-        after: Option<u64>,
-    },
-    /// Answered by a [`RecordingStatus`](crate::RecordingStatus).
-    Capture(super::CaptureRequest),
-    /// Answered by a [`RecordingStatus`](crate::RecordingStatus).
-    Trace(super::TraceRequest),
-    /// Answered by [`Done`](super::Done).
-    Link(LinkRequest),
-    /// Answered by [`Done`](super::Done).
-    Sm(SmRequest),
-    /// Answered by a [`FaultList`](super::FaultList).
-    Fault(FaultRequest),
-    /// Answered by [`Sent`](super::Sent).
-    Send(Box<super::Handmade>),
-    /// Answered by a [`ScenarioStatus`](super::ScenarioStatus).
-    Scenario(super::ScenarioRequest),
-}
-
-/// `ok`, with one of `result` and `error`.
-#[derive(Serialize, Deserialize)]
-pub(super) struct Reply<T> {
-    pub ok: bool,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub result: Option<T>,
-    #[serde(skip_serializing_if = "Option::is_none")]
-    pub error: Option<String>,
-}
-
-/// A change to a cable, which either of its ends can name.
-#[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
-#[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
-pub enum LinkRequest {
-    /// Pull a port's cable
-    Down {
-        /// Either end of the cable
-        #[arg(value_name = "NODE[:PORT]")]
-        port: String,
-    },
-    /// Plug it in again
-    Up {
-        /// Either end of the cable
-        #[arg(value_name = "NODE[:PORT]")]
-        port: String,
-    },
-}
 
 /// An order to the built-in subnet manager.
 #[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]

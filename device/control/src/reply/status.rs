@@ -1,4 +1,4 @@
-//! What the server answers.
+//! The answer to `status`.
 
 use std::collections::BTreeMap;
 
@@ -7,12 +7,8 @@ use qibemu_fabric::Counters;
 use qibemu_mad::{Guid, Lid, PortNumber};
 use serde::{Deserialize, Serialize};
 
-use super::values::Prefix;
-use crate::{RecordingStatus, Role};
-
-/// A change has been made.
-#[derive(Serialize, Deserialize)]
-pub struct Done {}
+use super::RecordingStatus;
+use crate::request::Prefix;
 
 /// The state of everything in a server.
 #[derive(Serialize, Deserialize)]
@@ -151,4 +147,14 @@ pub struct CableStatus {
     pub received_packets: u64,
     /// Packets, bound either way, that were lost to a link that fell or a far end that stalled.
     pub dropped_packets: u64,
+}
+
+/// Which of the two servers makes the socket. Once they are connected it makes no difference.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub enum Role {
+    /// We make it.
+    Listen,
+    /// The other server makes it, or `ssh -L` does.
+    Connect,
 }

@@ -1,0 +1,18 @@
+//! Why a request cannot be made, or is not answered. Each message gives the cause and the cure.
+
+use std::io;
+use std::path::PathBuf;
+
+/// An error for the user to read.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum Error {
+    #[error("cannot read {}: {cause}", path.display())]
+    Read { path: PathBuf, cause: io::Error },
+    #[error("cannot reach a server at {path:?}: {cause}. Start `qibemu serve`, or give the --control PATH that it has")]
+    NoServer { path: PathBuf, cause: io::Error },
+    #[error("no proper answer from {path:?}: {cause}. Check that it is the --control socket of a running server")]
+    NoAnswer { path: PathBuf, cause: io::Error },
+    #[error("the server refused: {0}")]
+    Refused(String),
+}

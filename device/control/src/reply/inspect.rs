@@ -1,0 +1,75 @@
+//! The answers to `read` and `activity`.
+
+use qibemu_chip::Ring;
+use qibemu_trace::format::Hex;
+use serde::{Deserialize, Serialize};
+
+use super::PortStatus;
+
+/// Registers' values, all from one moment.
+#[derive(Serialize, Deserialize)]
+pub struct Readings {
+    /// In the order in which they were asked for.
+    pub registers: Vec<Reading>,
+}
+
+/// One 64-bit word.
+#[derive(Serialize, Deserialize)]
+pub struct Reading {
+    /// Its name.
+    pub register: String,
+    /// Its offset in BAR0.
+    pub offset: Hex,
+    /// Its value.
+    pub value: Hex,
+}
+
+/// What the adapters are doing.
+#[derive(Default, Serialize, Deserialize)]
+pub struct Activity {
+    /// The time since the server started.
+    pub seconds: f64,
+    /// In the order of their sockets.
+    pub adapters: Vec<AdapterActivity>,
+    /// Since the server started.
+    pub drops: Vec<Drops>,
+    /// The latest, oldest first.
+    pub events: Vec<News>,
+}
+
+/// What one adapter is doing.
+#[derive(Serialize, Deserialize)]
+pub struct AdapterActivity {
+    /// Its name.
+    pub name: String,
+    /// Its ports, as in its status.
+    pub ports: Vec<PortStatus>,
+    /// The interrupts since its last reset.
+    pub interrupts: u64,
+    /// The rings that are in use.
+    pub rings: Vec<Ring>,
+}
+
+/// The packets that one node has dropped for one reason.
+#[derive(Serialize, Deserialize)]
+pub struct Drops {
+    /// The node.
+    pub node: String,
+    /// As in a trace.
+    pub stage: String,
+    /// As in a trace.
+    pub reason: String,
+    /// How many.
+    pub packets: u64,
+}
+
+/// Something that happened.
+#[derive(Serialize, Deserialize)]
+pub struct News {
+    /// When, since the server started.
+    pub seconds: f64,
+    /// Where.
+    pub node: String,
+    /// What, in words for people.
+    pub text: String,
+}
