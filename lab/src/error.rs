@@ -54,7 +54,7 @@ pub enum Error {
     #[error(
         "Linux {release} has no ib_qib, and that of Linux 6.12 does not build for it:\n{output}\nA shim for this would \
          go in lab/guest/carried/compat.h of qibemu's source, and its probe in probes.c beside it. To try one \
-         at once, give it to --shim. docs/latest.md says how"
+         at once, give it to --shim. docs/reference/latest.md says how"
     )]
     NotCarried { release: String, output: String },
     #[error("{} {problem}. Nothing was changed", path.display())]

@@ -1,4 +1,4 @@
-//! Hears each kernel and the server while a lab runs, and gives the verdict. docs/exit-codes.md has its rules.
+//! Hears each kernel and the server while a lab runs, and gives the verdict. docs/reference/exit-codes.md has its rules.
 
 mod complaint;
 mod search;

@@ -1,4 +1,4 @@
-//! Measures qibemu beside Soft-RoCE and Soft-iWARP, between the same two guests. docs/speed.md has the method.
+//! Measures qibemu beside Soft-RoCE and Soft-iWARP, between the same two guests. docs/reference/speed.md has the method.
 
 mod measure;
 mod plot;

@@ -1,4 +1,4 @@
-//! A cable's far end that is not a well-behaved server. It is written from docs/cables.md.
+//! A cable's far end that is not a well-behaved server. It is written from docs/reference/cables.md.
 
 use std::io::{self, ErrorKind, Write};
 use std::os::unix::net::UnixStream;

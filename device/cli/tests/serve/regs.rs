@@ -10,14 +10,17 @@ fn squeezed(text: String) -> String {
 
 #[test]
 fn the_reference_in_the_docs_is_current() {
-    let is_current = Folder::new().output("regs --markdown") == include_str!("../../../../docs/registers.md");
-    assert!(is_current, "run `qibemu regs --markdown >docs/registers.md`");
+    let is_current = Folder::new().output("regs --markdown") == include_str!("../../../../docs/reference/registers.md");
+    assert!(is_current, "run `qibemu regs --markdown >docs/reference/registers.md`");
 }
 
 #[test]
 fn the_page_of_what_is_modelled_is_current_and_follows_the_marks() {
     let page = Folder::new().output("regs --fidelity");
-    assert!(page == include_str!("../../../../docs/fidelity.md"), "run `qibemu regs --fidelity >docs/fidelity.md`");
+    assert!(
+        page == include_str!("../../../../docs/reference/fidelity.md"),
+        "run `qibemu regs --fidelity >docs/reference/fidelity.md`"
+    );
     for row in
         ["| Lane arbitration | modelled | 3 |  |  |", "| Cache hints | absent | 6 |", "| Send DMA | partly modelled |"]
     {

@@ -1,4 +1,4 @@
-//! Each broken board shows the stock driver the symptom that docs/answers.md gives, and a sound board shows none.
+//! Each broken board shows the stock driver the symptom that docs/reference/answers.md gives, and a sound board shows none.
 
 use std::ffi::OsString;
 use std::process::Command;
@@ -9,7 +9,7 @@ use qibemu_server::Defect::{self, *};
 use qibemu_suite::{Group, Machine, Outcome, Rig, Shell, assert_contains, tests, wait_for};
 use strum::VariantArray;
 
-const ANSWERS: &str = include_str!("../../../../docs/answers.md");
+const ANSWERS: &str = include_str!("../../../../docs/reference/answers.md");
 
 pub fn group() -> Group {
     Group::Separate { name: "boards", tests: tests![each_defect_shows_its_symptom_and_a_sound_board_none] }

@@ -1,4 +1,4 @@
-//! What the process takes before it serves, and what it gives up. docs/security.md has the reasons.
+//! What the process takes before it serves, and what it gives up. docs/reference/security.md has the reasons.
 
 #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), target_endian = "little"))]
 mod filter;

@@ -1,4 +1,4 @@
-//! The bytes on the socket: a preamble, and then frames. docs/cables.md has the format.
+//! The bytes on the socket: a preamble, and then frames. docs/reference/cables.md has the format.
 
 use qibemu_mad::link::{Offer, Speeds, Widths};
 use qibemu_mad::{Crcs, Guid, Packet};

@@ -1,6 +1,6 @@
 //! The trace format: one JSON object on a line, for each event.
 //!
-//! The JSON is a promise to users, set out in `docs/tracing.md`. Within a version, kinds, fields and the words that a
+//! The JSON is a promise to users, set out in `docs/reference/tracing.md`. Within a version, kinds, fields and the words that a
 //! field may hold are only ever added.
 
 mod convert;

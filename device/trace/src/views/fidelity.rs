@@ -17,7 +17,7 @@ What does not act is *inert* if it has nothing to act on in software, such as an
 |---|---|---|---|---|
 ";
 
-/// docs/fidelity.md.
+/// docs/reference/fidelity.md.
 pub fn markdown() -> String {
     INTRODUCTION.to_owned() + &Block::ALL.iter().map(|&block| row(block)).collect::<String>()
 }

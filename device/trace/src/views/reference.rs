@@ -16,7 +16,7 @@ writes only while `HwDiagCtrl.CounterWrEnable` is set. [The chip's page](chip.md
 |---|---|---|---|---|
 ";
 
-/// docs/registers.md.
+/// docs/reference/registers.md.
 pub fn markdown() -> String {
     let all = in_order();
     let first_with_its_fields = |reg: Reg| all.iter().copied().find(|other| other.info().fields == reg.info().fields);

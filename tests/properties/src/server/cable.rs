@@ -1,4 +1,4 @@
-//! Another server, which says anything at all on its cable. docs/cables.md has the format.
+//! Another server, which says anything at all on its cable. docs/reference/cables.md has the format.
 
 use std::io::{self, ErrorKind, Read, Write};
 use std::net::Shutdown;
