@@ -1,4 +1,4 @@
-/* Runs the host's commands, many at once, over one virtio serial port. src/channel.rs is the other end. */
+/* Runs the host's commands, many at once, over one virtio serial port. src/guest/channel.rs is the other end. */
 #define _GNU_SOURCE
 #include <err.h>
 #include <errno.h>

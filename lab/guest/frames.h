@@ -1,4 +1,4 @@
-/* The frames between the host and the agent, and between `on` and the host. src/channel.rs has the same. */
+/* The frames between the host and the agent, and between `on` and the host. src/guest/channel.rs has the same. */
 #include <stdint.h>
 
 enum kind {

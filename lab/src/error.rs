@@ -1,6 +1,6 @@
-//! Every way in which provisioning or a guest can fail. Each message gives the cause and the cure.
+//! Every way in which provisioning or a guest can fail. Each message gives the cause and what to do.
 
-use std::io::{self, Read, Seek};
+use std::io;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
@@ -9,7 +9,7 @@ use crate::qemu_args::ArgsError;
 /// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
-/// A failure of the rig, of a guest, or of a command in a guest.
+/// A failure of the host, of the server, of a guest, or of a command in a guest.
 #[derive(thiserror::Error)]
 #[non_exhaustive]
 #[expect(missing_docs, reason = "the messages say it")]
@@ -41,10 +41,10 @@ pub enum Error {
     )]
     ForeignHost,
     #[error(
-        "could not download {what}; check the network and the free space, or {cure}, or use `qibemu setup --import \
+        "could not download {what}; check the network and the free space, or {advice}, or use `qibemu setup --import \
          FILE`. The last output was:\n{output}"
     )]
-    Download { what: &'static str, cure: &'static str, output: String },
+    Download { what: &'static str, advice: &'static str, output: String },
     #[error(
         "{program} failed; check that the disk has room, then run `qibemu setup` again. The last output was:\n{output}"
     )]
@@ -89,8 +89,8 @@ pub enum Error {
     NoSuchPackage(String),
     #[error("{} {problem}", path.display())]
     UnfitRoot { path: PathBuf, problem: String },
-    #[error("{node}: {what} within {deadline:?}. `qibemu ctl status` says:\n{status}")]
-    NotUp { node: String, what: &'static str, deadline: Duration, status: String },
+    #[error("{node}: {what} within {timeout:?}. `qibemu ctl status` says:\n{status}")]
+    NotUp { node: String, what: &'static str, timeout: Duration, status: String },
     #[error("{node}: ib_qib did not take the adapter; the server's log may say why. The kernel said:\n{kernel_log}")]
     ProbeFailed { node: String, kernel_log: String },
     #[error("`qibemu serve` {what}. Its log, {}, ends:\n{output}", log.display())]
@@ -99,8 +99,8 @@ pub enum Error {
     QemuExited { node: String, status: String, output: String },
     #[error("{node}: the guest {what}. Its console, {}, says:\n{output}", console.display())]
     Guest { node: String, what: String, console: PathBuf, output: String },
-    #[error("{node}: `{command}` did not succeed within {deadline:?}. Its output ends:\n{output}")]
-    Timeout { node: String, command: String, deadline: Duration, output: String },
+    #[error("{node}: `{command}` did not succeed within {timeout:?}. Its output ends:\n{output}")]
+    Timeout { node: String, command: String, timeout: Duration, output: String },
     #[error("{node}: `{command}` exited with {code}. Its output ends:\n{output}")]
     CommandFailed { node: String, command: String, code: i32, output: String },
     #[error("{} is in the way, and qibemu did not write it; move it, or give --logs another folder", .0.display())]
@@ -112,13 +112,13 @@ pub enum Error {
 }
 
 impl Error {
-    /// Makes a failed tool a failed download.
-    pub(crate) fn while_downloading(self, what: &'static str, cure: &'static str) -> Self {
+    /// Reports a tool's failure as that of a download.
+    pub(crate) fn while_downloading(self, what: &'static str, advice: &'static str) -> Self {
         match self {
             Self::Tool { output, .. } => {
-                // mmdebstrap's running commentary buries the cause, and its warning is about scripts that we never run.
+                // mmdebstrap's progress lines hide the cause, and its warning is about scripts that we never run.
                 let matters = |line: &&str| !line.trim_start().starts_with("I: ") && !line.contains("chrootless mode");
-                Self::Download { what, cure, output: output.lines().filter(matters).collect::<Vec<_>>().join("\n") }
+                Self::Download { what, advice, output: output.lines().filter(matters).collect::<Vec<_>>().join("\n") }
             }
             other => other,
         }
@@ -141,30 +141,4 @@ impl<T> IoContext<T> for io::Result<T> {
     fn at(self, action: &'static str, path: impl AsRef<Path>) -> Result<T> {
         self.map_err(|cause| Error::Io { action, path: path.as_ref().into(), cause })
     }
-}
-
-/// How much output a message quotes.
-pub(crate) const LINES: usize = 30;
-
-/// The last lines of some output, indented to stand inside a message.
-pub fn tail(text: &str) -> String {
-    let lines: Vec<_> = text.lines().map(str::trim_end).filter(|line| !line.is_empty()).collect();
-    if lines.is_empty() {
-        return "    (nothing)".into();
-    }
-    let last = &lines[lines.len().saturating_sub(LINES)..];
-    last.iter().map(|line| format!("    {line:.300}")).collect::<Vec<_>>().join("\n")
-}
-
-/// The end of a log file, or nothing if it cannot be read.
-pub(crate) fn end_of_file(path: &Path) -> String {
-    const BYTES: u64 = 64 << 10;
-    let read = || -> io::Result<Vec<u8>> {
-        let mut file = std::fs::File::open(path)?;
-        file.seek(io::SeekFrom::Start(file.metadata()?.len().saturating_sub(BYTES)))?;
-        let mut bytes = Vec::new();
-        file.take(BYTES).read_to_end(&mut bytes)?;
-        Ok(bytes)
-    };
-    String::from_utf8_lossy(&read().unwrap_or_default()).into()
 }

@@ -1,51 +1,48 @@
 //! Provisions and boots guests. Internal to qibemu, with no stable interface.
 //!
-//! `provision` makes what a guest boots from. A [`Node`] is one guest, which runs commands through its agent, and a
-//! [`Cluster`] is the lab of `qibemu run`. A [`Judge`] hears each kernel and the server, and gives the verdict.
+//! A [`Plan`] describes servers and guests, and a [`Lab`] runs them. `qibemu run`, the suite, the course and the
+//! benchmarks all boot that way. A [`Node`] is one running guest, which takes commands through its agent. A [`Judge`]
+//! collects what the kernels and the servers report, and gives the verdict. The [`Cache`] holds what guests boot from.
 //!
-//! To start QEMU some other way, combine [`Server::start`], [`Cache::parts`] and [`Node::boot`].
+//! Each module uses only those above it:
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `qemu_args`, `error` | QEMU's arguments for adapters; every error |
+//! | `host` | Child processes, signals, log folders, our own output |
+//! | `kernel_log` | Parses a kernel's log into reports |
+//! | `judge` | Findings, and the verdict |
+//! | `server` | `qibemu serve` as a child process |
+//! | `guest` | One guest's QEMU, and commands in it |
+//! | `lab` | Servers and guests together |
+//! | `provision` | Fetches and builds QEMU, kernels, tools and modules, and tries KVM |
+//! | `tunnel` | `ssh -L`, for cables between servers |
 
+// First, so that the others have its `tell!`.
 #[macro_use]
-mod standard;
+mod host;
 
-mod cache;
-mod calls;
-mod channel;
-mod cluster;
-mod coverage;
 mod error;
 mod guest;
-pub mod interrupt;
 mod judge;
 mod kernel_log;
-pub mod log_folder;
-mod monitor;
-mod node;
-mod pauses;
-mod process;
+mod lab;
 mod provision;
 pub mod qemu_args;
 mod server;
-mod shares;
-mod stream;
-mod terminal;
 mod tunnel;
-mod verdict;
 
-pub use cache::Cache;
-pub use cluster::{Cluster, Ending, Input, Plan, address};
-pub use error::{Error, Result, tail};
-pub use guest::{Accelerator, Guest, KernelSeries, Parts};
-pub use judge::{Complaint, ComplaintKind, Judge, Rules};
-pub use kernel_log::KernelLog;
-pub use monitor::Monitor;
+pub use error::{Error, Result};
+pub use guest::{Accelerator, Attach, Guest, Job, KernelSeries, Monitor, Node, Output, Parts};
+pub use host::excerpt::tail;
+pub use host::process::{Scratch, in_parallel};
+pub use host::stdio::Standard;
+pub use host::{interrupt, log_folder};
+pub use judge::{Failure, Finding, FindingKind, Judge, KernelLog, Rules, Ruling, Verdict};
+pub use lab::{Ending, Input, Lab, Plan, ServerPlan, address};
 pub use nix::sys::signal::Signal;
-pub use node::{Job, Node, Output};
-pub use process::{Scratch, side_by_side};
 pub use provision::{
-    AcceleratorChoice, Addition, Assembly, DEBUG_KCONFIG, Finding, KCONFIG, KernelChoice, Module, Recipe,
+    AcceleratorChoice, Addition, Assembly, Cache, Check, DEBUG_KCONFIG, KCONFIG, KernelChoice, Module, Recipe,
 };
 pub use server::Server;
-pub use standard::Standard;
 pub use tunnel::Tunnel;
-pub use verdict::{Failure, Ruling, Verdict};

@@ -11,8 +11,8 @@ use serde_json::{Value, json};
 pub const MAX_ADAPTERS: usize = 8;
 
 /// What makes Linux translate every device's DMA, and withdraw each mapping before it reuses the memory.
-pub const IOMMU_KERNEL_ARGS: &str = "intel_iommu=on iommu.passthrough=0 iommu.strict=1";
-/// Caching mode makes the guest tell QEMU of each mapping, which the server needs to hear of.
+pub(crate) const IOMMU_KERNEL_ARGS: &str = "intel_iommu=on iommu.passthrough=0 iommu.strict=1";
+/// Caching mode makes the guest tell QEMU of each mapping, which QEMU passes on to the server.
 const IOMMU: &str = "intel-iommu,caching-mode=on,intremap=off";
 
 /// libvirt cannot see our root ports, so they keep clear of the low slots and chassis numbers that it hands out.
@@ -108,7 +108,7 @@ impl QemuArgs {
         Self { memory, sockets: Vec::new(), has_iommu: false }
     }
 
-    /// Gives the machine an IOMMU, or none. Its kernel then needs [`IOMMU_KERNEL_ARGS`].
+    /// Gives the machine an IOMMU, or none. Its kernel must then be told to use it.
     pub fn iommu(self, has_iommu: bool) -> Self {
         Self { has_iommu, ..self }
     }
@@ -130,8 +130,15 @@ impl QemuArgs {
     }
 
     /// All the arguments for a guest of the lab, `-machine` and `-m` among them, one word each.
-    pub fn words(&self) -> Vec<String> {
+    pub(crate) fn words(&self) -> Vec<String> {
         [self.machine_words(), self.device_words()].concat()
+    }
+
+    /// As [`Self::words`], with empty root ports into which the adapters can be plugged later.
+    pub(crate) fn hot_plug_words(&self) -> Vec<String> {
+        // An empty port gets a window of 2 MiB, and the BAR needs an aligned 4.
+        let ports = (1..=self.sockets.len()).map(|number| root_port(number) + ",mem-reserve=8M");
+        [self.machine_words(), self.device_options(ports)].concat()
     }
 
     /// The `-device` arguments alone, for a machine whose RAM is set up elsewhere.
@@ -155,15 +162,12 @@ impl QemuArgs {
     }
 
     fn devices(&self, adapter: fn(usize, &str) -> Value) -> Vec<String> {
-        let devices = self.sockets.iter().enumerate().flat_map(|(index, path)| {
-            // On the root bus the driver would follow a null parent pointer (`qib_tune_pcie_caps`).
-            let (port, adapter) = (port_id(index + 1), adapter(index + 1, path));
-            let (slot, chassis) = (FIRST_SLOT + index, FIRST_CHASSIS + index);
-            [
-                format!("pcie-root-port,id={port},bus=pcie.0,addr={slot:#x},chassis={chassis},{LINK}"),
-                adapter.to_string(),
-            ]
-        });
+        let pair = |(number, path): (usize, &String)| [root_port(number), adapter(number, path).to_string()];
+        self.device_options((1..).zip(&self.sockets).flat_map(pair))
+    }
+
+    /// `-device` before each of these, and before the IOMMU, which must come first.
+    fn device_options(&self, devices: impl Iterator<Item = String>) -> Vec<String> {
         self.has_iommu
             .then(|| IOMMU.to_owned())
             .into_iter()
@@ -196,12 +200,18 @@ pub fn adapter_id(number: usize) -> String {
     format!("qibemu-hca{number}")
 }
 
+/// On the root bus the driver would follow a null parent pointer (`qib_tune_pcie_caps`).
+fn root_port(number: usize) -> String {
+    let (slot, chassis) = (FIRST_SLOT + number - 1, FIRST_CHASSIS + number - 1);
+    format!("pcie-root-port,id={},bus=pcie.0,addr={slot:#x},chassis={chassis},{LINK}", port_id(number))
+}
+
 fn port_id(number: usize) -> String {
     format!("qibemu-port{number}")
 }
 
-/// That adapter in a guest of the lab, for `-device` and for `device_add`. It outlasts a server that is stopped for a while.
-pub fn adapter_device(number: usize, socket: &str) -> Value {
+/// An adapter in a guest of the lab, for `-device` and for `device_add`. It outlasts a server that is stopped for a while.
+pub(crate) fn adapter_device(number: usize, socket: &str) -> Value {
     let mut device = plain_adapter(number, socket);
     device["x-msg-timeout"] = LAB_REPLY_TIMEOUT_MS.into();
     device

@@ -10,11 +10,12 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::cache::Cache;
-use crate::error::{Error, IoContext, Result, end_of_file, tail};
-use crate::process::{Process, Scratch, log_to, poll, run_tool};
+use crate::error::{Error, IoContext, Result};
+use crate::host::excerpt::{end_of_file, tail};
+use crate::host::process::{Process, Scratch, log_to, poll, run_tool};
+use crate::provision::Cache;
 
-const START_DEADLINE: Duration = Duration::from_secs(60);
+const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 const SSHD_CONFIG: &str = "\
 ListenAddress 127.0.0.1
@@ -138,7 +139,7 @@ fn start(mut command: Command, log: &Path, ready: &str) -> Result<Process> {
     let program = Path::new(command.get_program()).display().to_string();
     log_to(command.stdin(Stdio::null()), log)?;
     let process = Process::spawn(command, Signal::SIGKILL)?;
-    let started = poll(START_DEADLINE, Duration::from_millis(10), || match process.wait(Duration::ZERO) {
+    let started = poll(START_TIMEOUT, Duration::from_millis(10), || match process.wait(Duration::ZERO) {
         None => fs::read_to_string(log).is_ok_and(|text| text.contains(ready)).then_some(true),
         Some(_) => Some(false),
     });

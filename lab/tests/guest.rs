@@ -1,37 +1,36 @@
 //! Real guests with no adapter: the agent, and each way in which a guest can fail.
 
-use std::process::Command;
 use std::time::Duration;
 
-use qibemu_lab::qemu_args::{MemorySize, QemuArgs};
-use qibemu_lab::{Cache, Error, Guest, KernelSeries, Node, Output, Result, Signal};
+use qibemu_lab::qemu_args::MemorySize;
+use qibemu_lab::{Cache, Error, Guest, Judge, KernelSeries, Lab, Node, Output, Plan, Result, Signal};
 use tempfile::TempDir;
 
 const LONG: Duration = Duration::from_secs(180);
 
 /// The logs go to a folder whose name would break a QEMU option.
-fn boot(series: KernelSeries, adjust: impl FnOnce(&mut Command, &mut Guest)) -> (Result<Node>, TempDir) {
+fn boot(series: KernelSeries, adjust: impl FnOnce(&mut Guest)) -> (Result<Lab>, TempDir) {
     let logs = TempDir::with_prefix("it's a,b=c ").unwrap();
     let parts = Cache::from_env().unwrap().parts(series).unwrap();
-    let mut qemu = Command::new(&parts.qemu);
-    qemu.args(QemuArgs::new(MemorySize::mib(512)).words());
-    let mut guest = Guest::new("node7", parts, logs.path());
-    adjust(&mut qemu, &mut guest);
-    (Node::boot(qemu, guest), logs)
+    let mut guest = Guest { memory: MemorySize::mib(512), adapters: Vec::new(), ..Guest::new(parts) };
+    adjust(&mut guest);
+    (Lab::start(Plan::new(Vec::new(), vec![guest]), &Judge::default(), logs.path()), logs)
 }
 
 #[test]
 fn a_guest_runs_commands_until_it_panics() {
-    let (node, _logs) = boot(KernelSeries::V6_12, |_, guest| guest.cpus = 2);
-    let node = node.unwrap();
+    let (lab, _logs) = boot(KernelSeries::V6_12, |guest| guest.cpus = 2);
+    let lab = lab.unwrap();
+    let node = &lab.nodes()[0];
+    assert_eq!(node.check("cat /proc/sys/kernel/panic_on_oops", LONG).unwrap(), "1\n");
     assert_eq!(
         node.check("hostname; uname -r | cut -d. -f1,2; nproc; ls /sys/class/net", LONG).unwrap(),
-        "node7\n6.12\n2\nlo\n"
+        "node1\n6.12\n2\nlo\n"
     );
-    outputs_and_exit_codes_come_back(&node);
-    arguments_and_files_arrive_intact(&node);
-    jobs_run_side_by_side_and_die_when_told(&node);
-    a_missing_adapter_or_driver_is_named(&node);
+    outputs_and_exit_codes_come_back(node);
+    arguments_and_files_arrive_intact(node);
+    jobs_run_side_by_side_and_die_when_told(node);
+    a_missing_adapter_or_driver_is_named(node);
 
     let error = node.run("echo c >/proc/sysrq-trigger", LONG).unwrap_err();
     assert!(matches!(error, Error::Guest { .. }), "{error}");
@@ -91,14 +90,15 @@ fn a_missing_adapter_or_driver_is_named(node: &Node) {
 
 #[test]
 fn a_guest_that_cannot_boot_shows_its_console() {
-    let (node, _logs) = boot(KernelSeries::V6_1, |_, guest| guest.parts.root_image = guest.parts.initramfs.clone());
-    let error = node.err().unwrap().to_string();
-    assert!(error.starts_with("node7: the guest") && error.contains("cannot mount /tools"), "{error}");
+    let (lab, _logs) = boot(KernelSeries::V6_1, |guest| guest.parts.root_image = guest.parts.initramfs.clone());
+    let error = lab.err().unwrap().to_string();
+    assert!(error.starts_with("node1: the guest") && error.contains("cannot mount /tools"), "{error}");
 }
 
 #[test]
 fn a_qemu_that_exits_is_quoted() {
-    let (node, _logs) = boot(KernelSeries::V6_12, |qemu, _| _ = qemu.args(["-device", "no-such-device"]));
-    let error = node.err().unwrap().to_string();
+    let (lab, _logs) =
+        boot(KernelSeries::V6_12, |guest| guest.launcher.extend(["-device".into(), "no-such-device".into()]));
+    let error = lab.err().unwrap().to_string();
     assert!(error.contains("QEMU ended") && error.contains("'no-such-device' is not a valid"), "{error}");
 }

@@ -1,8 +1,8 @@
-//! `qibemu doctor`: what is missing, and the cure.
+//! `qibemu doctor`: what is missing, and how to get it.
 
 use std::io::Write;
 
-use qibemu_lab::{Cache, Finding, Standard};
+use qibemu_lab::{Cache, Check, Standard};
 
 /// Say what guests need that is missing, and how to get it
 #[derive(clap::Args)]
@@ -12,11 +12,11 @@ use qibemu_lab::{Cache, Finding, Standard};
 pub struct Args {}
 
 pub fn run(_: Args) -> anyhow::Result<()> {
-    let findings = Cache::from_env()?.examine();
-    for Finding { subject, state } in &findings {
+    let checks = Cache::from_env()?.examine();
+    for Check { subject, state } in &checks {
         let (Ok(detail) | Err(detail)) = state;
         writeln!(Standard::Output, "{:<8}{subject:<13}{detail}", if state.is_ok() { "ok" } else { "PROBLEM" })?;
     }
-    anyhow::ensure!(findings.iter().all(|finding| finding.state.is_ok()), "this host is not ready to boot guests");
+    anyhow::ensure!(checks.iter().all(|check| check.state.is_ok()), "this host is not ready to boot guests");
     Ok(())
 }

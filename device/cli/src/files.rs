@@ -1,5 +1,6 @@
 //! Keeps a verb from writing over a file that it reads, or from writing two things into one.
 
+use std::os::fd::RawFd;
 use std::os::unix::fs::FileTypeExt;
 use std::path::Path;
 
@@ -18,6 +19,15 @@ pub fn standard_output() -> (&'static str, &'static Path) {
 /// Standard error, likewise.
 pub fn standard_error() -> (&'static str, &'static Path) {
     ("standard error", Path::new("/dev/stderr"))
+}
+
+/// The open file of this process that a path stands for, such as 1 for `/dev/stdout` or `-`. It would be another file, or
+/// none, in another process.
+pub fn descriptor(path: &Path) -> Option<RawFd> {
+    let named = [("/dev/stdin", 0), ("/dev/stdout", 1), ("-", 1), ("/dev/stderr", 2)];
+    let named = named.into_iter().find_map(|(name, descriptor)| (path == Path::new(name)).then_some(descriptor));
+    let numbered = |folder| path.strip_prefix(folder).ok()?.to_str()?.parse().ok();
+    named.or_else(|| ["/dev/fd", "/proc/self/fd"].into_iter().find_map(numbered))
 }
 
 /// Refuses an output that is the same file as an input or as another output. Each path comes after its option.

@@ -9,7 +9,7 @@ use anyhow::Context;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::unistd::{User, getuid};
 use qibemu_lab::qemu_args::MemorySize;
-use qibemu_lab::{AcceleratorChoice, Addition, KernelChoice, Plan, Recipe, tell};
+use qibemu_lab::{AcceleratorChoice, Addition, Assembly, Cache, Guest, KernelChoice, Plan, Recipe, ServerPlan, tell};
 use qibemu_server::FileId;
 
 use crate::files;
@@ -201,7 +201,7 @@ impl LabArgs {
         self.guests.gdb.is_some()
     }
 
-    pub fn recipe(&self) -> Recipe {
+    fn recipe(&self) -> Recipe {
         let GuestArgs { packages, root, psm, psm_mpi, .. } = &self.guests;
         let wanted = [(psm | psm_mpi).then_some(Addition::Psm), psm_mpi.then_some(Addition::OpenMpi)];
         let additions = wanted.into_iter().flatten().collect();
@@ -214,11 +214,8 @@ impl LabArgs {
         let outputs = given([("--capture", capture), ("--trace", trace)]);
         for (option, path) in &outputs {
             // The server's own standard files are its log.
-            let is_numbered = |folder: &str| ["0", "1", "2"].iter().any(|fd| *path == Path::new(folder).join(fd));
-            let is_ours = ["-", "/dev/stdin", "/dev/stdout", "/dev/stderr"].map(Path::new).contains(path)
-                || ["/dev/fd", "/proc/self/fd"].into_iter().any(is_numbered);
             anyhow::ensure!(
-                !is_ours,
+                !matches!(files::descriptor(path), Some(0..=2)),
                 "{option} cannot write to {path:?}, which is the command's; give it a file, or a FIFO made with mkfifo"
             );
         }
@@ -246,29 +243,39 @@ impl LabArgs {
         Ok(Some(folder))
     }
 
-    pub fn plan(&self) -> anyhow::Result<Plan> {
+    /// What to boot, and the files that it boots from. Mistakes in the options are found before anything is fetched.
+    pub fn prepare(&self) -> anyhow::Result<(Plan, Assembly)> {
         let Self { kernel, guests, subnet } = self;
+        // A debugger finds symbols only where the linker put them.
+        let kernel_args = kernel.command_line()? + if guests.gdb.is_some() { " nokaslr" } else { "" };
         let results = guests.results.as_ref().map(|folder| {
             let made = fs::create_dir_all(folder).and_then(|()| folder.canonicalize());
             made.with_context(|| format!("cannot make the folder {}", folder.display()))
         });
-        Ok(Plan {
-            serve_args: subnet.words(),
+        let (folder, results) = (self.shared_folder()?, results.transpose()?);
+        let qibemu = env::current_exe().context("cannot find this program")?;
+
+        let assembly = Cache::from_env()?.assemble(&self.recipe())?;
+        let guest = Guest {
             cpus: guests.cpus.into(),
             memory: guests.memory,
-            // A debugger finds symbols only where the linker put them.
-            kernel_args: kernel.command_line()? + if guests.gdb.is_some() { " nokaslr" } else { "" },
+            kernel_args,
             iommu: kernel.iommu,
+            ..Guest::new(assembly.parts.clone())
+        };
+        let await_ports = !guests.no_wait && subnet.sm.as_ref().is_none_or(|sm| !sm.eq_ignore_ascii_case("none"));
+        let plan = Plan {
             load_driver: !guests.no_driver && subnet.broken.is_empty(),
-            await_ports: !guests.no_wait && subnet.sm.as_ref().is_none_or(|sm| !sm.eq_ignore_ascii_case("none")),
-            hurry_links: !guests.slow_start,
+            start_links: await_ports && !guests.slow_start,
+            await_ports,
             variables: guests.variables.clone(),
-            folder: self.shared_folder()?,
-            results: results.transpose()?,
+            folder,
+            results,
             network: guests.network,
             gdb: guests.gdb.clone(),
-            ..Plan::new(env::current_exe().context("cannot find this program")?, guests.nodes.into())
-        })
+            ..assembly.plan(ServerPlan { qibemu, args: subnet.words() }, vec![guest; self.nodes()])
+        };
+        Ok((plan, assembly))
     }
 }
 

@@ -96,7 +96,7 @@ pub fn run(command: Command) -> anyhow::Result<Verdict> {
         Command::Diagnose { defect, seed } if defect == qibemu_server::blind_defect(seed) => ("Right.".into(), true),
         Command::Diagnose { defect, .. } => (format!("That board does not have {defect}."), false),
     };
-    // A reader that has left does not change the verdict, and `main` minds any other loss.
+    // A reader that has left does not change the verdict, and `main` reports any other loss.
     writeln!(Standard::Output, "{}", text.trim_end()).ok();
     Ok(if passed { Verdict::Passed } else { Verdict::Bad })
 }

@@ -3,7 +3,6 @@
 mod ctl;
 mod demo;
 mod doctor;
-mod evidence;
 mod faults;
 mod files;
 mod help;
@@ -17,6 +16,7 @@ mod regs;
 mod repeat;
 mod reports;
 mod run;
+mod run_logs;
 mod scenario;
 mod serve;
 mod setup;
@@ -144,7 +144,7 @@ fn dispatch(verb: Verb) -> anyhow::Result<Verdict> {
 fn interruptible(verb: impl FnOnce() -> anyhow::Result<Verdict>) -> anyhow::Result<Verdict> {
     qibemu_lab::interrupt::catch()?;
     let outcome = verb();
-    qibemu_lab::interrupt::obey();
+    qibemu_lab::interrupt::reraise();
     outcome
 }
 

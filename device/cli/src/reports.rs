@@ -41,7 +41,7 @@ impl Reports {
 
     fn write(&self, tests: &[Finished], is_due: fn(&Path) -> bool) -> anyhow::Result<()> {
         let texts = [(&self.junit, qibemu_suite::junit(tests, &self.release)), (&self.ktap, qibemu_suite::ktap(tests))];
-        // One that cannot be written does not cost the other.
+        // If one cannot be written, the other still is.
         let written = texts.map(|(path, text)| {
             let Some(path) = path.as_deref().filter(|path| is_due(path)) else { return Ok(()) };
             let written = if is_standard_output(path) {

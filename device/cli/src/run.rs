@@ -6,13 +6,11 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use qibemu_lab::{
-    Assembly, Cache, Cluster, Ending, Failure, Input, Judge, Plan, Rules, Ruling, Server, Verdict, interrupt, tell,
-};
+use qibemu_lab::{Assembly, Ending, Failure, Input, Judge, Lab, Plan, Rules, Ruling, Verdict, interrupt, tell};
 use regex::{Regex, RegexBuilder};
 
-use crate::evidence::Evidence;
 use crate::lab_args::{KernelArgs, LabArgs};
+use crate::run_logs::RunLogs;
 
 const EXAMPLES: &str = "\
 Examples:
@@ -24,7 +22,7 @@ In a guest, `on NODE COMMAND` runs a command on another node, and `qibemu ctl` r
 
 Exit codes:
   0    passed
-  1    the command failed or timed out, the driver did not come up, or the kernel reported a fault
+  1    the command failed or timed out, the driver did not come up, or the kernel reported a bug
   125  this kernel cannot be tested
   200  the rig is broken, or the command line is wrong";
 
@@ -44,7 +42,7 @@ pub struct Args {
     #[command(flatten)]
     rules: RuleArgs,
     #[command(flatten)]
-    lab: LabArgs,
+    lab_args: LabArgs,
 }
 
 /// Boot the lab of `qibemu run`, and open a shell in it
@@ -57,7 +55,7 @@ pub struct ShellArgs {
     #[arg(default_value = "node1")]
     node: String,
     #[command(flatten)]
-    lab: LabArgs,
+    lab_args: LabArgs,
 }
 
 #[derive(clap::Args, Default)]
@@ -88,19 +86,19 @@ fn pattern(text: &str) -> Result<Regex, regex::Error> {
     RegexBuilder::new(text).multi_line(true).crlf(true).build()
 }
 
-pub fn run(Args { command, timeout, repeat, rules, lab }: Args) -> anyhow::Result<Verdict> {
-    let timeout = Some(timeout).filter(|timeout| !timeout.is_zero() && !lab.awaits_debugger());
-    let attend = |cluster: &Cluster, input: &Input| {
+pub fn run(Args { command, timeout, repeat, rules, lab_args }: Args) -> anyhow::Result<Verdict> {
+    let timeout = Some(timeout).filter(|timeout| !timeout.is_zero() && !lab_args.awaits_debugger());
+    let action = |lab: &Lab, input: &Input| {
         let name = command[0].display();
-        let reason = match cluster.attend(&cluster.nodes()[0], &command, input, timeout)? {
+        let reason = match lab.run_command(&lab.nodes()[0], &command, input, timeout)? {
             Ending::Exited(0) => return Ok(None),
-            // A slip of the user's would otherwise make every commit of a bisect bad.
-            Ending::Exited(126 | 127) if !cluster.can_start(&command[0])? => {
+            // A typing mistake would otherwise make every commit of a bisect bad.
+            Ending::Exited(126 | 127) if !lab.can_start(&command[0])? => {
                 let reason =
                     format!("node1 has no program `{name}`, or it is not executable, or its interpreter is missing");
                 return Ok(Some(Failure { verdict: Verdict::RigBroken, reason }));
             }
-            Ending::Unheard(cause) => {
+            Ending::OutputLost(cause) => {
                 return Ok(Some(Failure {
                     verdict: Verdict::RigBroken,
                     reason: format!("`{name}` was cut short: {cause}"),
@@ -113,41 +111,43 @@ pub fn run(Args { command, timeout, repeat, rules, lab }: Args) -> anyhow::Resul
         };
         Ok(Some(Failure { verdict: Verdict::Bad, reason }))
     };
-    rounds(&lab, &rules, &command, repeat, attend)
+    rounds(&lab_args, &rules, &command, repeat, action)
 }
 
-pub fn shell(ShellArgs { node, lab }: ShellArgs) -> anyhow::Result<Verdict> {
-    let nodes = lab.nodes();
+pub fn shell(ShellArgs { node, lab_args }: ShellArgs) -> anyhow::Result<Verdict> {
+    let nodes = lab_args.nodes();
     let number =
         node.to_ascii_lowercase().trim_start_matches("node").parse().ok().filter(|it| (1..=nodes).contains(it));
     let number: usize = number.ok_or_else(|| anyhow::anyhow!("there is no node {node:?} with --nodes {nodes}"))?;
-    let attend = |cluster: &Cluster, input: &Input| {
-        tell!("qibemu: from the host, give `qibemu ctl` or `qibemu top` --control {}", cluster.control().display());
-        cluster.attend(&cluster.nodes()[number - 1], &[], input, None).map(|_| None)
+    let action = |lab: &Lab, input: &Input| {
+        tell!(
+            "qibemu: from the host, give `qibemu ctl` or `qibemu top` --control {}",
+            lab.servers()[0].control().display()
+        );
+        lab.run_command(&lab.nodes()[number - 1], &[], input, None).map(|_| None)
     };
     tell!("qibemu: booting");
-    rounds(&lab, &RuleArgs::default(), &[], 1, attend)
+    rounds(&lab_args, &RuleArgs::default(), &[], 1, action)
 }
 
 /// What to do with a lab that is ready.
-pub type Attend<'a> = dyn Fn(&Cluster) -> qibemu_lab::Result<Option<Failure>> + 'a;
+pub type Action<'a> = dyn Fn(&Lab) -> qibemu_lab::Result<Option<Failure>> + 'a;
 
 fn rounds(
-    lab: &LabArgs,
+    lab_args: &LabArgs,
     rules: &RuleArgs,
     command: &[OsString],
     count: u32,
-    attend: impl Fn(&Cluster, &Input) -> qibemu_lab::Result<Option<Failure>>,
+    action: impl Fn(&Lab, &Input) -> qibemu_lab::Result<Option<Failure>>,
 ) -> anyhow::Result<Verdict> {
-    let own_logs = rules.logs.as_deref().map(Evidence::files_in).unwrap_or_default();
+    let own_logs = rules.logs.as_deref().map(RunLogs::files_in).unwrap_or_default();
     let logs = own_logs.iter().map(|path| ("one of the logs", &**path));
     let words = command.iter().map(Path::new).filter(|word| word.is_file()).map(|word| ("the command's", word));
-    lab.check_outputs(&Vec::from_iter(logs.chain(words)))?;
-    let first = Evidence::new(rules.logs.as_deref())?;
-    let prepare = || anyhow::Ok((lab.plan()?, Cache::from_env()?.assemble(&lab.recipe())?));
-    let (plan, assembly) = match prepare() {
+    lab_args.check_outputs(&Vec::from_iter(logs.chain(words)))?;
+    let first = RunLogs::new(rules.logs.as_deref())?;
+    let (plan, assembly) = match lab_args.prepare() {
         Ok(prepared) => prepared,
-        Err(error) => return Ok(first.announce(refusal(&error))),
+        Err(error) => return Ok(first.report(early_ruling(&error))),
     };
     let (mut first, input, mut worst) = (Some(first), Input::default(), Verdict::Passed);
     for round in 1..=count {
@@ -164,14 +164,17 @@ fn rounds(
             .logs
             .as_ref()
             .map(|logs| if worst == Verdict::Passed { logs.clone() } else { logs.join(format!("round-{round}")) });
-        let mut evidence = first.take().map_or_else(|| Evidence::new(logs.as_deref()), Ok)?;
-        let judge = rules.judge(&lab.kernel, false);
-        let mut ruling = attempt(&plan, &assembly, &judge, &mut evidence, &|cluster| attend(cluster, &input));
-        if let Err(error) = evidence.add_input(&input) {
+        let mut run_logs = first.take().map_or_else(|| RunLogs::new(logs.as_deref()), Ok)?;
+        let judge = rules.judge(&lab_args.kernel, false);
+        let mut ruling = match plan.gdb.iter().try_for_each(|socket| announce_debugger(socket, &assembly)) {
+            Ok(()) => run_once(&plan, &judge, &mut run_logs, &|lab| action(lab, &input)),
+            Err(error) => early_ruling(&error),
+        };
+        if let Err(error) = run_logs.add_input(&input) {
             ruling.add(Verdict::RigBroken, format!("{error:#}"));
         }
-        worst = worst.max(evidence.announce(ruling));
-        // A kernel that fails in some other way may yet show the fault that is sought.
+        worst = worst.max(run_logs.report(ruling));
+        // A kernel that fails in some other way may yet show the failure that --bad-if seeks.
         if worst >= Verdict::Bad || worst == Verdict::Untestable && rules.bad_if.is_none() {
             break;
         }
@@ -180,8 +183,8 @@ fn rounds(
 }
 
 /// The ruling on an error that came before any guest.
-pub fn refusal(error: &anyhow::Error) -> Ruling {
-    // Whatever fails after an interrupt is its doing.
+pub fn early_ruling(error: &anyhow::Error) -> Ruling {
+    // Any failure may be an effect of the interrupt.
     let interruption = interrupt::check().err();
     Ruling::of(Some(match interruption.as_ref().or(error.downcast_ref()) {
         Some(error) => Failure::of(error, Verdict::RigBroken),
@@ -189,42 +192,26 @@ pub fn refusal(error: &anyhow::Error) -> Ruling {
     }))
 }
 
-/// Boots a lab, attends to it, stops it, and rules.
-pub fn attempt(plan: &Plan, assembly: &Assembly, judge: &Judge, evidence: &mut Evidence, attend: &Attend) -> Ruling {
-    let debugger = plan.gdb.iter().try_for_each(|socket| await_debugger(socket, assembly));
-    let server = match debugger.and_then(|()| evidence.start(plan)) {
-        Ok(server) => server,
-        Err(error) => return refusal(&error),
+/// Boots a lab, brings it up, runs `action` in it, stops it, and rules.
+pub fn run_once(plan: &Plan, judge: &Judge, run_logs: &mut RunLogs, action: &Action) -> Ruling {
+    let servers = match run_logs.serve(plan) {
+        Ok(servers) => servers,
+        Err(error) => return early_ruling(&error),
     };
-    let failure = exercise(plan, assembly, server, judge, evidence.path(), attend).unwrap_or_else(Some);
+    let failure = match Lab::boot(plan.clone(), servers, judge, run_logs.path()) {
+        Ok(mut lab) => {
+            let outcome = lab.bring_up().and_then(|()| action(&lab).map_err(|error| Failure::of(&error, Verdict::Bad)));
+            lab.finish();
+            outcome.unwrap_or_else(Some)
+        }
+        Err(error) => Some(Failure::of(&error, Verdict::Untestable)),
+    };
     plan.gdb.iter().for_each(|socket| _ = fs::remove_file(socket));
     judge.rule(failure)
 }
 
-fn exercise(
-    plan: &Plan,
-    assembly: &Assembly,
-    server: Server,
-    judge: &Judge,
-    logs: &Path,
-    attend: &Attend,
-) -> Result<Option<Failure>, Failure> {
-    let blame = |guests| move |error| Failure::of(&error, guests);
-    let mut cluster = Cluster::boot(plan, assembly, server, judge, logs).map_err(blame(Verdict::Untestable))?;
-    let mut steps = || {
-        cluster.load_driver().map_err(blame(Verdict::Bad))?;
-        // The links come up meanwhile.
-        cluster.furnish().map_err(blame(Verdict::Untestable))?;
-        cluster.await_ports().map_err(blame(Verdict::Bad))?;
-        cluster.start_init().map_err(blame(Verdict::Untestable))?;
-        attend(&cluster).map_err(blame(Verdict::Bad))
-    };
-    let outcome = steps();
-    cluster.finish();
-    outcome
-}
-
-fn await_debugger(socket: &Path, assembly: &Assembly) -> anyhow::Result<()> {
+/// Tells the user how to attach gdb.
+fn announce_debugger(socket: &Path, assembly: &Assembly) -> anyhow::Result<()> {
     // QEMU would remove it.
     let is_taken = fs::symlink_metadata(socket).is_ok_and(|it| !it.file_type().is_socket());
     anyhow::ensure!(!is_taken, "{} is in the way; name another socket with --gdb=SOCKET", socket.display());

@@ -7,15 +7,15 @@ use std::time::{Duration, Instant};
 use std::{env, panic};
 
 use anyhow::Context;
-use qibemu_lab::{Cache, Cluster, Plan, Ruling, Standard, Verdict};
-use qibemu_suite::{Case, Finished, Rig, Subject, USUAL_PATIENCE};
+use qibemu_lab::{Cache, Guest, Lab, Plan, Ruling, ServerPlan, Standard, Verdict};
+use qibemu_suite::{Case, DEFAULT_STEP_TIMEOUT, Finished, OwnKernel, Tag, TestEnv};
 use qibemu_trace::format::inert_lines;
 
-use crate::evidence::Evidence;
 use crate::files;
 use crate::lab_args::KernelArgs;
 use crate::reports::Reports;
 use crate::run::{self, RuleArgs};
+use crate::run_logs::RunLogs;
 
 /// The name of the first boot in the reports.
 const FIRST_BOOT: &str = "boot::the_driver_probes";
@@ -43,7 +43,7 @@ pub struct Args {
     #[arg(long, value_name = "FILE")]
     ktap: Option<PathBuf>,
     /// The seconds that any one step of a test may take
-    #[arg(long, value_name = "SECONDS", default_value_t = USUAL_PATIENCE.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
+    #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_STEP_TIMEOUT.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
     timeout: u64,
     /// Copy each guest's gcov data into a new folder in this one. The kernel needs CONFIG_GCOV_KERNEL
     #[arg(long, value_name = "FOLDER")]
@@ -55,30 +55,32 @@ pub struct Args {
 }
 
 impl Args {
-    fn select(&self, rig: &Rig) -> Vec<Case> {
+    fn select(&self, env: &TestEnv) -> Vec<Case> {
         let is_named = |name: &str| self.filters.iter().any(|filter| name.contains(&filter.to_lowercase()));
-        let is_wanted = |case: &Case| (self.filters.is_empty() || is_named(&case.name)) && (self.long || !case.long);
-        qibemu_suite::cases(rig, qibemu_suite::kernel_groups()).into_iter().filter(is_wanted).collect()
+        let excludes = |tag: &Tag| *tag == Tag::Internal || *tag == Tag::Long && !self.long;
+        let is_wanted =
+            |case: &Case| (self.filters.is_empty() || is_named(&case.name)) && !case.tags.iter().any(excludes);
+        qibemu_suite::cases(env, qibemu_suite::groups()).into_iter().filter(is_wanted).collect()
     }
 
     fn names(&self) -> anyhow::Result<Vec<String>> {
-        let names = Vec::from_iter(self.select(&Rig::new("", "")).into_iter().map(|case| case.name));
+        let names = Vec::from_iter(self.select(&TestEnv::new("", "")).into_iter().map(|case| case.name));
         anyhow::ensure!(!names.is_empty(), "no test has such a name; `qibemu test --list --long` names them all");
         Ok(names)
     }
 
     fn check_outputs(&self) -> anyhow::Result<()> {
-        let logs = self.rules.logs.as_deref().map(Evidence::files_in).unwrap_or_default();
+        let logs = self.rules.logs.as_deref().map(RunLogs::files_in).unwrap_or_default();
         let inputs = self.kernel.inputs().into_iter().chain(logs.iter().map(|path| ("one of the logs", &**path)));
         let outputs = [("--junit", &self.junit), ("--ktap", &self.ktap)];
         let outputs = outputs.into_iter().filter_map(|(option, path)| Some((option, path.as_deref()?)));
         files::check_distinct(&Vec::from_iter(inputs), &Vec::<(_, &Path)>::from_iter(outputs))
     }
 
-    fn subject(&self) -> anyhow::Result<Subject> {
+    fn own_kernel(&self) -> anyhow::Result<OwnKernel> {
         let (recipe, kernel_args) = (self.kernel.recipe(), self.kernel.command_line()?);
         let (assembly, coverage) = (Cache::from_env()?.assemble(&recipe)?, self.coverage.clone());
-        Ok(Subject { kernel: recipe.kernel, assembly, kernel_args, iommu: self.kernel.iommu, coverage })
+        Ok(OwnKernel { kernel: recipe.kernel, assembly, kernel_args, iommu: self.kernel.iommu, coverage })
     }
 }
 
@@ -91,46 +93,48 @@ pub fn run(args: Args) -> anyhow::Result<Verdict> {
     let (junit, ktap) = (args.junit.clone(), args.ktap.clone());
     let mut reports = Reports { junit, ktap, release: "of no known release".into(), finished: Vec::new() };
     // The reports may lie among the logs.
-    let mut evidence = Evidence::new(args.rules.logs.as_deref());
-    let tried = match &mut evidence {
-        Ok(evidence) => try_kernel(&args, evidence, &mut reports),
+    let mut run_logs = RunLogs::new(args.rules.logs.as_deref());
+    let result = match &mut run_logs {
+        Ok(run_logs) => try_kernel(&args, run_logs, &mut reports),
         Err(error) => Err(anyhow::anyhow!("{error:#}")),
     };
-    let mut ruling = tried.unwrap_or_else(|error| {
-        let ruling = run::refusal(&error);
+    let mut ruling = result.unwrap_or_else(|error| {
+        let ruling = run::early_ruling(&error);
         reports.end(if reports.finished.is_empty() { FIRST_BOOT } else { "suite::goes_on" }, Duration::ZERO, &ruling);
         ruling
     });
     if let Err(error) = reports.close() {
         ruling.add(Verdict::RigBroken, format!("{error:#}"));
     }
-    Ok(evidence?.announce(ruling))
+    Ok(run_logs?.report(ruling))
 }
 
-fn try_kernel(args: &Args, evidence: &mut Evidence, reports: &mut Reports) -> anyhow::Result<Ruling> {
+fn try_kernel(args: &Args, run_logs: &mut RunLogs, reports: &mut Reports) -> anyhow::Result<Ruling> {
     // Now, so that a bad path costs no run, and an old report cannot pass for this one's.
     reports.begin(FIRST_BOOT)?;
-    let (count, subject) = (args.names()?.len(), Arc::new(args.subject()?));
-    reports.release.clone_from(&subject.assembly.release);
+    let (count, own_kernel) = (args.names()?.len(), Arc::new(args.own_kernel()?));
+    reports.release.clone_from(&own_kernel.assembly.release);
     say(&format!("Testing Linux {}: a first boot, and then {count} of the suite's tests", reports.release));
 
     // Only this tells a kernel that does not boot from one whose driver fails.
     let qibemu = env::current_exe().context("cannot find this program")?;
-    let (kernel_args, iommu) = (subject.kernel_args.clone(), subject.iommu);
-    let plan = Plan { kernel_args, iommu, await_ports: false, ..Plan::new(qibemu.clone(), 1) };
+    let (kernel_args, iommu) = (own_kernel.kernel_args.clone(), own_kernel.iommu);
+    let guest = Guest { kernel_args, iommu, ..Guest::new(own_kernel.assembly.parts.clone()) };
+    let plan = own_kernel.assembly.plan(ServerPlan::new(&qibemu, &[]), vec![guest]);
+    let plan = Plan { start_links: false, await_ports: false, ..plan };
     let start = Instant::now();
-    let save = |lab: &Cluster| args.coverage.iter().try_for_each(|it| lab.nodes()[0].save_coverage(it)).map(|()| None);
-    let boot = run::attempt(&plan, &subject.assembly, &args.rules.judge(&args.kernel, false), evidence, &save);
+    let save = |lab: &Lab| args.coverage.iter().try_for_each(|it| lab.nodes()[0].save_coverage(it)).map(|()| None);
+    let boot = run::run_once(&plan, &args.rules.judge(&args.kernel, false), run_logs, &save);
     reports.end(FIRST_BOOT, start.elapsed(), &boot);
     if boot.verdict != Verdict::Passed {
         return Ok(boot);
     }
-    qibemu_suite::set_patience(Duration::from_secs(args.timeout));
+    qibemu_suite::set_step_timeout(Duration::from_secs(args.timeout));
     let judge = args.rules.judge(&args.kernel, true);
-    let rig = Rig { subject: Some(subject), judge, ..Rig::new(&qibemu, evidence.path()) };
+    let env = TestEnv { own_kernel: Some(own_kernel), judge, ..TestEnv::new(&qibemu, run_logs.path()) };
     // A failed assertion is reported with its test.
     panic::set_hook(Box::new(|_| {}));
-    let notes = run_cases(args.select(&rig), reports, args.fail_fast, boot.notes);
+    let notes = run_cases(args.select(&env), reports, args.fail_fast, boot.notes);
     drop(panic::take_hook());
     Ok(Ruling { notes: notes?, ..conclude(&reports.finished[1..], args.rules.bad_if.is_some()) })
 }
@@ -180,7 +184,7 @@ fn conclude(tests: &[Finished], has_bad_if: bool) -> Ruling {
     Ruling { verdict: if skips_are_harmless { Verdict::Passed } else { worst }, reasons, notes: Vec::new() }
 }
 
-/// A line may quote a guest. A reader that has left does not change the verdict, and `main` minds any other loss.
+/// A line may quote a guest. A reader that has left does not change the verdict, and `main` reports any other loss.
 fn say(line: &str) {
     writeln!(Standard::Output, "{}", inert_lines(line)).ok();
 }

@@ -1,14 +1,13 @@
 //! A guest in which learners' programs drive the chip, through vfio-pci behind an IOMMU.
 
-use std::ffi::OsString;
 use std::fs::File;
 use std::io::Read;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 
-use qibemu_lab::qemu_args::{MemorySize, QemuArgs};
-use qibemu_lab::{Cache, Guest, KernelSeries, Node, Scratch, Server, tail};
+use qibemu_control::{CaptureRequest, CaptureSpec, RecordingStatus, Request, TraceRequest, TraceSpec};
+use qibemu_lab::qemu_args::MemorySize;
+use qibemu_lab::{Cache, Guest, Judge, KernelSeries, Lab, Plan, Scratch, ServerPlan, tail};
 use qibemu_trace::format::Reader;
 use serde::Serialize;
 
@@ -19,7 +18,7 @@ use crate::{Error, Folder, Learner, Lesson};
 
 const PROGRAM: &str = "/tmp/driver";
 const PROGRAM_SECONDS: &str = "30";
-const PATIENCE: Duration = Duration::from_secs(120);
+const TIMEOUT: Duration = Duration::from_secs(120);
 const MAX_CAPTURE_BYTES: u64 = 256 << 10;
 /// What `timeout` exits with.
 const TIMED_OUT: i32 = 124;
@@ -49,12 +48,12 @@ pub struct Classroom {
     qibemu: PathBuf,
     learner: Learner,
     cache: Cache,
-    lab: Option<Lab>,
+    booted: Option<Booted>,
 }
 
-struct Lab {
-    node: Node,
-    server: Server,
+/// The guest, and the folder for its logs and recordings.
+struct Booted {
+    lab: Lab,
     has_manager: bool,
     scratch: Scratch,
 }
@@ -62,7 +61,7 @@ struct Lab {
 impl Classroom {
     /// `qibemu` is the binary, which is run as the server.
     pub fn new(qibemu: PathBuf, learner: Learner) -> Result<Self, Error> {
-        Ok(Self { qibemu, learner, cache: Cache::from_env()?, lab: None })
+        Ok(Self { qibemu, learner, cache: Cache::from_env()?, booted: None })
     }
 
     /// Builds, runs and judges a lesson, and leaves its trace and its capture in the folder.
@@ -90,16 +89,16 @@ impl Classroom {
             return Ok(Report { problem: Some("it does not compile".into()), ..report });
         };
 
-        let kept = self.lab.take().filter(|lab| lab.has_manager == lesson.needs_manager());
-        let lab = kept.map_or_else(|| self.boot(lesson.needs_manager()), Ok)?;
+        let kept = self.booted.take().filter(|booted| booted.has_manager == lesson.needs_manager());
+        let booted = kept.map_or_else(|| self.boot(lesson.needs_manager()), Ok)?;
         let [trace, capture] = ["jsonl", "pcapng"].map(|ending| format!("lesson-{number}.{ending}"));
-        let (problem, printed) = lab.run(&program, &trace, &capture)?;
-        let observed = observe(&lab.scratch.path().join(&trace), &lab.scratch.path().join(&capture))?;
+        let (problem, printed) = booted.run(&program, &trace, &capture)?;
+        let observed = observe(&booted.scratch.path().join(&trace), &booted.scratch.path().join(&capture))?;
         for name in [trace, capture] {
             // A folder that was handed in may well be read-only.
-            folder.keep(&lab.scratch.path().join(&name), &name).ok();
+            folder.keep(&booted.scratch.path().join(&name), &name).ok();
         }
-        self.lab = lab.node.check_alive().is_ok().then_some(lab);
+        self.booted = booted.lab.nodes()[0].check_alive().is_ok().then_some(booted);
 
         report.output += &printed;
         (report.goals, report.mistakes) = (goals::of(lesson, self.learner, &observed), observed.mistakes(lesson));
@@ -107,35 +106,39 @@ impl Classroom {
         Ok(Report { problem, ..report })
     }
 
-    fn boot(&self, has_manager: bool) -> Result<Lab, Error> {
+    fn boot(&self, has_manager: bool) -> Result<Booted, Error> {
         let (scratch, Learner { board, guid_base }) = (Scratch::new()?, self.learner);
-        let manager = if has_manager { "builtin" } else { "none" };
-        let args = [format!("--board={board}"), format!("--guid-base={guid_base:#x}"), format!("--sm={manager}")];
-        let server = Server::start(&self.qibemu, 1, &args.map(OsString::from), scratch.path())?;
-
-        let guest = Guest::new("node1", self.cache.parts(KernelSeries::default())?, scratch.path());
-        let mut qemu = Command::new(&guest.parts.qemu);
-        qemu.args(QemuArgs::new(MemorySize::mib(512)).iommu(true).adapter(&server.sockets()[0])?.words());
-        // `noxsave` turns AVX off, as it is under TCG. `memcpy` would use it on the BAR, where KVM cannot emulate it.
-        let kernel_args = "intel_iommu=on vfio_iommu_type1.allow_unsafe_interrupts=1 noxsave".into();
-        let node = Node::boot(qemu, Guest { kernel_args, ..guest })?;
-        node.check("modprobe -a vfio-pci vfio_iommu_type1", PATIENCE)?;
-        Ok(Lab { node, server, has_manager, scratch })
+        let manager = if has_manager { "--sm=builtin" } else { "--sm=none" };
+        let server = ServerPlan::new(
+            &self.qibemu,
+            &[&format!("--board={board}"), &format!("--guid-base={guid_base:#x}"), manager],
+        );
+        let guest = Guest {
+            memory: MemorySize::mib(512),
+            iommu: true,
+            // `noxsave` turns AVX off, as it is under TCG. `memcpy` would use it on the BAR, where KVM cannot emulate it.
+            kernel_args: "vfio_iommu_type1.allow_unsafe_interrupts=1 noxsave".into(),
+            ..Guest::new(self.cache.parts(KernelSeries::default())?)
+        };
+        // A lesson is judged by its trace, so nothing asks for this judge's verdict.
+        let lab = Lab::start(Plan::new(vec![server], vec![guest]), &Judge::default(), scratch.path())?;
+        lab.nodes()[0].check("modprobe -a vfio-pci vfio_iommu_type1", TIMEOUT)?;
+        Ok(Booted { lab, has_manager, scratch })
     }
 }
 
-impl Lab {
+impl Booted {
     /// Returns what went wrong with the program, if anything did, and what it printed.
     fn run(&self, program: &[u8], trace: &str, capture: &str) -> Result<(Option<String>, String), Error> {
-        self.node.put(PROGRAM, program, 0o755)?;
-        let recordings = [("trace", trace), ("capture", capture)];
-        for (kind, name) in recordings {
-            self.server.ctl(&[kind, "start", &self.scratch.path().join(name).to_string_lossy()])?;
-        }
-        let ended = self.node.run(&format!("exec timeout -k 1 {PROGRAM_SECONDS} {PROGRAM} 2>&1"), PATIENCE);
-        for (kind, _) in recordings {
-            self.server.ctl(&[kind, "stop"])?;
-        }
+        let (node, server) = (&self.lab.nodes()[0], &self.lab.servers()[0]);
+        let record = |request| server.request::<RecordingStatus>(&request);
+        let [trace, capture] = [trace, capture].map(|name| self.scratch.path().join(name));
+        node.put(PROGRAM, program, 0o755)?;
+        record(Request::Trace(TraceRequest::Start(TraceSpec { path: trace, nodes: Vec::new(), kinds: Vec::new() })))?;
+        record(Request::Capture(CaptureRequest::Start(CaptureSpec { path: capture, ports: Vec::new() })))?;
+        let ended = node.run(&format!("exec timeout -k 1 {PROGRAM_SECONDS} {PROGRAM} 2>&1"), TIMEOUT);
+        record(Request::Trace(TraceRequest::Stop {}))?;
+        record(Request::Capture(CaptureRequest::Stop {}))?;
         let ended = match ended {
             Err(qibemu_lab::Error::Guest { what, .. }) => {
                 return Ok((Some(format!("the guest {what}")), String::new()));

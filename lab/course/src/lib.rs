@@ -1,7 +1,7 @@
 //! A course in bringing up the chip. Internal to qibemu, with no stable interface.
 //!
 //! A [`Lesson`] is a page and a C file. The learner's files lie in a [`Folder`]. A [`Classroom`] runs them in a guest,
-//! `observed` gathers from the trace what the chip saw, and `goals` holds that against the lesson.
+//! `observed` gathers from the trace what the chip saw, and `goals` compares that with the lesson's goals.
 
 mod classroom;
 mod folder;
@@ -25,8 +25,6 @@ pub use lesson::{LESSONS, Lesson};
 pub enum Error {
     #[error(transparent)]
     Lab(#[from] qibemu_lab::Error),
-    #[error(transparent)]
-    Socket(#[from] qibemu_lab::qemu_args::ArgsError),
     #[error("cannot read the server's trace: {0}")]
     Trace(#[from] qibemu_trace::format::ReadError),
     #[error("cannot use {path:?}: {cause}")]

@@ -86,13 +86,15 @@ impl Observed {
             What::Receive { packet, .. } => keep(&mut self.received_smps, smp_in(&packet)),
             What::Drop { stage, text, .. } if stage == "receive" => _ = self.unreceived.insert(text),
             What::Drop { stage, text, .. } if stage == "send" => {
-                self.blame(format!("a packet did not leave, because {text}"))
+                self.add_mistake(format!("a packet did not leave, because {text}"))
             }
             What::Drop { reason, text, packet, .. } if packet.vl == Some(15) && reason != "link-down" => {
-                self.blame(format!("the switch dropped your SMP, because {text}"));
+                self.add_mistake(format!("the switch dropped your SMP, because {text}"));
             }
-            What::Mistake { text, .. } => self.blame(text),
-            What::Lost { .. } => self.blame("the program touches the chip faster than the judge can follow".into()),
+            What::Mistake { text, .. } => self.add_mistake(text),
+            What::Lost { .. } => {
+                self.add_mistake("the program touches the chip faster than the judge can follow".into())
+            }
             _ => {}
         }
     }
@@ -115,7 +117,7 @@ impl Observed {
         }
         let driven_high = u64::from(ExtCtrl(self.value(Reg::ExtCtrl)).driven()) & self.value(Reg::GpioOut);
         if Pins(driven_high).any(Pins::SCL | Pins::SDA) {
-            self.blame(
+            self.add_mistake(
                 "an I2C line is driven high, which shorts it when the EEPROM pulls it low; let it go instead".into(),
             );
         }
@@ -127,7 +129,7 @@ impl Observed {
         }
     }
 
-    fn blame(&mut self, text: String) {
+    fn add_mistake(&mut self, text: String) {
         if self.mistakes.len() < MAX_MISTAKES && !self.mistakes.contains(&text) {
             self.mistakes.push(text);
         }

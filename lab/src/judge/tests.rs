@@ -2,9 +2,8 @@
 
 use qibemu_trace::IncidentKind;
 
+use super::Verdict::*;
 use super::*;
-use crate::kernel_log::{Health, KernelLog};
-use crate::verdict::Verdict::*;
 
 const SITE: &str = "WARNING: CPU: 0 PID: 1 at mm/slub.c:1 kfree+0x1/0x2";
 const END: &str = "---[ end trace 0000000000000000 ]---";
@@ -49,7 +48,7 @@ impl Kernel {
     fn verdict_if_paused(self, failure: Option<Verdict>, was_paused: bool) -> Verdict {
         let Self { judge, .. } = self.counts(0, 0);
         let failure = failure.map(|verdict| Failure { verdict, reason: "it failed".into() });
-        mem::take(&mut *judge.heard.lock()).weigh(&judge.rules, failure, was_paused).verdict
+        mem::take(&mut *judge.record.lock()).weigh(&judge.rules, failure, was_paused).verdict
     }
 }
 
@@ -153,7 +152,7 @@ fn bad_if_blames_only_what_it_matches() {
 fn incidents_count_even_if_their_words_are_gone() {
     let verdict = |kernel: Kernel, kind, count| {
         let latest = vec![Incident { number: count, kind, text: "node1: guest mistake: DMA read failed".into() }];
-        kernel.judge.hear_incidents(&Incidents::default(), &Incidents { counts: [(kind, count)].into(), latest });
+        kernel.judge.add_incidents(&Incidents::default(), &Incidents { counts: [(kind, count)].into(), latest });
         kernel.verdict(None)
     };
     assert_eq!(verdict(plain(), IncidentKind::StrayDma, 1), Bad);

@@ -4,32 +4,32 @@ use std::sync::LazyLock;
 
 use regex::{Regex, RegexSet};
 
-use self::Cause::{Fault, Lockdep, Time};
-use self::End::{AtOnce, Mark, Rule, Silence, Stack};
+use self::Cause::{Bug, Lockdep, Time};
+use self::End::{AtOnce, Mark, Quiet, Rule, Stack};
 
 /// What ends a report.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum End {
     /// It is one line.
     AtOnce,
-    /// The end of its stack, or else silence.
+    /// The end of its stack, or else a while with no line.
     Stack,
     /// A line that starts `---[ end`.
     Mark,
     /// A line of `=`.
     Rule,
     /// Nothing but a while with no line.
-    Silence,
+    Quiet,
 }
 
-/// What a report tells of.
+/// What a report is about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Cause {
     #[default]
-    Fault,
-    /// A fault after which lockdep checks nothing more.
+    Bug,
+    /// A report after which lockdep checks nothing more.
     Lockdep,
-    /// Something took too long, which a host that pauses brings about too.
+    /// Something took too long, which a pause of the host can cause too.
     Time,
 }
 
@@ -40,45 +40,45 @@ const WARN: &str = r"WARNING: (CPU: \d|.*, CPU#\d)";
 
 /// The first that matches counts. Lists, reference counts, debug objects and the DMA API report through a WARN.
 const HEADLINES: &[(&str, End, Cause)] = &[
-    (WARN, Mark, Fault),
-    (OOPS, Mark, Fault),
-    ("kernel BUG at |Kernel panic - |(traps: )?PANIC: |Fixing recursive fault", Mark, Fault),
-    ("(general protection fault|invalid opcode|divide error|stack segment|double fault)[:,]", Mark, Fault),
-    ("BUG: K(ASAN|FENCE|CSAN|MSAN)|UBSAN: ", Rule, Fault),
+    (WARN, Mark, Bug),
+    (OOPS, Mark, Bug),
+    ("kernel BUG at |Kernel panic - |(traps: )?PANIC: |Fixing recursive fault", Mark, Bug),
+    ("(general protection fault|invalid opcode|divide error|stack segment|double fault)[:,]", Mark, Bug),
+    ("BUG: K(ASAN|FENCE|CSAN|MSAN)|UBSAN: ", Rule, Bug),
     // Hangs and watchdogs
     ("(watchdog: )?BUG: soft lockup", Stack, Time),
     (r"((NMI )?watchdog: )?(CPU\d+: )?Watchdog detected hard LOCKUP", Stack, Time),
     (r"INFO: task \S.* blocked (in I/O wait )?for more than", Stack, Time),
-    (r"(rcu: )?INFO: rcu\w+ .*stall|rcu: \w+ kthread (starved|timer wakeup)", Silence, Time),
-    ("BUG: workqueue lockup|Freezing .*failed after ", Silence, Time),
+    (r"(rcu: )?INFO: rcu\w+ .*stall|rcu: \w+ kthread (starved|timer wakeup)", Quiet, Time),
+    ("BUG: workqueue lockup|Freezing .*failed after ", Quiet, Time),
     (r"(smp: )?csd: \w+ non-responsive CSD lock|BUG: spinlock lockup", Stack, Time),
     (r"(\S+( \S+ \S+)?: )?NETDEV WATCHDOG: ", AtOnce, Time),
     // Locking
     (r"WARNING: .*(lock|RCU usage)|INFO: trying to register non-static key", Stack, Lockdep),
     (r"\[ BUG: Invalid wait context|BUG: (spinlock|rwlock|MAX_\w+ too low)", Stack, Lockdep),
     // Corruption
-    (r"BUG \S+ \((Not tainted|Tainted: ).*\): |[Ss]lab( corruption| error in|:? double free)", Silence, Fault),
-    ("pagealloc: (memory corruption|single bit error)", Stack, Fault),
-    (r"\S+:\d+: bad p(te|md|ud|4d|gd) |(\w+: )?(Bad|Unused) swap (file|offset) entry", AtOnce, Fault),
-    (r".+: dma_pool_\w+ .*(\(corrupted\)|\(bad dma\)|already free|busy)", AtOnce, Fault),
-    (r"rcu: \w+\(\): Double-freed CB|kmemleak: (Cannot insert|Found object by alias|Trying to color)", Stack, Fault),
-    (r"mce: \[Hardware Error\]|DMAR: \[(DMA (Read|Write)|INTR-REMAP)|.*AMD-Vi: Event logged", AtOnce, Fault),
+    (r"BUG \S+ \((Not tainted|Tainted: ).*\): |[Ss]lab( corruption| error in|:? double free)", Quiet, Bug),
+    ("pagealloc: (memory corruption|single bit error)", Stack, Bug),
+    (r"\S+:\d+: bad p(te|md|ud|4d|gd) |(\w+: )?(Bad|Unused) swap (file|offset) entry", AtOnce, Bug),
+    (r".+: dma_pool_\w+ .*(\(corrupted\)|\(bad dma\)|already free|busy)", AtOnce, Bug),
+    (r"rcu: \w+\(\): Double-freed CB|kmemleak: (Cannot insert|Found object by alias|Trying to color)", Stack, Bug),
+    (r"mce: \[Hardware Error\]|DMAR: \[(DMA (Read|Write)|INTR-REMAP)|.*AMD-Vi: Event logged", AtOnce, Bug),
     // Leaks
-    (r"kmemleak: \d+ new suspected memory leaks|unregister_netdevice: waiting for ", AtOnce, Fault),
-    (r"(kmemleak: )?unreferenced object 0x", Silence, Fault),
-    (r"ref_tracker: .*(users at|already released)|leaked reference\.|reference already released", Silence, Fault),
+    (r"kmemleak: \d+ new suspected memory leaks|unregister_netdevice: waiting for ", AtOnce, Bug),
+    (r"(kmemleak: )?unreferenced object 0x", Quiet, Bug),
+    (r"ref_tracker: .*(users at|already released)|leaked reference\.|reference already released", Quiet, Bug),
     (
         r"(\w+: )?(Attempt to release (alive|TCP socket)|Freeing alive |Destroying alive |neighbour leakage)",
         AtOnce,
-        Fault,
+        Bug,
     ),
-    (r"dst_release: dst:\S+ refcnt:-|Leaked (locks|\w+ lock) on dev|VFS: Busy inodes after", AtOnce, Fault),
+    (r"dst_release: dst:\S+ refcnt:-|Leaked (locks|\w+ lock) on dev|VFS: Busy inodes after", AtOnce, Bug),
     (r"page_pool_release_retry\(\) stalled", AtOnce, Time),
     // Misuse
-    (r"sysfs: cannot create duplicate filename|irq \d+: nobody cared|irq event \d+: bogus return", Stack, Fault),
-    (r"(kobject: )?kobject.*\): (tried to (init|add) |must have a ktype)|schedule_timeout: wrong", Stack, Fault),
-    (r"softirq: huh, entered softirq|note: .+ exited with (irqs disabled|preempt_count)", AtOnce, Fault),
-    ("WARNING: |BUG: ", Stack, Fault),
+    (r"sysfs: cannot create duplicate filename|irq \d+: nobody cared|irq event \d+: bogus return", Stack, Bug),
+    (r"(kobject: )?kobject.*\): (tried to (init|add) |must have a ktype)|schedule_timeout: wrong", Stack, Bug),
+    (r"softirq: huh, entered softirq|note: .+ exited with (irqs disabled|preempt_count)", AtOnce, Bug),
+    ("WARNING: |BUG: ", Stack, Bug),
 ];
 
 /// These start as reports do. They are advice, or an unwinder that has lost its way in a sound stack.
@@ -86,13 +86,13 @@ const NO_HEADLINES: &str = "^WARNING: (Flushing system-wide workqueues|'bootconf
     |can't (access|dereference) (iret )?registers|stack going in the wrong direction|missing R10 value|stack recursion\
     |kernel stack (regs|frame pointer) at)";
 
-/// Loud, and no kernel's fault.
+/// Lines at warning level that do not show a bug.
 const HARMLESS: &[&str] = &[
     // `qib_verify_pioperf` wants 1 GiB/s, which no trapped BAR can give.
     r"ib_qib [0-9a-f:.]+: qib[0-9]+: Performance problem: bandwidth to PIO buffers is only [0-9]+ MiB/sec$",
     // The network core says this when four packets reach `ipoib_rx_poll` just as it is finishing, on any adapter.
     r"ib[0-9]+: Budget exhausted after napi rescheduled$",
-    // A carried driver draws this, and so does each module of the suite or of the user.
+    // A carried driver causes this, and so does each module of the suite or of the user.
     r"\w+: loading out-of-tree module taints kernel\.$",
     // These say only that the host took a vCPU away for a while.
     r"hrtimer: interrupt took [0-9]+ ns$",
@@ -101,7 +101,7 @@ const HARMLESS: &[&str] = &[
     "sched: (DL replenish lagged too? much|RT throttling activated)",
     "NOHZ( tick-stop error: |: local_softirq_pending)",
     r"perf: interrupt took too long|INFO: NMI handler \(.*\) took too long",
-    // What stands round a report, which is judged by itself.
+    // The lines round a report, which is judged by itself.
     r"=*$|Disabling lock debugging due to kernel taint$|\[[\w ]+ overwritten\] 0x",
 ];
 

@@ -9,7 +9,7 @@ use regex::Regex;
 pub(crate) const WARNING_LEVEL: u8 = 4;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Line {
+pub(crate) struct LogLine {
     /// Eight times the facility, which is 0 for the kernel itself, plus the level.
     pub priority: u16,
     /// Since the boot.
@@ -19,7 +19,7 @@ pub(crate) struct Line {
     pub text: String,
 }
 
-impl Line {
+impl LogLine {
     /// Takes `PRIORITY,NUMBER,MICROSECONDS,FLAG[,caller=T1];TEXT`, and returns the number and each line of the text.
     pub fn of_record(record: &str) -> Option<(u64, Vec<Self>)> {
         let (head, text) = record.split_once(';')?;
@@ -50,13 +50,13 @@ impl Line {
     }
 
     /// Whether the kernel itself wrote it, at warning level or worse.
-    pub fn is_loud(&self) -> bool {
+    pub fn is_warning(&self) -> bool {
         self.priority <= WARNING_LEVEL.into()
     }
 }
 
 /// As `dmesg -r` shows it, and the same with any kernel's options.
-impl fmt::Display for Line {
+impl fmt::Display for LogLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let time = self.time.unwrap_or_default();
         write!(f, "<{}>[{:5}.{:06}] {}", self.priority, time.as_secs(), time.subsec_micros(), self.text)

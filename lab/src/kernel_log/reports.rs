@@ -1,15 +1,15 @@
-//! Gathers the lines of a kernel's log into its reports of its own faults.
+//! Gathers the lines of a kernel's log into reports, such as an oops or a WARN.
 
 use std::time::Duration;
 
 use super::headlines::{Cause, End, classify, is_false_alarm, is_oops, is_site};
-use super::line::{Line, WARNING_LEVEL};
+use super::line::{LogLine, WARNING_LEVEL};
 
 /// The most lines of a report whose end is not recognised, and the most reports under way at once.
 const MAX_LINES: usize = 500;
 const MAX_OPEN: usize = 64;
-/// A kernel writes a report in one go.
-const SILENCE: Duration = Duration::from_millis(500);
+/// A kernel writes a report without a break, so a gap this long ends one.
+const QUIET_TIME: Duration = Duration::from_millis(500);
 const START: &str = "------------[ cut here ]------------";
 const END: &str = "---[ end ";
 
@@ -39,19 +39,19 @@ pub(crate) struct Reports {
     open: Vec<Open>,
     /// Two CPUs that raise an alarm at once mix their lines, so a message need not lie next to its place.
     alarms: Vec<String>,
-    /// Those that have ended, for the taking.
+    /// The finished reports. The caller drains them.
     pub ended: Vec<Report>,
 }
 
 impl Reports {
     /// Takes the next line, and says whether it is part of a report.
-    pub fn add(&mut self, line: &Line) -> bool {
+    pub fn add(&mut self, line: &LogLine) -> bool {
         self.end_where(|open| open.is_over_at(line.time));
         if self.alarms.len() < MAX_OPEN && is_false_alarm(&line.text) {
             self.alarms.push(line.text.clone());
         }
         let index = match classify(&line.text) {
-            _ if line.text == START => self.start(line, End::Mark, Cause::Fault),
+            _ if line.text == START => self.start(line, End::Mark, Cause::Bug),
             Some((end, cause)) => self.place_headline(line, end, cause),
             None => match self.innermost(line).filter(|&index| self.open[index].takes(line)) {
                 Some(index) => index,
@@ -75,12 +75,12 @@ impl Reports {
         self.end_where(|_| true);
     }
 
-    fn innermost(&self, line: &Line) -> Option<usize> {
+    fn innermost(&self, line: &LogLine) -> Option<usize> {
         self.open.iter().rposition(|open| open.caller == line.caller)
     }
 
     /// The report that a headline belongs to, which is a new one unless it carries on what has begun.
-    fn place_headline(&mut self, line: &Line, end: End, cause: Cause) -> usize {
+    fn place_headline(&mut self, line: &LogLine, end: End, cause: Cause) -> usize {
         let awaiting = self.open.iter().position(|open| open.awaits_site && open.caller == line.caller);
         let index = match (awaiting, self.innermost(line)) {
             (Some(index), _) => index,
@@ -94,7 +94,7 @@ impl Reports {
         let has_only_begun = std::mem::replace(&mut open.report.headline, line.text.clone()) == START;
         open.awaits_site &= !is_site(&line.text);
         // An older kernel gives a watchdog's words as the message of a WARN.
-        if cause != Cause::Fault {
+        if cause != Cause::Bug {
             open.report.cause = cause;
         }
         if let Some(alarm) = self.alarms.iter().position(|alarm| announces(alarm, &line.text)) {
@@ -103,7 +103,7 @@ impl Reports {
         index
     }
 
-    fn start(&mut self, line: &Line, end: End, cause: Cause) -> usize {
+    fn start(&mut self, line: &LogLine, end: End, cause: Cause) -> usize {
         if end != End::AtOnce {
             self.end_where(|open| open.caller == line.caller && !open.has_sure_end());
         }
@@ -128,12 +128,12 @@ impl Open {
 
     /// Even a sure end may never come, as when a program has written the headline.
     fn is_over_at(&self, time: Option<Duration>) -> bool {
-        let patience = if self.has_sure_end() { 20 * SILENCE } else { SILENCE };
-        time.zip(self.last).is_some_and(|(time, last)| time.saturating_sub(last) > patience)
+        let timeout = if self.has_sure_end() { 20 * QUIET_TIME } else { QUIET_TIME };
+        time.zip(self.last).is_some_and(|(time, last)| time.saturating_sub(last) > timeout)
     }
 
     /// A WARN has one level throughout. An error in the middle of it is somebody else's.
-    fn takes(&self, line: &Line) -> bool {
+    fn takes(&self, line: &LogLine) -> bool {
         !(self.report.headline.starts_with("WARNING: ")
             && self.end == End::Mark
             && line.priority < WARNING_LEVEL.into())
@@ -142,7 +142,7 @@ impl Open {
     fn leads_to_an_oops(&self) -> bool {
         let Report { headline, lines, cause, false_alarm } = &self.report;
         let has_stack_or_oops = lines.iter().any(|line| line.contains("Call Trace:") || is_oops(line));
-        headline.contains("BUG") && *cause == Cause::Fault && !has_stack_or_oops && false_alarm.is_none()
+        headline.contains("BUG") && *cause == Cause::Bug && !has_stack_or_oops && false_alarm.is_none()
     }
 
     fn ends_with(&self, text: &str) -> bool {
@@ -151,7 +151,7 @@ impl Open {
             End::Stack => text.trim() == "</TASK>",
             End::Mark => text.starts_with(END),
             End::Rule => text.len() >= 16 && text.bytes().all(|byte| byte == b'='),
-            End::Silence => false,
+            End::Quiet => false,
         }
     }
 }
@@ -169,7 +169,8 @@ mod tests {
     /// The reports in a console's text, and the lines that belong to none.
     fn read(log: &str) -> (Vec<Report>, Vec<String>) {
         let mut reports = Reports::default();
-        let rest = log.lines().map(Line::of_console).filter(|line| !reports.add(line)).map(|line| line.text).collect();
+        let rest =
+            log.lines().map(LogLine::of_console).filter(|line| !reports.add(line)).map(|line| line.text).collect();
         reports.flush();
         (reports.ended, rest)
     }

@@ -9,8 +9,8 @@ use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 use tempfile::TempPath;
 
+use super::cache::Cache;
 use super::{downloads, qemu};
-use crate::cache::Cache;
 use crate::error::{Error, IoContext, Result};
 
 /// The first member. It lists the folders that follow, one a line.
@@ -37,7 +37,7 @@ impl Cache {
         let path = TempPath::try_from_path(path).at("create", file)?;
         self.setup()?;
         qemu::provide(self)?;
-        self.showing(&format!("Writing {}", file.display()), |_| self.pack(&partial).at("write", file))?;
+        self.with_progress(&format!("Writing {}", file.display()), |_| self.pack(&partial).at("write", file))?;
         path.persist(file).map_err(|failure| failure.error).at("write", file)
     }
 
@@ -60,7 +60,7 @@ impl Cache {
     pub fn import(&self, file: &Path) -> Result<()> {
         let reader = BufReader::new(File::open(file).at("open", file)?);
         let refuse = |problem| Error::BadArchive { path: file.into(), problem };
-        let staged = self.showing(&format!("Reading {}", file.display()), |progress| {
+        let staged = self.with_progress(&format!("Reading {}", file.display()), |progress| {
             let staged = self.reserve("import", progress)?;
             unpack(reader, staged.path()).map_err(refuse)?;
             Ok(staged)
@@ -68,7 +68,7 @@ impl Cache {
         for mut step in downloads() {
             step.title = step.title.replace("Fetching", "Importing");
             let from = staged.path().join(&step.folder);
-            self.provide(&step, |workshop| fs::rename(&from, &workshop.out).at("move", &from))?;
+            self.provide(&step, |dirs| fs::rename(&from, &dirs.out).at("move", &from))?;
         }
         Ok(())
     }
@@ -141,7 +141,8 @@ mod tests {
     }
 
     fn contents(cache: &Cache) -> Vec<String> {
-        let read = |step: &crate::cache::Step| fs::read_to_string(cache.find(step)?.join(step.outputs[0])).ok();
+        let read =
+            |step: &crate::provision::cache::Step| fs::read_to_string(cache.find(step)?.join(step.outputs[0])).ok();
         downloads().iter().filter_map(read).collect()
     }
 

@@ -8,6 +8,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
 
+use super::cache::Cache;
 use super::carried::Target;
 use super::kernel::{self, Kernel};
 use super::kvm::AcceleratorChoice;
@@ -16,10 +17,10 @@ use super::own_kernel::OwnKernel;
 use super::psm::Addition;
 use super::toolchain::{self, Toolchain};
 use super::{initramfs, tools};
-use crate::cache::Cache;
 use crate::error::{Error, IoContext, Result};
-use crate::guest::{KernelSeries, Parts};
-use crate::process::{Scratch, run_tool};
+use crate::guest::{Guest, KernelSeries, Parts};
+use crate::host::process::{Scratch, run_tool};
+use crate::lab::{Plan, ServerPlan};
 
 /// A kernel to boot.
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -80,6 +81,14 @@ pub struct Assembly {
     /// [`Recipe::root`], as a disk image.
     pub root: Option<PathBuf>,
     _scratch: Scratch,
+}
+
+impl Assembly {
+    /// A lab of these guests, with this assembly's modules, additions and root. The assembly must outlive it.
+    pub fn plan(&self, server: ServerPlan, guests: Vec<Guest>) -> Plan {
+        let plan = Plan::new(vec![server], guests);
+        Plan { modules: self.modules.clone(), additions: self.additions.clone(), root: self.root.clone(), ..plan }
+    }
 }
 
 impl Cache {

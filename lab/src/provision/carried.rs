@@ -3,10 +3,10 @@
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::cache::Cache;
 use super::linux_source::borrowed;
 use super::module::Module;
 use super::modules_disk::{DRIVER, Modules};
-use crate::cache::Cache;
 use crate::error::{Error, IoContext, Result};
 use crate::guest::KernelSeries;
 

@@ -7,10 +7,10 @@ use std::process::Command;
 
 use parking_lot::Mutex;
 
+use super::cache::{BuildDirs, Cache, Step};
 use super::tree;
-use crate::cache::{Cache, Step, Workshop};
 use crate::error::{Error, Result};
-use crate::process::run_tool;
+use crate::host::process::run_tool;
 
 const KEYRING: &str = "usr/share/keyrings/debian-archive-keyring.gpg";
 
@@ -45,15 +45,15 @@ pub fn check_host() -> Result<()> {
 }
 
 /// Extracts `packages`, and all that they depend on, into the new folder `into`.
-pub fn extract(cache: &Cache, workshop: &Workshop, suite: Suite, packages: &[&str], into: &Path) -> Result<()> {
-    extract_with(cache, workshop, suite, packages, &[], into)
+pub fn extract(cache: &Cache, dirs: &BuildDirs, suite: Suite, packages: &[&str], into: &Path) -> Result<()> {
+    extract_with(cache, dirs, suite, packages, &[], into)
 }
 
 /// As [`extract`], and adds the packages `bare` without those that they depend on. Of one that is named as `src:NAME`,
 /// the files of the source package are left in `into`.
 pub fn extract_with(
     cache: &Cache,
-    workshop: &Workshop,
+    dirs: &BuildDirs,
     suite: Suite,
     packages: &[&str],
     bare: &[&str],
@@ -68,11 +68,11 @@ pub fn extract_with(
     command.args(["--mode=chrootless", "--variant=extract", "--format=directory"]);
     // The second check is against install scripts that run as root outside a chroot, and extraction runs none.
     command.args(["--skip=check/signed-by", "--skip=check/chrootless"]);
-    command.arg(format!("--include={}", packages.join(","))).env("TMPDIR", &workshop.scratch);
+    command.arg(format!("--include={}", packages.join(","))).env("TMPDIR", &dirs.scratch);
 
     // The host's proxy settings still apply. apt's own user may not be able to enter the cache.
     let proxies = run_tool(Command::new("apt-config").args(["dump", "Acquire::http", "Acquire::https"]))?;
-    let settings = workshop.scratch.join("apt.conf");
+    let settings = dirs.scratch.join("apt.conf");
     tree::write(&settings, proxies + "Acquire::Retries \"3\";\nAPT::Sandbox::User \"root\";\n")?;
     command.arg("--aptopt").arg(settings);
     if suite == Suite::TrixieBackports {
@@ -96,14 +96,14 @@ pub fn extract_with(
     command.arg("--").arg(if suite == Suite::Bookworm { "bookworm" } else { "trixie" }).arg(into);
     command.args(mirror);
 
-    workshop.progress.set_message("downloading and unpacking");
-    run_tool(&mut command).map_err(|error| error.while_downloading("Debian's packages", MIRROR_CURE))?;
+    dirs.progress.set_message("downloading and unpacking");
+    run_tool(&mut command).map_err(|error| error.while_downloading("Debian's packages", MIRROR_ADVICE))?;
     tree::remove(into, CLUTTER);
     Ok(())
 }
 
-const MIRROR_CURE: &str = "set QIBEMU_MIRROR to the URL of a Debian mirror that this host can reach";
-const SOURCES_CURE: &str = "mend this host's apt sources, or install mmdebstrap and debian-archive-keyring";
+const MIRROR_ADVICE: &str = "set QIBEMU_MIRROR to the URL of a Debian mirror that this host can reach";
+const SOURCES_ADVICE: &str = "mend this host's apt sources, or install mmdebstrap and debian-archive-keyring";
 
 /// The host's mmdebstrap, or else a private one.
 fn mmdebstrap(cache: &Cache) -> Result<Command> {
@@ -133,8 +133,8 @@ fn fetch_mmdebstrap(cache: &Cache) -> Result<PathBuf> {
     // It runs on the host's Perl, so another release of the host needs another copy.
     let host = std::fs::read_to_string("/etc/os-release").unwrap_or_default();
     let step = Step::new("mmdebstrap", "Fetching mmdebstrap", &["1", &host], &["usr/bin/mmdebstrap", KEYRING]);
-    cache.provide(&step, |workshop| {
-        let scratch = &workshop.scratch;
+    cache.provide(&step, |dirs| {
+        let scratch = &dirs.scratch;
         let settings = scratch.join("apt.conf");
         tree::write(&settings, private_apt_settings(scratch))?;
         tree::write(&scratch.join("lists/partial/.keep"), "")?;
@@ -150,10 +150,10 @@ fn fetch_mmdebstrap(cache: &Cache) -> Result<PathBuf> {
         if fetched.is_ok() && run_tool(Command::new("/usr/bin/perl").args(["-MPod::Usage", "-e1"])).is_err() {
             fetched = apt_get(&["install", "--download-only", "perl"]);
         }
-        fetched.map_err(|error| updated.err().unwrap_or(error).while_downloading("mmdebstrap", SOURCES_CURE))?;
+        fetched.map_err(|error| updated.err().unwrap_or(error).while_downloading("mmdebstrap", SOURCES_ADVICE))?;
         for package in tree::list(&archives)? {
             if package.extension().is_some_and(|extension| extension == "deb") {
-                run_tool(Command::new("dpkg-deb").arg("--extract").arg(package).arg(&workshop.out))?;
+                run_tool(Command::new("dpkg-deb").arg("--extract").arg(package).arg(&dirs.out))?;
             }
         }
         Ok(())

@@ -2,30 +2,30 @@
 
 use nix::unistd::{AccessFlags, access};
 
+use super::cache::{Cache, Step};
 use super::{AcceleratorChoice, debian, initramfs, kernel, kvm, qemu, toolchain, tools};
-use crate::cache::{Cache, Step};
 use crate::guest::{Accelerator, KernelSeries};
 
 const MISSING: &str = "not in the cache; run `qibemu setup`";
 
 /// The state of one thing that guests need.
 #[derive(Debug)]
-pub struct Finding {
+pub struct Check {
     /// The thing.
     pub subject: String,
-    /// What there is, or else what is wrong and the cure.
+    /// What there is, or else what is wrong and what to do.
     pub state: Result<String, String>,
 }
 
 impl Cache {
     /// Looks at each thing that guests need. Only what would stop a guest with the default kernel is a problem.
-    pub fn examine(&self) -> Vec<Finding> {
-        let mut findings = Vec::new();
-        let mut note = |subject: &str, state| findings.push(Finding { subject: subject.into(), state });
+    pub fn examine(&self) -> Vec<Check> {
+        let mut checks = Vec::new();
+        let mut note = |subject: &str, state| checks.push(Check { subject: subject.into(), state });
         let stored = |step: Step| self.find(&step).map(|folder| folder.display().to_string()).ok_or(MISSING.to_owned());
 
-        note("cache", self.examine_folder());
-        let qemu = self.examine_qemu();
+        note("cache", self.check_folder());
+        let qemu = self.check_qemu();
         note(
             "QEMU",
             qemu.as_ref().map(|qemu| format!("{}, {}", qemu.version, qemu.path.display())).map_err(Clone::clone),
@@ -40,16 +40,16 @@ impl Cache {
             };
             note(&format!("Linux {series}"), state);
         }
-        note("accelerator", self.examine_accelerator(qemu.ok()));
+        note("accelerator", self.check_accelerator(qemu.ok()));
 
-        if findings.iter().any(|finding| finding.state.as_ref().is_err_and(|problem| problem == MISSING)) {
+        if checks.iter().any(|check| check.state.as_ref().is_err_and(|problem| problem == MISSING)) {
             let state = debian::check_host().map(|()| "apt is there".into()).map_err(|error| error.to_string());
-            findings.push(Finding { subject: "downloads".into(), state });
+            checks.push(Check { subject: "downloads".into(), state });
         }
-        findings
+        checks
     }
 
-    fn examine_folder(&self) -> Result<String, String> {
+    fn check_folder(&self) -> Result<String, String> {
         let nearest = self.root().ancestors().find(|folder| folder.exists()).unwrap_or(self.root());
         if nearest.is_dir() && access(nearest, AccessFlags::W_OK).is_ok() {
             return Ok(self.root().display().to_string());
@@ -66,7 +66,7 @@ impl Cache {
         Err(format!("{} is not a folder that you can write to; set XDG_CACHE_HOME to one", nearest.display()))
     }
 
-    fn examine_accelerator(&self, qemu: Option<qemu::Qemu>) -> Result<String, String> {
+    fn check_accelerator(&self, qemu: Option<qemu::Qemu>) -> Result<String, String> {
         let state = match AcceleratorChoice::from_env().map_err(|error| error.to_string())? {
             AcceleratorChoice::Only(Accelerator::Tcg) => "TCG, as QIBEMU_ACCEL asks",
             AcceleratorChoice::Only(Accelerator::Kvm) if kvm::opens() => "KVM, as QIBEMU_ACCEL asks",
@@ -83,7 +83,7 @@ impl Cache {
         Ok(state.into())
     }
 
-    fn examine_qemu(&self) -> Result<qemu::Qemu, String> {
+    fn check_qemu(&self) -> Result<qemu::Qemu, String> {
         if let Some(found) = qemu::on_host().map_err(|error| error.to_string())? {
             return Ok(found);
         }

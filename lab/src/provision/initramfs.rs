@@ -6,13 +6,13 @@ use std::path::{Path, PathBuf};
 
 use cpio::NewcBuilder;
 
+use super::cache::{Cache, Step};
 use super::kernel::{self, Kernel};
 use super::toolchain::{self, Toolchain};
 use super::tree;
-use crate::cache::{Cache, Step};
 use crate::error::{IoContext, Result};
 use crate::guest::KernelSeries;
-use crate::process::run_tool;
+use crate::host::process::run_tool;
 
 const IMAGE: &str = "initramfs.cpio";
 const PROGRAM: &str = "program";
@@ -79,11 +79,11 @@ impl Program {
         let sources = self.sources.iter().flat_map(|&(file, text)| [file, text]);
         let inputs: Vec<_> = ["1", &compiler, self.link].into_iter().chain(sources).collect();
         let step = Step::new(self.name, format!("Compiling the guests' {}", self.name), &inputs, &[PROGRAM]);
-        cache.provide(&step, |workshop| {
+        cache.provide(&step, |dirs| {
             let mut gcc = toolchain.command("gcc");
-            gcc.args(["-O2", "-s", "-o"]).arg(workshop.out.join(PROGRAM)).current_dir(&workshop.scratch);
+            gcc.args(["-O2", "-s", "-o"]).arg(dirs.out.join(PROGRAM)).current_dir(&dirs.scratch);
             for (file, text) in self.sources {
-                tree::write(&workshop.scratch.join(file), text)?;
+                tree::write(&dirs.scratch.join(file), text)?;
             }
             gcc.args(self.sources.iter().map(|(file, _)| file).filter(|file| file.ends_with(".c")));
             run_tool(gcc.args(self.link.split_whitespace())).map(drop)
@@ -97,7 +97,7 @@ pub fn provide(cache: &Cache, toolchain: &Toolchain, kernel: &Kernel) -> Result<
     let sources = files.iter().map(|(_, path)| path.strip_prefix(cache.root()).unwrap_or(path).to_string_lossy());
     let inputs = ["2", &release, &sources.collect::<Vec<_>>().join(" ")];
     let step = Step::new("initramfs", format!("Making the initramfs for {release}"), &inputs, &[IMAGE]);
-    Ok(cache.provide(&step, |workshop| write_cpio(&files, &workshop.out.join(IMAGE)))?.join(IMAGE))
+    Ok(cache.provide(&step, |dirs| write_cpio(&files, &dirs.out.join(IMAGE)))?.join(IMAGE))
 }
 
 /// Whether a cache that cannot be written to has it. In any other, this would make it.

@@ -4,14 +4,14 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::cache::{BuildDirs, Cache, Step};
 use super::debian::{self, Suite};
 use super::modules_disk::{Modules, NEEDED_AT_BOOT, WANTED};
 use super::toolchain::Toolchain;
 use super::tree;
-use crate::cache::{Cache, Step, Workshop};
 use crate::error::{IoContext, Result};
 use crate::guest::KernelSeries;
-use crate::process::run_tool;
+use crate::host::process::run_tool;
 
 pub const IMAGE: &str = "vmlinux";
 pub const MODULES_IMAGE: &str = "modules.squashfs";
@@ -66,29 +66,29 @@ pub fn find(cache: &Cache, series: KernelSeries) -> Option<Kernel> {
 }
 
 pub fn provide(cache: &Cache, toolchain: &Toolchain, series: KernelSeries) -> Result<Kernel> {
-    Ok(Kernel { folder: cache.provide(&step(series), |workshop| fetch(cache, toolchain, series, workshop))? })
+    Ok(Kernel { folder: cache.provide(&step(series), |dirs| fetch(cache, toolchain, series, dirs))? })
 }
 
 pub fn renew(cache: &Cache, toolchain: &Toolchain, series: KernelSeries) -> Result<()> {
-    cache.renew(&step(series), |workshop| fetch(cache, toolchain, series, workshop)).map(drop)
+    cache.renew(&step(series), |dirs| fetch(cache, toolchain, series, dirs)).map(drop)
 }
 
-fn fetch(cache: &Cache, toolchain: &Toolchain, series: KernelSeries, workshop: &Workshop) -> Result<()> {
+fn fetch(cache: &Cache, toolchain: &Toolchain, series: KernelSeries, dirs: &BuildDirs) -> Result<()> {
     let suite = suite(series);
     let modules = if suite == Suite::Bookworm { "lib/modules" } else { "usr/lib/modules" };
-    let packages = workshop.scratch.join("packages");
-    debian::extract(cache, workshop, suite, &["linux-image-amd64"], &packages)?;
+    let packages = dirs.scratch.join("packages");
+    debian::extract(cache, dirs, suite, &["linux-image-amd64"], &packages)?;
     let modules = tree::list(&packages.join(modules))?.pop().unwrap_or_default();
     let release = tree::name(&modules);
 
-    workshop.progress.set_message("making the disk");
+    dirs.progress.set_message("making the disk");
     let boot = |stem: &str| match series {
         KernelSeries::V6_12 | KernelSeries::V6_1 => packages.join(format!("boot/{stem}-{release}")),
         KernelSeries::Latest => modules.join(stem),
     };
-    unpack_image(toolchain, &boot("vmlinuz"), &workshop.out.join(IMAGE))?;
+    unpack_image(toolchain, &boot("vmlinuz"), &dirs.out.join(IMAGE))?;
     let modules = Modules { config: Some(boot("config")), folder: Some(modules), release };
-    modules.pack(toolchain, &BTreeMap::new(), &workshop.scratch, &workshop.out)
+    modules.pack(toolchain, &BTreeMap::new(), &dirs.scratch, &dirs.out)
 }
 
 /// Takes the ELF kernel out of a bzImage. QEMU starts it at its PVH entry.

@@ -2,24 +2,23 @@
 
 use std::fs;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::str::FromStr;
 use std::time::Duration;
 
+use super::cache::{BuildDirs, Cache, Step};
 use super::tree;
-use crate::cache::{Cache, Step, Workshop};
 use crate::error::{Error, IoContext, Result};
-use crate::guest::{Accelerator, Guest, Parts};
-use crate::node::{Node, PATIENCE};
-use crate::process::Scratch;
-use crate::qemu_args::{MemorySize, QemuArgs};
-use crate::server::Server;
+use crate::guest::{Accelerator, COMMAND_TIMEOUT, Guest, Parts};
+use crate::host::process::Scratch;
+use crate::judge::Judge;
+use crate::lab::{Lab, Plan, ServerPlan};
+use crate::qemu_args::MemorySize;
 
 /// Under KVM a boot takes about a second. One that is this slow gains nothing over TCG.
-const DEADLINE: Duration = Duration::from_secs(10);
+const FAST_BOOT: Duration = Duration::from_secs(10);
 const DEVICE: &str = "/dev/kvm";
-const VERDICT: &str = "verdict";
-/// The steps that hold the two verdicts.
+const RESULT: &str = "verdict";
+/// The cache's steps that hold the results of the two probes.
 const FAST: &str = "kvm";
 const AT_ANY_SPEED: &str = "kvm-asked";
 
@@ -72,28 +71,28 @@ fn open() -> std::io::Result<fs::File> {
     fs::File::options().read(true).write(true).open(DEVICE)
 }
 
-/// A verdict holds for one QEMU, until the host restarts.
+/// A probe's result holds for one QEMU, until the host restarts.
 fn step(name: &str, qemu: &Path) -> Step {
     let boot = fs::read_to_string("/proc/sys/kernel/random/boot_id").unwrap_or_default();
-    Step::new(name, "Trying KVM", &["2", &boot, &qemu.to_string_lossy()], &[VERDICT])
+    Step::new(name, "Trying KVM", &["2", &boot, &qemu.to_string_lossy()], &[RESULT])
 }
 
 /// What an earlier probe for [`AcceleratorChoice::Auto`] found.
 pub fn remembered(cache: &Cache, qemu: &Path) -> Option<Accelerator> {
-    let verdict = fs::read(cache.find(&step(FAST, qemu))?.join(VERDICT)).ok()?;
-    Some(if verdict == b"kvm" { Accelerator::Kvm } else { Accelerator::Tcg })
+    let result = fs::read(cache.find(&step(FAST, qemu))?.join(RESULT)).ok()?;
+    Some(if result == b"kvm" { Accelerator::Kvm } else { Accelerator::Tcg })
 }
 
-pub fn settle(cache: &Cache, choice: AcceleratorChoice, parts: &Parts) -> Result<Accelerator> {
+pub fn select(cache: &Cache, choice: AcceleratorChoice, parts: &Parts) -> Result<Accelerator> {
     match choice {
         AcceleratorChoice::Auto if opens() => choose(cache, parts),
         AcceleratorChoice::Auto | AcceleratorChoice::Only(Accelerator::Tcg) => Ok(Accelerator::Tcg),
-        AcceleratorChoice::Only(Accelerator::Kvm) => insist(cache, parts).map(|()| Accelerator::Kvm),
+        AcceleratorChoice::Only(Accelerator::Kvm) => require(cache, parts).map(|()| Accelerator::Kvm),
     }
 }
 
 fn choose(cache: &Cache, parts: &Parts) -> Result<Accelerator> {
-    let works = |logs: &Path| match probe(parts, logs, DEADLINE) {
+    let works = |logs: &Path| match probe(parts, logs, FAST_BOOT) {
         Err(Error::NoKvm(cause)) => {
             log::debug!("KVM does not work here: {cause}");
             Ok(false)
@@ -101,7 +100,7 @@ fn choose(cache: &Cache, parts: &Parts) -> Result<Accelerator> {
         other => other.map(|()| true),
     };
     let record =
-        |Workshop { out, .. }: &Workshop| tree::write(&out.join(VERDICT), if works(out)? { "kvm" } else { "tcg" });
+        |BuildDirs { out, .. }: &BuildDirs| tree::write(&out.join(RESULT), if works(out)? { "kvm" } else { "tcg" });
     match cache.provide(&step(FAST, &parts.qemu), record) {
         // A cache that is shared, and read-only, cannot remember.
         Err(Error::CacheUnusable { .. }) if works(Scratch::new()?.path())? => Ok(Accelerator::Kvm),
@@ -111,35 +110,39 @@ fn choose(cache: &Cache, parts: &Parts) -> Result<Accelerator> {
     }
 }
 
-/// Only success is remembered, so a host that has been mended works at once.
-fn insist(cache: &Cache, parts: &Parts) -> Result<()> {
+/// Only success is remembered, so a host that has been fixed works at once.
+fn require(cache: &Cache, parts: &Parts) -> Result<()> {
     open().map_err(|cause| Error::NoKvm(format!("Cannot open {DEVICE}: {cause}")))?;
     if remembered(cache, &parts.qemu) == Some(Accelerator::Kvm) {
         return Ok(());
     }
     // The logs of a failure are quoted, and go with the scratch folder.
-    let works = || probe(parts, Scratch::new()?.path(), PATIENCE);
-    let record = |Workshop { out, .. }: &Workshop| works().and_then(|()| tree::write(&out.join(VERDICT), "kvm"));
+    let works = || probe(parts, Scratch::new()?.path(), COMMAND_TIMEOUT);
+    let record = |BuildDirs { out, .. }: &BuildDirs| works().and_then(|()| tree::write(&out.join(RESULT), "kvm"));
     match cache.provide(&step(AT_ANY_SPEED, &parts.qemu), record) {
         Err(Error::CacheUnusable { .. }) => works(),
         probed => probed.map(drop),
     }
 }
 
-/// Boots a guest that has an adapter. [`Error::NoKvm`] is a verdict, and any other error is none.
-fn probe(parts: &Parts, logs: &Path, deadline: Duration) -> Result<()> {
-    let server = Server::start(&qibemu()?, 1, &[], logs)?;
-    let mut qemu = Command::new(&parts.qemu);
-    qemu.args(QemuArgs::new(MemorySize::mib(512)).adapter(&server.sockets()[0])?.words());
-    let guest = Guest::new("probe", Parts { accelerator: Accelerator::Kvm, ..parts.clone() }, logs);
-    let reached = Node::boot_within(qemu, guest, None, deadline).and_then(|node| node.check(REACH_ADAPTER, deadline));
-    server.check()?;
-    reached.map(drop).map_err(|cause| Error::NoKvm(cause.to_string()))
+/// Boots a guest that has an adapter. Only [`Error::NoKvm`] says that KVM does not work.
+fn probe(parts: &Parts, logs: &Path, timeout: Duration) -> Result<()> {
+    let guest = Guest::new(Parts { accelerator: Accelerator::Kvm, ..parts.clone() });
+    let guests = vec![Guest { memory: MemorySize::mib(512), ..guest }];
+    let plan = Plan { boot_timeout: timeout, ..Plan::new(vec![ServerPlan::new(qibemu()?, &[])], guests) };
+    let servers = plan.serve(logs)?;
+    let lab = Lab::boot(plan, servers, &Judge::default(), logs);
+    match lab.and_then(|lab| lab.nodes()[0].check(REACH_ADAPTER, timeout)) {
+        Ok(_) => Ok(()),
+        Err(error @ Error::Server { .. }) => Err(error),
+        Err(error) => Err(Error::NoKvm(error.to_string())),
+    }
 }
 
-/// The binary that serves adapters: this one, or for a test or a benchmark the one that Cargo built with it.
+/// The binary that serves adapters: this one, or for a test or a benchmark the one that `QIBEMU` names or Cargo built.
 fn qibemu() -> Result<PathBuf> {
     let this = std::env::current_exe().at("find", "this program")?;
-    let built = this.parent().filter(|folder| folder.ends_with("deps")).map(|folder| folder.with_file_name("qibemu"));
+    let deps = this.parent().filter(|folder| folder.ends_with("deps"));
+    let built = deps.map(|deps| std::env::var_os("QIBEMU").map_or_else(|| deps.with_file_name("qibemu"), Into::into));
     Ok(built.filter(|path| path.is_file()).unwrap_or(this))
 }

@@ -3,8 +3,8 @@
 use std::fs;
 use std::path::PathBuf;
 
+use super::cache::{Cache, Step};
 use super::debian::{self, Suite};
-use crate::cache::{Cache, Step};
 use crate::error::{IoContext, Result};
 
 const PACKAGES: &str = "coreutils dash libvirt-clients libvirt-daemon-driver-qemu libxml2-utils \
@@ -14,10 +14,10 @@ impl Cache {
     /// A `/usr` of Debian 13 with QEMU, libvirt and systemd. It is fetched first if need be.
     pub fn libvirt_host(&self) -> Result<PathBuf> {
         let step = Step::new("libvirt", "Fetching libvirt", &["1", PACKAGES], &["usr/bin/virsh"]);
-        let folder = self.provide(&step, |workshop| {
-            let (tree, usr) = (workshop.scratch.join("tree"), workshop.out.join("usr"));
+        let folder = self.provide(&step, |dirs| {
+            let (tree, usr) = (dirs.scratch.join("tree"), dirs.out.join("usr"));
             let packages: Vec<_> = PACKAGES.split_whitespace().collect();
-            debian::extract(self, workshop, Suite::TrixieBackports, &packages, &tree)?;
+            debian::extract(self, dirs, Suite::TrixieBackports, &packages, &tree)?;
             fs::create_dir_all(tree.join("usr/local")).at("create a folder in", &tree)?;
             fs::rename(tree.join("usr"), &usr).at("create", &usr)
         })?;

@@ -3,13 +3,13 @@
 use std::fs;
 use std::path::PathBuf;
 
+use super::cache::{Cache, Step};
 use super::debian::{self, Suite};
 use super::module::Module;
 use super::{toolchain, tree};
-use crate::cache::{Cache, Step};
 use crate::error::{IoContext, Result};
 use crate::guest::KernelSeries;
-use crate::process::run_tool;
+use crate::host::process::run_tool;
 
 const PACKAGE: &str = "linux-source-6.12";
 
@@ -17,10 +17,10 @@ impl Cache {
     /// The folder `drivers/infiniband`.
     fn infiniband_source(&self) -> Result<PathBuf> {
         let step = Step::new("linux-source", "Fetching the source of Linux 6.12", &["1"], &["sw/siw/Makefile"]);
-        self.provide(&step, |workshop| {
-            let (root, toolchain) = (workshop.scratch.join("tree"), toolchain::provide(self)?);
-            debian::extract_with(self, workshop, Suite::Trixie, &["base-files"], &[PACKAGE], &root)?;
-            let mut tar = toolchain.untar(&root.join(format!("usr/src/{PACKAGE}.tar.xz")), &workshop.out, 3);
+        self.provide(&step, |dirs| {
+            let (root, toolchain) = (dirs.scratch.join("tree"), toolchain::provide(self)?);
+            debian::extract_with(self, dirs, Suite::Trixie, &["base-files"], &[PACKAGE], &root)?;
+            let mut tar = toolchain.untar(&root.join(format!("usr/src/{PACKAGE}.tar.xz")), &dirs.out, 3);
             run_tool(tar.arg(format!("{PACKAGE}/drivers/infiniband"))).map(drop)
         })
     }

@@ -7,6 +7,7 @@ macro_rules! guest_files {
 
 mod archive;
 mod assembly;
+mod cache;
 mod carried;
 mod debian;
 mod doctor;
@@ -33,13 +34,14 @@ use std::path::PathBuf;
 use std::thread;
 
 pub use assembly::{Assembly, KernelChoice, Recipe};
-pub use doctor::Finding;
+pub use cache::Cache;
+pub use doctor::Check;
 pub use kvm::AcceleratorChoice;
 pub use module::Module;
 pub use own_kernel::{DEBUG_KCONFIG, KCONFIG};
 pub use psm::Addition;
 
-use crate::cache::{Cache, Step};
+use self::cache::Step;
 use crate::error::Result;
 use crate::guest::{Accelerator, KernelSeries, Parts};
 
@@ -63,7 +65,7 @@ impl Cache {
             root_image,
             modules_image: kernel.modules_image(),
         };
-        Ok(Parts { accelerator: kvm::settle(self, choice, &parts)?, ..parts })
+        Ok(Parts { accelerator: kvm::select(self, choice, &parts)?, ..parts })
     }
 
     /// The QEMU in the cache, which runs on any Linux, a guest's included. It is fetched first if need be.
@@ -90,7 +92,7 @@ fn downloads() -> Vec<Step> {
     [qemu::step(), toolchain::step(), tools::step()].into_iter().chain(KernelSeries::STABLE.map(kernel::step)).collect()
 }
 
-/// Runs two steps side by side.
+/// Runs two steps in parallel.
 fn both<A: Send, B>(first: impl FnOnce() -> Result<A> + Send, second: impl FnOnce() -> Result<B>) -> Result<(A, B)> {
     thread::scope(|scope| {
         let first = scope.spawn(first);

@@ -7,12 +7,13 @@ use std::{env, fs};
 
 use sha2::{Digest, Sha256};
 
+use super::cache::{Cache, Step};
 use super::toolchain::{self, Toolchain};
 use super::{debian, kernel, tree};
-use crate::cache::{Cache, Step};
-use crate::error::{Error, IoContext, Result, tail};
+use crate::error::{Error, IoContext, Result};
 use crate::guest::KernelSeries;
-use crate::process::{Scratch, capture};
+use crate::host::excerpt::tail;
+use crate::host::process::{Scratch, capture};
 
 const MODULE: &str = "module.ko";
 
@@ -100,11 +101,11 @@ impl Cache {
             return Ok(folder.join(MODULE));
         }
         let headers = provide_headers(self, series, &release)?;
-        let folder = self.provide(&step, |workshop| {
-            let mut make = make(&headers, &toolchain, &workshop.scratch.join("binutils"))?;
+        let folder = self.provide(&step, |dirs| {
+            let mut make = make(&headers, &toolchain, &dirs.scratch.join("binutils"))?;
             make.arg("-C").arg(headers.join(format!("tree/usr/src/linux-headers-{release}")));
-            let built = module.compile(&mut make, &workshop.scratch.join("source"), &release)?;
-            tree::relocate(&built, &workshop.out.join(MODULE))
+            let built = module.compile(&mut make, &dirs.scratch.join("source"), &release)?;
+            tree::relocate(&built, &dirs.out.join(MODULE))
         })?;
         Ok(folder.join(MODULE))
     }
@@ -143,7 +144,7 @@ fn make(headers: &Path, toolchain: &Toolchain, scratch: &Path) -> Result<Command
 fn provide_headers(cache: &Cache, series: KernelSeries, release: &str) -> Result<PathBuf> {
     let title = format!("Fetching the headers of Linux {release}");
     let step = Step::new(&format!("headers-{series}"), title, &["1", release], &["bin/make", "tree/usr/src"]);
-    cache.provide(&step, |workshop| {
+    cache.provide(&step, |dirs| {
         let version = release.trim_end_matches("-amd64");
         let [specific, common] = [format!("linux-headers-{release}"), format!("linux-headers-{version}-common")];
         let kbuild = match series {
@@ -151,10 +152,12 @@ fn provide_headers(cache: &Cache, series: KernelSeries, release: &str) -> Result
             KernelSeries::V6_1 => format!("linux-kbuild-{series}"),
         };
         // The headers depend on a compiler and on the kernel itself, and the cache has both.
-        let (root, bare) = (workshop.out.join("tree"), [specific.as_str(), &common, &kbuild]);
-        debian::extract_with(cache, workshop, kernel::suite(series), &["make", "libelf1"], &bare, &root).map_err(
+        let (root, bare) = (dirs.out.join("tree"), [specific.as_str(), &common, &kbuild]);
+        debian::extract_with(cache, dirs, kernel::suite(series), &["make", "libelf1"], &bare, &root).map_err(
             |error| match error {
-                Error::Download { output, .. } => Error::Download { what: "the headers", cure: HEADERS_CURE, output },
+                Error::Download { output, .. } => {
+                    Error::Download { what: "the headers", advice: HEADERS_ADVICE, output }
+                }
                 other => other,
             },
         )?;
@@ -169,12 +172,12 @@ fn provide_headers(cache: &Cache, series: KernelSeries, release: &str) -> Result
         tree::write(&build.join("Makefile"), makefile)?;
         // With it, Kbuild would want pahole, to describe the module's types for BPF.
         tree::remove(&build, &["vmlinux"]);
-        tree::write_launcher(&workshop.out, "make", "", "usr/bin/make")?;
-        KBUILD_PROGRAMS.into_iter().try_for_each(|path| wrap(&workshop.out, &format!("usr/lib/{kbuild}/{path}")))
+        tree::write_launcher(&dirs.out, "make", "", "usr/bin/make")?;
+        KBUILD_PROGRAMS.into_iter().try_for_each(|path| wrap(&dirs.out, &format!("usr/lib/{kbuild}/{path}")))
     })
 }
 
-const HEADERS_CURE: &str =
+const HEADERS_ADVICE: &str =
     "if Debian has replaced that kernel, delete its folder linux-* from the cache, or run `qibemu setup --latest`";
 
 /// Puts a launcher in the place of one of Kbuild's programs, which may need a newer C library than the host's.

@@ -11,7 +11,7 @@ use super::kernel::{BOOT_MODULES, MODULES_IMAGE, RELEASE};
 use super::toolchain::Toolchain;
 use super::tree;
 use crate::error::{Error, IoContext, Result};
-use crate::process::run_tool;
+use crate::host::process::run_tool;
 
 /// What init needs in order to reach the root and the host, unless it is built in.
 pub const NEEDED_AT_BOOT: &str = "virtio_pci virtio_blk virtio_console squashfs overlay";

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::cache::{Cache, Step};
 use super::debian::{self, Suite};
 use super::tree;
-use crate::cache::{Cache, Step};
 use crate::error::Result;
 
 const PACKAGES: [&str; 4] = ["openssh-client", "openssh-server", "libnss-wrapper", "libuid-wrapper"];
@@ -24,13 +24,13 @@ impl Cache {
     pub(crate) fn openssh(&self) -> Result<PathBuf> {
         let inputs = ["1", &PACKAGES.join(" "), WRAPPERS, ENVIRONMENT];
         let step = Step::new("openssh", "Fetching OpenSSH", &inputs, &["bin/sshd", "tree/usr/sbin/sshd"]);
-        let folder = self.provide(&step, |workshop| {
-            let root = workshop.out.join("tree");
-            debian::extract(self, workshop, Suite::Trixie, &PACKAGES, &root)?;
+        let folder = self.provide(&step, |dirs| {
+            let root = dirs.out.join("tree");
+            debian::extract(self, dirs, Suite::Trixie, &PACKAGES, &root)?;
             tree::write(&root.join("etc/passwd"), "qibemu:x:7322:7322::/nonexistent:/bin/false\n")?;
             tree::write(&root.join("etc/group"), "qibemu:x:7322:\n")?;
             PROGRAMS.into_iter().try_for_each(|program| {
-                tree::write_launcher_with(&workshop.out, &tree::name(program.as_ref()), ENVIRONMENT, WRAPPERS, program)
+                tree::write_launcher_with(&dirs.out, &tree::name(program.as_ref()), ENVIRONMENT, WRAPPERS, program)
             })
         })?;
         Ok(folder.join("bin"))

@@ -3,12 +3,12 @@
 use std::fs;
 use std::time::Duration;
 
+use super::cache::Cache;
 use super::{toolchain, tree};
-use crate::cache::Cache;
 use crate::error::{IoContext, Result};
-use crate::process::{Scratch, capture};
+use crate::host::process::{Scratch, capture};
 
-const DEADLINE: Duration = Duration::from_secs(60);
+const TIMEOUT: Duration = Duration::from_secs(60);
 /// 1 GiB of memory, 64 MiB a file and a minute. A source can make the compiler read, or write, without end.
 const LIMITS: &str = r#"ulimit -v 1048576; ulimit -f 131072; ulimit -t 60; exec "$@""#;
 const MAX_MESSAGE_LINES: usize = 40;
@@ -22,12 +22,12 @@ impl Cache {
         let mut gcc = toolchain.shielded("sh");
         gcc.args(["-c", LIMITS, "sh"]).arg(toolchain.launcher("gcc")).args(options).current_dir(scratch.path());
         gcc.args(["-o", "program"]).args(files.iter().map(|(name, _)| name).filter(|name| name.ends_with(".c")));
-        let (status, output) = capture(&mut gcc, DEADLINE)?;
+        let (status, output) = capture(&mut gcc, TIMEOUT)?;
         let messages = output.split_inclusive('\n').take(MAX_MESSAGE_LINES).collect();
         match status {
             Some(status) if status.success() => Ok((Some(fs::read(&program).at("read", &program)?), messages)),
             Some(_) => Ok((None, messages)),
-            None => Ok((None, format!("the compiler did not end within {DEADLINE:?}\n"))),
+            None => Ok((None, format!("the compiler did not end within {TIMEOUT:?}\n"))),
         }
     }
 }

@@ -7,12 +7,12 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 use std::{env, io};
 
+use super::cache::{BuildDirs, Cache, Step};
 use super::debian::{self, Suite};
 use super::toolchain::{self, Toolchain};
 use super::tree;
-use crate::cache::{Cache, Step, Workshop};
 use crate::error::{Error, IoContext, Result};
-use crate::process::{Scratch, run_tool};
+use crate::host::process::{Scratch, run_tool};
 
 const ARCHIVE: &str = "files.tar";
 const LIBRARIES: &str = "usr/lib/x86_64-linux-gnu";
@@ -49,7 +49,7 @@ impl Cache {
         let (program, folder) = (format!("qibemu-{name}check"), tree::name(&tree));
         let inputs: Vec<_> = ["1", &compiler, &folder].into_iter().chain(SOURCES.iter().map(|it| it.1)).collect();
         let step = Step::new(&program, format!("Compiling the guests' {program}"), &inputs, &[ARCHIVE]);
-        let build = |Workshop { out, scratch, .. }: &Workshop| {
+        let build = |BuildDirs { out, scratch, .. }: &BuildDirs| {
             SOURCES.iter().try_for_each(|(file, text)| tree::write(&scratch.join(file), text))?;
             let mut gcc = toolchain.command("gcc");
             gcc.current_dir(&tree).args(["-O2", "-s", "-o"]).arg(scratch.join(&program));
@@ -63,10 +63,10 @@ impl Cache {
     fn psm(&self, toolchain: &Toolchain) -> Result<PathBuf> {
         let inputs = ["1", &toolchain::step().folder];
         let step = Step::new("psm", "Building the PSM library from Debian's source", &inputs, &["usr/include/psm.h"]);
-        self.provide(&step, |workshop| {
-            let helpers = &workshop.scratch;
+        self.provide(&step, |dirs| {
+            let helpers = &dirs.scratch;
             let root = helpers.join("tree");
-            debian::extract_with(self, workshop, Suite::Trixie, &["make", "patch"], &["src:infinipath-psm"], &root)?;
+            debian::extract_with(self, dirs, Suite::Trixie, &["make", "patch"], &["src:infinipath-psm"], &root)?;
             for name in ["make", "patch"] {
                 tree::write_launcher(helpers, name, "", &format!("usr/bin/{name}"))?;
             }
@@ -74,22 +74,22 @@ impl Cache {
             let scratch = Scratch::new()?;
             let source = scratch.path();
             unpack_source(toolchain, helpers, source)?;
-            workshop.progress.set_message("compiling");
+            dirs.progress.set_message("compiling");
             compile(toolchain, helpers, source)?;
-            install(source, &workshop.out)
+            install(source, &dirs.out)
         })
     }
 
     fn open_mpi(&self) -> Result<PathBuf> {
         let inputs = ["1", OPEN_MPI, &FOREIGN_COMPONENTS.join(" ")];
         let step = Step::new("open-mpi", "Fetching Open MPI 4.1", &inputs, &["usr/bin/orterun"]);
-        self.provide(&step, |workshop| {
-            let (root, packages) = (workshop.scratch.join("tree"), Vec::from_iter(OPEN_MPI.split_whitespace()));
-            debian::extract_with(self, workshop, Suite::Bookworm, &["sensible-utils"], &packages, &root)?;
+        self.provide(&step, |dirs| {
+            let (root, packages) = (dirs.scratch.join("tree"), Vec::from_iter(OPEN_MPI.split_whitespace()));
+            debian::extract_with(self, dirs, Suite::Bookworm, &["sensible-utils"], &packages, &root)?;
             for folder in ["usr/bin", LIBRARIES, "usr/share/openmpi", "etc/openmpi"] {
-                tree::relocate(&root.join(folder), &workshop.out.join(folder))?;
+                tree::relocate(&root.join(folder), &dirs.out.join(folder))?;
             }
-            let libraries = workshop.out.join(LIBRARIES);
+            let libraries = dirs.out.join(LIBRARIES);
             for component in tree::list(&libraries.join("openmpi/lib/openmpi3"))? {
                 if FOREIGN_COMPONENTS.iter().any(|part| tree::name(&component).contains(part)) {
                     fs::remove_file(&component).at("remove", &component)?;
@@ -97,7 +97,7 @@ impl Cache {
             }
             tree::remove(&libraries, &["fortran"]);
             tree::link(&libraries.join("libmpi.so"), "libmpi.so.40")?;
-            tree::link(&workshop.out.join("usr/bin/mpirun"), "orterun")
+            tree::link(&dirs.out.join("usr/bin/mpirun"), "orterun")
         })
     }
 }

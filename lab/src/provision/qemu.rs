@@ -4,11 +4,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+use super::cache::{Cache, Step};
 use super::debian::{self, Suite};
 use super::tree;
-use crate::cache::{Cache, Step};
 use crate::error::{Error, Result};
-use crate::process::capture;
+use crate::host::process::capture;
 
 const PROGRAM: &str = "qemu-system-x86_64";
 const LAUNCHER: &str = "bin/qemu-system-x86_64";
@@ -43,12 +43,12 @@ pub fn find(cache: &Cache) -> Option<PathBuf> {
 
 /// The private QEMU.
 pub fn provide(cache: &Cache) -> Result<PathBuf> {
-    let folder = cache.provide(&step(), |workshop| {
-        let root = workshop.out.join("tree");
-        debian::extract(cache, workshop, Suite::TrixieBackports, &["qemu-system-x86/trixie-backports"], &root)?;
+    let folder = cache.provide(&step(), |dirs| {
+        let root = dirs.out.join("tree");
+        debian::extract(cache, dirs, Suite::TrixieBackports, &["qemu-system-x86/trixie-backports"], &root)?;
         tree::remove(&root, &["usr/bin/qemu-system-i386", "usr/lib/x86_64-linux-gnu/gconv"]);
         let program = r#"usr/bin/qemu-system-x86_64 -L "$tree/usr/share/qemu" -L "$tree/usr/share/seabios""#;
-        tree::write_launcher(&workshop.out, PROGRAM, r#"QEMU_MODULE_DIR="$lib/qemu""#, program)
+        tree::write_launcher(&dirs.out, PROGRAM, r#"QEMU_MODULE_DIR="$lib/qemu""#, program)
     })?;
     Ok(folder.join(LAUNCHER))
 }

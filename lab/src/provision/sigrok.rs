@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::cache::{Cache, Step};
 use super::debian::{self, Suite};
 use super::tree;
-use crate::cache::{Cache, Step};
 use crate::error::Result;
 
 /// Its decoders are written in Python.
@@ -16,9 +16,9 @@ impl Cache {
     pub fn sigrok(&self) -> Result<PathBuf> {
         let step =
             Step::new("sigrok", "Fetching sigrok", &["1", ENVIRONMENT], &["bin/sigrok-cli", "tree/usr/bin/sigrok-cli"]);
-        let folder = self.provide(&step, |workshop| {
-            debian::extract(self, workshop, Suite::Trixie, &["sigrok-cli"], &workshop.out.join("tree"))?;
-            tree::write_launcher(&workshop.out, "sigrok-cli", ENVIRONMENT, "usr/bin/sigrok-cli")
+        let folder = self.provide(&step, |dirs| {
+            debian::extract(self, dirs, Suite::Trixie, &["sigrok-cli"], &dirs.out.join("tree"))?;
+            tree::write_launcher(&dirs.out, "sigrok-cli", ENVIRONMENT, "usr/bin/sigrok-cli")
         })?;
         Ok(folder.join("bin/sigrok-cli"))
     }

@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::cache::{Cache, Step};
 use super::debian::{self, Suite};
 use super::tree;
-use crate::cache::{Cache, Step};
 use crate::error::Result;
 
 const PACKAGES: &str = "base-files base-passwd coreutils dash dbus dnsmasq-base grep hostname iproute2 iputils-ping kmod \
@@ -15,9 +15,9 @@ impl Cache {
     pub fn systemd_root(&self) -> Result<PathBuf> {
         let step =
             Step::new("systemd-root", "Fetching a root with systemd", &["1", PACKAGES], &["root/usr/lib/systemd"]);
-        let folder = self.provide(&step, |workshop| {
-            let root = workshop.out.join("root");
-            debian::extract(self, workshop, Suite::Trixie, &PACKAGES.split_whitespace().collect::<Vec<_>>(), &root)?;
+        let folder = self.provide(&step, |dirs| {
+            let root = dirs.out.join("root");
+            debian::extract(self, dirs, Suite::Trixie, &PACKAGES.split_whitespace().collect::<Vec<_>>(), &root)?;
             // No install script has run. systemd makes its own users at boot, but would stop to ask for a password.
             tree::relocate(&root.join("usr/share/base-passwd/passwd.master"), &root.join("etc/passwd"))?;
             tree::relocate(&root.join("usr/share/base-passwd/group.master"), &root.join("etc/group"))?;

@@ -4,11 +4,11 @@ use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use super::cache::{Cache, Step};
 use super::debian::{self, Suite};
 use super::tree;
-use crate::cache::{Cache, Step};
 use crate::error::Result;
-use crate::process::run_tool;
+use crate::host::process::run_tool;
 
 const PACKAGES: &[&str] = &["gcc", "libc6-dev", "libibverbs-dev", "kmod", "squashfs-tools", "xz-utils", "zstd"];
 
@@ -51,14 +51,14 @@ pub fn step() -> Step {
 }
 
 pub fn provide(cache: &Cache) -> Result<Toolchain> {
-    let folder = cache.provide(&step(), |workshop| {
-        let root = workshop.out.join("tree");
-        debian::extract(cache, workshop, Suite::Trixie, PACKAGES, &root)?;
+    let folder = cache.provide(&step(), |dirs| {
+        let root = dirs.out.join("tree");
+        debian::extract(cache, dirs, Suite::Trixie, PACKAGES, &root)?;
         tree::remove(&root, UNUSED);
         // The C library's linker scripts name files by these links.
         tree::link(&root.join("lib"), "usr/lib")?;
         tree::link(&root.join("lib64"), "usr/lib64")?;
-        LAUNCHERS.iter().try_for_each(|(name, program)| tree::write_launcher(&workshop.out, name, "", program))
+        LAUNCHERS.iter().try_for_each(|(name, program)| tree::write_launcher(&dirs.out, name, "", program))
     })?;
     Ok(Toolchain { bin: folder.join("bin") })
 }

@@ -4,10 +4,10 @@ use std::collections::BTreeSet;
 use std::fs;
 use std::path::{Path, PathBuf};
 
+use super::cache::{Cache, Step};
 use super::debian::{self, Suite};
 use super::toolchain::Toolchain;
 use super::tree;
-use crate::cache::{Cache, Step};
 use crate::error::{Error, IoContext, Result};
 
 const IMAGE: &str = "root.squashfs";
@@ -39,18 +39,17 @@ pub fn provide(cache: &Cache, toolchain: &Toolchain, extra: &[String]) -> Result
         return Err(Error::BadPackage(name.clone()));
     }
     let extra = Vec::from_iter(extra.iter().map(String::as_str).collect::<BTreeSet<_>>());
-    let folder = cache.provide(&step_with(&extra), |workshop| {
-        let root = workshop.scratch.join("tree");
+    let folder = cache.provide(&step_with(&extra), |dirs| {
+        let root = dirs.scratch.join("tree");
         let usual = [RDMA, SYSTEM, SHELL].into_iter().flat_map(str::split_whitespace);
         let packages: Vec<_> = usual.chain(extra.iter().copied()).collect();
-        debian::extract(cache, workshop, Suite::Trixie, &packages, &root)
-            .map_err(|error| name_unknown(error, &extra))?;
+        debian::extract(cache, dirs, Suite::Trixie, &packages, &root).map_err(|error| name_unknown(error, &extra))?;
         if let Some(name) = extra.iter().find(|name| was_misread(name, &root)) {
             return Err(Error::NoSuchPackage(name.to_string()));
         }
         configure(&root)?;
-        workshop.progress.set_message("making the disk");
-        toolchain.pack(&root, &workshop.out.join(IMAGE))
+        dirs.progress.set_message("making the disk");
+        toolchain.pack(&root, &dirs.out.join(IMAGE))
     })?;
     Ok(folder.join(IMAGE))
 }
@@ -61,10 +60,10 @@ fn name_unknown(error: Error, wanted: &[&str]) -> Error {
     let is_unknown = |name: &&str| {
         // apt takes a last + or - for an order to install or remove.
         let stem = name.strip_suffix(['+', '-']).unwrap_or(name);
-        let complaints = [name, stem].map(|it| {
+        let findings = [name, stem].map(|it| {
             [format!("E: Unable to locate package {it}"), format!("E: Package '{it}' has no installation candidate")]
         });
-        output.lines().any(|line| complaints.iter().flatten().any(|complaint| line.trim() == complaint))
+        output.lines().any(|line| findings.iter().flatten().any(|finding| line.trim() == finding))
     };
     let unknown: Vec<_> = wanted.iter().copied().filter(is_unknown).collect();
     if unknown.is_empty() { error } else { Error::NoSuchPackage(unknown.join(" or ")) }

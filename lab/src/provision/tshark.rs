@@ -2,9 +2,9 @@
 
 use std::path::PathBuf;
 
+use super::cache::{Cache, Step};
 use super::debian::{self, Suite};
 use super::tree;
-use crate::cache::{Cache, Step};
 use crate::error::Result;
 
 /// It is to judge with no settings, so it gets neither the user's nor the host's, and no plugins.
@@ -15,9 +15,9 @@ impl Cache {
     /// Wireshark's command line program. It is fetched first if need be.
     pub fn tshark(&self) -> Result<PathBuf> {
         let step = Step::new("tshark", "Fetching tshark", &["1", ENVIRONMENT], &["bin/tshark", "tree/usr/bin/tshark"]);
-        let folder = self.provide(&step, |workshop| {
-            debian::extract(self, workshop, Suite::Trixie, &["tshark"], &workshop.out.join("tree"))?;
-            tree::write_launcher(&workshop.out, "tshark", ENVIRONMENT, "usr/bin/tshark")
+        let folder = self.provide(&step, |dirs| {
+            debian::extract(self, dirs, Suite::Trixie, &["tshark"], &dirs.out.join("tree"))?;
+            tree::write_launcher(&dirs.out, "tshark", ENVIRONMENT, "usr/bin/tshark")
         })?;
         Ok(folder.join("bin/tshark"))
     }

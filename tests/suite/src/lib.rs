@@ -1,87 +1,53 @@
 //! The whole-system suite: the real driver in real QEMU. Internal to qibemu, with no stable interface.
 //!
-//! A test is a function of a few lines in a [`Group`]. The tests of a group share one boot, and any of them can run
-//! alone. After each, the guests' kernel logs and the server's log must be clean.
+//! The tests of a [`Group`] share one boot, and any of them can run alone. After each, the guests' kernels must have
+//! logged no warning, and the server must have counted no incident.
+//!
+//! # Adding a guest test
+//!
+//! 1. Choose the file in `src/groups/` whose guests suit the test. `stock.rs` has two plain guests on one switch.
+//! 2. Write a function there. It must leave the subnet as it found it:
+//!
+//!    ```
+//!    # use qibemu_suite::*;
+//!    fn the_port_runs_at_qdr(subnet: &mut Subnet) -> Outcome {
+//!        assert_contains(&subnet.node(1).sh("ibstat")?, "Rate: 40");
+//!        Ok(())
+//!    }
+//!    ```
+//! 3. Add its name to that file's [`tests!`], with a [`Tag`] if it is slow.
+//! 4. Run it with `scripts/test --test system the_port_runs_at_qdr`.
+//!
+//! A test that needs other guests or another topology gets a new group with its own [`Layout`], which is listed in
+//! `src/groups/mod.rs`. Tests of the `qibemu` command itself are in `device/cli/tests/system/`.
 
+mod background;
+mod env;
 mod groups;
+mod layout;
 mod logs;
-mod machine;
 mod observe;
 mod opensm;
 mod registry;
 mod report;
 mod results;
 mod runner;
-mod stream;
-mod subject;
 mod subnet;
 mod traffic;
 
-use std::path::PathBuf;
-use std::sync::{Arc, OnceLock};
-use std::time::Duration;
-
-use qibemu_lab::{Judge, Rules};
-
-pub use groups::{groups, kernel_groups};
-pub use machine::{Layout, Machine, Manager};
+pub use background::BackgroundTraffic;
+pub use env::{DEFAULT_STEP_TIMEOUT, OwnKernel, TestEnv, set_step_timeout, step_timeout};
+pub use groups::groups;
+pub use layout::{Layout, Machine, Manager};
 pub use observe::{Shell, field, wait_for, wait_for_value};
 pub use opensm::OpenSm;
-pub use registry::{Group, Test};
+pub use registry::{Group, Skip, Tag, Test};
 pub use results::{Finished, junit, ktap};
-pub use runner::{Case, Tried, cases, run};
-pub use stream::Stream;
-pub use subject::{Subject, Unfit};
+pub use runner::{Case, TestResult, cases, run};
 pub use subnet::{PORT, Subnet, address};
-pub use traffic::Sent;
 
 /// How a test ends, unless an assertion ends it first.
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;
-
-/// The default of [`patience`]. Generous, since the guests may share one slow core.
-pub const USUAL_PATIENCE: Duration = Duration::from_secs(120);
-
-static PATIENCE: OnceLock<Duration> = OnceLock::new();
-
-/// The deadline for any one step.
-pub fn patience() -> Duration {
-    *PATIENCE.get_or_init(|| USUAL_PATIENCE)
-}
-
-/// Sets [`patience`], before any test has run.
-pub fn set_patience(deadline: Duration) {
-    PATIENCE.set(deadline).expect("no test has run");
-}
-
-/// Where the suite, or one boot within it, runs.
-#[derive(Clone, Debug)]
-pub struct Rig {
-    /// The `qibemu` binary under test.
-    pub qibemu: PathBuf,
-    /// The folder for logs.
-    pub log_dir: PathBuf,
-    /// The kernel of every guest, in the place of those that the groups choose.
-    pub subject: Option<Arc<Subject>>,
-    /// Who hears the kernels and the servers. Each boot of a group has its own.
-    pub judge: Judge,
-}
-
-impl Rig {
-    /// A rig for Debian's kernels.
-    pub fn new(qibemu: impl Into<PathBuf>, log_dir: impl Into<PathBuf>) -> Self {
-        let judge = Judge::new(Rules { is_strict: true, ..Rules::default() });
-        Self { qibemu: qibemu.into(), log_dir: log_dir.into(), subject: None, judge }
-    }
-
-    pub(crate) fn has_iommu(&self) -> bool {
-        self.subject.as_ref().is_some_and(|subject| subject.iommu)
-    }
-
-    /// Starts a server with so many adapters and no subnet manager.
-    pub fn serve(&self, adapters: usize) -> qibemu_lab::Result<qibemu_lab::Server> {
-        qibemu_lab::Server::start(&self.qibemu, adapters, &["--sm".into(), "none".into()], &self.log_dir)
-    }
-}
 
 /// Asserts that some output holds a piece of text, and shows the output if not.
 #[track_caller]

@@ -1,14 +1,9 @@
-//! What a test allows the kernels and the servers to say, and the check that they have said nothing else.
+//! The warnings that a test allows the kernels and the servers, and the check that there were no others.
 
-use std::time::Duration;
-
-use qibemu_lab::{Complaint, Failure, Verdict};
+use qibemu_lab::Finding;
 use regex::Regex;
 
-use crate::{Outcome, Subnet, patience, wait_for};
-
-/// For guests that may have hung.
-const LAST_LOOK: Duration = Duration::from_secs(10);
+use crate::{Outcome, Subnet, step_timeout, wait_for};
 
 /// What the running test allows.
 #[derive(Default)]
@@ -17,13 +12,13 @@ pub(crate) struct Allowed {
     reports: Vec<Regex>,
 }
 
-/// The judge has these grounds, and the verdict is its to give.
+/// The judge has findings. It gives the verdict, so this error only ends the test.
 #[derive(Debug, thiserror::Error)]
 #[error("the logs are not clean:\n{}", .0.join("\n"))]
-pub(crate) struct Unclean(Vec<String>);
+pub(crate) struct LogsNotClean(Vec<String>);
 
 impl Subnet {
-    /// Until this test ends, a warning of a kernel's or of a server's that matches `pattern` is no complaint.
+    /// Until this test ends, a warning of a kernel's or of a server's that matches `pattern` is allowed.
     pub fn allow_message(&mut self, pattern: &str) -> Outcome {
         self.allowed.messages.push(Regex::new(pattern)?);
         Ok(())
@@ -40,17 +35,17 @@ impl Subnet {
         self.allow_message(pattern)?;
         let wanted = Regex::new(pattern)?;
         wait_for(&format!("a message that matches {pattern:?}"), || {
-            self.examine()?;
-            Ok(self.rig().judge.find(&wanted))
+            self.lab.collect_findings(step_timeout())?;
+            Ok(self.env().judge.find(&wanted))
         })
     }
 
-    /// Fails if a server or a guest has ended, or has complained of what this test does not allow.
+    /// Fails if a server or a guest has ended, or has logged what this test does not allow.
     pub fn check_health(&mut self) -> Outcome {
-        self.examine()?;
+        self.lab.collect_findings(step_timeout())?;
         self.apply_allowances();
-        let grounds = self.rig().judge.grounds();
-        if grounds.is_empty() { Ok(()) } else { Err(Unclean(grounds).into()) }
+        let reasons = self.env().judge.reasons();
+        if reasons.is_empty() { Ok(()) } else { Err(LogsNotClean(reasons).into()) }
     }
 
     /// Checks a last time, and withdraws what the test has allowed.
@@ -58,27 +53,14 @@ impl Subnet {
         self.check_health().map(|()| self.allowed = Allowed::default())
     }
 
-    /// Lets the judge hear all that it can before the guests are stopped.
-    pub(crate) fn take_last_look(&self) {
-        let judge = &self.rig().judge;
-        let blame = |error| judge.blame(Failure::of(&error, Verdict::Bad));
-        self.on_each(|_, node| Ok(node.examine(LAST_LOOK).map_err(blame))).ok();
-        self.servers().iter().for_each(|server| server.examine(judge, LAST_LOOK).unwrap_or_else(blame));
-        self.apply_allowances();
-    }
-
-    fn examine(&self) -> Outcome {
-        self.on_each(|_, node| node.examine(patience()))?;
-        Ok(self.servers().iter().try_for_each(|server| server.examine(&self.rig().judge, patience()))?)
-    }
-
-    fn apply_allowances(&self) {
+    /// Drops the findings so far that the running test or a guest's settings allow.
+    pub(crate) fn apply_allowances(&self) {
         let Allowed { messages, reports } = &self.allowed;
         let excused = Vec::from_iter(self.machines.iter().flat_map(|machine| machine.excused));
-        self.rig().judge.allow(|complaint: &Complaint| {
-            let patterns = if complaint.is_report() { reports } else { messages };
-            patterns.iter().any(|pattern| pattern.is_match(&complaint.text))
-                || excused.iter().any(|&end| complaint.text.ends_with(end))
+        self.env().judge.allow(|finding: &Finding| {
+            let patterns = if finding.is_report() { reports } else { messages };
+            patterns.iter().any(|pattern| pattern.is_match(&finding.text))
+                || excused.iter().any(|&end| finding.text.ends_with(end))
         });
     }
 }

@@ -4,24 +4,26 @@ use std::collections::BTreeMap;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use qibemu_chip::Traffic;
+use qibemu_control::{FaultList, FaultRequest, PortStatus, Readings, Request, Status};
 use qibemu_lab::Node;
-use serde_json::Value;
+use serde::de::DeserializeOwned;
 
-use crate::{Outcome, PORT, Subnet, patience};
+use crate::{Outcome, PORT, Subnet, step_timeout};
 
-/// Looks again and again until `look` finds something, and fails after [`patience`], saying `what` never came.
+/// Calls `look` until it finds something, and fails after [`step_timeout`], saying `what` never came.
 pub fn wait_for<T>(what: &str, mut look: impl FnMut() -> Outcome<Option<T>>) -> Outcome<T> {
     let start = Instant::now();
-    while start.elapsed() < patience() {
+    while start.elapsed() < step_timeout() {
         if let Some(found) = look()? {
             return Ok(found);
         }
         thread::sleep(Duration::from_millis(100));
     }
-    Err(format!("waited {:?} in vain for {what}", patience()).into())
+    Err(format!("waited {:?} for {what}", step_timeout()).into())
 }
 
-/// Looks again and again until `look` gives `wanted`, and fails after [`patience`] with what it gave last.
+/// Calls `look` until it gives `wanted`, and fails after [`step_timeout`] with what it gave last.
 pub fn wait_for_value<T: PartialEq<W> + std::fmt::Debug, W: std::fmt::Debug>(
     what: &str,
     wanted: W,
@@ -39,7 +41,7 @@ pub fn field<'text>(output: &'text str, name: &str) -> Outcome<&'text str> {
     Ok(value.trim_start_matches([':', '.', '\t']))
 }
 
-/// What tests ask of a guest. Each call has [`patience`].
+/// What tests ask of a guest. Each call has [`step_timeout`].
 pub trait Shell {
     /// Runs a bash script that must exit with 0, and returns its standard output.
     fn sh(&self, script: &str) -> Outcome<String>;
@@ -60,11 +62,11 @@ pub trait Shell {
 
 impl Shell for Node {
     fn sh(&self, script: &str) -> Outcome<String> {
-        Ok(self.check(script, patience())?)
+        Ok(self.check(script, step_timeout())?)
     }
 
     fn until(&self, script: &str) -> Outcome<String> {
-        Ok(self.wait_until(script, patience())?)
+        Ok(self.wait_until(script, step_timeout())?)
     }
 }
 
@@ -74,24 +76,27 @@ impl Subnet {
         Ok(self.server().ctl(&words.split_whitespace().collect::<Vec<_>>())?)
     }
 
+    /// Runs `qibemu ctl` with these words and `--json`, and returns the reply.
+    pub fn ctl_json<T: DeserializeOwned>(&self, words: &str) -> Outcome<T> {
+        Ok(serde_json::from_str(&self.ctl(&format!("{words} --json"))?)?)
+    }
+
     /// The status of the whole subnet, switches and stand-ins included.
-    pub fn status(&self) -> Outcome<Value> {
-        Ok(serde_json::from_str(&self.ctl("status --json --all")?)?)
+    pub fn status(&self) -> Outcome<Status> {
+        Ok(self.server().status()?)
     }
 
     /// The value of one of an adapter's registers.
     pub fn register(&self, node: &str, name: &str) -> Outcome<u64> {
-        let reply: Value = serde_json::from_str(&self.ctl(&format!("read --json {node} {name}"))?)?;
-        let hex = reply["registers"][0]["value"].as_str().ok_or_else(|| format!("no value in {reply}"))?;
-        Ok(u64::from_str_radix(hex.trim_start_matches("0x"), 16)?)
+        let read: Readings =
+            self.server().request(&Request::Read { node: node.into(), registers: vec![name.into()] })?;
+        Ok(read.registers[0].value.0)
     }
 
     /// The hits of each fault that is set, by its number.
     pub fn hits(&self) -> Outcome<BTreeMap<u64, u64>> {
-        let list: Value = serde_json::from_str(&self.ctl("fault list --json")?)?;
-        let entry = |fault: &Value| fault["id"].as_u64().zip(fault["hits"].as_u64());
-        let hits = list["faults"].as_array().and_then(|faults| faults.iter().map(entry).collect());
-        Ok(hits.ok_or_else(|| format!("this is no list of faults: {list}"))?)
+        let list: FaultList = self.server().request(&Request::Fault(FaultRequest::List { json: true }))?;
+        Ok(list.faults.iter().map(|fault| (fault.id, fault.hits)).collect())
     }
 
     /// The hits of the oldest fault, which is nearly always the only one.
@@ -100,10 +105,14 @@ impl Subnet {
     }
 
     /// One port's part of [`Self::status`].
-    pub fn port_status(&self, node: &str, port: u8) -> Outcome<Value> {
-        let status = self.status()?;
-        let find = |list: &Value, key: &str, value: Value| list.as_array()?.iter().find(|it| it[key] == value).cloned();
-        let found = find(&status["nodes"], "name", node.into()).and_then(|it| find(&it["ports"], "port", port.into()));
-        Ok(found.ok_or_else(|| format!("the status has no {node}:{port}:\n{status}"))?)
+    pub fn port_status(&self, node: &str, port: u8) -> Outcome<PortStatus> {
+        let ports = self.status()?.nodes.into_iter().filter(|it| it.name == node).flat_map(|it| it.ports);
+        let found = (1..).zip(ports).find_map(|(number, status)| (number == port).then_some(status));
+        Ok(found.ok_or_else(|| format!("the status has no {node}:{port}"))?)
+    }
+
+    /// What an adapter's port has carried, by the model's own count.
+    pub fn traffic(&self, node: &str, port: u8) -> Outcome<Traffic> {
+        Ok(self.port_status(node, port)?.traffic.ok_or_else(|| format!("{node} is no adapter"))?)
     }
 }

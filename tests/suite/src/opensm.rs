@@ -25,7 +25,7 @@ impl<'node> OpenSm<'node> {
     /// Its log so far, which is also kept with the guest's.
     pub fn log(&self) -> Outcome<String> {
         let log = self.0.sh(&format!("cat {}/log", Self::FOLDER))?;
-        qibemu_lab::log_folder::write(&self.0.guest().log_dir.join(format!("{}.opensm.log", self.0.name())), &log)?;
+        qibemu_lab::log_folder::write(&self.0.log_dir().join(format!("{}.opensm.log", self.0.name())), &log)?;
         Ok(log)
     }
 

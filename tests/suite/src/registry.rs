@@ -1,25 +1,34 @@
-//! Tests, and the groups in which they share a boot.
+//! Tests, their tags, and the groups in which they share a boot.
 
-use crate::{Layout, Outcome, Rig, Subnet};
+use crate::{Layout, Outcome, Subnet, TestEnv};
 
-/// A named function of its subject, which is a [`Subnet`] or a [`Rig`].
-pub struct Test<Subject> {
+/// Keeps a test out of some runs. One with no tag runs in CI and in `qibemu test`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Tag {
+    /// Left to `scripts/dev/test-long`, so that CI keeps to its time. It still runs in `qibemu test`, and in
+    /// `scripts/test` with a filter that names it.
+    Deferred,
+    /// Runs only in `scripts/dev/test-long` and in `qibemu test --long`.
+    Long,
+    /// Tests the server or the lab and says nothing more of a kernel, so `qibemu test` leaves it out.
+    Internal,
+}
+
+/// A named function of its fixture, which is a [`Subnet`] or a [`TestEnv`].
+pub struct Test<Fixture> {
     /// The function's name.
     pub name: &'static str,
     /// The function.
-    pub body: fn(&mut Subject) -> Outcome,
-    /// Whether it is too slow for every run. The harness lists such a test as ignored.
-    pub long: bool,
+    pub body: fn(&mut Fixture) -> Outcome,
+    /// Which runs leave it out.
+    pub tags: Vec<Tag>,
 }
 
-/// Makes a list of [`Test`]s from function names. Those after `; long:` are the long ones.
+/// Makes a list of [`Test`]s from function names, each after its [`Tag`]s: `tests![quick, #[Long] slow]`.
 #[macro_export]
 macro_rules! tests {
-    ($($quick:ident),* $(,)? $(; long: $($long:ident),* $(,)?)?) => {
-        vec![
-            $($crate::Test { name: stringify!($quick), body: $quick, long: false },)*
-            $($($crate::Test { name: stringify!($long), body: $long, long: true },)*)?
-        ]
+    ($($(#[$tag:ident])* $name:ident),* $(,)?) => {
+        vec![$($crate::Test { name: stringify!($name), body: $name, tags: vec![$($crate::Tag::$tag),*] }),*]
     };
 }
 
@@ -28,6 +37,23 @@ macro_rules! tests {
 pub enum Group {
     /// The `tests` share one subnet of this `layout`, and each leaves it working.
     Shared { name: &'static str, layout: Layout, tests: Vec<Test<Subnet>> },
-    /// Each of the `tests` starts what it needs, while no other guest runs.
-    Separate { name: &'static str, tests: Vec<Test<Rig>> },
+    /// Each of the `tests` starts what it needs, while no other guest runs. All are [`Tag::Internal`].
+    Separate { name: &'static str, tests: Vec<Test<TestEnv>> },
 }
+
+impl Group {
+    /// Gives each of its tests this tag.
+    #[must_use]
+    pub fn tagged(mut self, tag: Tag) -> Self {
+        match &mut self {
+            Self::Shared { tests, .. } => tests.iter_mut().for_each(|test| test.tags.push(tag)),
+            Self::Separate { tests, .. } => tests.iter_mut().for_each(|test| test.tags.push(tag)),
+        }
+        self
+    }
+}
+
+/// A test cannot run on this kernel. `qibemu test` reports it as skipped; on Debian's kernels it is a failure.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Skip(pub String);

@@ -45,7 +45,7 @@ fn groups(tests: &[Finished]) -> impl Iterator<Item = (&str, &[Finished])> {
         .map(|tests| (tests[0].group_and_test().0, tests))
 }
 
-/// A `testsuite` for each group. A fault of the rig is an `error`, and one of the kernel a `failure`.
+/// A `testsuite` for each group. A broken rig is an `error`, and a bad kernel a `failure`.
 pub fn junit(tests: &[Finished], release: &str) -> String {
     let totals = |tests: &[Finished]| {
         let count = |verdict| tests.iter().filter(|test| test.verdict == verdict).count();

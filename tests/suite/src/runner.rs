@@ -10,16 +10,16 @@ use libtest_mimic::{Arguments, Conclusion, Trial};
 use parking_lot::Mutex;
 use qibemu_lab::{Failure, Ruling, Verdict, log_folder};
 
-use crate::logs::Unclean;
-use crate::{Group, Layout, Outcome, Rig, Subnet, Test, Unfit};
+use crate::logs::LogsNotClean;
+use crate::{Group, Layout, Outcome, Skip, Subnet, Tag, Test, TestEnv};
 
 /// The last group's guests, or the reason why they did not come up, which spares its other tests the same wait.
-type Stage = Arc<Mutex<Option<(&'static str, Result<Subnet, Tried>)>>>;
+type RunningGroup = Arc<Mutex<Option<(&'static str, Result<Subnet, TestResult>)>>>;
 
 /// How a test ended.
 #[derive(Clone)]
-pub struct Tried {
-    /// The verdict, with its grounds.
+pub struct TestResult {
+    /// The verdict, with its reasons.
     pub ruling: Ruling,
     /// The folder of the boot in which it ran.
     pub logs: PathBuf,
@@ -29,20 +29,20 @@ pub struct Tried {
 pub struct Case {
     /// `GROUP::TEST`.
     pub name: String,
-    /// Whether it is too slow for every run.
-    pub long: bool,
+    /// Which runs leave it out.
+    pub tags: Vec<Tag>,
     /// Runs it.
-    pub run: Box<dyn FnOnce() -> Tried + Send>,
+    pub run: Box<dyn FnOnce() -> TestResult + Send>,
 }
 
 /// The tests of these groups, in order. Guests stay up until the last of them has been run or dropped.
-pub fn cases(rig: &Rig, groups: Vec<Group>) -> Vec<Case> {
-    let stage = Stage::default();
+pub fn cases(env: &TestEnv, groups: Vec<Group>) -> Vec<Case> {
+    let current = RunningGroup::default();
     let of_group = |group| match group {
         Group::Shared { name, layout, tests } => {
-            tests.iter().map(|test| shared_case(name, layout.clone(), test, rig, &stage)).collect::<Vec<_>>()
+            tests.iter().map(|test| shared_case(name, layout.clone(), test, env, &current)).collect::<Vec<_>>()
         }
-        Group::Separate { name, tests } => tests.iter().map(|test| separate_case(name, test, rig, &stage)).collect(),
+        Group::Separate { name, tests } => tests.iter().map(|test| separate_case(name, test, env, &current)).collect(),
     };
     groups.into_iter().flat_map(of_group).collect()
 }
@@ -50,78 +50,89 @@ pub fn cases(rig: &Rig, groups: Vec<Group>) -> Vec<Case> {
 /// Runs the tests that libtest's `arguments` select. None is skipped: one that cannot run fails.
 pub fn run(mut arguments: Arguments, cases: Vec<Case>) -> Conclusion {
     arguments.test_threads = Some(1);
-    let explain = |Tried { ruling, logs }| match ruling.verdict {
+    let explain = |TestResult { ruling, logs }| match ruling.verdict {
         Verdict::Passed => Ok(()),
         _ => Err(format!("{}\nThe logs are in {}", ruling.reasons.join("\n"), logs.display()).into()),
     };
-    let trial = |Case { name, long, run }| Trial::test(name, move || explain(run())).with_ignored_flag(long);
+    let is_ignored = |tag: &Tag| *tag == Tag::Long || *tag == Tag::Deferred && arguments.filter.is_none();
+    let trial = |Case { name, tags, run }| {
+        Trial::test(name, move || explain(run())).with_ignored_flag(tags.iter().any(is_ignored))
+    };
     libtest_mimic::run(&arguments, cases.into_iter().map(trial).collect())
 }
 
-fn shared_case(group: &'static str, layout: Layout, test: &Test<Subnet>, rig: &Rig, stage: &Stage) -> Case {
-    let (stage, body, name) = (Arc::clone(stage), test.body, format!("{group}::{}", test.name));
-    case(group, test, rig, move |rig| {
+fn shared_case(
+    group: &'static str,
+    layout: Layout,
+    test: &Test<Subnet>,
+    env: &TestEnv,
+    current: &RunningGroup,
+) -> Case {
+    let (current, body, name) = (Arc::clone(current), test.body, format!("{group}::{}", test.name));
+    case(group, test, env, move |env| {
         // So that --bad-if can name a test.
         let named = |failure: Failure| Failure { reason: format!("{name}: {}", failure.reason), ..failure };
-        let mut stage = stage.lock();
-        let running = stage.take().filter(|(name, _)| *name == group).map(|(_, subnet)| subnet);
-        let mut subnet = match running.unwrap_or_else(|| boot(&rig, &layout, named)) {
+        let mut current = current.lock();
+        let running = current.take().filter(|(name, _)| *name == group).map(|(_, subnet)| subnet);
+        let mut subnet = match running.unwrap_or_else(|| boot(&env, &layout, named)) {
             Ok(subnet) => subnet,
-            Err(tried) => {
-                *stage = Some((group, Err(tried.clone())));
-                return tried;
+            Err(result) => {
+                *current = Some((group, Err(result.clone())));
+                return result;
             }
         };
-        let rig = subnet.rig().clone();
+        let env = subnet.env().clone();
         let failure = attempt(|| body(&mut subnet).and_then(|()| subnet.end_test())).err().map(named);
-        // A failed test may leave the guests in any state. They are stopped first, so that their last words count.
+        // A failed test may leave the guests in any state. They are stopped first, so that the ends of their logs count.
         let subnet = failure.is_none().then_some(subnet);
-        let tried = conclude(&rig, rig.judge.rule(failure));
-        let is_reusable = tried.ruling.verdict == Verdict::Passed && !rig.judge.has_lost_lockdep();
-        *stage = subnet.filter(|_| is_reusable).map(|subnet| (group, Ok(subnet)));
-        tried
+        let result = conclude(&env, env.judge.rule(failure));
+        let is_reusable = result.ruling.verdict == Verdict::Passed && !env.judge.has_lost_lockdep();
+        *current = subnet.filter(|_| is_reusable).map(|subnet| (group, Ok(subnet)));
+        result
     })
 }
 
-fn boot(rig: &Rig, layout: &Layout, named: impl Fn(Failure) -> Failure) -> Result<Subnet, Tried> {
+fn boot(env: &TestEnv, layout: &Layout, named: impl Fn(Failure) -> Failure) -> Result<Subnet, TestResult> {
     let boot = || {
-        log_folder::clear(&rig.log_dir, None)?;
-        Subnet::boot(rig, layout)
+        log_folder::clear(&env.log_dir, None)?;
+        Subnet::boot(env, layout)
     };
     attempt(boot).map_err(|failure| {
         let failure = Failure { reason: format!("the guests did not come up: {}", failure.reason), ..failure };
-        conclude(rig, rig.judge.rule(Some(named(failure))))
+        conclude(env, env.judge.rule(Some(named(failure))))
     })
 }
 
-/// Such a test judges for itself whatever it boots. It runs only in a folder of the build's.
-fn separate_case(group: &'static str, test: &Test<Rig>, rig: &Rig, stage: &Stage) -> Case {
-    let (stage, body) = (Arc::clone(stage), test.body);
-    case(group, test, rig, move |rig| {
-        *stage.lock() = None;
-        let failure = attempt(|| body(&mut emptied(&rig)?).map_err(|error| error.to_string().into())).err();
-        conclude(&rig, Ruling::of(failure))
-    })
+/// Such a test judges for itself whatever it boots. It empties its log folder, so it must never run in a user's.
+fn separate_case(group: &'static str, test: &Test<TestEnv>, env: &TestEnv, current: &RunningGroup) -> Case {
+    let (current, body) = (Arc::clone(current), test.body);
+    let mut case = case(group, test, env, move |env| {
+        *current.lock() = None;
+        let failure = attempt(|| body(&mut emptied(&env)?).map_err(|error| error.to_string().into())).err();
+        conclude(&env, Ruling::of(failure))
+    });
+    case.tags.push(Tag::Internal);
+    case
 }
 
 /// Gives the test a log folder of its own name, for whatever it boots.
-fn case<Subject>(
+fn case<Fixture>(
     group: &str,
-    test: &Test<Subject>,
-    rig: &Rig,
-    body: impl FnOnce(Rig) -> Tried + Send + 'static,
+    test: &Test<Fixture>,
+    env: &TestEnv,
+    body: impl FnOnce(TestEnv) -> TestResult + Send + 'static,
 ) -> Case {
-    let rig = Rig { log_dir: rig.log_dir.join(group).join(test.name), ..rig.clone() };
-    let run = Box::new(move || body(Rig { judge: rig.judge.fresh(), ..rig }));
-    Case { name: format!("{group}::{}", test.name), long: test.long, run }
+    let env = TestEnv { log_dir: env.log_dir.join(group).join(test.name), ..env.clone() };
+    let run = Box::new(move || body(TestEnv { judge: env.judge.fresh(), ..env }));
+    Case { name: format!("{group}::{}", test.name), tags: test.tags.clone(), run }
 }
 
-fn emptied(rig: &Rig) -> Outcome<Rig> {
-    match fs::remove_dir_all(&rig.log_dir) {
+fn emptied(env: &TestEnv) -> Outcome<TestEnv> {
+    match fs::remove_dir_all(&env.log_dir) {
         Err(error) if error.kind() != ErrorKind::NotFound => return Err(error.into()),
-        _ => fs::create_dir_all(&rig.log_dir)?,
+        _ => fs::create_dir_all(&env.log_dir)?,
     }
-    Ok(rig.clone())
+    Ok(env.clone())
 }
 
 /// Turns an error or a failed assertion into a failure.
@@ -129,9 +140,9 @@ fn attempt<T>(action: impl FnOnce() -> Outcome<T>) -> Result<T, Failure> {
     let bad = |reason| Failure { verdict: Verdict::Bad, reason };
     Err(match catch_unwind(AssertUnwindSafe(action)) {
         Ok(Ok(value)) => return Ok(value),
-        Ok(Err(error)) if error.is::<Unfit>() => Failure { verdict: Verdict::Untestable, reason: error.to_string() },
-        // A gap in a log is not the kernel's fault, so this alone blames nobody.
-        Ok(Err(error)) if error.is::<Unclean>() => {
+        Ok(Err(error)) if error.is::<Skip>() => Failure { verdict: Verdict::Untestable, reason: error.to_string() },
+        // The judge decides: a gap in a log, for one, does not make the kernel bad.
+        Ok(Err(error)) if error.is::<LogsNotClean>() => {
             Failure { verdict: Verdict::Untestable, reason: "the logs are not clean".into() }
         }
         // Only the host's own files are read and written directly.
@@ -148,10 +159,10 @@ fn attempt<T>(action: impl FnOnce() -> Outcome<T>) -> Result<T, Failure> {
     })
 }
 
-fn conclude(rig: &Rig, ruling: Ruling) -> Tried {
+fn conclude(env: &TestEnv, ruling: Ruling) -> TestResult {
     if ruling.verdict != Verdict::Passed {
         // The harness prints reasons only at its end, which an interrupted run never reaches.
-        log_folder::write(&rig.log_dir.join("failure.txt"), ruling.reasons.join("\n") + "\n").ok();
+        log_folder::write(&env.log_dir.join("failure.txt"), ruling.reasons.join("\n") + "\n").ok();
     }
-    Tried { ruling, logs: rig.log_dir.clone() }
+    TestResult { ruling, logs: env.log_dir.clone() }
 }

@@ -2,21 +2,13 @@
 
 use std::time::Instant;
 
+use qibemu_chip::Traffic;
 use qibemu_lab::{Job, Output};
 
-use crate::{Outcome, Subnet, address, assert_contains, patience};
+use crate::{Outcome, Subnet, address, assert_contains, step_timeout};
 
 /// The TCP port on which perftest, the pingpongs and the checker all meet.
 const MEETING_PORT: u16 = 18515;
-
-/// What one port has sent, by the model's own count.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Sent {
-    /// Bytes that the driver wrote into send buffers.
-    pub pio_bytes: u64,
-    /// Bytes that the chip fetched from guest memory.
-    pub sdma_bytes: u64,
-}
 
 impl Subnet {
     /// Runs `command` as a server on node1, and on node2 with the server's address as its last argument.
@@ -34,8 +26,8 @@ impl Subnet {
     /// As [`Self::pair`], but returns how the server and the client ended, whatever that was.
     pub fn try_pair(&self, command: &str) -> Outcome<[Output; 2]> {
         let server = self.listen(command)?;
-        let client = self.node(2).run(&format!("{command} {}", address(1)), patience())?;
-        match server.wait(patience()) {
+        let client = self.node(2).run(&format!("{command} {}", address(1)), step_timeout())?;
+        match server.wait(step_timeout()) {
             Ok(server) => Ok([server, client]),
             Err(error) => Err(format!("{error}\nThe client ended: {client:?}").into()),
         }
@@ -46,7 +38,10 @@ impl Subnet {
         let listening = format!(r#"[[ "$(</proc/net/tcp)$(</proc/net/tcp6)" =~ :{MEETING_PORT:04X}\ 0+:0000\ 0A ]]"#);
         let (server, start) = (node.spawn(command)?, Instant::now());
         // If the server ends or never listens, the client's failure says so.
-        while server.is_running() && start.elapsed() < patience() && !node.run(&listening, patience())?.success() {}
+        while server.is_running()
+            && start.elapsed() < step_timeout()
+            && !node.run(&listening, step_timeout())?.success()
+        {}
         Ok(server)
     }
 
@@ -69,13 +64,7 @@ impl Subnet {
     }
 
     /// What node1 and node2 have sent so far.
-    pub fn sent(&self) -> Outcome<[Sent; 2]> {
-        let status = self.server().status()?;
-        let sent = |node: usize| -> Outcome<Sent> {
-            let counters = &status["nodes"][node]["ports"][0]["traffic"];
-            let read = |name| counters[name].as_u64().ok_or_else(|| format!("no {name} in {status}"));
-            Ok(Sent { pio_bytes: read("pio_bytes")?, sdma_bytes: read("sdma_bytes")? })
-        };
-        Ok([sent(0)?, sent(1)?])
+    pub fn sent(&self) -> Outcome<[Traffic; 2]> {
+        Ok([self.traffic("node1", 1)?, self.traffic("node2", 1)?])
     }
 }

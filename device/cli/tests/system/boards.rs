@@ -1,18 +1,16 @@
 //! Each broken board shows the stock driver the symptom that docs/reference/answers.md gives, and a sound board shows none.
 
-use std::ffi::OsString;
-use std::process::Command;
-
-use qibemu_lab::qemu_args::{MAX_ADAPTERS, MemorySize, QemuArgs};
-use qibemu_lab::{Node, Server, side_by_side};
+use qibemu_control::{Readings, Request};
+use qibemu_lab::{Guest, Lab, Node, Plan, Server, ServerPlan, in_parallel};
 use qibemu_server::Defect::{self, *};
-use qibemu_suite::{Group, Machine, Outcome, Rig, Shell, assert_contains, tests, wait_for};
+use qibemu_suite::{Group, Machine, Outcome, Shell, Tag, TestEnv, assert_contains, tests, wait_for};
 use strum::VariantArray;
 
 const ANSWERS: &str = include_str!("../../../../docs/reference/answers.md");
 
 pub fn group() -> Group {
     Group::Separate { name: "boards", tests: tests![each_defect_shows_its_symptom_and_a_sound_board_none] }
+        .tagged(Tag::Deferred)
 }
 
 enum Symptom {
@@ -59,27 +57,22 @@ impl Card<'_> {
 
 /// Two guests, one on each kernel, hold all the boards, and after them a sound one. The dead interrupt line comes last
 /// of all: the driver's fallback takes locks from a timer, which is safe only while no other probe runs.
-fn each_defect_shows_its_symptom_and_a_sound_board_none(rig: &mut Rig) -> Outcome {
+fn each_defect_shows_its_symptom_and_a_sound_board_none(env: &mut TestEnv) -> Outcome {
     let mut cards = Vec::new();
     for half in Defect::VARIANTS.chunks(Defect::VARIANTS.len().div_ceil(2)) {
         let (last, first): (Vec<_>, _) = half.iter().copied().map(Some).partition(|it| *it == Some(DeadInterruptLine));
         cards.extend([first, vec![None], last].concat());
     }
     let broken = (1..).zip(&cards).filter_map(|(number, defect)| Some(format!("--broken=node{number}={}", (*defect)?)));
-    let server =
-        Server::start(&rig.qibemu, cards.len(), &broken.map(OsString::from).collect::<Vec<_>>(), &rig.log_dir)?;
     let each = cards.len().div_ceil(2);
-    assert!(each <= MAX_ADAPTERS);
-
-    let guests = [Machine::NEW.guest("new", rig)?, Machine::OLD.guest("old", rig)?];
-    let nodes = side_by_side(guests.into_iter().zip(server.sockets().chunks(each)), |_, (guest, sockets)| {
-        let mut qemu = Command::new(&guest.parts.qemu);
-        qemu.args(sockets.iter().try_fold(QemuArgs::new(MemorySize::mib(1024)), |args, it| args.adapter(it))?.words());
-        let node = Node::boot(qemu, guest)?;
-        let raise =
-            "modprobe -a ib_umad ib_ipoib ib_qib && cd /sys/class/net && for it in ib*; do ip link set $it up; done";
-        node.check(raise, qibemu_suite::patience()).map(|_| node)
-    })?;
+    let guest = |machine: Machine, cards: usize| Outcome::Ok(Guest { adapters: vec![0; cards], ..machine.guest(env)? });
+    let guests = vec![guest(Machine::NEW, each)?, guest(Machine::OLD, cards.len() - each)?];
+    let server = ServerPlan { qibemu: env.qibemu.clone(), args: broken.map(Into::into).collect() };
+    let lab = Lab::start(Plan::new(vec![server], guests), &env.judge, &env.log_dir)?;
+    let (nodes, server) = (lab.nodes(), &lab.servers()[0]);
+    let raise =
+        "modprobe -a ib_umad ib_ipoib ib_qib && cd /sys/class/net && for it in ib*; do ip link set $it up; done";
+    in_parallel(nodes, |_, node| node.check(raise, qibemu_suite::step_timeout()))?;
 
     for (node, defects) in nodes.iter().zip(cards.chunks(each)) {
         // The others have by then had as long to come up.
@@ -93,7 +86,7 @@ fn each_defect_shows_its_symptom_and_a_sound_board_none(rig: &mut Rig) -> Outcom
             wait_for(&format!("the symptom of {defect}"), || Ok(card.has(&symptom)?.then_some(())))?;
             let row = ANSWERS.lines().find(|line| line.starts_with(&format!("| `{defect}`"))).unwrap_or_default();
             assert_contains(row, if let Symptom::Says(words) = symptom { words } else { "|" });
-            confirm(&server, defect, cards.iter().position(|it| *it == Some(defect)).unwrap_or(0) + 1)?;
+            confirm(server, defect, cards.iter().position(|it| *it == Some(defect)).unwrap_or(0) + 1)?;
         }
     }
     Ok(())
@@ -101,19 +94,21 @@ fn each_defect_shows_its_symptom_and_a_sound_board_none(rig: &mut Rig) -> Outcom
 
 /// A port that is merely slow would pass for these, so they are also told by what the server sees.
 fn confirm(server: &Server, defect: Defect, number: usize) -> Outcome {
-    let read = |register| -> Outcome<String> {
-        let table = server.ctl(&["read", &format!("node{number}"), register])?;
-        Ok(table.lines().nth(1).and_then(|row| row.split_whitespace().nth(2)).unwrap_or_default().into())
+    let node = format!("node{number}");
+    let read = |register: &str| -> Outcome<u64> {
+        let read: Readings = server.request(&Request::Read { node: node.clone(), registers: vec![register.into()] })?;
+        Ok(read.registers[0].value.0)
     };
     match defect {
         DeadLane => wait_for("the link's ends to disagree", || {
-            Ok(server.ctl(&["status", &format!("node{number}")])?.contains("no width or speed in common").then_some(()))
+            let why = server.status()?.nodes[number - 1].ports[0].why.take();
+            Ok(why.filter(|why| why.contains("no width or speed in common")).map(drop))
         })?,
         HungDmaEngine => {
-            wait_for("a doorbell", || Ok((read("SendDmaTail_0")? != "0x0").then_some(())))?;
-            assert_eq!(read("SendDmaHead_0")?, "0x0");
+            wait_for("a doorbell", || Ok((read("SendDmaTail_0")? != 0).then_some(())))?;
+            assert_eq!(read("SendDmaHead_0")?, 0);
         }
-        OpenPresencePin => assert_eq!(u64::from_str_radix(&read("EXTStatus")?[2..], 16)? >> 51 & 1, 1),
+        OpenPresencePin => assert_eq!(read("EXTStatus")? >> 51 & 1, 1),
         _ => {}
     }
     Ok(())

@@ -5,7 +5,7 @@ use std::io::{BufRead, BufReader, Read};
 use std::process::{Child, Command, Stdio};
 
 use qibemu_lab::{Cache, KernelSeries, Module};
-use qibemu_suite::{Outcome, Rig, assert_contains, wait_for};
+use qibemu_suite::{Outcome, TestEnv, assert_contains, wait_for};
 
 pub struct Ended {
     pub code: Option<i32>,
@@ -23,9 +23,9 @@ impl Ended {
 }
 
 /// Runs in the log folder. `words` is shell text.
-pub fn qibemu(rig: &Rig, words: &str) -> Command {
-    let mut command = Command::new(&rig.qibemu);
-    command.args(shell_words::split(words).expect("it is ours")).current_dir(&rig.log_dir).stdin(Stdio::null());
+pub fn qibemu(env: &TestEnv, words: &str) -> Command {
+    let mut command = Command::new(&env.qibemu);
+    command.args(shell_words::split(words).expect("it is ours")).current_dir(&env.log_dir).stdin(Stdio::null());
     command
 }
 
@@ -35,22 +35,22 @@ pub fn finish(command: &mut Command) -> Outcome<Ended> {
     Ok(Ended { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) })
 }
 
-pub fn run(rig: &Rig, words: &str) -> Outcome<Ended> {
-    finish(&mut qibemu(rig, &format!("run --logs logs {words}")))
+pub fn run(env: &TestEnv, words: &str) -> Outcome<Ended> {
+    finish(&mut qibemu(env, &format!("run --logs logs {words}")))
 }
 
 /// Builds a module with this `body` for its init, as `NAME.ko` in the log folder.
-pub fn module(rig: &Rig, name: &str, body: &str) -> Outcome {
+pub fn module(env: &TestEnv, name: &str, body: &str) -> Outcome {
     let source = format!(
         "#include <linux/module.h>\nstatic int start(void) {{ {body} }}\nmodule_init(start);\nMODULE_LICENSE(\"GPL\");\n"
     );
-    module_from(rig, name, &source)
+    module_from(env, name, &source)
 }
 
-pub fn module_from(rig: &Rig, name: &str, source: &str) -> Outcome {
+pub fn module_from(env: &TestEnv, name: &str, source: &str) -> Outcome {
     let files = [("Kbuild", &*format!("obj-m := {name}.o\n")), (&*format!("{name}.c"), source)];
     let built = Cache::from_env()?.module(KernelSeries::V6_12, &Module { name, files: &files })?;
-    Ok(fs::copy(built, rig.log_dir.join(format!("{name}.ko"))).map(drop)?)
+    Ok(fs::copy(built, env.log_dir.join(format!("{name}.ko"))).map(drop)?)
 }
 
 /// Starts it with pipes for its standard files, and waits for its first line of output.

@@ -5,10 +5,10 @@ use std::process::Command;
 
 use qibemu_course::{Classroom, Folder, LESSONS, Learner, Lesson, Report};
 use qibemu_lab::Cache;
-use qibemu_suite::{Group, Outcome, Rig, assert_contains, tests};
+use qibemu_suite::{Group, Outcome, TestEnv, assert_contains, tests};
 use serde_json::Value;
 
-/// For each lesson, part of the first hint that its starting file draws.
+/// For each lesson, part of the first hint that its starting file gets.
 const FIRST_HINTS: [&str; 9] = [
     "1077:7322",
     "Write each single bit to Scratch",
@@ -54,37 +54,39 @@ const MISTAKES: [(usize, &str, &str, &str); 11] = [
 pub fn group() -> Group {
     let tests = tests![
         solutions_pass_and_starting_files_draw_a_hint,
+        #[Deferred]
         typical_mistakes_are_named,
+        #[Deferred]
         a_class_is_graded_by_seed_from_a_read_only_cache,
     ];
     Group::Separate { name: "course", tests }
 }
 
-fn check(classroom: &mut Classroom, rig: &Rig, lesson: Lesson, source: &str) -> Outcome<Report> {
-    let folder = Folder(rig.log_dir.join(lesson.name));
+fn check(classroom: &mut Classroom, env: &TestEnv, lesson: Lesson, source: &str) -> Outcome<Report> {
+    let folder = Folder(env.log_dir.join(lesson.name));
     folder.start(lesson, false)?;
     fs::write(folder.source(lesson), source)?;
     Ok(classroom.check(lesson, &folder)?)
 }
 
-fn solutions_pass_and_starting_files_draw_a_hint(rig: &mut Rig) -> Outcome {
-    let mut classroom = Classroom::new(rig.qibemu.clone(), Learner::new(0))?;
+fn solutions_pass_and_starting_files_draw_a_hint(env: &mut TestEnv) -> Outcome {
+    let mut classroom = Classroom::new(env.qibemu.clone(), Learner::new(0))?;
     for (lesson, hint) in LESSONS.into_iter().zip(FIRST_HINTS) {
-        let solved = check(&mut classroom, rig, lesson, &lesson.solution())?;
+        let solved = check(&mut classroom, env, lesson, &lesson.solution())?;
         assert!(solved.passed && !solved.output.contains("warning"), "{solved:#?}");
-        let begun = check(&mut classroom, rig, lesson, &lesson.starter())?;
+        let begun = check(&mut classroom, env, lesson, &lesson.starter())?;
         let first = begun.goals.iter().find_map(|goal| goal.hint.as_deref()).unwrap_or_default();
         assert!(!begun.passed && first.contains(hint) && !begun.output.contains("warning"), "{begun:#?}");
     }
     Ok(())
 }
 
-fn typical_mistakes_are_named(rig: &mut Rig) -> Outcome {
-    let mut classroom = Classroom::new(rig.qibemu.clone(), Learner::new(1))?;
+fn typical_mistakes_are_named(env: &mut TestEnv) -> Outcome {
+    let mut classroom = Classroom::new(env.qibemu.clone(), Learner::new(1))?;
     for (number, right, wrong, words) in MISTAKES {
         let (lesson, solution) = (LESSONS[number - 1], LESSONS[number - 1].solution());
         assert_contains(&solution, right);
-        let report = check(&mut classroom, rig, lesson, &solution.replace(right, wrong))?;
+        let report = check(&mut classroom, env, lesson, &solution.replace(right, wrong))?;
         let hint = report.goals.iter().find_map(|goal| goal.hint.as_ref());
         let told = report
             .problem
@@ -99,14 +101,14 @@ fn typical_mistakes_are_named(rig: &mut Rig) -> Outcome {
 }
 
 /// One learner hands in another's answer for lesson 3.
-fn a_class_is_graded_by_seed_from_a_read_only_cache(rig: &mut Rig) -> Outcome {
-    let (cache, folder) = (Cache::from_env()?, Folder(rig.log_dir.join("handed-in")));
+fn a_class_is_graded_by_seed_from_a_read_only_cache(env: &mut TestEnv) -> Outcome {
+    let (cache, folder) = (Cache::from_env()?, Folder(env.log_dir.join("handed-in")));
     cache.parts(Default::default())?;
     let grade = |words: &str, code| -> Outcome<Value> {
         let read_only =
             r#"mount --bind -o ro "$QIBEMU_CACHE" "$QIBEMU_CACHE" && ! touch "$QIBEMU_CACHE/x" && exec "$@""#;
         let mut command = Command::new("unshare");
-        command.args(["--map-root-user", "--mount", "sh", "-c", read_only, "sh"]).arg(&rig.qibemu);
+        command.args(["--map-root-user", "--mount", "sh", "-c", read_only, "sh"]).arg(&env.qibemu);
         command.args(words.split(' ')).env("QIBEMU_CACHE", cache.root()).env("XDG_CACHE_HOME", "/nonexistent");
         let output = command.current_dir(&folder.0).output()?;
         assert_eq!(output.status.code(), Some(code), "{output:?}");

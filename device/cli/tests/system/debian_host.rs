@@ -6,7 +6,7 @@ use std::fs;
 use std::process::Command;
 
 use qibemu_lab::Cache;
-use qibemu_suite::{Outcome, Rig, patience};
+use qibemu_suite::{Outcome, TestEnv, step_timeout};
 
 /// Builds a root in memory round the cached /usr, so that nothing is written to the cache.
 const ENTER: &str = r#"
@@ -25,17 +25,17 @@ echo 'libvirt-qemu:x:1:' >etc/group
 exec env -i HOME=/tmp PATH="/usr/local/bin:/usr/bin:/usr/sbin" unshare --root . --wd /logs sh -exc "$script"
 "#;
 
-/// Runs a shell script that must succeed, in the rig's log folder, and returns what it prints.
+/// Runs a shell script that must succeed, in the test's log folder, and returns what it prints.
 /// Whatever it starts ends with it.
-pub fn run(rig: &Rig, script: &str) -> Outcome<String> {
+pub fn run(env: &TestEnv, script: &str) -> Outcome<String> {
     let usr = Cache::from_env()?.libvirt_host()?;
-    fs::create_dir_all(rig.log_dir.join("root"))?;
+    fs::create_dir_all(env.log_dir.join("root"))?;
     let output = Command::new("timeout")
-        .args(["--foreground", "--signal=KILL", &patience().as_secs().to_string()])
+        .args(["--foreground", "--signal=KILL", &step_timeout().as_secs().to_string()])
         // Not as user 0, or libvirt would try to change to a second user.
         .args(["unshare", "--map-user=1", "--map-group=1", "--keep-caps", "--mount"])
         .args(["--pid", "--fork", "--kill-child", "--mount-proc", "sh", "-ec", ENTER, "enter"])
-        .args([&usr, &rig.qibemu, &rig.log_dir])
+        .args([&usr, &env.qibemu, &env.log_dir])
         .arg(script)
         .output()?;
     if !output.status.success() {

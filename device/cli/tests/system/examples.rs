@@ -5,8 +5,7 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use qibemu_lab::{Node, Server};
-use qibemu_suite::{Group, Machine, Outcome, Rig, Test, assert_contains, patience};
+use qibemu_suite::{Group, Machine, Outcome, Tag, Test, TestEnv, assert_contains, step_timeout};
 
 use crate::debian_host;
 
@@ -24,21 +23,26 @@ const TOPOLOGIES: &str = "topologies";
 
 pub fn group() -> Group {
     let test = |name: String| {
-        let body: fn(&mut Rig) -> Outcome = match name.as_str() {
-            SCRIPT => |rig| the_script_explains_what_is_missing(rig).and_then(|()| the_script_boots_a_guest(rig)),
-            DOMAIN => |rig| the_domain_matches_qemu_args(rig).and_then(|()| libvirt_starts_the_domain(rig)),
+        let body: fn(&mut TestEnv) -> Outcome = match name.as_str() {
+            SCRIPT => |env| the_script_explains_what_is_missing(env).and_then(|()| the_script_boots_a_guest(env)),
+            DOMAIN => |env| the_domain_matches_qemu_args(env).and_then(|()| libvirt_starts_the_domain(env)),
             UNIT => the_unit_serves_its_group,
-            NETWORKD => |rig| crate::runs::systemd_networkd_runs_ipoib_in_the_users_own_root(rig, &example(NETWORKD)),
-            MPI => |rig| the_check_holds(rig, MPI),
-            PSM => |rig| the_check_holds(rig, PSM),
-            PSM_MPI => |rig| the_check_holds(rig, PSM_MPI),
+            NETWORKD => |env| crate::runs::systemd_networkd_runs_ipoib_in_the_users_own_root(env, &example(NETWORKD)),
+            MPI => |env| the_check_holds(env, MPI),
+            PSM => |env| the_check_holds(env, PSM),
+            PSM_MPI => |env| the_check_holds(env, PSM_MPI),
             WORKFLOW => the_workflow_calls_qibemu_rightly,
             FRAGMENT => the_fragment_is_what_kconfig_prints,
             SCENARIOS => every_scenario_fits_two_adapters,
             TOPOLOGIES => every_topology_passes_the_check,
             _ => |_| Err(format!("this file has no test; add one to {}", file!()).into()),
         };
-        Test { long: [NETWORKD, MPI, PSM, PSM_MPI].contains(&name.as_str()), name: name.leak(), body }
+        let tags = match name.as_str() {
+            SCRIPT => vec![Tag::Deferred],
+            NETWORKD | MPI | PSM | PSM_MPI => vec![Tag::Long],
+            _ => Vec::new(),
+        };
+        Test { name: name.leak(), body, tags }
     };
     let files = fs::read_dir(example("")).expect("the tests run in a checkout");
     let mut names: Vec<_> = files.map(|file| file.unwrap().file_name().to_string_lossy().into_owned()).collect();
@@ -55,73 +59,75 @@ fn example(name: &str) -> PathBuf {
 }
 
 /// Runs a line of shell that an example gives, with this build as `qibemu`.
-fn shell(rig: &Rig, folder: &Path, line: &str) -> Outcome<String> {
+fn shell(env: &TestEnv, folder: &Path, line: &str) -> Outcome<String> {
     let script = format!(r#"qibemu() {{ "$QIBEMU" "$@"; }}; {line}"#);
-    let output = Command::new("sh").args(["-c", &script]).env("QIBEMU", &rig.qibemu).current_dir(folder).output()?;
+    let output = Command::new("sh").args(["-c", &script]).env("QIBEMU", &env.qibemu).current_dir(folder).output()?;
     assert!(output.status.success(), "{line}\n{}", String::from_utf8_lossy(&output.stderr));
     Ok(String::from_utf8(output.stdout)?)
 }
 
 /// Runs the line in which an example's `check.sh` says how to start it.
-fn the_check_holds(rig: &Rig, name: &str) -> Outcome {
+fn the_check_holds(env: &TestEnv, name: &str) -> Outcome {
     let script = fs::read_to_string(example(name).join("check.sh"))?;
     let line = script.lines().find_map(|line| line.strip_prefix("#   ")).ok_or("it does not say how to run it")?;
-    assert_contains(&shell(rig, &example(name), line)?, "all holds");
+    assert_contains(&shell(env, &example(name), line)?, "all holds");
     Ok(())
 }
 
 /// The kernel's build is too slow to repeat here, so its last step only lists the tests.
-fn the_workflow_calls_qibemu_rightly(rig: &mut Rig) -> Outcome {
+fn the_workflow_calls_qibemu_rightly(env: &mut TestEnv) -> Outcome {
     let workflow = fs::read_to_string(example(WORKFLOW))?;
     let calls = workflow.lines().filter_map(|line| line.split_once("run: qibemu ")).map(|(_, words)| words);
     let [setup, kconfig, test] = calls.collect::<Vec<_>>()[..] else { panic!("the steps have changed") };
-    shell(rig, &rig.log_dir, &format!("qibemu {setup} && qibemu {kconfig}"))?;
-    assert_contains(&fs::read_to_string(rig.log_dir.join("qibemu.config"))?, "CONFIG_INFINIBAND_QIB=m");
-    assert_contains(&shell(rig, &rig.log_dir, &format!("qibemu {test} --list"))?, "stock::rc_pingpong");
+    shell(env, &env.log_dir, &format!("qibemu {setup} && qibemu {kconfig}"))?;
+    assert_contains(&fs::read_to_string(env.log_dir.join("qibemu.config"))?, "CONFIG_INFINIBAND_QIB=m");
+    assert_contains(&shell(env, &env.log_dir, &format!("qibemu {test} --list"))?, "stock::rc_pingpong");
     Ok(())
 }
 
-fn the_fragment_is_what_kconfig_prints(rig: &mut Rig) -> Outcome {
-    assert_eq!(shell(rig, &rig.log_dir, "qibemu kconfig")?, fs::read_to_string(example(FRAGMENT))?);
+fn the_fragment_is_what_kconfig_prints(env: &mut TestEnv) -> Outcome {
+    assert_eq!(shell(env, &env.log_dir, "qibemu kconfig")?, fs::read_to_string(example(FRAGMENT))?);
     Ok(())
 }
 
 /// The group `wire` plays them with guests.
-fn every_scenario_fits_two_adapters(rig: &mut Rig) -> Outcome {
-    let server = Server::start(&rig.qibemu, 2, &[], &rig.log_dir)?;
+fn every_scenario_fits_two_adapters(env: &mut TestEnv) -> Outcome {
+    let server = env.serve(2)?;
     for file in fs::read_dir(example(SCENARIOS))? {
         assert_contains(&server.ctl(&["scenario", "check", &file?.path().to_string_lossy()])?, "node");
     }
     Ok(())
 }
 
-fn every_topology_passes_the_check(rig: &mut Rig) -> Outcome {
+fn every_topology_passes_the_check(env: &mut TestEnv) -> Outcome {
     for file in fs::read_dir(example(TOPOLOGIES))? {
-        let output = Command::new(&rig.qibemu).arg("topology").arg(file?.path()).output()?;
+        let output = Command::new(&env.qibemu).arg("topology").arg(file?.path()).output()?;
         assert_eq!(String::from_utf8(output.stderr)?, "");
         assert_contains(&String::from_utf8(output.stdout)?, "node1, node2");
     }
     Ok(())
 }
 
-fn the_script_boots_a_guest(rig: &Rig) -> Outcome {
-    let (server, guest) = (rig.serve(1)?, Machine::NEW.guest("node1", rig)?);
-    let awkward = server.sockets()[0].with_file_name(r#"it's "a,b" \ $c"#);
-    symlink(&server.sockets()[0], &awkward)?;
-    let mut script = Command::new(example(SCRIPT));
-    script.env("QEMU", &guest.parts.qemu).env("MEMORY", "1G").arg(awkward);
-    let node = Node::boot(script, guest)?;
+fn the_script_boots_a_guest(env: &TestEnv) -> Outcome {
+    let guest = Machine::NEW.guest(env)?;
+    let qemu = format!("QEMU={}", guest.parts.qemu.display());
+    let lab = env.boot_with(guest, |socket| {
+        let awkward = socket.with_file_name(r#"it's "a,b" \ $c"#);
+        symlink(socket, &awkward)?;
+        Ok(vec!["env".into(), qemu.into(), "MEMORY=1G".into(), example(SCRIPT).into(), awkward.into()])
+    })?;
+    let (node, server) = (&lab.nodes()[0], &lab.servers()[0]);
     node.load_driver()?;
-    assert_contains(&node.check("ibstat", patience())?, "InfiniPath_QLE7340");
+    assert_contains(&node.check("ibstat", step_timeout())?, "InfiniPath_QLE7340");
     assert_eq!(server.incidents()?.latest, []);
     Ok(())
 }
 
-fn the_script_explains_what_is_missing(rig: &Rig) -> Outcome {
-    let (server, old_qemu) = (rig.serve(1)?, rig.log_dir.join("old-qemu"));
+fn the_script_explains_what_is_missing(env: &TestEnv) -> Outcome {
+    let (server, old_qemu) = (env.serve(1)?, env.log_dir.join("old-qemu"));
     fs::write(&old_qemu, "#!/bin/sh\necho 'QEMU emulator version 10.1.0 (Debian)'\n")?;
     fs::set_permissions(&old_qemu, PermissionsExt::from_mode(0o755))?;
-    let (socket, nothing) = (&server.sockets()[0], &rig.log_dir.join("nothing"));
+    let (socket, nothing) = (&server.sockets()[0], &env.log_dir.join("nothing"));
     let cases = [
         (&old_qemu, socket, "is version 10.1.0"),
         (nothing, socket, "install QEMU"),
@@ -144,18 +150,18 @@ fn start_unit() -> Outcome<String> {
     Ok(format!("mkdir /run/{folder}; {start} 2>server.log & {wait}"))
 }
 
-fn the_unit_serves_its_group(rig: &mut Rig) -> Outcome {
-    fs::copy(example(UNIT), rig.log_dir.join(UNIT))?;
+fn the_unit_serves_its_group(env: &mut TestEnv) -> Outcome {
+    fs::copy(example(UNIT), env.log_dir.join(UNIT))?;
     // An unknown key is only a warning, so it must print nothing at all.
-    assert_eq!(debian_host::run(rig, &format!("systemd-analyze verify /logs/{UNIT} 2>&1"))?, "");
+    assert_eq!(debian_host::run(env, &format!("systemd-analyze verify /logs/{UNIT} 2>&1"))?, "");
     let script = format!("{}; stat -c '%G %a' /run/qibemu/node?.sock; kill $!; wait $!; ls /run/qibemu", start_unit()?);
-    assert_eq!(debian_host::run(rig, &script)?, "libvirt-qemu 660\nlibvirt-qemu 660\n");
+    assert_eq!(debian_host::run(env, &script)?, "libvirt-qemu 660\nlibvirt-qemu 660\n");
     Ok(())
 }
 
-fn the_domain_matches_qemu_args(rig: &Rig) -> Outcome {
+fn the_domain_matches_qemu_args(env: &TestEnv) -> Outcome {
     let output =
-        Command::new(&rig.qibemu).args(["qemu-args", "--libvirt", "--socket", "/run/qibemu/node1.sock"]).output()?;
+        Command::new(&env.qibemu).args(["qemu-args", "--libvirt", "--socket", "/run/qibemu/node1.sock"]).output()?;
     let printed = String::from_utf8(output.stdout)?.replace("&quot;", "\"");
     assert_contains(&printed, "vfio-user-pci");
     let domain = fs::read_to_string(example(DOMAIN))?;
@@ -163,10 +169,10 @@ fn the_domain_matches_qemu_args(rig: &Rig) -> Outcome {
     Ok(())
 }
 
-fn libvirt_starts_the_domain(rig: &Rig) -> Outcome {
-    fs::copy(example(DOMAIN), rig.log_dir.join(DOMAIN))?;
+fn libvirt_starts_the_domain(env: &TestEnv) -> Outcome {
+    fs::copy(example(DOMAIN), env.log_dir.join(DOMAIN))?;
     // The change that the file itself gives for a host without KVM.
-    fs::write(rig.log_dir.join("tcg.xml"), fs::read_to_string(example(DOMAIN))?.replace("type='kvm'", "type='qemu'"))?;
+    fs::write(env.log_dir.join("tcg.xml"), fs::read_to_string(example(DOMAIN))?.replace("type='kvm'", "type='qemu'"))?;
     let script = format!(
         "xmllint --noout --relaxng /usr/share/libvirt/schemas/domain.rng {DOMAIN}
          {}
@@ -177,7 +183,7 @@ fn libvirt_starts_the_domain(rig: &Rig) -> Outcome {
            destroy qibemu-node1'",
         start_unit()?
     );
-    let output = debian_host::run(rig, &script)?;
+    let output = debian_host::run(env, &script)?;
     assert_contains(&output, r#""qom-type":"memory-backend-memfd","id":"pc.ram","share":true"#);
     assert_contains(&output, "pci id 1077:7322");
     assert_contains(&output, crate::host::NO_MIGRATION);

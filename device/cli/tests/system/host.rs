@@ -5,8 +5,8 @@ use std::os::unix::fs::{PermissionsExt, symlink};
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
-use qibemu_lab::{Cache, Monitor, Node, Scratch};
-use qibemu_suite::{Group, Machine, Outcome, Rig, assert_contains, patience, tests};
+use qibemu_lab::{Cache, Scratch};
+use qibemu_suite::{Group, Machine, Outcome, TestEnv, assert_contains, step_timeout, tests};
 use serde_json::json;
 
 use crate::command::{Ended, finish, qibemu, run};
@@ -53,10 +53,10 @@ struct Host {
 }
 
 impl Host {
-    fn new(rig: &Rig) -> Outcome<Self> {
+    fn new(env: &TestEnv) -> Outcome<Self> {
         let cache = Cache::from_env()?;
         let parts = cache.parts(Default::default())?;
-        let host = Self { folder: Scratch::new()?, qibemu: rig.qibemu.clone(), qemu: parts.qemu };
+        let host = Self { folder: Scratch::new()?, qibemu: env.qibemu.clone(), qemu: parts.qemu };
         ["cache", "dev"].iter().try_for_each(|name| fs::create_dir(host.path(name)))?;
         for entry in fs::read_dir(cache.root())? {
             let name = entry?.file_name();
@@ -83,8 +83,8 @@ impl Host {
     }
 }
 
-fn kvm_is_taken_only_if_it_can_run_an_adapter(rig: &mut Rig) -> Outcome {
-    let host = Host::new(rig)?;
+fn kvm_is_taken_only_if_it_can_run_an_adapter(env: &mut TestEnv) -> Outcome {
+    let host = Host::new(env)?;
     let tries = || fs::read_to_string(host.path("kvm-with-adapter")).unwrap_or_default().lines().count();
     let run = |accel: &str| host.shell(&format!(r#""$QIBEMU" run --logs logs --no-driver {accel} -- true"#));
     ["dev/kvm", "broken"].iter().try_for_each(|name| fs::write(host.path(name), ""))?;
@@ -98,8 +98,8 @@ fn kvm_is_taken_only_if_it_can_run_an_adapter(rig: &mut Rig) -> Outcome {
     Ok(())
 }
 
-fn an_accelerator_that_cannot_be_had_is_refused(rig: &mut Rig) -> Outcome {
-    let host = Host::new(rig)?;
+fn an_accelerator_that_cannot_be_had_is_refused(env: &mut TestEnv) -> Outcome {
+    let host = Host::new(env)?;
     host.shell(r#""$QIBEMU" run --accel kvm"#)?.assert(200, &["KVM was asked for", "Cannot open /dev/kvm"]);
     host.shell(r#""$QIBEMU" run --accel xen"#)?.assert(200, &["auto, kvm or tcg"]);
     host.shell(r#"QIBEMU_ACCEL=kvm "$QIBEMU" demo"#)?.assert(1, &["Cannot open /dev/kvm"]);
@@ -108,25 +108,26 @@ fn an_accelerator_that_cannot_be_had_is_refused(rig: &mut Rig) -> Outcome {
     Ok(())
 }
 
-fn a_guest_with_the_printed_arguments_cannot_migrate_or_be_saved(rig: &mut Rig) -> Outcome {
-    let (server, guest) = (rig.serve(1)?, Machine::NEW.guest("node1", rig)?);
-    let printed = finish(qibemu(rig, "qemu-args --socket").arg(&server.sockets()[0]))?;
-    let socket = server.control().with_extension("qmp");
-    let mut qemu = Command::new(&guest.parts.qemu);
-    qemu.args(shell_words::split(&printed.assert(0, &[]).stdout)?).args(Monitor::qemu_args(&socket));
-    let node = Node::boot(qemu, guest)?;
-    let mut monitor = Monitor::connect(&socket)?;
-    for line in [format!("migrate file:{}", socket.with_extension("saved").display()), "savevm before".into()] {
+fn a_guest_with_the_printed_arguments_cannot_migrate_or_be_saved(env: &mut TestEnv) -> Outcome {
+    let guest = Machine::NEW.guest(env)?;
+    let lab = env.boot_with(guest.clone(), |socket| {
+        let printed = finish(qibemu(env, "qemu-args --socket").arg(socket))?;
+        let words = shell_words::split(&printed.assert(0, &[]).stdout)?;
+        Ok(guest.launcher.into_iter().chain(words.into_iter().map(Into::into)).collect())
+    })?;
+    let node = &lab.nodes()[0];
+    let mut monitor = node.monitor()?;
+    for line in [format!("migrate file:{}", env.log_dir.join("saved").display()), "savevm before".into()] {
         let answer = monitor.execute("human-monitor-command", json!({ "command-line": line }))?;
         assert_contains(&answer.to_string(), NO_MIGRATION);
     }
-    let devices = node.check("lspci -n", patience())?;
+    let devices = node.check("lspci -n", step_timeout())?;
     assert!(devices.contains("1077:7322") && !devices.contains("00:18."), "{devices}");
     Ok(())
 }
 
-fn doctor_asks_for_no_more_than_the_demo_needs(rig: &mut Rig) -> Outcome {
-    let host = Host::new(rig)?;
+fn doctor_asks_for_no_more_than_the_demo_needs(env: &mut TestEnv) -> Outcome {
+    let host = Host::new(env)?;
     for before in ["", "mount --bind -o ro cache cache;"] {
         let doctor = host.shell(&format!(r#"{before} "$QIBEMU" doctor"#))?;
         assert_contains(&doctor.assert(0, &[]).stdout, "only --kernel 6.1 needs it");
@@ -134,10 +135,10 @@ fn doctor_asks_for_no_more_than_the_demo_needs(rig: &mut Rig) -> Outcome {
     Ok(())
 }
 
-fn a_package_that_does_not_exist_is_named(rig: &mut Rig) -> Outcome {
-    let ended = run(rig, "--package nosuch,bc,mail-transport-agent,no.such+")?;
+fn a_package_that_does_not_exist_is_named(env: &mut TestEnv) -> Outcome {
+    let ended = run(env, "--package nosuch,bc,mail-transport-agent,no.such+")?;
     ended.assert(200, &["Debian 13 has no package named mail-transport-agent or no.such+ or nosuch;"]);
     assert!(!ended.stderr.contains("QIBEMU_MIRROR"), "{}", ended.stderr);
-    run(rig, "--package libstdc++6,sed+")?.assert(200, &["Debian 13 has no package named sed+;"]);
+    run(env, "--package libstdc++6,sed+")?.assert(200, &["Debian 13 has no package named sed+;"]);
     Ok(())
 }

@@ -2,19 +2,18 @@
 
 use std::fs;
 use std::path::Path;
-use std::process::Command;
 use std::time::Duration;
 
 use qibemu_course::{Folder, LESSONS};
-use qibemu_lab::qemu_args::{MemorySize, QemuArgs};
-use qibemu_lab::{Accelerator, Addition, Cache, Guest, KernelSeries, Node, Parts};
-use qibemu_suite::{Group, Outcome, Rig, assert_contains, patience, tests};
+use qibemu_lab::qemu_args::MemorySize;
+use qibemu_lab::{Accelerator, Addition, Cache, Guest, KernelSeries, Lab, Parts, Plan};
+use qibemu_suite::{Group, Outcome, Tag, TestEnv, assert_contains, step_timeout, tests};
 
 /// Each access to a register passes through two hypervisors, one of them emulated.
-const NESTED_PATIENCE: Duration = Duration::from_secs(3600);
+const NESTED_TIMEOUT: Duration = Duration::from_secs(3600);
 
 /// The overlay keeps what this host learns of KVM out of the real cache.
-const FURNISH: &str = r#"
+const MOUNT_SHARES: &str = r#"
     set -e
     modprobe -a kvm_amd 9p 9pnet_virtio
     mkdir -p /run/{shared,changes,work} /cache /build /logs
@@ -60,41 +59,41 @@ const BY_MEMCPY: &str = "void *(*volatile copy)(void *, const void *, size_t) = 
     for (int i = 256 / 4; i < PACKET_BYTES / 4; i++)";
 
 pub fn group() -> Group {
-    let tests =
-        tests![; long: checked_data_and_psm_cross_between_msix_and_intx, lessons_pass_even_with_memcpy_to_the_bar];
-    Group::Separate { name: "kvm", tests }
+    let tests = tests![checked_data_and_psm_cross_between_msix_and_intx, lessons_pass_even_with_memcpy_to_the_bar];
+    Group::Separate { name: "kvm", tests }.tagged(Tag::Long)
 }
 
 /// Runs the binary with KVM, in the log folder, and returns what it prints. `words` is shell text.
-fn nested(rig: &Rig, words: &str) -> Outcome<String> {
+fn nested(env: &TestEnv, words: &str) -> Outcome<String> {
     let cache = Cache::from_env()?;
     let parts = Parts { accelerator: Accelerator::Tcg, ..cache.parts(KernelSeries::default())? };
     // The last -cpu counts, and the lab's own has no virtualisation.
-    let mut qemu = Command::new("sh");
-    qemu.args(["-c", r#"exec "$0" "$@" -cpu max"#]).arg(cache.private_qemu()?);
-    qemu.args(QemuArgs::new(MemorySize::mib(3072)).words());
-    let build = rig.qibemu.parent().ok_or("the binary has no folder")?;
+    let mut launcher =
+        vec!["sh".into(), "-c".into(), r#"exec "$0" "$@" -cpu max"#.into(), cache.private_qemu()?.into()];
+    let build = env.qibemu.parent().ok_or("the binary has no folder")?;
     let share = |tag: &str, folder: &Path, read_only: &str| {
         let path = folder.display().to_string().replace(',', ",,");
-        ["-virtfs".into(), format!("local,mount_tag={tag},security_model=none,readonly={read_only},path={path}")]
+        ["-virtfs".into(), format!("local,mount_tag={tag},security_model=none,readonly={read_only},path={path}").into()]
     };
-    qemu.args(share("cache", cache.root(), "on")).args(share("build", build, "on"));
-    qemu.args(share("logs", &rig.log_dir, "off"));
-    let host = Node::boot(qemu, Guest::new("host", parts, &rig.log_dir))?;
-    host.check(FURNISH, patience())?;
+    launcher.extend([share("cache", cache.root(), "on"), share("build", build, "on")].concat());
+    launcher.extend(share("logs", &env.log_dir, "off"));
+    let guest = Guest { launcher, memory: MemorySize::mib(3072), adapters: Vec::new(), ..Guest::new(parts) };
+    let lab = Lab::start(Plan::new(Vec::new(), vec![guest]), &env.judge, &env.log_dir)?;
+    let host = &lab.nodes()[0];
+    host.check(MOUNT_SHARES, step_timeout())?;
     let script = format!(
         "set -o pipefail; cd /logs
          QIBEMU_CACHE=/cache QIBEMU_ACCEL=kvm /build/qibemu {words} 2>&1 | tee nested.log"
     );
-    Ok(host.check(&script, NESTED_PATIENCE)?)
+    Ok(host.check(&script, NESTED_TIMEOUT)?)
 }
 
-fn checked_data_and_psm_cross_between_msix_and_intx(rig: &mut Rig) -> Outcome {
+fn checked_data_and_psm_cross_between_msix_and_intx(env: &mut TestEnv) -> Outcome {
     Cache::from_env()?.addition(Addition::Psm)?;
-    fs::write(rig.log_dir.join("start.sh"), START)?;
-    fs::write(rig.log_dir.join("exchange.sh"), EXCHANGE)?;
+    fs::write(env.log_dir.join("start.sh"), START)?;
+    fs::write(env.log_dir.join("exchange.sh"), EXCHANGE)?;
     let output = nested(
-        rig,
+        env,
         "run --accel kvm --nodes 2 --memory 512M --psm --no-driver --timeout 0 --logs inner \
          --append 'nosoftlockup rcupdate.rcu_cpu_stall_suppress=1 sysctl.kernel.hung_task_timeout_secs=0' \
          -- sh exchange.sh",
@@ -108,11 +107,11 @@ fn checked_data_and_psm_cross_between_msix_and_intx(rig: &mut Rig) -> Outcome {
     Ok(())
 }
 
-fn lessons_pass_even_with_memcpy_to_the_bar(rig: &mut Rig) -> Outcome {
-    let (folder, pio) = (Folder(rig.log_dir.join("course")), LESSONS[5]);
+fn lessons_pass_even_with_memcpy_to_the_bar(env: &mut TestEnv) -> Outcome {
+    let (folder, pio) = (Folder(env.log_dir.join("course")), LESSONS[5]);
     folder.start(pio, true)?;
     assert_contains(&pio.solution(), BY_WORDS);
     fs::write(folder.source(pio), pio.solution().replace(BY_WORDS, BY_MEMCPY))?;
-    assert_contains(&nested(rig, "learn check --all --folder course")?, "Passed. Next: qibemu learn start 7");
+    assert_contains(&nested(env, "learn check --all --folder course")?, "Passed. Next: qibemu learn start 7");
     Ok(())
 }

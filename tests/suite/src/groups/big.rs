@@ -5,7 +5,7 @@ use qibemu_lab::qemu_args::MemorySize;
 
 use super::{data_arrives_intact, two_hundred_short_reads_all_finish};
 use crate::report::rows;
-use crate::{Group, Layout, Machine, Outcome, Subnet, address, patience, tests};
+use crate::{Group, Layout, Machine, Outcome, Subnet, Tag, address, step_timeout, tests};
 
 pub(super) fn group() -> Group {
     // On q35, all but 2 GiB of this lies above 4 GiB, and Linux allocates from there first.
@@ -17,14 +17,15 @@ pub(super) fn group() -> Group {
     let tests = tests![
         every_vcpu_can_send,
         dma_reaches_above_4_gib,
-        data_arrives_intact;
-        long: two_hundred_short_reads_all_finish
+        data_arrives_intact,
+        #[Long]
+        two_hundred_short_reads_all_finish,
     ];
-    Group::Shared { name: "big", layout: Layout::of(machines), tests }
+    Group::Shared { name: "big", layout: Layout::of(machines), tests }.tagged(Tag::Deferred)
 }
 
 fn every_vcpu_can_send(subnet: &mut Subnet) -> Outcome {
-    assert_eq!(subnet.on_each(|_, node| node.check("nproc", patience()))?, ["4\n", "2\n"]);
+    assert_eq!(subnet.on_each(|_, node| node.check("nproc", step_timeout()))?, ["4\n", "2\n"]);
     let checkers = |server: &str| {
         format!(
             "for cpu in 0 1 2 3; do \
@@ -34,14 +35,14 @@ fn every_vcpu_can_send(subnet: &mut Subnet) -> Outcome {
         )
     };
     let servers = subnet.node(1).spawn(&checkers(""))?;
-    let report = subnet.node(2).check(&checkers(&address(1)), patience())?;
+    let report = subnet.node(2).check(&checkers(&address(1)), step_timeout())?;
     assert_eq!(report.matches("all intact").count(), 8, "{report}");
-    Ok(servers.check(patience()).map(drop)?)
+    Ok(servers.check(step_timeout()).map(drop)?)
 }
 
 /// The data shows that the DMA was right, and the server's trace where it went. Linux 6.1 cannot trace its mappings.
 fn dma_reaches_above_4_gib(subnet: &mut Subnet) -> Outcome {
-    let file = subnet.rig().log_dir.join("dma.trace");
+    let file = subnet.env().log_dir.join("dma.trace");
     log_folder::create(&file)?;
     subnet.server().ctl(&["trace", "start", "--kind", "dma", "--node", "node1", &file.to_string_lossy()])?;
     subnet.check_data("--op write --max-size 100000")?;

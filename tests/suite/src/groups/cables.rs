@@ -1,26 +1,33 @@
 //! Two servers with a guest each, joined through a real sshd and `ssh -L`.
 
-use std::ffi::OsString;
+use std::path::PathBuf;
 
-use qibemu_lab::{Cache, Server, Signal, Tunnel};
-use serde_json::Value;
+use qibemu_control::Status;
+use qibemu_lab::{Cache, ServerPlan, Signal, Tunnel};
 
-use crate::{Group, Machine, Outcome, Rig, Shell, Subnet, tests, wait_for_value};
+use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, Tag, TestEnv, tests, wait_for_value};
 
 pub fn group() -> Group {
     Group::Separate { name: "cables", tests: tests![rc_traffic_crosses_ssh_and_outlasts_its_death] }
+        .tagged(Tag::Deferred)
 }
 
-fn rc_traffic_crosses_ssh_and_outlasts_its_death(rig: &mut Rig) -> Outcome {
-    let mut tunnel = Tunnel::start(&Cache::from_env()?, &rig.log_dir)?;
+fn rc_traffic_crosses_ssh_and_outlasts_its_death(env: &mut TestEnv) -> Outcome {
+    let mut tunnel = Tunnel::start(&Cache::from_env()?, &env.log_dir)?;
     tunnel.start_ssh()?;
-    let serve = |name, args: &[OsString]| Server::start(&rig.qibemu, 1, args, &rig.log_dir.join(name));
-    let own_range = ["--guid-base", "0x0011750001000000"].map(OsString::from);
-    let servers = vec![
-        serve("near", &["--cable-connect".into(), tunnel.entrance().into()])?,
-        serve("far", &[["--cable-listen".into(), tunnel.exit().into()], own_range].concat())?,
+    let server = |args: &[&str], socket: PathBuf| {
+        let mut server = ServerPlan::new(&env.qibemu, args);
+        server.args.push(socket.into());
+        server
+    };
+    let layout = Layout::of([Machine::NEW, Machine::OLD]);
+    let mut plan = layout.plan(env)?;
+    plan.servers = vec![
+        server(&["--cable-connect"], tunnel.entrance()),
+        server(&["--guid-base", "0x0011750001000000", "--cable-listen"], tunnel.exit()),
     ];
-    let mut subnet = Subnet::attach(rig, servers, &[Machine::NEW, Machine::OLD])?;
+    plan.guests[1].adapters = vec![1];
+    let mut subnet = Subnet::start(env, plan, &layout.machines)?;
     carries_checked_traffic(&subnet)?;
     subnet.perftest("ib_write_bw", 65536, 200)?;
     subnet.check_health()?;
@@ -40,26 +47,31 @@ fn rc_traffic_crosses_ssh_and_outlasts_its_death(rig: &mut Rig) -> Outcome {
     subnet.check_health()
 }
 
-/// The value at this place in the status of each server.
-fn on_both(subnet: &Subnet, pointer: &str) -> Outcome<Vec<Value>> {
-    subnet.servers().iter().map(|server| Ok(server.status()?.pointer(pointer).ok_or(pointer)?.clone())).collect()
+/// A part of each server's status.
+fn on_both<T>(subnet: &Subnet, part: impl Fn(Status) -> T) -> Outcome<Vec<T>> {
+    subnet.lab.servers().iter().map(|server| Ok(part(server.status()?))).collect()
+}
+
+fn manager_states(subnet: &Subnet) -> Outcome<Vec<String>> {
+    on_both(subnet, |status| status.managers[0].state.clone())
 }
 
 fn carries_checked_traffic(subnet: &Subnet) -> Outcome {
-    wait_for_value("the managers", ["master", "standby"], || on_both(subnet, "/managers/0/state"))?;
+    wait_for_value("the managers", ["master", "standby"], || manager_states(subnet))?;
     subnet.await_ipoib()?;
-    let before = on_both(subnet, "/cables/0/received_packets")?;
+    let received = || on_both(subnet, |status| status.cables[0].received_packets);
+    let before = received()?;
     subnet.check_data("--max-size 262144")?;
-    for (before, after) in before.iter().zip(on_both(subnet, "/cables/0/received_packets")?) {
-        assert!(after.as_u64() > before.as_u64().map(|count| count + 100), "from {before} to {after} packets");
+    for (before, after) in before.iter().zip(received()?) {
+        assert!(after > before + 100, "from {before} to {after} packets");
     }
     Ok(())
 }
 
 /// Each half goes on as a subnet of its own.
 fn is_split(subnet: &Subnet) -> Outcome {
-    wait_for_value("the cable's ends", [false; 2], || on_both(subnet, "/cables/0/connected"))?;
-    wait_for_value("the managers", ["master"; 2], || on_both(subnet, "/managers/0/state"))?;
+    wait_for_value("the cable's ends", [false; 2], || on_both(subnet, |status| status.cables[0].connected))?;
+    wait_for_value("the managers", ["master"; 2], || manager_states(subnet))?;
     for node in subnet.nodes() {
         node.until("[[ $(ibhosts | wc -l) = 1 && $(ibswitches | wc -l) = 1 ]]")?;
     }

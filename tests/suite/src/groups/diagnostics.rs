@@ -1,7 +1,7 @@
 //! What the driver offers to diagnostics: its devices, ipathfs, debugfs, lights and loopback.
 //! These tests need no boot of their own.
 
-use serde_json::json;
+use qibemu_chip::Leds;
 
 use super::user_contexts::{check, needs_mapped_queues};
 use crate::{Outcome, PORT, Shell, Subnet, Test, assert_contains, tests, wait_for_value};
@@ -13,6 +13,7 @@ pub(super) fn tests() -> Vec<Test<Subnet>> {
         ipathfs_counts_packets_and_interrupts,
         ipathfs_reads_the_cables_module,
         ipathfs_reads_and_writes_the_flash,
+        #[Deferred]
         ipathfs_follows_an_adapter_that_goes_and_returns,
         debugfs_lists_queue_pairs,
         the_lights_follow_the_link_unless_overridden,
@@ -98,8 +99,7 @@ fn debugfs_lists_queue_pairs(subnet: &mut Subnet) -> Outcome {
 fn the_lights_follow_the_link_unless_overridden(subnet: &mut Subnet) -> Outcome {
     for (value, green, yellow) in [(1, true, false), (2, false, true), (0, true, true)] {
         subnet.node(2).sh(&format!("echo {value} >{PORT}/linkcontrol/led_override"))?;
-        let wanted = json!({ "green": green, "yellow": yellow });
-        wait_for_value("the lights", wanted, || Ok(subnet.port_status("node2", 1)?["leds"].take()))?;
+        wait_for_value("the lights", Some(Leds { green, yellow }), || Ok(subnet.port_status("node2", 1)?.leds))?;
     }
     Ok(())
 }
@@ -110,7 +110,7 @@ fn in_loopback_a_port_receives_its_own_packets(subnet: &mut Subnet) -> Outcome {
     let node = subnet.node(2);
     node.sh(&format!("echo ibc >{PORT}/linkcontrol/loopback"))?;
     node.await_sysfs("state", "2: INIT")?;
-    assert_eq!(subnet.port_status("switch1", 2)?["state"], "Down");
+    assert_eq!(subnet.port_status("switch1", 2)?.state, "Down");
 
     // No manager can reach it. The LID is one that `qib_7322_set_loopback` does not spoil.
     node.sh("ibportstate -D 0 1 lid 0x120 arm && ibportstate -D 0 1 active")?;

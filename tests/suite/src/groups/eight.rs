@@ -3,19 +3,21 @@
 use qibemu_lab::qemu_args::MemorySize;
 
 use crate::report::rows;
-use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, address, patience, tests};
+use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, Tag, address, step_timeout, tests};
 
 const GUESTS: usize = 8;
 
 pub(super) fn group() -> Group {
     let machines = [Machine::NEW, Machine::OLD].map(|machine| Machine { memory: MemorySize::mib(512), ..machine });
-    let tests = tests![; long:
+    let tests = tests![
         each_has_its_own_port_and_lid,
         each_pings_every_other,
         data_goes_round_a_ring_intact,
         seven_write_to_one_at_once,
     ];
     Group::Shared { name: "eight", layout: Layout::of(machines.repeat(GUESTS / 2)), tests }
+        .tagged(Tag::Long)
+        .tagged(Tag::Internal)
 }
 
 fn each_has_its_own_port_and_lid(subnet: &mut Subnet) -> Outcome {
@@ -29,7 +31,7 @@ fn each_has_its_own_port_and_lid(subnet: &mut Subnet) -> Outcome {
 fn each_pings_every_other(subnet: &mut Subnet) -> Outcome {
     let all: Vec<_> = (1..=GUESTS).map(address).collect();
     let script = format!("for to in {}; do ping -c 1 -w 100 -s 5000 $to || exit; done", all.join(" "));
-    for text in subnet.on_each(|_, node| node.check(&script, patience()))? {
+    for text in subnet.on_each(|_, node| node.check(&script, step_timeout()))? {
         assert_eq!(text.matches("5008 bytes from").count(), GUESTS, "{text}");
     }
     Ok(())
@@ -43,7 +45,7 @@ fn check_pairs(subnet: &Subnet, pairs: impl Iterator<Item = (usize, usize)>, opt
         jobs.push(subnet.node(server).spawn(&checker)?);
         jobs.push(subnet.node(client).spawn(&format!("{checker} {} | grep 'all intact'", address(server)))?);
     }
-    jobs.into_iter().try_for_each(|job| Ok(job.check(patience()).map(drop)?))
+    jobs.into_iter().try_for_each(|job| Ok(job.check(step_timeout()).map(drop)?))
 }
 
 fn data_goes_round_a_ring_intact(subnet: &mut Subnet) -> Outcome {

@@ -2,7 +2,7 @@
 //! to back, with no switch, and node1 runs OpenSM.
 
 use super::{a_few_short_reads_all_finish, data_arrives_intact, two_hundred_short_reads_all_finish};
-use crate::{Group, Layout, Machine, Manager, Outcome, Shell, Subnet, assert_contains, patience, tests};
+use crate::{Group, Layout, Machine, Manager, Outcome, Shell, Subnet, assert_contains, step_timeout, tests};
 
 pub(super) fn group() -> Group {
     // With no MSI, Linux leaves AER to the firmware. The driver of 6.1 still asks for it.
@@ -12,8 +12,9 @@ pub(super) fn group() -> Group {
         interrupts_come_through_the_io_apic,
         each_adapter_is_the_others_neighbour,
         data_arrives_intact,
-        a_few_short_reads_all_finish;
-        long: two_hundred_short_reads_all_finish
+        a_few_short_reads_all_finish,
+        #[Long]
+        two_hundred_short_reads_all_finish,
     ];
     let topology = Some(include_str!("../../topologies/back-to-back.toml"));
     Group::Shared { name: "intx", layout: Layout { topology, manager: Manager::OpenSm, ..Layout::of(machines) }, tests }
@@ -21,7 +22,7 @@ pub(super) fn group() -> Group {
 
 fn interrupts_come_through_the_io_apic(subnet: &mut Subnet) -> Outcome {
     for node in subnet.nodes() {
-        let lines = node.check("grep ib_qib /proc/interrupts", patience())?;
+        let lines = node.check("grep ib_qib /proc/interrupts", step_timeout())?;
         assert_eq!(lines.lines().count(), 1, "{lines}");
         assert_contains(&lines, "IO-APIC");
         assert_ne!(lines.split_whitespace().nth(1), Some("0"), "{lines}");

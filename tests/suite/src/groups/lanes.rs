@@ -1,7 +1,7 @@
 //! Eight data lanes, and the arbiter that chooses among them. The guests need `num_vls=8`.
 
 use super::user_contexts::needs_mapped_queues;
-use crate::{Outcome, Shell, Subnet, assert_contains, patience};
+use crate::{Outcome, Shell, Subnet, assert_contains, step_timeout};
 
 pub(super) fn all_eight_lanes_carry_data(subnet: &mut Subnet) -> Outcome {
     for node in subnet.nodes() {
@@ -35,7 +35,7 @@ pub(super) fn the_arbiter_serves_lanes_by_priority_and_weight(subnet: &mut Subne
     let launched = node.until("grep launched /tmp/lanes");
     subnet.ctl("fault clear")?;
     launched?;
-    sender.check(patience())?;
+    sender.check(step_timeout())?;
     assert_contains(&node.sh("cat /tmp/lanes")?, "arrived: 7 6 6 7 5 4 4 3 2 1 1 5 3 2\n");
     Ok(())
 }

@@ -1,26 +1,25 @@
 //! Mistakes in a user's own QEMU command line.
 
-use std::process::Command;
-
-use qibemu_lab::Node;
 use qibemu_lab::qemu_args::QemuArgs;
 
-use crate::{Group, Machine, Outcome, Rig, assert_contains, patience, tests};
+use crate::{Group, Machine, Outcome, Tag, TestEnv, assert_contains, step_timeout, tests};
 
 pub(super) fn group() -> Group {
-    Group::Separate { name: "misuse", tests: tests![ram_that_is_not_shared_gets_one_message] }
+    Group::Separate { name: "misuse", tests: tests![ram_that_is_not_shared_gets_one_message] }.tagged(Tag::Deferred)
 }
 
-fn ram_that_is_not_shared_gets_one_message(rig: &mut Rig) -> Outcome {
-    let (server, guest) = (rig.serve(1)?, Machine::NEW.guest("node1", rig)?);
-    let mut qemu = Command::new(&guest.parts.qemu);
-    qemu.args(["-machine", "q35", "-m", "1G"]);
-    qemu.args(QemuArgs::new(Machine::NEW.memory).adapter(&server.sockets()[0])?.device_words());
-    let node = Node::boot(qemu, guest)?;
+fn ram_that_is_not_shared_gets_one_message(env: &mut TestEnv) -> Outcome {
+    let guest = Machine::NEW.guest(env)?;
+    let lab = env.boot_with(guest.clone(), |socket| {
+        let machine = ["-machine", "q35", "-m", "1G"].map(String::from).into_iter();
+        let words = machine.chain(QemuArgs::new(guest.memory).adapter(socket)?.device_words());
+        Ok(guest.launcher.into_iter().chain(words.map(Into::into)).collect())
+    })?;
+    let (node, server) = (&lab.nodes()[0], &lab.servers()[0]);
     // The probe may pass or fail, but must end.
-    node.run("modprobe ib_qib", patience())?;
-    let complaints = server.incidents()?.latest;
-    assert_eq!(complaints.len(), 1, "{complaints:#?}");
-    assert_contains(&complaints[0].text, "share=on");
+    node.run("modprobe ib_qib", step_timeout())?;
+    let incidents = server.incidents()?.latest;
+    assert_eq!(incidents.len(), 1, "{incidents:#?}");
+    assert_contains(&incidents[0].text, "share=on");
     Ok(server.check()?)
 }

@@ -21,7 +21,7 @@ mod user_contexts;
 mod verbs;
 mod wire;
 
-use crate::{Group, Outcome, Subnet, assert_contains, patience};
+use crate::{Group, Outcome, Subnet, assert_contains, step_timeout};
 
 /// Every group, in the order in which they run.
 pub fn groups() -> Vec<Group> {
@@ -44,22 +44,9 @@ pub fn groups() -> Vec<Group> {
     ]
 }
 
-/// The groups of `qibemu test`. The rest would say nothing more of a kernel: they try the server and the lab.
-pub fn kernel_groups() -> Vec<Group> {
-    const OF_THE_RIG: [&str; 3] = ["eight", "lifecycle", "tshark_and_the_trace_show_a_bring_up_ipoib_and_rc"];
-    let of_the_kernel = |group| match group {
-        Group::Shared { name, layout, mut tests } if !OF_THE_RIG.contains(&name) => {
-            tests.retain(|test| !OF_THE_RIG.contains(&test.name));
-            Some(Group::Shared { name, layout, tests })
-        }
-        _ => None,
-    };
-    groups().into_iter().filter_map(of_the_kernel).collect()
-}
-
 /// Runs one of our checking programs on every guest.
 fn holds_on_each(subnet: &Subnet, command: &str) -> Outcome {
-    let outputs = subnet.on_each(|_, node| node.check(&format!("exec {command}"), patience()))?;
+    let outputs = subnet.on_each(|_, node| node.check(&format!("exec {command}"), step_timeout()))?;
     outputs.iter().for_each(|output| assert_contains(output, "all holds"));
     Ok(())
 }

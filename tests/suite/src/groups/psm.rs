@@ -1,10 +1,12 @@
 //! The PSM library, with its default settings, between two guests. These tests need no boot of their own.
 
+use qibemu_chip::KdethTraffic;
 use qibemu_lab::{Addition, Cache};
 
 use super::user_contexts::needs_mapped_queues;
 use crate::{
-    Outcome, Shell, Stream, Subnet, Test, Unfit, address, assert_contains, patience, tests, wait_for, wait_for_value,
+    BackgroundTraffic, Outcome, Shell, Skip, Subnet, Test, address, assert_contains, step_timeout, tests, wait_for,
+    wait_for_value,
 };
 
 /// Enough for a message to be cut into several windows of expected buffers.
@@ -12,11 +14,16 @@ pub(super) const BRIEF: &str = "--size 300000";
 
 pub(super) fn tests() -> Vec<Test<Subnet>> {
     tests![
+        #[Deferred]
         psm_messages_of_up_to_16_mib_arrive_intact_by_every_path,
+        #[Deferred]
         the_psm_checker_finds_one_flipped_byte,
+        #[Deferred]
         psm_makes_up_for_lost_packets,
-        psm_and_verbs_share_the_port_and_outlive_a_killed_job;
-        long: psm_makes_up_for_lost_packets_at_16_mib
+        #[Deferred]
+        psm_and_verbs_share_the_port_and_outlive_a_killed_job,
+        #[Long]
+        psm_makes_up_for_lost_packets_at_16_mib,
     ]
 }
 
@@ -25,7 +32,7 @@ fn install(subnet: &mut Subnet) -> Outcome {
     // The driver wants a CPU for each context.
     subnet.allow_message("no cpus avail for affinity")?;
     let archive = Cache::from_env()?.addition(Addition::Psm);
-    let archive = archive.map_err(|error| Unfit(format!("it needs the PSM library: {error}")))?;
+    let archive = archive.map_err(|error| Skip(format!("it needs the PSM library: {error}")))?;
     subnet.on_each(|_, node| node.unpack(&archive)).map(drop)
 }
 
@@ -37,27 +44,24 @@ pub(super) fn check(subnet: &mut Subnet, options: &str) -> Outcome<String> {
     Ok(report)
 }
 
-fn count(subnet: &Subnet, node: &str, name: &str) -> Outcome<u64> {
-    Ok(serde_json::from_value(subnet.port_status(node, 1)?["traffic"]["kdeth"][name].take())?)
+fn kdeth(subnet: &Subnet, node: &str) -> Outcome<KdethTraffic> {
+    Ok(subnet.traffic(node, 1)?.kdeth)
 }
 
 fn psm_messages_of_up_to_16_mib_arrive_intact_by_every_path(subnet: &mut Subnet) -> Outcome {
-    // No packet holds more than 4096 bytes, and the largest message can only go by send DMA into expected buffers.
-    const LEAST: [(&str, u64); 5] = [
-        ("pio_packets", 15),
-        ("eager_packets", 15),
-        ("sdma_packets", 4096),
-        ("expected_packets", 4096),
-        ("suppressed_headers", 2048),
-    ];
-    let counts = |subnet: &Subnet| {
-        let all = ["node1", "node2"].into_iter().flat_map(|node| LEAST.map(|(name, _)| count(subnet, node, name)));
-        all.collect::<Outcome<Vec<_>>>()
-    };
+    let counts = |subnet: &Subnet| Outcome::Ok([kdeth(subnet, "node1")?, kdeth(subnet, "node2")?]);
     let before = counts(subnet)?;
     assert_contains(&check(subnet, "")?, "of 0 to 16777216 bytes");
-    for ((before, after), (name, least)) in before.into_iter().zip(counts(subnet)?).zip(LEAST.repeat(2)) {
-        assert!(after - before >= least, "{name} went from {before} to {after}");
+    for (before, after) in before.into_iter().zip(counts(subnet)?) {
+        let rose = |count: fn(KdethTraffic) -> u64, least| {
+            assert!(count(after) - count(before) >= least, "one must rise by {least}: {before:?} to {after:?}");
+        };
+        rose(|it| it.pio_packets, 15);
+        rose(|it| it.eager_packets, 15);
+        // No packet holds more than 4096 bytes, and the largest message can only go by send DMA into expected buffers.
+        rose(|it| it.sdma_packets, 4096);
+        rose(|it| it.expected_packets, 4096);
+        rose(|it| it.suppressed_headers, 2048);
     }
     Ok(())
 }
@@ -93,13 +97,13 @@ fn psm_and_verbs_share_the_port_and_outlive_a_killed_job(subnet: &mut Subnet) ->
     let free_contexts = |subnet: &Subnet| -> Outcome<Vec<u32>> {
         subnet.nodes().iter().map(|node| Ok(node.sysfs("../../nfreectxts")?.parse()?)).collect()
     };
-    let (free, received) = (free_contexts(subnet)?, count(subnet, "node1", "expected_packets")?);
-    let verbs = Stream::start(subnet, 1, 2)?;
+    let (free, received) = (free_contexts(subnet)?, kdeth(subnet, "node1")?.expected_packets);
+    let verbs = BackgroundTraffic::start(subnet, 1, 2)?;
 
     let endless = "exec qibemu-psmcheck --bandwidth --size 4194304 --rounds 1000000 --tcp-port 18600";
     let (receiver, sender) =
         (subnet.node(1).spawn(endless)?, subnet.node(2).spawn(&format!("{endless} {}", address(1)))?);
-    wait_for("PSM's stream", || Ok((count(subnet, "node1", "expected_packets")? > received + 3000).then_some(())))?;
+    wait_for("PSM's stream", || Ok((kdeth(subnet, "node1")?.expected_packets > received + 3000).then_some(())))?;
     verbs.await_progress(subnet)?;
     assert_eq!(free_contexts(subnet)?, [free[0] - 1, free[1] - 1]);
 
@@ -108,7 +112,7 @@ fn psm_and_verbs_share_the_port_and_outlive_a_killed_job(subnet: &mut Subnet) ->
     wait_for_value("the free contexts", vec![free[0], free[1] - 1], || free_contexts(subnet))?;
     sender.kill()?;
     wait_for_value("the free contexts", free, || free_contexts(subnet))?;
-    subnet.on_each(|_, node| node.check("rm -f /dev/shm/psm_shm.*", patience()))?;
+    subnet.on_each(|_, node| node.check("rm -f /dev/shm/psm_shm.*", step_timeout()))?;
 
     check(subnet, BRIEF)?;
     verbs.finish(subnet).map(drop)

@@ -5,7 +5,6 @@ use std::path::Path;
 use std::process::Command;
 
 use qibemu_lab::Cache;
-use serde_json::Value;
 
 use crate::{Outcome, Shell, Subnet, address, assert_contains};
 
@@ -27,14 +26,14 @@ const EXPECTED: [(&str, &str); 14] = [
     ("an RC acknowledgement", "infiniband.bth.opcode == 17 && infiniband.aeth"),
 ];
 
-/// A packet for QP0 or QP1 that tshark faults, or whose version or length, as tshark reads them, is wrong.
+/// A packet for QP0 or QP1 that tshark calls malformed, or whose version or length, as tshark reads them, is wrong.
 const MALFORMED_MAD: &str = r#"infiniband.bth.destqp <= 1 && (_ws.malformed || _ws.expert.severity >= warning
     || _ws.col.info matches "malformed|invalid" || !(infiniband.mad.baseversion == 1)
     || infiniband.lrh.pktlen * 4 + 2 != frame.len)"#;
 
 /// The group's other tests come first, since this one reloads node2's driver.
 pub(super) fn tshark_and_the_trace_show_a_bring_up_ipoib_and_rc(subnet: &mut Subnet) -> Outcome {
-    let [capture, trace] = ["capture.pcapng", "trace.jsonl"].map(|name| subnet.rig().log_dir.join(name));
+    let [capture, trace] = ["capture.pcapng", "trace.jsonl"].map(|name| subnet.env().log_dir.join(name));
     [&capture, &trace].into_iter().try_for_each(|path| qibemu_lab::log_folder::write(path, ""))?;
     let ctl = |output, path: &Path| subnet.server().ctl(&[output, "start", &path.to_string_lossy()]);
     subnet.node(2).sh("rmmod ib_qib")?;
@@ -50,19 +49,19 @@ pub(super) fn tshark_and_the_trace_show_a_bring_up_ipoib_and_rc(subnet: &mut Sub
     for output in ["capture stop", "trace stop"] {
         assert_contains(&subnet.ctl(output)?, " written, 0 lost");
     }
-    check_capture(&capture, &subnet.status()?["capture"]["written"])?;
-    check_trace(&subnet.rig().qibemu, &trace)
+    check_capture(&capture, subnet.status()?.capture.ok_or("the status has no capture")?.written)?;
+    check_trace(&subnet.env().qibemu, &trace)
 }
 
-fn check_capture(capture: &Path, written: &Value) -> Outcome {
+fn check_capture(capture: &Path, written: u64) -> Outcome {
     let tshark = Cache::from_env()?.tshark()?;
     let packets = |file: &Path, filter| run(Command::new(&tshark).args(["-n", "-Y", filter, "-r"]).arg(file));
-    assert_eq!(packets(capture, "infiniband.lrh")?.lines().count(), *written);
+    assert_eq!(packets(capture, "infiniband.lrh")?.lines().count() as u64, written);
     for (what, filter) in EXPECTED {
         assert_ne!(packets(capture, filter)?, "", "tshark finds no {what}");
     }
     assert_eq!(packets(capture, MALFORMED_MAD)?, "");
-    // Wireshark takes any short RC send for the start of an RPC, and then faults it.
+    // Wireshark takes any short RC send for the start of an RPC, and then calls it malformed.
     let mut unguessed = Command::new(&tshark);
     unguessed.args(["--disable-heuristic", "rpcrdma_infiniband", "-Y", "_ws.malformed", "-r"]).arg(capture);
     assert_eq!(run(&mut unguessed)?, "");

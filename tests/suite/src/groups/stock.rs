@@ -2,7 +2,7 @@
 
 use super::{a_few_short_reads_all_finish, diagnostics, psm, two_hundred_short_reads_all_finish, user_contexts, verbs};
 use crate::{
-    Group, Layout, Machine, Manager, OpenSm, Outcome, PORT, Subnet, address, assert_contains, patience, tests,
+    Group, Layout, Machine, Manager, OpenSm, Outcome, PORT, Subnet, address, assert_contains, step_timeout, tests,
 };
 
 pub(super) fn group() -> Group {
@@ -27,8 +27,10 @@ pub(super) fn group() -> Group {
         both_pio_and_sdma_carry_data,
         a_few_short_reads_all_finish,
         the_driver_reloads,
-        a_new_qemu_takes_over_the_socket;
-        long: two_hundred_short_reads_all_finish
+        #[Deferred]
+        a_new_qemu_takes_over_the_socket,
+        #[Long]
+        two_hundred_short_reads_all_finish,
     ];
     tests.extend([verbs::tests(), user_contexts::tests(), psm::tests(), diagnostics::tests()].into_iter().flatten());
     let layout = Layout { manager: Manager::OpenSm, ..Layout::of([Machine::NEW, Machine::OLD]) };
@@ -37,9 +39,9 @@ pub(super) fn group() -> Group {
 
 fn both_kernels_see_a_qle7340(subnet: &mut Subnet) -> Outcome {
     for (node, release) in subnet.nodes().iter().zip(["6.12.", "6.1."]) {
-        let release = subnet.rig().subject.as_ref().map_or(release, |subject| &subject.assembly.release);
-        assert!(node.check("uname -r", patience())?.starts_with(release));
-        let ibstat = node.check("ibstat", patience())?;
+        let release = subnet.env().own_kernel.as_ref().map_or(release, |own_kernel| &own_kernel.assembly.release);
+        assert!(node.check("uname -r", step_timeout())?.starts_with(release));
+        let ibstat = node.check("ibstat", step_timeout())?;
         for fact in ["CA type: InfiniPath_QLE7340\n", "Hardware version: 2\n", "Rate: 40\n", "Node GUID: 0x001175"] {
             assert_contains(&ibstat, fact);
         }
@@ -49,13 +51,13 @@ fn both_kernels_see_a_qle7340(subnet: &mut Subnet) -> Outcome {
 
 fn opensm_makes_both_ports_active(subnet: &mut Subnet) -> Outcome {
     let (node1, node2) = (subnet.node(1), subnet.node(2));
-    let manager = node1.check("ibstat -p", patience())?.trim().replace("0x00", "0x");
-    assert_contains(&node1.check("ibstat", patience())?, "State: Active");
-    assert_contains(&node2.check("ibstat", patience())?, "State: Active");
-    assert_contains(&node2.check("sminfo", patience())?, &format!("sm guid {manager},"));
+    let manager = node1.check("ibstat -p", step_timeout())?.trim().replace("0x00", "0x");
+    assert_contains(&node1.check("ibstat", step_timeout())?, "State: Active");
+    assert_contains(&node2.check("ibstat", step_timeout())?, "State: Active");
+    assert_contains(&node2.check("sminfo", step_timeout())?, &format!("sm guid {manager},"));
     assert_ne!(
-        node1.check(&format!("cat {PORT}/lid"), patience())?,
-        node2.check(&format!("cat {PORT}/lid"), patience())?
+        node1.check(&format!("cat {PORT}/lid"), step_timeout())?,
+        node2.check(&format!("cat {PORT}/lid"), step_timeout())?
     );
     OpenSm(node1).await_log("SUBNET UP", 1)?;
     OpenSm(node1).check_log()
@@ -64,7 +66,10 @@ fn opensm_makes_both_ports_active(subnet: &mut Subnet) -> Outcome {
 fn ipoib_carries_small_and_large_pings(subnet: &mut Subnet) -> Outcome {
     for (node, size) in subnet.nodes().iter().zip([1, 60001]) {
         let other = address(if node.name() == "node1" { 2 } else { 1 });
-        assert_contains(&node.check(&format!("ping -c 5 -i 0.2 -w 60 -s {size} {other}"), patience())?, " 5 received");
+        assert_contains(
+            &node.check(&format!("ping -c 5 -i 0.2 -w 60 -s {size} {other}"), step_timeout())?,
+            " 5 received",
+        );
     }
     Ok(())
 }
@@ -158,7 +163,7 @@ fn the_checker_keeps_the_drivers_surplus_inside_its_buffer(subnet: &mut Subnet) 
 /// The driver sends subnet management packets by PIO, and the payload of all others by SDMA (`qib_verbs_send`).
 fn both_pio_and_sdma_carry_data(subnet: &mut Subnet) -> Outcome {
     let before = subnet.sent()?;
-    assert_contains(&subnet.node(2).check("smpquery -D nodeinfo 0,1,1", patience())?, "0x7322");
+    assert_contains(&subnet.node(2).check("smpquery -D nodeinfo 0,1,1", step_timeout())?, "0x7322");
     subnet.check_data("--op send --max-size 1048576 --rounds 2")?;
     for (before, after) in before.into_iter().zip(subnet.sent()?) {
         assert!(after.pio_bytes - before.pio_bytes >= 256, "{before:?} to {after:?}");
@@ -168,15 +173,15 @@ fn both_pio_and_sdma_carry_data(subnet: &mut Subnet) -> Outcome {
 }
 
 fn the_driver_reloads(subnet: &mut Subnet) -> Outcome {
-    subnet.node(2).check("rmmod ib_qib && [ ! -e /sys/class/infiniband/qib0 ]", patience())?;
+    subnet.node(2).check("rmmod ib_qib && [ ! -e /sys/class/infiniband/qib0 ]", step_timeout())?;
     subnet.node(2).load_driver()?;
     subnet.await_ipoib()?;
     subnet.check_data("--max-size 100000").map(drop)
 }
 
 fn a_new_qemu_takes_over_the_socket(subnet: &mut Subnet) -> Outcome {
-    let guid = subnet.node(2).check("ibstat -p", patience())?;
+    let guid = subnet.node(2).check("ibstat -p", step_timeout())?;
     subnet.replace_last_node()?;
-    assert_eq!(subnet.node(2).check("ibstat -p", patience())?, guid);
+    assert_eq!(subnet.node(2).check("ibstat -p", step_timeout())?, guid);
     subnet.check_data("--max-size 100000").map(drop)
 }

@@ -1,10 +1,12 @@
 //! The module parameters that the other groups leave alone. Each test loads the driver anew, so all are long.
 
+use qibemu_control::Sent;
+
 use super::psm;
-use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, assert_contains, field, patience, tests};
+use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, Tag, assert_contains, field, step_timeout, tests};
 
 pub(super) fn group() -> Group {
-    let tests = tests![; long:
+    let tests = tests![
         num_vls_sets_the_lanes,
         singleport_leaves_out_the_second_port,
         krcvq01_no_msi_receives_by_the_general_interrupt,
@@ -16,11 +18,13 @@ pub(super) fn group() -> Group {
         disable_sma_keeps_the_port_at_init,
     ];
     let layout = Layout { serve_args: &["--board", "qle7342"], ..Layout::of([Machine::NEW, Machine::OLD]) };
-    Group::Shared { name: "tuning", layout, tests }
+    Group::Shared { name: "tuning", layout, tests }.tagged(Tag::Long)
 }
 
 fn reload(subnet: &Subnet, parameters: &str) -> Outcome {
-    subnet.on_each(|_, node| node.check(&format!("rmmod ib_qib && modprobe ib_qib {parameters}"), patience())).map(drop)
+    subnet
+        .on_each(|_, node| node.check(&format!("rmmod ib_qib && modprobe ib_qib {parameters}"), step_timeout()))
+        .map(drop)
 }
 
 fn verbs_work_with(subnet: &Subnet, parameters: &str) -> Outcome {
@@ -101,8 +105,8 @@ fn disable_sma_keeps_the_port_at_init(subnet: &mut Subnet) -> Outcome {
     // Each card has two cables to the switch.
     for (node, switch_port) in subnet.nodes().iter().zip([1, 3]) {
         node.await_sysfs("state", "2: INIT")?;
-        let asked = subnet.ctl(&format!("send mad --path 0,{switch_port} --attribute NodeInfo --json"))?;
-        assert_eq!(serde_json::from_str::<serde_json::Value>(&asked)?["reply"], serde_json::Value::Null);
+        let sent: Sent = subnet.ctl_json(&format!("send mad --path 0,{switch_port} --attribute NodeInfo"))?;
+        assert!(sent.reply.is_none());
         assert_eq!(node.sysfs("state")?, "2: INIT");
         node.sh("echo 0 >/sys/module/ib_qib/parameters/disable_sma")?;
     }

@@ -1,6 +1,6 @@
 //! The contexts that programs open through `/dev/ipath`. These tests need no boot of their own.
 
-use crate::{Outcome, Subnet, Test, Unfit, tests};
+use crate::{Outcome, Skip, Subnet, Test, tests};
 
 pub(super) fn tests() -> Vec<Test<Subnet>> {
     tests![
@@ -15,8 +15,8 @@ pub(super) fn tests() -> Vec<Test<Subnet>> {
 
 /// For a test whose program reads a context's queues.
 pub(super) fn needs_mapped_queues(subnet: &Subnet) -> Outcome {
-    if subnet.rig().has_iommu() {
-        return Err(Unfit("it needs a user context's queues, which ib_qib maps wrongly behind an IOMMU".into()).into());
+    if subnet.env().has_iommu() {
+        return Err(Skip("it needs a user context's queues, which ib_qib maps wrongly behind an IOMMU".into()).into());
     }
     Ok(())
 }

@@ -1,9 +1,10 @@
-//! Faults on the wire and in management, as both kernels' drivers see them. node1 suffers most of them.
+//! Faults on the wire and in management, as both kernels' drivers see them. Most of them hit node1.
 
-use serde_json::Value;
+use qibemu_control::{ScenarioStatus, Seen, Sent};
 
 use crate::{
-    Group, Layout, Machine, Outcome, Shell, Subnet, address, assert_contains, patience, tests, wait_for, wait_for_value,
+    Group, Layout, Machine, Outcome, Shell, Subnet, Tag, address, assert_contains, step_timeout, tests, wait_for,
+    wait_for_value,
 };
 
 /// Enough packets for 2% to be dozens. Eight timeouts take a second, which outlasts a stall of the guest.
@@ -26,7 +27,7 @@ pub(super) fn group() -> Group {
         the_driver_answers_hand_made_mads,
         one_link_down_and_up_counts_once_and_ipoib_heals,
     ];
-    Group::Shared { name: "wire", layout: Layout::of([Machine::NEW, Machine::OLD]), tests }
+    Group::Shared { name: "wire", layout: Layout::of([Machine::NEW, Machine::OLD]), tests }.tagged(Tag::Deferred)
 }
 
 impl Subnet {
@@ -45,14 +46,14 @@ impl Subnet {
 
     /// Plays a scenario to its end.
     fn play(&self, text: &str) -> Outcome {
-        let file = self.rig().log_dir.join("scenario.toml");
+        let file = self.env().log_dir.join("scenario.toml");
         qibemu_lab::log_folder::write(&file, text)?;
         self.server().ctl(&["scenario", "load", &file.to_string_lossy()])?;
         let status = wait_for("the scenario's end", || {
-            let status: Value = serde_json::from_str(&self.ctl("scenario status --json")?)?;
-            Ok((status["running"] == false).then_some(status))
+            let status: ScenarioStatus = self.ctl_json("scenario status")?;
+            Ok((!status.running).then_some(status))
         })?;
-        assert!(status["steps"].as_array().ok_or("no steps")?.iter().all(|step| step["state"] == "done"), "{status}");
+        status.steps.iter().for_each(|step| assert_eq!(step.state, "done", "line {}: {:?}", step.line, step.error));
         Ok(())
     }
 }
@@ -61,9 +62,9 @@ impl Subnet {
 fn fault_on_pings(subnet: &Subnet, number: usize, words: &str) -> Outcome {
     subnet.on_each(|own, node| {
         let other = address(3 - own);
-        node.wait_until(&format!("ping -c 1 -W 1 {other}"), patience())?;
+        node.wait_until(&format!("ping -c 1 -W 1 {other}"), step_timeout())?;
         let link_address = format!("$(ip neigh show {other} | grep -oP 'lladdr \\K\\S+')");
-        node.check(&format!("ip neigh replace {other} dev ib0 lladdr {link_address} nud permanent"), patience())
+        node.check(&format!("ip neigh replace {other} dev ib0 lladdr {link_address} nud permanent"), step_timeout())
     })?;
     let qp = subnet.node(number).sh("cut -d: -f2-4 /sys/class/net/ib0/address")?.trim().replace(':', "");
     subnet.only_fault(&format!("{words} --node node{number} --direction in --qp 0x{qp}"))
@@ -95,7 +96,7 @@ fn field(subnet: &Subnet, number: usize, command: &str, name: &str) -> Outcome<u
 }
 
 fn a_dropped_ping_is_lost_and_the_next_arrives(subnet: &mut Subnet) -> Outcome {
-    let drops = || Ok(subnet.port_status("switch1", 1)?["counters"]["injected_drops"].as_u64().ok_or("no count")?);
+    let drops = || Ok(subnet.port_status("switch1", 1)?.counters.ok_or("no counters")?.injected_drops);
     two_pings_are_lost(subnet, 1, "drop", drops)
 }
 
@@ -129,7 +130,7 @@ fn bad_crcs_and_lengths_count_as_receive_errors(subnet: &mut Subnet) -> Outcome 
 }
 
 fn dropped_by_chip(subnet: &Subnet) -> Outcome<u64> {
-    Ok(subnet.port_status("node1", 1)?["traffic"]["dropped_packets"].as_u64().ok_or("no count")?)
+    Ok(subnet.traffic("node1", 1)?.dropped_packets)
 }
 
 fn the_chip_refuses_a_wrong_lid_or_p_key(subnet: &mut Subnet) -> Outcome {
@@ -150,7 +151,7 @@ fn the_driver_drops_a_wrong_q_key(subnet: &mut Subnet) -> Outcome {
 fn rc_data_arrives_intact_on_a_lossy_link(subnet: &mut Subnet) -> Outcome {
     let recoveries = || {
         subnet.on_each(|_, node| {
-            node.check(&format!("cd {}/diag_counters; cat rc_resends rc_dupreq", crate::PORT), patience())
+            node.check(&format!("cd {}/diag_counters; cat rc_resends rc_dupreq", crate::PORT), step_timeout())
         })
     };
     let before = recoveries()?;
@@ -176,7 +177,7 @@ fn rc_gives_up_when_every_packet_is_lost(subnet: &mut Subnet) -> Outcome {
 fn replies_go_wrong(subnet: &Subnet, filter: &str, query: &str, sound: &str, failure: [&str; 2]) -> Outcome {
     let ask = |words: &str, timeout: u32| -> Outcome<String> {
         subnet.only_fault(&format!("{words} {filter} --replies --node node1 --direction in"))?;
-        let output = subnet.node(1).run(&format!("{query} {timeout}"), patience())?;
+        let output = subnet.node(1).run(&format!("{query} {timeout}"), step_timeout())?;
         assert_ne!(subnet.take_hits()?, [0], "{words}");
         Ok(output.stdout + &output.stderr)
     };
@@ -216,16 +217,16 @@ fn ipoib_joins_again_after_the_administrator_has_refused(subnet: &mut Subnet) ->
 /// Only a broadcast can find a neighbour that has been forgotten.
 fn heals(subnet: &Subnet) -> Outcome {
     let script = |own| format!("ip neigh flush dev ib0 nud all; ping -c 1 -W 1 {}", address(3 - own));
-    subnet.on_each(|own, node| node.wait_until(&script(own), patience())).map(drop)
+    subnet.on_each(|own, node| node.wait_until(&script(own), step_timeout())).map(drop)
 }
 
 fn the_driver_answers_hand_made_mads(subnet: &mut Subnet) -> Outcome {
-    let send = |words: &str| -> Outcome<Value> {
-        Ok(serde_json::from_str::<Value>(&subnet.ctl(&format!("send mad --json --wait 60s {words}"))?)?["reply"].take())
+    let send = |words: &str| -> Outcome<Seen> {
+        Ok(subnet.ctl_json::<Sent>(&format!("send mad --wait 60s {words}"))?.reply.ok_or("no reply")?)
     };
-    assert_eq!(send("--path 0,2 --attribute NodeInfo")?["fields"]["device_id"], 0x7322);
-    assert_eq!(send("--to node1 --attribute 0xfe")?["status"], 0xc);
-    assert_eq!(send("--to node1 --attribute PortInfo --modify --field vl_high_limit=5")?["status"], 0);
+    assert_eq!(send("--path 0,2 --attribute NodeInfo")?.fields["device_id"], 0x7322);
+    assert_eq!(send("--to node1 --attribute 0xfe")?.status, Some(0xc));
+    assert_eq!(send("--to node1 --attribute PortInfo --modify --field vl_high_limit=5")?.status, Some(0));
     assert_eq!(field(subnet, 1, "smpquery -D portinfo 0", "VLHighLimit")?, 5);
 
     let strays = || -> Outcome<u64> { Ok(subnet.node(2).sysfs("diag_counters/pkt_drops")?.parse()?) };

@@ -2,7 +2,7 @@
 
 use super::{add, assert_data_is_intact, clear, holds_data_back};
 use super::{mount_ipathfs, number, statistic};
-use crate::{Outcome, Shell, Subnet, Test, address, assert_contains, patience, tests, wait_for_value};
+use crate::{Outcome, Shell, Subnet, Test, address, assert_contains, step_timeout, tests, wait_for_value};
 
 pub fn tests() -> Vec<Test<Subnet>> {
     tests![
@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test<Subnet>> {
         data_outlasts_a_failed_read_and_a_failed_write,
         a_lost_interrupt_stops_reception_until_it_is_cleared,
         a_spurious_interrupt_is_not_handled,
+        #[Deferred]
         a_parity_error_is_fatal_until_the_driver_reloads,
     ]
 }
@@ -96,10 +97,10 @@ fn a_lost_interrupt_stops_reception_until_it_is_cleared(subnet: &mut Subnet) -> 
     add(subnet, "lost-interrupt --node node1 --cause receive --first 1")?;
     let patient = node.spawn(&ping(100))?;
     wait_for_value("the hits", 1, || subnet.first_hits())?;
-    assert_contains(&node.run(&ping(1), patience())?.stdout, " 0 received");
+    assert_contains(&node.run(&ping(1), step_timeout())?.stdout, " 0 received");
     assert!(patient.is_running());
     clear(subnet, 1)?;
-    assert_contains(&patient.check(patience())?, " 1 received");
+    assert_contains(&patient.check(step_timeout())?, " 1 received");
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Faults of a link.
 
 use super::{add, assert_data_is_intact, clear, holds_data_back, number, statistic};
-use crate::{Outcome, Shell, Subnet, Test, assert_contains, patience, tests, wait_for_value};
+use crate::{Outcome, Shell, Subnet, Test, assert_contains, step_timeout, tests, wait_for_value};
 
 const FULL_RATE: &str = "40 Gb/sec (4X QDR)";
 const LINK_DOWNED: &str = "counters/link_downed";
@@ -13,6 +13,7 @@ pub fn tests() -> Vec<Test<Subnet>> {
         credit_starvation_holds_data_back,
         a_link_stays_down_until_the_fault_is_cleared,
         a_flap_heals_by_itself,
+        #[Deferred]
         a_slower_link_carries_data,
         one_lane_trains_only_once_the_port_allows_it,
         a_pulled_module_disables_the_port_until_it_is_back,
@@ -93,7 +94,7 @@ fn one_lane_trains_only_once_the_port_allows_it(subnet: &mut Subnet) -> Outcome 
     add(subnet, "fewer-lanes --node node2")?;
     node.await_sysfs("state", "1: DOWN")?;
     let why = "a fault leaves its cable no width or speed that both ends have enabled";
-    wait_for_value("the reason", why, || Ok(subnet.port_status("node2", 1)?["why"].take()))?;
+    wait_for_value("the reason", why, || Ok(subnet.port_status("node2", 1)?.why.unwrap_or_default()))?;
     clear(subnet, 1)?;
     node.await_sysfs("state", "4: ACTIVE")?;
 
@@ -111,7 +112,7 @@ fn a_pulled_module_disables_the_port_until_it_is_back(subnet: &mut Subnet) -> Ou
     let node = subnet.node(2);
     add(subnet, "pull-module --node node2")?;
     node.await_sysfs("state phys_state", "1: DOWN\n3: Disabled")?;
-    assert_contains(&node.run("cat /tmp/ipathfs/0/qsfp1", patience())?.stderr, "No such device");
+    assert_contains(&node.run("cat /tmp/ipathfs/0/qsfp1", step_timeout())?.stderr, "No such device");
     clear(subnet, 1)?;
     carries_data_at(subnet, FULL_RATE)
 }

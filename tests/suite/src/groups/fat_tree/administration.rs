@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::known::{CABLES, End, NODES, named, with_guid};
 use crate::report::{Record, number, rows};
-use crate::{Outcome, Shell, Subnet, address, assert_contains, patience, wait_for};
+use crate::{Outcome, Shell, Subnet, address, assert_contains, step_timeout, wait_for};
 
 /// IPoIB's broadcast group in the default partition (RFC 4391).
 const BROADCAST: &str = "ff12:401b:ffff::ffff:ffff";
@@ -90,7 +90,7 @@ pub(super) fn rping_moves_checked_data(subnet: &mut Subnet) -> Outcome {
     let server = subnet.node(1).spawn(&format!("rping -s {options}"))?;
     subnet.node(1).until("rdma resource show cm_id | grep 'LISTEN.*rping'")?;
     let client = subnet.node(2).sh(&format!("rping -c {options}"))?;
-    for output in [client, server.check(patience())?] {
+    for output in [client, server.check(step_timeout())?] {
         assert_eq!(output.matches("ping data: rdma-ping-").count(), 10, "{output}");
     }
     Ok(())
@@ -104,7 +104,7 @@ pub(super) fn mckey_joins_receives_and_leaves(subnet: &mut Subnet) -> Outcome {
     let [[mgid, lid]] = rows(&joined, r"dgid: (\S+) mlid (0x\w+)")[..] else { panic!("{joined}") };
     assert_eq!(mlid(subnet, mgid)?, Some(number(lid)));
     assert_contains(&subnet.node(2).sh(&format!("{} -S 1000 -s", mckey(2)))?, joined.trim());
-    receiver.check(patience())?;
+    receiver.check(step_timeout())?;
     assert_contains(&subnet.node(1).sh("cat /tmp/mckey")?, "data transfers complete");
     wait_for("the group to go", || Ok(mlid(subnet, mgid)?.is_none().then_some(())))?;
     assert_eq!(tree(subnet, number(lid))?, BTreeSet::new());

@@ -32,10 +32,10 @@ pub(super) fn ibnetdiscover_finds_every_node_and_cable(subnet: &mut Subnet) -> O
 
 pub(super) fn ibnetdiscover_output_clones_the_subnet(subnet: &mut Subnet) -> Outcome {
     for flag in ["", "-f", "-g"] {
-        let file = subnet.rig().log_dir.join(format!("ibnetdiscover{flag}.txt"));
+        let file = subnet.env().log_dir.join(format!("ibnetdiscover{flag}.txt"));
         qibemu_lab::log_folder::write(&file, subnet.node(1).sh(&format!("ibnetdiscover {flag}"))?)?;
         let topology = |args: &[&str]| -> Outcome<String> {
-            let output = Command::new(&subnet.rig().qibemu).arg("topology").arg(&file).args(args).output()?;
+            let output = Command::new(&subnet.env().qibemu).arg("topology").arg(&file).args(args).output()?;
             assert_eq!((String::from_utf8(output.stderr)?.as_str(), output.status.code()), ("", Some(0)), "{flag}");
             Ok(String::from_utf8(output.stdout)?)
         };
@@ -73,7 +73,7 @@ pub(super) fn ibqueryerrors_finds_only_a_pulled_cable(subnet: &mut Subnet) -> Ou
     clean()?;
     for (change, state) in [("down", "Down"), ("up", "Active")] {
         subnet.ctl(&format!("link {change} node16"))?;
-        wait_for_value("node16's port", state, || Ok(subnet.port_status("node16", 1)?["state"].clone()))?;
+        wait_for_value("node16's port", state, || Ok(subnet.port_status("node16", 1)?.state))?;
     }
     let text = node.sh("ibqueryerrors --clear-errors 2>&1; [ $? = 1 ]")?;
     let errors = rows(&text, r"^ +GUID (0x\w+) port (\d+): (.*)$").into_iter();

@@ -7,7 +7,7 @@ fn ping_both_ways(subnet: &Subnet, mtu: u32) -> Outcome {
     subnet.on_each(|own, node| {
         node.check(
             &format!("ip address replace fd00::{own}/64 dev ib0 nodad && ip neigh flush dev ib0"),
-            crate::patience(),
+            crate::step_timeout(),
         )
     })?;
     for (own, other) in [(1, 2), (2, 1)] {

@@ -39,10 +39,12 @@ pub(super) fn group() -> Group {
         ipoib_datagram_mode_carries_ipv4_and_ipv6,
         ipoib_connected_mode_carries_ipv4_and_ipv6,
         opensm_routes_with_ftree,
-        opensm_and_the_built_in_manager_hand_over_by_priority;
-        long:
+        opensm_and_the_built_in_manager_hand_over_by_priority,
+        #[Long]
         opensm_routes_with_minhop,
+        #[Long]
         opensm_routes_with_updn,
+        #[Long]
         opensm_routes_by_a_file,
     ];
     Group::Shared { name: "fat_tree", layout: layout(), tests }
@@ -50,5 +52,11 @@ pub(super) fn group() -> Group {
 
 /// OpenSM meets a fat tree that no manager has touched.
 pub(super) fn cold_group() -> Group {
-    Group::Separate { name: "cold_fat_tree", tests: tests![; long: opensm_alone_routes_with_each_engine] }
+    Group::Separate {
+        name: "cold_fat_tree",
+        tests: tests![
+            #[Long]
+            opensm_alone_routes_with_each_engine
+        ],
+    }
 }

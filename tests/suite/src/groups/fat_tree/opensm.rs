@@ -2,14 +2,14 @@
 
 use super::known::{Known, named};
 use super::routes::{Tables, assert_traffic_follows};
-use crate::{Layout, Manager, OpenSm, Outcome, Rig, Shell, Subnet, assert_contains, wait_for, wait_for_value};
+use crate::{Layout, Manager, OpenSm, Outcome, Shell, Subnet, TestEnv, assert_contains, wait_for, wait_for_value};
 
 /// The usual errors and information, and a dump of the tables that it has worked out.
 const DUMP_TABLES: &str = "-D 0x43";
 
 /// Waits until the built-in manager is in this state, and both guests look to `master`.
 fn await_master(subnet: &Subnet, master: &Known, built_in: &str) -> Outcome {
-    wait_for_value("the built-in manager", built_in, || Ok(subnet.status()?["managers"][0]["state"].clone()))?;
+    wait_for_value("the built-in manager", built_in, || Ok(subnet.status()?.managers[0].state.clone()))?;
     for node in subnet.nodes() {
         node.await_sysfs("sm_lid", &format!("{:#x}", master.lid))?;
         node.until(&format!("sminfo | grep 'sm guid {:#x},.*SMINFO_MASTER'", master.guid))?;
@@ -45,7 +45,7 @@ fn take_over_and_route(subnet: &Subnet, engine: &str, options: &str, signal: &st
 /// The built-in manager is master, has kept the guests' LIDs, and has them back in its multicast groups.
 fn await_built_in(subnet: &Subnet) -> Outcome {
     await_master(subnet, named("spine1"), "master")?;
-    wait_for("the sweep to end", || Ok((subnet.status()?["managers"][0]["idle"] == true).then_some(())))?;
+    wait_for("the sweep to end", || Ok(subnet.status()?.managers[0].idle.then_some(())))?;
     assert_eq!([subnet.node(1).sysfs("lid")?, subnet.node(2).sysfs("lid")?], ["0x1", "0x2"]);
     subnet.await_ipoib()
 }
@@ -98,10 +98,10 @@ pub(super) fn opensm_and_the_built_in_manager_hand_over_by_priority(subnet: &mut
     await_built_in(subnet)
 }
 
-pub(super) fn opensm_alone_routes_with_each_engine(rig: &mut Rig) -> Outcome {
+pub(super) fn opensm_alone_routes_with_each_engine(env: &mut TestEnv) -> Outcome {
     for engine in ["minhop", "updn", "ftree"] {
         let layout = Layout { manager: Manager::OpenSm, ..super::layout() };
-        let mut subnet = Subnet::attach(rig, vec![layout.serve(rig)?], &layout.machines)?;
+        let mut subnet = Subnet::start(env, layout.plan(env)?, &layout.machines)?;
         subnet.nodes().iter().try_for_each(|node| node.await_sysfs("state", "2: INIT"))?;
         let opensm = OpenSm::start(subnet.node(1), &format!("{DUMP_TABLES} --routing_engine {engine}"))?;
         assert_routes(&subnet, &opensm, engine)?;

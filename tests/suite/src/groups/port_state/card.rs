@@ -1,21 +1,27 @@
 //! One guest's adapter, and the ways to reach it from inside and from outside.
 
-use qibemu_lab::{Job, Node, Signal, side_by_side};
+use std::collections::BTreeMap;
+
+use qibemu_control::{PortStatus, Sent};
+use qibemu_lab::{Job, Node, Signal, in_parallel};
 use serde_json::Value;
 
-use crate::{Outcome, Shell, Subnet, assert_contains, field, patience, wait_for_value};
+use crate::{Outcome, Shell, Subnet, assert_contains, field, step_timeout, wait_for_value};
 
 const PORTS: &str = "/sys/class/infiniband/qib0/ports";
+
+/// The fields of a MAD's attribute, by name.
+pub type Fields = BTreeMap<String, Value>;
 
 pub struct Card<'subnet> {
     subnet: &'subnet Subnet,
     pub guest: &'subnet Node,
 }
 
-/// Runs a test on all cards side by side.
+/// Runs a test on all cards in parallel.
 pub fn on_each_card(subnet: &Subnet, test: impl Fn(&Card) -> Outcome + Sync) -> Outcome {
     let run = |_, guest| test(&Card { subnet, guest }).map_err(|error| format!("on {}: {error}", guest.name()));
-    Ok(side_by_side(subnet.nodes(), run).map(drop)?)
+    Ok(in_parallel(subnet.nodes(), run).map(drop)?)
 }
 
 impl Card<'_> {
@@ -38,7 +44,7 @@ impl Card<'_> {
         self.subnet.ctl(&words.replace("NODE", self.guest.name()))
     }
 
-    pub fn status(&self, port: u8) -> Outcome<Value> {
+    pub fn status(&self, port: u8) -> Outcome<PortStatus> {
         self.subnet.port_status(self.guest.name(), port)
     }
 
@@ -48,11 +54,11 @@ impl Card<'_> {
     }
 
     /// Sends port 2 a MAD, and returns the fields of its reply.
-    pub fn ask(&self, words: &str) -> Outcome<Value> {
-        let sent = self.ctl(&format!("send mad --to NODE:2 --wait 60s --json {words}"))?;
-        let mut reply = serde_json::from_str::<Value>(&sent)?["reply"].take();
-        assert_eq!(reply["status"], 0, "{sent}");
-        Ok(reply["fields"].take())
+    pub fn ask(&self, words: &str) -> Outcome<Fields> {
+        let words = format!("send mad --to NODE:2 --wait 60s {words}").replace("NODE", self.guest.name());
+        let reply = self.subnet.ctl_json::<Sent>(&words)?.reply.ok_or_else(|| format!("no reply to `{words}`"))?;
+        assert_eq!(reply.status, Some(0), "{}", reply.text);
+        Ok(reply.fields)
     }
 
     /// Sends port 2 a MAD, and waits for no reply.
@@ -66,7 +72,7 @@ impl Card<'_> {
 
     /// Runs `qibemu-post`, whose requests must succeed.
     pub fn post(&self, words: &str) -> Outcome {
-        Ok(self.start_post(words)?.check(patience()).map(drop)?)
+        Ok(self.start_post(words)?.check(step_timeout()).map(drop)?)
     }
 
     pub fn start_post(&self, words: &str) -> Outcome<Job<'_>> {
@@ -78,7 +84,7 @@ impl Card<'_> {
         let job = self.start_post(&format!("--stay {words}"))?;
         meanwhile()?;
         job.signal(Signal::SIGTERM)?;
-        Ok(job.check(patience()).map(drop)?)
+        Ok(job.check(step_timeout()).map(drop)?)
     }
 
     /// The kernel asks the SA a question one second after most port events, so a shorter silence proves nothing.
@@ -112,7 +118,7 @@ impl Fault<'_> {
 
 /// A run of `qibemu-post` must fail with this completion status.
 pub fn ends_with(job: Job<'_>, status: &str) -> Outcome {
-    assert_contains(&job.wait(patience())?.stderr, &format!("ended with \"{status}\""));
+    assert_contains(&job.wait(step_timeout())?.stderr, &format!("ended with \"{status}\""));
     Ok(())
 }
 

@@ -1,7 +1,7 @@
 //! Where an arriving packet goes: QP0, QP1, another queue pair, the multicast tree, or nowhere.
 
 use super::card::{Card, number, on_each_card};
-use crate::{Outcome, Subnet, Test, patience, tests, wait_for, wait_for_value};
+use crate::{Outcome, Subnet, Test, step_timeout, tests, wait_for, wait_for_value};
 
 const GET_COUNTERS: &str = "--attribute PortCounters --field port_select=2";
 
@@ -68,8 +68,8 @@ fn a_packet_that_fits_no_queue_pair_is_dropped(subnet: &mut Subnet) -> Outcome {
 
 /// Puts a multicast packet on port 2's cable, whatever the switch's tables say.
 fn send_to_group(card: &Card, group: &str) -> Outcome {
-    let peer = card.status(2)?["peer"].take();
-    card.ctl(&format!("send packet --from {} --qp 0xffffff {group}", peer.as_str().ok_or("no cable")?)).map(drop)
+    let peer = card.status(2)?.peer.ok_or("no cable")?;
+    card.ctl(&format!("send packet --from {peer} --qp 0xffffff {group}")).map(drop)
 }
 
 /// Has port 2 send one multicast packet and receive one. In between it is attached, and `meanwhile` runs.
@@ -80,7 +80,7 @@ pub fn multicast_both_ways(card: &Card, meanwhile: impl FnOnce() -> Outcome) -> 
     wait_for_value("the multicast packets sent", before + 1, sent)?;
     meanwhile()?;
     send_to_group(card, GROUP)?;
-    Ok(job.check(patience()).map(drop)?)
+    Ok(job.check(step_timeout()).map(drop)?)
 }
 
 fn a_group_is_heard_only_while_it_is_attached(subnet: &mut Subnet) -> Outcome {

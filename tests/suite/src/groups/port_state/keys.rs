@@ -1,7 +1,7 @@
 //! M_Key, its lease, the three counts of violations, and the traps that report them.
 
 use super::SPARE_PKEY;
-use super::card::{Card, number, numbers, on_each_card};
+use super::card::{Card, numbers, on_each_card};
 use crate::{Outcome, Subnet, Test, tests, wait_for, wait_for_value};
 
 pub const MKEY: u64 = 0xc0ff_ee11;
@@ -131,7 +131,7 @@ fn key_violations(card: &Card) -> Outcome<[u64; 2]> {
 
 /// How many traps of this number the manager has had from port 2.
 pub fn traps_taken(card: &Card, trap: u16) -> Outcome<u64> {
-    card.status(2)?["traps"].get(trap.to_string()).map_or(Ok(0), |count| number(&count.to_string()))
+    Ok(card.status(2)?.traps.get(&trap).copied().unwrap_or(0))
 }
 
 fn a_p_key_that_passes_the_chip_but_not_the_queue_pair_is_a_violation(subnet: &mut Subnet) -> Outcome {

@@ -14,7 +14,7 @@ mod settings;
 mod tally;
 
 use self::card::on_each_card;
-use crate::{Group, Layout, Machine, Outcome, Subnet};
+use crate::{Group, Layout, Machine, Outcome, Subnet, Tag};
 
 /// A partition that the second ports are in, and that no queue pair uses.
 const SPARE_PKEY: &str = "0x8123";
@@ -33,7 +33,7 @@ pub(super) fn group() -> Group {
         baselines::tests(),
         sampling::tests(),
     ];
-    Group::Shared { name: "port_state", layout, tests: topics.into_iter().flatten().collect() }
+    Group::Shared { name: "port_state", layout, tests: topics.into_iter().flatten().collect() }.tagged(Tag::Deferred)
 }
 
 fn prepare(subnet: &Subnet) -> Outcome {

@@ -1,7 +1,7 @@
 //! The counters of the RC transport. Port 1 is the requester, and the MTU is 1024.
 
 use super::card::{ends_with, number, on_each_card};
-use crate::{Outcome, Subnet, Test, patience, tests};
+use crate::{Outcome, Subnet, Test, step_timeout, tests};
 
 const HOLD_ACKS: &str = "delay --time 1h --node NODE:1 --direction in --opcode rc-acknowledge";
 const DROP_REQUESTS: &str = "drop --node NODE:1 --direction out --opcode rc";
@@ -42,7 +42,7 @@ fn an_ack_behind_a_read_response_is_queued(subnet: &mut Subnet) -> Outcome {
         let job = card.start_post("read write")?;
         tally.expect(&[("2/rc_qacks", 1)])?;
         stall.clear()?;
-        job.check(patience())?;
+        job.check(step_timeout())?;
         tally.expect(&[("1/rc_acks", 2)])?;
         assert_eq!(number(&card.sh("cd 2/diag_counters && echo 0 >rc_qacks && cat rc_qacks")?)?, 0);
         Ok(())
@@ -75,7 +75,7 @@ fn a_second_send_waits_for_credit(subnet: &mut Subnet) -> Outcome {
         let job = card.start_post("send send")?;
         tally.expect(&[("1/rc_crwaits", 1), ("2/unicast_rcv_packets", 1)])?;
         hold.clear()?;
-        job.check(patience())?;
+        job.check(step_timeout())?;
         tally.expect(&[("1/rc_acks", 2), ("2/unicast_rcv_packets", 1)])
     })
 }

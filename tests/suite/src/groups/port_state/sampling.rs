@@ -6,10 +6,8 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use serde_json::Value;
-
 use super::MAD_WORDS;
-use super::card::{Card, numbers, on_each_card};
+use super::card::{Card, Fields, numbers, on_each_card};
 use crate::{Outcome, Subnet, Test, tests};
 
 const TICK: Duration = Duration::from_nanos(4);
@@ -28,7 +26,7 @@ pub fn tests() -> Vec<Test<Subnet>> {
     tests![a_sample_counts_what_passes_in_its_interval]
 }
 
-fn order(card: &Card, tag: u64, interval: u32) -> Outcome<Value> {
+fn order(card: &Card, tag: u64, interval: u32) -> Outcome<Fields> {
     let selects = SELECTS.map(|select| format!("{select:04x}")).concat();
     let data = format!("{}{START_TICKS:08x}{interval:08x}{tag:04x}{selects}", "00".repeat(32));
     card.ask(&format!("--attribute PortSamplesControl --method Set --data {data} --field port_select=2"))

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::card::{Card, on_each_card};
-use crate::{Outcome, Subnet, Test, patience, tests};
+use crate::{Outcome, Subnet, Test, step_timeout, tests};
 
 pub fn tests() -> Vec<Test<Subnet>> {
     tests![
@@ -44,7 +44,7 @@ fn a_full_ring_makes_a_queue_pair_wait(subnet: &mut Subnet) -> Outcome {
             let job = card.start_post(&format!("--transport uc --count {packets} write-imm"))?;
             tally.expect(&[("1/unicast_xmit_packets", packets), ("1/dmawait", waits), ("2/port_rcv_packets", 0)])?;
             stall.clear()?;
-            job.check(patience())?;
+            job.check(step_timeout())?;
             tally.expect(&[("2/port_rcv_packets", packets)])?;
         }
         Ok(())

@@ -34,8 +34,8 @@ fn traps_in(trace: &str, node: &str) -> Outcome<Vec<[u64; 3]>> {
 /// The first trap makes the address handle that later ones use, so the driver must change that too.
 fn traps_are_numbered_and_follow_the_sm_lid_and_sl(subnet: &mut Subnet) -> Outcome {
     const NEW_LID: u64 = 0x360;
-    let old_lid = subnet.status()?["managers"][0]["lid"].as_u64().ok_or("the manager has no LID")?;
-    let draw_a_trap = |lid, sl| {
+    let old_lid = u64::from(subnet.status()?.managers[0].lid.0);
+    let cause_a_trap = |lid, sl| {
         on_each_card(subnet, |card| {
             assert_eq!([card.read("2/sm_lid")?, card.read("2/sm_sl")?], [lid, sl]);
             let before = traps_taken(card, 256)?;
@@ -43,15 +43,15 @@ fn traps_are_numbered_and_follow_the_sm_lid_and_sl(subnet: &mut Subnet) -> Outco
             wait_for_value("the count of trap 256", before + 1, || traps_taken(card, 256))
         })
     };
-    let file = subnet.rig().log_dir.join("traps.trace");
+    let file = subnet.env().log_dir.join("traps.trace");
     qibemu_lab::log_folder::create(&file)?;
     on_each_card(subnet, |card| protect(card, ""))?;
     subnet.server().ctl(&["trace", "start", "--kind", "send", &file.to_string_lossy()])?;
-    draw_a_trap(old_lid, 0)?;
+    cause_a_trap(old_lid, 0)?;
     subnet.ctl("sm set-sm-sl 5")?;
-    draw_a_trap(old_lid, 5)?;
+    cause_a_trap(old_lid, 5)?;
     subnet.ctl(&format!("sm set-lid switch1:0 {NEW_LID}"))?;
-    draw_a_trap(NEW_LID, 5)?;
+    cause_a_trap(NEW_LID, 5)?;
     subnet.ctl("trace stop")?;
 
     subnet.ctl("sm set-sm-sl 0")?;

@@ -3,7 +3,7 @@
 use super::port::{ALL, Port, SECOND, in_groups};
 use super::traffic::{answer, no_answer};
 use super::watch::Watch;
-use crate::{Outcome, Shell, Subnet, Test, address, assert_contains, field, patience, tests};
+use crate::{Outcome, Shell, Subnet, Test, address, assert_contains, field, step_timeout, tests};
 
 const DEFAULT_PREFIX: u64 = 0xfe80 << 48;
 const PREFIX: u64 = 0xfec0_0000_0000_7322;
@@ -82,7 +82,7 @@ fn the_sa_is_found_at_a_new_sm_lid(subnet: &mut Subnet) -> Outcome {
     // For each connection, rdma_cm has the kernel ask the SA for a path.
     let server = subnet.node(1).spawn("exec rping -s -V -C 3")?;
     subnet.node(2).until(&format!("rping -c -v -V -C 3 -a {} | grep rdma-ping-2", address(1)))?;
-    server.check(patience())?;
+    server.check(step_timeout())?;
 
     subnet.ctl(&format!("sm set-lid switch1:0 {old}"))?;
     watch.event(&ALL, "SM_CHANGE").finish()

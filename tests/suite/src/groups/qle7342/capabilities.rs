@@ -4,7 +4,7 @@ use super::DEVICE;
 use super::port::{ALL, Port, SECOND};
 use super::traffic::answer;
 use super::watch::Watch;
-use crate::{Outcome, Shell, Subnet, Test, field, patience, tests, wait_for_value};
+use crate::{Outcome, Shell, Subnet, Test, field, step_timeout, tests, wait_for_value};
 
 /// The bits of `init_ibport`, with the one that `ib_cm` adds.
 pub const USUAL_MASK: u32 = 0x0761_0868;
@@ -19,7 +19,7 @@ pub fn tests() -> Vec<Test<Subnet>> {
     ]
 }
 
-/// Runs `action`, which must draw one trap 144 from each of `ports` and none from the others.
+/// Runs `action`, which must cause one trap 144 from each of `ports` and none from the others.
 fn with_trap_144<T>(subnet: &Subnet, ports: &[Port], action: impl FnOnce() -> Outcome<T>) -> Outcome<T> {
     let traps = || ALL.iter().map(|port| port.traps(subnet, 144)).collect::<Outcome<Vec<_>>>();
     subnet.await_next_trap_slot()?;
@@ -35,7 +35,7 @@ fn await_mask(subnet: &Subnet, watch: &mut Watch, ports: &[Port], mask: u32) -> 
     let text = format!("{mask:#010x}");
     watch.sysfs(ports, "cap_mask", &text).check()?;
     for port in ports {
-        wait_for_value("the manager's mask", text.as_str(), || Ok(port.status(subnet)?["capability_mask"].take()))?;
+        wait_for_value("the manager's mask", Some(text.clone()), || Ok(port.status(subnet)?.capability_mask))?;
         let record = answer(port.other_guest(subnet), "saquery", &format!("PortInfoRecord {}", port.lid(subnet)?))?;
         assert_eq!(field(&record, "CapMask")?, format!("{mask:#x}"));
     }
@@ -55,7 +55,7 @@ fn is_sm_is_set_while_issm_is_open(subnet: &mut Subnet) -> Outcome {
 
 fn communication_management_is_supported_while_ib_cm_is_loaded(subnet: &mut Subnet) -> Outcome {
     let mut watch = Watch::start(subnet)?;
-    let everywhere = |script: &str| subnet.on_each(|_, node| node.check(script, patience()));
+    let everywhere = |script: &str| subnet.on_each(|_, node| node.check(script, step_timeout()));
     with_trap_144(subnet, &ALL, || everywhere("rmmod rdma_ucm rdma_cm ib_ipoib ib_cm"))?;
     await_mask(subnet, &mut watch, &ALL, USUAL_MASK & !IS_COMMUNICATION_MANAGEMENT_SUPPORTED)?;
 
@@ -67,7 +67,7 @@ fn communication_management_is_supported_while_ib_cm_is_loaded(subnet: &mut Subn
 fn a_new_node_description_reaches_the_sa(subnet: &mut Subnet) -> Outcome {
     for start in ["Rack 7, ", "Intel Infiniband HCA "] {
         let write = format!("echo -n \"{start}$HOSTNAME\" >{DEVICE}/node_desc");
-        with_trap_144(subnet, &ALL, || subnet.on_each(|_, node| node.check(&write, patience())))?;
+        with_trap_144(subnet, &ALL, || subnet.on_each(|_, node| node.check(&write, step_timeout())))?;
         for port in SECOND {
             let (wanted, lid) = (format!("{start}node{}", port.node), port.lid(subnet)?);
             assert_eq!(port.guest(subnet).sysfs("../../node_desc")?, wanted);

@@ -2,7 +2,7 @@
 
 use super::port::{Port, SECOND};
 use super::watch::Watch;
-use crate::{Outcome, Shell, Subnet, Test, field, patience, tests, wait_for_value};
+use crate::{Outcome, Shell, Subnet, Test, field, step_timeout, tests, wait_for_value};
 
 pub fn tests() -> Vec<Test<Subnet>> {
     tests![
@@ -31,17 +31,17 @@ fn a_partition_carries_traffic_for_its_members_only(subnet: &mut Subnet) -> Outc
     subnet.second_ports_talk("--pkey-index 1")?;
     subnet.on_each(|number, node| {
         let add = "ip link add link ib1 name child up type ipoib pkey 0x8123";
-        node.check(&format!("{add} && ip address add 10.73.24.{number}/24 dev child"), patience())
+        node.check(&format!("{add} && ip address add 10.73.24.{number}/24 dev child"), step_timeout())
     })?;
     subnet.node(2).until(PING)?;
 
     set_second_key(subnet, &mut watch, &SECOND[..1], "0x8456")?;
     subnet.second_ports_cannot_talk("--pkey-index 1")?;
-    assert!(!subnet.node(2).run(PING, patience())?.success(), "a ping reached a port outside the partition");
+    assert!(!subnet.node(2).run(PING, step_timeout())?.success(), "a ping reached a port outside the partition");
 
     set_second_key(subnet, &mut watch, &SECOND[..1], "0x8123")?;
     subnet.node(2).until(PING)?;
-    subnet.on_each(|_, node| node.check("ip link delete child", patience()))?;
+    subnet.on_each(|_, node| node.check("ip link delete child", step_timeout()))?;
     restore_keys(subnet, &mut watch)
 }
 

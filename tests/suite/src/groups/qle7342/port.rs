@@ -3,8 +3,8 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
+use qibemu_control::PortStatus;
 use qibemu_lab::Node;
-use serde_json::Value;
 
 use super::DEVICE;
 use crate::{Outcome, Shell, Subnet, field};
@@ -56,22 +56,21 @@ impl Port {
         lines.map(|(name, number)| Ok((name.into(), number.parse()?))).collect()
     }
 
-    pub fn status(self, subnet: &Subnet) -> Outcome<Value> {
+    pub fn status(self, subnet: &Subnet) -> Outcome<PortStatus> {
         subnet.port_status(&format!("node{}", self.node), self.number)
     }
 
     pub fn lid(self, subnet: &Subnet) -> Outcome<u16> {
-        Ok(serde_json::from_value(self.status(subnet)?["lid"].take())?)
+        Ok(self.status(subnet)?.lid.0)
     }
 
     pub fn guid(self, subnet: &Subnet) -> Outcome<u64> {
-        let text: String = serde_json::from_value(self.status(subnet)?["guid"].take())?;
-        Ok(u64::from_str_radix(text.trim_start_matches("0x"), 16)?)
+        Ok(self.status(subnet)?.guid.0)
     }
 
     /// How many traps of this number the manager has had from it.
     pub fn traps(self, subnet: &Subnet, number: u16) -> Outcome<u64> {
-        Ok(self.status(subnet)?["traps"][number.to_string()].as_u64().unwrap_or(0))
+        Ok(self.status(subnet)?.traps.get(&number).copied().unwrap_or(0))
     }
 
     /// Its PortInfo, as its own guest gets it.

@@ -5,7 +5,7 @@ use std::thread;
 use super::port::{ALL, FIRST, Port, SECOND};
 use super::traffic::{assert_intact, second_address};
 use super::watch::Watch;
-use crate::{Outcome, Subnet, Test, address, patience, tests, wait_for_value};
+use crate::{Outcome, Subnet, Test, address, step_timeout, tests, wait_for_value};
 
 pub fn tests() -> Vec<Test<Subnet>> {
     tests![
@@ -18,7 +18,7 @@ pub fn tests() -> Vec<Test<Subnet>> {
 
 /// What a port has sent, in bytes: by send DMA as the server counts it, and in all as its guest does.
 fn sent(subnet: &Subnet, port: Port) -> Outcome<[u64; 2]> {
-    let by_dma = serde_json::from_value(port.status(subnet)?["traffic"]["sdma_bytes"].take())?;
+    let by_dma = subnet.traffic(port.guest(subnet).name(), port.number)?.sdma_bytes;
     Ok([by_dma, 4 * port.counter(subnet, "port_xmit_data")?])
 }
 
@@ -54,8 +54,8 @@ fn both_ports_carry_data_at_once_and_across(subnet: &mut Subnet) -> Outcome {
 fn one_port_reaches_the_other_through_the_switch(subnet: &mut Subnet) -> Outcome {
     let (node, [before, _]) = (subnet.node(1), sent(subnet, SECOND[0])?);
     let server = node.spawn("exec qibemu-datacheck --port 1")?;
-    let client = node.run("exec qibemu-datacheck --port 2 --op write --max-size 65536 127.0.0.1", patience())?;
-    assert_intact(&[server.wait(patience())?, client]);
+    let client = node.run("exec qibemu-datacheck --port 2 --op write --max-size 65536 127.0.0.1", step_timeout())?;
+    assert_intact(&[server.wait(step_timeout())?, client]);
     assert!(sent(subnet, SECOND[0])?[0] > before + 65536);
     Ok(())
 }
@@ -76,7 +76,7 @@ fn the_second_port_works_on_while_the_first_is_changed_and_unplugged(subnet: &mu
     let client = subnet.node(2).spawn(&format!("exec qibemu-datacheck {options} {}", second_address(1)))?;
     wait_for_value("data to flow", true, || Ok(sent(subnet, SECOND[1])?[0] > moved + 4096))?;
     subnet.ctl_each(&FIRST, "link down PORT")?;
-    assert_intact(&[server.wait(patience())?, client.wait(patience())?]);
+    assert_intact(&[server.wait(step_timeout())?, client.wait(step_timeout())?]);
     watch.sysfs(&FIRST, "state", "1: DOWN").sysfs(&FIRST, "phys_state", "2: Polling");
     watch.cache(&FIRST, "state", "1").event(&FIRST, "PORT_ERR").check()?;
     for (port, status) in

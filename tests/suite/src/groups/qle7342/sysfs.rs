@@ -13,7 +13,7 @@ use super::capabilities::USUAL_MASK;
 use super::port::{ALL, FIRST, Port, SECOND, in_groups};
 use super::traffic::{answer, no_answer};
 use super::watch::{Watch, differences};
-use crate::{Outcome, Shell, Subnet, Test, assert_contains, patience, tests};
+use crate::{Outcome, Shell, Subnet, Test, assert_contains, step_timeout, tests};
 
 const WRITE_ONLY: &str = "error: Permission denied";
 const INVALID: &str = "error: Invalid argument";
@@ -30,7 +30,7 @@ pub fn tests() -> Vec<Test<Subnet>> {
 
 /// Compares the text, or the error, of each file that `grep -r` finds with these `arguments` in `folder`.
 fn assert_files(node: &Node, folder: &str, arguments: &str, wanted: &[(String, String)]) -> Outcome {
-    let output = node.run(&format!("cd {folder} && exec grep -rH '' {arguments}"), patience())?;
+    let output = node.run(&format!("cd {folder} && exec grep -rH '' {arguments}"), step_timeout())?;
     let texts = output.stdout.lines().filter_map(|line| line.split_once(':')).map(|(name, text)| (name, text.into()));
     let errors = output.stderr.lines().filter_map(|line| line.strip_prefix("grep: ")?.split_once(':'));
     let all = texts.chain(errors.map(|(name, error)| (name, format!("error:{error}"))));
@@ -60,7 +60,7 @@ fn the_devices_attributes_are_a_qle7342s(subnet: &mut Subnet) -> Outcome {
             ("board_id", BOARD),
             ("boardversion", &format!("ChipABI 2.0, {BOARD}, InfiniPath1 6.2, SW Compat 2")),
             ("localbus_info", "PCIe,5000MHz,x8"),
-            // The dot is a slip in the driver's format string.
+            // The dot is a mistake in the driver's format string.
             ("serial", &format!(".QE{:010X}", guid & 0xff_ffff_ffff)),
             // One user context for each CPU.
             ("nctxts", "1"),
@@ -76,7 +76,7 @@ fn the_devices_attributes_are_a_qle7342s(subnet: &mut Subnet) -> Outcome {
 }
 
 fn each_ports_attributes_are_as_the_manager_set_them(subnet: &mut Subnet) -> Outcome {
-    let sm_lid: u16 = serde_json::from_value(subnet.status()?["managers"][0]["lid"].take())?;
+    let sm_lid = subnet.status()?.managers[0].lid.0;
     for port in ALL {
         let mut wanted = owned([
             ("lid", &format!("{:#x}", port.lid(subnet)?)),
@@ -132,7 +132,10 @@ fn the_mad_and_verbs_devices_name_their_ports(subnet: &mut Subnet) -> Outcome {
 }
 
 fn assert_write_refused(node: &Node, path: &str, text: &str) -> Outcome {
-    assert_contains(&node.run(&format!("echo {text} >{path}"), patience())?.stderr, "write error: Invalid argument");
+    assert_contains(
+        &node.run(&format!("echo {text} >{path}"), step_timeout())?.stderr,
+        "write error: Invalid argument",
+    );
     Ok(())
 }
 

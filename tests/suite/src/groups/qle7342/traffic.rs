@@ -3,7 +3,7 @@
 use qibemu_lab::{Node, Output};
 
 use super::port::SECOND;
-use crate::{Outcome, Shell, Subnet, address, assert_contains, patience};
+use crate::{Outcome, Shell, Subnet, address, assert_contains, step_timeout};
 
 /// A short run in each direction, with messages of several packets.
 const BRIEF: &str = "--op send --op read --max-size 9000";
@@ -22,9 +22,9 @@ impl Subnet {
                 "[[ $(<{state}) = *ACTIVE ]] && echo 1 >/proc/sys/net/ipv6/conf/ib1/disable_ipv6 &&
                 ip -batch - <<<$'address replace {own}/24 broadcast + dev ib1\\nlink set ib1 up\\nneigh flush dev ib1'"
             );
-            node.wait_until(&script, patience())
+            node.wait_until(&script, step_timeout())
         })?;
-        self.node(2).wait_until(&format!("ping -c 1 -W 1 {}", second_address(1)), patience())?;
+        self.node(2).wait_until(&format!("ping -c 1 -W 1 {}", second_address(1)), step_timeout())?;
         Ok(())
     }
 
@@ -37,8 +37,8 @@ impl Subnet {
     pub(super) fn try_checker(&self, options: [&str; 2], meeting_address: &str) -> Outcome<[Output; 2]> {
         let server = self.node(1).spawn(&format!("exec qibemu-datacheck {}", options[0]))?;
         let client =
-            self.node(2).run(&format!("exec qibemu-datacheck {} {meeting_address}", options[1]), patience())?;
-        Ok([server.wait(patience())?, client])
+            self.node(2).run(&format!("exec qibemu-datacheck {} {meeting_address}", options[1]), step_timeout())?;
+        Ok([server.wait(step_timeout())?, client])
     }
 
     /// A little checked data must pass between the second ports, with these options at both ends.
@@ -67,7 +67,7 @@ pub fn answer(node: &Node, tool: &str, arguments: &str) -> Outcome<String> {
 
 /// One of infiniband-diags must get no answer.
 pub fn no_answer(node: &Node, tool: &str, arguments: &str) -> Outcome {
-    let output = node.run(&format!("exec {tool} --timeout 150 {arguments}"), patience())?;
+    let output = node.run(&format!("exec {tool} --timeout 150 {arguments}"), step_timeout())?;
     assert!(!output.success(), "`{tool} {arguments}` on {} was answered:\n{}", node.name(), output.stdout);
     assert_contains(&output.stderr, "_do_madrpc failed");
     Ok(())

@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::port::{ALL, Port};
 use super::{DEVICE, EVENTS};
-use crate::{Outcome, Subnet, patience, wait_for};
+use crate::{Outcome, Subnet, step_timeout, wait_for};
 
 const WATCHED: &str = "state phys_state lid lid_mask_count sm_lid sm_sl cap_mask pkeys/* gids/*";
 
@@ -89,7 +89,7 @@ fn look(subnet: &Subnet) -> Outcome<Facts> {
     let files = WATCHED.replace(' ', ",");
     let script = format!("cd {DEVICE}/ports && exec grep '' {EVENTS} /proc/portcache */{{{files}}}");
     let mut facts = Facts::new();
-    for (node, text) in (1..).zip(subnet.on_each(|_, node| node.check(&script, patience()))?) {
+    for (node, text) in (1..).zip(subnet.on_each(|_, node| node.check(&script, step_timeout()))?) {
         for (file, line) in text.lines().filter_map(|line| line.split_once(':')) {
             let words: Vec<_> = line.split_whitespace().collect();
             match (file, &words[..], file.split_once('/')) {

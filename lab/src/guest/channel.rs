@@ -1,0 +1,359 @@
+//! The host's end of the channel to a guest's agent (guest/agent.c), which carries many commands at once.
+//!
+//! A frame is three little-endian 32-bit words (kind, job, length), then that many bytes. guest/frames.h says what
+//! each kind means.
+
+use std::collections::HashMap;
+use std::io::{self, BufReader, Read, Write};
+use std::net::Shutdown;
+use std::os::unix::net::UnixStream;
+use std::sync::Arc;
+use std::time::Duration;
+use std::{mem, thread};
+
+use parking_lot::{Condvar, Mutex};
+
+use crate::judge::{Health, KernelLog};
+
+/// The largest payload, in either direction.
+pub(crate) const MAX_PAYLOAD: usize = 1 << 20;
+/// Of each output that nobody has taken yet, at least the last so many bytes are kept, and at most twice that.
+const KEPT_OUTPUT: usize = 16 << 20;
+/// The exit code of a command that a reboot has ended.
+const KILLED: i32 = 128 + 9;
+const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
+
+// To the guest.
+const INPUT: u32 = 1;
+const RUN: u32 = 2;
+const KILL: u32 = 3;
+pub(crate) const OPEN: u32 = 4;
+pub(crate) const FEED: u32 = 5;
+const TAKEN: u32 = 6;
+pub(crate) const RESIZE: u32 = 7;
+const HAND_OVER: u32 = 8;
+const EXAMINE: u32 = 9;
+const CLOSE: u32 = 10;
+pub(crate) const OFFER: u32 = 11;
+// From the guest.
+const READY: u32 = 16;
+pub(crate) const STDOUT: u32 = 17;
+pub(crate) const STDERR: u32 = 18;
+pub(crate) const EXIT: u32 = 19;
+const FED: u32 = 20;
+const LOG: u32 = 21;
+const HEALTH: u32 = 22;
+pub(crate) const ACCEPTED: u32 = 23;
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub(crate) struct JobId(u32);
+
+/// What has come back from one command.
+#[derive(Clone, Default)]
+pub(crate) struct Received {
+    pub stdout: Vec<u8>,
+    pub stderr: Vec<u8>,
+    pub code: Option<i32>,
+    /// The command has read the byte that it was offered.
+    pub has_accepted: bool,
+    /// The guest has yet to pass on the last piece of input.
+    is_feeding: bool,
+}
+
+impl Received {
+    /// All of a command that has ended.
+    pub fn whole(stdout: Vec<u8>, stderr: Vec<u8>, code: i32) -> Self {
+        Self { stdout, stderr, code: Some(code), ..Self::default() }
+    }
+}
+
+/// Why a wait ended without what it waited for.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum WaitError {
+    Closed,
+    TimedOut,
+}
+
+#[derive(Default)]
+struct State {
+    /// How often an agent has started.
+    boots: u32,
+    closed: bool,
+    last_job: u32,
+    jobs: HashMap<JobId, Received>,
+}
+
+struct Inbox {
+    state: Mutex<State>,
+    changed: Condvar,
+    kernel_log: Arc<Mutex<KernelLog>>,
+}
+
+pub(crate) struct Channel {
+    writer: Mutex<UnixStream>,
+    inbox: Arc<Inbox>,
+}
+
+impl Channel {
+    pub fn new(stream: UnixStream, kernel_log: Arc<Mutex<KernelLog>>) -> io::Result<Self> {
+        stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
+        let mut reader = BufReader::new(stream.try_clone()?);
+        let inbox = Arc::new(Inbox { state: Mutex::default(), changed: Condvar::new(), kernel_log });
+        let filled = Arc::clone(&inbox);
+        thread::spawn(move || {
+            while filled.receive(&mut reader).is_ok() {}
+            filled.state.lock().closed = true;
+            filled.changed.notify_all();
+        });
+        Ok(Self { writer: Mutex::new(stream), inbox })
+    }
+
+    pub fn boots(&self) -> u32 {
+        self.inbox.state.lock().boots
+    }
+
+    /// Waits for the agent of this boot, counting from 1.
+    pub fn wait_ready(&self, boot: u32, timeout: Duration) -> Result<(), WaitError> {
+        self.wait_for(timeout, |state| state.boots >= boot)
+    }
+
+    /// Starts a command. `argv` holds its words, each ended by a NUL.
+    pub fn run(&self, argv: &[u8], input: &[u8]) -> Result<JobId, WaitError> {
+        let job = self.new_job();
+        self.send(job, input.chunks(MAX_PAYLOAD).map(|chunk| (INPUT, chunk)).chain([(RUN, argv)]))?;
+        Ok(job)
+    }
+
+    /// Starts a streaming job.
+    pub fn open(&self, request: &[u8]) -> Result<JobId, WaitError> {
+        let job = self.new_job();
+        self.send(job, [(OPEN, request)]).map(|()| job)
+    }
+
+    /// Waits until each of the guest's CPUs has answered, and all that its kernel has logged so far has arrived.
+    pub fn examine(&self, shows_blocked_tasks: bool, timeout: Duration) -> Result<(), WaitError> {
+        let job = self.new_job();
+        let sent = self.send(job, [(EXAMINE, &[shows_blocked_tasks.into()][..])]);
+        let answered = sent.and_then(|()| self.wait_exit(job, timeout));
+        self.forget(job);
+        answered
+    }
+
+    fn new_job(&self) -> JobId {
+        let mut state = self.inbox.state.lock();
+        state.last_job += 1;
+        let job = JobId(state.last_job);
+        state.jobs.insert(job, Received::default());
+        job
+    }
+
+    /// Gives a streaming job one piece of input, or none for its end, once it has taken the last.
+    pub fn feed(&self, job: JobId, piece: &[u8]) -> Result<(), WaitError> {
+        self.wait_for(Duration::MAX, |state| !state.jobs[&job].is_feeding || state.jobs[&job].code.is_some())?;
+        let mut state = self.inbox.state.lock();
+        state.jobs.get_mut(&job).filter(|job| job.code.is_none()).ok_or(WaitError::Closed)?.is_feeding =
+            !piece.is_empty();
+        drop(state);
+        self.send(job, [(FEED, piece)])
+    }
+
+    /// Waits for a streaming job's next output or its end, and lets the guest send as much again.
+    pub fn take(&self, job: JobId, timeout: Duration) -> Result<Received, WaitError> {
+        let has_changed =
+            |got: &Received| !got.stdout.is_empty() || !got.stderr.is_empty() || got.code.is_some() || got.has_accepted;
+        self.wait_for(timeout, |state| has_changed(&state.jobs[&job]))?;
+        let mut state = self.inbox.state.lock();
+        let got = state.jobs.get_mut(&job).ok_or(WaitError::Closed)?;
+        let taken = Received { stdout: mem::take(&mut got.stdout), stderr: mem::take(&mut got.stderr), ..*got };
+        got.has_accepted = false;
+        drop(state);
+        let length = u32::try_from(taken.stdout.len() + taken.stderr.len()).expect("it is bounded by KEPT_OUTPUT");
+        // If the guest has died, its last output is still returned.
+        self.send(job, [(TAKEN, &length.to_le_bytes()[..])]).ok();
+        Ok(taken)
+    }
+
+    /// Gives a streaming job the first byte of its input. [`Received::has_accepted`] tells if it reads that.
+    pub fn offer(&self, job: JobId, byte: u8) -> Result<(), WaitError> {
+        self.send(job, [(OFFER, &[byte][..])])
+    }
+
+    /// Breaks the pipe of a streaming job's standard output, or of its standard error.
+    pub fn close_output(&self, job: JobId, is_stderr: bool) -> Result<(), WaitError> {
+        self.send(job, [(CLOSE, &[is_stderr.into()][..])])
+    }
+
+    pub fn resize(&self, job: JobId, size: &[u8; 4]) -> Result<(), WaitError> {
+        self.send(job, [(RESIZE, &size[..])])
+    }
+
+    pub fn hand_over(&self, root: &str) -> Result<(), WaitError> {
+        self.send(JobId::default(), [(HAND_OVER, format!("{root}\0").as_bytes())])
+    }
+
+    pub fn is_closed(&self) -> bool {
+        self.inbox.state.lock().closed
+    }
+
+    /// Waits until all that the guest sent before its end has been dealt with.
+    pub fn wait_closed(&self, timeout: Duration) {
+        self.wait_for(timeout, |_| false).ok();
+    }
+
+    pub fn kill(&self, job: JobId, signal: i32) -> Result<(), WaitError> {
+        self.send(job, [(KILL, &signal.to_le_bytes()[..])])
+    }
+
+    pub fn wait_exit(&self, job: JobId, timeout: Duration) -> Result<(), WaitError> {
+        self.wait_for(timeout, |state| state.jobs[&job].code.is_some())
+    }
+
+    pub fn received<T>(&self, job: JobId, look: impl FnOnce(&Received) -> T) -> T {
+        look(&self.inbox.state.lock().jobs[&job])
+    }
+
+    pub fn forget(&self, job: JobId) {
+        self.inbox.state.lock().jobs.remove(&job);
+    }
+
+    fn wait_for(&self, timeout: Duration, done: impl Fn(&State) -> bool) -> Result<(), WaitError> {
+        let mut state = self.inbox.state.lock();
+        self.inbox.changed.wait_while_for(&mut state, |state| !done(state) && !state.closed, timeout);
+        match (done(&state), state.closed) {
+            (true, _) => Ok(()),
+            (false, true) => Err(WaitError::Closed),
+            (false, false) => Err(WaitError::TimedOut),
+        }
+    }
+
+    fn send<'a>(&self, job: JobId, frames: impl IntoIterator<Item = (u32, &'a [u8])>) -> Result<(), WaitError> {
+        let mut writer = self.writer.lock();
+        for (kind, payload) in frames {
+            if writer.write_all(&frame(kind, job, payload)).is_err() {
+                // Half a frame may have gone out, so nothing can follow it.
+                writer.shutdown(Shutdown::Both).ok();
+                return Err(WaitError::Closed);
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The kind, job and payload of the next frame.
+pub(crate) fn read_frame(reader: &mut impl Read) -> io::Result<(u32, JobId, Vec<u8>)> {
+    let mut header = [[0; 4]; 3];
+    reader.read_exact(header.as_flattened_mut())?;
+    let [kind, job, length] = header.map(u32::from_le_bytes);
+    if length as usize > MAX_PAYLOAD {
+        return Err(io::ErrorKind::InvalidData.into());
+    }
+    let mut payload = vec![0; length as usize];
+    reader.read_exact(&mut payload)?;
+    Ok((kind, JobId(job), payload))
+}
+
+pub(crate) fn frame(kind: u32, job: JobId, payload: &[u8]) -> Vec<u8> {
+    let length = u32::try_from(payload.len()).expect("callers keep to MAX_PAYLOAD");
+    [[kind, job.0, length].map(u32::to_le_bytes).as_flattened(), payload].concat()
+}
+
+impl Inbox {
+    fn receive(&self, reader: &mut impl Read) -> io::Result<()> {
+        let (kind, job, payload) = read_frame(reader)?;
+        match kind {
+            READY => self.kernel_log.lock().start_boot(),
+            LOG => self.kernel_log.lock().add(&payload),
+            HEALTH => self.kernel_log.lock().compare(Health::decode(&payload).ok_or(io::ErrorKind::InvalidData)?),
+            _ => {}
+        }
+        let state = &mut *self.state.lock();
+        match (kind, state.jobs.get_mut(&job)) {
+            (READY, _) => {
+                state.boots = state.boots.saturating_add(1);
+                state.jobs.values_mut().for_each(|job| _ = job.code.get_or_insert(KILLED));
+            }
+            (STDOUT, Some(job)) => append(&mut job.stdout, &payload),
+            (STDERR, Some(job)) => append(&mut job.stderr, &payload),
+            (EXIT, Some(job)) => {
+                job.code = Some(i32::from_le_bytes(payload.try_into().or(Err(io::ErrorKind::InvalidData))?));
+            }
+            (FED, Some(job)) => job.is_feeding = false,
+            (ACCEPTED, Some(job)) => job.has_accepted = true,
+            (STDOUT | STDERR | EXIT | FED | ACCEPTED, None) | (LOG | HEALTH, _) => {}
+            _ => return Err(io::ErrorKind::InvalidData.into()),
+        }
+        self.changed.notify_all();
+        Ok(())
+    }
+}
+
+fn append(output: &mut Vec<u8>, bytes: &[u8]) {
+    if output.len() + bytes.len() > 2 * KEPT_OUTPUT {
+        output.drain(..output.len() - KEPT_OUTPUT);
+    }
+    output.extend(bytes);
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const LONG: Duration = Duration::from_secs(60);
+
+    fn pair() -> (Channel, UnixStream) {
+        let (host, guest) = UnixStream::pair().unwrap();
+        let kernel_log = KernelLog::unsaved("node1", crate::judge::Judge::default());
+        (Channel::new(host, Arc::new(kernel_log.into())).unwrap(), guest)
+    }
+
+    #[test]
+    fn a_command_goes_out_after_its_input() {
+        let (channel, mut guest) = pair();
+        channel.run(b"cat\0", b"hi").unwrap();
+        let mut sent = [0; 30];
+        guest.read_exact(&mut sent).unwrap();
+        assert_eq!(&sent, b"\x01\0\0\0\x01\0\0\0\x02\0\0\0hi\x02\0\0\0\x01\0\0\0\x04\0\0\0cat\0");
+    }
+
+    #[test]
+    fn interleaved_output_reaches_the_right_job() {
+        let (channel, mut guest) = pair();
+        let [a, b] = [b"a\0", b"b\0"].map(|argv| channel.run(argv, &[]).unwrap());
+        let frames: [(_, _, &[u8]); 5] = [
+            (STDOUT, a, b"1"),
+            (STDERR, b, b"2"),
+            (STDOUT, JobId(9), b"?"),
+            (STDOUT, a, b"3"),
+            (EXIT, a, b"\x07\0\0\0"),
+        ];
+        for (kind, job, payload) in frames {
+            guest.write_all(&frame(kind, job, payload)).unwrap();
+        }
+        channel.wait_exit(a, LONG).unwrap();
+        assert_eq!(channel.received(a, |got| (got.stdout.clone(), got.code)), (b"13".into(), Some(7)));
+        assert_eq!(channel.received(b, |got| got.stderr.clone()), b"2");
+        assert_eq!(channel.wait_exit(b, Duration::ZERO), Err(WaitError::TimedOut));
+        drop(guest);
+        assert_eq!(channel.wait_exit(b, LONG), Err(WaitError::Closed));
+    }
+
+    #[test]
+    fn nonsense_from_the_guest_closes_the_channel() {
+        for nonsense in
+            [vec![0xff; 12], frame(99, JobId(0), &[]), frame(EXIT, JobId(1), b"x"), frame(HEALTH, JobId(0), b"x")]
+        {
+            let (channel, mut guest) = pair();
+            channel.run(b"a\0", &[]).unwrap();
+            guest.write_all(&nonsense).unwrap();
+            assert_eq!(channel.wait_ready(1, LONG), Err(WaitError::Closed));
+        }
+    }
+
+    #[test]
+    fn endless_output_keeps_its_end_in_bounded_memory() {
+        let mut output = Vec::new();
+        (0..100).for_each(|n| append(&mut output, &vec![n; MAX_PAYLOAD]));
+        assert!((16 << 20..=32 << 20).contains(&output.len()));
+        assert_eq!(output.last(), Some(&99));
+    }
+}

@@ -1,0 +1,14 @@
+//! One guest: what it boots from, the QEMU that runs it, and commands in it.
+
+pub(crate) mod channel;
+mod copy;
+mod monitor;
+mod node;
+mod spec;
+pub(crate) mod streaming;
+
+pub use self::monitor::Monitor;
+pub(crate) use self::node::COMMAND_TIMEOUT;
+pub use self::node::{Job, Node, Output};
+pub use self::spec::{Accelerator, Attach, Guest, KernelSeries, Parts};
+pub(crate) use self::spec::{GuestFiles, with_path};

@@ -1,0 +1,304 @@
+//! A running guest, and commands in it.
+
+mod job;
+
+use std::ffi::OsString;
+use std::fs::File;
+use std::io::{self, BufRead, BufReader};
+use std::os::fd::OwnedFd;
+use std::os::unix::net::UnixStream;
+use std::path::Path;
+use std::sync::{Arc, LazyLock};
+use std::time::{Duration, Instant};
+
+use nix::sys::signal::Signal;
+use parking_lot::Mutex;
+use regex::Regex;
+use serde_json::json;
+
+pub use self::job::{Job, Output};
+use super::channel::{Channel, MAX_PAYLOAD, WaitError};
+use super::monitor::Monitor;
+use super::spec::{Attach, Guest, GuestFiles};
+use super::streaming::{Launch, Mode, StreamingJob};
+use crate::error::{Error, IoContext, Result};
+use crate::host::excerpt::{end_of_file, tail};
+use crate::host::log_folder;
+use crate::host::process::{Process, log_to, poll};
+use crate::judge::{Failure, Judge, KernelLog, Verdict};
+use crate::kernel_log::console_excerpt;
+use crate::qemu_args::adapter_device;
+use crate::server::Server;
+
+/// For booting and for the lab's own commands. Generous, since many guests may share one slow core.
+pub(crate) const COMMAND_TIMEOUT: Duration = Duration::from_secs(180);
+/// A command that outlasts SIGKILL by so long is stuck in the kernel.
+const KILL_TIMEOUT: Duration = Duration::from_secs(20);
+
+/// A booted guest. Commands run as root, and any number of them at once, from any thread. Dropping it ends QEMU.
+pub struct Node {
+    qemu: Process,
+    pub(crate) channel: Arc<Channel>,
+    kernel_log: Arc<Mutex<KernelLog>>,
+    guest: Guest,
+    files: GuestFiles,
+    judge: Judge,
+    /// They must outlive QEMU, and the death of one is named as the cause of whatever then fails in the guest.
+    servers: Arc<[Server]>,
+}
+
+impl Node {
+    /// Starts QEMU, and waits until the guest's agent answers and the guest has its adapters.
+    pub(crate) fn boot(
+        guest: Guest,
+        files: GuestFiles,
+        devices: &[OsString],
+        judge: Judge,
+        servers: Arc<[Server]>,
+        timeout: Duration,
+    ) -> Result<Self> {
+        let name = &files.name;
+        log_folder::create(&files.log("console"))?;
+        let kernel_log = KernelLog::new(name, judge.clone(), files.log("kernel"), files.log("console"))?;
+        let kernel_log = Arc::new(Mutex::new(kernel_log));
+        let (ours, theirs) = UnixStream::pair().at("make a socket for", name)?;
+        let channel = Arc::new(Channel::new(ours, Arc::clone(&kernel_log)).at("make a socket for", name)?);
+        let mut qemu = guest.command(&files, devices)?;
+        log::debug!("{name}: {qemu:?}");
+        log_to(qemu.stdin(OwnedFd::from(theirs)), &files.log("qemu"))?;
+        let qemu = Process::spawn(qemu, Signal::SIGKILL)?;
+        let node = Self { qemu, channel, kernel_log, guest, files, judge, servers };
+        node.await_boot(1, timeout)?;
+        if node.guest.attach == Attach::HotPlug {
+            node.plug_adapters()?;
+        }
+        if node.guest.iommu {
+            node.check_iommu()?;
+        }
+        Ok(node)
+    }
+
+    fn await_boot(&self, boot: u32, timeout: Duration) -> Result<()> {
+        self.channel.wait_ready(boot, timeout).map_err(|error| match error {
+            WaitError::Closed => self.exit_error(),
+            WaitError::TimedOut => self.guest_error(format!(
+                "did not boot within {timeout:?}; add the kernel argument `debug` to see how far it gets"
+            )),
+        })
+    }
+
+    fn plug_adapters(&self) -> Result<()> {
+        for (number, socket) in (1..).zip(&self.files.sockets) {
+            self.monitor()?.execute("device_add", adapter_device(number, &socket.to_string_lossy()))?;
+            self.wait_until(&format!("[ $(lspci -d 1077:7322 | wc -l) = {number} ]"), COMMAND_TIMEOUT)?;
+        }
+        Ok(())
+    }
+
+    /// Fails unless the kernel has put the adapter behind the IOMMU, with no delay in unmapping.
+    fn check_iommu(&self) -> Result<()> {
+        let script = "set -- $(lspci -D -d 1077:7322); cat /sys/bus/pci/devices/$1/iommu_group/type";
+        if self.run(script, COMMAND_TIMEOUT)?.stdout == "DMA\n" { Ok(()) } else { Err(Error::NoIommu) }
+    }
+
+    /// Connects to its QEMU's monitor.
+    pub fn monitor(&self) -> Result<Monitor> {
+        Monitor::connect(&self.files.monitor)
+    }
+
+    /// Lets `cause` reboot the guest, which would otherwise end QEMU, and waits until it has booted. Its commands end as
+    /// if killed. None of them may be printing then: half a frame would break the channel to the agent.
+    pub fn restart(&self, cause: impl FnOnce(&Self, &mut Monitor) -> Result<()>) -> Result<()> {
+        let (next, mut monitor) = (self.channel.boots() + 1, self.monitor()?);
+        monitor.execute("set-action", json!({ "reboot": "reset" }))?;
+        cause(self, &mut monitor)?;
+        self.await_boot(next, COMMAND_TIMEOUT)?;
+        monitor.execute("set-action", json!({ "reboot": "shutdown" })).map(drop)
+    }
+
+    /// The host name.
+    pub fn name(&self) -> &str {
+        &self.files.name
+    }
+
+    /// QEMU's process.
+    pub fn process_id(&self) -> u32 {
+        self.qemu.id()
+    }
+
+    /// What was booted.
+    pub fn guest(&self) -> &Guest {
+        &self.guest
+    }
+
+    /// The folder that holds `NAME.kernel.log`, `NAME.console.log` and `NAME.qemu.log`.
+    pub fn log_dir(&self) -> &Path {
+        &self.files.log_dir
+    }
+
+    /// Runs a bash script to its end, whatever its exit code. Past `timeout` it is killed, which is an error.
+    pub fn run(&self, script: &str, timeout: Duration) -> Result<Output> {
+        self.spawn(script)?.wait(timeout)
+    }
+
+    /// Runs a bash script that must exit with 0, and returns its standard output.
+    pub fn check(&self, script: &str, timeout: Duration) -> Result<String> {
+        self.spawn(script)?.check(timeout)
+    }
+
+    /// Starts a bash script in the background.
+    pub fn spawn(&self, script: &str) -> Result<Job<'_>> {
+        self.start(script.into(), &["bash", "-c", script], &[])
+    }
+
+    /// Starts a program with exactly these arguments, no shell, and `input` as its standard input.
+    pub fn exec(&self, argv: &[&str], input: &[u8]) -> Result<Job<'_>> {
+        self.start(argv.join(" "), argv, input)
+    }
+
+    /// Starts a command whose input and output flow while it runs.
+    pub(crate) fn open(&self, launch: &Launch, mode: Mode) -> Result<StreamingJob> {
+        StreamingJob::open(&self.channel, &launch.encode(mode).ok_or(Error::BadCommand)?).map_err(|_| self.exit_error())
+    }
+
+    /// Runs a bash script again and again until it exits with 0, and returns that run's standard output.
+    pub fn wait_until(&self, script: &str, timeout: Duration) -> Result<String> {
+        let start = Instant::now();
+        let mut last = String::new();
+        let attempt = || match self.run(script, timeout.saturating_sub(start.elapsed())) {
+            Ok(output) if output.success() => Some(Ok(output.stdout)),
+            Ok(output) => {
+                last = output.stdout + &output.stderr;
+                self.check_servers().err().map(Err)
+            }
+            Err(Error::Timeout { .. }) => None,
+            Err(error) => Some(Err(error)),
+        };
+        poll(timeout, Duration::from_millis(250), attempt)
+            .unwrap_or_else(|| Err(self.timeout_error(script, timeout, &last)))
+    }
+
+    /// Writes a file with the given permission bits, and makes its folder if need be.
+    pub fn put(&self, path: &str, contents: &[u8], mode: u32) -> Result<()> {
+        let argv = ["install", "-D", "-T", "-m", &format!("{mode:o}"), "--", "/dev/stdin", path];
+        self.exec(&argv, contents)?.check(COMMAND_TIMEOUT).map(drop)
+    }
+
+    /// Unpacks a tar archive of the host's over the guest's root.
+    pub fn unpack(&self, archive: &Path) -> Result<()> {
+        let bytes = std::fs::read(archive).at("read", archive)?;
+        self.exec(&["tar", "-xC", "/"], &bytes)?.check(COMMAND_TIMEOUT).map(drop)
+    }
+
+    /// Waits until the judge has all that the kernel has logged so far. Fails unless each CPU answers within `timeout`.
+    /// With `blocked_tasks`, the kernel first logs their stacks, which explain a hang.
+    pub(crate) fn sync_log(&self, blocked_tasks: bool, timeout: Duration) -> Result<()> {
+        self.channel.examine(blocked_tasks, timeout).map_err(|error| match error {
+            WaitError::Closed => self.exit_error(),
+            WaitError::TimedOut => self.guest_error(format!("hangs: a CPU did not answer within {timeout:.0?}")),
+        })
+    }
+
+    /// The end of the kernel's log. Each line starts with its level, as in `<4>[    1.234567] text`.
+    pub fn kernel_log(&self) -> Result<String> {
+        self.sync_log(false, COMMAND_TIMEOUT).map(|()| end_of_file(&self.files.log("kernel")))
+    }
+
+    /// Loads `ib_qib` with the modules for verbs, MADs, rdma_cm and IPoIB, and checks that it took an adapter.
+    pub fn load_driver(&self) -> Result<()> {
+        self.load_driver_within(COMMAND_TIMEOUT)
+    }
+
+    pub(crate) fn load_driver_within(&self, timeout: Duration) -> Result<()> {
+        let modprobe = ["modprobe", "-a", "ib_uverbs", "ib_umad", "rdma_ucm", "ib_ipoib", "ib_qib"];
+        let loaded = self.exec(&modprobe, &[])?.check(timeout);
+        if loaded.is_err() && !self.exec(&["modinfo", "ib_qib"], &[])?.wait(COMMAND_TIMEOUT)?.success() {
+            return Err(Error::NoDriver { release: self.check("uname -r", COMMAND_TIMEOUT)?.trim().into() });
+        }
+        loaded?;
+        if self.exec(&["test", "-e", "/sys/class/infiniband/qib0"], &[])?.wait(COMMAND_TIMEOUT)?.success() {
+            return Ok(());
+        }
+        let kernel_log = tail(&self.kernel_log()?);
+        Err(self.root_cause(Error::ProbeFailed { node: self.name().into(), kernel_log }))
+    }
+
+    fn start(&self, command: String, argv: &[&str], input: &[u8]) -> Result<Job<'_>> {
+        let words: Vec<u8> = argv.iter().flat_map(|word| word.bytes().chain([0])).collect();
+        if argv.is_empty() || words.len() > MAX_PAYLOAD || argv.iter().any(|word| word.contains('\0')) {
+            return Err(Error::BadCommand);
+        }
+        let id = self.channel.run(&words, input).map_err(|_| self.exit_error())?;
+        Ok(Job { node: self, id, command, detached: false })
+    }
+
+    /// A dead server explains whatever goes wrong in a guest.
+    fn root_cause(&self, symptom: Error) -> Error {
+        self.check_servers().err().unwrap_or(symptom)
+    }
+
+    fn check_servers(&self) -> Result<()> {
+        self.servers.iter().try_for_each(Server::check)
+    }
+
+    fn timeout_error(&self, command: &str, timeout: Duration, output: &str) -> Error {
+        self.root_cause(Error::Timeout {
+            node: self.name().into(),
+            command: command.into(),
+            timeout,
+            output: tail(output),
+        })
+    }
+
+    fn guest_error(&self, what: String) -> Error {
+        let console = self.files.log("console");
+        self.root_cause(Error::Guest {
+            node: self.name().into(),
+            what,
+            output: console_excerpt(&end_of_file(&console)),
+            console,
+        })
+    }
+
+    /// Fails if the guest or a server has ended.
+    pub fn check_alive(&self) -> Result<()> {
+        if self.channel.is_closed() { Err(self.exit_error()) } else { self.check_servers() }
+    }
+
+    /// Why the channel to the agent has closed.
+    pub(crate) fn exit_error(&self) -> Error {
+        match self.qemu.wait(Duration::from_secs(5)) {
+            // QEMU also exits with 0 when it is told to end.
+            Some(status)
+                if status.success() && !end_of_file(&self.files.log("qemu")).contains("terminating on signal") =>
+            {
+                self.guest_error("panicked, reset or powered off".into())
+            }
+            Some(status) => self.root_cause(Error::QemuExited {
+                node: self.name().into(),
+                status: status.to_string(),
+                output: tail(&end_of_file(&self.files.log("qemu"))),
+            }),
+            None => self.guest_error("has stopped answering".into()),
+        }
+    }
+}
+
+impl Drop for Node {
+    /// Gives the judge the end of the console, and QEMU's message if it had lost the server or run out of memory.
+    fn drop(&mut self) {
+        static HOST_FAILURE: LazyLock<Regex> = LazyLock::new(|| {
+            Regex::new("(?i)timed out waiting for reply|vfio_wait_reqs|cannot allocate|terminating on signal").unwrap()
+        });
+        self.qemu.end();
+        self.channel.wait_closed(KILL_TIMEOUT);
+        self.kernel_log.lock().end_boot();
+        // The cause may be followed by any number of its effects.
+        let lines = File::open(self.files.log("qemu")).into_iter().flat_map(|log| BufReader::new(log).split(b'\n'));
+        let mut lines = lines.map_while(io::Result::ok).map(|line| String::from_utf8_lossy(&line).into_owned());
+        if let Some(line) = lines.find(|line| HOST_FAILURE.is_match(line)) {
+            let reason = format!("{}: QEMU said: {line:.300}", self.name());
+            self.judge.add_failure(Failure { verdict: Verdict::RigBroken, reason });
+        }
+    }
+}

@@ -1,0 +1,221 @@
+//! What a guest is made of, and the QEMU arguments that boot it.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::str::FromStr;
+
+use crate::error::Error;
+use crate::qemu_args::{IOMMU_KERNEL_ARGS, MemorySize, QemuArgs};
+
+/// An oops becomes a panic, which ends QEMU at once. Otherwise a command would often hang until its timeout. The timer
+/// check fails on a loaded host.
+const BOOT_ARGS: &str = "console=ttyS0 quiet oops=panic panic=-1 no_timer_check";
+/// So that no report is lost: room for a burst, a time on each line of the console, no limit on what programs log,
+/// and KASAN on after its first report.
+const LOG_ARGS: &str = "log_buf_len=4M printk.time=1 printk.devkmsg=on kasan_multi_shot";
+
+/// One of the Debian kernels that `qibemu setup` provides.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
+pub enum KernelSeries {
+    /// Debian 13's.
+    #[default]
+    V6_12,
+    /// Debian 12's.
+    V6_1,
+    /// That of Debian 13's backports, which has no driver of its own. It is fetched on first use.
+    Latest,
+}
+
+impl KernelSeries {
+    /// Those that have the driver, and that `qibemu setup` always fetches.
+    pub const STABLE: [Self; 2] = [Self::V6_12, Self::V6_1];
+}
+
+impl fmt::Display for KernelSeries {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.pad(match self {
+            Self::V6_12 => "6.12",
+            Self::V6_1 => "6.1",
+            Self::Latest => "latest",
+        })
+    }
+}
+
+impl FromStr for KernelSeries {
+    type Err = Error;
+
+    fn from_str(text: &str) -> Result<Self, Error> {
+        let named = Self::STABLE.into_iter().chain([Self::Latest]).find(|series| series.to_string() == text.trim());
+        named.ok_or_else(|| Error::UnknownKernel(text.into()))
+    }
+}
+
+/// How QEMU runs the guest's code.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Accelerator {
+    /// On the processor.
+    Kvm,
+    /// By translation, which works everywhere.
+    Tcg,
+}
+
+/// The files that a guest boots from. [`crate::Cache::parts`] provides them.
+#[derive(Clone, Debug)]
+pub struct Parts {
+    /// An executable that takes the arguments of `qemu-system-x86_64`.
+    pub qemu: PathBuf,
+    /// What works on this host.
+    pub accelerator: Accelerator,
+    /// For `-kernel`.
+    pub kernel: PathBuf,
+    /// For `-initrd`: our init and agent, our guest programs, and the modules that reach the disks.
+    pub initramfs: PathBuf,
+    /// The first virtio disk: the tools, in a squashfs.
+    pub root_image: PathBuf,
+    /// The second virtio disk: the kernel's modules, in a squashfs.
+    pub modules_image: PathBuf,
+}
+
+/// How a guest's QEMU gets its adapters.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Attach {
+    /// On its command line.
+    AtStart,
+    /// By hot-plug, once the guest has booted.
+    HotPlug,
+    /// [`Guest::launcher`] gives QEMU its machine, its RAM and its adapters, as a user's own command line would.
+    ByLauncher,
+}
+
+/// The description of one guest.
+#[derive(Clone, Debug)]
+pub struct Guest {
+    /// What it boots from.
+    pub parts: Parts,
+    /// How many vCPUs it has.
+    pub cpus: u32,
+    /// Its RAM.
+    pub memory: MemorySize,
+    /// More for the kernel's command line.
+    pub kernel_args: String,
+    /// Whether its adapters sit behind a strict IOMMU.
+    pub iommu: bool,
+    /// For each of its adapters, the index of the lab's server that presents it.
+    pub adapters: Vec<usize>,
+    /// How QEMU gets them.
+    pub attach: Attach,
+    /// The program that starts QEMU, and its first arguments. Ours are appended, and standard input must reach QEMU.
+    pub launcher: Vec<OsString>,
+}
+
+/// Where one guest's files lie on the host.
+pub(crate) struct GuestFiles {
+    /// Its host name, and the stem of the names of its logs.
+    pub name: String,
+    pub log_dir: PathBuf,
+    /// The socket of QEMU's monitor.
+    pub monitor: PathBuf,
+    /// The vfio-user socket of each adapter.
+    pub sockets: Vec<PathBuf>,
+}
+
+impl GuestFiles {
+    /// `kind` is `kernel`, `console` or `qemu`.
+    pub fn log(&self, kind: &str) -> PathBuf {
+        self.log_dir.join(format!("{}.{kind}.log", self.name))
+    }
+}
+
+impl Guest {
+    /// A guest with one vCPU, 1 GiB and one adapter of the first server.
+    pub fn new(parts: Parts) -> Self {
+        Self {
+            launcher: vec![parts.qemu.clone().into()],
+            parts,
+            cpus: 1,
+            memory: MemorySize::mib(1024),
+            kernel_args: String::new(),
+            iommu: false,
+            adapters: vec![0],
+            attach: Attach::AtStart,
+        }
+    }
+
+    /// The whole command that starts its QEMU. `devices` are more arguments, for what the lab adds to the machine.
+    pub(super) fn command(&self, files: &GuestFiles, devices: &[OsString]) -> Result<Command, Error> {
+        let (program, first_args) = self.launcher.split_first().ok_or(Error::BadCommand)?;
+        let machine = QemuArgs::new(self.memory).iommu(self.iommu);
+        let machine = files.sockets.iter().try_fold(machine, |machine, socket| machine.adapter(socket))?;
+        let machine = match self.attach {
+            Attach::AtStart => machine.words(),
+            Attach::HotPlug => machine.hot_plug_words(),
+            Attach::ByLauncher => Vec::new(),
+        };
+        let mut command = Command::new(program);
+        command.args(first_args).args(machine).args(devices).args(self.boot_args(files));
+        Ok(command)
+    }
+
+    /// The agent's channel is QEMU's standard input, a socket: it needs no path, and closes when QEMU ends.
+    fn boot_args(&self, files: &GuestFiles) -> Vec<OsString> {
+        let Self { parts, cpus, kernel_args, .. } = self;
+        let (accel, cpu, tuning) = match parts.accelerator {
+            // A kernel that finds itself under KVM turns its detector of hard lockups off.
+            Accelerator::Kvm => ("kvm", "host", "nmi_watchdog=1"),
+            // `max` advertises fast string moves, which TCG runs slowly. So it does retpolines, which guard nothing there.
+            Accelerator::Tcg => ("tcg", "qemu64", "mitigations=off"),
+        };
+        let (name, iommu) = (&files.name, if self.iommu { IOMMU_KERNEL_ARGS } else { "" });
+        let append = format!("{BOOT_ARGS} {LOG_ARGS} {tuning} qibemu_node={name} {iommu} {kernel_args}");
+        let disk = |id, image| with_path(&format!("if=none,id={id},format=raw,readonly=on,file.filename="), image);
+        let options: [(&str, OsString); 18] = [
+            ("-accel", accel.into()),
+            ("-cpu", cpu.into()),
+            ("-smp", cpus.to_string().into()),
+            ("-display", "none".into()),
+            ("-kernel", (&parts.kernel).into()),
+            ("-initrd", (&parts.initramfs).into()),
+            ("-append", append.into()),
+            ("-chardev", with_path("file,id=console,path=", &files.log("console"))),
+            ("-serial", "chardev:console".into()),
+            ("-chardev", with_path("socket,id=monitor,server=on,wait=off,path=", &files.monitor)),
+            ("-qmp", "chardev:monitor".into()),
+            ("-drive", disk("root", &parts.root_image)),
+            ("-device", "virtio-blk-pci,drive=root".into()),
+            ("-drive", disk("modules", &parts.modules_image)),
+            ("-device", "virtio-blk-pci,drive=modules".into()),
+            ("-chardev", "socket,id=agent,fd=0".into()),
+            ("-device", "virtio-serial-pci,max_ports=2".into()),
+            ("-device", "virtserialport,chardev=agent,nr=1".into()),
+        ];
+        let flags = ["-nodefaults", "-no-user-config", "-no-reboot"].map(OsString::from);
+        flags.into_iter().chain(options.into_iter().flat_map(|(option, value)| [option.into(), value])).collect()
+    }
+}
+
+/// Ends a QEMU option with a path. A comma stays text only if it is doubled.
+pub(crate) fn with_path(option: &str, path: &Path) -> OsString {
+    let pieces: Vec<_> = path.as_os_str().as_bytes().split(|&byte| byte == b',').collect();
+    OsString::from_vec([option.as_bytes(), &pieces.join(&b",,"[..])].concat())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_comma_in_a_path_cannot_start_another_option() {
+        assert_eq!(with_path("file,path=", "/a,append=on".as_ref()), "file,path=/a,,append=on");
+    }
+
+    #[test]
+    fn kernel_series_are_told_apart() {
+        assert_eq!("6.1".parse::<KernelSeries>().unwrap(), KernelSeries::V6_1);
+        assert_eq!("6.12".parse::<KernelSeries>().unwrap(), KernelSeries::V6_12);
+        assert!("6.120".parse::<KernelSeries>().unwrap_err().to_string().contains("6.12, 6.1 or latest"));
+        assert_eq!("latest".parse::<KernelSeries>().unwrap(), KernelSeries::Latest);
+    }
+}

@@ -1,0 +1,86 @@
+//! A kernel's report or warning, or an incident of the server's, as the judge keeps it.
+
+use std::sync::LazyLock;
+
+use qibemu_trace::{Incident, IncidentKind};
+use regex::Regex;
+
+use crate::kernel_log::{Cause, Report};
+
+/// How many lines of a report are quoted.
+const QUOTED_LINES: usize = 40;
+
+/// What a [`Finding`] is about.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum FindingKind {
+    /// A kernel's report of a bug, such as an oops or a WARN.
+    Report,
+    /// A kernel's report that something took too long.
+    Hang,
+    /// DMA that missed its memory. The guest's IOMMU never sees it, so its kernel logs nothing.
+    StrayDma,
+    /// Any other line of a kernel's at warning level or worse.
+    Message,
+    /// A guest's mistake that is no stray DMA, or any other warning of the server's.
+    Incident,
+    /// Part of a kernel's log did not arrive.
+    Gap,
+    /// The server could not do its job.
+    ServerFailure,
+}
+
+/// Something that counts against a run unless it is allowed.
+#[derive(Clone, Debug)]
+pub struct Finding {
+    /// What it is about.
+    pub kind: FindingKind,
+    /// What patterns are matched against.
+    pub text: String,
+    /// One line that names it and its node.
+    pub(super) summary: String,
+    /// A paragraph for the user.
+    pub(super) reason: String,
+}
+
+impl Finding {
+    pub(crate) fn new(kind: FindingKind, node: &str, text: &str) -> Self {
+        let summary = format!("{node}: {text}");
+        Self { kind, text: text.into(), reason: summary.clone(), summary }
+    }
+
+    pub(super) fn of_report(node: &str, Report { headline, lines, cause, .. }: &Report) -> Self {
+        // These name code that had no part in it, so a pattern that matched them would allow any report.
+        static UNRELATED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(Modules linked| +\? )").unwrap());
+        // These would crowd out the stack.
+        static REGISTERS: LazyLock<Regex> =
+            LazyLock::new(|| Regex::new(r"^(R[A-Z0-9]{2}: [0-9a-f]{16}|RSP: |[CFG]S: |[CD]R\d: |Code: )").unwrap());
+        let lines = Vec::from_iter(lines.iter().map(String::as_str).filter(|line| !UNRELATED.is_match(line)));
+        let quoted = lines.iter().filter(|line| !REGISTERS.is_match(line)).take(QUOTED_LINES);
+        Self {
+            kind: if *cause == Cause::Time { FindingKind::Hang } else { FindingKind::Report },
+            text: lines.join("\n"),
+            summary: format!("{node}: {headline}"),
+            reason: quoted
+                .fold(format!("{node}: the kernel reported:"), |text, line| format!("{text}\n    {line:.300}")),
+        }
+    }
+
+    pub(super) fn of_incident(Incident { kind, text, .. }: &Incident) -> Self {
+        let (kind, text) = match kind {
+            IncidentKind::Failure => (FindingKind::ServerFailure, format!("the server has failed: {text}")),
+            IncidentKind::StrayDma => (FindingKind::StrayDma, text.replacen("guest mistake: ", "", 1)),
+            IncidentKind::Mistake | IncidentKind::Warning => (FindingKind::Incident, text.clone()),
+        };
+        Self { kind, summary: text.clone(), reason: text.clone(), text }
+    }
+
+    /// Whether it is a kernel's report, of any cause.
+    pub fn is_report(&self) -> bool {
+        matches!(self.kind, FindingKind::Report | FindingKind::Hang)
+    }
+
+    /// Whether a pattern can let it pass. A gap in a log and a failed server always count.
+    pub(super) fn can_be_allowed(&self) -> bool {
+        !matches!(self.kind, FindingKind::Gap | FindingKind::ServerFailure)
+    }
+}

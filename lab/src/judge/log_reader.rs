@@ -1,0 +1,158 @@
+//! One guest's kernel log, as its agent streams it. It is saved, and read for the judge, as it arrives.
+
+use std::fs::File;
+use std::io::Write;
+use std::path::PathBuf;
+use std::time::Duration;
+
+use super::Judge;
+use super::finding::{Finding, FindingKind};
+use super::verdict::{Failure, Verdict};
+use crate::error::{IoContext, Result};
+use crate::host::excerpt::read_end;
+use crate::host::log_folder;
+use crate::kernel_log::{LogLine, Reports, is_harmless};
+
+/// How much of a log is saved. The judge gets all of it.
+const MAX_SAVED: usize = 256 << 20;
+/// How much of the console's end is read after a guest has ended.
+const MAX_CONSOLE: u64 = 1 << 20;
+/// The bits of the taint that show a bug, and what each means.
+const TAINTS: [(u32, &str); 5] =
+    [(4, "a machine check"), (5, "bad memory"), (7, "an oops"), (9, "a warning"), (14, "a soft lockup")];
+
+/// A kernel's taint and its count of warnings. They show a bug even if its log is lost.
+#[derive(Clone, Copy)]
+pub(crate) struct Health {
+    taint: u64,
+    warnings: u64,
+}
+
+impl Health {
+    pub fn decode(bytes: &[u8]) -> Option<Self> {
+        let (&[taint, warnings], []) = bytes.as_chunks() else { return None };
+        Some(Self { taint: u64::from_le_bytes(taint), warnings: u64::from_le_bytes(warnings) })
+    }
+}
+
+/// Reads one guest's kernel log for the judge.
+pub struct KernelLog {
+    node: String,
+    judge: Judge,
+    saved: Option<(File, PathBuf)>,
+    room: usize,
+    console: PathBuf,
+    /// How much of the console belongs to earlier boots.
+    console_start: u64,
+    boot: Option<Boot>,
+    reports: Reports,
+}
+
+/// What is known of one boot.
+#[derive(Default)]
+struct Boot {
+    next_record: u64,
+    last_time: Option<Duration>,
+    /// Whether the boot has finished. Earlier warnings are about the emulated PC, and do not count.
+    is_up: bool,
+    reports: u64,
+}
+
+impl KernelLog {
+    /// A reader that saves the log in the file `path`. `console` is the file to which QEMU writes the guest's console.
+    pub(crate) fn new(node: &str, judge: Judge, path: PathBuf, console: PathBuf) -> Result<Self> {
+        Ok(Self { saved: Some((log_folder::create(&path)?, path)), console, ..Self::unsaved(node, judge) })
+    }
+
+    /// A reader that saves nothing and has no console.
+    pub fn unsaved(node: &str, judge: Judge) -> Self {
+        let (console, reports) = Default::default();
+        Self { node: node.into(), judge, saved: None, room: MAX_SAVED, console, console_start: 0, boot: None, reports }
+    }
+
+    /// An agent has started, so the records start again from the first.
+    pub(crate) fn start_boot(&mut self) {
+        if self.boot.is_some() {
+            self.end_boot();
+        }
+        self.boot = Some(Boot::default());
+    }
+
+    /// Takes whole records of `/dev/kmsg`.
+    pub fn add(&mut self, records: &[u8]) {
+        let mut all = Vec::new();
+        // A line that starts with a space names the device of the record before it.
+        for record in String::from_utf8_lossy(records).lines().filter(|record| !record.starts_with(' ')) {
+            let Some((number, lines)) = LogLine::of_record(record) else { continue };
+            let boot = self.boot.get_or_insert_default();
+            if number != boot.next_record {
+                let lost = format!("{} records of the kernel's log were lost", number.abs_diff(boot.next_record));
+                self.judge.add_finding(Finding::new(FindingKind::Gap, &self.node, &lost));
+            }
+            boot.next_record = number.saturating_add(1);
+            for line in lines {
+                boot.last_time = boot.last_time.max(line.time);
+                let is_reported = self.reports.add(&line);
+                if line.is_warning() && !is_reported && boot.is_up && !is_harmless(&line.text) {
+                    self.judge.add_finding(Finding::new(FindingKind::Message, &self.node, &line.text));
+                }
+                self.judge.check_parameters(&line.text);
+                all.push(line);
+            }
+        }
+        self.pass_on(&all);
+    }
+
+    /// Checks the kernel's own counts against the reports in its log so far.
+    pub(crate) fn compare(&mut self, Health { taint, warnings }: Health) {
+        self.reports.flush();
+        self.pass_on(&[]);
+        let boot = self.boot.get_or_insert_default();
+        boot.is_up = true;
+        let taint = TAINTS.iter().find(|(bit, _)| taint >> bit & 1 == 1);
+        let unexplained = match taint {
+            _ if warnings > boot.reports => {
+                format!("has counted {warnings} warnings, and its log shows {}", boot.reports)
+            }
+            Some((_, cause)) if boot.reports == 0 => format!("is tainted by {cause}, and its log shows no report"),
+            _ => return,
+        };
+        boot.reports = warnings.max(1);
+        self.judge.add_finding(Finding::new(FindingKind::Report, &self.node, &format!("the kernel {unexplained}")));
+    }
+
+    /// Reads from the console what the agent could no longer send, such as a panic.
+    pub fn end_boot(&mut self) {
+        let console;
+        (console, self.console_start) = read_end(&self.console, self.console_start, MAX_CONSOLE).unwrap_or_default();
+        let mut lines = Vec::from_iter(console.lines().map(LogLine::of_console));
+        // A console with no times is read whole.
+        let last = self.boot.as_ref().and_then(|boot| boot.last_time);
+        if last.is_some() && lines.iter().any(|line| line.time.is_some()) {
+            lines.drain(..lines.iter().position(|line| line.time > last).unwrap_or(lines.len()));
+        }
+        lines.iter().for_each(|line| _ = self.reports.add(line));
+        self.reports.flush();
+        self.pass_on(&lines);
+    }
+
+    /// Saves new lines, and gives them to the judge with the reports that they have ended.
+    fn pass_on(&mut self, lines: &[LogLine]) {
+        let text: String = lines.iter().map(|line| line.to_string() + "\n").collect();
+        let bare: String = lines.iter().flat_map(|line| [&line.text, "\n"]).collect();
+        // A pattern may be written for either form.
+        self.judge.search(&self.node, text.as_bytes());
+        self.judge.search(&format!("{}, bare", self.node), bare.as_bytes());
+        for report in self.reports.ended.drain(..) {
+            self.boot.iter_mut().for_each(|boot| boot.reports = boot.reports.saturating_add(1));
+            self.judge.add_report(&self.node, &report);
+        }
+        self.room = self.room.saturating_sub(text.len());
+        if let Some((file, path)) = self.saved.as_mut().filter(|_| self.room > 0)
+            && let Err(error) = file.write_all(text.as_bytes()).at("write", path)
+        {
+            self.judge.add_failure(Failure::of(&error, Verdict::RigBroken));
+            self.saved = None;
+        }
+    }
+}

@@ -1,0 +1,82 @@
+//! Measures qibemu beside Soft-RoCE and Soft-iWARP, between the same two guests. docs/reference/speed.md has the method.
+
+mod measure;
+mod plot;
+mod report;
+mod testbed;
+
+use std::path::PathBuf;
+use std::{env, fs};
+
+use clap::Parser;
+use qibemu_lab::Judge;
+
+use crate::measure::Measure;
+use crate::report::{Report, Row};
+use crate::testbed::{TIMEOUT, Testbed};
+
+/// Measure qibemu beside Soft-RoCE and Soft-iWARP
+#[derive(Parser)]
+#[command(name = "scripts/bench")]
+struct Args {
+    /// Only the measures whose names match
+    #[arg(default_value = "")]
+    filter: regex::Regex,
+    /// Only the contenders whose names match
+    #[arg(long, default_value = "")]
+    over: regex::Regex,
+    /// How many times to take each of the headline measures. The others get three at most
+    #[arg(long, default_value = "7", value_parser = clap::value_parser!(u16).range(1..))]
+    repeats: u16,
+    /// More for the guests' kernels
+    #[arg(long, default_value = "")]
+    kernel_args: String,
+    /// A script for each guest to run first, such as one that changes a setting
+    #[arg(long, default_value = "")]
+    prepare: String,
+    /// The server, if it is not this checkout's
+    #[arg(long, env = "QIBEMU")]
+    qibemu: PathBuf,
+    /// Another build of the server, to measure as one more contender in the same guests
+    #[arg(long, value_name = "QIBEMU")]
+    beside: Option<PathBuf>,
+    /// The folder for speed.json, speed.svg and the logs
+    #[arg(long, default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/speed"))]
+    out: PathBuf,
+    /// Cargo passes this.
+    #[arg(long, hide = true)]
+    bench: bool,
+}
+
+fn main() -> anyhow::Result<()> {
+    let args = Args::parse();
+    // Cargo runs a benchmark in its package's folder, and relative paths are meant from the user's.
+    env::var_os("PWD").map(env::set_current_dir).transpose()?;
+    let (judge, logs) = (Judge::default(), args.out.join("logs"));
+    let mut testbed = Testbed::boot(&args.qibemu, args.beside.as_deref(), &args.kernel_args, &judge, &logs)?;
+    testbed.lab.nodes().iter().try_for_each(|node| node.check(&args.prepare, TIMEOUT).map(drop))?;
+    let mut report = Report::new(&testbed)?;
+    let contenders =
+        Vec::from_iter(testbed.contenders.iter().copied().filter(|it| args.over.is_match(&it.to_string())));
+    for measure in Measure::all().filter(|measure| args.filter.is_match(&measure.to_string())) {
+        let repeats = if measure.is_headline() { args.repeats } else { args.repeats.min(3) };
+        let mut trials = Vec::new();
+        for &contender in contenders.iter().filter(|&&contender| measure.suits(contender)) {
+            trials.push((Row::new(measure, contender), measure.calibrate(&testbed, contender)?));
+        }
+        // Interleaved, so that a slow minute of the host costs every contender alike.
+        for _ in 0..repeats {
+            for (row, iterations) in &mut trials {
+                row.add(measure.take(&testbed, row.contender, *iterations)?);
+            }
+        }
+        report.add(trials.into_iter().map(|(row, _)| row).collect());
+    }
+    report.finish(&testbed)?;
+    fs::write(args.out.join("speed.json"), serde_json::to_string_pretty(&report)?)?;
+    plot::draw(&report, &args.out.join("speed.svg"))?;
+    println!("Wrote speed.json and speed.svg in {}", args.out.display());
+    testbed.lab.finish();
+    judge.rule(None).reasons.iter().for_each(|reason| eprintln!("Warning: {reason}"));
+    Ok(())
+}

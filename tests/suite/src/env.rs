@@ -1,0 +1,86 @@
+//! What every test is given: the binary, a folder for logs, a judge, and the user's kernel if there is one.
+
+use std::ffi::OsString;
+use std::fmt;
+use std::path::{Path, PathBuf};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use qibemu_lab::{Assembly, Attach, Guest, Judge, KernelChoice, Lab, Plan, Rules, Server, ServerPlan};
+
+use crate::Outcome;
+
+/// The default of [`step_timeout`]. Generous, since the guests may share one slow core.
+pub const DEFAULT_STEP_TIMEOUT: Duration = Duration::from_secs(120);
+
+static STEP_TIMEOUT: OnceLock<Duration> = OnceLock::new();
+
+/// How long any one step of a test may take.
+pub fn step_timeout() -> Duration {
+    *STEP_TIMEOUT.get_or_init(|| DEFAULT_STEP_TIMEOUT)
+}
+
+/// Sets [`step_timeout`], before any test has run.
+pub fn set_step_timeout(timeout: Duration) {
+    STEP_TIMEOUT.set(timeout).expect("no test has run");
+}
+
+/// Where the suite, or one boot within it, runs.
+#[derive(Clone, Debug)]
+pub struct TestEnv {
+    /// The `qibemu` binary under test.
+    pub qibemu: PathBuf,
+    /// The folder for logs.
+    pub log_dir: PathBuf,
+    /// The kernel of every guest, in the place of those that the groups choose.
+    pub own_kernel: Option<Arc<OwnKernel>>,
+    /// Collects what the kernels and the servers report. Each boot of a group has its own.
+    pub judge: Judge,
+}
+
+impl TestEnv {
+    /// An environment with Debian's kernels.
+    pub fn new(qibemu: impl Into<PathBuf>, log_dir: impl Into<PathBuf>) -> Self {
+        let judge = Judge::new(Rules { is_strict: true, ..Rules::default() });
+        Self { qibemu: qibemu.into(), log_dir: log_dir.into(), own_kernel: None, judge }
+    }
+
+    pub(crate) fn has_iommu(&self) -> bool {
+        self.own_kernel.as_ref().is_some_and(|kernel| kernel.iommu)
+    }
+
+    /// Starts a server with so many adapters, for a test that has no guest.
+    pub fn serve(&self, adapters: usize) -> qibemu_lab::Result<Server> {
+        Server::start(&self.qibemu, adapters, &[], self.log_dir.join("server.log"))
+    }
+
+    /// Boots `guest` on a server with no subnet manager, by a QEMU command line of the test's own. `launcher` makes that
+    /// from the adapter's socket.
+    pub fn boot_with(&self, guest: Guest, launcher: impl FnOnce(&Path) -> Outcome<Vec<OsString>>) -> Outcome<Lab> {
+        let guests = vec![Guest { attach: Attach::ByLauncher, ..guest }];
+        let mut plan = Plan::new(vec![ServerPlan::new(&self.qibemu, &["--sm", "none"])], guests);
+        let servers = plan.serve(&self.log_dir)?;
+        plan.guests[0].launcher = launcher(&servers[0].sockets()[0])?;
+        Ok(Lab::boot(plan, servers, &self.judge, &self.log_dir)?)
+    }
+}
+
+/// The kernel that `qibemu test` puts on every node.
+pub struct OwnKernel {
+    /// What the user named.
+    pub kernel: KernelChoice,
+    /// What was made of it.
+    pub assembly: Assembly,
+    /// More for each kernel's command line.
+    pub kernel_args: String,
+    /// Whether each adapter sits behind an IOMMU.
+    pub iommu: bool,
+    /// Where each guest leaves its gcov data.
+    pub coverage: Option<PathBuf>,
+}
+
+impl fmt::Debug for OwnKernel {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.kernel.fmt(f)
+    }
+}
