@@ -26,7 +26,7 @@ const LINK: &str = "x-speed=5,x-width=8";
 const LAB_REPLY_TIMEOUT_MS: i32 = i32::MAX;
 
 /// QEMU would migrate or save a guest without its adapters' state, and report success. It refuses both while an ivshmem
-/// device is not the master. That needs no file, which libvirt's confinement would deny. No guest sees the device,
+/// device is not the master. This one needs no file, which libvirt's confinement would deny. No guest sees the device,
 /// since its slot, the first after the root ports', has no function 0.
 const MIGRATION_BLOCKER: [&str; 4] = [
     "-object",

@@ -25,12 +25,12 @@ pub enum KernelSeries {
     V6_12,
     /// Debian 12's.
     V6_1,
-    /// That of Debian 13's backports, which has no driver of its own. It is fetched on first use.
+    /// The kernel of Debian 13's backports, which has no driver of its own. It is fetched on first use.
     Latest,
 }
 
 impl KernelSeries {
-    /// Those that have the driver, and that `qibemu setup` always fetches.
+    /// The series that have the driver, and that `qibemu setup` always fetches.
     pub const STABLE: [Self; 2] = [Self::V6_12, Self::V6_1];
 }
 
@@ -67,7 +67,7 @@ pub enum Accelerator {
 pub struct Parts {
     /// An executable that takes the arguments of `qemu-system-x86_64`.
     pub qemu: PathBuf,
-    /// What works on this host.
+    /// The accelerator that works on this host.
     pub accelerator: Accelerator,
     /// For `-kernel`.
     pub kernel: PathBuf,
@@ -165,7 +165,7 @@ impl Guest {
         let (accel, cpu, tuning) = match parts.accelerator {
             // A kernel that finds itself under KVM turns its detector of hard lockups off.
             Accelerator::Kvm => ("kvm", "host", "nmi_watchdog=1"),
-            // `max` advertises fast string moves, which TCG runs slowly. So it does retpolines, which guard nothing there.
+            // `max` advertises fast string moves, which TCG runs slowly. Retpolines are slow too, and protect nothing under TCG.
             Accelerator::Tcg => ("tcg", "qemu64", "mitigations=off"),
         };
         let (name, iommu) = (&files.name, if self.iommu { IOMMU_KERNEL_ARGS } else { "" });

@@ -43,7 +43,7 @@ impl Launch {
     }
 }
 
-/// Such a command. Dropping it kills the command's process group.
+/// A streaming job: a command with flowing input and output. Dropping it kills the command's process group.
 pub(crate) struct StreamingJob {
     channel: Arc<Channel>,
     id: JobId,

@@ -49,9 +49,9 @@ impl Finding {
     }
 
     pub(super) fn of_report(node: &str, Report { headline, lines, cause, .. }: &Report) -> Self {
-        // These name code that had no part in it, so a pattern that matched them would allow any report.
+        // Such lines name code that had no part in the bug, so a pattern that matched them would allow any report.
         static UNRELATED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(Modules linked| +\? )").unwrap());
-        // These would crowd out the stack.
+        // A dump of registers would push the stack out of the quoted lines.
         static REGISTERS: LazyLock<Regex> =
             LazyLock::new(|| Regex::new(r"^(R[A-Z0-9]{2}: [0-9a-f]{16}|RSP: |[CFG]S: |[CD]R\d: |Code: )").unwrap());
         let lines = Vec::from_iter(lines.iter().map(String::as_str).filter(|line| !UNRELATED.is_match(line)));

@@ -81,7 +81,7 @@ const HEADLINES: &[(&str, End, Cause)] = &[
     ("WARNING: |BUG: ", Stack, Bug),
 ];
 
-/// These start as reports do. They are advice, or an unwinder that has lost its way in a sound stack.
+/// Lines that start like a report and are none: advice, or an unwinder that cannot follow a valid stack.
 const NO_HEADLINES: &str = "^WARNING: (Flushing system-wide workqueues|'bootconfig' found|[Tt]he mand mount option\
     |can't (access|dereference) (iret )?registers|stack going in the wrong direction|missing R10 value|stack recursion\
     |kernel stack (regs|frame pointer) at)";

@@ -1,6 +1,6 @@
 //! The two folders that guests share with the host: the working folder, which they cannot change, and one for results.
 //!
-//! They go by 9p. A kernel that lacks it gets a copy of the first, and gives back a copy of the second.
+//! They are mounted over 9p. A kernel that lacks it gets a copy of the first, and gives back a copy of the second.
 
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};

@@ -87,7 +87,7 @@ fn main() -> ExitCode {
 }
 
 fn soak(args: &Args, env: &TestEnv) -> Outcome {
-    let subnet = Subnet::boot(env, &Layout::of([Machine::NEW, Machine::OLD, Machine::NEW]))?;
+    let subnet = Layout::of([Machine::NEW, Machine::OLD, Machine::NEW]).boot(env)?;
     let mut soak = Soak { subnet, seed: args.seed, draws: 0, faults: 0, hits: 0 };
     let (steady, start) = (BackgroundTraffic::start(&soak.subnet, 1, 2)?, Instant::now());
     let (steps, length) = (args.reloads + args.reconnects, Duration::from_secs(60) * args.minutes);

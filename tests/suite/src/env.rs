@@ -84,3 +84,8 @@ impl fmt::Debug for OwnKernel {
         self.kernel.fmt(f)
     }
 }
+
+/// A test cannot run on this kernel. `qibemu test` reports it as skipped; on Debian's kernels it is a failure.
+#[derive(Debug, thiserror::Error)]
+#[error("{0}")]
+pub struct Skip(pub String);

@@ -1,41 +1,8 @@
 //! What a group boots: its guests, their cables and their subnet manager. It becomes a [`Plan`] once the kernels are known.
 
-use qibemu_lab::qemu_args::MemorySize;
-use qibemu_lab::{Cache, Guest, KernelSeries, Plan, ServerPlan, log_folder};
+use qibemu_lab::{Plan, ServerPlan, log_folder};
 
-use crate::{Outcome, Subnet, TestEnv};
-
-/// One guest of a group.
-#[derive(Clone, Copy, Debug)]
-pub struct Machine {
-    /// Its kernel.
-    pub kernel: KernelSeries,
-    /// How many vCPUs it has.
-    pub cpus: u32,
-    /// Its RAM.
-    pub memory: MemorySize,
-    /// More for the kernel's command line, such as `ib_qib.krcvqs=2`.
-    pub kernel_args: &'static str,
-    /// The ends of kernel messages that these settings cause on a real card too.
-    pub excused: &'static [&'static str],
-}
-
-impl Machine {
-    /// One vCPU and 1 GiB, on Linux 6.12.
-    pub const NEW: Self =
-        Self { kernel: KernelSeries::V6_12, cpus: 1, memory: MemorySize::mib(1024), kernel_args: "", excused: &[] };
-    /// The same on Linux 6.1.
-    pub const OLD: Self = Self { kernel: KernelSeries::V6_1, ..Self::NEW };
-
-    /// That guest, with the user's kernel if there is one. The cache is provisioned if need be.
-    pub fn guest(&self, env: &TestEnv) -> qibemu_lab::Result<Guest> {
-        let (parts, kernel_args) = match &env.own_kernel {
-            Some(own) => (own.assembly.parts.clone(), format!("{} {}", self.kernel_args, own.kernel_args)),
-            None => (Cache::from_env()?.parts(self.kernel)?, self.kernel_args.into()),
-        };
-        Ok(Guest { cpus: self.cpus, memory: self.memory, kernel_args, iommu: env.has_iommu(), ..Guest::new(parts) })
-    }
-}
+use crate::{Machine, OpenSm, Outcome, PORT, Shell, Subnet, TestEnv};
 
 /// Who makes the ports Active.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +38,20 @@ impl Layout {
             manager: Manager::BuiltIn,
             prepare: |_| Ok(()),
         }
+    }
+
+    /// Starts the server, the guests and the subnet manager, and waits for IPoIB.
+    pub fn boot(&self, env: &TestEnv) -> Outcome<Subnet> {
+        let subnet = Subnet::start(env, self.plan(env)?, &self.machines)?;
+        if self.manager == Manager::OpenSm {
+            for node in subnet.nodes() {
+                node.until(&format!("grep INIT {PORT}/state"))?;
+            }
+            OpenSm::start(subnet.node(1), "")?;
+        }
+        subnet.await_ipoib()?;
+        (self.prepare)(&subnet)?;
+        Ok(subnet)
     }
 
     /// What to boot for it. The driver is left to start the links, as on a real card.

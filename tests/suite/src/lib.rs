@@ -25,26 +25,27 @@ mod background;
 mod env;
 mod groups;
 mod layout;
-mod logs;
-mod observe;
+mod machine;
 mod opensm;
+mod parse;
 mod registry;
-mod report;
 mod results;
 mod runner;
+mod shell;
 mod subnet;
-mod traffic;
 
 pub use background::BackgroundTraffic;
-pub use env::{DEFAULT_STEP_TIMEOUT, OwnKernel, TestEnv, set_step_timeout, step_timeout};
+pub use env::{DEFAULT_STEP_TIMEOUT, OwnKernel, Skip, TestEnv, set_step_timeout, step_timeout};
 pub use groups::groups;
-pub use layout::{Layout, Machine, Manager};
-pub use observe::{Shell, field, wait_for, wait_for_value};
+pub use layout::{Layout, Manager};
+pub use machine::Machine;
 pub use opensm::OpenSm;
-pub use registry::{Group, Skip, Tag, Test};
+pub use parse::field;
+pub use registry::{Group, Tag, Test};
 pub use results::{Finished, junit, ktap};
 pub use runner::{Case, TestResult, cases, run};
-pub use subnet::{PORT, Subnet, address};
+pub use shell::{PORT, Shell, wait_for, wait_for_value};
+pub use subnet::{Subnet, address};
 
 /// How a test ends, unless an assertion ends it first.
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;

@@ -52,8 +52,3 @@ impl Group {
         self
     }
 }
-
-/// A test cannot run on this kernel. `qibemu test` reports it as skipped; on Debian's kernels it is a failure.
-#[derive(Debug, thiserror::Error)]
-#[error("{0}")]
-pub struct Skip(pub String);

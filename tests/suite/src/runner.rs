@@ -10,7 +10,7 @@ use libtest_mimic::{Arguments, Conclusion, Trial};
 use parking_lot::Mutex;
 use qibemu_lab::{Failure, Ruling, Verdict, log_folder};
 
-use crate::logs::LogsNotClean;
+use crate::subnet::LogsNotClean;
 use crate::{Group, Layout, Outcome, Skip, Subnet, Tag, Test, TestEnv};
 
 /// The last group's guests, or the reason why they did not come up, which spares its other tests the same wait.
@@ -95,7 +95,7 @@ fn shared_case(
 fn boot(env: &TestEnv, layout: &Layout, named: impl Fn(Failure) -> Failure) -> Result<Subnet, TestResult> {
     let boot = || {
         log_folder::clear(&env.log_dir, None)?;
-        Subnet::boot(env, layout)
+        layout.boot(env)
     };
     attempt(boot).map_err(|failure| {
         let failure = Failure { reason: format!("the guests did not come up: {}", failure.reason), ..failure };

@@ -1,4 +1,4 @@
-//! What qibemu makes of its host: the accelerator, `doctor`, packages, and the arguments for a QEMU of one's own.
+//! How qibemu uses its host: the accelerator, `doctor`, packages, and the arguments for a QEMU of one's own.
 
 use std::fs;
 use std::os::unix::fs::{PermissionsExt, symlink};

@@ -1,4 +1,4 @@
-//! The exit codes of `qibemu run`, where a guest, a reader or the host does its best to mislead it.
+//! The exit codes of `qibemu run`, in cases where a guest, a reader or the host could cause a wrong one.
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};

@@ -4,7 +4,7 @@ use qibemu_lab::log_folder;
 use qibemu_lab::qemu_args::MemorySize;
 
 use super::{data_arrives_intact, two_hundred_short_reads_all_finish};
-use crate::report::rows;
+use crate::parse::rows;
 use crate::{Group, Layout, Machine, Outcome, Subnet, Tag, address, step_timeout, tests};
 
 pub(super) fn group() -> Group {

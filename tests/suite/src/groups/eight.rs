@@ -2,7 +2,7 @@
 
 use qibemu_lab::qemu_args::MemorySize;
 
-use crate::report::rows;
+use crate::parse::rows;
 use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, Tag, address, step_timeout, tests};
 
 const GUESTS: usize = 8;

@@ -3,7 +3,7 @@
 use std::collections::BTreeSet;
 
 use super::known::{CABLES, End, NODES, named, with_guid};
-use crate::report::{Record, number, rows};
+use crate::parse::{Record, number, rows};
 use crate::{Outcome, Shell, Subnet, address, assert_contains, step_timeout, wait_for};
 
 /// IPoIB's broadcast group in the default partition (RFC 4391).

@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::process::Command;
 
 use super::known::{CABLES, End, NODES, named, with_guid};
-use crate::report::{Record, number, rows};
+use crate::parse::{Record, number, rows};
 use crate::{Outcome, Shell, Subnet, assert_contains, wait_for_value};
 
 /// The cables in a text of ibnetdiscover's format, all of which must be 4X QDR.

@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
-use crate::report::{number, rows};
+use crate::parse::{number, rows};
 
 /// A link to the file in qemu-configs/, which `cargo package` replaces with a copy.
 pub(super) const FAT_TREE: &str = include_str!("../../../topologies/fat-tree.toml");

@@ -20,7 +20,7 @@ fn await_master(subnet: &Subnet, master: &Known, built_in: &str) -> Outcome {
 /// OpenSM falls back on minhop when an engine refuses a subnet, and then names that here.
 fn assert_routes(subnet: &Subnet, opensm: &OpenSm, engine: &str) -> Outcome<Tables> {
     let log = opensm.await_log("SUBNET UP", 1)?;
-    let engines = crate::report::rows(&log, r"(\w+) tables configured on all switches");
+    let engines = crate::parse::rows(&log, r"(\w+) tables configured on all switches");
     assert!(!engines.is_empty() && engines.iter().all(|used| *used == [engine]), "{log}");
     subnet.await_ipoib()?;
     let dump = format!("{}/opensm-lfts.dump", OpenSm::FOLDER);

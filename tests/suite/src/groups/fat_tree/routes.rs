@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::known::{CABLES, End, Known, NODES, adapters, distance, named, switches, with_guid};
-use crate::report::{Record, number, rows};
+use crate::parse::{Record, number, rows};
 use crate::{Outcome, Shell, Subnet};
 
 /// By switch and destination, the way out.

@@ -6,6 +6,7 @@ use qibemu_control::{PortStatus, Sent};
 use qibemu_lab::{Job, Node, Signal, in_parallel};
 use serde_json::Value;
 
+use crate::parse::number;
 use crate::{Outcome, Shell, Subnet, assert_contains, field, step_timeout, wait_for_value};
 
 const PORTS: &str = "/sys/class/infiniband/qib0/ports";
@@ -36,7 +37,7 @@ impl Card<'_> {
 
     /// The number in a file such as `2/sm_sl`.
     pub fn read(&self, path: &str) -> Outcome<u64> {
-        number(&self.sh(&format!("echo $(<{path})"))?)
+        Ok(number(&self.sh(&format!("echo $(<{path})"))?))
     }
 
     /// Runs `qibemu ctl`, with this card's name in the place of `NODE`.
@@ -67,7 +68,7 @@ impl Card<'_> {
     }
 
     pub fn fault(&self, words: &str) -> Outcome<Fault<'_>> {
-        Ok(Fault { card: self, id: number(&self.ctl(&format!("fault add {words}"))?)? })
+        Ok(Fault { card: self, id: number(&self.ctl(&format!("fault add {words}"))?) })
     }
 
     /// Runs `qibemu-post`, whose requests must succeed.
@@ -122,14 +123,8 @@ pub fn ends_with(job: Job<'_>, status: &str) -> Outcome {
     Ok(())
 }
 
-/// In decimal, or in hex after `0x`.
-pub fn number(text: &str) -> Outcome<u64> {
-    let (digits, radix) = text.trim().strip_prefix("0x").map_or((text.trim(), 10), |digits| (digits, 16));
-    Ok(u64::from_str_radix(digits, radix).map_err(|_| format!("{text:?} is no number"))?)
-}
-
 /// These fields of a diagnostic's output.
 pub fn numbers<const N: usize>(output: &str, names: [&str; N]) -> Outcome<[u64; N]> {
-    let found = names.iter().map(|name| number(field(output, name)?)).collect::<Outcome<Vec<_>>>()?;
+    let found = names.iter().map(|name| field(output, name).map(number)).collect::<Outcome<Vec<_>>>()?;
     Ok(found.try_into().expect("there is one for each name"))
 }

@@ -1,6 +1,7 @@
 //! Where an arriving packet goes: QP0, QP1, another queue pair, the multicast tree, or nowhere.
 
-use super::card::{Card, number, on_each_card};
+use super::card::{Card, on_each_card};
+use crate::parse::number;
 use crate::{Outcome, Subnet, Test, step_timeout, tests, wait_for, wait_for_value};
 
 const GET_COUNTERS: &str = "--attribute PortCounters --field port_select=2";
@@ -24,7 +25,9 @@ fn sequence_numbers(card: &Card) -> Outcome<[u64; 2]> {
     let table = card.sh("rdma resource show qp link qib0/2")?;
     let find = |name: &str| {
         let rest = table.lines().find(|line| line.contains(name)).and_then(|line| line.split_once("state RTS sq-psn "));
-        number(rest.and_then(|(_, rest)| rest.split(' ').next()).ok_or_else(|| format!("no {name} in:\n{table}"))?)
+        Outcome::Ok(number(
+            rest.and_then(|(_, rest)| rest.split(' ').next()).ok_or_else(|| format!("no {name} in:\n{table}"))?,
+        ))
     };
     Ok([find("lqpn 0 type SMI")?, find("lqpn 1 type GSI")?])
 }

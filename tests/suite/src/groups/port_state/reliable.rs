@@ -1,6 +1,7 @@
 //! The counters of the RC transport. Port 1 is the requester, and the MTU is 1024.
 
-use super::card::{ends_with, number, on_each_card};
+use super::card::{ends_with, on_each_card};
+use crate::parse::number;
 use crate::{Outcome, Subnet, Test, step_timeout, tests};
 
 const HOLD_ACKS: &str = "delay --time 1h --node NODE:1 --direction in --opcode rc-acknowledge";
@@ -44,7 +45,7 @@ fn an_ack_behind_a_read_response_is_queued(subnet: &mut Subnet) -> Outcome {
         stall.clear()?;
         job.check(step_timeout())?;
         tally.expect(&[("1/rc_acks", 2)])?;
-        assert_eq!(number(&card.sh("cd 2/diag_counters && echo 0 >rc_qacks && cat rc_qacks")?)?, 0);
+        assert_eq!(number(&card.sh("cd 2/diag_counters && echo 0 >rc_qacks && cat rc_qacks")?), 0);
         Ok(())
     })
 }
@@ -62,7 +63,7 @@ fn an_ack_for_a_request_that_is_being_resent_delays_its_completion(subnet: &mut 
             stall.clear()?;
             tally.expect(&[("2/rc_dupreq", 1), ("1/unicast_rcv_packets", 2)])
         })?;
-        assert_eq!(number(&card.sh("cd 1/diag_counters && echo 0 >rc_delayed_comp && cat rc_delayed_comp")?)?, 0);
+        assert_eq!(number(&card.sh("cd 1/diag_counters && echo 0 >rc_delayed_comp && cat rc_delayed_comp")?), 0);
         Ok(())
     })
 }

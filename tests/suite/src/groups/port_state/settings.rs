@@ -4,8 +4,9 @@ use std::fs;
 
 use serde_json::Value;
 
-use super::card::{number, on_each_card};
+use super::card::on_each_card;
 use super::keys::{SET_WITH_NO_KEY, protect, traps_taken, unprotect};
+use crate::parse::number;
 use crate::{Outcome, Subnet, Test, tests, wait_for_value};
 
 pub fn tests() -> Vec<Test<Subnet>> {
@@ -25,7 +26,7 @@ fn traps_in(trace: &str, node: &str) -> Outcome<Vec<[u64; 3]>> {
         let (packet, mad) = (&record["packet"], &record["packet"]["mad"]);
         if record["node"] == node && record["port"] == 2 && mad["method"] == TRAP {
             let (lrh, id) = packet["head"].as_str().zip(mad["transaction"].as_str()).ok_or(line)?;
-            traps.push([u64::from_str_radix(&lrh[4..8], 16)?, u64::from_str_radix(&lrh[2..3], 16)?, number(id)?]);
+            traps.push([u64::from_str_radix(&lrh[4..8], 16)?, u64::from_str_radix(&lrh[2..3], 16)?, number(id)]);
         }
     }
     Ok(traps)

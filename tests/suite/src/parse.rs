@@ -4,6 +4,8 @@ use std::collections::BTreeMap;
 
 use regex::Regex;
 
+use crate::Outcome;
+
 /// The groups of each match of `pattern`, in which `^` and `$` stand at the ends of lines.
 pub(crate) fn rows<'text, const N: usize>(text: &'text str, pattern: &str) -> Vec<[&'text str; N]> {
     let pattern = Regex::new(&format!("(?m){pattern}")).expect("tests write valid patterns");
@@ -13,8 +15,16 @@ pub(crate) fn rows<'text, const N: usize>(text: &'text str, pattern: &str) -> Ve
 /// A number in decimal, or in hexadecimal after `0x`.
 #[track_caller]
 pub(crate) fn number(text: &str) -> u64 {
+    let text = text.trim();
     let parsed = text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
     parsed.unwrap_or_else(|error| panic!("{text:?}: {error}"))
+}
+
+/// The value in a diagnostic's line such as `Lid:......7`.
+pub fn field<'text>(output: &'text str, name: &str) -> Outcome<&'text str> {
+    let rest = |line: &'text str| line.trim().strip_prefix(name).filter(|rest| rest.starts_with([':', '.']));
+    let value = output.lines().find_map(rest).ok_or_else(|| format!("no {name} in:\n{output}"))?;
+    Ok(value.trim_start_matches([':', '.', '\t']))
 }
 
 /// Lines of the form `Name:.....value` or `name.....value`.

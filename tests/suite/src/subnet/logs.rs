@@ -3,11 +3,12 @@
 use qibemu_lab::Finding;
 use regex::Regex;
 
-use crate::{Outcome, Subnet, step_timeout, wait_for};
+use super::Subnet;
+use crate::{Outcome, step_timeout, wait_for};
 
 /// What the running test allows.
 #[derive(Default)]
-pub(crate) struct Allowed {
+pub(super) struct Allowed {
     messages: Vec<Regex>,
     reports: Vec<Regex>,
 }
@@ -54,7 +55,7 @@ impl Subnet {
     }
 
     /// Drops the findings so far that the running test or a guest's settings allow.
-    pub(crate) fn apply_allowances(&self) {
+    pub(super) fn apply_allowances(&self) {
         let Allowed { messages, reports } = &self.allowed;
         let excused = Vec::from_iter(self.machines.iter().flat_map(|machine| machine.excused));
         self.env().judge.allow(|finding: &Finding| {

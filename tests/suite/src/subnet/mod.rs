@@ -1,14 +1,16 @@
 //! Guests on one subnet, with their ports Active and IPoIB addressed.
 
+mod control;
+mod logs;
+mod traffic;
+
 use std::fs;
 
 use qibemu_lab::{Attach, Cache, KernelChoice, Lab, Module, Monitor, Node, Plan, Server, in_parallel};
 
-use crate::logs::Allowed;
-use crate::{Layout, Machine, Manager, OpenSm, Outcome, OwnKernel, Skip, TestEnv, step_timeout};
-
-/// The sysfs folder of a guest's first port.
-pub const PORT: &str = "/sys/class/infiniband/qib0/ports/1";
+use self::logs::Allowed;
+pub(crate) use self::logs::LogsNotClean;
+use crate::{Machine, Outcome, OwnKernel, PORT, Skip, TestEnv, step_timeout};
 
 /// The IPoIB address of the guest with this number, counting from 1.
 pub fn address(number: usize) -> String {
@@ -19,26 +21,12 @@ pub fn address(number: usize) -> String {
 /// makes the lab's final check.
 pub struct Subnet {
     pub(crate) lab: Lab,
-    pub(crate) machines: Vec<Machine>,
-    pub(crate) allowed: Allowed,
+    machines: Vec<Machine>,
+    allowed: Allowed,
     env: TestEnv,
 }
 
 impl Subnet {
-    /// Starts the server, the guests and the subnet manager, and waits for IPoIB.
-    pub fn boot(env: &TestEnv, layout: &Layout) -> Outcome<Self> {
-        let subnet = Self::start(env, layout.plan(env)?, &layout.machines)?;
-        if layout.manager == Manager::OpenSm {
-            for node in subnet.nodes() {
-                node.wait_until(&format!("grep INIT {PORT}/state"), step_timeout())?;
-            }
-            OpenSm::start(subnet.node(1), "")?;
-        }
-        subnet.await_ipoib()?;
-        (layout.prepare)(&subnet)?;
-        Ok(subnet)
-    }
-
     /// Boots a plan whose guests are these `machines`, and loads the driver. It waits for no port.
     pub(crate) fn start(env: &TestEnv, plan: Plan, machines: &[Machine]) -> Outcome<Self> {
         let lab = Lab::start(plan, &env.judge, &env.log_dir)?;

@@ -5,7 +5,8 @@ use std::time::Instant;
 use qibemu_chip::Traffic;
 use qibemu_lab::{Job, Output};
 
-use crate::{Outcome, Subnet, address, assert_contains, step_timeout};
+use super::{Subnet, address};
+use crate::{Outcome, assert_contains, step_timeout};
 
 /// The TCP port on which perftest, the pingpongs and the checker all meet.
 const MEETING_PORT: u16 = 18515;
