@@ -8,18 +8,18 @@ use qibemu_trace::views::{Perfetto, Story, Waves};
 use serde_json::{Value, json};
 
 use crate::Target;
-use crate::server::{ControlClient, Served};
+use crate::server::{ControlClient, TestServer};
 
-/// The text of a topology, a scenario or a trace. It is refused with its place, or else all that is made of it is sound.
+/// The text of a topology, a scenario or a trace. Either the error names its place, or every output made from it is valid.
 pub struct Files {
     /// Only a server can check a scenario. That opens none of the files which the scenario names.
     client: ControlClient,
-    server: Served,
+    server: TestServer,
 }
 
 impl Default for Files {
     fn default() -> Self {
-        let server = Served::start(0);
+        let server = TestServer::start(0);
         fs::write(server.path("part"), "Hca 1 \"included\"\n").unwrap();
         Self { client: server.control(), server }
     }
@@ -47,7 +47,7 @@ impl Files {
         };
         let topology = match load(bytes) {
             Ok(topology) => topology,
-            Err(error) => return assert_is_placed(&error.to_string(), &self.server.path("").display().to_string()),
+            Err(error) => return assert_names_place(&error.to_string(), &self.server.path("").display().to_string()),
         };
         topology.warnings().iter().for_each(|warning| assert_is_plain(warning));
         topology.unreachable_from(&topology.manager_ports(&[]));
@@ -61,7 +61,7 @@ impl Files {
     fn scenario(&mut self, text: &str) {
         match self.client.request(&json!({"command": "scenario", "action": "check", "file": "file", "text": text})) {
             Ok(status) => assert!(status["steps"][0]["line"].as_u64() >= Some(1) && status["running"] == false),
-            Err(error) => assert_is_placed(&error, "file:"),
+            Err(error) => assert_names_place(&error, "file:"),
         }
     }
 }
@@ -101,12 +101,12 @@ fn cables(topology: &Topology) -> Vec<String> {
 }
 
 #[track_caller]
-fn assert_is_placed(error: &str, place: &str) {
+fn assert_names_place(error: &str, place: &str) {
     assert!(error.starts_with(place), "an error names no place: {error}");
     assert_is_plain(error);
 }
 
 #[track_caller]
 fn assert_is_plain(text: &str) {
-    assert!(!text.contains(char::is_control), "this could steer a terminal: {text:?}");
+    assert!(!text.contains(char::is_control), "this has control characters: {text:?}");
 }

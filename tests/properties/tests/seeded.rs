@@ -8,6 +8,7 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
+use qibemu_kit::samples;
 use qibemu_properties::{Cable, Chip, Control, Files, Kmsg, Subnet, Target, Vfio};
 
 fn check<T: Target>(cases: u32, inputs: impl Strategy<Value = Vec<u8>>) {
@@ -70,22 +71,22 @@ fn any_far_end_of_a_cable() {
 
 #[test]
 fn any_control_client() {
-    check::<Control>(200, edited(include_str!("../samples/control.jsonl").split("\n\n").collect()));
+    check::<Control>(200, edited(samples::CONTROL_REQUESTS.split("\n\n").collect()));
 }
 
 #[test]
 fn any_file() {
-    let samples = vec![
-        include_str!("../../../device/topology/tests/files/samples/format-1.toml"),
-        include_str!("../../../device/topology/tests/files/samples/cluster.ibnetdiscover"),
-        include_str!("../../../device/topology/tests/files/samples/lab.net"),
-        include_str!("../../../device/cli/tests/serve/samples/scenario-1.toml"),
-        include_str!("../../../device/cli/tests/serve/format-1.jsonl"),
+    let files = vec![
+        samples::TOPOLOGY_FORMAT_1,
+        samples::IBNETDISCOVER,
+        samples::NET_FILE,
+        samples::SCENARIO_FORMAT_1,
+        samples::TRACE_FORMAT_1,
     ];
-    check::<Files>(600, edited(samples));
+    check::<Files>(600, edited(files));
 }
 
 #[test]
 fn any_kernel_log() {
-    check::<Kmsg>(600, edited(vec![include_str!("../samples/boot.kmsg")]));
+    check::<Kmsg>(600, edited(vec![samples::KERNEL_LOG]));
 }

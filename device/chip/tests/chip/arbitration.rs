@@ -2,8 +2,8 @@
 
 use qibemu_chip::Lanes;
 
-use crate::rig::*;
 use crate::sdma::post;
+use qibemu_kit::chip::*;
 
 const HIGH_LIMIT: u64 = 0x1bc0;
 const LOW: u64 = 0x1c00;

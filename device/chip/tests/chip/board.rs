@@ -2,7 +2,7 @@
 
 use qibemu_chip::Injection;
 
-use crate::rig::*;
+use qibemu_kit::chip::*;
 
 const EXT_STATUS: u64 = 0xc0;
 const EXT_CTRL: u64 = 0xc8;

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use crate::rig::*;
+use qibemu_kit::chip::*;
 
 /// Sends 8 words and receives 10, counted from LRH to ICRC.
 fn traffic(rig: &mut Rig) {

@@ -4,7 +4,7 @@ use qibemu_chip::{Lanes, WhenFull};
 use qibemu_mad::Packet;
 use qibemu_mad::link::{Change, End};
 
-use crate::rig::*;
+use qibemu_kit::chip::*;
 
 #[test]
 fn the_board_shows_in_revision_and_features() {

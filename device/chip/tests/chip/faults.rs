@@ -8,9 +8,9 @@ use qibemu_regs::Reg;
 use qibemu_regs::layout::{HardwareErrors, Interrupts, PortErrors};
 use qibemu_trace::DmaPurpose;
 
-use crate::rig::Action::{Intx, Msix, Write};
-use crate::rig::*;
-use crate::sdma::{FIRST, HALT_ERR, HEAD, HEAD_TO_HOST, LAST, assert_sends, describe, post, restart};
+use crate::sdma::{HALT_ERR, HEAD, assert_sends, describe, post, restart};
+use qibemu_kit::chip::Action::{Intx, Msix, Write};
+use qibemu_kit::chip::*;
 
 const CLEANUP_DONE: u64 = 1 << 56;
 const LINK_CHANGED: u64 = 1 << 58;

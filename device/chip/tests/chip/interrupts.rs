@@ -1,7 +1,7 @@
 //! From causes to MSI-X and INTx.
 
-use crate::rig::Action::{Intx, Msix};
-use crate::rig::*;
+use qibemu_kit::chip::Action::{Intx, Msix};
+use qibemu_kit::chip::*;
 
 const CLEANUP_DONE: u64 = 1 << 56;
 const PORT_ERROR: u64 = 1 << 30;

@@ -5,8 +5,8 @@
 use qibemu_chip::{NoRoom, WhenFull};
 use qibemu_mad::Packet;
 
-use crate::rig::Action::Write;
-use crate::rig::*;
+use qibemu_kit::chip::Action::Write;
+use qibemu_kit::chip::*;
 
 const EAGER_TID: u32 = 0x7ff;
 const URGENT: u16 = 1;

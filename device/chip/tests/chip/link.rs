@@ -1,6 +1,6 @@
 //! Training and the logical states, with two chips on a cable.
 
-use crate::rig::*;
+use qibemu_kit::chip::*;
 
 const CHANGED: (u64, u64) = (0, 1 << 58);
 const POLLING: u64 = 2;

@@ -17,5 +17,4 @@ mod mistakes;
 mod pci;
 mod pio;
 mod receive;
-mod rig;
 mod sdma;

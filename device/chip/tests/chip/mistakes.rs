@@ -1,7 +1,7 @@
 //! What a guest is told when it breaks a rule: the register, the value and the rule.
 
-use crate::rig::*;
 use crate::sdma::post;
+use qibemu_kit::chip::*;
 
 const NOWHERE: u64 = 0x5000;
 

@@ -1,6 +1,6 @@
 //! Configuration space.
 
-use crate::rig::*;
+use qibemu_kit::chip::*;
 
 #[test]
 fn identity_is_the_cards_and_cannot_be_written() {

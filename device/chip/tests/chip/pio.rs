@@ -3,7 +3,7 @@
 use qibemu_chip::Lanes;
 use qibemu_mad::link::Change;
 
-use crate::rig::*;
+use qibemu_kit::chip::*;
 
 /// A buffer's busy and generation bits, as the driver sees them in memory.
 fn shadow(rig: &Rig, buffer: u64) -> u64 {

@@ -6,8 +6,8 @@ use qibemu_chip::{NoRoom, WhenFull};
 use qibemu_mad::Packet;
 use qibemu_mad::link::Change;
 
-use crate::rig::Action::{Msix, Write};
-use crate::rig::*;
+use qibemu_kit::chip::Action::{Msix, Write};
+use qibemu_kit::chip::*;
 
 const USES_EAGER: u64 = 1 << 31;
 const TID_ERROR: u64 = 1 << 57;

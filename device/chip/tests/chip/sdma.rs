@@ -2,13 +2,9 @@
 
 use std::time::Duration;
 
-use crate::rig::Action::{Msix, Read, Write};
-use crate::rig::*;
+use qibemu_kit::chip::Action::{Msix, Read, Write};
+use qibemu_kit::chip::*;
 
-pub const LAST: u64 = 1 << 11;
-pub const FIRST: u64 = 1 << 12;
-pub const HEAD_TO_HOST: u64 = 1 << 13;
-const LARGE: u64 = 1 << 14;
 const INTERRUPT: u64 = 1 << 15;
 const WHOLE: u64 = FIRST | LAST | HEAD_TO_HOST;
 pub const HALT_ERR: u64 = 1 << 49;
@@ -61,9 +57,9 @@ fn pieces_join_across_the_rings_end_through_every_generation() {
     let image = image(0, &send(4096));
     rig.host.put(SEND_DATA, &image);
     for count in (0..45).step_by(3) {
-        describe(&mut rig, 0, count, SEND_DATA, 28, FIRST | LARGE);
-        describe(&mut rig, 0, count + 1, SEND_DATA + 28, 96, LARGE | 7);
-        describe(&mut rig, 0, count + 2, SEND_DATA + 124, 4000, LAST | HEAD_TO_HOST | LARGE | 31);
+        describe(&mut rig, 0, count, SEND_DATA, 28, FIRST | LARGE_BUFFER);
+        describe(&mut rig, 0, count + 1, SEND_DATA + 28, 96, LARGE_BUFFER | 7);
+        describe(&mut rig, 0, count + 2, SEND_DATA + 124, 4000, LAST | HEAD_TO_HOST | LARGE_BUFFER | 31);
         assert_eq!((rig.sent(), rig.host.word(SDMA_HEADS)), (vec![send(4096)], (count + 3) % 8));
     }
     assert_eq!((rig.errors(), rig.counter(0x10)), ((0, 0), 45));
@@ -84,7 +80,7 @@ fn each_bad_descriptor_halts_with_its_own_error_and_a_restart_cures_it() {
     for (address, bytes, flags, error) in [
         (SEND_DATA, 36, WHOLE | 1 << 30, 39),
         (SEND_DATA, 0x884, WHOLE, 40),
-        (SEND_DATA, 0x1084, WHOLE | LARGE, 40),
+        (SEND_DATA, 0x1084, WHOLE | LARGE_BUFFER, 40),
         (SEND_DATA, 36, LAST, 43),
         (SEND_DATA, 32, WHOLE, 46),
         (SEND_DATA, 36, WHOLE | 1, 46),
@@ -102,7 +98,7 @@ fn each_bad_descriptor_halts_with_its_own_error_and_a_restart_cures_it() {
 
 #[test]
 fn a_bad_ring_halts_too() {
-    for (register, value, error) in [(SDMA_TAIL, RING_SIZE, 41), (SDMA_LEN_GEN, 0, 41), (0x11f8, !0xf, 42)] {
+    for (register, value, error) in [(SDMA_TAIL, RING_SIZE, 41), (SDMA_LEN_GEN, 0, 41), (SDMA_BASE, !0xf, 42)] {
         let mut rig = Rig::active();
         post(&mut rig, 0, 0, &image(0, &send(8)), 0);
         rig.write(register, value);

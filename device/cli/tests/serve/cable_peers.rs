@@ -6,31 +6,14 @@ use std::thread;
 use std::time::Duration;
 
 use crate::cables::{Site, send_burst};
-use crate::rig::driver::{Driver, INIT};
-use crate::rig::{DEADLINE, wait_until};
-
-const PREAMBLE: &[u8] = b"qibemu cable\0\0\0\x01";
-const HELLO: u8 = 1;
-const ACCEPT: u8 = 3;
-const REFUSE: u8 = 4;
-const OFFER: u8 = 5;
-const CREDIT: u8 = 7;
-const PACKET: u8 = 8;
-const DAMAGED_PACKET: u8 = 9;
-
-fn frame(kind: u8, body: &[u8]) -> Vec<u8> {
-    [&(u32::from(kind) << 24 | u32::try_from(body.len()).unwrap()).to_be_bytes(), body].concat()
-}
-
-/// A whole greeting, from a server with no GUIDs.
-fn greeting(port: &str) -> Vec<u8> {
-    [PREAMBLE, &frame(HELLO, &[&[0; 12], port.as_bytes()].concat()), &frame(ACCEPT, &[])].concat()
-}
+use qibemu_kit::server::cable::*;
+use qibemu_kit::server::guest::{Guest, PortState};
+use qibemu_kit::wait::{TIMEOUT, wait_until};
 
 fn connect(site: &Site, bytes: &[u8]) -> UnixStream {
     wait_until("the socket appears", || site.0.path("wire").exists());
     let mut stream = UnixStream::connect(site.0.path("wire")).unwrap();
-    stream.set_read_timeout(Some(DEADLINE)).unwrap();
+    stream.set_read_timeout(Some(TIMEOUT)).unwrap();
     // The server may have hung up already.
     let _ = stream.write_all(bytes);
     stream
@@ -38,7 +21,7 @@ fn connect(site: &Site, bytes: &[u8]) -> UnixStream {
 
 /// Connects, and offers any rate up to 4X QDR.
 fn offer(site: &Site) -> UnixStream {
-    connect(site, &[greeting("fake:1"), frame(OFFER, &[3, 7])].concat())
+    connect(site, &[greeting("fake:1"), full_offer()].concat())
 }
 
 fn train(site: &Site) -> UnixStream {
@@ -47,9 +30,9 @@ fn train(site: &Site) -> UnixStream {
 
 /// Sends heartbeats until the server hangs up, so that a slow test is not taken for a silent peer.
 fn keep_alive(stream: UnixStream) -> UnixStream {
-    let mut heart = stream.try_clone().unwrap();
+    let mut writer = stream.try_clone().unwrap();
     thread::spawn(move || {
-        while heart.write_all(&frame(CREDIT, &[0; 4])).is_ok() {
+        while writer.write_all(&frame(CREDIT, &[0; 4])).is_ok() {
             thread::sleep(Duration::from_millis(500));
         }
     });
@@ -65,7 +48,7 @@ fn read_to_hangup(mut stream: UnixStream) -> String {
 }
 
 #[test]
-fn each_breach_is_named_and_the_next_peer_is_served() {
+fn each_protocol_error_is_named_and_the_next_peer_is_served() {
     let site = Site::new();
     let _server = site.serve_switch("--sm none --cable-listen wire");
     let after_greeting = |bytes: &[u8]| [&greeting("fake:1"), bytes].concat();
@@ -78,17 +61,17 @@ fn each_breach_is_named_and_the_next_peer_is_served() {
         (after_greeting(&frame(77, &[])), "kind 77"),
         (after_greeting(&frame(CREDIT, &[0, 0, 0, 1])), "credit for packets"),
         (after_greeting(&frame(PACKET, &[0; 32]).repeat(257)), "more packets than"),
-        (after_greeting(&frame(OFFER, &[3, 7]).repeat(2)), "second offer"),
+        (after_greeting(&full_offer().repeat(2)), "second offer"),
     ] {
         read_to_hangup(connect(&site, &bytes));
         site.wait_for_why(why);
     }
     let _peer = train(&site);
-    wait_until("the link trains", || site.port("switch1", 2)["rate"] == "4X QDR");
+    wait_until("the link trains", || site.port("switch1:2").rate.unwrap_or_default() == "4X QDR");
 }
 
 #[test]
-fn a_peer_that_never_greets_loses_its_place() {
+fn a_peer_that_never_greets_is_dropped() {
     let site = Site::new();
     let _server = site.serve_switch("--sm none --cable-listen wire");
     assert!(read_to_hangup(connect(&site, b"qibemu")).contains("switch1:2"));
@@ -101,7 +84,7 @@ fn a_silent_peer_is_a_link_down() {
     let _server = site.serve_switch("--sm none --cable-listen wire");
     read_to_hangup(offer(&site));
     site.wait_for_why("was silent");
-    wait_until("the link has come and gone", || site.port("switch1", 2)["counters"]["link_downed"] == 1);
+    wait_until("the link has come and gone", || site.port("switch1:2").counters.unwrap().link_downed == 1);
 }
 
 #[test]
@@ -111,45 +94,45 @@ fn a_second_client_is_turned_away_and_the_first_stays() {
     let mut first = train(&site);
     assert!(read_to_hangup(offer(&site)).contains("switch1:2 has a cable already"));
     first.write_all(&frame(PACKET, &[0xf0; 32])).unwrap();
-    wait_until("the first is still heard", || site.count("received_packets") == 1);
+    wait_until("the first one's packet arrives", || site.cable().received_packets == 1);
 }
 
 #[test]
-fn a_peer_that_never_reads_costs_discards_and_then_its_place() {
+fn a_peer_that_never_reads_causes_discards_and_is_then_dropped() {
     let site = Site::new();
     let _server = site.serve_adapter("--cable-listen node1:1=wire");
     wait_until("the socket appears", || site.0.path("a").exists());
-    let (mut driver, _peer) = (Driver::attach(&site.0.path("a")), train(&site));
-    wait_until("the link trains", || driver.link_state() == INIT);
+    let (mut driver, _peer) = (Guest::attach(&site.0.path("a")), train(&site));
+    driver.wait_for_link(PortState::INIT);
     driver.activate();
     (0..2).for_each(|_| send_burst(&mut driver));
     site.wait_for_why("read nothing");
-    assert!(site.count("dropped_packets") >= 500 - 256);
-    assert_eq!(site.count("dropped_packets") + site.count("sent_packets"), 500);
+    assert!(site.cable().dropped_packets >= 500 - 256);
+    assert_eq!(site.cable().dropped_packets + site.cable().sent_packets, 500);
 }
 
 #[test]
-fn wrong_crcs_and_stumps_reach_the_port_and_are_counted_there() {
+fn wrong_crcs_and_truncated_packets_reach_the_port_and_are_counted_there() {
     let site = Site::new();
     let _server = site.serve_switch("--sm none --cable-listen wire");
     let mut peer = train(&site);
-    wait_until("the link trains", || site.port("switch1", 2)["state"] == "Init");
+    wait_until("the link trains", || site.port("switch1:2").state == "Init");
     // VL15 to the permissive LID, and as long as its LRH says
     let sound = [[0xf0, 2, 0xff, 0xff, 0, 72, 0xff, 0xff].as_slice(), &[0x64, 0, 0xff, 0xff], &[0; 272]].concat();
-    let counters = || site.port("switch1", 2)["counters"].take();
+    let counters = || site.port("switch1:2").counters.unwrap();
     peer.write_all(&frame(PACKET, &sound)).unwrap();
-    wait_until("the sound packet arrives", || counters()["receive_packets"] == 1);
-    assert_eq!(counters()["receive_errors"], 0);
+    wait_until("the sound packet arrives", || counters().receive_packets == 1);
+    assert_eq!(counters().receive_errors, 0);
     peer.write_all(&[frame(DAMAGED_PACKET, &[&sound[..], &[0; 6]].concat()), frame(PACKET, &sound[..8])].concat())
         .unwrap();
-    wait_until("the others are counted", || counters()["receive_errors"] == 2);
+    wait_until("the others are counted", || counters().receive_errors == 2);
     // With no whole LRH a packet is on no lane, so a port at Init does not look at it.
     peer.write_all(&[frame(PACKET, &[0xf0]), frame(PACKET, &[])].concat()).unwrap();
-    wait_until("the shortest are counted", || counters()["unclaimed"] == 2);
+    wait_until("the shortest are counted", || counters().unclaimed == 2);
 }
 
 #[test]
-fn a_peers_text_stays_text() {
+fn control_characters_from_a_peer_are_replaced() {
     const TEXT: &str = "x\n[ERROR forged]\x1b[2J";
     let site = Site::new();
     let server = site.serve_switch("--sm none --cable-listen wire");

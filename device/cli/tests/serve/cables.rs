@@ -3,11 +3,13 @@
 use std::fs;
 
 use nix::sys::signal::Signal;
+use qibemu_control::{CableStatus, ManagerStatus, PortStatus};
 use serde_json::{Value, json};
 
-use crate::rig::driver::*;
-use crate::rig::server::{Folder, Process};
-use crate::rig::wait_until;
+use crate::new_folder;
+use qibemu_kit::server::guest::*;
+use qibemu_kit::server::{Folder, Process};
+use qibemu_kit::wait::wait_until;
 
 const OTHER_RANGE: &str = "--guid-base 0x0011750001000000";
 const SWITCH_AND_STAND_IN: &str = r#"version = 1
@@ -21,7 +23,7 @@ pub struct Site(pub Folder);
 
 impl Site {
     pub fn new() -> Self {
-        let folder = Folder::new();
+        let folder = new_folder();
         fs::write(folder.path("switch.toml"), SWITCH_AND_STAND_IN).unwrap();
         fs::write(folder.path("lone.toml"), "version = 1\nadapters = [{ name = \"node1\" }]\n").unwrap();
         Self(folder)
@@ -48,32 +50,21 @@ impl Site {
         self.0.path("wire").display().to_string()
     }
 
-    fn status(&self) -> Value {
-        serde_json::from_str(&self.0.output("ctl status --json --all")).unwrap()
+    pub fn port(&self, name: &str) -> PortStatus {
+        self.0.port(name)
     }
 
-    pub fn port(&self, node: &str, number: u8) -> Value {
-        let find = |list: &Value, key, value| list.as_array().unwrap().iter().find(|it| it[key] == value).cloned();
-        find(&find(&self.status()["nodes"], "name", json!(node)).unwrap()["ports"], "port", json!(number)).unwrap()
-    }
-
-    pub fn cable(&self) -> Value {
-        self.status()["cables"][0].take()
-    }
-
-    pub fn count(&self, name: &str) -> u64 {
-        self.cable()[name].as_u64().unwrap()
+    pub fn cable(&self) -> CableStatus {
+        self.0.status().cables.remove(0)
     }
 
     #[track_caller]
     pub fn wait_for_why(&self, text: &str) {
-        wait_until(&format!("the status says {text:?}"), || {
-            self.cable()["why"].as_str().is_some_and(|why| why.contains(text))
-        });
+        wait_until(&format!("the status says {text:?}"), || self.cable().why.is_some_and(|why| why.contains(text)));
     }
 
-    fn manager(&self) -> Value {
-        self.status()["managers"][0].take()
+    fn manager(&self) -> ManagerStatus {
+        self.0.status().managers.remove(0)
     }
 }
 
@@ -81,18 +72,18 @@ impl Site {
 #[track_caller]
 fn wait_for_one_subnet(lower: &Site, higher: &Site) {
     wait_until("one master has made all Active", || {
-        let ports = [lower, higher].map(|site| [site.port("node1", 1), site.port("switch1", 2)]);
-        let mut lids: Vec<_> = ports.as_flattened().iter().map(|port| port["lid"].as_u64()).collect();
+        let ports = [lower, higher].map(|site| [site.port("node1:1"), site.port("switch1:2")]);
+        let mut lids: Vec<_> = ports.as_flattened().iter().map(|port| port.lid).collect();
         lids.sort();
         lids.dedup();
-        [&lower.manager()["state"], &higher.manager()["state"]] == ["master", "standby"]
-            && ports.as_flattened().iter().all(|port| port["state"] == "Active")
+        [lower.manager().state, higher.manager().state] == ["master", "standby"]
+            && ports.as_flattened().iter().all(|port| port.state == "Active")
             && lids.len() == 4
     });
-    assert_eq!(higher.manager()["master"], lower.manager()["guid"]);
+    assert_eq!(higher.manager().master, Some(lower.manager().guid));
 }
 
-fn adapters() -> ([Site; 2], [Process; 2], [Driver; 2]) {
+fn adapters() -> ([Site; 2], [Process; 2], [Guest; 2]) {
     let [near, far] = [Site::new(), Site::new()];
     let servers = [
         near.serve_adapter("--cable-listen node1:1=wire"),
@@ -108,7 +99,7 @@ fn payload(number: u32) -> Vec<u8> {
 }
 
 /// Sends 250 large packets, and waits until they have left the ring.
-pub fn send_burst(driver: &mut Driver) {
+pub fn send_burst(driver: &mut Guest) {
     (0..250).for_each(|number| driver.queue(&payload(number)));
     driver.ring_doorbell();
     wait_until("the burst has left", || driver.ring_is_empty());
@@ -123,12 +114,13 @@ fn two_subnets_become_one_whichever_server_starts_or_dies() {
     far.wait_for_why("nothing listens there yet");
     let listener = listen();
     wait_for_one_subnet(&near, &far);
-    let shown = ["port", "role", "path", "connected", "peer", "why"].map(|field| far.cable()[field].take());
+    let status: Value = far.0.json("ctl status --json --all");
+    let shown = ["port", "role", "path", "connected", "peer", "why"].map(|field| &status["cables"][0][field]);
     assert_eq!(json!(shown), json!(["switch1:2", "connect", near.wire(), true, "switch1:2", null]));
-    assert_eq!(far.status()["nodes"].as_array().unwrap().len(), 2);
+    assert_eq!(status["nodes"].as_array().unwrap().len(), 2);
 
     drop(listener);
-    wait_until("the standby takes over", || far.manager()["state"] == "master");
+    wait_until("the standby takes over", || far.manager().state == "master");
     far.wait_for_why("nothing listens there yet");
     let table = far.0.output("ctl status");
     assert!(table.contains("switch1:2 is Down: its cable to another server is not connected."), "{table}");
@@ -137,29 +129,28 @@ fn two_subnets_become_one_whichever_server_starts_or_dies() {
     wait_for_one_subnet(&near, &far);
 
     drop(connector);
-    wait_until("the link falls", || near.port("switch1", 2)["state"] == "Down");
+    wait_until("the link falls", || near.port("switch1:2").state == "Down");
     let _connector = connect();
     wait_for_one_subnet(&near, &far);
 }
 
 #[test]
-fn unplugging_either_end_fells_both_and_keeps_the_connection() {
+fn unplugging_either_end_takes_both_down_and_keeps_the_connection() {
     let [near, far] = [Site::new(), Site::new()];
     let _listener = near.serve_switch("--cable-listen wire");
     let _connector = far.serve_switch(&format!("--sm none {OTHER_RANGE} --cable-connect {}", near.wire()));
-    let wait_for =
-        |state| wait_until(state, || [&near, &far].map(|it| it.port("switch1", 2)["state"].take()) == [state; 2]);
+    let wait_for = |state| wait_until(state, || [&near, &far].map(|it| it.port("switch1:2").state) == [state; 2]);
     for (site, other) in [(&near, &far), (&far, &near)] {
         wait_for("Active");
         site.0.output("ctl link down switch1:2");
         wait_for("Down");
-        assert_eq!(site.cable()["connected"], true);
-        let why = other.port("switch1", 2)["why"].to_string();
+        assert!(site.cable().connected);
+        let why = other.port("switch1:2").why.unwrap();
         assert!(why.contains("switch1:2 of the other server is silent"), "{why}");
         site.0.output("ctl link up switch1:2");
     }
     wait_for("Active");
-    assert_eq!([&near, &far].map(|site| site.port("switch1", 2)["counters"]["link_downed"].take()), [2, 2]);
+    assert_eq!([&near, &far].map(|site| site.port("switch1:2").counters.unwrap().link_downed), [2, 2]);
 }
 
 #[test]
@@ -170,10 +161,10 @@ fn a_second_cable_keeps_the_subnet_whole_when_either_is_pulled() {
     let _far = far.serve_switch(&format!("{OTHER_RANGE} {cables}"));
     for (port, lid) in [(2, 70), (3, 71)] {
         wait_for_one_subnet(&near, &far);
-        wait_until("the other is Active", || [&near, &far].iter().all(|it| it.port("switch1", 3)["state"] == "Active"));
+        wait_until("the other is Active", || [&near, &far].iter().all(|it| it.port("switch1:3").state == "Active"));
         near.0.output(&format!("ctl link down switch1:{port}"));
         near.0.output(&format!("ctl sm set-lid 0x0011750001000010 {lid}"));
-        assert_eq!(far.port("node1", 1)["lid"], lid);
+        assert_eq!(far.port("node1:1").lid.0, lid);
         near.0.output(&format!("ctl link up switch1:{port}"));
     }
 }
@@ -189,7 +180,7 @@ fn packets_cross_both_ways_for_many_windows() {
     }
     b.send_on_vl15(&payload(7)[..256]);
     assert_eq!(a.receive(), payload(7)[..256]);
-    let counts = sites.map(|site| ["sent_packets", "received_packets", "dropped_packets"].map(|name| site.count(name)));
+    let counts = sites.map(|site| site.cable()).map(|it| [it.sent_packets, it.received_packets, it.dropped_packets]);
     assert_eq!(counts, [[800, 1, 0], [1, 800, 0]]);
 }
 
@@ -197,8 +188,8 @@ fn packets_cross_both_ways_for_many_windows() {
 fn a_stuck_far_guest_overflows_its_own_port_and_frees_the_sender() {
     let ([near, far], _servers, [mut a, _b]) = adapters();
     (0..4).for_each(|_| send_burst(&mut a));
-    let dropped = || far.0.traffic(0, "dropped_packets") + near.count("dropped_packets");
-    wait_until("each packet has arrived or been counted", || dropped() == 1000 - (HEADER_ENTRIES - 1));
+    let dropped = || far.0.traffic("node1:1").dropped_packets + near.cable().dropped_packets;
+    wait_until("each packet has arrived or been counted", || dropped() == 1000 - (Rings::USUAL.entries - 1));
 }
 
 #[test]
@@ -211,28 +202,28 @@ fn a_reset_of_one_adapter_is_seen_by_the_other() {
 }
 
 #[test]
-fn a_hung_server_ends_in_discards_then_a_link_down_and_heals() {
+fn a_hung_server_ends_in_discards_then_a_link_down_and_recovers() {
     let ([near, _far], [_listener, connector], mut pair) = adapters();
     connector.signal(Signal::SIGSTOP);
     (0..2).for_each(|_| send_burst(&mut pair[0]));
-    wait_until("the link falls", || pair[0].link_state() == DOWN);
-    assert!(near.count("dropped_packets") >= 500 - 256);
+    pair[0].wait_for_link(PortState::DOWN);
+    assert!(near.cable().dropped_packets >= 500 - 256);
     connector.signal(Signal::SIGCONT);
-    wait_until("the far link falls", || pair[1].link_state() < 3);
+    wait_until("the far link falls", || pair[1].link_state() < PortState::ACTIVE);
     activate(&mut pair);
     pair[1].send_by_pio(&payload(1)[..64]);
     assert_eq!(pair[0].receive(), payload(1)[..64]);
 }
 
 #[test]
-fn a_clash_is_refused_by_name_on_both_sides_and_its_cure_works() {
+fn a_duplicate_guid_is_named_on_both_sides_and_the_advice_works() {
     let [near, far] = [Site::new(), Site::new()];
     let listener = near.serve_switch("--cable-listen wire");
     let connector = far.serve_switch(&format!("--cable-connect {}", near.wire()));
     for (site, server) in [(&near, &listener), (&far, &connector)] {
         site.wait_for_why("both servers have the GUID 0x0011750000000010 (node1)");
         server.wait_for_log(OTHER_RANGE);
-        assert_eq!(site.port("switch1", 2)["state"], "Down");
+        assert_eq!(site.port("switch1:2").state, "Down");
     }
     drop(connector);
     let _connector = far.serve_switch(&format!("{OTHER_RANGE} --cable-connect {}", near.wire()));
@@ -244,7 +235,7 @@ fn a_server_can_be_cabled_to_itself() {
     let site = Site::new();
     let _server = site.serve_switch("--cable-listen switch1:3=wire --cable-connect switch1:4=wire");
     wait_until("both ends are Active", || {
-        [3, 4].map(|port| site.port("switch1", port)["state"].take()) == ["Active"; 2]
+        ["switch1:3", "switch1:4"].map(|port| site.port(port).state) == ["Active"; 2]
     });
 }
 
@@ -252,7 +243,7 @@ fn a_server_can_be_cabled_to_itself() {
 fn a_packet_in_a_loop_through_a_cable_is_dropped_after_255_crossings() {
     let site = Site::new();
     let _server = site.serve_switch("--sm none --cable-listen switch1:3=wire --cable-connect switch1:4=wire");
-    wait_until("the cable trains", || [3, 4].map(|port| site.port("switch1", port)["state"].take()) == ["Init"; 2]);
+    wait_until("the cable trains", || ["switch1:3", "switch1:4"].map(|port| site.port(port).state) == ["Init"; 2]);
     for words in [
         "--path 0,1 --attribute SwitchInfo --modify --field linear_top=1",
         "--path 0,1 --attribute LinearForwardingTable --method Set --data ff03",
@@ -260,17 +251,17 @@ fn a_packet_in_a_loop_through_a_cable_is_dropped_after_255_crossings() {
     ] {
         site.0.output(&format!("ctl send mad --from node1 {words}"));
     }
-    wait_until("the packet is dropped", || site.count("dropped_packets") == 1);
-    assert_eq!(site.count("sent_packets"), 255);
-    wait_until("the switch has counted it", || site.port("switch1", 3)["counters"]["transmit_discards"] == 1);
+    wait_until("the packet is dropped", || site.cable().dropped_packets == 1);
+    assert_eq!(site.cable().sent_packets, 255);
+    wait_until("the switch has counted it", || site.port("switch1:3").counters.unwrap().transmit_discards == 1);
 }
 
 #[test]
 fn a_cable_with_no_port_takes_one_that_no_other_names() {
     let site = Site::new();
     let server = site.serve("--socket a --cable-listen x --cable-connect switch1:2=y --cable-connect z");
-    let cables = site.status()["cables"].take();
-    assert_eq!([0, 1, 2].map(|nth| &cables[nth]["port"]), ["switch1:3", "switch1:2", "switch1:4"]);
+    let cables = site.0.status().cables;
+    assert_eq!([0, 1, 2].map(|nth| &cables[nth].port), ["switch1:3", "switch1:2", "switch1:4"]);
     let table = site.0.output("ctl status");
     let rows: Vec<_> = table.lines().filter(|row| row.starts_with("switch1:") && row.contains("0x")).collect();
     assert!(rows.len() == 3 && rows.iter().all(|row| row.contains("another server")), "{table}");
@@ -284,7 +275,7 @@ fn a_port_of_the_other_server_is_managed_by_its_guid() {
     let _connector = far.serve_switch(&format!("{OTHER_RANGE} --cable-connect {}", near.wire()));
     wait_for_one_subnet(&near, &far);
     near.0.output("ctl sm set-lid 0x0011750001000010 77");
-    assert_eq!(far.port("node1", 1)["lid"], 77);
+    assert_eq!(far.port("node1:1").lid.0, 77);
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::fs::{self, File};
 use std::io::Read;
 use std::os::unix::fs::PermissionsExt;
-use std::process::{Command, Stdio};
+use std::process::Stdio;
 
 use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
@@ -12,11 +12,13 @@ use pcap_file::pcapng::blocks::enhanced_packet::EnhancedPacketOption;
 use pcap_file::pcapng::blocks::interface_description::InterfaceDescriptionOption;
 use pcap_file::pcapng::blocks::opt_common::CommonOption;
 use pcap_file::pcapng::{Block, PcapNgParser};
+use qibemu_control::{RecordingState, RecordingStatus};
 use qibemu_mad::Packet;
 
-use crate::rig::driver::{Driver, active_pair};
-use crate::rig::server::{Folder, Process};
-use crate::rig::wait_until;
+use crate::{new_folder, start_pair};
+use qibemu_kit::server::guest::*;
+use qibemu_kit::server::{Folder, Process};
+use qibemu_kit::wait::wait_until;
 
 const INBOUND: u32 = 1;
 const OUTBOUND: u32 = 2;
@@ -79,30 +81,23 @@ fn stop(folder: &Folder) -> Vec<Frame> {
     frames
 }
 
-fn pair() -> (Folder, Process, [Driver; 2]) {
-    let folder = Folder::new();
-    let server = folder.serve_pair();
-    let pair = active_pair([&folder.path("a"), &folder.path("b")]);
-    (folder, server, pair)
-}
-
-fn pass(from: &mut Driver, to: &mut Driver, mark: u8) {
+fn pass(from: &mut Guest, to: &mut Guest, mark: u8) {
     from.send_by_pio(&[mark; 64]);
     assert_eq!(to.receive(), [mark; 64]);
 }
 
-fn count(folder: &Folder, name: &str) -> u64 {
-    folder.status()["capture"][name].as_u64().unwrap()
+fn capture(folder: &Folder) -> RecordingStatus {
+    folder.status().capture.unwrap()
 }
 
-fn await_state(folder: &Folder, state: &str) {
-    wait_until(&format!("the capture is {state}"), || folder.status()["capture"]["state"] == state);
+fn await_state(folder: &Folder, state: RecordingState) {
+    wait_until(&format!("the capture is {state:?}"), || folder.status().capture.is_some_and(|it| it.state == state));
 }
 
 #[test]
 fn each_packet_appears_once_with_its_crcs_from_the_start_to_the_stop() {
-    let (folder, _server, [mut a, mut b]) = pair();
-    assert!(folder.status()["capture"].is_null());
+    let (folder, _server, [mut a, mut b]) = start_pair();
+    assert!(folder.status().capture.is_none());
     pass(&mut a, &mut b, 1);
     folder.output("ctl capture start out");
     pass(&mut a, &mut b, 2);
@@ -113,12 +108,12 @@ fn each_packet_appears_once_with_its_crcs_from_the_start_to_the_stop() {
     assert!(frames.iter().all(|it| it.packet.icrc_is_valid() && it.packet.vcrc_is_valid() && it.comments.is_empty()));
     assert_eq!(fs::metadata(folder.path("out")).unwrap().permissions().mode() & 0o777, 0o600);
     pass(&mut a, &mut b, 4);
-    assert_eq!(count(&folder, "written"), 2);
+    assert_eq!(capture(&folder).written, 2);
 }
 
 #[test]
 fn a_chosen_port_shows_both_directions_and_no_other_port() {
-    let (folder, _server, [mut a, mut b]) = pair();
+    let (folder, _server, [mut a, mut b]) = start_pair();
     for (choice, expected) in [("NODE1", &[("node1:1", OUTBOUND, 1), ("node1:1", INBOUND, 2)][..]), ("node1:2", &[])] {
         folder.output(&format!("ctl capture start out --port {choice}"));
         pass(&mut a, &mut b, 1);
@@ -129,12 +124,12 @@ fn a_chosen_port_shows_both_directions_and_no_other_port() {
 
 #[test]
 fn what_faults_do_to_packets_shows() {
-    let (folder, _server, [mut a, mut b]) = pair();
+    let (folder, _server, [mut a, mut b]) = start_pair();
     folder.output("ctl capture start out");
     for (mark, fault, total) in [(1, "corrupt", 1), (2, "drop", 2), (3, "duplicate", 4)] {
         folder.output(&format!("ctl fault add {fault} --node node1 --first 1"));
         a.send_by_pio(&[mark; 64]);
-        wait_until("the packet is captured", || count(&folder, "written") == total);
+        wait_until("the packet is captured", || capture(&folder).written == total);
     }
     let [corrupt, dropped, first, second] = &stop(&folder)[..] else { panic!() };
     assert_eq!((corrupt.flags, corrupt.packet.icrc_is_valid()), (INBOUND | CRC_ERROR, false));
@@ -152,12 +147,12 @@ fn what_faults_do_to_packets_shows() {
 
 #[test]
 fn the_managers_first_mads_are_there_once_and_a_signal_loses_none() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let topology = r#"adapters = [{ name = "guest" }, { name = "far" }]
         switches = [{ name = "one" }, { name = "two" }]
         cables = [{ from = "guest:1", to = "one:1" }, { from = "one:2", to = "two:2" }, { from = "far:1", to = "two:1" }]"#;
     let mut server = folder.serve_topology(topology, "--capture out --socket a");
-    wait_until("the stand-in is Active", || folder.port("far:1")["state"] == "Active");
+    wait_until("the stand-in is Active", || folder.port("far:1").state == "Active");
     assert!(server.stop(Signal::SIGTERM).success());
     let frames = frames(&fs::read(folder.path("out")).unwrap());
     assert!(server.log().contains(&format!("has stopped: {} written, 0 lost", frames.len())));
@@ -172,14 +167,14 @@ fn the_managers_first_mads_are_there_once_and_a_signal_loses_none() {
 
 #[test]
 fn a_fifo_keeps_packets_for_its_first_reader_and_starts_afresh_for_the_next() {
-    let (folder, _server, [mut a, mut b]) = pair();
+    let (folder, _server, [mut a, mut b]) = start_pair();
     mkfifo(&folder.path("fifo"), Mode::S_IRWXU).unwrap();
     assert!(folder.output("ctl capture start fifo").contains("waits for a reader"));
     pass(&mut a, &mut b, 1);
     let first = File::open(folder.path("fifo")).unwrap();
-    wait_until("the packet is written", || count(&folder, "written") == 1);
+    wait_until("the packet is written", || capture(&folder).written == 1);
     drop(first);
-    await_state(&folder, "waiting");
+    await_state(&folder, RecordingState::Waiting);
 
     pass(&mut a, &mut b, 2);
     let (mut second, mut bytes) = (File::open(folder.path("fifo")).unwrap(), Vec::new());
@@ -190,9 +185,9 @@ fn a_fifo_keeps_packets_for_its_first_reader_and_starts_afresh_for_the_next() {
 }
 
 #[test]
-fn a_reader_that_stalls_holds_nothing_up_and_hears_what_it_missed() {
+fn a_reader_that_stalls_holds_nothing_up_and_is_told_what_it_missed() {
     const SENT: u64 = 100 * 200;
-    let (folder, server, [mut a, mut b]) = pair();
+    let (folder, server, [mut a, mut b]) = start_pair();
     mkfifo(&folder.path("fifo"), Mode::S_IRWXU).unwrap();
     folder.output("ctl capture start fifo");
     let mut reader = File::open(folder.path("fifo")).unwrap();
@@ -207,40 +202,36 @@ fn a_reader_that_stalls_holds_nothing_up_and_hears_what_it_missed() {
         let mut bytes = Vec::new();
         reader.read_to_end(&mut bytes).map(|_| bytes)
     });
-    wait_until("the reader has caught up", || count(&folder, "written") + count(&folder, "lost") == SENT);
+    wait_until("the reader has caught up", || capture(&folder).written + capture(&folder).lost == SENT);
     pass(&mut b, &mut a, 2);
     folder.output("ctl capture stop");
     let frames = frames(&reading.join().unwrap().unwrap());
     let lost: u64 = frames.iter().map(|frame| frame.lost_before).sum();
-    assert_eq!((lost, frames.len() as u64 + lost), (count(&folder, "lost"), SENT + 1));
+    assert_eq!((lost, frames.len() as u64 + lost), (capture(&folder).lost, SENT + 1));
 }
 
 #[test]
 fn a_file_that_cannot_grow_ends_the_capture_whole_and_not_the_server() {
-    let folder = Folder::new();
-    let mut command = Command::new("sh");
-    let script = r#"ulimit -f 16 && exec "$0" serve --sm none --capture out --socket a"#;
-    command.args(["-c", script, env!("CARGO_BIN_EXE_qibemu")]);
-    command.current_dir(folder.path("")).env("XDG_RUNTIME_DIR", folder.path("")).env_remove("RUST_LOG");
-    let server = Process::start(command);
+    let folder = new_folder();
+    let server = Process::start(folder.command_after("ulimit -f 16", "serve --sm none --capture out --socket a"));
     wait_until("the socket appears", || folder.path("a").exists());
-    let mut driver = Driver::attach(&folder.path("a"));
-    wait_until("the link trains", || driver.link_state() == crate::rig::driver::INIT);
+    let mut driver = Guest::attach(&folder.path("a"));
+    driver.wait_for_link(PortState::INIT);
     (0..40).for_each(|_| driver.send_on_vl15(&[1; 256]));
 
-    await_state(&folder, "failed");
+    await_state(&folder, RecordingState::Failed);
     server.wait_for_log("out\" has failed (File too large");
     let kept = frames(&fs::read(folder.path("out")).unwrap()).len() as u64;
-    assert!(kept > 0 && kept == count(&folder, "written") && count(&folder, "lost") > 0);
+    assert!(kept > 0 && kept == capture(&folder).written && capture(&folder).lost > 0);
     assert!(folder.complaint("ctl capture stop").contains("has failed: File too large"));
     folder.output("ctl capture start again");
     driver.send_on_vl15(&[2; 256]);
-    wait_until("the next capture works", || count(&folder, "written") > 0);
+    wait_until("the next capture works", || capture(&folder).written > 0);
 }
 
 #[test]
 fn standard_output_takes_a_capture_and_may_close() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let (mut reader, writer) = std::io::pipe().unwrap();
     let mut command = folder.command("serve --capture - --socket a");
     command.stdout(Stdio::from(writer));
@@ -255,7 +246,7 @@ fn standard_output_takes_a_capture_and_may_close() {
 
 #[test]
 fn a_wrong_request_is_refused_and_spoils_no_file() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server = folder.serve("--trace busy --socket a");
     fs::write(folder.path("old"), "keep").unwrap();
     for (words, message) in [

@@ -1,11 +1,12 @@
-//! What the server gives up, and what it keeps to itself. Every other test here runs it confined.
+//! The server's seccomp filter, file modes and descriptor limit. Every other test here runs it confined.
 
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use crate::rig::client::{Client, IRQ_TRIGGER, MSIX};
-use crate::rig::server::{Folder, Process};
-use crate::rig::wait_until;
+use crate::new_folder;
+use qibemu_kit::server::Process;
+use qibemu_kit::server::client::{Client, IRQ_TRIGGER, MSIX};
+use qibemu_kit::wait::wait_until;
 
 fn field(status: &str, name: &str) -> u32 {
     status.lines().find_map(|line| line.strip_prefix(name)).expect(name).trim().parse().unwrap()
@@ -16,7 +17,7 @@ fn every_thread_has_the_filter_unless_the_flag_lifts_it() {
     // A container may have given us filters already.
     let inherited = field(&fs::read_to_string("/proc/self/status").unwrap(), "Seccomp_filters:");
     for (flag, added) in [("", 1), ("--unconfined ", 0)] {
-        let folder = Folder::new();
+        let folder = new_folder();
         let server = folder.serve(&format!("{flag}--capture early --cable-connect wire --socket a"));
         folder.output("ctl trace start late");
         wait_until("the threads have their names", || {
@@ -31,7 +32,7 @@ fn every_thread_has_the_filter_unless_the_flag_lifts_it() {
 
 #[test]
 fn all_that_it_creates_is_the_owners_alone_whatever_the_umask() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let preamble = "umask 0 && unset XDG_RUNTIME_DIR && export TMPDIR=$PWD";
     let _server = Process::start(folder.command_after(preamble, "serve --cable-listen wire --trace t --socket a"));
     wait_until("the trace starts", || folder.path("t").exists());
@@ -42,7 +43,7 @@ fn all_that_it_creates_is_the_owners_alone_whatever_the_umask() {
 
 #[test]
 fn it_makes_room_for_the_descriptors_of_all_its_clients_or_says_that_it_cannot() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let server = Process::start(folder.command_after("ulimit -Sn 32", "serve --socket a --socket b"));
     wait_until("the sockets appear", || folder.path("b").exists());
     let mut clients = ["a", "b"].map(|socket| Client::attach(&folder.path(socket)));

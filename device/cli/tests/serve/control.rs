@@ -1,34 +1,27 @@
 //! The control socket and `qibemu ctl`.
 
 use std::fs::{self, Permissions};
-use std::io::{BufRead, BufReader, Write};
 use std::os::unix::fs::PermissionsExt;
-use std::os::unix::net::UnixStream;
 use std::thread;
 
 use nix::sys::signal::Signal;
+use qibemu_control::{Request, Status};
 use qibemu_topology::{DEFAULT_GUID_BASE, Topology};
 use serde_json::{Value, json};
 
-use crate::rig::server::Folder;
-use crate::rig::{DEADLINE, wait_until};
+use crate::new_folder;
+use qibemu_kit::server::{Control, Folder};
+use qibemu_kit::wait::wait_until;
 
-fn connect(folder: &Folder) -> BufReader<UnixStream> {
-    let stream = UnixStream::connect(folder.path("c")).unwrap();
-    stream.set_read_timeout(Some(DEADLINE)).unwrap();
-    BufReader::new(stream)
-}
-
-fn ask(connection: &mut BufReader<UnixStream>, request: &[u8]) -> Value {
-    connection.get_mut().write_all(request).unwrap();
-    serde_json::from_str(&connection.lines().next().unwrap().unwrap()).unwrap()
+fn connect(folder: &Folder) -> Control {
+    Control::connect(&folder.path("c"))
 }
 
 #[test]
 fn status_has_the_documented_shape() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server = folder.serve("--board QLE7342 --socket left=a --socket ./x=y --socket b");
-    let status = folder.status();
+    let status: Value = folder.json("ctl status --json");
     let port = |port: u8, guid: &str| {
         json!({
             "port": port, "guid": guid, "state": "Down", "physical": status["nodes"][0]["ports"][0]["physical"],
@@ -65,8 +58,27 @@ fn status_has_the_documented_shape() {
 }
 
 #[test]
+fn the_other_parts_of_a_status_have_the_documented_keys() {
+    let folder = new_folder();
+    let _server = folder.serve("--capture c --trace t --cable-listen wire --socket a");
+    folder.output("ctl trace stop");
+    let status: Value = folder.json("ctl status --json");
+    for (part, keys) in [
+        ("/managers/0", "port state guid lid priority master prefix sweeps idle"),
+        ("/cables/0", "port role path connected peer why sent_packets received_packets dropped_packets"),
+        ("/capture", "path state written lost error"),
+        ("/trace", "path state written lost error"),
+        ("/nodes/1/ports/0/counters", "receive_packets receive_errors relay_errors transmit_discards"),
+        ("/nodes/1/ports/0/counters", "link_downed malformed_mads unclaimed"),
+    ] {
+        keys.split(' ').for_each(|key| assert!(status.pointer(&format!("{part}/{key}")).is_some(), "{part}/{key}"));
+    }
+    assert_eq!([&status["capture"]["state"], &status["trace"]["state"]], ["running", "stopped"]);
+}
+
+#[test]
 fn bad_requests_get_an_error_and_the_connection_lives() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server = folder.serve("--control c --socket a");
     let mut connection = connect(&folder);
     for (request, cause) in [
@@ -75,17 +87,17 @@ fn bad_requests_get_an_error_and_the_connection_lives() {
         (b"{\"command\":\"stats\"}\n", "expected one of `status`"),
         (b"{\"command\":\"status\",\"nod\":1}\n", "unknown field `nod`"),
     ] {
-        let reply = ask(&mut connection, request);
+        let reply = connection.ask_raw(request);
         assert!(reply["ok"] == false && reply["error"].as_str().unwrap().contains(cause), "{reply}");
     }
-    let reply = ask(&mut connection, "\n\u{feff} { \"command\":\t\"status\" }\r\n".as_bytes());
+    let reply = connection.ask_raw("\n\u{feff} { \"command\":\t\"status\" }\r\n".as_bytes());
     assert_eq!((&reply["ok"], &reply["result"]["nodes"][0]["name"]), (&json!(true), &json!("node1")));
-    assert!(ask(&mut connection, &vec![b' '; 1_048_577])["error"].as_str().unwrap().contains("at most 1048576 bytes"));
+    assert!(connection.ask_raw(&vec![b' '; 1_048_577])["error"].as_str().unwrap().contains("at most 1048576 bytes"));
 }
 
 #[test]
-fn orders_have_the_documented_shape() {
-    let folder = Folder::new();
+fn requests_have_the_documented_shape() {
+    let folder = new_folder();
     let _server = folder.serve("--control c --socket a");
     let mut connection = connect(&folder);
     wait_until("the manager is master", || folder.output("ctl --control c status").contains("is master"));
@@ -104,19 +116,15 @@ fn orders_have_the_documented_shape() {
         json!({"command": "sm", "action": "set-priority", "priority": 3}),
         json!({"command": "sm", "action": "sweep"}),
     ] {
-        assert_eq!(
-            ask(&mut connection, format!("{request}\n").as_bytes()),
-            json!({"ok": true, "result": {}}),
-            "{request}"
-        );
+        assert_eq!(connection.ask(&request), json!({"ok": true, "result": {}}), "{request}");
     }
-    let misspelt = ask(&mut connection, b"{\"command\":\"sm\",\"action\":\"sweep\",\"prot\":1}\n");
+    let misspelt = connection.ask_raw(b"{\"command\":\"sm\",\"action\":\"sweep\",\"prot\":1}\n");
     assert!(misspelt["error"].as_str().unwrap().contains("unknown field `prot`"), "{misspelt}");
 }
 
 #[test]
 fn clients_past_the_limit_are_told_so() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server = folder.serve("--control c --socket a");
     let silent: Vec<_> = (0..32).map(|_| connect(&folder)).collect();
     assert!(folder.complaint("ctl --control c status").contains("32 control clients are connected already"));
@@ -126,7 +134,7 @@ fn clients_past_the_limit_are_told_so() {
 
 #[test]
 fn with_two_servers_on_the_default_control_socket_a_client_asks_which() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let mut first = folder.serve("--socket first=a");
     let mut second = folder.serve("--socket second=b");
     for words in ["ctl link down switch1:1", "ctl status", "top"] {
@@ -142,25 +150,24 @@ fn with_two_servers_on_the_default_control_socket_a_client_asks_which() {
     assert!(folder.complaint("serve --control qibemu/control --socket d").contains("is in use"));
 
     first.stop(Signal::SIGKILL);
-    assert_eq!(folder.status()["nodes"][0]["name"], "second");
+    assert_eq!(folder.status().nodes[0].name, "second");
     let _third = folder.serve("--socket third=c");
     assert!(folder.complaint("ctl status").contains("Which one is meant?"));
     second.stop(Signal::SIGKILL);
-    assert_eq!(folder.status()["nodes"][0]["name"], "third");
+    assert_eq!(folder.status().nodes[0].name, "third");
 }
 
 #[test]
 fn a_status_shows_one_moment_of_a_large_subnet() {
-    let folder = Folder::new();
+    let folder = new_folder();
     fs::write(folder.path("tree.toml"), Topology::fat_tree(1400, DEFAULT_GUID_BASE).unwrap().to_toml()).unwrap();
     let _server = folder.serve("--topology tree.toml --control c");
-    let mut connection = connect(&folder);
-    let mut status = || ask(&mut connection, b"{\"command\":\"status\"}\n")["result"].take();
+    let status = || qibemu_control::ask::<Status>(&folder.path("c"), &Request::Status { node: None }).unwrap();
     wait_until("the manager is idle", || {
         let status = status();
-        let ports = status["nodes"].as_array().unwrap().iter().flat_map(|it| it["ports"].as_array().unwrap());
-        let waiting = ports.filter(|port| port["state"] == "Init" || port["state"] == "Armed").count();
-        let is_idle = status["managers"][0]["idle"] == true;
+        let ports = status.nodes.iter().flat_map(|node| &node.ports);
+        let waiting = ports.filter(|port| port.state == "Init" || port.state == "Armed").count();
+        let is_idle = status.managers[0].idle;
         assert!(!is_idle || waiting == 0, "the manager is idle beside {waiting} ports that wait for it");
         is_idle
     });
@@ -169,24 +176,23 @@ fn a_status_shows_one_moment_of_a_large_subnet() {
     thread::scope(|scope| {
         let watcher = scope.spawn(|| {
             for status in (0..8).map(|_| status()) {
-                let nodes = status["nodes"].as_array().unwrap();
-                let node = |name: &str| nodes.iter().find(|node| node["name"] == name).unwrap();
-                let near = &node("node1")["ports"][0];
-                let (switch, number) = near["peer"].as_str().unwrap().split_once(':').unwrap();
-                assert_eq!(near["physical"], node(switch)["ports"][number.parse::<usize>().unwrap() - 1]["physical"]);
+                let node = |name: &str| status.nodes.iter().find(|node| node.name == name).unwrap();
+                let near = &node("node1").ports[0];
+                let (switch, number) = near.peer.as_ref().unwrap().split_once(':').unwrap();
+                assert_eq!(near.physical, node(switch).ports[number.parse::<usize>().unwrap() - 1].physical);
             }
         });
         let mut connection = connect(&folder);
         for action in ["down", "up"].iter().cycle().take_while(|_| !watcher.is_finished()) {
             let request = json!({"command": "link", "action": action, "port": "node1"});
-            assert_eq!(ask(&mut connection, format!("{request}\n").as_bytes())["ok"], true);
+            assert_eq!(connection.ask(&request)["ok"], true);
         }
     });
 }
 
 #[test]
 fn a_default_folder_that_others_can_write_to_is_not_used() {
-    let folder = Folder::new();
+    let folder = new_folder();
     fs::create_dir(folder.path("qibemu")).unwrap();
     fs::set_permissions(folder.path("qibemu"), Permissions::from_mode(0o777)).unwrap();
     let server = folder.serve("--socket a");
@@ -197,7 +203,7 @@ fn a_default_folder_that_others_can_write_to_is_not_used() {
 
 #[test]
 fn ctl_says_when_it_finds_no_server() {
-    let folder = Folder::new();
+    let folder = new_folder();
     assert!(folder.complaint("ctl status").contains("Start `qibemu serve`"));
     let _server = folder.serve("--socket a");
     assert!(folder.complaint("ctl --control a status").contains("does not speak the control protocol"));

@@ -1,12 +1,13 @@
-//! A node's description is whatever its guest or its file says, and stays text wherever we show it.
+//! A node's description is whatever its guest or its file says, and its control characters are never printed.
 
 use std::{fs, thread};
 
 use serde_json::Value;
 
-use crate::rig::driver::{Driver, INIT};
-use crate::rig::server::{Folder, Process};
-use crate::rig::wait_until;
+use crate::new_folder;
+use qibemu_kit::server::Process;
+use qibemu_kit::server::guest::*;
+use qibemu_kit::wait::wait_until;
 
 /// A line feed, ESC, CSI in UTF-8 and alone, a right-to-left override, a line separator, markup, and no end.
 const DESCRIPTION: &[u8; 64] =
@@ -14,20 +15,20 @@ const DESCRIPTION: &[u8; 64] =
 
 #[track_caller]
 fn assert_plain(shown: &str) {
-    let steers =
+    let is_control =
         |it| matches!(it, '\0'..='\x08' | '\x0b'..='\x1f' | '\u{7f}'..='\u{9f}' | '\u{2028}' | '\u{202e}' | '\u{ffff}');
-    assert!(!shown.contains(steers) && !shown.contains("\nforged"), "{shown:?}");
+    assert!(!shown.contains(is_control) && !shown.contains("\nforged"), "{shown:?}");
 }
 
 #[test]
 fn a_guests_description_stays_text_in_replies_traces_and_the_log() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let mut command = folder.command("serve --sm none --trace trace --socket a");
     command.env("RUST_LOG", "trace");
     let server = Process::start(command);
     wait_until("the socket appears", || folder.path("a").exists());
-    let mut guest = Driver::attach(&folder.path("a"));
-    wait_until("the link trains", || guest.link_state() == INIT);
+    let mut guest = Guest::attach(&folder.path("a"));
+    guest.wait_for_link(PortState::INIT);
 
     let replies = ["", " --json"].map(|flag| {
         thread::scope(|scope| {
@@ -57,7 +58,7 @@ fn a_guests_description_stays_text_in_replies_traces_and_the_log() {
 
 #[test]
 fn a_files_description_stays_text_in_every_format_and_message() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let one_line: Vec<_> = DESCRIPTION[..36].iter().map(|&it| if b"\r\n".contains(&it) { b'\t' } else { it }).collect();
     let net = [b"Ca 1 \"H-0000000000000010\" # \"", &one_line[..], b"\"\n"].concat();
     let toml = r#"version = 1
@@ -84,7 +85,7 @@ fn a_files_description_stays_text_in_every_format_and_message() {
 
 #[test]
 fn a_traces_text_stays_text_in_its_views_and_in_errors() {
-    let (folder, text) = (Folder::new(), Value::from(String::from_utf8_lossy(DESCRIPTION)));
+    let (folder, text) = (new_folder(), Value::from(String::from_utf8_lossy(DESCRIPTION)));
     let record = format!(r#"{{"ns":1,"node":{text},"kind":"mistake","rule":"x","text":{text}}}"#);
     fs::write(folder.path("trace"), format!("{record}\n")).unwrap();
     for shown in ["trace trace", "trace trace --story"].map(|words| folder.output(words)) {

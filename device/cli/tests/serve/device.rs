@@ -6,15 +6,15 @@ use std::os::fd::AsRawFd;
 
 use nix::sys::signal::Signal;
 
-use crate::rig::client::*;
-use crate::rig::driver::*;
-use crate::rig::server::Folder;
-use crate::rig::wait_until;
+use crate::new_folder;
+use qibemu_kit::server::client::*;
+use qibemu_kit::server::guest::*;
+use qibemu_kit::wait::wait_until;
 
 #[test]
 fn it_is_a_qlogic_7322_on_the_chosen_board() {
     for (flag, board_id) in [("", 1), ("--board qle7342 ", 2)] {
-        let folder = Folder::new();
+        let folder = new_folder();
         let _server = folder.serve(&format!("{flag}--socket a"));
         let mut client = Client::attach(&folder.path("a"));
         assert_eq!(client.read_region(CONFIG, 0, 4096).unwrap()[..4], [0x77, 0x10, 0x22, 0x73]);
@@ -25,7 +25,7 @@ fn it_is_a_qlogic_7322_on_the_chosen_board() {
 
 #[test]
 fn regions_and_interrupts_are_as_qemu_needs_them() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server = folder.serve("--socket a");
     let mut client = Client::attach(&folder.path("a"));
     for (index, size) in (0u32..).zip([4 << 20, 0, 0, 0, 0, 0, 0, 4096]) {
@@ -39,7 +39,7 @@ fn regions_and_interrupts_are_as_qemu_needs_them() {
 
 #[test]
 fn a_read_follows_posted_writes_and_a_reset_undoes_them() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server = folder.serve("--socket a");
     let mut client = Client::attach(&folder.path("a"));
     enable_device(&mut client);
@@ -52,7 +52,7 @@ fn a_read_follows_posted_writes_and_a_reset_undoes_them() {
 
 #[test]
 fn an_msix_signal_waits_for_the_eventfd_of_its_vector() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server = folder.serve("--socket a");
     let mut client = Client::attach(&folder.path("a"));
     enable_device(&mut client);
@@ -72,7 +72,7 @@ fn an_msix_signal_waits_for_the_eventfd_of_its_vector() {
 
 #[test]
 fn intx_is_a_level_that_signals_once_for_each_unmask() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server = folder.serve("--socket a");
     let mut client = Client::attach(&folder.path("a"));
     enable_device(&mut client);
@@ -87,7 +87,7 @@ fn intx_is_a_level_that_signals_once_for_each_unmask() {
     unmask(&mut client);
     assert_eq!(line.read().ok(), Some(1));
 
-    // Under KVM, an eventfd stands for the message.
+    // Under KVM, an eventfd replaces the UNMASK message.
     let resample = client.eventfd(INTX, IRQ_UNMASK, 0);
     for _ in 0..2 {
         resample.write(1).unwrap();
@@ -102,9 +102,9 @@ fn intx_is_a_level_that_signals_once_for_each_unmask() {
 
 #[test]
 fn the_next_client_finds_a_new_chip_and_nothing_of_the_last_is_kept() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let server = folder.serve("--socket a");
-    let borrowed_fds = || {
+    let client_fds = || {
         let targets = fs::read_dir(server.proc("fd")).unwrap().filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
         targets.filter(|target| ["memfd", "eventfd"].iter().any(|kind| target.to_string_lossy().contains(kind))).count()
     };
@@ -116,17 +116,17 @@ fn the_next_client_finds_a_new_chip_and_nothing_of_the_last_is_kept() {
         client.map(0, 4096, Some(&memfd(4096))).unwrap();
         client.eventfd(MSIX, IRQ_TRIGGER, 3);
         client.eventfd(INTX, IRQ_UNMASK, 0);
-        assert_eq!((borrowed_fds(), &folder.status()["nodes"][0]["attached"]), (2, &true.into()));
+        assert_eq!((client_fds(), folder.status().nodes[0].attached), (2, Some(true)));
         drop(client);
-        wait_until("the descriptors are closed", || borrowed_fds() == 0);
-        assert_eq!(folder.status()["nodes"][0]["attached"], false);
+        wait_until("the descriptors are closed", || client_fds() == 0);
+        assert_eq!(folder.status().nodes[0].attached, Some(false));
     }
     wait_until("the RAM is unmapped", || !fs::read_to_string(server.proc("maps")).unwrap().contains("memfd"));
 }
 
 #[test]
 fn a_second_client_is_turned_away_and_the_first_goes_on() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let server = folder.serve("--socket a");
     let mut first = Client::attach(&folder.path("a"));
     enable_device(&mut first);
@@ -138,7 +138,7 @@ fn a_second_client_is_turned_away_and_the_first_goes_on() {
 
 #[test]
 fn bad_requests_are_refused_and_the_connection_lives() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server = folder.serve("--socket a");
     let mut client = Client::attach(&folder.path("a"));
     for (region, offset, count) in
@@ -146,7 +146,7 @@ fn bad_requests_are_refused_and_the_connection_lives() {
     {
         assert_eq!(client.read_region(region, offset, count), Err(Refused));
     }
-    // `call` would trip over any answer to these.
+    // These are posted. A reply to either would fail the next `call`.
     client.write(4 << 20, 1);
     client.write(u64::MAX, 1);
 
@@ -163,7 +163,7 @@ fn bad_requests_are_refused_and_the_connection_lives() {
 
 #[test]
 fn a_malformed_message_costs_only_its_own_connection() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server = folder.serve("--socket a --socket b");
     let mut bystander = Client::attach(&folder.path("b"));
     enable_device(&mut bystander);
@@ -184,8 +184,8 @@ fn a_malformed_message_costs_only_its_own_connection() {
 }
 
 #[test]
-fn a_flood_of_mistakes_does_not_bury_the_log() {
-    let folder = Folder::new();
+fn a_flood_of_mistakes_is_rate_limited_in_the_log() {
+    let folder = new_folder();
     let mut server = folder.serve("--socket a");
     let mut client = Client::attach(&folder.path("a"));
     (0..5000).for_each(|_| client.write(4 << 20, 1));

@@ -1,18 +1,17 @@
 //! Faults of links and chips, from the command line to the registers.
 
 use nix::sys::signal::Signal;
-use serde_json::Value;
+use qibemu_control::PortStatus;
 
 use crate::cables::Site;
-use crate::faults::faults;
-use crate::rig::client::{CONFIG, Client};
-use crate::rig::driver::*;
-use crate::rig::server::{Folder, Process};
-use crate::rig::wait_until;
+use crate::{new_folder, start_pair};
+use qibemu_kit::server::client::{CONFIG, Client};
+use qibemu_kit::server::guest::*;
+use qibemu_kit::server::{Folder, Process};
+use qibemu_kit::wait::wait_until;
 
 const HW_ERR_STATUS: u64 = 0xa0;
 const SYMBOL_ERRORS: u64 = 0x1_2188;
-const PORT_2: u64 = 0x1000;
 const HALT_ERR: u64 = 1 << 49;
 
 /// Two switches, a stand-in, and an adapter at the socket `a`.
@@ -22,16 +21,14 @@ fn two_switches() -> (Folder, Process) {
         cables = [
             { from = "node1:1", to = "left:1" }, { from = "left:2", to = "right:2" }, { from = "idle:1", to = "right:1" },
         ]"#;
-    let folder = Folder::new();
+    let folder = new_folder();
     let server = folder.serve_topology(topology, "--sm none --socket a");
     (folder, server)
 }
 
-fn pair() -> (Folder, Process, [Driver; 2]) {
-    let folder = Folder::new();
-    let server = folder.serve_pair();
-    let mut pair = active_pair([&folder.path("a"), &folder.path("b")]);
-    pair.iter_mut().for_each(|driver| driver.client.write(PORT_ERR_CLEAR, !0));
+fn pair() -> (Folder, Process, [Guest; 2]) {
+    let (folder, server, mut pair) = start_pair();
+    pair.iter_mut().for_each(|driver| driver.bus.write(PORT_ERR_CLEAR, !0));
     (folder, server, pair)
 }
 
@@ -40,11 +37,11 @@ fn add(folder: &Folder, fault: &str) {
 }
 
 fn hits(folder: &Folder) -> Vec<u64> {
-    faults(folder).as_array().unwrap().iter().map(|fault| fault["hits"].as_u64().unwrap()).collect()
+    folder.faults().iter().map(|fault| fault.hits).collect()
 }
 
-fn rate(port: &Value) -> String {
-    port["rate"].as_str().unwrap_or("down").into()
+fn rate(port: &PortStatus) -> String {
+    port.rate.as_deref().unwrap_or("down").into()
 }
 
 #[test]
@@ -68,24 +65,27 @@ fn faults_on_one_cable_add_up_and_end_one_by_one() {
 }
 
 #[test]
-fn the_status_blames_the_fault() {
+fn the_status_names_the_fault_as_the_cause() {
     let (folder, _server) = two_switches();
     add(&folder, "link-down --node idle");
-    assert_eq!(folder.port("right:1")["why"], "a fault holds its link down; `qibemu ctl fault list` shows it");
+    assert_eq!(
+        folder.port("right:1").why.unwrap_or_default(),
+        "a fault holds its link down; `qibemu ctl fault list` shows it"
+    );
 }
 
 #[test]
 fn a_periodic_flap_takes_only_the_chosen_occasions() {
     let (folder, _server) = two_switches();
     add(&folder, "flap --node idle --period 10ms --every 2 --first 3");
-    wait_until("it has had ten occasions", || faults(&folder)[0]["matched"].as_u64() >= Some(10));
+    wait_until("it has had ten occasions", || folder.faults()[0].matched >= 10);
     let port = folder.port("right:1");
-    assert_eq!((hits(&folder), &port["counters"]["link_downed"], &port["state"]), (vec![3], &3.into(), &"Init".into()));
+    assert_eq!((hits(&folder), port.counters.unwrap().link_downed, &*port.state), (vec![3], 3, "Init"));
 
     add(&folder, "flap --node left:2 --time 1h");
-    assert_eq!(folder.port("left:2")["state"], "Down");
+    assert_eq!(folder.port("left:2").state, "Down");
     folder.output("ctl fault clear");
-    assert_eq!(folder.port("left:2")["state"], "Init");
+    assert_eq!(folder.port("left:2").state, "Init");
 }
 
 #[test]
@@ -104,7 +104,7 @@ fn link_faults_reach_across_a_cable_to_another_server() {
         ("clear", "4X QDR"),
     ] {
         near.0.output(&format!("ctl fault {words}"));
-        wait_until(&format!("{words} shows"), || [&near, &far].map(|it| rate(&it.port("switch1", 2))) == [expected; 2]);
+        wait_until(&format!("{words} shows"), || [&near, &far].map(|it| rate(&it.port("switch1:2"))) == [expected; 2]);
     }
 }
 
@@ -120,7 +120,7 @@ fn a_starved_port_sends_only_on_vl15_and_loses_nothing() {
 }
 
 #[test]
-fn a_chip_fault_takes_only_its_port_its_packets_and_its_turns() {
+fn a_chip_fault_takes_only_its_port_its_packets_and_its_occasions() {
     let (folder, _server, [mut a, mut b]) = pair();
     add(&folder, "send-error --node node1:2");
     add(&folder, "send-error --node node1:1 --vl 15");
@@ -132,7 +132,7 @@ fn a_chip_fault_takes_only_its_port_its_packets_and_its_turns() {
 }
 
 #[test]
-fn each_word_gives_its_own_error_and_no_blame() {
+fn each_fault_raises_its_own_error_and_no_guest_mistake() {
     let (folder, server, mut pair) = pair();
     for (fault, errors) in [
         ("sdma-halt", HALT_ERR | 1 << 44),
@@ -144,10 +144,10 @@ fn each_word_gives_its_own_error_and_no_blame() {
     ] {
         add(&folder, &format!("{fault} --node node1 --first 1"));
         let driver = &mut pair[0];
-        driver.client.write(PORT_ERR_CLEAR, !0);
+        driver.bus.write(PORT_ERR_CLEAR, !0);
         driver.queue(b"data");
         driver.ring_doorbell();
-        wait_until(fault, || driver.client.read(PORT_ERR_STATUS) == errors);
+        wait_until(fault, || driver.bus.read(PORT_ERR_STATUS) == errors);
         driver.restart();
         activate(&mut pair);
     }
@@ -156,7 +156,7 @@ fn each_word_gives_its_own_error_and_no_blame() {
 
 #[test]
 fn parity_errors_and_counters_land_on_the_port_that_is_named() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server = folder.serve("--board qle7342 --socket a");
     let mut client = Client::attach(&folder.path("a"));
     for (words, bit) in [("1", 48), ("2 --unit sdma", 28), ("1 --unit send-bus", 13), ("1 --unit pcie", 31)] {
@@ -175,7 +175,7 @@ fn a_fault_waits_for_the_next_client() {
     add(&folder, "sdma-stall --node node1 --first 1");
     drop(a);
     server.wait_for_log("node1: the client left");
-    let mut pair = [Driver::attach(&folder.path("a")), b];
+    let mut pair = [Guest::attach(&folder.path("a")), b];
     activate(&mut pair);
     let [mut a, mut b] = pair;
     a.queue(b"data");
@@ -187,7 +187,7 @@ fn a_fault_waits_for_the_next_client() {
 }
 
 #[test]
-fn a_fault_that_cannot_be_is_refused_with_its_cause() {
+fn an_impossible_fault_is_refused_with_its_cause() {
     let (folder, _server) = two_switches();
     for (fault, cause) in [
         ("sdma-halt --node left", "left has no chip"),
@@ -213,34 +213,32 @@ fn a_fault_that_cannot_be_is_refused_with_its_cause() {
 }
 
 #[test]
-fn each_guest_mistake_is_explained_and_a_flood_of_it_is_rationed() {
-    const SEND_CTRL: u64 = 0x11c0;
-    const SDMA_ON: u64 = 1 << 11 | 1 << 3;
+fn each_guest_mistake_is_explained_and_a_flood_of_it_is_rate_limited() {
     /// Cleans up, and then rings for a descriptor of zeros.
-    fn ring_anew(driver: &mut Driver) {
-        [(SEND_CTRL, 1 << 8), (0x1208, 1), (SEND_CTRL, SDMA_ON)]
+    fn ring_anew(driver: &mut Guest) {
+        [(PORT_SEND_CTRL, SDMA_CLEANUP), (SDMA_TAIL, 1), (PORT_SEND_CTRL, SDMA_ENABLE | SEND_ENABLE)]
             .iter()
-            .for_each(|&(at, it)| driver.client.write(at, it));
+            .for_each(|&(at, it)| driver.bus.write(at, it));
     }
-    type Act = fn(&mut Driver);
+    type Act = fn(&mut Guest);
     let cases: [(&str, Act, Act); 5] = [
-        ("SendBufAvail to flip", |it| it.client.write(SEND_CTRL, 0), |it| it.send_by_pio(b"data")),
+        ("SendBufAvail to flip", |it| it.bus.write(PORT_SEND_CTRL, 0), |it| it.send_by_pio(b"data")),
         (
             "its generation is 0, but",
-            |it| [256, 256 | 0b101 << 16].map(|ring| it.client.write(0x1200, ring))[0],
+            |it| [256, 256 | 0b101 << 16].map(|ring| it.bus.write(SDMA_LEN_GEN, ring))[0],
             ring_anew,
         ),
-        ("(SendDmaBase) failed: the 16 bytes at 0x1000", |it| it.client.write(0x11f8, 0x1000), ring_anew),
-        ("Bus Master Enable is clear", |it| it.client.write_region(CONFIG, 4, &[0b010, 0]), ring_anew),
-        ("RcvHdrHead0 was set to 512", |_| {}, |it| it.client.write(0x20_0008, 512)),
+        ("(SendDmaBase) failed: the 16 bytes at 0x1000", |it| it.bus.write(SDMA_BASE, 0x1000), ring_anew),
+        ("Bus Master Enable is clear", |it| it.bus.client.write_region(CONFIG, 4, &[0b010, 0]), ring_anew),
+        ("RcvHdrHead0 was set to 512", |_| {}, |it| it.bus.write(RCV_HDR_HEAD, 512)),
     ];
     for (text, prepare, mistake) in cases {
-        let folder = Folder::new();
+        let folder = new_folder();
         let mut server = folder.serve("--socket a");
-        let mut driver = Driver::attach(&folder.path("a"));
+        let mut driver = Guest::attach(&folder.path("a"));
         prepare(&mut driver);
         (0..1000).for_each(|_| mistake(&mut driver));
-        driver.client.read(SCRATCH);
+        driver.bus.read(SCRATCH);
         server.stop(Signal::SIGTERM);
         let log = server.log();
         let explained = log.lines().filter(|line| line.contains("node1: guest mistake: ") && line.contains(text));

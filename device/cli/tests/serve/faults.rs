@@ -1,33 +1,24 @@
 //! `ctl fault` and `ctl send`.
 
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::net::UnixStream;
-
 use serde_json::{Value, json};
 
-use crate::rig::driver::active_pair;
-use crate::rig::server::{Folder, Process};
-use crate::rig::wait_until;
+use crate::{new_folder, start_pair};
+use qibemu_kit::server::{Folder, Process};
+use qibemu_kit::wait::wait_until;
 
 /// `near` and `far` are stand-ins, with LIDs 3 and 4. The switch has LID 5.
 pub fn subnet(options: &str) -> (Folder, Process) {
     let topology = r#"adapters = [{ name = "node1" }, { name = "node2" }, { name = "near" }, { name = "far" }]
         switches = [{ name = "hub" }]
         cables = [{ from = "node1", to = "hub" }, { from = "node2", to = "hub" }, { from = "near", to = "hub" }, { from = "far", to = "hub" }]"#;
-    let folder = Folder::new();
+    let folder = new_folder();
     let server = folder.serve_topology(topology, &format!("{options}--socket a --socket b"));
-    wait_until("the stand-ins are Active", || {
-        ["near:1", "far:1"].iter().all(|it| folder.port(it)["state"] == "Active")
-    });
+    wait_until("the stand-ins are Active", || ["near:1", "far:1"].iter().all(|it| folder.port(it).state == "Active"));
     (folder, server)
 }
 
-pub fn faults(folder: &Folder) -> Value {
-    serde_json::from_str::<Value>(&folder.output("ctl fault list --json")).unwrap()["faults"].take()
-}
-
 fn send(folder: &Folder, words: &str) -> Value {
-    serde_json::from_str(&folder.output(&format!("ctl send {words} --json"))).unwrap()
+    folder.json(&format!("ctl send {words} --json"))
 }
 
 #[test]
@@ -38,7 +29,7 @@ fn faults_are_added_listed_and_cleared() {
     assert!(folder.output("ctl fault list").contains("wrong-pkey --name key --opcode rc --to 0x8001\n"));
     folder.output("ctl fault clear key");
     let first = json!({"id": 1, "matched": 0, "hits": 0, "fault": {"kind": "drop", "node": "node1", "rate": 0.02}});
-    assert_eq!(faults(&folder), json!([first]));
+    assert_eq!(folder.json::<Value>("ctl fault list --json")["faults"], json!([first]));
     folder.output("ctl fault clear");
     assert_eq!(folder.output("ctl fault list"), "No fault is set.\n");
 }
@@ -66,17 +57,16 @@ fn bad_faults_and_packets_are_refused_with_the_choices() {
         let said = folder.complaint(&format!("ctl {words}"));
         assert!(said.contains(complaint), "{words}: {said}");
     }
-    assert_eq!(faults(&folder), json!([]));
+    assert!(folder.faults().is_empty());
 }
 
 #[test]
 fn json_has_the_keys_of_the_command_line() {
     let (folder, _server) = subnet("");
-    let stream = UnixStream::connect(folder.path("qibemu/control")).unwrap();
-    let ask = |mut request: Value, key: &str, value: Value| -> Value {
+    let mut control = folder.control();
+    let mut ask = |mut request: Value, key: &str, value: Value| -> Value {
         request[key] = value;
-        writeln!(&stream, "{request}").unwrap();
-        serde_json::from_str(&BufReader::new(&stream).lines().next().unwrap().unwrap()).unwrap()
+        control.ask(&request)
     };
     let add = json!({"command": "fault", "action": "add", "kind": "wrong-pkey", "node": "node1"});
     assert_eq!(ask(add.clone(), "to", json!(32769))["result"]["faults"][0]["fault"]["to"], "0x8001");
@@ -88,10 +78,8 @@ fn json_has_the_keys_of_the_command_line() {
 }
 
 #[test]
-fn faults_strike_between_two_adapters() {
-    let folder = Folder::new();
-    let _server = folder.serve_pair();
-    let [mut a, mut b] = active_pair([&folder.path("a"), &folder.path("b")]);
+fn faults_hit_packets_between_two_adapters() {
+    let (folder, _server, [mut a, mut b]) = start_pair();
     folder.output("ctl fault add drop --node node1 --first 1");
     folder.output("ctl fault add delay --time 10ms --node node2:1 --direction in");
     (1..=2).for_each(|number| a.send_by_pio(&[number; 8]));
@@ -105,7 +93,7 @@ fn the_same_seed_makes_the_same_choices() {
         folder.output("ctl fault add drop --qp 9 --rate 0.5");
         let burst = |_| {
             folder.output("ctl send packet --to far --qp 9 --count 300");
-            faults(&folder)[0]["hits"].clone()
+            folder.faults()[0].hits
         };
         [(); 4].map(burst)
     };
@@ -139,9 +127,9 @@ fn hand_made_packets_have_the_bytes_of_the_specification() {
                  --address 0x1000 --rkey 7 --data aabbcc";
     let hex = ["00220004000b0003", "0a50ffff0000001280000345", "00000000000010000000000700000003", "aabbcc00"].concat();
     assert_eq!(send(&folder, words)["packet"]["hex"], hex);
-    assert_eq!(folder.port("far:1")["counters"]["unclaimed"], 1);
+    assert_eq!(folder.port("far:1").counters.unwrap().unclaimed, 1);
     send(&folder, &format!("raw {hex}000000000000 --with-crcs --from hub:4"));
-    assert_eq!(folder.port("far:1")["counters"]["receive_errors"], 1);
+    assert_eq!(folder.port("far:1").counters.unwrap().receive_errors, 1);
     // A switch's packet to itself comes back, as any packet for a queue pair that it lacks would.
     assert_eq!(send(&folder, "packet --to hub --qp 9 --data 01020304 --wait 60s")["reply"]["data"], "01020304");
 }

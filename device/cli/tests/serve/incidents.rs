@@ -5,13 +5,14 @@ use std::fs;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::rig::client::Client;
-use crate::rig::driver::{RAM, RAM_BYTES, REVISION, SCRATCH, active_pair};
-use crate::rig::server::{Folder, Process};
-use crate::rig::wait_until;
+use crate::new_folder;
+use qibemu_kit::server::client::Client;
+use qibemu_kit::server::guest::*;
+use qibemu_kit::server::{Folder, Process};
+use qibemu_kit::wait::wait_until;
 
 fn incidents(folder: &Folder, after: u64) -> Value {
-    serde_json::from_str(&folder.output(&format!("ctl incidents --json --after {after}"))).unwrap()
+    folder.json(&format!("ctl incidents --json --after {after}"))
 }
 
 fn texts(folder: &Folder, kind: &str) -> Vec<String> {
@@ -28,7 +29,7 @@ fn serve_silently(folder: &Folder, words: &str) -> Process {
 
 #[test]
 fn a_silent_log_hides_no_incident_and_a_flood_pushes_out_no_other_kind() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let pair = "version = 1\nadapters = [{ name = 'a' }, { name = 'b' }]\ncables = [{ from = 'a', to = 'b' }]";
     fs::write(folder.path("pair.toml"), pair).unwrap();
     let server = serve_silently(&folder, "--topology pair.toml --sm none --socket a");
@@ -36,11 +37,11 @@ fn a_silent_log_hides_no_incident_and_a_flood_pushes_out_no_other_kind() {
     let before = incidents(&folder, 0);
     assert_eq!(before, json!({"counts": {}, "latest": []}));
 
-    a.queue_descriptor(RAM + RAM_BYTES, 16);
+    a.queue_descriptor(RAM + RAM_SIZE, 16);
     a.ring_doorbell();
     wait_until("the engine halts", || texts(&folder, "mistake").len() == 1);
-    (0..1500).for_each(|_| a.client.write(REVISION, 0));
-    a.client.read(SCRATCH);
+    (0..1500).for_each(|_| a.bus.write(REVISION, 0));
+    a.bus.read(SCRATCH);
     Client::connect(&folder.path("a")).expect_hangup();
 
     assert_eq!(incidents(&folder, 0)["counts"], json!({"stray-dma": 1, "mistake": 1501, "warning": 1}));
@@ -54,7 +55,7 @@ fn a_silent_log_hides_no_incident_and_a_flood_pushes_out_no_other_kind() {
 
 #[test]
 fn an_incident_has_the_words_of_its_line_in_the_log() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let mut server = folder.serve("--socket a");
     let mut client = Client::attach(&folder.path("a"));
     client.write(REVISION, 0);
@@ -66,12 +67,12 @@ fn an_incident_has_the_words_of_its_line_in_the_log() {
 
 #[test]
 fn a_recording_or_a_scenario_that_fails_is_a_failure() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server = serve_silently(&folder, "--sm none --capture /dev/full --trace /dev/full");
     wait_until("both recordings fail", || texts(&folder, "failure").len() == 2);
     assert!(texts(&folder, "failure").iter().all(|text| text.contains("No space left on device")));
 
-    let folder = Folder::new();
+    let folder = new_folder();
     fs::write(folder.path("s.toml"), "version = 1\n[[step]]\ndo = 'sm set-pkeys switch1 7fff'\n").unwrap();
     let _server = serve_silently(&folder, "--scenario s.toml");
     wait_until("the step fails", || texts(&folder, "failure").iter().any(|text| text.contains("the step failed")));

@@ -1,36 +1,32 @@
 //! `ctl read`, what `top` asks for, and `top` itself on a terminal.
 
 use std::fs::{self, File};
-use std::io::{BufRead, BufReader, Write};
-use std::os::unix::net::UnixStream;
+use std::io::Write;
 
 use nix::pty::{Winsize, openpty};
 use serde_json::{Value, json};
 
-use crate::rig::driver::{self, REVISION, SCRATCH, active_pair};
-use crate::rig::server::Folder;
-use crate::rig::wait_until;
+use crate::{new_folder, start_pair};
+use qibemu_kit::server::Folder;
+use qibemu_kit::server::guest::*;
+use qibemu_kit::wait::wait_until;
 
 fn activity(folder: &Folder) -> Value {
-    let mut stream = UnixStream::connect(folder.path("qibemu/control")).unwrap();
-    stream.write_all(b"{\"command\":\"activity\"}\n").unwrap();
-    serde_json::from_str::<Value>(&BufReader::new(stream).lines().next().unwrap().unwrap()).unwrap()["result"].take()
+    folder.control().ask(&json!({ "command": "activity" }))["result"].take()
 }
 
 #[test]
 fn live_registers_are_read_and_the_chip_does_not_notice() {
-    let folder = Folder::new();
-    let _server = folder.serve_pair();
-    let [mut first, _second] = active_pair([&folder.path("a"), &folder.path("b")]);
-    first.client.write(SCRATCH, 0xfeed_f00d_1234_5678);
-    first.client.read(SCRATCH);
+    let (folder, _server, [mut first, _second]) = start_pair();
+    first.bus.write(SCRATCH, 0xfeed_f00d_1234_5678);
+    first.bus.read(SCRATCH);
     folder.output("ctl trace start run.jsonl --kind access,unmodelled");
-    let read: Value = serde_json::from_str(&folder.output("ctl read node1 scratch,0x1540 IBCStatusB --json")).unwrap();
+    let read: Value = folder.json("ctl read node1 scratch,0x1540 IBCStatusB --json");
     assert!(folder.output("ctl read node1 IBCStatusA_0").contains("LinkState=0x3"));
     folder.output("ctl trace stop");
 
     assert_eq!(read["registers"][0], json!({ "register": "Scratch", "offset": "0x20", "value": "0xfeedf00d12345678" }));
-    assert_eq!(read["registers"][1]["value"], format!("{:#x}", first.client.read(driver::IBC_STATUS_A)));
+    assert_eq!(read["registers"][1]["value"], format!("{:#x}", first.bus.read(IBC_STATUS_A)));
     assert_eq!(
         [&read["registers"][2]["register"], &read["registers"][3]["register"]],
         ["IBCStatusB_0", "IBCStatusB_1"]
@@ -41,20 +37,18 @@ fn live_registers_are_read_and_the_chip_does_not_notice() {
 }
 
 #[test]
-fn activity_shows_rings_drops_and_news() {
-    let folder = Folder::new();
-    let _server = folder.serve_pair();
-    let [mut first, _second] = active_pair([&folder.path("a"), &folder.path("b")]);
+fn activity_shows_rings_drops_and_events() {
+    let (folder, _server, [mut first, _second]) = start_pair();
     folder.output("ctl fault add drop --node node2 --first 2");
     (0..5).for_each(|_| first.queue(&[7; 64]));
     first.ring_doorbell();
-    first.client.write(REVISION, 0);
+    first.bus.write(REVISION, 0);
     wait_until("three packets wait", || activity(&folder)["adapters"][1]["rings"][1]["tail"] == 3);
-    wait_until("the mistake is told", || activity(&folder)["events"].to_string().contains("write to Revision"));
+    wait_until("the mistake is listed", || activity(&folder)["events"].to_string().contains("write to Revision"));
 
     let activity = activity(&folder);
     let rings = &activity["adapters"][1]["rings"];
-    assert_eq!(rings[1], json!({ "name": "headers 0", "head": 0, "tail": 3, "size": driver::HEADER_ENTRIES }));
+    assert_eq!(rings[1], json!({ "name": "headers 0", "head": 0, "tail": 3, "size": Rings::USUAL.entries }));
     assert_eq!(rings[2], json!({ "name": "eager 0", "head": 0, "tail": 3, "size": 1024 }));
     let sending = &activity["adapters"][0]["rings"][0];
     assert!(sending["head"] == sending["tail"] && sending["head"] != 0 && sending["size"] == 256, "{sending}");
@@ -62,15 +56,13 @@ fn activity_shows_rings_drops_and_news() {
 }
 
 #[test]
-fn top_draws_on_a_terminal_and_gives_it_back() {
-    let folder = Folder::new();
+fn top_draws_on_a_terminal_and_restores_it() {
+    let folder = new_folder();
     assert!(folder.complaint("top").contains("cannot reach a server"));
     let _server = folder.serve("--socket a");
     let pty = openpty(&Winsize { ws_row: 24, ws_col: 80, ws_xpixel: 0, ws_ypixel: 0 }, None).unwrap();
     let mut command = std::process::Command::new("setsid");
-    command
-        .args(["--ctty", "--wait", env!("CARGO_BIN_EXE_qibemu"), "top", "--control"])
-        .arg(folder.path("qibemu/control"));
+    command.args(["--ctty", "--wait", crate::QIBEMU, "top", "--control"]).arg(folder.path("qibemu/control"));
     let mut top = command.stdin(pty.slave.try_clone().unwrap()).stdout(pty.slave).spawn().unwrap();
     drop(command);
     let (mut keyboard, mut record) = (File::from(pty.master), File::create(folder.path("screen")).unwrap());

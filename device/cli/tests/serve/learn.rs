@@ -3,11 +3,12 @@
 use std::collections::BTreeSet;
 use std::fs;
 
-use crate::rig::server::Folder;
+use crate::new_folder;
+use qibemu_kit::server::Folder;
 
 #[test]
 fn a_lesson_starts_from_the_solutions_before_it_and_nothing_of_the_learners_is_lost() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let read = |name: &str| fs::read_to_string(folder.path("qibemu-course").join(name)).unwrap();
     assert!(folder.output("learn start 1").contains("qibemu-course/1-find.md"));
     assert!(read("1-find.c").contains("TODO") && !read("1-find.c").contains("mmap(NULL"));
@@ -28,7 +29,7 @@ fn a_lesson_starts_from_the_solutions_before_it_and_nothing_of_the_learners_is_l
 
 #[test]
 fn a_check_that_cannot_be_made_is_not_a_failed_lesson() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let code = |words| folder.command(words).output().unwrap().status.code();
     assert_eq!([code("learn check"), code("learn check 10"), code("learn check --seed x")], [Some(200); 3]);
     let missing = folder.command("learn check 2").output().unwrap();
@@ -39,7 +40,7 @@ fn a_check_that_cannot_be_made_is_not_a_failed_lesson() {
 /// Of the defects, only wrong straps show in a register before any driver has run.
 #[test]
 fn a_blind_board_has_the_defect_that_diagnose_confirms_and_the_server_keeps_quiet() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let is_right = |name: &str, seed| {
         folder.command(&format!("learn diagnose {name} --seed {seed}")).output().unwrap().status.success()
     };
@@ -60,7 +61,7 @@ fn a_blind_board_has_the_defect_that_diagnose_confirms_and_the_server_keeps_quie
 
 #[test]
 fn a_defect_needs_a_name_and_a_board_of_its_own() {
-    let folder = Folder::new();
+    let folder = new_folder();
     assert!(folder.complaint("serve --socket a --broken blind").contains("--seed"));
     assert!(folder.complaint("serve --socket a --broken rust").contains("dead-lane"));
     assert!(folder.complaint("serve --socket a --broken switch1=dead-lane").contains("an adapter that has a socket"));
@@ -69,7 +70,7 @@ fn a_defect_needs_a_name_and_a_board_of_its_own() {
 
 #[test]
 fn a_start_on_a_full_disk_leaves_no_part_of_a_file() {
-    let (folder, fresh) = (Folder::new(), Folder::new());
+    let (folder, fresh) = (new_folder(), new_folder());
     let files = |folder: &Folder| {
         let read = |name: String| (fs::read(folder.path("qibemu-course").join(&name)).unwrap(), name);
         BTreeSet::from_iter(folder.list("qibemu-course").into_iter().map(read))

@@ -12,7 +12,6 @@ mod faults;
 mod incidents;
 mod inspect;
 mod learn;
-mod limits;
 mod malformed;
 mod memory;
 mod memory_files;
@@ -20,7 +19,6 @@ mod other_drivers;
 mod outputs;
 mod refusals;
 mod regs;
-mod rig;
 mod scenarios;
 mod sockets;
 mod streams;
@@ -28,5 +26,24 @@ mod subnet;
 mod trace;
 mod trace_reader;
 mod traffic;
+mod vfio_user_crate;
 mod views;
+mod watched_server;
 mod withdrawal;
+
+use qibemu_kit::server::guest::{Guest, active_pair};
+use qibemu_kit::server::{Folder, Process};
+
+const QIBEMU: &str = env!("CARGO_BIN_EXE_qibemu");
+
+fn new_folder() -> Folder {
+    Folder::new(QIBEMU)
+}
+
+/// A server whose two adapters are cabled back to back, and their guests, with Active ports.
+fn start_pair() -> (Folder, Process, [Guest; 2]) {
+    let folder = new_folder();
+    let server = folder.serve_pair();
+    let pair = active_pair([&folder.path("a"), &folder.path("b")]);
+    (folder, server, pair)
+}

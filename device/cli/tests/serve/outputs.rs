@@ -10,8 +10,9 @@ use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
-use crate::rig::server::{Folder, Process};
-use crate::rig::wait_until;
+use crate::new_folder;
+use qibemu_kit::server::{Folder, Process};
+use qibemu_kit::wait::wait_until;
 
 const TOPOLOGY: &str = "version = 1\nadapters = [{ name = 'one' }]\n";
 const SCENARIO: &str = "version = 1\n[[step]]\ndo = 'fault list'\n";
@@ -20,7 +21,7 @@ const FULL: &str = "No space left on device";
 
 /// `t`, `s` and `j` hold the three texts above.
 fn folder() -> Folder {
-    let folder = Folder::new();
+    let folder = new_folder();
     for (name, text) in [("t", TOPOLOGY), ("s", SCENARIO), ("j", TRACE)] {
         fs::write(folder.path(name), text).unwrap();
     }
@@ -111,7 +112,7 @@ fn a_recording_to_standard_output_goes_after_what_is_there() {
 
 #[test]
 fn a_recording_that_cannot_be_appended_cuts_nothing_that_was_there() {
-    let (folder, earlier) = (Folder::new(), TRACE.repeat(100));
+    let (folder, earlier) = (new_folder(), TRACE.repeat(100));
     fs::write(folder.path("all"), &earlier).unwrap();
     let mut server = Process::start(folder.command_after("ulimit -f 4", "serve --socket a --trace - >>all"));
     await_server(&folder);
@@ -135,7 +136,7 @@ fn a_file_that_is_reused_is_emptied_and_made_private() {
 #[test]
 fn a_failed_recording_fails_its_stop_and_the_server_even_after_a_sound_one() {
     for name in ["capture", "trace"] {
-        let folder = Folder::new();
+        let folder = new_folder();
         let mut server = folder.serve(&format!("--{name} /dev/full --socket a"));
         assert!(folder.complaint(&format!("ctl {name} stop")).contains(FULL));
         folder.output(&format!("ctl {name} start sound"));

@@ -1,9 +1,9 @@
 //! Input past each stated limit is refused with its cause. The administrator's limits are tested in virtual time.
 
-use crate::limits::{Case, files, sockets};
+use qibemu_kit::limits::{Case, files, sockets};
 
 fn run(cases: &[Case]) {
-    cases.iter().for_each(|case| _ = case.run());
+    cases.iter().for_each(|case| _ = case.run(&crate::new_folder()));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use std::process::Command;
 
-use crate::rig::server::Folder;
+use crate::new_folder;
 
 fn squeezed(text: String) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
@@ -10,13 +10,13 @@ fn squeezed(text: String) -> String {
 
 #[test]
 fn the_reference_in_the_docs_is_current() {
-    let is_current = Folder::new().output("regs --markdown") == include_str!("../../../../docs/reference/registers.md");
+    let is_current = new_folder().output("regs --markdown") == include_str!("../../../../docs/reference/registers.md");
     assert!(is_current, "run `qibemu regs --markdown >docs/reference/registers.md`");
 }
 
 #[test]
 fn the_page_of_what_is_modelled_is_current_and_follows_the_marks() {
-    let page = Folder::new().output("regs --fidelity");
+    let page = new_folder().output("regs --fidelity");
     assert!(
         page == include_str!("../../../../docs/reference/fidelity.md"),
         "run `qibemu regs --fidelity >docs/reference/fidelity.md`"
@@ -30,7 +30,7 @@ fn the_page_of_what_is_modelled_is_current_and_follows_the_marks() {
 
 #[test]
 fn a_name_or_an_offset_explains_a_register_and_decodes_a_value() {
-    let folder = Folder::new();
+    let folder = new_folder();
     for words in ["IBCStatusA_1 0x2000_0261", "0x2540 536871521", "0X2544 0x20000261", "ibc-status-a_1 0x20000261"] {
         let text = squeezed(folder.output(&format!("regs {words}")));
         for part in
@@ -48,7 +48,7 @@ fn a_name_or_an_offset_explains_a_register_and_decodes_a_value() {
 
 #[test]
 fn other_words_are_searched_for_and_nonsense_is_refused() {
-    let folder = Folder::new();
+    let folder = new_folder();
     assert!(folder.output("regs").lines().nth(1).unwrap().starts_with("0x0       Revision "));
     for words in ["regs doorbell", "regs --search DOORBELL"] {
         assert_eq!(squeezed(folder.output(words)).matches("0x").count(), 1);
@@ -62,7 +62,7 @@ fn other_words_are_searched_for_and_nonsense_is_refused() {
 
 #[test]
 fn bash_completes_a_verb_and_each_command_has_a_man_page() {
-    let folder = Folder::new();
+    let folder = new_folder();
     std::fs::write(folder.path("completions"), folder.output("completions bash")).unwrap();
     let script =
         "source completions; COMP_WORDS=(qibemu ctl sm set-pk) COMP_CWORD=3; _qibemu qibemu set-pk sm; echo $COMPREPLY";

@@ -2,23 +2,24 @@
 
 use std::fs;
 
+use qibemu_control::ScenarioStatus;
+use qibemu_kit::samples::SCENARIO_FORMAT_1;
 use serde_json::{Value, json};
 
-use crate::faults::{faults, subnet};
-use crate::rig::client::Client;
-use crate::rig::driver::{SCRATCH, active_pair};
-use crate::rig::server::Folder;
-use crate::rig::wait_until;
-
-const FORMAT_1: &str = include_str!("samples/scenario-1.toml");
+use crate::faults::subnet;
+use crate::{new_folder, start_pair};
+use qibemu_kit::server::Folder;
+use qibemu_kit::server::client::Client;
+use qibemu_kit::server::guest::*;
+use qibemu_kit::wait::wait_until;
 
 fn write(folder: &Folder, steps: &str) {
     fs::write(folder.path("s.toml"), format!("version = 1\n{steps}")).unwrap();
 }
 
 fn states(folder: &Folder) -> Vec<String> {
-    let status: Value = serde_json::from_str(&folder.output("ctl scenario status --json")).unwrap();
-    status["steps"].as_array().unwrap().iter().map(|step| step["state"].as_str().unwrap().into()).collect()
+    let status: ScenarioStatus = folder.json("ctl scenario status --json");
+    status.steps.iter().map(|step| step.state.to_string()).collect()
 }
 
 #[test]
@@ -33,9 +34,11 @@ fn format_1_keeps_its_meaning_however_it_is_saved() {
         "5 - waiting after step 4 send mad --attribute=PortInfo --field=subnet_timeout=18 --modify --to=node2",
         "Its seed is 7.",
     ];
-    let windows =
-        format!("\u{feff}{}", FORMAT_1.replace('\n', "\r\n").replace("rate =", "Rate\t=").replace("drop", "Drop"));
-    for text in [FORMAT_1, &windows] {
+    let windows = format!(
+        "\u{feff}{}",
+        SCENARIO_FORMAT_1.replace('\n', "\r\n").replace("rate =", "Rate\t=").replace("drop", "Drop")
+    );
+    for text in [SCENARIO_FORMAT_1, &windows] {
         fs::write(folder.path("s.toml"), text).unwrap();
         let shown = folder.output("ctl scenario check s.toml").replace('\'', "");
         assert_eq!(shown.split_whitespace().collect::<Vec<_>>().join(" "), meaning.join(" "));
@@ -70,7 +73,7 @@ fn a_bad_scenario_is_refused_whole_with_its_line() {
         let said = folder.complaint("ctl scenario load s.toml");
         assert!(said.contains(complaint), "{step}: {said}");
     }
-    assert_eq!(faults(&folder), json!([]));
+    assert!(folder.faults().is_empty());
 
     fs::write(folder.path("s.toml"), "version = 2\nnew = 1").unwrap();
     assert!(
@@ -98,7 +101,7 @@ fn steps_follow_times_states_hits_and_each_other() {
     wait_until("only the hit is awaited", || {
         states(&folder) == ["done", "done", "done", "done", "done", "waiting", "done"]
     });
-    assert_eq!(folder.port("far:1")["lid"], 40);
+    assert_eq!(folder.port("far:1").lid.0, 40);
     assert!(folder.complaint("ctl scenario load s.toml").contains("still running"));
     folder.output("ctl send packet --dlid 40 --qp 9");
     server.wait_for_log("fault 1 is cleared, with a hit count of 3");
@@ -118,14 +121,12 @@ fn a_failed_step_ends_its_followers_and_stop_ends_the_rest() {
 
 #[test]
 fn a_step_that_a_write_sets_off_is_done_before_the_next_access() {
-    let folder = Folder::new();
-    let _server = folder.serve_pair();
-    let [mut a, mut b] = active_pair([&folder.path("a"), &folder.path("b")]);
+    let (folder, _server, [mut a, mut b]) = start_pair();
     let on = "on = { node = 'node1', register = 'scratch', value = 0x77, count = 2 }";
     write(&folder, &format!("[[step]]\n{on}\ndo = 'fault add drop --first 1'"));
     folder.output("ctl scenario load s.toml");
     for (number, value) in (1..).zip([0x77, 0x78, 0x77, 0x77]) {
-        a.client.write(SCRATCH, value);
+        a.bus.write(SCRATCH, value);
         a.send_by_pio(&[number; 8]);
     }
     assert_eq!([(); 3].map(|()| b.receive()[0]), [1, 2, 4]);
@@ -134,7 +135,7 @@ fn a_step_that_a_write_sets_off_is_done_before_the_next_access() {
 #[test]
 fn a_servers_own_scenario_is_in_force_before_its_first_client() {
     for (option, seed) in [("", 7), ("--seed 3 ", 3)] {
-        let folder = Folder::new();
+        let folder = new_folder();
         write(&folder, "seed = 7\nsteps = [{ do = 'fault add drop' }, { do = 'sm set-lid switch1 9' }]");
         let _server = folder.serve(&format!("--scenario s.toml {option}--socket a"));
         let _client = Client::attach(&folder.path("a"));

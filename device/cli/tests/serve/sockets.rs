@@ -1,4 +1,4 @@
-//! The life of socket files, and mistakes on the command line.
+//! Creating and removing socket files, and mistakes on the command line.
 
 use std::fs;
 use std::os::unix::fs::{MetadataExt, symlink};
@@ -6,9 +6,10 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use nix::sys::signal::Signal;
 use nix::unistd::{Group, getegid};
 
-use crate::rig::client::Client;
-use crate::rig::driver::{SCRATCH, enable_device};
-use crate::rig::server::Folder;
+use crate::new_folder;
+use qibemu_kit::server::Folder;
+use qibemu_kit::server::client::Client;
+use qibemu_kit::server::guest::*;
 
 fn mode(folder: &Folder, name: &str) -> u32 {
     fs::metadata(folder.path(name)).unwrap().mode() & 0o777
@@ -17,7 +18,7 @@ fn mode(folder: &Folder, name: &str) -> u32 {
 #[test]
 fn sockets_are_private_and_a_signal_removes_them() {
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
-        let folder = Folder::new();
+        let folder = new_folder();
         let mut server = folder.serve("--socket a --socket b");
         let _client = Client::attach(&folder.path("b"));
         assert_eq!(
@@ -33,7 +34,7 @@ fn sockets_are_private_and_a_signal_removes_them() {
 fn a_group_gets_the_adapters_but_not_the_control_socket() {
     let name = Group::from_gid(getegid()).unwrap().map(|group| group.name);
     for group in name.into_iter().chain([getegid().to_string()]) {
-        let folder = Folder::new();
+        let folder = new_folder();
         let _server = folder.serve(&format!("--socket-group {group} --control c --socket a"));
         assert_eq!([mode(&folder, "a"), mode(&folder, "c")], [0o660, 0o600]);
         assert_eq!(fs::metadata(folder.path("a")).unwrap().gid(), getegid().as_raw());
@@ -42,17 +43,17 @@ fn a_group_gets_the_adapters_but_not_the_control_socket() {
 
 #[test]
 fn stale_sockets_are_replaced() {
-    let folder = Folder::new();
+    let folder = new_folder();
     folder.serve("--socket a").stop(Signal::SIGKILL);
     assert!(folder.path("a").exists());
     let _server = folder.serve("--socket a --socket b");
     Client::attach(&folder.path("a"));
-    assert_eq!(folder.status()["nodes"][1]["name"], "node2");
+    assert_eq!(folder.status().nodes[1].name, "node2");
 }
 
 #[test]
 fn a_live_socket_is_refused_and_its_client_is_undisturbed() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server = folder.serve("--socket a");
     let mut client = Client::attach(&folder.path("a"));
     enable_device(&mut client);
@@ -68,7 +69,7 @@ fn a_live_socket_is_refused_and_its_client_is_undisturbed() {
 
 #[test]
 fn other_files_are_never_removed() {
-    let folder = Folder::new();
+    let folder = new_folder();
     fs::write(folder.path("file"), "precious").unwrap();
     symlink("nowhere", folder.path("link")).unwrap();
     fs::create_dir(folder.path("folder")).unwrap();
@@ -85,7 +86,7 @@ fn other_files_are_never_removed() {
 
 #[test]
 fn the_longest_path_works_even_with_a_short_file_name() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let long = "x".repeat(105);
     fs::create_dir(folder.path(&long)).unwrap();
     let _server = folder.serve(&format!("--socket {long}/a"));
@@ -95,7 +96,7 @@ fn the_longest_path_works_even_with_a_short_file_name() {
 }
 
 #[test]
-fn each_mistake_gets_its_cause_and_cure_and_leaves_nothing() {
+fn each_mistake_gets_its_cause_and_advice_and_leaves_nothing() {
     let too_many = "--socket x ".repeat(255) + "--socket y";
     for (words, message) in [
         ("--socket missing/b", "the folder \"missing\" does not exist: create it"),
@@ -110,7 +111,7 @@ fn each_mistake_gets_its_cause_and_cure_and_leaves_nothing() {
         ("--sm other", "[possible values: builtin, none]"),
         (&too_many, "at most 256 adapters"),
     ] {
-        let folder = Folder::new();
+        let folder = new_folder();
         let complaint = folder.complaint(&format!("serve --control c --socket a {words}"));
         assert!(complaint.contains(message), "{complaint}");
         assert_eq!(folder.list("."), [""; 0]);

@@ -11,17 +11,17 @@ use nix::sys::signal::Signal;
 use nix::sys::socket::{setsockopt, sockopt};
 use vmm_sys_util::sock_ctrl_msg::ScmSocket;
 
-use crate::rig::client::{BAR0, NO_REPLY, REGION_READ, REGION_WRITE, body, memfd};
-use crate::rig::driver::*;
-use crate::rig::wait_until;
-use crate::traffic::{payload, start};
+use crate::start_pair;
+use crate::traffic::payload;
+use qibemu_kit::server::client::{BAR0, NO_REPLY, REGION_READ, REGION_WRITE, body, memfd};
+use qibemu_kit::server::guest::*;
 
 const BURST: u32 = 6;
 /// Several rounds, after the 10 ms for which a read keeps a stream from starting.
 const FLOW: Duration = Duration::from_millis(15);
 
 /// Bursts in both directions, by posted writes alone.
-fn stream(pair: &mut [Driver; 2]) {
+fn stream(pair: &mut [Guest; 2]) {
     let start = Instant::now();
     while start.elapsed() < FLOW {
         for driver in &mut *pair {
@@ -31,7 +31,7 @@ fn stream(pair: &mut [Driver; 2]) {
         for (driver, number) in [0, 1].into_iter().flat_map(|end| (0..BURST).map(move |number| (end, number))) {
             // `receive` would sleep long enough to end the stream.
             let mut tries =
-                (0..).take_while(|_| start.elapsed() < crate::rig::DEADLINE).inspect(|_| thread::yield_now());
+                (0..).take_while(|_| start.elapsed() < qibemu_kit::wait::TIMEOUT).inspect(|_| thread::yield_now());
             assert_eq!(tries.find_map(|_| pair[driver].try_receive()), Some(payload(number, 16)));
         }
     }
@@ -54,42 +54,42 @@ fn slow_to_close() -> (TcpStream, TcpListener) {
 
 #[test]
 fn a_read_at_either_end_follows_the_writes_before_it() {
-    let (_folder, _server, mut pair) = start();
+    let (_folder, _server, mut pair) = start_pair();
     for (value, end) in (1..=20).zip([0, 1].into_iter().cycle()) {
         stream(&mut pair);
-        pair[end].client.write(SCRATCH, value);
-        assert_eq!(pair[end].client.read(SCRATCH), value);
+        pair[end].bus.write(SCRATCH, value);
+        assert_eq!(pair[end].bus.read(SCRATCH), value);
     }
 }
 
 #[test]
 fn a_write_that_arrives_in_pieces_is_whole() {
-    let (_folder, _server, mut pair) = start();
+    let (_folder, _server, mut pair) = start_pair();
     for (value, end) in (1..=10_u64).zip([0, 1].into_iter().cycle()) {
         stream(&mut pair);
         for piece in access(REGION_WRITE, NO_REPLY, value).chunks(14) {
-            pair[end].client.stream.write_all(piece).unwrap();
+            pair[end].bus.client.stream.write_all(piece).unwrap();
             thread::sleep(Duration::from_micros(700));
         }
-        assert_eq!(pair[end].client.read(SCRATCH), value);
+        assert_eq!(pair[end].bus.read(SCRATCH), value);
     }
 }
 
 #[test]
 fn only_the_end_that_leaves_or_talks_nonsense_is_dropped() {
     for (end, last_words) in [0, 1].into_iter().flat_map(|end| [(end, &[][..]), (end, &[0xff; 16])]) {
-        let (folder, _server, mut pair) = start();
+        let (folder, _server, mut pair) = start_pair();
         stream(&mut pair);
         pair.swap(0, end);
         let [mut gone, mut other] = pair;
         if last_words.is_empty() {
             drop(gone);
         } else {
-            gone.client.stream.write_all(last_words).unwrap();
-            gone.client.expect_hangup();
+            gone.bus.client.stream.write_all(last_words).unwrap();
+            gone.bus.client.expect_hangup();
         }
-        wait_until("the link falls", || other.link_state() == DOWN);
-        let mut pair = [Driver::attach(&folder.path(["a", "b"][end])), other];
+        other.wait_for_link(PortState::DOWN);
+        let mut pair = [Guest::attach(&folder.path(["a", "b"][end])), other];
         activate(&mut pair);
         stream(&mut pair);
     }
@@ -100,18 +100,18 @@ fn a_descriptor_that_is_slow_to_close_holds_up_only_its_sender() {
     let cases =
         [(REGION_WRITE, NO_REPLY, 0), (REGION_READ, NO_REPLY, 0), (REGION_READ, 0, 0), (REGION_WRITE, NO_REPLY, 99)];
     for (end, (command, flags, spares)) in [0, 1].into_iter().flat_map(|end| cases.map(|case| (end, case))) {
-        let (_folder, server, mut pair) = start();
+        let (_folder, server, mut pair) = start_pair();
         let ((socket, _listener), spare) = (slow_to_close(), memfd(0));
         let fds = [vec![spare.as_raw_fd(); spares], vec![socket.as_raw_fd()]].concat();
         stream(&mut pair);
         // The server must be the last to close it.
         server.freeze();
-        pair[end].client.stream.send_with_fds(&[&access(command, flags, 1)[..]], &fds).unwrap();
+        pair[end].bus.client.stream.send_with_fds(&[&access(command, flags, 1)[..]], &fds).unwrap();
         drop(socket);
         server.signal(Signal::SIGCONT);
         // A request to the other end would end the loan before the server came to this one.
         thread::sleep(FLOW);
-        pair[1 - end].client.write(SCRATCH, 7);
-        assert_eq!(pair[1 - end].client.read(SCRATCH), 7);
+        pair[1 - end].bus.write(SCRATCH, 7);
+        assert_eq!(pair[1 - end].bus.read(SCRATCH), 7);
     }
 }

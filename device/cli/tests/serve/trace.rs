@@ -8,10 +8,11 @@ use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 use serde_json::{Value, json};
 
-use crate::rig::client::{BAR0, Client};
-use crate::rig::driver::*;
-use crate::rig::server::Folder;
-use crate::rig::wait_until;
+use crate::{new_folder, start_pair};
+use qibemu_kit::server::Folder;
+use qibemu_kit::server::client::{BAR0, Client};
+use qibemu_kit::server::guest::*;
+use qibemu_kit::wait::wait_until;
 
 /// One write of a page to the eager array, which is 512 records.
 const PAGE: (u64, [u8; 4096]) = (0x1_4000, [0; 4096]);
@@ -40,7 +41,7 @@ fn assert_in_order(records: &[Value], expected: &[Value]) {
 
 #[test]
 fn accesses_and_mistakes_have_names_and_a_signal_ends_the_file() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let mut server = folder.serve("--trace out --trace-kind access,config,mistake --socket a");
     let mut client = Client::attach(&folder.path("a"));
     enable_device(&mut client);
@@ -73,13 +74,11 @@ fn accesses_and_mistakes_have_names_and_a_signal_ends_the_file() {
 
 #[test]
 fn a_packet_is_followed_from_its_doorbell_to_its_interrupt() {
-    let folder = Folder::new();
-    let _server = folder.serve_pair();
-    let [mut a, mut b] = active_pair([&folder.path("a"), &folder.path("b")]);
-    enable_msix(&mut b.client);
-    b.client.write(INT_REDIRECT_0, 6);
-    b.client.write(INT_MASK, 1);
-    b.client.read(SCRATCH);
+    let (folder, _server, [mut a, mut b]) = start_pair();
+    enable_msix(&mut b.bus.client);
+    b.bus.write(INT_REDIRECT_0, 6);
+    b.bus.write(INT_MASK, 1);
+    b.bus.read(SCRATCH);
     folder.output("ctl trace start out");
     a.queue(&[7; 64]);
     a.ring_doorbell();
@@ -91,8 +90,8 @@ fn a_packet_is_followed_from_its_doorbell_to_its_interrupt() {
     });
     let expected = [
         json!({"node": "node1", "kind": "write", "register": "SendDmaTail_0", "value": "0x1"}),
-        json!({"kind": "dma", "direction": "read", "purpose": "descriptor", "address": "0x100001000", "length": 16}),
-        json!({"kind": "dma", "direction": "read", "purpose": "send-data", "address": "0x100100000", "length": 100}),
+        json!({"kind": "dma", "direction": "read", "purpose": "descriptor", "address": "0x1200001000", "length": 16}),
+        json!({"kind": "dma", "direction": "read", "purpose": "send-data", "address": "0x1200100000", "length": 100}),
         json!({"node": "node1", "port": 1, "kind": "send", "path": "sdma", "packet": packet}),
         json!({"node": "node2", "kind": "dma", "direction": "write", "purpose": "eager-buffer"}),
         json!({"node": "node2", "port": 1, "kind": "receive", "context": 0, "packet": packet}),
@@ -103,14 +102,14 @@ fn a_packet_is_followed_from_its_doorbell_to_its_interrupt() {
 
 #[test]
 fn links_and_drops_of_chips_and_switches_are_there_for_the_chosen_nodes() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server =
         folder.serve("--sm none --trace out --trace-node node1,switch1 --trace-kind link,drop --socket a --socket b");
-    let [mut a, _b] = ["a", "b"].map(|socket| Driver::attach(&folder.path(socket)));
-    wait_until("the link trains", || a.link_state() == INIT);
+    let [mut a, _b] = ["a", "b"].map(|socket| Guest::attach(&folder.path(socket)));
+    a.wait_for_link(PortState::INIT);
     a.send_by_pio(&[1; 64]);
     a.send_on_vl15(&[1; 256]);
-    wait_until("the switch drops", || folder.port("switch1:1")["counters"]["relay_errors"] == 1);
+    wait_until("the switch drops", || folder.port("switch1:1").counters.unwrap().relay_errors == 1);
     folder.output("ctl link down node1");
     let records = stop(&folder);
     let chip = [
@@ -130,7 +129,7 @@ fn links_and_drops_of_chips_and_switches_are_there_for_the_chosen_nodes() {
 
 #[test]
 fn the_next_client_of_an_adapter_is_traced_too() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let _server = folder.serve("--trace out --socket a");
     for value in [1, 2] {
         let mut client = Client::attach(&folder.path("a"));
@@ -144,7 +143,7 @@ fn the_next_client_of_an_adapter_is_traced_too() {
 #[test]
 fn a_stalled_reader_stalls_no_guest_and_each_record_is_written_or_counted() {
     const PAGES: u64 = 280;
-    let folder = Folder::new();
+    let folder = new_folder();
     mkfifo(&folder.path("fifo"), Mode::S_IRWXU).unwrap();
     let server = folder.serve("--trace fifo --trace-kind write --socket a");
     let reader = File::open(folder.path("fifo")).unwrap();
@@ -155,7 +154,7 @@ fn a_stalled_reader_stalls_no_guest_and_each_record_is_written_or_counted() {
     server.wait_for_log("records so far: it is read too slowly");
 
     let reading = std::thread::spawn(move || read_to_string(reader).unwrap());
-    let counts = || ["written", "lost"].map(|name| folder.status()["trace"][name].as_u64().unwrap());
+    let counts = || folder.status().trace.map(|trace| [trace.written, trace.lost]).unwrap();
     wait_until("the reader has caught up", || counts().iter().sum::<u64>() == PAGES * 512);
     folder.output("ctl trace stop");
     let (text, [written, lost]) = (reading.join().unwrap(), counts());
@@ -168,7 +167,7 @@ fn a_stalled_reader_stalls_no_guest_and_each_record_is_written_or_counted() {
 
 #[test]
 fn a_reader_that_never_reads_does_not_keep_the_server_from_ending() {
-    let folder = Folder::new();
+    let folder = new_folder();
     mkfifo(&folder.path("fifo"), Mode::S_IRWXU).unwrap();
     let mut server = folder.serve("--trace fifo --trace-kind write --socket a");
     let reader = File::open(folder.path("fifo")).unwrap();

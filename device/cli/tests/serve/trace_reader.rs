@@ -4,11 +4,10 @@ use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Output, Stdio};
 
+use qibemu_kit::samples::TRACE_FORMAT_1 as SAMPLE;
 use qibemu_trace::format::Reader;
 
-use crate::rig::server::Folder;
-
-const SAMPLE: &str = include_str!("format-1.jsonl");
+use crate::new_folder;
 
 const PRINTED: &str = "   \
    0.000000 -         start   format 1, by qibemu 0.1.0; node1 is QLE7340 0x0011750000000010
@@ -36,7 +35,7 @@ const PRINTED: &str = "   \
 
 /// The exit code, the output and the complaints.
 fn read(file: impl AsRef<[u8]>, words: &str) -> (i32, String, String) {
-    let folder = Folder::new();
+    let folder = new_folder();
     fs::write(folder.path("in"), file).unwrap();
     let Output { status, stdout, stderr } = folder.command(format!("trace in {words}").trim()).output().unwrap();
     (status.code().unwrap(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
@@ -89,7 +88,7 @@ fn a_filter_that_can_match_nothing_is_explained() {
 }
 
 #[test]
-fn a_file_that_an_editor_or_grep_has_had_reads_the_same() {
+fn a_file_from_an_editor_or_from_grep_reads_the_same() {
     let edited = format!("\u{feff}# A remark\r\n\r\n{}", SAMPLE.replace('\n', " \r\n\t"));
     assert_eq!(read(edited, ""), (0, PRINTED.into(), String::new()));
     assert_eq!(read(SAMPLE.trim_end(), "").1, PRINTED);
@@ -141,7 +140,7 @@ fn what_is_not_a_trace_is_refused_by_its_line() {
 
 #[test]
 fn a_live_pipe_is_printed_as_it_comes_and_a_closed_one_is_no_error() {
-    let folder = Folder::new();
+    let folder = new_folder();
     let mut command = folder.command("trace -");
     let mut child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn().unwrap();
     let (mut input, output) = (child.stdin.take().unwrap(), child.stdout.take().unwrap());

@@ -4,10 +4,11 @@ use std::fs;
 
 use serde_json::{Value, json};
 
-use crate::rig::server::Folder;
+use crate::new_folder;
+use qibemu_kit::server::Folder;
 
 fn folder_with(records: impl IntoIterator<Item = Value>) -> Folder {
-    let folder = Folder::new();
+    let folder = new_folder();
     fs::write(folder.path("run.jsonl"), records.into_iter().map(|it| format!("{it}\n")).collect::<String>()).unwrap();
     folder
 }
@@ -25,7 +26,7 @@ fn bus(text: &str) -> Vec<Value> {
 }
 
 #[test]
-fn the_story_joins_reads_and_tells_of_writes_and_of_silence() {
+fn the_story_joins_reads_and_shows_writes_and_missing_answers() {
     let read = |offset, byte| format!("S 10100000 0 {offset} 0 S 10100001 0 {byte} 1 P ");
     let write = "S 10100010 0 00000011 0 11110000 0 P S 01010000 1 P S 01010000 1 P";
     let mut records = bus(&(read("10000000", "00001100") + &read("10000001", "11111111") + write));

@@ -1,59 +1,57 @@
 //! Once the server has acknowledged that memory is withdrawn, no DMA reaches it, however busy the adapter was.
 
-use std::os::unix::fs::FileExt;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::thread;
 
-use crate::rig::client::{CONFIG, Client};
-use crate::rig::driver::*;
-use crate::rig::server::Folder;
-use crate::rig::{DEADLINE, wait_until};
+use crate::start_pair;
+use qibemu_kit::driver::{EAGER, PAYLOAD_IN_SLOT, QUEUES, SDMA_HEADS, SEND_DATA, SEND_SLOT};
+use qibemu_kit::server::client::{CONFIG, Client};
+use qibemu_kit::server::guest::*;
+use qibemu_kit::wait::{TIMEOUT, wait_until};
 
 const ROUNDS: u32 = 6;
-const HONEST: [u8; 256] = [1; 256];
+const ORIGINAL: [u8; 256] = [1; 256];
 /// What the guest puts in its send buffers once they are its own again.
 const SECRET: [u8; 256] = [2; 256];
 
 /// Whether the chip wrote to the withdrawn memory, and whether it sent any of it.
 fn touched_after(withdraw: impl Fn(&mut Client), packets_before: u32) -> [bool; 2] {
-    let folder = Folder::new();
-    let _server = folder.serve_pair();
-    let [mut guest, mut peer] = active_pair([&folder.path("a"), &folder.path("b")]);
+    let (_folder, _server, [mut guest, mut peer]) = start_pair();
     let (bursts, has_leaked, is_over) = (AtomicU32::new(0), AtomicBool::new(false), AtomicBool::new(false));
     let start = std::time::Instant::now();
     thread::scope(|scope| {
         scope.spawn(|| {
-            while !is_over.load(Relaxed) && start.elapsed() < DEADLINE {
+            while !is_over.load(Relaxed) && start.elapsed() < TIMEOUT {
                 if peer.ring_is_empty() {
-                    (0..50).for_each(|_| peer.queue(&HONEST));
+                    (0..50).for_each(|_| peer.queue(&ORIGINAL));
                     peer.ring_doorbell();
                     bursts.fetch_add(1, Relaxed);
                 }
-                has_leaked.fetch_or(peer.try_receive().is_some_and(|payload| payload != HONEST), Relaxed);
+                has_leaked.fetch_or(peer.try_receive().is_some_and(|payload| payload != ORIGINAL), Relaxed);
             }
         });
         // Both ways, more than fits at the far end: so packets wait in the ring and in the server.
-        (0..250).for_each(|_| guest.queue(&HONEST));
+        (0..250).for_each(|_| guest.queue(&ORIGINAL));
         (0..packets_before).for_each(|_| _ = guest.receive());
         guest.ring_doorbell();
         guest.try_receive();
-        withdraw(&mut guest.client);
+        withdraw(&mut guest.bus.client);
 
-        let written = [(SDMA_HEAD, 8), (HEADER_QUEUE, 0x1000), (EAGER_BUFFERS, 1 << 20)];
+        let written = [(SDMA_HEADS, 8), (QUEUES, 0x1000), (EAGER, 1 << 20)];
         for buffer in (0..250).rev() {
-            guest.ram.write_all_at(&SECRET, SDMA_BUFFERS + 8192 * buffer + PAYLOAD_IN_IMAGE).unwrap();
+            guest.bus.write_ram(SEND_DATA + SEND_SLOT * buffer + PAYLOAD_IN_SLOT, &SECRET);
         }
-        written.iter().for_each(|&(at, length)| guest.ram.write_all_at(&vec![0; length], at).unwrap());
+        written.iter().for_each(|&(at, length)| guest.bus.write_ram(at, &vec![0; length]));
         // Each new head makes room for more.
         for entry in [5, 10, 15] {
-            guest.client.write(RCV_HDR_HEAD, entry * ENTRY_WORDS);
+            guest.bus.write(RCV_HDR_HEAD, entry * Rings::USUAL.entry_words);
             let before = bursts.load(Relaxed);
             wait_until("more has been sent", || bursts.load(Relaxed) > before + 2);
         }
         is_over.store(true, Relaxed);
         let is_written = |&(at, length): &(u64, usize)| {
             let mut bytes = vec![0; length];
-            guest.ram.read_exact_at(&mut bytes, at).unwrap();
+            guest.bus.read_ram(at, &mut bytes);
             bytes != vec![0; length]
         };
         [written.iter().any(is_written), has_leaked.load(Relaxed)]
@@ -72,7 +70,7 @@ fn memory_that_is_not_withdrawn_is_both_written_and_read() {
 
 #[test]
 fn no_dma_follows_an_unmap() {
-    assert_untouched_after(|client| client.unmap(0, RAM, RAM_BYTES));
+    assert_untouched_after(|client| client.unmap(0, RAM, RAM_SIZE));
 }
 
 #[test]

@@ -11,11 +11,8 @@ mod toml_format;
 
 use std::fs;
 
+use qibemu_kit::samples::{IBNETDISCOVER as CLUSTER, NET_FILE as LAB, TOPOLOGY_FORMAT_1 as FORMAT_1};
 use qibemu_topology::{DEFAULT_GUID_BASE, Kind, Topology};
-
-const FORMAT_1: &str = include_str!("samples/format-1.toml");
-const CLUSTER: &str = include_str!("samples/cluster.ibnetdiscover");
-const LAB: &str = include_str!("samples/lab.net");
 
 /// Loads the first of these files. An error shows their names with no folder.
 fn load_files(files: &[(&str, &[u8])]) -> Result<Topology, String> {

@@ -1,4 +1,4 @@
-//! What the guest and the cable do. Most of it is what a driver would, so that the rest meets a busy chip.
+//! What the guest and the cable do. Most of it is what a driver would, so that the odd accesses find a busy chip.
 
 use std::sync::LazyLock;
 use std::time::Duration;
@@ -9,9 +9,9 @@ use qibemu_mad::link::{Change, End, Rate, Speeds, Widths};
 use qibemu_regs::layout::{HardwareErrors, Interrupts, PortErrors};
 use qibemu_regs::{Access, BAR0_SIZE, Fidelity, Reg};
 
-use super::rig::*;
 use super::watch::Watch;
 use crate::input::Input;
+use qibemu_kit::chip::*;
 
 const KDETH_QP: u64 = 0x40;
 const EXT_CTRL: u64 = 0xc8;
@@ -72,11 +72,11 @@ impl Guest {
                 self.call(|rig| rig.inject(injection));
             }
             38 => self.talk_on_i2c(input),
-            _ => self.seldom(input, port),
+            _ => self.act_rarely(input, port),
         }
     }
 
-    fn seldom(&mut self, input: &mut Input, port: Port) {
+    fn act_rarely(&mut self, input: &mut Input, port: Port) {
         let page = port.index() as u64 * PORT_2;
         match input.below(7) {
             0 => {
@@ -191,9 +191,9 @@ impl Guest {
     /// A user context, for KDETH packets.
     fn open_context(&mut self, input: &mut Input, port: Port) {
         let context = input.pick(&[2, 2, 3, 5, 6, 17]);
-        self.write(0x110, 2);
+        self.write(RCV_HDR_SIZE, 2);
         self.write(0x1108 + port.index() as u64 * PORT_2, KDETH_QP);
-        self.write(0x340 + context * 8, SDMA_HEADS + 0x40 + context * 4);
+        self.write(RCV_HDR_TAIL_ADDR + context * 8, SDMA_HEADS + 0x40 + context * 4);
         let first = 2048 + (context - 2) * self.watch.peek(Reg::RcvEgrCnt.info().offset);
         self.call(|rig| rig.open_context(port.index() as u64, context, first.min(18_400)));
         self.write(RCV_CTRL, self.watch.peek(RCV_CTRL) | 1 << 43);
@@ -276,8 +276,10 @@ fn size(input: &mut Input) -> usize {
     input.pick(&[8, 8, 8, 8, 4, 4, 2, 1, 0, 16])
 }
 
+/// Some are addresses near what the driver keeps in RAM, or near its end.
 fn value(input: &mut Input) -> u64 {
-    if input.one_in(6) { input.within(RAM..RAM + RAM_SIZE) } else { input.number() }
+    let areas = [RAM, QUEUES, SEND_DATA, EAGER, RAM + RAM_SIZE - 0x2_0000];
+    if input.one_in(6) { input.pick(&areas) + input.within(0..0x2_0000) } else { input.number() }
 }
 
 fn buffer(input: &mut Input) -> u64 {

@@ -1,9 +1,6 @@
 //! A guest that does anything at all to a working chip.
 
 mod guest;
-#[path = "../../../../device/chip/tests/chip/rig/mod.rs"]
-#[allow(dead_code, unused_imports, reason = "the chip's own tests use the rest")]
-mod rig;
 mod watch;
 
 use qibemu_chip::{Board, Defect, Identity, Injection};
@@ -12,14 +9,14 @@ use qibemu_regs::Reg;
 use strum::VariantArray;
 
 use self::guest::Guest;
-use self::rig::{FakeHost, Port, Rig};
 use crate::Target;
 use crate::input::Input;
+use qibemu_kit::chip::{FakeHost, Port, Rig};
 
-/// How many of the guest's acts are done again after the reset.
+/// How many of the guest's actions are repeated after the reset.
 const REPEATED_ACTS: usize = 12;
 
-/// Register accesses, descriptors, packets, cables, faults and time. `watch.rs` judges each call into the chip.
+/// Register accesses, descriptors, packets, cables, faults and time. `watch.rs` checks each call into the chip.
 #[derive(Default)]
 pub struct Chip;
 
@@ -27,7 +24,7 @@ impl Target for Chip {
     fn run(&mut self, bytes: &[u8]) {
         let mut input = Input::new(bytes);
         let card = identity(&mut input);
-        let rig = Rig { chip: qibemu_chip::Chip::new(card), host: FakeHost::new(), now: Time::ZERO };
+        let rig = Rig { chip: qibemu_chip::Chip::new(card), host: FakeHost::default(), now: Time::ZERO };
         let new = visible_state(&rig);
         let mut guest = Guest::bring_up(card.board, rig);
         (0..REPEATED_ACTS).for_each(|_| guest.act(&mut input));
@@ -42,7 +39,7 @@ impl Target for Chip {
         assert!(visible_state(&rig) == new, "a reset left the registers unlike a new chip's");
 
         // What no register shows must be as new too.
-        rig.host = FakeHost::new();
+        rig.host = FakeHost::default();
         let (mut guest, mut input) = (Guest::bring_up(card.board, rig), Input::new(bytes));
         identity(&mut input);
         (0..REPEATED_ACTS).for_each(|_| guest.act(&mut input));

@@ -4,9 +4,9 @@ use qibemu_chip::{Board, Lanes, WhenFull};
 use qibemu_mad::Packet;
 use qibemu_trace::DmaPurpose;
 
-use super::rig::*;
+use qibemu_kit::chip::*;
 
-/// Freeing every send buffer at once stores their states so often, and nothing else comes near.
+/// Freeing every send buffer at once writes the shadow once for each. No other call does nearly as much.
 const MAX_ACTIONS: usize = 256;
 /// A large send buffer, and the largest packet that the link controller can be told to take.
 const MAX_READ_BYTES: usize = 0x1080;
@@ -73,7 +73,7 @@ impl Watch {
         assert_eq!(
             count(&reports, &[Report::Received, Report::Dropped]),
             u64::from(taken),
-            "an arriving packet's ends"
+            "an arriving packet's outcomes"
         );
     }
 
@@ -86,19 +86,19 @@ impl Watch {
             Report::Dma(DmaPurpose::Descriptor, address, _) => Some(address),
             _ => None,
         });
-        let head = self.peek(0x11f8 + page).wrapping_add((self.peek(0x1210 + page) & 0xffff) * 16);
-        // In loopback, a packet that is sent has a second end.
+        let head = self.peek(SDMA_BASE + page).wrapping_add((self.peek(0x1210 + page) & 0xffff) * 16);
+        // In loopback, a packet that is sent is also received or dropped.
         let looped = count(&reports, &[Report::Sent]) * (self.peek(IBC_CTRL_A + page) >> 63);
-        let ends = count(&reports, &[Report::Sent, Report::Received, Report::Dropped]) - looped;
+        let outcomes = count(&reports, &[Report::Sent, Report::Received, Report::Dropped]) - looped;
         let has_arbitrated = self.has_arbitrated[port.index()];
         match last_read.filter(|&address| address != head) {
             // The chip's own writes may have changed the descriptor that it has passed.
             Some(_) if self.history.iter().rev().take(reports.len()).any(|it| covers(*it, last_read)) => {}
             // The arbiter may keep a packet that was fetched for a later call.
             Some(_) if has_arbitrated => {}
-            None if has_arbitrated => assert!(ends <= 1, "one packet at a time"),
-            Some(passed) => assert_eq!(ends, self.rig.host.word(passed) >> 11 & 1, "a fetched packet's ends"),
-            None => assert_eq!(ends, freed.map(u64::from).sum::<u64>(), "a launched packet's ends"),
+            None if has_arbitrated => assert!(outcomes <= 1, "one packet at a time"),
+            Some(passed) => assert_eq!(outcomes, self.rig.host.word(passed) >> 11 & 1, "a fetched packet's outcomes"),
+            None => assert_eq!(outcomes, freed.map(u64::from).sum::<u64>(), "a launched packet's outcomes"),
         }
         assert_eq!(count(&reports, &[Report::Sent]), u64::from(packet.is_some()) + looped);
         packet
@@ -120,9 +120,9 @@ impl Watch {
             })
         };
         match purpose {
-            DmaPurpose::SendBufferShadow => lies_in(self.peek(0x1e0) & !63, 64),
-            DmaPurpose::SendHead => [0, PORT_2].into_iter().any(|page| lies_in(self.peek(0x1218 + page), 8)),
-            DmaPurpose::HeaderTail => of_a_context(0x340, 4),
+            DmaPurpose::SendBufferShadow => lies_in(self.peek(SEND_BUF_AVAIL_ADDR) & !63, 64),
+            DmaPurpose::SendHead => [0, PORT_2].into_iter().any(|page| lies_in(self.peek(SDMA_HEAD_ADDR + page), 8)),
+            DmaPurpose::HeaderTail => of_a_context(RCV_HDR_TAIL_ADDR, 4),
             DmaPurpose::HeaderQueue => {
                 of_a_context(RCV_HDR_ADDR, self.peek(RCV_HDR_CNT) * self.peek(RCV_HDR_ENT_SIZE) * 4)
             }

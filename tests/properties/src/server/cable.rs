@@ -1,38 +1,31 @@
-//! Another server, which says anything at all on its cable. docs/reference/cables.md has the format.
+//! Another server, which sends anything at all on its cable. docs/reference/cables.md has the format.
 
-use std::io::{self, ErrorKind, Read, Write};
+use std::io::{self, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
 use std::thread;
 use std::time::Duration;
 
-use super::Served;
+use qibemu_kit::server::cable::*;
+use qibemu_kit::server::client::is_hangup;
+
+use super::TestServer;
 use crate::Target;
 use crate::input::Input;
 use crate::subnet::packets;
 
-/// A socket rests for a moment after each connection, so many take turns.
+/// The server pauses on a socket after each connection, so the inputs use many in turn.
 const SOCKETS: usize = 64;
-const PREAMBLE: &[u8] = b"qibemu cable\0\0\0\x01";
-const HELLO: u8 = 1;
-const GUIDS: u8 = 2;
-const ACCEPT: u8 = 3;
-const OFFER: u8 = 5;
-const DOWN: u8 = 6;
-const CREDIT: u8 = 7;
-const PACKET: u8 = 8;
-const DAMAGED_PACKET: u8 = 9;
-const HOPS: u8 = 10;
 
 /// Frames for a cable. The server greets, sends only whole frames, and hangs up once the far end has.
 pub struct Cable {
-    server: Served,
+    server: TestServer,
     turn: usize,
 }
 
 impl Default for Cable {
     fn default() -> Self {
-        Self { server: Served::start(SOCKETS), turn: 0 }
+        Self { server: TestServer::start(SOCKETS), turn: 0 }
     }
 }
 
@@ -41,8 +34,7 @@ impl Target for Cable {
         self.turn = (self.turn + 1) % SOCKETS;
         let stream = self.server.connect(&format!("cable{}", self.turn));
         if let Err(error) = converse(&mut Input::new(bytes), &stream) {
-            let has_hung_up = [ErrorKind::UnexpectedEof, ErrorKind::BrokenPipe, ErrorKind::ConnectionReset];
-            assert!(has_hung_up.contains(&error.kind()), "{error}");
+            assert!(is_hangup(&error), "{error}");
         }
     }
 }
@@ -63,8 +55,8 @@ fn converse(input: &mut Input, mut stream: &UnixStream) -> io::Result<()> {
     } else {
         stream.write_all(&greeting)?;
         while next_kind(stream)? != OFFER {}
-        stream.write_all(&frame(OFFER, &[3, 7]))?;
-        // Nothing tells when the link has trained. Packets are welcome before that too.
+        stream.write_all(&full_offer())?;
+        // No frame says that the link has trained. The server must take packets before that too.
         thread::sleep(Duration::from_micros(input.pick(&[500, 0])));
     }
 
@@ -84,10 +76,6 @@ fn converse(input: &mut Input, mut stream: &UnixStream) -> io::Result<()> {
     loop {
         next_kind(stream)?;
     }
-}
-
-fn frame(kind: u8, body: &[u8]) -> Vec<u8> {
-    [&(u32::from(kind) << 24 | body.len() as u32).to_be_bytes(), body].concat()
 }
 
 /// Reads one of the server's frames.

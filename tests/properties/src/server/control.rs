@@ -1,25 +1,25 @@
-//! A control client that says anything at all.
+//! A control client that sends anything at all.
 
 use std::{env, fs};
 
 use serde_json::{Value, json};
 
-use super::{ControlClient, Served};
+use super::{ControlClient, TestServer};
 use crate::Target;
 
 const MAX_LINES: usize = 12;
 
-/// Lines for the control socket. Each gets one well-formed reply, and afterwards the server can be put back to rest.
+/// Lines for the control socket. Each gets one well-formed reply, and afterwards its changes can be undone.
 ///
 /// Requests name files to write, so it moves the whole process into a folder of its own.
 pub struct Control {
     client: ControlClient,
-    server: Served,
+    server: TestServer,
 }
 
 impl Default for Control {
     fn default() -> Self {
-        let server = Served::start(0);
+        let server = TestServer::start(0);
         fs::create_dir(server.path("files")).unwrap();
         env::set_current_dir(server.path("files")).unwrap();
         Self { client: server.control(), server }
@@ -30,18 +30,18 @@ impl Target for Control {
     fn run(&mut self, bytes: &[u8]) {
         let is_blank = |line: &[u8]| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii().is_empty();
         let lines = bytes.split(|&byte| byte == b'\n').filter(|line| !is_blank(line) && !may_name_a_folder(line));
-        let mut has_obeyed = false;
+        let mut has_succeeded = false;
         for line in lines.take(MAX_LINES) {
-            has_obeyed |= self.client.ask(&impatient(line)).is_ok();
+            has_succeeded |= self.client.ask(&with_short_wait(line)).is_ok();
         }
-        if has_obeyed {
-            self.tidy();
+        if has_succeeded {
+            self.undo_changes();
         }
     }
 }
 
 impl Control {
-    fn tidy(&mut self) {
+    fn undo_changes(&mut self) {
         let mut ask = |request: Value| self.client.request(&request);
         ask(json!({"command": "scenario", "action": "stop"})).unwrap();
         ask(json!({"command": "fault", "action": "clear"})).unwrap();
@@ -67,7 +67,7 @@ fn may_name_a_folder(line: &[u8]) -> bool {
 }
 
 /// A hand-made packet that has no reply would otherwise be waited for, for up to a minute.
-fn impatient(line: &[u8]) -> Vec<u8> {
+fn with_short_wait(line: &[u8]) -> Vec<u8> {
     match serde_json::from_slice::<Value>(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)) {
         Ok(mut request) if request["command"] == "send" => {
             request["wait"] = "1ms".into();

@@ -5,7 +5,6 @@ mod control;
 mod vfio;
 
 use std::ffi::OsString;
-use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::time::Duration;
@@ -21,7 +20,7 @@ pub use self::control::Control;
 pub use self::vfio::Vfio;
 
 /// Longer than the server waits for anything.
-const PATIENCE: Duration = Duration::from_secs(150);
+const TIMEOUT: Duration = Duration::from_secs(150);
 
 const TOPOLOGY: &str = r#"
 version = 1
@@ -30,12 +29,12 @@ switches = [{ name = "switch1", ports = 80, lid = 10 }]
 cables = [{ from = "node1", to = "switch1:1" }, { from = "node2", to = "switch1:2" }, { from = "idle", to = "switch1:3" }]
 "#;
 
-pub(crate) struct Served {
+pub(crate) struct TestServer {
     _server: Server,
     folder: TempDir,
 }
 
-impl Served {
+impl TestServer {
     /// With the adapters `node1` and `node2`, and so many sockets for cables, from `cable0` on.
     pub fn start(cables: usize) -> Self {
         let folder = tempfile::tempdir().unwrap();
@@ -67,24 +66,21 @@ impl Served {
 
     fn connect(&self, socket: &str) -> UnixStream {
         let stream = UnixStream::connect(self.path(socket)).unwrap();
-        stream.set_read_timeout(Some(PATIENCE)).unwrap();
+        stream.set_read_timeout(Some(TIMEOUT)).unwrap();
         stream
     }
 
     pub fn control(&self) -> ControlClient {
-        ControlClient(BufReader::new(self.connect("control")))
+        ControlClient(qibemu_kit::server::Control::over(self.connect("control")))
     }
 }
 
-pub(crate) struct ControlClient(BufReader<UnixStream>);
+pub(crate) struct ControlClient(qibemu_kit::server::Control);
 
 impl ControlClient {
     /// A line gets one line back, which holds either a result or an error.
     pub fn ask(&mut self, line: &[u8]) -> Result<Value, String> {
-        self.0.get_ref().write_all(&[line, b"\n"].concat()).unwrap();
-        let mut reply = String::new();
-        self.0.read_line(&mut reply).expect("a reply comes");
-        let mut reply: Value = serde_json::from_str(&reply).expect("a reply is JSON");
+        let mut reply = self.0.ask_raw(&[line, b"\n"].concat());
         match (reply["ok"].as_bool(), reply["result"].take(), reply["error"].take()) {
             (Some(true), result @ Value::Object(_), Value::Null) => Ok(result),
             (Some(false), Value::Null, Value::String(error)) if !error.is_empty() => Err(error),

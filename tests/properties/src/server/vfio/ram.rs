@@ -1,4 +1,4 @@
-//! Guest RAM, and which of its bytes the server has leave to write.
+//! Guest RAM, and which of its bytes the server may write.
 
 use std::fs::File;
 use std::ops::Range;
@@ -7,7 +7,7 @@ use std::os::unix::fs::FileExt;
 
 use rustix::fs::{MemfdFlags, SealFlags, fcntl_add_seals, memfd_create};
 
-/// A descriptor for an empty first piece, which has the head stored. It is unlike all that the chip writes.
+/// A send DMA descriptor for an empty first piece, with HeadToHost set. The chip never writes these bytes.
 const PATTERN: [u8; 16] = [0, 0x30, 0, 0, 0xa4, 0xa5, 0xa5, 0xa5, 0xa5, 0xa5, 0xa5, 0xa5, 0xa5, 0xa5, 0xa5, 0xa5];
 
 /// A writable map: its addresses, and where in the file the first lies.
@@ -52,7 +52,7 @@ impl Ram {
         self.maps = parts.filter(|map| !map.0.is_empty()).collect();
     }
 
-    /// Takes the pages from `size` on away from under the server.
+    /// Cuts the file to `size` while the server has it mapped.
     pub fn shrink(&mut self, size: usize) {
         self.seen.truncate(size);
         self.file.set_len(self.seen.len() as u64).unwrap();

@@ -1,0 +1,10 @@
+//! Sample input, for tests and as the fuzzers' first corpus. Those of format 1 must never change: users keep such files.
+
+pub const TOPOLOGY_FORMAT_1: &str = include_str!("../samples/format-1.toml");
+pub const SCENARIO_FORMAT_1: &str = include_str!("../samples/scenario-1.toml");
+pub const TRACE_FORMAT_1: &str = include_str!("../samples/format-1.jsonl");
+pub const IBNETDISCOVER: &str = include_str!("../samples/cluster.ibnetdiscover");
+pub const NET_FILE: &str = include_str!("../samples/lab.net");
+/// Requests for the control socket. An empty line ends each conversation.
+pub const CONTROL_REQUESTS: &str = include_str!("../samples/control.jsonl");
+pub const KERNEL_LOG: &str = include_str!("../samples/boot.kmsg");
