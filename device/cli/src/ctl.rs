@@ -1,14 +1,25 @@
 //! `qibemu ctl`: talks to a running server.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 
-use qibemu_control::{
-    self as control, CableStatus, Done, LinkRequest, NodeKind, NodeStatus, Request, SmRequest, Status,
-};
+use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches, Subcommand};
+use qibemu_control::{CableStatus, Client, NodeKind, NodeStatus, Request, Status};
 use qibemu_lab::Standard;
 
-use crate::{recording, table};
+use crate::{faults, incidents, recording, regs, scenario, table};
+
+/// The flags that only this program acts on, and that no request carries: the command, the flag and its help.
+const FLAGS: [(&str, &str, &str); 8] = [
+    ("ctl status", "all", "Show switches and stand-ins too"),
+    ("ctl status", "json", "Print JSON, with every node and more detail"),
+    ("ctl read", "json", "Print JSON"),
+    ("ctl incidents", "json", "Print JSON"),
+    ("ctl fault list", "json", "Print JSON"),
+    ("ctl send", "json", "Print JSON"),
+    ("ctl scenario load", "wait", "Return when its last step is done, and fail unless every step is"),
+    ("ctl scenario status", "json", "Print JSON"),
+];
 
 /// Look into a running `qibemu serve`, and change its subnet
 #[derive(clap::Args)]
@@ -17,87 +28,78 @@ pub struct Args {
     #[arg(long, value_name = "PATH", global = true)]
     control: Option<PathBuf>,
     #[command(subcommand)]
-    command: Command,
+    invocation: Invocation,
 }
 
-#[derive(clap::Subcommand)]
-enum Command {
-    /// Show each port: its state, its cable, its traffic, and why it is not Active
-    Status {
-        /// Only this node
-        node: Option<String>,
-        /// Show switches and stand-ins too
-        #[arg(long)]
-        all: bool,
-        /// Print JSON, with every node and more detail
-        #[arg(long)]
-        json: bool,
-    },
-    /// Read an adapter's registers, without the chip or its driver noticing
-    Read {
-        /// The adapter
-        node: String,
-        /// Offsets in BAR0, or names. One without its number, such as IBCStatusA, means every copy
-        #[arg(value_name = "NAME|OFFSET", required = true, value_delimiter = ',')]
-        registers: Vec<String>,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
-    /// Count the guests' mistakes and the server's warnings and failures, and list the latest
-    Incidents {
-        /// List only those with a higher number
-        #[arg(long, value_name = "NUMBER")]
-        after: Option<u64>,
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
-    /// Start or stop a capture of packets
-    #[command(subcommand)]
-    Capture(control::CaptureRequest),
-    /// Start or stop a trace of events
-    #[command(subcommand)]
-    Trace(control::TraceRequest),
-    /// Pull a cable, or plug it in
-    #[command(subcommand)]
-    Link(LinkRequest),
-    /// Have the built-in subnet manager change the subnet, and wait until it has
-    #[command(subcommand)]
-    Sm(SmRequest),
-    /// Break packets, links and chips on purpose
-    #[command(subcommand)]
-    Fault(control::FaultRequest),
-    /// Send a hand-made MAD or packet from a stand-in or a switch, and show the reply
-    Send(Box<control::Handmade>),
-    /// Play a file of such commands, each at a time or on an event
-    #[command(subcommand)]
-    Scenario(crate::scenario::Command),
-}
+/// A request, and the arguments of its innermost command, among which are its [`FLAGS`].
+struct Invocation(Request, ArgMatches);
 
-pub fn run(args: Args) -> anyhow::Result<()> {
-    let path = args.control.map_or_else(qibemu_server::default_path, Ok)?;
-    match args.command {
-        Command::Status { node, all, json } => {
-            let status: Status = control::ask(&path, &Request::Status { node })?;
-            let text = if json { serde_json::to_string_pretty(&status)? } else { summary(&status, all) };
-            Ok(writeln!(Standard::Output, "{text}")?)
+impl FromArgMatches for Invocation {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
+        let mut innermost = matches;
+        while let Some((_, inner)) = innermost.subcommand() {
+            innermost = inner;
         }
-        Command::Read { node, registers, json } => crate::regs::read(&path, node, registers, json),
-        Command::Incidents { after, json } => crate::incidents::run(&path, after, json),
-        Command::Capture(request) => recording::capture(&path, request),
-        Command::Trace(request) => recording::trace(&path, request),
-        Command::Link(request) => order(&path, &Request::Link(request)),
-        Command::Sm(request) => order(&path, &Request::Sm(request)),
-        Command::Fault(request) => crate::faults::fault(&path, request),
-        Command::Send(request) => crate::faults::send(&path, request),
-        Command::Scenario(command) => crate::scenario::run(&path, command),
+        Ok(Self(Request::from_arg_matches(matches)?, innermost.clone()))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
+        Self::from_arg_matches(matches).map(|new| *self = new)
     }
 }
 
-fn order(path: &Path, request: &Request) -> anyhow::Result<()> {
-    let Done {} = control::ask(path, request)?;
-    Ok(())
+impl Subcommand for Invocation {
+    fn augment_subcommands(command: Command) -> Command {
+        with_flags(Request::augment_subcommands(command), "ctl")
+    }
+
+    fn augment_subcommands_for_update(command: Command) -> Command {
+        Self::augment_subcommands(command)
+    }
+
+    fn has_subcommand(name: &str) -> bool {
+        Request::has_subcommand(name)
+    }
+}
+
+/// Adds the [`FLAGS`] of `command`, which is run as `words`, and of all below it.
+fn with_flags(command: Command, words: &str) -> Command {
+    let flags = FLAGS.iter().filter(|(owner, ..)| *owner == words);
+    let flags = flags.map(|&(_, flag, help)| Arg::new(flag).long(flag).help(help).action(ArgAction::SetTrue));
+    command.args(flags.map(|flag| flag.global(true))).mut_subcommands(|below| {
+        let words = format!("{words} {}", below.get_name());
+        with_flags(below, &words)
+    })
+}
+
+pub fn run(Args { control, invocation: Invocation(request, matches) }: Args) -> anyhow::Result<()> {
+    let path = control.map_or_else(qibemu_server::default_path, Ok)?;
+    let client = Client::new(&path);
+    let flag = |name| matches!(matches.try_get_one(name), Ok(Some(true)));
+    let json = flag("json");
+    match request {
+        Request::Status { node } => {
+            let status = client.status(node.as_deref())?;
+            let text = if json { serde_json::to_string_pretty(&status)? } else { summary(&status, flag("all")) };
+            Ok(writeln!(Standard::Output, "{text}")?)
+        }
+        Request::Read { node, registers } => regs::read(&path, node, registers, json),
+        Request::Activity {} => unreachable!("no command line gives this request"),
+        Request::Incidents { after } => incidents::run(&client, after, json),
+        Request::Capture(request) => recording::capture(&client, request),
+        Request::Trace(request) => recording::trace(&client, request),
+        Request::Link(request) => Ok(client.link(request)?),
+        Request::Sm(request) => Ok(client.sm(request)?),
+        Request::Fault(request) => faults::fault(&client, request, json),
+        Request::Send(request) => faults::send(&client, request, json),
+        Request::Scenario(mut request) => {
+            // The request has the file's name as UTF-8, which its path need not be.
+            if let Some(path) = matches.try_get_raw("file").ok().flatten().and_then(|mut values| values.next()) {
+                scenario::read_into(&mut request, path.as_ref())?;
+            }
+            scenario::run(&client, request, json, flag("wait"))
+        }
+    }
 }
 
 /// A table of ports, then a line for each that is not Active, for each manager and for each cable to another server.

@@ -1,21 +1,20 @@
 //! `qibemu ctl fault` and `send`: prints the server's answers.
 
 use std::io::Write;
-use std::path::Path;
 
-use qibemu_control::{self as control, FaultList, FaultRequest, Handmade, Request, Sent};
+use qibemu_control::{Client, FaultRequest, SendRequest};
 use qibemu_lab::Standard;
 
 use crate::table;
 
-pub fn fault(path: &Path, request: FaultRequest) -> anyhow::Result<()> {
-    let list: FaultList = control::ask(path, &Request::Fault(request.clone()))?;
+pub fn fault(client: &Client, request: FaultRequest, json: bool) -> anyhow::Result<()> {
+    let list = client.fault(request.clone())?;
     let text = match request {
         FaultRequest::Add(_) => list.faults.iter().map(|it| it.id.to_string()).collect(),
         FaultRequest::Clear { .. } => return Ok(()),
-        FaultRequest::List { json: true } => serde_json::to_string_pretty(&list)?,
-        FaultRequest::List { .. } if list.faults.is_empty() => "No fault is set.".into(),
-        FaultRequest::List { .. } => {
+        FaultRequest::List {} if json => serde_json::to_string_pretty(&list)?,
+        FaultRequest::List {} if list.faults.is_empty() => "No fault is set.".into(),
+        FaultRequest::List {} => {
             let rows = list
                 .faults
                 .iter()
@@ -26,9 +25,8 @@ pub fn fault(path: &Path, request: FaultRequest) -> anyhow::Result<()> {
     Ok(writeln!(Standard::Output, "{text}")?)
 }
 
-pub fn send(path: &Path, request: Box<Handmade>) -> anyhow::Result<()> {
-    let json = request.json;
-    let sent: Sent = control::ask(path, &Request::Send(request))?;
+pub fn send(client: &Client, request: Box<SendRequest>, json: bool) -> anyhow::Result<()> {
+    let sent = client.send(request)?;
     let summary = format!("{} sent {}", sent.from, sent.packet.text.lines().next().unwrap_or_default());
     let text = match &sent.reply {
         _ if json => serde_json::to_string_pretty(&sent)?,

@@ -1,17 +1,16 @@
 //! `qibemu ctl incidents`.
 
 use std::io::Write;
-use std::path::Path;
 
-use qibemu_control::{self as control, Request};
+use qibemu_control::Client;
 use qibemu_lab::Standard;
 use qibemu_trace::format::inert;
 use qibemu_trace::{Incident, Incidents};
 
 use crate::table;
 
-pub fn run(server: &Path, after: Option<u64>, json: bool) -> anyhow::Result<()> {
-    let incidents: Incidents = control::ask(server, &Request::Incidents { after })?;
+pub fn run(client: &Client, after: Option<u64>, json: bool) -> anyhow::Result<()> {
+    let incidents = client.incidents(after)?;
     let text = if json { serde_json::to_string_pretty(&incidents)? } else { summary(&incidents) };
     Ok(writeln!(Standard::Output, "{text}")?)
 }

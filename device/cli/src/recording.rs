@@ -1,10 +1,10 @@
-//! The words of `serve` and `ctl` for the capture and the trace.
+//! The capture and the trace: the options of `serve`, and `ctl capture` and `ctl trace`.
 
 use std::io::Write;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::ensure;
-use qibemu_control::{self as control, CaptureRequest, Request, Status, TraceRequest};
+use qibemu_control::{CaptureRequest, Client, Status, TraceRequest};
 use qibemu_control::{CaptureSpec, RecordingState, RecordingStatus, TraceSpec};
 use qibemu_lab::Standard;
 
@@ -39,18 +39,18 @@ impl Options {
     }
 }
 
-pub fn capture(server: &Path, mut request: CaptureRequest) -> anyhow::Result<()> {
+pub fn capture(client: &Client, mut request: CaptureRequest) -> anyhow::Result<()> {
     if let CaptureRequest::Start(spec) = &mut request {
         spec.path = for_server(&spec.path)?;
     }
-    order(server, "capture", &Request::Capture(request))
+    report("capture", &client.capture(request)?)
 }
 
-pub fn trace(server: &Path, mut request: TraceRequest) -> anyhow::Result<()> {
+pub fn trace(client: &Client, mut request: TraceRequest) -> anyhow::Result<()> {
     if let TraceRequest::Start(spec) = &mut request {
         spec.path = for_server(&spec.path)?;
     }
-    order(server, "trace", &Request::Trace(request))
+    report("trace", &client.trace(request)?)
 }
 
 /// The server opens the file, and has a working folder and a standard output of its own.
@@ -62,18 +62,18 @@ fn for_server(path: &Path) -> anyhow::Result<PathBuf> {
     Ok(path::absolute(path)?)
 }
 
-fn order(server: &Path, name: &str, request: &Request) -> anyhow::Result<()> {
-    let status: RecordingStatus = control::ask(server, request)?;
+/// Says nothing of a recording that has simply started.
+fn report(name: &str, status: &RecordingStatus) -> anyhow::Result<()> {
     if status.state != RecordingState::Running {
-        writeln!(Standard::Output, "{}", describe(name, &status))?;
+        writeln!(Standard::Output, "{}", describe(name, status))?;
     }
     Ok(())
 }
 
-/// A line for each output that has been started.
+/// A line for each recording that has been started.
 pub fn notes(status: &Status) -> impl Iterator<Item = String> {
-    let outputs = [("capture", &status.capture), ("trace", &status.trace)];
-    outputs.into_iter().filter_map(|(name, status)| Some(describe(name, status.as_ref()?)))
+    let recordings = [("capture", &status.capture), ("trace", &status.trace)];
+    recordings.into_iter().filter_map(|(name, status)| Some(describe(name, status.as_ref()?)))
 }
 
 fn describe(name: &str, status: &RecordingStatus) -> String {

@@ -1,51 +1,33 @@
 //! `qibemu ctl scenario`.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::thread;
 use std::time::Duration;
 
-use qibemu_control::{self as control, Request, ScenarioFile, ScenarioRequest, ScenarioStatus};
+use qibemu_control::{Client, ScenarioFile, ScenarioRequest, ScenarioStatus};
 use qibemu_lab::Standard;
 
 use crate::{files, table};
 
-#[derive(clap::Subcommand)]
-pub enum Command {
-    /// Check a scenario, and start it
-    Load {
-        /// Its TOML
-        file: PathBuf,
-        /// Return when its last step is done, and fail unless every step is
-        #[arg(long)]
-        wait: bool,
-    },
-    /// Check a scenario against this server and list its steps, but do none of them
-    Check {
-        /// Its TOML
-        file: PathBuf,
-    },
-    /// Show how far the scenario has got
-    Status {
-        /// Print JSON
-        #[arg(long)]
-        json: bool,
-    },
-    /// Give up the steps that are left. Faults that are set stay set
-    Stop,
+const POLL_INTERVAL: Duration = Duration::from_millis(50);
+
+/// Gives a request the text of the file that its command line names.
+pub fn read_into(request: &mut ScenarioRequest, path: &Path) -> anyhow::Result<()> {
+    if let ScenarioRequest::Load(file) | ScenarioRequest::Check(file) = request {
+        files::check_distinct(&[("the scenario", path)], &[files::standard_output()])?;
+        *file = ScenarioFile::read(path)?;
+    }
+    Ok(())
 }
 
-pub fn run(path: &Path, command: Command) -> anyhow::Result<()> {
-    if let Command::Check { file } | Command::Load { file, .. } = &command {
-        files::check_distinct(&[("the scenario", file)], &[files::standard_output()])?;
-    }
-    let ask = |request| control::ask::<ScenarioStatus>(path, &Request::Scenario(request));
-    let text = match command {
-        Command::Load { file, wait } => {
-            let mut status = ask(ScenarioRequest::Load(ScenarioFile::read(&file)?))?;
+pub fn run(client: &Client, request: ScenarioRequest, json: bool, wait: bool) -> anyhow::Result<()> {
+    let mut status = client.scenario(request.clone())?;
+    let text = match request {
+        ScenarioRequest::Load(_) => {
             while wait && status.running {
-                thread::sleep(Duration::from_millis(50));
-                status = ask(ScenarioRequest::Status {})?;
+                thread::sleep(POLL_INTERVAL);
+                status = client.scenario(ScenarioRequest::Status {})?;
             }
             if let Some(failure) = failures(&status).next() {
                 anyhow::bail!(failure);
@@ -53,10 +35,9 @@ pub fn run(path: &Path, command: Command) -> anyhow::Result<()> {
             anyhow::ensure!(status.steps.iter().all(|step| step.state != "skipped"), "the scenario was stopped");
             return Ok(());
         }
-        Command::Stop => return Ok(ask(ScenarioRequest::Stop {}).map(drop)?),
-        Command::Check { file } => summary(&ask(ScenarioRequest::Check(ScenarioFile::read(&file)?))?),
-        Command::Status { json: true } => serde_json::to_string_pretty(&ask(ScenarioRequest::Status {})?)?,
-        Command::Status { json: false } => summary(&ask(ScenarioRequest::Status {})?),
+        ScenarioRequest::Stop {} => return Ok(()),
+        ScenarioRequest::Status {} if json => serde_json::to_string_pretty(&status)?,
+        ScenarioRequest::Status {} | ScenarioRequest::Check(_) => summary(&status),
     };
     Ok(writeln!(Standard::Output, "{text}")?)
 }

@@ -1,4 +1,4 @@
-//! Why a request cannot be made, or is not answered. Each message gives the cause and the cure.
+//! Why a request cannot be made, or is not answered. Each message gives the cause and what to do.
 
 use std::io;
 use std::path::PathBuf;

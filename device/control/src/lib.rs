@@ -1,6 +1,10 @@
 //! The control protocol: requests, replies, scenarios and the client. Internal to qibemu, with no stable interface.
 //!
-//! A request is one line of JSON, and so is its reply. That JSON is a promise: fields may be added, never changed.
+//! A [`Request`] is a command of `qibemu ctl`, a line of JSON on the control socket, or a step of a [`scenario`]. A
+//! [`Client`] sends one and returns its reply. That JSON is a promise: fields may be added, never changed. Nothing here
+//! starts a thread or reads a clock.
+//!
+//! A new fault needs no change here: see [`qibemu_faults`].
 
 #![forbid(unsafe_code)]
 
@@ -8,8 +12,13 @@ mod client;
 mod error;
 mod reply;
 mod request;
+pub mod scenario;
+pub mod send;
+mod values;
 
-pub use client::{MANAGER_TIMEOUT, ask, send_line};
+pub use client::{Client, MANAGER_TIMEOUT, ask, ask_within, send_line};
 pub use error::Error;
 pub use reply::*;
 pub use request::*;
+pub use send::SendRequest;
+pub use values::{Bytes, MKey, Prefix, Wide};

@@ -1,4 +1,4 @@
-//! A fault that has been set: it counts its occasions, and chooses among them.
+//! A fault that has been set: it counts its occasions, and picks those that it hits.
 
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
@@ -6,26 +6,27 @@ use std::task::Waker;
 
 use qibemu_mad::Packet;
 
-use crate::{Action, Choice, Crossing, Fault, Target, WireAction};
+use crate::stream::Stream;
+use crate::{Action, Crossing, Fault, Sampling, Target, WireAction};
 
-/// A fault in force. Any thread may offer it an occasion.
+/// A fault in force. An occasion is a packet that it matches, or another chance to act, such as the end of its period.
+/// Any thread may report one.
 #[derive(Debug)]
 pub struct Armed {
-    /// Its number, which no other fault of this server has had.
+    /// Its number. A server never gives one out twice.
     pub id: u64,
-    /// What the user said.
+    /// As the user gave it.
     pub fault: Fault,
     /// `None` for every node.
     pub target: Option<Target>,
-    /// Names its random numbers.
-    pub(crate) stream: u64,
+    pub(crate) stream: Stream,
     matched: AtomicU64,
     hits: AtomicU64,
     wake_at: AtomicU64,
     waker: Waker,
 }
 
-/// An occasion that a fault has taken.
+/// An occasion that a fault has hit.
 #[derive(Clone, Copy, Debug)]
 pub struct Hit(u64);
 
@@ -36,16 +37,8 @@ impl Hit {
     }
 }
 
-/// SplitMix64's number at `index` of a stream. As no state is kept, the order of threads cannot change a choice.
-pub(crate) fn random(stream: u64, index: u64) -> u64 {
-    let mut bits = stream.wrapping_add(index.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-    bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-    bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-    bits ^ bits >> 31
-}
-
 impl Armed {
-    pub(crate) fn new(id: u64, fault: Fault, target: Option<Target>, stream: u64, waker: Waker) -> Self {
+    pub(crate) fn new(id: u64, fault: Fault, target: Option<Target>, stream: Stream, waker: Waker) -> Self {
         Self { id, fault, target, stream, matched: 0.into(), hits: 0.into(), wake_at: u64::MAX.into(), waker }
     }
 
@@ -55,11 +48,11 @@ impl Armed {
         (self.fault.filter.matches(self.target, crossing, packet) && action.applies_to(packet)).then_some(action)
     }
 
-    /// Counts an occasion, and says whether the fault takes it. A fault with no rule for choosing takes them all.
+    /// Counts an occasion, and says whether the fault hits it, as its [`Sampling`] decides.
     pub fn strike(&self) -> Option<Hit> {
-        let Choice { skip, every, rate, first } = self.fault.choice;
+        let Sampling { skip, every, rate, first } = self.fault.sampling;
         let count = self.matched.fetch_add(1, Relaxed).checked_sub(skip.unwrap_or(0))? + 1;
-        let draw = random(self.stream, count);
+        let draw = self.stream.at(count);
         let fraction = (draw >> 11) as f64 / (1u64 << 53) as f64;
         if !count.is_multiple_of(every.unwrap_or(1)) || rate.is_some_and(|rate| fraction >= rate.0) {
             return None;
@@ -69,10 +62,10 @@ impl Armed {
             self.wake_at.store(u64::MAX, SeqCst);
             self.waker.wake_by_ref();
         }
-        Some(Hit(random(draw, 1)))
+        Some(Hit(Stream(draw).at(1)))
     }
 
-    /// Counts an occasion that the fault is unable to take.
+    /// Counts an occasion on which the fault cannot act.
     pub fn let_pass(&self) {
         self.matched.fetch_add(1, Relaxed);
     }
@@ -82,12 +75,12 @@ impl Armed {
         self.matched.load(Relaxed)
     }
 
-    /// Those that it has taken.
+    /// Those that it has hit.
     pub fn hits(&self) -> u64 {
         self.hits.load(SeqCst)
     }
 
-    /// Whether it has hit so often. If not, its table's waker is called by then, after which ask again.
+    /// Whether it has made this many hits. If not, its table's waker is called when it has, or sooner: then ask again.
     pub fn reaches(&self, hits: u64) -> bool {
         self.wake_at.fetch_min(hits, SeqCst);
         self.hits() >= hits

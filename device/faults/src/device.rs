@@ -16,8 +16,9 @@ const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
 const FLAP_TIME: Duration = Duration::from_secs(1);
 
 /// What happens to a link or a chip.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, clap::Subcommand)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, clap::Subcommand, strum::VariantNames)]
 #[serde(tag = "kind", rename_all = "kebab-case", rename_all_fields = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum DeviceAction {
     /// Keep a link down until the fault is cleared
     LinkDown {},

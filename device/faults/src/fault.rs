@@ -8,6 +8,7 @@ use qibemu_topology::{Kind, NodeId, PortId, Topology};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
+use strum::VariantNames;
 
 use crate::values::{Rate, number};
 use crate::{DeviceAction, Error, Filter, WireAction, keys, require};
@@ -25,7 +26,7 @@ pub struct Fault {
     #[arg(long, global = true, value_name = "NODE[:PORT]", help_heading = "Where")]
     pub node: Option<String>,
     /// Only this port of the node
-    #[arg(long, global = true, value_name = "NUMBER", help_heading = "Where")]
+    #[arg(long, global = true, value_name = "NUMBER", value_parser = number::<u8>, help_heading = "Where")]
     pub port: Option<u8>,
     /// A name, for `fault clear` and for a scenario's steps
     #[arg(long, global = true)]
@@ -37,11 +38,11 @@ pub struct Fault {
     /// Which of those it hits.
     #[command(flatten)]
     #[serde(flatten)]
-    pub choice: Choice,
+    pub sampling: Sampling,
 }
 
 /// What a fault does.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, clap::Subcommand)]
+#[derive(Clone, Debug, PartialEq, Serialize, clap::Subcommand)]
 #[serde(untagged)]
 pub enum Action {
     /// To packets on a cable.
@@ -52,10 +53,10 @@ pub enum Action {
     Device(DeviceAction),
 }
 
-/// Which of its occasions a fault takes. Each rule thins out what the one before it left.
+/// Which of its occasions a fault hits. Each rule applies to those that the rule above it leaves. With none, it hits all.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, Args)]
 #[command(next_help_heading = "How often")]
-pub struct Choice {
+pub struct Sampling {
     /// Let the first N pass
     #[arg(long, global = true, value_name = "N", value_parser = number::<u64>)]
     pub skip: Option<u64>,
@@ -70,7 +71,7 @@ pub struct Choice {
     pub first: Option<u64>,
 }
 
-/// The node that a fault aims at.
+/// The node or the port that a fault acts on.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Target {
     /// The node.
@@ -80,18 +81,18 @@ pub struct Target {
 }
 
 impl Target {
-    /// Whether the port is among its own.
+    /// Whether it includes this port.
     pub fn includes(self, port: PortId) -> bool {
         self.node == port.node && self.port.is_none_or(|number| number == port.number)
     }
 }
 
 impl Fault {
-    /// Refuses a fault that makes no sense in this subnet, and finds what it aims at.
+    /// Refuses a fault that makes no sense in this subnet, and finds its target.
     pub fn check(&self, topology: &Topology) -> Result<Option<Target>, Error> {
         self.name.as_deref().map_or(Ok(()), check_name)?;
-        require(self.choice.every != Some(0), "every is 1 or more")?;
-        require(self.choice.first != Some(0), "first is 1 or more")?;
+        require(self.sampling.every != Some(0), "every is 1 or more")?;
+        require(self.sampling.first != Some(0), "first is 1 or more")?;
         self.filter.check()?;
         match &self.action {
             Action::Wire(action) => action.check()?,
@@ -102,8 +103,8 @@ impl Fault {
                 require(may_filter, format!("{kind} does not choose among packets"))?;
                 require(self.filter.direction.is_none(), format!("{kind} has a direction of its own"))?;
                 action.check()?;
-                let may_choose = action.chooses() || self.choice == Choice::default();
-                require(may_choose, format!("{kind} takes none of skip, every, rate and first"))?;
+                let may_sample = action.chooses() || self.sampling == Sampling::default();
+                require(may_sample, format!("{kind} takes none of skip, every, rate and first"))?;
             }
         }
         self.target(topology)
@@ -115,13 +116,13 @@ impl Fault {
             return Ok(None);
         };
         let named = topology.find_port(text)?;
-        // "a:1" is a port, though it could be read as a GUID.
-        let is_whole = topology.find_node(text) == Ok(named.node);
+        // `find_node` alone would not do: it reads "a:1" as the GUID 0xa1.
+        let names_node = topology.find_node(text) == Ok(named.node);
         let node = topology.node(named.node);
         let port = match self.port {
-            None if is_whole => return Ok(Some(Target { node: named.node, port: None })),
+            None if names_node => return Ok(Some(Target { node: named.node, port: None })),
             None => named,
-            Some(number) if is_whole || number == named.number.0 => {
+            Some(number) if names_node || number == named.number.0 => {
                 topology.find_port(&format!("{}:{number}", node.name))?
             }
             Some(number) => return Err(Error(format!("the node is {text:?}, but the port is {number}: give one"))),
@@ -134,23 +135,26 @@ impl Fault {
 
     /// The word for its action, such as `drop`.
     pub fn kind(&self) -> String {
-        self.keys()["kind"].as_str().expect("the tag is text").to_owned()
+        self.options()["kind"].as_str().expect("the tag is text").to_owned()
     }
 
-    /// What the user has said, in the order of the alphabet.
-    fn keys(&self) -> Map<String, Value> {
-        let Ok(Value::Object(mut keys)) = Self::serialize(self, serde_json::value::Serializer) else {
-            unreachable!("a fault is an object")
-        };
-        keys.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
-        keys
+    /// Its kind and the options that are set, as in its JSON.
+    pub(crate) fn options(&self) -> Map<String, Value> {
+        let Value::Object(mut options) = self.all_fields() else { unreachable!("a fault is an object") };
+        options.retain(|_, value| !matches!(value, Value::Null | Value::Bool(false)));
+        options
+    }
+
+    fn all_fields(&self) -> Value {
+        Self::serialize(self, serde_json::value::Serializer).expect("JSON can hold every field")
     }
 }
 
-pub(crate) fn check_name(name: &str) -> Result<(), Error> {
+/// Refuses a name that a fault, or a step of a scenario, cannot have.
+pub fn check_name(name: &str) -> Result<(), Error> {
     let is_word = name.chars().all(|it| it.is_ascii_alphanumeric() || "-_.".contains(it));
-    let is_sound = is_word && name.starts_with(char::is_alphabetic) && name.len() <= 64;
-    require(is_sound, "a name starts with a letter, and has up to 64 of A to Z, 0 to 9, - _ and .")
+    let is_valid = is_word && name.starts_with(char::is_alphabetic) && name.len() <= 64;
+    require(is_valid, "a name starts with a letter, and has up to 64 of A to Z, 0 to 9, - _ and .")
 }
 
 /// The words that follow `qibemu ctl fault add`.
@@ -158,7 +162,7 @@ impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.kind())?;
         let is_plain = |text: &str| text.chars().all(|it| it.is_alphanumeric() || "-_.:".contains(it));
-        self.keys().iter().filter(|(key, _)| *key != "kind").try_for_each(|(key, value)| match value {
+        self.options().iter().filter(|(key, _)| *key != "kind").try_for_each(|(key, value)| match value {
             Value::Bool(_) => write!(f, " --{key}"),
             Value::String(text) if is_plain(text) => write!(f, " --{key} {text}"),
             _ => write!(f, " --{key} {value}"),
@@ -168,17 +172,32 @@ impl fmt::Display for Fault {
 
 impl Serialize for Fault {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
-        self.keys().serialize(serializer)
+        self.options().serialize(serializer)
     }
 }
 
 impl<'de> Deserialize<'de> for Fault {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let object = keys::object_for::<Self, D>(deserializer, "kind")?;
-        let is_wire = object["kind"].as_str().is_some_and(<WireAction as clap::Subcommand>::has_subcommand);
-        // An untagged enum would hide what is wrong with the action's own values.
-        let action =
-            if is_wire { WireAction::deserialize(&object).err() } else { DeviceAction::deserialize(&object).err() };
-        action.map_or_else(|| Self::deserialize(&object), Err).map_err(D::Error::custom)
+        let given = Map::deserialize(deserializer)?;
+        let fault = Self::deserialize(&given).map_err(D::Error::custom)?;
+        keys::refuse_unknown(&given, &fault.all_fields()).map_err(D::Error::custom)?;
+        Ok(fault)
+    }
+}
+
+/// Serde's code for an untagged enum would not say which value is wrong.
+impl<'de> Deserialize<'de> for Action {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let given = Map::deserialize(deserializer)?;
+        let kind = given.get("kind").and_then(Value::as_str).ok_or(D::Error::missing_field("kind"))?;
+        let action = if WireAction::VARIANTS.contains(&kind) {
+            WireAction::deserialize(&given).map(Self::Wire)
+        } else if DeviceAction::VARIANTS.contains(&kind) {
+            DeviceAction::deserialize(&given).map(Self::Device)
+        } else {
+            let kinds = WireAction::VARIANTS.iter().chain(DeviceAction::VARIANTS).map(ToString::to_string);
+            return Err(D::Error::custom(keys::unknown("kind", kind, kinds)));
+        };
+        action.map_err(D::Error::custom)
     }
 }

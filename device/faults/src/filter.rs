@@ -1,4 +1,4 @@
-//! Which packets a wire fault is for.
+//! Which packets a fault is for.
 
 use qibemu_mad::{Datagram, Packet};
 use qibemu_topology::PortId;
@@ -74,15 +74,15 @@ impl Filter {
     }
 
     pub(crate) fn matches(&self, target: Option<Target>, crossing: Crossing, packet: &Packet) -> bool {
-        self.is_on_the_way(target, crossing) && self.matches_packet(packet)
+        self.matches_crossing(target, crossing) && self.matches_packet(packet)
     }
 
-    /// Whether a packet passes, wherever it is.
+    /// Whether a packet matches, whichever cable it is on.
     pub fn matches_packet(&self, packet: &Packet) -> bool {
         self.matches_headers(packet) && self.matches_mad(packet)
     }
 
-    fn is_on_the_way(&self, target: Option<Target>, Crossing { from, to, is_first }: Crossing) -> bool {
+    fn matches_crossing(&self, target: Option<Target>, Crossing { from, to, is_first }: Crossing) -> bool {
         target.map_or(is_first, |target| {
             (self.direction != Some(Direction::In) && target.includes(from))
                 || (self.direction != Some(Direction::Out) && target.includes(to))

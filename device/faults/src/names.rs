@@ -12,8 +12,8 @@ fn dashed(name: &str) -> String {
     name.to_lowercase().replace(' ', "-")
 }
 
-/// The value that has this name.
-pub(crate) fn choose<T>(text: &str, choices: impl IntoIterator<Item = (String, T)>) -> Result<T, String> {
+/// The value that has this name. The error lists the names.
+pub fn choose<T>(text: &str, choices: impl IntoIterator<Item = (String, T)>) -> Result<T, String> {
     let (wanted, mut names) = (letters(text), Vec::new());
     for (name, value) in choices {
         if letters(&name) == wanted {
@@ -25,7 +25,7 @@ pub(crate) fn choose<T>(text: &str, choices: impl IntoIterator<Item = (String, T
     Err(format!("the choices are {}", names.join(", ")))
 }
 
-/// Declares a code that has these names, and that any number can stand for.
+/// Declares a type that is written as one of these names, or as any number.
 macro_rules! code {
     ($(#[$meta:meta])* $name:ident($inner:ty), $from_number:expr, $to_number:expr, $choices:expr) => {
         $(#[$meta])*
@@ -78,14 +78,14 @@ fn opcodes() -> impl Iterator<Item = (String, Vec<Opcode>)> {
 }
 
 fn classes() -> impl Iterator<Item = (String, Vec<Class>)> {
-    let usual: [(_, &[_]); 4] = [
+    let short: [(_, &[_]); 4] = [
         ("sm", &[Class::SUBNET, Class::SUBNET_DIRECTED]),
         ("sa", &[Class::ADMINISTRATION]),
         ("pma", &[Class::PERFORMANCE]),
         ("cm", &[Class::CONNECTION]),
     ];
     let formal = (0..=u8::MAX).map(Class).filter_map(|it| Some((it.name()?.to_owned(), vec![it])));
-    usual.into_iter().map(|(name, classes)| (name.to_owned(), classes.to_vec())).chain(formal)
+    short.into_iter().map(|(name, classes)| (name.to_owned(), classes.to_vec())).chain(formal)
 }
 
 fn methods() -> impl Iterator<Item = (String, Method)> {
@@ -120,7 +120,7 @@ impl AttributeName {
     }
 
     /// Its number in a class.
-    pub(crate) fn id(self, class: Class) -> Result<AttributeId, String> {
+    pub fn id(self, class: Class) -> Result<AttributeId, String> {
         match self {
             Self::Named(name) => choose(name, attributes(class).map(|(name, id)| (name.to_owned(), id)))
                 .map_err(|choices| format!("the class {class} has no attribute {name}; {choices}, or a number")),

@@ -5,15 +5,15 @@ use std::task::Waker;
 
 use qibemu_topology::Topology;
 
-use crate::armed::random;
+use crate::stream::Stream;
 use crate::{Armed, Error, Fault, require};
 
-/// Every packet is held against every wire fault, so they must be few.
+/// Every packet is matched against every wire fault, so they must be few.
 const MAX_FAULTS: usize = 256;
 
 /// The faults in force, oldest first.
 pub struct Table {
-    /// What the random choices of faults that are added from now on follow from.
+    /// Seeds the random numbers of each fault that is added from now on.
     pub seed: u64,
     faults: Vec<Arc<Armed>>,
     added: u64,
@@ -38,11 +38,10 @@ impl Table {
         if let Some(name) = &fault.name {
             require(self.find(name).is_err(), format!("a fault is called {name} already: clear it first"))?;
         }
-        // The fault's own words name its stream, so its choices do not depend on what else is set, or when.
-        let words = Fault { name: None, ..fault.clone() }.to_string();
-        let mut stream = words.bytes().fold(random(self.seed, 1), |stream, byte| random(stream, byte.into()));
+        let mut stream = Stream::of(self.seed, &fault, target, topology);
+        // Two faults with the same options would otherwise hit the very same occasions.
         while self.faults.iter().any(|twin| twin.stream == stream) {
-            stream = random(stream, 1);
+            stream = Stream(stream.at(1));
         }
         self.added += 1;
         let armed = Arc::new(Armed::new(self.added, fault, target, stream, self.waker.clone()));
@@ -62,7 +61,7 @@ impl Table {
         })
     }
 
-    /// Takes out the fault with this number or name, or else all of them.
+    /// Removes the fault with this number or name, or else all of them.
     pub fn clear(&mut self, which: Option<&str>) -> Result<Vec<Arc<Armed>>, Error> {
         let id = which.map(|text| self.find(text)).transpose()?.map(|armed| armed.id);
         Ok(self.faults.extract_if(.., |armed| id.is_none_or(|id| id == armed.id)).collect())

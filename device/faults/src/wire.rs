@@ -8,18 +8,19 @@ use serde::{Deserialize, Serialize};
 
 use crate::filter::datagram;
 use crate::names::StatusName;
-use crate::values::{self, Key, Span, number};
+use crate::values::{self, HexPKey, Span, number};
 use crate::{Error, Hit, require};
 
-/// How long a packet waits to be overtaken, unless the user says. It is below RC's usual timeout.
+/// How long a packet waits to be overtaken, by default. It is below RC's usual timeout.
 const OVERTAKING_TIME: Duration = Duration::from_millis(10);
 /// The last unicast LID, which the subnet manager gives out last.
 const UNUSED_LID: Lid = Lid(0xbfff);
 const UNUSED_PKEY: PKey = PKey(0xfbad);
 
 /// What happens to a packet.
-#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, clap::Subcommand)]
+#[derive(Clone, Debug, PartialEq, Serialize, Deserialize, clap::Subcommand, strum::VariantNames)]
 #[serde(tag = "kind", rename_all = "kebab-case", rename_all_fields = "kebab-case")]
+#[strum(serialize_all = "kebab-case")]
 pub enum WireAction {
     /// Lose packets
     Drop {},
@@ -60,7 +61,7 @@ pub enum WireAction {
     WrongPkey {
         /// In hex [default: 0xfbad]
         #[arg(long, value_name = "KEY")]
-        to: Option<Key>,
+        to: Option<HexPKey>,
     },
     /// Change the Q_Key of datagrams
     WrongQkey {
@@ -192,7 +193,7 @@ fn put(bytes: &mut [u8], offset: usize, header: &[u8]) -> Option<()> {
     bytes.get_mut(offset..offset + header.len()).map(|place| place.copy_from_slice(header))
 }
 
-/// Changes a packet as if its sender had made it so. A CRC that was wrong stays wrong, or damage would pass unseen.
+/// Changes a packet as if its sender had made it so. A CRC that was wrong stays wrong, so that earlier damage still shows.
 fn rewrite(packet: &mut Packet, change: impl FnOnce(&Packet, &mut Vec<u8>) -> Option<()>) {
     let mut bytes = packet.bytes().to_vec();
     change(packet, &mut bytes);
@@ -214,16 +215,17 @@ fn corrupt(packet: &mut Packet, crc: Crc, hit: Hit) {
         Crc::Icrc => end..end + 4,
         Crc::Vcrc => end + 4..end + Crcs::SIZE,
     };
-    let mends_vcrc = crc == Crc::Icrc && packet.vcrc_is_valid();
-    flip(packet, bytes.start * 8 + hit.below(bytes.len() * 8), mends_vcrc);
+    let renew_vcrc = crc == Crc::Icrc && packet.vcrc_is_valid();
+    flip(packet, bytes.start * 8 + hit.below(bytes.len() * 8), renew_vcrc);
 }
 
-/// Flips one bit of a packet as the wire carries it.
-fn flip(packet: &mut Packet, bit: usize, mends_vcrc: bool) {
+/// Flips one bit of a packet, its CRCs included.
+fn flip(packet: &mut Packet, bit: usize, renew_vcrc: bool) {
     let mut wire = packet.to_wire();
     wire[bit / 8] ^= 1 << (bit % 8);
     *packet = Packet::from_wire(&wire).expect("it has its CRCs");
-    if mends_vcrc {
+    if renew_vcrc {
+        // Setting the lane computes the VCRC again.
         packet.set_vl(packet.lrh().unwrap_or_default().vl());
     }
 }

@@ -32,6 +32,6 @@ pub use headers::{Bth, Deth, Grh, Lrh, NextHeader, Opcode};
 pub use ids::{AttributeId, Gid, Guid, Lid, PKey, ParseIdError, PortNumber, Qpn, Vl};
 pub use mad::{Attribute, Class, Mad, Method, Status};
 pub use packet::{Packet, PacketBuffer};
-pub use text::is_plain;
+pub use text::{is_plain, parse_hex, parse_number, split_port};
 pub use time::Time;
 pub use wire::Field;

@@ -1,8 +1,31 @@
-//! Text that a node or a file has chosen.
+//! Text from users, files and nodes: numbers, the names of ports, and characters that are safe to print.
 
 /// Whether a character can only stand for itself. Others start a line, steer a terminal, turn the text after them
 /// round, or have no place in XML.
 pub fn is_plain(character: char) -> bool {
     let is_layout = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     !(character.is_control() || is_layout || matches!(character, '\u{fffe}' | '\u{ffff}'))
+}
+
+/// Reads a whole number in decimal, or after `0x` or `0b`, with any `_` between its digits. `None` if it is no number,
+/// or does not fit.
+pub fn parse_number<T: TryFrom<u128>>(text: &str) -> Option<T> {
+    let digits = text.trim().to_ascii_lowercase().replace('_', "");
+    let marked =
+        [("0x", 16), ("0b", 2)].into_iter().find_map(|(mark, radix)| Some((digits.strip_prefix(mark)?, radix)));
+    let (digits, radix) = marked.unwrap_or((&digits, 10));
+    u128::from_str_radix(digits, radix).ok()?.try_into().ok()
+}
+
+/// Reads hex digits, with or without `0x`, as keys and GUIDs are written.
+pub fn parse_hex<T: TryFrom<u128>>(text: &str) -> Option<T> {
+    let digits = text.trim().to_ascii_lowercase();
+    u128::from_str_radix(digits.strip_prefix("0x").unwrap_or(&digits), 16).ok()?.try_into().ok()
+}
+
+/// Splits `NODE[:PORT]`. Text that does not end in a port's number is all node, and so is a GUID in the four groups
+/// of sysfs.
+pub fn split_port(text: &str) -> (&str, Option<u64>) {
+    let split = text.rsplit_once(':').filter(|_| text.matches(':').count() != 3);
+    split.and_then(|(node, port)| Some((node, Some(port.trim().parse().ok()?)))).unwrap_or((text, None))
 }

@@ -71,7 +71,7 @@ fn json_has_the_keys_of_the_command_line() {
     let add = json!({"command": "fault", "action": "add", "kind": "wrong-pkey", "node": "node1"});
     assert_eq!(ask(add.clone(), "to", json!(32769))["result"]["faults"][0]["fault"]["to"], "0x8001");
     let error = ask(add.clone(), "rat", json!(0.5))["error"].to_string();
-    assert!(error.contains("rat\\\"; the choices are to, node,") && error.contains("rate"), "{error}");
+    assert!(error.contains("rat\\\"; the choices are ") && error.contains(" rate, replies, skip, to,"), "{error}");
     assert!(ask(add, "rate", json!(20))["error"].to_string().contains("from 0 to 1"));
     let get = json!({"command": "send", "action": "mad", "to": "far", "wait": "60s"});
     assert_eq!(ask(get, "attribute", json!("PortInfo"))["result"]["reply"]["fields"]["lid"], 4);

@@ -51,7 +51,7 @@ fn a_bad_scenario_is_refused_whole_with_its_line() {
     let (folder, _server) = subnet("");
     for (step, complaint) in [
         ("do = 'fault add drop'\nnode = 'nod1'", ":7: there is no node \"nod1\"; the nearest names are node1,"),
-        ("do = 'fault add drop'\nrate = 1.5", ":7: invalid value '1.5' for '--rate <RATE>': a rate is from 0 to 1"),
+        ("do = 'fault add drop'\nrate = 1.5", ":7: invalid value \"1.5\" for rate: a rate is from 0 to 1"),
         (
             "do = 'fault add drop'\nrat = 0.5",
             ":7: unknown key \"rat\"; the choices are do, name, at, after, on, delay, node,",

@@ -17,7 +17,7 @@ pub struct FaultList {
 pub struct FaultStatus {
     /// Its number.
     pub id: u64,
-    /// What the user said.
+    /// As the user gave it.
     pub fault: Fault,
     /// The packets that it has matched, or its other occasions.
     pub matched: u64,

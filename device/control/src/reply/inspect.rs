@@ -34,7 +34,7 @@ pub struct Activity {
     /// Since the server started.
     pub drops: Vec<Drops>,
     /// The latest, oldest first.
-    pub events: Vec<News>,
+    pub events: Vec<RecentEvent>,
 }
 
 /// What one adapter is doing.
@@ -63,9 +63,9 @@ pub struct Drops {
     pub packets: u64,
 }
 
-/// Something that happened.
+/// An event that `qibemu top` lists.
 #[derive(Serialize, Deserialize)]
-pub struct News {
+pub struct RecentEvent {
     /// When, since the server started.
     pub seconds: f64,
     /// Where.

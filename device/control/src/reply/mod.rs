@@ -10,10 +10,10 @@ mod status;
 use serde::{Deserialize, Serialize};
 
 pub use self::faults::{FaultList, FaultStatus};
-pub use self::inspect::{Activity, AdapterActivity, Drops, News, Reading, Readings};
+pub use self::inspect::{Activity, AdapterActivity, Drops, Reading, Readings, RecentEvent};
 pub use self::recording::{RecordingState, RecordingStatus};
 pub use self::scenario::{ScenarioStatus, StepStatus};
-pub use self::sent::{Seen, Sent};
+pub use self::sent::{PacketView, Sent};
 pub use self::status::{CableStatus, ManagerStatus, NodeKind, NodeStatus, PortStatus, Role, Status};
 
 /// `ok`, with one of `result` and `error`.

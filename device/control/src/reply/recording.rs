@@ -13,7 +13,7 @@ pub struct RecordingStatus {
     pub state: RecordingState,
     /// The packets or records that have been written.
     pub written: u64,
-    /// Those that never will be.
+    /// Those that were lost instead.
     pub lost: u64,
     /// Why it failed.
     pub error: Option<String>,
@@ -27,7 +27,7 @@ pub enum RecordingState {
     Waiting,
     /// It is being written.
     Running,
-    /// It was told to end, and has.
+    /// It has ended on request.
     Stopped,
     /// A write failed, which ended it.
     Failed,

@@ -3,12 +3,13 @@
 use std::collections::BTreeMap;
 
 use qibemu_faults::datagram;
-use qibemu_faults::send::fields_of;
-use qibemu_faults::values::Bytes;
 use qibemu_mad::smp::Smp;
 use qibemu_mad::{Class, Mad, Packet, Status};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
+
+use crate::send::fields_of;
+use crate::values::Bytes;
 
 /// A hand-made packet has been sent.
 #[derive(Serialize, Deserialize)]
@@ -16,16 +17,16 @@ pub struct Sent {
     /// The `NODE:PORT` that sent it.
     pub from: String,
     /// The packet.
-    pub packet: Seen,
+    pub packet: PacketView,
     /// Whether the server waited for a reply.
     pub waited: bool,
     /// The first reply.
-    pub reply: Option<Seen>,
+    pub reply: Option<PacketView>,
 }
 
 /// A packet, for people and for programs.
 #[derive(Serialize, Deserialize)]
-pub struct Seen {
+pub struct PacketView {
     /// A line that sums it up, and then every field.
     pub text: String,
     /// From the LRH to the padded payload.
@@ -38,7 +39,7 @@ pub struct Seen {
     pub fields: BTreeMap<String, Value>,
 }
 
-impl Seen {
+impl PacketView {
     /// Describes a packet.
     pub fn of(packet: &Packet) -> Self {
         let mad = datagram(packet).map(|datagram| datagram.mad);
@@ -46,8 +47,8 @@ impl Seen {
         let data = mad.as_ref().map_or(payload, Mad::data);
         let fields = mad.iter().flat_map(fields_of).map(|field| {
             let value = field.get(data);
-            let narrow = u32::try_from(value).ok().filter(|_| field.length <= 32);
-            (field.name.to_owned(), narrow.map_or_else(|| format!("{value:#x}").into(), Value::from))
+            let number = u32::try_from(value).ok().filter(|_| field.length <= 32);
+            (field.name.to_owned(), number.map_or_else(|| format!("{value:#x}").into(), Value::from))
         });
         Self {
             text: format!("{packet:#}"),
@@ -58,7 +59,7 @@ impl Seen {
         }
     }
 
-    /// Without the direction bit of a directed route.
+    /// A MAD's status, without the direction bit of a directed route.
     pub fn status_of(mad: &Mad) -> Status {
         if mad.class() == Class::SUBNET_DIRECTED { Smp::from(*mad).status() } else { mad.status() }
     }

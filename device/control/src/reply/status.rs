@@ -8,7 +8,7 @@ use qibemu_mad::{Guid, Lid, PortNumber};
 use serde::{Deserialize, Serialize};
 
 use super::RecordingStatus;
-use crate::request::Prefix;
+use crate::values::Prefix;
 
 /// The state of everything in a server.
 #[derive(Serialize, Deserialize)]
@@ -82,7 +82,7 @@ pub struct PortStatus {
     pub capability_mask: Option<String>,
     /// How many traps of each number the built-in managers have had from it.
     pub traps: BTreeMap<u16, u64>,
-    /// The lights of an adapter's port.
+    /// The LEDs of an adapter's port.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leds: Option<Leds>,
     /// What an adapter's port has carried since the server started.

@@ -1,55 +1,63 @@
-//! What a client can ask. One declaration gives both the JSON and the words of `qibemu ctl`.
+//! What a client can ask. One declaration gives the words of `qibemu ctl`, the JSON of the socket and the steps of a
+//! scenario.
 
 mod recording;
 mod scenario;
 mod sm;
-mod values;
 
 use qibemu_faults::Fault;
-pub use qibemu_faults::send::Handmade;
 use serde::{Deserialize, Serialize};
 
 pub use self::recording::{CaptureRequest, CaptureSpec, TraceRequest, TraceSpec};
 pub use self::scenario::{ScenarioFile, ScenarioRequest};
-pub use self::sm::SmRequest;
-pub use self::values::{HeldState, MKey, Prefix};
+pub use self::sm::{HeldState, SmRequest};
+use crate::send::SendRequest;
 
-/// A request.
-#[derive(Debug, Serialize, Deserialize)]
+/// A request. The comments on its variants and fields are the help of `qibemu ctl`.
+#[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
 #[serde(tag = "command", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum Request {
-    /// Answered by a [`Status`](crate::Status).
+    /// Show each port: its state, its cable, its traffic, and why it is not Active
     Status {
-        /// The only node to list.
+        /// Only this node
         node: Option<String>,
     },
-    /// Answered by [`Readings`](crate::Readings).
+    /// Read an adapter's registers, without the chip or its driver noticing
     Read {
-        /// The adapter.
+        /// The adapter
         node: String,
-        /// Names, or offsets in BAR0.
+        /// Offsets in BAR0, or names. One without its number, such as IBCStatusA, means every copy
+        #[arg(value_name = "NAME|OFFSET", required = true, value_delimiter = ',')]
         registers: Vec<String>,
     },
-    /// Answered by an [`Activity`](crate::Activity).
+    /// What `qibemu top` shows
+    #[command(skip)]
     Activity {},
-    /// Answered by [`Incidents`](qibemu_trace::Incidents).
+    /// Count the guests' mistakes and the server's warnings and failures, and list the latest
     Incidents {
-        /// List only those with a higher number.
+        /// List only those with a higher number
+        #[arg(long, value_name = "NUMBER")]
         after: Option<u64>,
     },
-    /// Answered by a [`RecordingStatus`](crate::RecordingStatus).
+    /// Start or stop a capture of packets
+    #[command(subcommand)]
     Capture(CaptureRequest),
-    /// Answered by a [`RecordingStatus`](crate::RecordingStatus).
+    /// Start or stop a trace of events
+    #[command(subcommand)]
     Trace(TraceRequest),
-    /// Answered by [`Done`](crate::Done).
+    /// Pull a cable, or plug it in
+    #[command(subcommand)]
     Link(LinkRequest),
-    /// Answered by [`Done`](crate::Done).
+    /// Have the built-in subnet manager change the subnet, and wait until it has
+    #[command(subcommand)]
     Sm(SmRequest),
-    /// Answered by a [`FaultList`](crate::FaultList).
+    /// Break packets, links and chips on purpose
+    #[command(subcommand)]
     Fault(FaultRequest),
-    /// Answered by [`Sent`](crate::Sent).
-    Send(Box<Handmade>),
-    /// Answered by a [`ScenarioStatus`](crate::ScenarioStatus).
+    /// Send a hand-made MAD or packet from a stand-in or a switch, and show the reply
+    Send(Box<SendRequest>),
+    /// Play a file of such commands, each at a time or on an event
+    #[command(subcommand)]
     Scenario(ScenarioRequest),
 }
 
@@ -78,12 +86,7 @@ pub enum FaultRequest {
     /// Set a fault, and print its number
     Add(Box<Fault>),
     /// Show the faults that are set, and how often each has hit
-    List {
-        /// Print JSON
-        #[arg(long)]
-        #[serde(skip)]
-        json: bool,
-    },
+    List {},
     /// Take a fault away, or all of them
     Clear {
         /// Its number or its name

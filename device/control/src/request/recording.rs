@@ -4,7 +4,7 @@ use std::path::PathBuf;
 
 use serde::{Deserialize, Serialize};
 
-/// An order for the capture.
+/// A request about the capture.
 #[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
 #[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum CaptureRequest {
@@ -14,7 +14,7 @@ pub enum CaptureRequest {
     Stop {},
 }
 
-/// An order for the trace.
+/// A request about the trace.
 #[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
 #[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum TraceRequest {

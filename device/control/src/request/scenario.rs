@@ -4,43 +4,50 @@ use std::fs::File;
 use std::io::{self, Read};
 use std::path::Path;
 
-use qibemu_faults::scenario::MAX_BYTES;
+use clap::builder::{PathBufValueParser, TypedValueParser};
 use serde::{Deserialize, Serialize};
 
-use crate::Error;
+use crate::error::Error;
 
-/// A request. Each is answered by a [`ScenarioStatus`](crate::ScenarioStatus).
-#[derive(Debug, Serialize, Deserialize)]
+/// A request about the scenario.
+#[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
 #[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum ScenarioRequest {
-    /// Checks a scenario, and starts it.
+    /// Check a scenario, and start it
     Load(ScenarioFile),
-    /// Only checks it.
+    /// Check a scenario against this server and list its steps, but do none of them
     Check(ScenarioFile),
-    /// Asks how far the last one has got.
+    /// Show how far the scenario has got
     Status {},
-    /// Gives up its steps that have not run.
+    /// Give up the steps that are left. Faults that are set stay set
     Stop {},
 }
 
-/// A scenario that has been read, and not yet checked. The server opens no file for a client.
-#[derive(Clone, Debug, Serialize, Deserialize)]
+/// A scenario's text, and the name of its file for messages. The client reads the file: the server opens none for it.
+#[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
 #[serde(deny_unknown_fields)]
 pub struct ScenarioFile {
-    /// What messages call it.
+    /// Its TOML
+    #[arg(value_parser = PathBufValueParser::new().map(|path| path.display().to_string()))]
     pub file: String,
-    /// Its TOML.
+    /// What the file holds. A command line leaves this empty, for [`ScenarioFile::read`] to supply.
+    #[arg(skip)]
     pub text: String,
 }
 
 impl ScenarioFile {
-    /// Reads a file.
+    /// The longest file.
+    pub const MAX_BYTES: usize = 256 << 10;
+
+    /// Reads a file in UTF-8, or in the encoding that its byte order mark names.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let mut bytes = Vec::new();
-        let read = File::open(path).and_then(|file| file.take(MAX_BYTES as u64 + 1).read_to_end(&mut bytes));
-        let too_large = || io::Error::other(format!("a scenario may have at most {} KiB", MAX_BYTES >> 10));
-        read.and_then(|length| if length > MAX_BYTES { Err(too_large()) } else { Ok(()) })
-            .map_err(|cause| Error::Read { path: path.to_owned(), cause })?;
+        let (mut bytes, fail) = (Vec::new(), |cause| Error::Read { path: path.to_owned(), cause });
+        File::open(path)
+            .and_then(|file| file.take(Self::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
+            .map_err(fail)?;
+        if bytes.len() > Self::MAX_BYTES {
+            return Err(fail(io::Error::other(format!("a scenario may have at most {} KiB", Self::MAX_BYTES >> 10))));
+        }
         Ok(Self { file: path.display().to_string(), text: encoding_rs::UTF_8.decode(&bytes).0.into() })
     }
 }

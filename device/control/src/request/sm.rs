@@ -1,11 +1,13 @@
 //! Requests to the built-in subnet manager.
 
+use qibemu_faults::values::{self, number};
+use qibemu_mad::link::PortState;
 use qibemu_mad::{Guid, Lid, PKey};
 use serde::{Deserialize, Serialize};
 
-use super::values::{self, HeldState, MKey, Prefix};
+use crate::values::{MKey, Prefix};
 
-/// An order to the built-in subnet manager.
+/// A request to the built-in subnet manager.
 #[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
 #[serde(tag = "action", rename_all = "kebab-case", deny_unknown_fields)]
 pub enum SmRequest {
@@ -24,6 +26,7 @@ pub enum SmRequest {
         #[arg(long, value_name = "NODE[:PORT]")]
         port: Option<String>,
         /// From 0 to 7
+        #[arg(value_parser = number::<u8>)]
         lmc: u8,
     },
     /// Replace a port's P_Key table
@@ -41,6 +44,7 @@ pub enum SmRequest {
         #[arg(long, value_name = "NODE[:PORT]")]
         port: Option<String>,
         /// 256, 512, 1024, 2048 or 4096
+        #[arg(value_parser = number::<usize>)]
         bytes: usize,
     },
     /// Replace a port's alias GUIDs
@@ -54,7 +58,7 @@ pub enum SmRequest {
         guids: Vec<Guid>,
         /// Send no ClientReregister, which leaves the guest's cache stale
         #[arg(long)]
-        #[serde(default)]
+        #[serde(default, alias = "no-reregister")]
         no_reregister: bool,
     },
     /// Hold a port at Init or Armed, or let it be Active again
@@ -73,7 +77,7 @@ pub enum SmRequest {
         prefix: Prefix,
         /// Send no ClientReregister, which leaves the guests' caches stale
         #[arg(long)]
-        #[serde(default)]
+        #[serde(default, alias = "no-reregister")]
         no_reregister: bool,
     },
     /// Protect ports with an M_Key
@@ -84,11 +88,11 @@ pub enum SmRequest {
         /// In hex. 0 lifts the protection
         key: MKey,
         /// What an SMP without the key may do: 0, read all; 1, read all but the key; 2 or 3, nothing
-        #[arg(long, default_value_t = 0, value_name = "LEVEL")]
+        #[arg(long, default_value_t = 0, value_name = "LEVEL", value_parser = number::<u8>)]
         #[serde(default)]
         protection: u8,
         /// How long after a violation the protection lapses, unless the manager is heard from; 0 is never
-        #[arg(long, default_value_t = 0, value_name = "SECONDS")]
+        #[arg(long, default_value_t = 0, value_name = "SECONDS", value_parser = number::<u16>)]
         #[serde(default)]
         lease: u16,
     },
@@ -98,6 +102,7 @@ pub enum SmRequest {
         #[arg(long, value_name = "NODE[:PORT]")]
         port: Option<String>,
         /// From 0 to 15
+        #[arg(value_parser = number::<u8>)]
         sl: u8,
     },
     /// Let ports send one trap in 4.096 us times 2^EXPONENT
@@ -106,6 +111,7 @@ pub enum SmRequest {
         #[arg(long, value_name = "NODE[:PORT]")]
         port: Option<String>,
         /// From 0 to 31. It starts at 18, about a second
+        #[arg(value_parser = number::<u8>)]
         exponent: u8,
     },
     /// Replace a port's SL-to-VL table
@@ -114,7 +120,7 @@ pub enum SmRequest {
         #[arg(value_name = "NODE[:PORT]")]
         port: String,
         /// The lane of SL0, that of SL1, and so on. The rest use VL0
-        #[arg(value_name = "VL", value_delimiter = ',')]
+        #[arg(value_name = "VL", value_delimiter = ',', value_parser = number::<u8>)]
         #[serde(default)]
         lanes: Vec<u8>,
     },
@@ -124,6 +130,7 @@ pub enum SmRequest {
         #[arg(value_name = "NODE[:PORT]")]
         port: String,
         /// In units of 4 KiB, from 0 (one packet) to 255 (no limit)
+        #[arg(value_parser = number::<u8>)]
         limit: u8,
     },
     /// Send ClientReregister, so that guests join their multicast groups again
@@ -135,8 +142,34 @@ pub enum SmRequest {
     /// Change the manager's priority in elections
     SetPriority {
         /// From 0 to 15. The highest is master
+        #[arg(value_parser = number::<u8>)]
         priority: u8,
     },
     /// Read the whole subnet again, and repair what differs
     Sweep {},
+}
+
+/// The state at which the manager holds a port.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum HeldState {
+    /// Only subnet management passes
+    #[serde(alias = "Init")]
+    Init,
+    /// It receives data, and sends none
+    #[serde(alias = "Armed")]
+    Armed,
+    /// It works
+    #[serde(alias = "Active")]
+    Active,
+}
+
+impl From<HeldState> for PortState {
+    fn from(state: HeldState) -> Self {
+        match state {
+            HeldState::Init => Self::INIT,
+            HeldState::Armed => Self::ARMED,
+            HeldState::Active => Self::ACTIVE,
+        }
+    }
 }

@@ -5,7 +5,7 @@ use qibemu_trace::format::Hex;
 use qibemu_trace::names::{self, Named};
 
 use super::moment::Moment;
-use super::{Activity, AdapterActivity, Drops, News, Reading, Readings, Refusal, status};
+use super::{Activity, AdapterActivity, Drops, Reading, Readings, RecentEvent, Refusal, status};
 use crate::network::Network;
 
 /// More than the largest array has.
@@ -46,8 +46,11 @@ pub(super) fn activity(network: &Network) -> Activity {
         reason: reason.into(),
         packets,
     });
-    let events =
-        pages.news.into_iter().map(|(age, node, text)| News { seconds: age.as_secs_f64(), node: name(node), text });
+    let events = pages.news.into_iter().map(|(age, node, text)| RecentEvent {
+        seconds: age.as_secs_f64(),
+        node: name(node),
+        text,
+    });
     Activity {
         seconds: journal.age().as_secs_f64(),
         adapters: adapters.collect(),

@@ -2,20 +2,15 @@
 
 use std::collections::HashSet;
 
+use qibemu_control::scenario::{Event, Scenario, Step};
 use qibemu_faults::Error;
-use qibemu_faults::scenario::{Event, Scenario, Step};
 
 use super::order::Order;
-use crate::control::{FaultRequest, Refusal, ScenarioFile};
+use crate::control::{FaultRequest, Refusal, Request, ScenarioFile};
 use crate::network::Network;
 
-pub(super) fn load(network: &Network, ScenarioFile { file, text }: &ScenarioFile) -> Result<Scenario<Order>, Error> {
-    let mut scenario = Scenario::<Order>::parse(file, text, &network.topology)?;
-    for Step { name, command, .. } in &mut scenario.steps {
-        if let Some(Order::Fault(FaultRequest::Add(fault))) = command {
-            fault.name = fault.name.take().or(name.clone());
-        }
-    }
+pub(super) fn load(network: &Network, ScenarioFile { file, text }: &ScenarioFile) -> Result<Scenario, Error> {
+    let scenario = Scenario::parse(file, text, &network.topology)?;
     let table = network.faults.table.lock().faults().to_vec();
     let mut set: HashSet<_> = table.iter().filter_map(|it| Some(it.fault.name.as_ref()?.to_lowercase())).collect();
     let added = scenario.steps.iter().filter_map(|step| Some(added_name(step)?.to_lowercase()));
@@ -29,14 +24,14 @@ pub(super) fn load(network: &Network, ScenarioFile { file, text }: &ScenarioFile
     Ok(scenario)
 }
 
-fn added_name(step: &Step<Order>) -> Option<&String> {
+fn added_name(step: &Step) -> Option<&String> {
     match &step.command {
-        Some(Order::Fault(FaultRequest::Add(fault))) => fault.name.as_ref(),
+        Some(Request::Fault(FaultRequest::Add(fault))) => fault.name.as_ref(),
         _ => None,
     }
 }
 
-fn check_step(network: &Network, step: &Step<Order>) -> Result<(), Refusal> {
+fn check_step(network: &Network, step: &Step) -> Result<(), Refusal> {
     let name = |node| &network.topology.node(node).name;
     match step.event {
         Some(Event::Write { node, .. }) if network.adapter(node).is_none() => {
@@ -50,7 +45,7 @@ fn check_step(network: &Network, step: &Step<Order>) -> Result<(), Refusal> {
 }
 
 /// Each fault that a step names must be `known`. `set` follows the names in use, in the order of the file.
-fn check_names(step: &Step<Order>, known: &[String], set: &mut HashSet<String>) -> Result<(), Refusal> {
+fn check_names(step: &Step, known: &[String], set: &mut HashSet<String>) -> Result<(), Refusal> {
     let find = |name: &String| match known.iter().find(|known| **known == name.to_lowercase()) {
         Some(known) => Ok(known),
         None if known.is_empty() => Err(format!("unknown fault {name:?}; give the step that adds it that name")),
@@ -60,8 +55,8 @@ fn check_names(step: &Step<Order>, known: &[String], set: &mut HashSet<String>) 
         find(fault)?;
     }
     match &step.command {
-        Some(Order::Fault(FaultRequest::Clear { fault: Some(name) })) => _ = set.remove(find(name)?),
-        Some(Order::Fault(FaultRequest::Clear { fault: None })) => set.clear(),
+        Some(Request::Fault(FaultRequest::Clear { fault: Some(name) })) => _ = set.remove(find(name)?),
+        Some(Request::Fault(FaultRequest::Clear { fault: None })) => set.clear(),
         _ => {}
     }
     match added_name(step) {

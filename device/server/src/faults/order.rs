@@ -5,51 +5,40 @@ use std::time::Duration;
 use qibemu_mad::smp::SmState;
 
 use super::send;
-use crate::control::{
-    CaptureRequest, FaultRequest, Handmade, LinkRequest, Refusal, SmRequest, TraceRequest, commands, recording,
-};
+use crate::control::{CaptureRequest, FaultRequest, Refusal, Request, TraceRequest, commands, recording};
 use crate::network::Network;
 use crate::recording::Recordings;
 
 /// How long an order to the subnet manager waits for it to finish its first look at the subnet.
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(30);
 
-#[derive(Clone, Debug, clap::Subcommand)]
-pub(super) enum Order {
-    #[command(subcommand)]
-    Fault(FaultRequest),
-    #[command(subcommand)]
-    Link(LinkRequest),
-    #[command(subcommand)]
-    Sm(SmRequest),
-    Send(Box<Handmade>),
-    #[command(subcommand)]
-    Capture(CaptureRequest),
-    #[command(subcommand)]
-    Trace(TraceRequest),
+pub(super) trait Order {
+    fn check(&self, network: &Network) -> Result<(), Refusal>;
+    fn is_slow(&self) -> bool;
+    fn carry_out(self, network: &Network) -> Result<(), Refusal>;
 }
 
-impl Order {
+impl Order for Request {
     /// Refuses what could never be done, and changes nothing.
-    pub fn check(&self, network: &Network) -> Result<(), Refusal> {
+    fn check(&self, network: &Network) -> Result<(), Refusal> {
         match self {
             Self::Fault(FaultRequest::Add(fault)) => super::check(network, fault),
             Self::Capture(CaptureRequest::Start(spec)) => Ok(Recordings::check(network, Some(spec), None)?),
             Self::Trace(TraceRequest::Start(spec)) => Ok(Recordings::check(network, None, Some(spec))?),
-            Self::Fault(_) | Self::Capture(_) | Self::Trace(_) => Ok(()),
             Self::Link(request) => commands::cable_of(network, request).map(drop),
             Self::Sm(request) => commands::check_order(network, request.clone()),
             Self::Send(request) => send::check(network, request).map(drop),
+            _ => Ok(()),
         }
     }
 
     /// Whether it waits for the subnet or for a file, and so needs a thread of its own.
-    pub fn is_slow(&self) -> bool {
+    fn is_slow(&self) -> bool {
         !matches!(self, Self::Fault(_) | Self::Link(_))
     }
 
     /// What `qibemu ctl` would print goes to the log.
-    pub fn carry_out(self, network: &Network) -> Result<(), Refusal> {
+    fn carry_out(self, network: &Network) -> Result<(), Refusal> {
         match self {
             Self::Fault(request @ FaultRequest::List { .. }) => {
                 for it in super::obey(network, request)?.faults {
@@ -73,6 +62,7 @@ impl Order {
                     log::info!(target: "qibemu", "the reply to {}: {}", sent.from, reply.unwrap_or("none came"));
                 }
             }
+            _ => {}
         }
         Ok(())
     }

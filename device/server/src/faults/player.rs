@@ -11,14 +11,14 @@ use std::thread::{self, Scope};
 use std::time::Duration;
 
 use parking_lot::Mutex;
-use qibemu_faults::scenario::{Event, Progress, Scenario, Stage};
+use qibemu_control::scenario::{Event, Progress, Scenario, Stage};
 use qibemu_topology::NodeId;
 
 use super::load::load;
 use super::order::Order;
 use super::watch::{self, Store, Watch};
 use crate::alarm::Alarm;
-use crate::control::{Refusal, ScenarioRequest, ScenarioStatus, StepStatus};
+use crate::control::{Refusal, Request, ScenarioRequest, ScenarioStatus, StepStatus};
 use crate::network::Network;
 
 /// How often a port is looked at while a step waits for its state.
@@ -35,7 +35,7 @@ pub(crate) struct Player {
 }
 
 struct Play {
-    progress: Progress<Order>,
+    progress: Progress,
     /// By step.
     watches: BTreeMap<usize, Watch>,
 }
@@ -156,7 +156,7 @@ impl Play {
         !come.is_empty()
     }
 
-    fn begin_next(&mut self, slow: bool) -> Option<(usize, Order)> {
+    fn begin_next(&mut self, slow: bool) -> Option<(usize, Request)> {
         let Scenario { file, steps, .. } = &self.progress.scenario;
         let mut due = self.progress.steps_at(&Stage::Due).into_iter();
         let (index, order) =
@@ -175,7 +175,7 @@ impl Play {
     }
 }
 
-fn status(network: &Network, scenario: &Scenario<Order>, stages: &[Stage], running: bool) -> ScenarioStatus {
+fn status(network: &Network, scenario: &Scenario, stages: &[Stage], running: bool) -> ScenarioStatus {
     let steps = scenario.steps.iter().enumerate().map(|(index, step)| {
         let (state, error) = match stages.get(index) {
             None | Some(Stage::Waiting | Stage::Watching | Stage::Delayed(_)) => ("waiting", None),

@@ -2,20 +2,20 @@
 
 use std::sync::atomic::Ordering::Relaxed;
 
+use qibemu_control::send::{Content, SendContext, SendRequest};
 use qibemu_faults::datagram;
-use qibemu_faults::send::{Content, Handmade, Setting};
 use qibemu_mad::{Lid, Packet, Status};
 use qibemu_topology::{Kind, PortId};
 
-use crate::control::{Refusal, Seen, Sent};
+use crate::control::{PacketView, Refusal, Sent};
 use crate::network::Network;
 
 /// Keeps our transaction IDs apart from a manager's.
 const FIRST_TRANSACTION: u64 = 0x5e4d_0000_0000_0001;
 
 /// Refuses what could never be sent. Gives the sender, and the port that `to` names.
-pub(super) fn check(network: &Network, request: &Handmade) -> Result<(PortId, Option<PortId>), Refusal> {
-    request.packet(Setting::default())?;
+pub(super) fn check(network: &Network, request: &SendRequest) -> Result<(PortId, Option<PortId>), Refusal> {
+    request.packet(SendContext::default())?;
     let topology = &network.topology;
     let to = request.addresses().and_then(|it| it.to.as_ref()).map(|text| topology.find_port(text)).transpose()?;
     let can_send = |node| network.adapter(node).is_none() && network.cable(node).is_none();
@@ -38,7 +38,7 @@ pub(super) fn check(network: &Network, request: &Handmade) -> Result<(PortId, Op
     Ok((from, to))
 }
 
-pub(crate) fn send(network: &Network, request: &Handmade) -> Result<Sent, Refusal> {
+pub(crate) fn send(network: &Network, request: &SendRequest) -> Result<Sent, Refusal> {
     let (from, to) = check(network, request)?;
     let sender = Sender { network, request, from };
     let destination = match to.map(|to| (to, lid_of(network, to))) {
@@ -47,31 +47,31 @@ pub(crate) fn send(network: &Network, request: &Handmade) -> Result<Sent, Refusa
         }
         other => other.map(|(_, lid)| lid).unwrap_or_default(),
     };
-    let setting = || Setting {
+    let context = || SendContext {
         lid: lid_of(network, from),
         guid: network.topology.port(from).guid,
         destination,
         transaction: FIRST_TRANSACTION + network.faults.transactions.fetch_add(1, Relaxed),
     };
     let packet = match &request.content {
-        Content::Mad(spec) if let Some(get) = spec.look_first() => {
-            let reply = sender.exchange(&get.packet(get.mad(setting(), None)?, setting())?, 1)?;
+        Content::Mad(spec) if let Some(get) = spec.preceding_get() => {
+            let reply = sender.exchange(&get.packet(get.mad(context(), None)?, context())?, 1)?;
             let current =
                 reply.as_ref().and_then(datagram).ok_or("the Get that comes before the change had no reply")?;
-            if Seen::status_of(&current.mad) != Status::OK {
+            if PacketView::status_of(&current.mad) != Status::OK {
                 return Err(format!("the Get that comes before the change failed: {}", current.mad).into());
             }
-            spec.packet(spec.mad(setting(), Some(&current.mad))?, setting())?
+            spec.packet(spec.mad(context(), Some(&current.mad))?, context())?
         }
-        _ => request.packet(setting())?,
+        _ => request.packet(context())?,
     };
     let reply = sender.exchange(&packet, request.count.unwrap_or(1))?;
-    let waited = !request.patience(&packet).is_zero();
+    let waited = !request.reply_timeout(&packet).is_zero();
     Ok(Sent {
         from: network.topology.port_name(from),
-        packet: Seen::of(&packet),
+        packet: PacketView::of(&packet),
         waited,
-        reply: reply.as_ref().map(Seen::of),
+        reply: reply.as_ref().map(PacketView::of),
     })
 }
 
@@ -84,7 +84,7 @@ fn lid_of(network: &Network, port: PortId) -> Lid {
 
 struct Sender<'a> {
     network: &'a Network,
-    request: &'a Handmade,
+    request: &'a SendRequest,
     from: PortId,
 }
 
@@ -95,7 +95,7 @@ impl Sender<'_> {
         let listening = network.subnet.change(network, |subnet, _| subnet.listen(from.node, packet));
         let send = |_| network.subnet.change(network, |subnet, now| subnet.send_as_is(now, from, packet, !is_raw));
         let reply = (0..count).try_for_each(send).map(|()| {
-            let deadline = crate::clock::now() + request.patience(packet);
+            let deadline = crate::clock::now() + request.reply_timeout(packet);
             network.subnet.wait_for(deadline, |subnet| subnet.reply(listening).cloned())
         });
         network.subnet.change(network, |subnet, _| subnet.stop_listening(listening));

@@ -1,6 +1,6 @@
 //! Looks out for the event of a scenario's step.
 
-use qibemu_faults::scenario::{Event, Sighting};
+use qibemu_control::scenario::{Event, Sighting};
 use qibemu_topology::{NodeId, PortId};
 
 use crate::network::Network;

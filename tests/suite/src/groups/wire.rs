@@ -1,6 +1,6 @@
 //! Faults on the wire and in management, as both kernels' drivers see them. Most of them hit node1.
 
-use qibemu_control::{ScenarioStatus, Seen, Sent};
+use qibemu_control::{PacketView, ScenarioStatus, Sent};
 
 use crate::{
     Group, Layout, Machine, Outcome, Shell, Subnet, Tag, address, assert_contains, step_timeout, tests, wait_for,
@@ -221,7 +221,7 @@ fn heals(subnet: &Subnet) -> Outcome {
 }
 
 fn the_driver_answers_hand_made_mads(subnet: &mut Subnet) -> Outcome {
-    let send = |words: &str| -> Outcome<Seen> {
+    let send = |words: &str| -> Outcome<PacketView> {
         Ok(subnet.ctl_json::<Sent>(&format!("send mad --wait 60s {words}"))?.reply.ok_or("no reply")?)
     };
     assert_eq!(send("--path 0,2 --attribute NodeInfo")?.fields["device_id"], 0x7322);

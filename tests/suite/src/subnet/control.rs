@@ -34,7 +34,7 @@ impl Subnet {
 
     /// The hits of each fault that is set, by its number.
     pub fn hits(&self) -> Outcome<BTreeMap<u64, u64>> {
-        let list: FaultList = self.server().request(&Request::Fault(FaultRequest::List { json: true }))?;
+        let list: FaultList = self.server().request(&Request::Fault(FaultRequest::List {}))?;
         Ok(list.faults.iter().map(|fault| (fault.id, fault.hits)).collect())
     }
 

@@ -1,14 +1,14 @@
 //! What a step can wait for.
 
+use qibemu_faults::Error;
+use qibemu_faults::names::choose;
+use qibemu_faults::values::number;
 use qibemu_mad::link::PortState;
 use qibemu_regs::{Field, Location, Reg, Target};
 use qibemu_topology::{NodeId, PortId, Topology};
 use qibemu_trace::names::{self, Named, UnknownRegister, family};
 
 use super::document::{Entry, Table};
-use crate::Error;
-use crate::names::choose;
-use crate::values::number;
 
 /// An event.
 #[derive(Clone, Debug)]
@@ -18,7 +18,7 @@ pub enum Event {
     State { port: PortId, state: PortState },
     /// The node's guest has made such a write `count` times.
     Write { node: NodeId, write: Write, count: u64 },
-    /// The fault with this name has hit so often.
+    /// The fault with this name has made this many hits.
     Hits { fault: String, hits: u64 },
 }
 
@@ -38,12 +38,13 @@ pub struct Write {
 pub struct Sighting {
     /// Its state.
     pub state: PortState,
-    /// How often its link has fallen.
+    /// How often its link has gone down.
     pub falls: u64,
 }
 
 impl Sighting {
-    /// Whether the port has been in a state since the `last` sighting. It climbs through each, so none is missed.
+    /// Whether the port has been in the `wanted` state since `last`. A port goes up through the states in order, so one
+    /// that lay between the two is not missed.
     pub fn has_passed(self, last: Self, wanted: PortState) -> bool {
         let lowest = match () {
             () if self.falls != last.falls => PortState::DOWN,
@@ -96,7 +97,7 @@ impl Event {
     }
 }
 
-/// The vendor's name, without the number of a port, a context or a word.
+/// A name without the number of a port, a context or a word stands for every copy.
 fn find_register(text: &str) -> Result<Named, String> {
     match names::find(text) {
         Ok(found) => Ok(found[0]),
@@ -122,7 +123,7 @@ impl Write {
         Ok(Self { register, location, field, value })
     }
 
-    /// Whether a store of these bytes at this offset of BAR0 is one.
+    /// Whether a store of these bytes at this offset of BAR0 is such a write.
     pub fn is_made_by(&self, offset: u64, data: &[u8]) -> bool {
         (offset & !7..offset + data.len() as u64).step_by(8).any(|start| {
             let Some(Target::Register(at)) = Target::at(start) else { return false };

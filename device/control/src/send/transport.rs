@@ -1,12 +1,13 @@
 //! An RC, UC or UD packet by its fields.
 
+use qibemu_faults::names::Opcodes;
+use qibemu_faults::values::number;
+use qibemu_faults::{Error, require};
 use qibemu_mad::{Bth, Deth, Opcode, Packet, Qpn, Vl};
 use serde::{Deserialize, Serialize};
 
-use super::{Addresses, Setting, narrow};
-use crate::names::Opcodes;
-use crate::values::{Bytes, Wide, number};
-use crate::{Error, require};
+use super::{Addresses, SendContext, check_24_bits};
+use crate::values::{Bytes, Wide};
 
 /// A packet of any transport. The opcode decides which headers follow the BTH, and what is not given is 0.
 #[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
@@ -76,10 +77,10 @@ pub struct TransportSpec {
 }
 
 /// A field of an extended header: its key, its bytes, and the value that the user gave.
-type Part = (&'static str, usize, Option<u128>);
+type HeaderField = (&'static str, usize, Option<u128>);
 
 impl TransportSpec {
-    pub(super) fn packet(&self, setting: Setting) -> Result<Packet, Error> {
+    pub(super) fn packet(&self, context: SendContext) -> Result<Packet, Error> {
         let opcode = match self.opcode.as_ref().map(|opcodes| &opcodes.0[..]) {
             None => Opcode::UD_SEND_ONLY,
             Some(&[opcode]) => opcode,
@@ -93,13 +94,13 @@ impl TransportSpec {
             .with_opcode(opcode)
             .with_solicited(self.solicited)
             .with_migrated(!self.not_migrated)
-            .with_destination_qp(Qpn(narrow("qp", self.qp)?))
+            .with_destination_qp(Qpn(check_24_bits("qp", self.qp)?))
             .with_ack_request(self.ack_request)
-            .with_psn(narrow("psn", self.psn.unwrap_or(0))?);
-        self.addresses.wrap(setting, (Vl(0), false), bth, &[self.extended_headers(opcode, size)?, payload].concat())
+            .with_psn(check_24_bits("psn", self.psn.unwrap_or(0))?);
+        self.addresses.wrap(context, (Vl(0), false), bth, &[self.extended_headers(opcode, size)?, payload].concat())
     }
 
-    fn parts(&self) -> [Part; 10] {
+    fn header_fields(&self) -> [HeaderField; 10] {
         [
             ("qkey", 4, self.qkey.map(Into::into)),
             ("source-qp", 3, self.source_qp.map(Into::into)),
@@ -129,7 +130,7 @@ impl TransportSpec {
             _ => &["address", "rkey", "length", "immediate"],
         };
         let mut bytes = Vec::new();
-        for (key, width, given) in self.parts() {
+        for (key, width, given) in self.header_fields() {
             if !keys.contains(&key) {
                 require(given.is_none(), format!("{opcode} has no {key}"))?;
                 continue;

@@ -3,14 +3,14 @@
 use std::fmt;
 use std::str::FromStr;
 
+use qibemu_faults::names::choose;
+use qibemu_faults::{Error, as_text, require};
 use qibemu_mad::{Attribute, Class, Field, Mad, cm, pma, sa, smp};
 
-use crate::names::choose;
 use crate::values::Wide;
-use crate::{Error, require};
 
 /// The fields of the attribute that a MAD carries. A table has none.
-pub fn fields_of(mad: &Mad) -> &'static [Field] {
+pub(crate) fn fields_of(mad: &Mad) -> &'static [Field] {
     macro_rules! among {
         ($($attribute:ty),*) => {
             [$((<$attribute>::ID, <$attribute>::FIELDS)),*].iter().find(|it| it.0 == mad.attribute_id()).map(|it| it.1)

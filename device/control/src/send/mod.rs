@@ -1,31 +1,35 @@
-//! Hand-made packets, which a stand-in or a switch sends.
+//! `ctl send`: packets that the user describes, and that a stand-in or a switch sends.
 
 mod fields;
 mod mad;
 mod transport;
 
+use std::time::Duration;
+
 use clap::Args;
+use qibemu_faults::values::{self, HexPKey, Span, number};
+use qibemu_faults::{Error, datagram, keys, require};
 use qibemu_mad::{Bth, Class, Crcs, Datagram, Gid, Grh, Guid, Lid, Lrh, Method, NextHeader, PKey, Packet, Vl};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-pub use self::fields::fields_of;
+pub use self::fields::Assignment;
+pub(crate) use self::fields::fields_of;
 pub use self::mad::MadSpec;
 pub use self::transport::TransportSpec;
-use crate::values::{self, Bytes, Key, Span, Wide, number};
-use crate::{Error, keys, require};
+use crate::values::{Bytes, Wide};
 
 /// The most copies that one request sends.
 const MAX_COUNT: u32 = 1000;
 /// The longest wait for a reply.
-pub const MAX_WAIT: Span = Span(std::time::Duration::from_secs(60));
-/// What an LRH can describe, less the ICRC.
+const MAX_WAIT: Span = Span(Duration::from_secs(60));
+/// The longest packet that an LRH can describe, less the ICRC.
 const MAX_BYTES: usize = 2046 * 4;
 
 /// A packet to send.
 #[derive(Clone, Debug, Serialize, Deserialize, Args)]
 #[serde(remote = "Self")]
-pub struct Handmade {
+pub struct SendRequest {
     /// What it holds.
     #[command(subcommand)]
     #[serde(flatten)]
@@ -39,10 +43,6 @@ pub struct Handmade {
     /// Send it this many times, up to 1000
     #[arg(long, global = true, value_name = "N", value_parser = number::<u32>)]
     pub count: Option<u32>,
-    /// Print JSON
-    #[arg(long, global = true)]
-    #[serde(skip)]
-    pub json: bool,
 }
 
 /// The ways to describe a packet.
@@ -86,7 +86,7 @@ pub struct Addresses {
     pub vl: Option<u8>,
     /// In hex [default: 0xffff]
     #[arg(long, value_name = "KEY")]
-    pub pkey: Option<Key>,
+    pub pkey: Option<HexPKey>,
     /// Add a GRH, with this destination
     #[arg(long, value_name = "GID")]
     pub dgid: Option<Wide>,
@@ -95,20 +95,20 @@ pub struct Addresses {
     pub sgid: Option<Wide>,
 }
 
-/// What a packet needs to know of the subnet as it is now.
+/// What building a packet needs to know about the subnet as it is now.
 #[derive(Clone, Copy, Debug, Default)]
-pub struct Setting {
+pub struct SendContext {
     /// The sender's LID.
     pub lid: Lid,
     /// The sender's GUID.
     pub guid: Guid,
     /// The LID of the port that [`Addresses::to`] names.
     pub destination: Lid,
-    /// For a MAD that is given none.
+    /// The transaction ID of a MAD that the user gave none.
     pub transaction: u64,
 }
 
-impl Handmade {
+impl SendRequest {
     /// Its addresses, unless it is raw.
     pub fn addresses(&self) -> Option<&Addresses> {
         match &self.content {
@@ -118,13 +118,13 @@ impl Handmade {
         }
     }
 
-    /// Makes the packet. Whether that fails does not depend on the setting.
-    pub fn packet(&self, setting: Setting) -> Result<Packet, Error> {
+    /// Makes the packet. Whether that fails does not depend on the context.
+    pub fn packet(&self, context: SendContext) -> Result<Packet, Error> {
         require(self.count.is_none_or(|it| (1..=MAX_COUNT).contains(&it)), format!("count is 1 to {MAX_COUNT}"))?;
         require(self.wait.is_none_or(|wait| wait <= MAX_WAIT), format!("wait is at most {MAX_WAIT}"))?;
         match &self.content {
-            Content::Mad(spec) => spec.packet(spec.mad(setting, None)?, setting),
-            Content::Packet(spec) => spec.packet(setting),
+            Content::Mad(spec) => spec.packet(spec.mad(context, None)?, context),
+            Content::Packet(spec) => spec.packet(context),
             Content::Raw { hex: Bytes(bytes), with_crcs } => {
                 let length = bytes.len().saturating_sub(if *with_crcs { Crcs::SIZE } else { 0 });
                 let fits = (Lrh::SIZE..=MAX_BYTES).contains(&length);
@@ -138,12 +138,12 @@ impl Handmade {
     }
 
     /// How long to wait for a reply to its packet.
-    pub fn patience(&self, packet: &Packet) -> std::time::Duration {
-        let asks = |Datagram { mad, .. }| {
+    pub fn reply_timeout(&self, packet: &Packet) -> Duration {
+        let expects_reply = |Datagram { mad, .. }| {
             !mad.method().is_response() && (mad.method() != Method::SEND || mad.class() == Class::CONNECTION)
         };
-        let usual = std::time::Duration::from_secs(if crate::datagram(packet).is_some_and(asks) { 2 } else { 0 });
-        self.wait.map_or(usual, |wait| wait.0)
+        let default = Duration::from_secs(if datagram(packet).is_some_and(expects_reply) { 2 } else { 0 });
+        self.wait.map_or(default, |wait| wait.0)
     }
 }
 
@@ -151,8 +151,8 @@ impl Addresses {
     /// Puts the route headers before a BTH, and pads what follows it. A directed route needs no destination.
     fn wrap(
         &self,
-        setting: Setting,
-        (usual_vl, is_directed): (Vl, bool),
+        context: SendContext,
+        (default_vl, is_directed): (Vl, bool),
         bth: Bth,
         rest: &[u8],
     ) -> Result<Packet, Error> {
@@ -160,29 +160,29 @@ impl Addresses {
         require(self.sl.max(self.vl).is_none_or(|it| it < 16), "an sl or a vl is from 0 to 15")?;
         require(self.sgid.is_none() || self.dgid.is_some(), "sgid needs dgid")?;
         let dlid = match (&self.to, self.dlid) {
-            (Some(_), None) if !is_directed => setting.destination,
+            (Some(_), None) if !is_directed => context.destination,
             (None, Some(dlid)) => dlid,
             (None, None) if is_directed => Lid::PERMISSIVE,
             _ => return Err(Error("give one destination: to, dlid, or for an SMP a path".into())),
         };
-        let slid = self.slid.unwrap_or(if is_directed { Lid::PERMISSIVE } else { setting.lid });
+        let slid = self.slid.unwrap_or(if is_directed { Lid::PERMISSIVE } else { context.lid });
 
         let padding = rest.len().wrapping_neg() % 4;
         let after_routing = Bth::SIZE + rest.len() + padding;
         let length = Lrh::SIZE + self.dgid.map_or(0, |_| Grh::SIZE) + after_routing;
         require(length <= MAX_BYTES, format!("a packet has at most {MAX_BYTES} bytes before its CRCs, not {length}"))?;
-        let short = |number: usize| u16::try_from(number).expect("the length has been checked");
+        let to_u16 = |number: usize| u16::try_from(number).expect("the length has been checked");
         let grh = self.dgid.map(|dgid| {
-            let sgid = self.sgid.map_or(Gid::new(Gid::DEFAULT_PREFIX, setting.guid), |sgid| Gid(sgid.0));
+            let sgid = self.sgid.map_or(Gid::new(Gid::DEFAULT_PREFIX, context.guid), |sgid| Gid(sgid.0));
             let grh = Grh::default().with_ip_version(6).with_next_header(BTH_FOLLOWS).with_hop_limit(1);
-            grh.with_payload_length(short(after_routing + 4)).with_sgid(sgid).with_dgid(Gid(dgid.0))
+            grh.with_payload_length(to_u16(after_routing + 4)).with_sgid(sgid).with_dgid(Gid(dgid.0))
         });
         let lrh = Lrh::default()
-            .with_vl(self.vl.map_or(usual_vl, Vl))
+            .with_vl(self.vl.map_or(default_vl, Vl))
             .with_sl(self.sl.unwrap_or(0))
             .with_next_header(if grh.is_some() { NextHeader::GRH } else { NextHeader::BTH })
             .with_dlid(dlid)
-            .with_packet_words(short(length / 4 + 1))
+            .with_packet_words(to_u16(length / 4 + 1))
             .with_slid(slid);
         let bth = bth.with_pkey(self.pkey.map_or(PKey::DEFAULT, |key| key.0));
         let bth = bth.with_pad_count(u8::try_from(padding).expect("it is below 4"));
@@ -191,19 +191,22 @@ impl Addresses {
     }
 }
 
-/// A number of 24 bits, as queue pairs and sequence numbers have.
-fn narrow(key: &str, number: u32) -> Result<u32, Error> {
+/// Refuses a queue pair or a sequence number that does not fit its 24 bits.
+fn check_24_bits(key: &str, number: u32) -> Result<u32, Error> {
     require(number < 1 << 24, format!("{key} is from 0 to 0xffffff")).map(|()| number)
 }
 
-impl Serialize for Handmade {
+impl Serialize for SendRequest {
     fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
         Self::serialize(self, serializer)
     }
 }
 
-impl<'de> Deserialize<'de> for Handmade {
+impl<'de> Deserialize<'de> for SendRequest {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        Self::deserialize(keys::object_for::<Self, D>(deserializer, "action")?).map_err(D::Error::custom)
+        let given = serde_json::Map::deserialize(deserializer)?;
+        let request = Self::deserialize(&given).map_err(D::Error::custom)?;
+        keys::refuse_unknown(&given, &serde_json::json!(request)).map_err(D::Error::custom)?;
+        Ok(request)
     }
 }

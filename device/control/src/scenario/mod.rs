@@ -1,45 +1,44 @@
 //! Scenarios: commands of `qibemu ctl`, each at a time or on an event.
 
-mod command;
 mod document;
 mod event;
 mod progress;
+mod request;
+mod value;
 
 use std::time::Duration;
 
-use clap::Subcommand;
+use qibemu_faults::values::{Span, number};
+use qibemu_faults::{Error, check_name};
 use qibemu_topology::Topology;
 use qibemu_trace::names::letters;
 
-use self::command::Grammar;
-use self::document::{Document, Entry, Table};
+use self::document::{Document, Entry, Place, Table};
 pub use self::event::{Event, Sighting, Write};
 pub use self::progress::{Progress, Stage};
-use crate::Error;
-use crate::values::{Span, number};
+use self::request::Grammar;
+use crate::request::{FaultRequest, Request, ScenarioFile};
 
 /// The version of the format. Files of every earlier one must stay readable.
 const VERSION: u64 = 1;
-/// The longest file.
-pub const MAX_BYTES: usize = 256 << 10;
 const MAX_STEPS: usize = 1000;
 const STEP_KEYS: [&str; 6] = ["do", "name", "at", "after", "on", "delay"];
 
-/// A scenario whose steps do a `C`.
+/// A scenario that has been read.
 #[derive(Debug)]
-pub struct Scenario<C> {
+pub struct Scenario {
     /// What its messages call it.
     pub file: String,
     /// The seed that it asks for.
     pub seed: Option<u64>,
     /// In the order of the file.
-    pub steps: Vec<Step<C>>,
+    pub steps: Vec<Step>,
 }
 
 /// It waits for its `start`, then for its `event`, then for its `delay`, and then does its `command`.
 #[derive(Debug)]
 #[allow(missing_docs, reason = "the line above covers most fields")]
-pub struct Step<C> {
+pub struct Step {
     /// The line on which it begins.
     pub line: usize,
     pub name: Option<String>,
@@ -47,11 +46,11 @@ pub struct Step<C> {
     pub event: Option<Event>,
     pub delay: Duration,
     /// `None` for a step that only waits.
-    pub command: Option<C>,
-    /// The command, as one would type it.
+    pub command: Option<Request>,
+    /// The command as a command line, for people to read.
     pub words: String,
-    /// Each key, its value and its line.
-    places: Vec<(String, String, usize)>,
+    /// For [`Scenario::blame`].
+    places: Vec<Place>,
 }
 
 /// When a step begins.
@@ -63,16 +62,16 @@ pub enum Start {
     After(usize),
 }
 
-impl<C: Subcommand> Scenario<C> {
+impl Scenario {
     /// Reads a scenario. An error starts with `file` and the line.
     pub fn parse(file: &str, text: &str, topology: &Topology) -> Result<Self, Error> {
-        if text.len() > MAX_BYTES {
-            return Err(Error(format!("{file}: a scenario may have at most {} KiB", MAX_BYTES >> 10)));
+        if text.len() > ScenarioFile::MAX_BYTES {
+            return Err(Error(format!("{file}: a scenario may have at most {} KiB", ScenarioFile::MAX_BYTES >> 10)));
         }
         let text = text.replace("\r\n", "\n").replace('\r', "\n");
         let document = Document::new(file, &text);
         let mut root = document.root()?;
-        // A newer file may hold keys that are unknown here, so its version is judged first.
+        // A newer file may hold keys that are unknown here, so its version is checked first.
         let missing = || root.error(format!("the format version is missing; put `version = {VERSION}` first"));
         let version = root.clone().take("version")?.ok_or_else(missing)?;
         match version.parse(number) {
@@ -89,37 +88,35 @@ impl<C: Subcommand> Scenario<C> {
         if tables.is_empty() || tables.len() > MAX_STEPS {
             return Err(root.error(format!("a scenario has 1 to {MAX_STEPS} steps, each under [[step]]")));
         }
-        let (mut steps, mut grammar) = (Vec::new(), Grammar::new());
+        let (mut steps, grammar) = (Vec::new(), Grammar::new());
         for table in tables {
-            steps.push(Step::read(table, &steps, &mut grammar, topology)?);
+            steps.push(Step::read(table, &steps, &grammar, topology)?);
         }
         Ok(Self { file: file.to_owned(), seed, steps })
     }
-}
 
-impl<C> Scenario<C> {
     /// An error in the step with this index, on the line of the key that the message is about, if that can be told.
     pub fn blame(&self, index: usize, message: &str) -> Error {
         let step = &self.steps[index];
-        let is_meant = |(key, value, _): &&(String, String, usize)| {
+        let is_meant = |Place { key, value, .. }: &&Place| {
             let node = value.split(':').next().unwrap_or_default();
             let first_words = || message.split([' ', ':']).take(2);
             message.contains(&format!("{node:?}")) || first_words().any(|word| word == key || word == node)
         };
-        let place = step.places.iter().find(is_meant).or(step.places.iter().find(|(key, ..)| key == "do"));
-        document::error(&self.file, place.map_or(step.line, |place| place.2), message)
+        let place = step.places.iter().find(is_meant).or(step.places.iter().find(|place| place.key == "do"));
+        document::error(&self.file, place.map_or(step.line, |place| place.line), message)
     }
 }
 
-impl<C: Subcommand> Step<C> {
-    fn read(mut table: Table, earlier: &[Self], grammar: &mut Grammar<C>, topology: &Topology) -> Result<Self, Error> {
+impl Step {
+    fn read(mut table: Table, earlier: &[Self], grammar: &Grammar, topology: &Topology) -> Result<Self, Error> {
         let places = table.places();
         let time = |entry: Option<Entry>| entry.map(|it| it.parse(str::parse::<Span>).map(|time| time.0)).transpose();
         let named = |name: &str| earlier.iter().position(|it| it.name.as_deref().map(letters) == Some(letters(name)));
         let name = table.take("name")?.map(|entry| {
             entry.parse(|name| match named(name) {
                 Some(other) => Err(format!("the step on line {} has that name too", earlier[other].line)),
-                None => crate::fault::check_name(name).map(|()| name.to_owned()).map_err(|error| error.0),
+                None => check_name(name).map(|()| name.to_owned()).map_err(|error| error.0),
             })
         });
         let start = match (time(table.take("at")?)?, table.take("after")?) {
@@ -130,8 +127,10 @@ impl<C: Subcommand> Step<C> {
         };
         let event = table.take("on")?.map(|on| Event::read(on.table()?, topology)).transpose()?;
         let (name, delay) = (name.transpose()?, time(table.take("delay")?)?);
-        let (command, words) = match table.take("do")? {
-            Some(words) => grammar.read(&words, &table).map(|(command, words)| (Some(command), words))?,
+        let (mut command, words) = match table.take("do")? {
+            Some(words) => {
+                grammar.read(&words, table.clone(), &STEP_KEYS).map(|(command, words)| (Some(command), words))?
+            }
             None => {
                 table.allow(&STEP_KEYS)?;
                 if event.is_none() && delay.is_none() && name.is_none() {
@@ -142,11 +141,14 @@ impl<C: Subcommand> Step<C> {
                 (None, String::new())
             }
         };
+        if let Some(Request::Fault(FaultRequest::Add(fault))) = &mut command {
+            fault.name = fault.name.take().or(name.clone());
+        }
         Ok(Self { line: table.line, name, start, event, delay: delay.unwrap_or_default(), command, words, places })
     }
 }
 
-fn no_step<C>(name: &str, earlier: &[Step<C>]) -> String {
+fn no_step(name: &str, earlier: &[Step]) -> String {
     let names: Vec<_> = earlier.iter().filter_map(|step| step.name.as_deref()).collect();
     match names[..] {
         _ if name.parse::<Span>().is_ok() => "it takes the name of a step; a time goes in `delay`".into(),
@@ -155,7 +157,7 @@ fn no_step<C>(name: &str, earlier: &[Step<C>]) -> String {
     }
 }
 
-impl<C> Step<C> {
+impl Step {
     /// What it waits for, in words.
     pub fn trigger(&self, topology: &Topology) -> String {
         let mut parts = vec![match self.start {

@@ -1,12 +1,11 @@
-//! TOML whose every key knows its line. In a key, letter case and punctuation do not count.
+//! TOML with the line of each key, for errors. In a key, letter case and punctuation do not count.
 
 use std::fmt;
 
+use qibemu_faults::{Error, keys};
 use qibemu_trace::names::letters;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
-
-use crate::{Error, keys};
 
 pub(super) struct Document<'a> {
     file: &'a str,
@@ -30,14 +29,22 @@ pub(super) struct Entry<'a> {
     pub value: DeValue<'a>,
 }
 
-/// A cause may quote the file, which must neither steer the terminal nor flood it.
+/// A key in lower case, its value and its line.
+#[derive(Debug)]
+pub(super) struct Place {
+    pub key: String,
+    pub value: String,
+    pub line: usize,
+}
+
+/// An error at a line. The cause may quote the file, so it loses its control characters and is cut short.
 pub(super) fn error(file: &str, line: usize, cause: impl fmt::Display) -> Error {
     const LONGEST: usize = 2000;
     let text = format!("{file}:{line}: {cause}").replace(|it| !qibemu_mad::is_plain(it), " ");
     Error(text[..text.floor_char_boundary(LONGEST)].to_owned())
 }
 
-fn shortened(text: &str) -> String {
+pub(super) fn shortened(text: &str) -> String {
     text.chars().take(120).collect()
 }
 
@@ -82,7 +89,7 @@ impl<'a> Table<'a> {
         self.take_either([key, key])
     }
 
-    /// Takes the entry that goes by either name.
+    /// Takes the entry that has either key.
     pub fn take_either(&mut self, keys: [&str; 2]) -> Result<Option<Entry<'a>>, Error> {
         let mut found = self.entries.extract_if(.., |entry| keys.iter().any(|key| entry.is(key)));
         match (found.next(), found.next()) {
@@ -100,11 +107,13 @@ impl<'a> Table<'a> {
         }
     }
 
-    /// Each key with its value and its line, those of inner tables included.
-    pub fn places(&self) -> Vec<(String, String, usize)> {
+    /// The place of each key, those of inner tables included.
+    pub fn places(&self) -> Vec<Place> {
         let places = self.entries.iter().flat_map(|entry| match entry.clone().table() {
             Ok(inner) => inner.places(),
-            Err(_) => vec![(entry.key.to_lowercase(), entry.text().unwrap_or_default(), entry.line)],
+            Err(_) => {
+                vec![Place { key: entry.key.to_lowercase(), value: entry.text().unwrap_or_default(), line: entry.line }]
+            }
         });
         places.collect()
     }

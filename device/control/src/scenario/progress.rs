@@ -26,22 +26,22 @@ pub enum Stage {
 }
 
 /// A scenario under way.
-pub struct Progress<C> {
+pub struct Progress {
     /// The scenario.
-    pub scenario: Scenario<C>,
+    pub scenario: Scenario,
     began: Time,
     stages: Vec<Stage>,
 }
 
-impl<C> Progress<C> {
+impl Progress {
     /// Begins a scenario.
-    pub fn new(now: Time, scenario: Scenario<C>) -> Self {
+    pub fn new(now: Time, scenario: Scenario) -> Self {
         let mut progress = Self { stages: vec![Stage::Waiting; scenario.steps.len()], scenario, began: now };
         progress.advance(now);
         progress
     }
 
-    /// By step.
+    /// The stage of each step.
     pub fn stages(&self) -> &[Stage] {
         &self.stages
     }
@@ -88,18 +88,18 @@ impl<C> Progress<C> {
         deadlines.min()
     }
 
-    /// The event that a step watches for has come.
+    /// Records that the event which a step waits for has happened.
     pub fn notice(&mut self, now: Time, index: usize) {
         self.stages[index] = Stage::Delayed(now + self.scenario.steps[index].delay);
         self.advance(now);
     }
 
-    /// The caller starts on the command of a step that is due.
+    /// Records that the caller has begun the command of a step that was due.
     pub fn begin(&mut self, index: usize) {
         self.stages[index] = Stage::Running;
     }
 
-    /// The command has ended.
+    /// Records how a step's command ended.
     pub fn finish(&mut self, now: Time, index: usize, outcome: Result<(), String>) {
         self.stages[index] = outcome.map_or_else(Stage::Failed, |()| Stage::Done);
         self.advance(now);

@@ -1,5 +1,8 @@
 //! A MAD by its fields.
 
+use qibemu_faults::names::{AttributeName, Classes, MethodName, StatusName};
+use qibemu_faults::values::number;
+use qibemu_faults::{Error, require};
 use qibemu_mad::link::{PhysicalState, PortState};
 use qibemu_mad::sa::{Components, SaMad};
 use qibemu_mad::smp::{PortInfo, Smp};
@@ -7,10 +10,8 @@ use qibemu_mad::{Attribute, Bth, Class, Datagram, Deth, Mad, Method, Opcode, Pac
 use serde::{Deserialize, Serialize};
 
 use super::fields::Assignment;
-use super::{Addresses, Setting, narrow};
-use crate::names::{AttributeName, Classes, MethodName, StatusName};
-use crate::values::{Bytes, MKey, Wide, number};
-use crate::{Error, require};
+use super::{Addresses, SendContext, check_24_bits};
+use crate::values::{Bytes, MKey, Wide};
 
 /// A MAD.
 #[derive(Clone, Debug, Serialize, Deserialize, clap::Args)]
@@ -80,8 +81,8 @@ impl MadSpec {
         }
     }
 
-    /// The MAD. Its fields are written over the attribute of `current`, which answered [`Self::look_first`].
-    pub fn mad(&self, setting: Setting, current: Option<&Mad>) -> Result<Mad, Error> {
+    /// The MAD. Its fields are written over the attribute of `current`, which answered [`Self::preceding_get`].
+    pub fn mad(&self, context: SendContext, current: Option<&Mad>) -> Result<Mad, Error> {
         let class = self.class();
         let (version, method) = match class {
             Class::CONNECTION => (2, Method::SEND),
@@ -107,7 +108,7 @@ impl MadSpec {
         mad.set_class_version(self.class_version.unwrap_or(version));
         mad.set_modifier(self.modifier.unwrap_or(0));
         mad.set_status(self.status.as_ref().map(|it| it.0).unwrap_or_default());
-        mad.set_transaction(self.transaction.map_or(Ok(setting.transaction), |it| it.as_u64("transaction"))?);
+        mad.set_transaction(self.transaction.map_or(Ok(context.transaction), |it| it.as_u64("transaction"))?);
         self.fill(&mut mad, current).map(|()| mad)
     }
 
@@ -121,29 +122,32 @@ impl MadSpec {
             }
         }
         if let Some(Bytes(bytes)) = &self.data {
-            let room = mad.data().len();
-            require(bytes.len() <= room, format!("that class has room for {room} bytes of data, not {}", bytes.len()))?;
+            let capacity = mad.data().len();
+            require(
+                bytes.len() <= capacity,
+                format!("that class has room for {capacity} bytes of data, not {}", bytes.len()),
+            )?;
             mad.data_mut()[..bytes.len()].copy_from_slice(bytes);
         }
         self.field.iter().try_for_each(|assignment| assignment.apply(mad))
     }
 
     /// The Get that must be answered before this MAD can be made, if it modifies an attribute.
-    pub fn look_first(&self) -> Option<Self> {
+    pub fn preceding_get(&self) -> Option<Self> {
         let get = || Some(MethodName(Method::GET));
         self.modify.then(|| Self { method: get(), transaction: None, ..self.clone() })
     }
 
     /// The packet that carries a MAD.
-    pub fn packet(&self, mad: Mad, setting: Setting) -> Result<Packet, Error> {
+    pub fn packet(&self, mad: Mad, context: SendContext) -> Result<Packet, Error> {
         let (vl, qp, qkey) = match mad.class().is_subnet_management() {
             true => (Vl::MANAGEMENT, Qpn::SMI, 0),
             false => (Vl(0), Qpn::GSI, Datagram::GSI_QKEY),
         };
-        let destination = Qpn(narrow("qp", self.qp.unwrap_or(qp.0))?);
+        let destination = Qpn(check_24_bits("qp", self.qp.unwrap_or(qp.0))?);
         let bth = Bth::default().with_opcode(Opcode::UD_SEND_ONLY).with_destination_qp(destination);
         let deth = Deth::default().with_qkey(self.qkey.unwrap_or(qkey)).with_source_qp(qp);
         let rest = [&deth.as_bytes()[..], mad.as_bytes()].concat();
-        self.addresses.wrap(setting, (vl, mad.class() == Class::SUBNET_DIRECTED), bth, &rest)
+        self.addresses.wrap(context, (vl, mad.class() == Class::SUBNET_DIRECTED), bth, &rest)
     }
 }
