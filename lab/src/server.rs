@@ -7,9 +7,8 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 use parking_lot::Mutex;
-use qibemu_control::{CaptureRequest, RecordingStatus, Request, Status, TraceRequest};
+use qibemu_control::{CaptureRequest, Client, RecordingStatus, Status, TraceRequest};
 use qibemu_trace::Incidents;
-use serde::de::DeserializeOwned;
 
 use crate::error::{Error, IoContext, Result};
 use crate::host::excerpt::{end_of_file, tail};
@@ -81,26 +80,29 @@ impl Server {
         std::fs::rename(&self.log, &log).at("move", &self.log).map(|()| self.log = log)
     }
 
-    /// Sends a request to the control socket, and returns its result.
-    pub fn request<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        qibemu_control::ask(&self.control, request).map_err(|cause| self.request_error(cause))
+    /// Makes a request of the control socket, as in `server.request(|client| client.activity())`.
+    pub fn request<T>(&self, request: impl FnOnce(&Client) -> Result<T, qibemu_control::Error>) -> Result<T> {
+        request(&self.client(REPLY_TIMEOUT)).map_err(|cause| self.request_error(cause))
+    }
+
+    fn client(&self, timeout: Duration) -> Client {
+        Client::new(&self.control).with_timeout(timeout)
     }
 
     /// The state of the whole subnet. The adapters come first, in the order of their sockets.
     pub fn status(&self) -> Result<Status> {
-        self.request(&Request::Status { node: None })
+        self.request(|client| client.status(None))
     }
 
     /// Its latest incidents.
     pub fn incidents(&self) -> Result<Incidents> {
-        self.request(&Request::Incidents { after: None })
+        self.request(|client| client.incidents(None))
     }
 
     /// Gives `judge` each incident since the last call.
     pub(crate) fn report_incidents(&self, judge: &Judge, timeout: Duration) -> Result<()> {
-        let request = Request::Incidents { after: Some(self.reported.lock().total()) };
-        let incidents: Incidents =
-            qibemu_control::ask(&self.control, &request).map_err(|cause| self.request_error(cause))?;
+        let after = self.reported.lock().total();
+        let incidents = self.client(timeout).incidents(Some(after)).map_err(|cause| self.request_error(cause))?;
         let mut reported = self.reported.lock();
         // Another thread may have had a later reply.
         if incidents.total() > reported.total() {
@@ -112,10 +114,13 @@ impl Server {
 
     /// Ends the capture and the trace, so that a failure to write their last bytes is among the incidents.
     pub(crate) fn stop_recordings(&self, judge: &Judge, timeout: Duration) -> Result<()> {
-        let stops =
-            [("capture", Request::Capture(CaptureRequest::Stop {})), ("trace", Request::Trace(TraceRequest::Stop {}))];
+        let client = self.client(timeout);
+        let stops: [(_, &dyn Fn() -> _); 2] = [
+            ("capture", &|| client.capture(CaptureRequest::Stop {})),
+            ("trace", &|| client.trace(TraceRequest::Stop {})),
+        ];
         for (name, stop) in stops {
-            match qibemu_control::ask(&self.control, &stop) {
+            match stop() {
                 Ok(RecordingStatus { lost: lost @ 1.., .. }) => judge.note(format!("the {name} lacks {lost} records")),
                 // The server refuses if there is none.
                 Ok(_) | Err(qibemu_control::Error::Refused(_)) => {}

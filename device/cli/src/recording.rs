@@ -55,8 +55,7 @@ pub fn trace(client: &Client, mut request: TraceRequest) -> anyhow::Result<()> {
 
 /// The server opens the file, and has a working folder and a standard output of its own.
 fn for_server(path: &Path) -> anyhow::Result<PathBuf> {
-    let is_ours =
-        path.as_os_str() == "-" || ["/dev/stdout", "/dev/fd", "/proc/self"].iter().any(|it| path.starts_with(it));
+    let is_ours = crate::files::descriptor(path).is_some() || path.starts_with("/proc/self");
     ensure!(!is_ours, "the server cannot write to this command's {path:?}: give it a FIFO, made with mkfifo");
     ensure!(path.to_str().is_some(), "the path {path:?} is not UTF-8, which the control socket needs");
     Ok(path::absolute(path)?)

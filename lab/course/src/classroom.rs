@@ -5,7 +5,7 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use qibemu_control::{CaptureRequest, CaptureSpec, RecordingStatus, Request, TraceRequest, TraceSpec};
+use qibemu_control::{CaptureRequest, CaptureSpec, TraceRequest, TraceSpec};
 use qibemu_lab::qemu_args::MemorySize;
 use qibemu_lab::{Cache, Guest, Judge, KernelSeries, Lab, Plan, Scratch, ServerPlan, tail};
 use qibemu_trace::format::Reader;
@@ -131,14 +131,16 @@ impl Booted {
     /// Returns what went wrong with the program, if anything did, and what it printed.
     fn run(&self, program: &[u8], trace: &str, capture: &str) -> Result<(Option<String>, String), Error> {
         let (node, server) = (&self.lab.nodes()[0], &self.lab.servers()[0]);
-        let record = |request| server.request::<RecordingStatus>(&request);
         let [trace, capture] = [trace, capture].map(|name| self.scratch.path().join(name));
         node.put(PROGRAM, program, 0o755)?;
-        record(Request::Trace(TraceRequest::Start(TraceSpec { path: trace, nodes: Vec::new(), kinds: Vec::new() })))?;
-        record(Request::Capture(CaptureRequest::Start(CaptureSpec { path: capture, ports: Vec::new() })))?;
+        let trace = TraceSpec { path: trace, nodes: Vec::new(), kinds: Vec::new() };
+        server.request(|client| client.trace(TraceRequest::Start(trace)))?;
+        server.request(|client| {
+            client.capture(CaptureRequest::Start(CaptureSpec { path: capture, ports: Vec::new() }))
+        })?;
         let ended = node.run(&format!("exec timeout -k 1 {PROGRAM_SECONDS} {PROGRAM} 2>&1"), TIMEOUT);
-        record(Request::Trace(TraceRequest::Stop {}))?;
-        record(Request::Capture(CaptureRequest::Stop {}))?;
+        server.request(|client| client.trace(TraceRequest::Stop {}))?;
+        server.request(|client| client.capture(CaptureRequest::Stop {}))?;
         let ended = match ended {
             Err(qibemu_lab::Error::Guest { what, .. }) => {
                 return Ok((Some(format!("the guest {what}")), String::new()));

@@ -5,7 +5,7 @@ use std::time::{Duration, Instant};
 use std::{env, fs, thread};
 
 use anyhow::{Context, ensure};
-use qibemu_control::{NodeKind, NodeStatus, Request, Status};
+use qibemu_control::{NodeKind, NodeStatus, Status};
 use qibemu_lab::Server;
 use qibemu_topology::{DEFAULT_GUID_BASE, Topology};
 
@@ -34,7 +34,7 @@ fn run(qibemu: &Path, folder: &Path, adapters: usize) -> anyhow::Result<(Duratio
     let args = ["--topology".into(), folder.join("tree.toml").into()];
     let server = Server::start(qibemu, 0, &args, folder.join("server.log"))?;
     let is_idle = |status: Status| status.managers.first().is_some_and(|manager| manager.idle);
-    while !is_idle(server.request(&Request::Status { node: Some("node1".into()) })?) {
+    while !is_idle(server.request(|client| client.status(Some("node1")))?) {
         ensure!(start.elapsed() < TIMEOUT, "the subnet is not up after {TIMEOUT:?}");
         thread::sleep(start.elapsed() / 50);
     }

@@ -1,6 +1,5 @@
 //! Each broken board shows the stock driver the symptom that docs/reference/answers.md gives, and a sound board shows none.
 
-use qibemu_control::{Readings, Request};
 use qibemu_lab::{Guest, Lab, Node, Plan, Server, ServerPlan, in_parallel};
 use qibemu_server::Defect::{self, *};
 use qibemu_suite::{Group, Machine, Outcome, Shell, Tag, TestEnv, assert_contains, tests, wait_for};
@@ -95,10 +94,7 @@ fn each_defect_shows_its_symptom_and_a_sound_board_none(env: &mut TestEnv) -> Ou
 /// A port that is merely slow would pass for these, so they are also told by what the server sees.
 fn confirm(server: &Server, defect: Defect, number: usize) -> Outcome {
     let node = format!("node{number}");
-    let read = |register: &str| -> Outcome<u64> {
-        let read: Readings = server.request(&Request::Read { node: node.clone(), registers: vec![register.into()] })?;
-        Ok(read.registers[0].value.0)
-    };
+    let read = |register| server.request(|client| client.read(&node, &[register])).map(|it| it.registers[0].value.0);
     match defect {
         DeadLane => wait_for("the link's ends to disagree", || {
             let why = server.status()?.nodes[number - 1].ports[0].why.take();

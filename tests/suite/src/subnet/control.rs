@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 
 use qibemu_chip::Traffic;
-use qibemu_control::{FaultList, FaultRequest, PortStatus, Readings, Request, Status};
+use qibemu_control::{FaultRequest, PortStatus, Status};
 use serde::de::DeserializeOwned;
 
 use super::Subnet;
@@ -27,14 +27,12 @@ impl Subnet {
 
     /// The value of one of an adapter's registers.
     pub fn register(&self, node: &str, name: &str) -> Outcome<u64> {
-        let read: Readings =
-            self.server().request(&Request::Read { node: node.into(), registers: vec![name.into()] })?;
-        Ok(read.registers[0].value.0)
+        Ok(self.server().request(|client| client.read(node, &[name]))?.registers[0].value.0)
     }
 
     /// The hits of each fault that is set, by its number.
     pub fn hits(&self) -> Outcome<BTreeMap<u64, u64>> {
-        let list: FaultList = self.server().request(&Request::Fault(FaultRequest::List {}))?;
+        let list = self.server().request(|client| client.fault(FaultRequest::List {}))?;
         Ok(list.faults.iter().map(|fault| (fault.id, fault.hits)).collect())
     }
 
