@@ -36,7 +36,7 @@ pub use error::{Error, Result};
 pub use guest::{Accelerator, Attach, Guest, Job, KernelSeries, Monitor, Node, Output, Parts};
 pub use host::excerpt::tail;
 pub use host::process::{Scratch, in_parallel};
-pub use host::stdio::Standard;
+pub use host::stdio::StdWriter;
 pub use host::{interrupt, log_folder};
 pub use judge::{Failure, Finding, FindingKind, Judge, KernelLog, Rules, Ruling, Verdict};
 pub use lab::{Ending, Input, Lab, Plan, ServerPlan, address};

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches, Subcommand};
 use qibemu_control::{CableStatus, Client, NodeKind, NodeStatus, Request, Status};
-use qibemu_lab::Standard;
+use qibemu_lab::StdWriter;
 
 use crate::{faults, incidents, recording, regs, scenario, table};
 
@@ -81,7 +81,7 @@ pub fn run(Args { control, invocation: Invocation(request, matches) }: Args) -> 
         Request::Status { node } => {
             let status = client.status(node.as_deref())?;
             let text = if json { serde_json::to_string_pretty(&status)? } else { summary(&status, flag("all")) };
-            Ok(writeln!(Standard::Output, "{text}")?)
+            Ok(writeln!(StdWriter::Stdout, "{text}")?)
         }
         Request::Read { node, registers } => regs::read(&path, node, registers, json),
         Request::Activity {} => unreachable!("no command line gives this request"),

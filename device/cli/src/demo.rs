@@ -5,7 +5,7 @@ use std::path::Path;
 use std::time::{Duration, Instant};
 
 use anyhow::Context;
-use qibemu_lab::{Assembly, Cache, Guest, Judge, KernelChoice, Lab, Node, Recipe, ServerPlan, Standard};
+use qibemu_lab::{Assembly, Cache, Guest, Judge, KernelChoice, Lab, Node, Recipe, ServerPlan, StdWriter};
 
 const TIMEOUT: Duration = Duration::from_secs(180);
 const BANDWIDTH_TEST: &str = "ib_write_bw --iters 2000 --CPU-freq";
@@ -27,7 +27,7 @@ pub fn run(_: Args) -> anyhow::Result<()> {
 
 fn show(assembly: &Assembly, logs: &Path) -> anyhow::Result<()> {
     let start = Instant::now();
-    let say = |text: &str| writeln!(Standard::Output, "[{:4.1} s] {text}", start.elapsed().as_secs_f32());
+    let say = |text: &str| writeln!(StdWriter::Stdout, "[{:4.1} s] {text}", start.elapsed().as_secs_f32());
 
     say("Booting two guests, each with a QLE7340, and loading ib_qib")?;
     let server = ServerPlan::new(std::env::current_exe().context("cannot find this program")?, &[]);
@@ -44,7 +44,7 @@ fn show(assembly: &Assembly, logs: &Path) -> anyhow::Result<()> {
 
     run_and_show(node1, "ping -c 3 -i 0.2 node2")?;
 
-    writeln!(Standard::Output, "\nnode2# {BANDWIDTH_TEST} &")?;
+    writeln!(StdWriter::Stdout, "\nnode2# {BANDWIDTH_TEST} &")?;
     let receiver = node2.spawn(BANDWIDTH_TEST)?;
     node2.wait_until("ss -Hltn | grep :18515", TIMEOUT)?;
     run_and_show(node1, &format!("{BANDWIDTH_TEST} node2"))?;
@@ -54,6 +54,6 @@ fn show(assembly: &Assembly, logs: &Path) -> anyhow::Result<()> {
 
 /// Shows a command and its output as a terminal would.
 fn run_and_show(node: &Node, command: &str) -> anyhow::Result<()> {
-    writeln!(Standard::Output, "\n{}# {command}", node.name())?;
-    Ok(write!(Standard::Output, "{}", node.check(command, TIMEOUT)?)?)
+    writeln!(StdWriter::Stdout, "\n{}# {command}", node.name())?;
+    Ok(write!(StdWriter::Stdout, "{}", node.check(command, TIMEOUT)?)?)
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use qibemu_lab::{Cache, Check, Standard};
+use qibemu_lab::{Cache, Check, StdWriter};
 
 /// Say what guests need that is missing, and how to get it
 #[derive(clap::Args)]
@@ -15,7 +15,7 @@ pub fn run(_: Args) -> anyhow::Result<()> {
     let checks = Cache::from_env()?.examine();
     for Check { subject, state } in &checks {
         let (Ok(detail) | Err(detail)) = state;
-        writeln!(Standard::Output, "{:<8}{subject:<13}{detail}", if state.is_ok() { "ok" } else { "PROBLEM" })?;
+        writeln!(StdWriter::Stdout, "{:<8}{subject:<13}{detail}", if state.is_ok() { "ok" } else { "PROBLEM" })?;
     }
     anyhow::ensure!(checks.iter().all(|check| check.state.is_ok()), "this host is not ready to boot guests");
     Ok(())

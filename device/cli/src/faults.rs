@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use qibemu_control::{Client, FaultRequest, SendRequest};
-use qibemu_lab::Standard;
+use qibemu_lab::StdWriter;
 
 use crate::table;
 
@@ -22,7 +22,7 @@ pub fn fault(client: &Client, request: FaultRequest, json: bool) -> anyhow::Resu
             table::plain(&["ID", "MATCHED", "HITS", "FAULT"], rows)
         }
     };
-    Ok(writeln!(Standard::Output, "{text}")?)
+    Ok(writeln!(StdWriter::Stdout, "{text}")?)
 }
 
 pub fn send(client: &Client, request: Box<SendRequest>, json: bool) -> anyhow::Result<()> {
@@ -34,5 +34,5 @@ pub fn send(client: &Client, request: Box<SendRequest>, json: bool) -> anyhow::R
         None if sent.waited => format!("{summary}\nNo reply came."),
         None => summary,
     };
-    Ok(writeln!(Standard::Output, "{text}")?)
+    Ok(writeln!(StdWriter::Stdout, "{text}")?)
 }

@@ -5,7 +5,7 @@ use std::path::PathBuf;
 
 use anyhow::Context;
 use clap::Command;
-use qibemu_lab::Standard;
+use qibemu_lab::StdWriter;
 
 /// A command's help shows the first few lines that run it.
 const EXAMPLES: &str = include_str!("examples.txt");
@@ -31,11 +31,11 @@ pub fn completions(CompletionsArgs { shell }: CompletionsArgs) -> anyhow::Result
     // The generator panics if it cannot write.
     let mut script = Vec::new();
     clap_complete::generate(shell, &mut crate::command(), "qibemu", &mut script);
-    Ok(Standard::Output.write_all(&script)?)
+    Ok(StdWriter::Stdout.write_all(&script)?)
 }
 
 pub fn man(ManArgs { into }: ManArgs) -> anyhow::Result<()> {
-    let Some(folder) = into else { return Ok(clap_mangen::Man::new(crate::command()).render(&mut Standard::Output)?) };
+    let Some(folder) = into else { return Ok(clap_mangen::Man::new(crate::command()).render(&mut StdWriter::Stdout)?) };
     let write = std::fs::create_dir_all(&folder).and_then(|()| clap_mangen::generate_to(crate::command(), &folder));
     write.with_context(|| format!("cannot write to {}", folder.display()))
 }

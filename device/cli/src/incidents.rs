@@ -3,7 +3,7 @@
 use std::io::Write;
 
 use qibemu_control::Client;
-use qibemu_lab::Standard;
+use qibemu_lab::StdWriter;
 use qibemu_trace::format::inert;
 use qibemu_trace::{Incident, Incidents};
 
@@ -12,7 +12,7 @@ use crate::table;
 pub fn run(client: &Client, after: Option<u64>, json: bool) -> anyhow::Result<()> {
     let incidents = client.incidents(after)?;
     let text = if json { serde_json::to_string_pretty(&incidents)? } else { summary(&incidents) };
-    Ok(writeln!(Standard::Output, "{text}")?)
+    Ok(writeln!(StdWriter::Stdout, "{text}")?)
 }
 
 fn summary(Incidents { counts, latest }: &Incidents) -> String {

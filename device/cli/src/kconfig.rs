@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use qibemu_lab::{DEBUG_KCONFIG, KCONFIG, Standard};
+use qibemu_lab::{DEBUG_KCONFIG, KCONFIG, StdWriter};
 
 const EXAMPLES: &str = "\
 The smallest kernel, which is the quickest to bisect:
@@ -20,5 +20,5 @@ pub struct Args {
 }
 
 pub fn run(Args { debug }: Args) -> anyhow::Result<()> {
-    Ok(write!(Standard::Output, "{KCONFIG}{}", if debug { DEBUG_KCONFIG } else { "" })?)
+    Ok(write!(StdWriter::Stdout, "{KCONFIG}{}", if debug { DEBUG_KCONFIG } else { "" })?)
 }

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use qibemu_course::{Classroom, Folder, LESSONS, Learner, Lesson, Report};
-use qibemu_lab::{Standard, Verdict};
+use qibemu_lab::{StdWriter, Verdict};
 use qibemu_server::Defect;
 use qibemu_trace::format::inert;
 use strum::VariantArray;
@@ -97,7 +97,7 @@ pub fn run(command: Command) -> anyhow::Result<Verdict> {
         Command::Diagnose { defect, .. } => (format!("That board does not have {defect}."), false),
     };
     // A reader that has left does not change the verdict, and `main` reports any other loss.
-    writeln!(Standard::Output, "{}", text.trim_end()).ok();
+    writeln!(StdWriter::Stdout, "{}", text.trim_end()).ok();
     Ok(if passed { Verdict::Passed } else { Verdict::Bad })
 }
 
@@ -132,11 +132,11 @@ fn check(lesson: Option<Lesson>, all: bool, json: bool, seed: u64, folder: &Fold
     let mut reports = Vec::new();
     for lesson in lessons {
         if !json {
-            writeln!(Standard::Output, "Lesson {}: {}", lesson.number, lesson.title()).ok();
+            writeln!(StdWriter::Stdout, "Lesson {}: {}", lesson.number, lesson.title()).ok();
         }
         let report = classroom.check(lesson, folder)?;
         if !json {
-            write!(Standard::Output, "{}", describe(&report)).ok();
+            write!(StdWriter::Stdout, "{}", describe(&report)).ok();
         }
         reports.push(report);
     }

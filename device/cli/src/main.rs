@@ -32,7 +32,7 @@ use std::{env, io, panic};
 
 use anstream::{AutoStream, ColorChoice};
 use clap::{CommandFactory, FromArgMatches, Parser};
-use qibemu_lab::{Standard, Verdict, tell};
+use qibemu_lab::{StdWriter, Verdict, tell};
 use qibemu_trace::format::inert_lines;
 
 /// The verbs whose exit code is a verdict on a kernel, or on a learner's work.
@@ -73,15 +73,15 @@ fn main() -> ExitCode {
     let outcome = match command().try_get_matches().and_then(|matches| Verb::from_arg_matches(&matches)) {
         Ok(verb) => panic::catch_unwind(panic::AssertUnwindSafe(|| dispatch(verb))),
         Err(error) if error.use_stderr() => {
-            print_styled(Standard::Error, &error);
+            print_styled(StdWriter::Stderr, &error);
             return failure(2);
         }
         Err(help) => {
-            print_styled(Standard::Output, &help);
+            print_styled(StdWriter::Stdout, &help);
             Ok(Ok(Verdict::Passed))
         }
     };
-    let loss = Standard::loss();
+    let loss = StdWriter::loss();
     match outcome {
         Ok(Ok(verdict)) => {
             loss.inspect(|loss| tell!("qibemu: {loss}"));
@@ -95,16 +95,16 @@ fn main() -> ExitCode {
     }
 }
 
-fn has_colour(stream: Standard) -> bool {
+fn has_colour(stream: StdWriter) -> bool {
     let choice = match stream {
-        Standard::Output => AutoStream::choice(&io::stdout()),
-        Standard::Error => AutoStream::choice(&io::stderr()),
+        StdWriter::Stdout => AutoStream::choice(&io::stdout()),
+        StdWriter::Stderr => AutoStream::choice(&io::stderr()),
     };
     choice != ColorChoice::Never
 }
 
 /// The stream remembers a failure.
-fn print_styled(mut stream: Standard, message: &clap::Error) {
+fn print_styled(mut stream: StdWriter, message: &clap::Error) {
     let text = message.render();
     if has_colour(stream) { write!(stream, "{}", text.ansi()) } else { write!(stream, "{text}") }.ok();
 }
@@ -113,10 +113,10 @@ fn dispatch(verb: Verb) -> anyhow::Result<Verdict> {
     let mut logger = env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("info,vfio_user=warn"));
     // `serve` starts the logger itself, behind a queue.
     if !matches!(verb, Verb::Serve(_)) {
-        if has_colour(Standard::Error) && env::var_os(env_logger::DEFAULT_WRITE_STYLE_ENV).is_none() {
+        if has_colour(StdWriter::Stderr) && env::var_os(env_logger::DEFAULT_WRITE_STYLE_ENV).is_none() {
             logger.write_style(env_logger::WriteStyle::Always);
         }
-        logger.target(env_logger::Target::Pipe(Box::new(Standard::Error))).init();
+        logger.target(env_logger::Target::Pipe(Box::new(StdWriter::Stderr))).init();
     }
     let outcome = match verb {
         Verb::Demo(args) => demo::run(args),

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::{self, PathBuf};
 
-use qibemu_lab::Standard;
+use qibemu_lab::StdWriter;
 use qibemu_lab::qemu_args::{MemorySize, QemuArgs};
 
 /// Print the QEMU arguments that attach adapters to your own guest
@@ -31,5 +31,5 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         // libvirt starts QEMU in another folder.
         machine = machine.adapter(&if args.libvirt { path::absolute(socket)? } else { socket })?;
     }
-    Ok(writeln!(Standard::Output, "{}", if args.libvirt { machine.libvirt() } else { machine.shell() })?)
+    Ok(writeln!(StdWriter::Stdout, "{}", if args.libvirt { machine.libvirt() } else { machine.shell() })?)
 }

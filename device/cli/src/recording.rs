@@ -6,7 +6,7 @@ use std::path::{self, Path, PathBuf};
 use anyhow::ensure;
 use qibemu_control::{CaptureRequest, Client, Status, TraceRequest};
 use qibemu_control::{CaptureSpec, RecordingState, RecordingStatus, TraceSpec};
-use qibemu_lab::Standard;
+use qibemu_lab::StdWriter;
 
 /// The options of `serve`.
 #[derive(clap::Args)]
@@ -64,7 +64,7 @@ fn for_server(path: &Path) -> anyhow::Result<PathBuf> {
 /// Says nothing of a recording that has simply started.
 fn report(name: &str, status: &RecordingStatus) -> anyhow::Result<()> {
     if status.state != RecordingState::Running {
-        writeln!(Standard::Output, "{}", describe(name, status))?;
+        writeln!(StdWriter::Stdout, "{}", describe(name, status))?;
     }
     Ok(())
 }

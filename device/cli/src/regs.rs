@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::Path;
 
 use qibemu_control::{self as control, Reading, Readings, Request};
-use qibemu_lab::Standard;
+use qibemu_lab::StdWriter;
 use qibemu_regs::{Reg, Target};
 use qibemu_trace::names::{self, UnknownRegister};
 use qibemu_trace::views::registers::{self, Format};
@@ -41,7 +41,7 @@ pub fn run(Args { name, value, search, markdown, fidelity }: Args) -> anyhow::Re
         }
         _ => list(registers::in_order()).unwrap_or_default(),
     };
-    Ok(writeln!(Standard::Output, "{}", text.trim_end())?)
+    Ok(writeln!(StdWriter::Stdout, "{}", text.trim_end())?)
 }
 
 fn explain(name: &str, value: Option<u64>) -> Result<String, UnknownRegister> {
@@ -82,5 +82,5 @@ pub fn read(server: &Path, node: String, registers: Vec<String>, json: bool) -> 
         true => serde_json::to_string_pretty(&readings)?,
         false => table::plain(&["OFFSET", "REGISTER", "VALUE", "FIELDS"], readings.registers.iter().map(row)),
     };
-    Ok(writeln!(Standard::Output, "{text}")?)
+    Ok(writeln!(StdWriter::Stdout, "{text}")?)
 }

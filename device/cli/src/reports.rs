@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::Context;
-use qibemu_lab::{Ruling, Standard, Verdict};
+use qibemu_lab::{Ruling, StdWriter, Verdict};
 use qibemu_server::FileId;
 use qibemu_suite::Finished;
 
@@ -45,7 +45,7 @@ impl Reports {
         let written = texts.map(|(path, text)| {
             let Some(path) = path.as_deref().filter(|path| is_due(path)) else { return Ok(()) };
             let written = if is_standard_output(path) {
-                Standard::Output.write_all(text.as_bytes())
+                StdWriter::Stdout.write_all(text.as_bytes())
             } else {
                 fs::write(path, text)
             };

@@ -6,7 +6,7 @@ use std::thread;
 use std::time::Duration;
 
 use qibemu_control::{Client, ScenarioFile, ScenarioRequest, ScenarioStatus};
-use qibemu_lab::Standard;
+use qibemu_lab::StdWriter;
 
 use crate::{files, table};
 
@@ -39,7 +39,7 @@ pub fn run(client: &Client, request: ScenarioRequest, json: bool, wait: bool) ->
         ScenarioRequest::Status {} if json => serde_json::to_string_pretty(&status)?,
         ScenarioRequest::Status {} | ScenarioRequest::Check(_) => summary(&status),
     };
-    Ok(writeln!(Standard::Output, "{text}")?)
+    Ok(writeln!(StdWriter::Stdout, "{text}")?)
 }
 
 fn failures(status: &ScenarioStatus) -> impl Iterator<Item = String> {

@@ -6,7 +6,7 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::sys::signal::{SigSet, Signal};
 use qibemu_control::Role;
 use qibemu_control::ScenarioFile;
-use qibemu_lab::{Standard, Verdict, tell};
+use qibemu_lab::{StdWriter, Verdict, tell};
 use qibemu_mad::Guid;
 use qibemu_server::{Board, BrokenSpec, CableSpec, Config, LogQueue, Server, SocketGroup, SocketSpec};
 use qibemu_topology::DEFAULT_GUID_BASE;
@@ -118,7 +118,7 @@ pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<Verdic
     SigSet::thread_block(&signals)?;
 
     // QEMU gives up a device that stalls, so no thread may wait for standard error, even to report a panic.
-    let queue = LogQueue::start(Standard::Error)?;
+    let queue = LogQueue::start(StdWriter::Stderr)?;
     let printer = logger.target(env_logger::Target::Pipe(Box::new(queue.clone()))).build();
     let level = printer.filter();
     qibemu_server::install_logger(printer, level)?;
@@ -131,7 +131,7 @@ pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<Verdic
     });
     queue.drain();
     let Err(failure) = outcome? else { return Ok(Verdict::Passed) };
-    Standard::stop_waiting();
+    StdWriter::stop_waiting();
     tell!("qibemu: {}", inert(&failure.to_string()));
     Ok(Verdict::RigBroken)
 }

@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use qibemu_lab::{Addition, Cache, Standard};
+use qibemu_lab::{Addition, Cache, StdWriter};
 
 use crate::files;
 
@@ -52,7 +52,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         cache.addition(Addition::OpenMpi)?;
     }
     if args.latest {
-        writeln!(Standard::Output, "The latest kernel is Linux {}", cache.renew_latest()?)?;
+        writeln!(StdWriter::Stdout, "The latest kernel is Linux {}", cache.renew_latest()?)?;
     }
-    Ok(writeln!(Standard::Output, "Ready in {}\nQEMU: {}", cache.root().display(), qemu.display())?)
+    Ok(writeln!(StdWriter::Stdout, "Ready in {}\nQEMU: {}", cache.root().display(), qemu.display())?)
 }

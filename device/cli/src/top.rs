@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::{Duration, Instant};
 
 use qibemu_control::{self as control, Activity, Request};
-use qibemu_lab::Standard;
+use qibemu_lab::StdWriter;
 use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
@@ -40,7 +40,7 @@ fn ask(server: &Path) -> Result<Activity, control::Error> {
 }
 
 fn watch(server: &Path, interval: Duration, screen: &mut Screen) -> anyhow::Result<()> {
-    let mut terminal = Terminal::new(CrosstermBackend::new(BufWriter::new(Standard::Output)))?;
+    let mut terminal = Terminal::new(CrosstermBackend::new(BufWriter::new(StdWriter::Stdout)))?;
     let mut updated = Instant::now();
     loop {
         terminal.draw(|frame| screen.draw(frame))?;

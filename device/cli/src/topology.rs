@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 
-use qibemu_lab::Standard;
+use qibemu_lab::StdWriter;
 use qibemu_topology::{DEFAULT_GUID_BASE, Kind, Topology};
 
 use crate::files;
@@ -44,7 +44,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         Some(Format::Ibnetdiscover) => topology.to_ibnetdiscover(),
         Some(Format::Dot) => topology.to_dot(),
     };
-    Ok(Standard::Output.write_all(text.as_bytes())?)
+    Ok(StdWriter::Stdout.write_all(text.as_bytes())?)
 }
 
 fn summary(topology: &Topology) -> String {

@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use anyhow::{Context, ensure};
-use qibemu_lab::Standard;
+use qibemu_lab::StdWriter;
 use qibemu_trace::format::{Filter, Kinds, Line, Place, ReadError, Reader, Registers, What};
 use qibemu_trace::views::{Perfetto, Story, Waves};
 
@@ -77,7 +77,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     };
     let mut reader = Reader::new(input);
     let mut each = |take: &mut Take| read(&args, &filter, &mut reader, &name, take);
-    let mut out = BufWriter::new(Standard::Output);
+    let mut out = BufWriter::new(StdWriter::Stdout);
     if args.story {
         let mut story = Story::default();
         each(&mut |line| Ok(line.map_or(Ok(()), |line| story.add(&line.record))?))?;

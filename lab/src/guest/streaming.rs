@@ -9,7 +9,7 @@ use std::time::Duration;
 use nix::sys::signal::Signal;
 
 use super::channel::{Channel, JobId, MAX_PAYLOAD, Received, WaitError};
-use crate::host::stdio::Standard;
+use crate::host::stdio::StdWriter;
 
 /// The most input that the agent takes at once.
 const PIECE: usize = 16 << 10;
@@ -72,8 +72,8 @@ impl StreamingJob {
         self.channel.offer(self.id, byte).ok();
     }
 
-    pub fn close_output(&self, output: Standard) {
-        self.channel.close_output(self.id, output == Standard::Error).ok();
+    pub fn close_output(&self, output: StdWriter) {
+        self.channel.close_output(self.id, output == StdWriter::Stderr).ok();
     }
 
     /// Rows, then columns, each in two bytes from the lowest.

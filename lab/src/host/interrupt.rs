@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use signal_hook::iterator::Signals;
 use signal_hook::low_level::emulate_default_handler;
 
-use super::stdio::Standard;
+use super::stdio::StdWriter;
 use crate::error::{Error, IoContext, Result};
 
 /// How long a run may take to stop after the signal.
@@ -32,7 +32,7 @@ pub fn catch() -> Result<()> {
     thread::spawn(move || {
         let Some(signal) = signals.forever().find_map(|number| Signal::try_from(number).ok()) else { return };
         RECEIVED.get_or_init(|| signal);
-        Standard::stop_waiting();
+        StdWriter::stop_waiting();
         CHILDREN.lock().iter().for_each(|(&child, &stop)| _ = kill(child, stop));
         thread::sleep(GRACE);
         reraise();

@@ -13,30 +13,30 @@ use nix::errno::Errno;
 use nix::libc::PIPE_BUF;
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
-/// How long a write waits for its reader after [`Standard::stop_waiting`].
+/// How long a write waits for its reader after [`StdWriter::stop_waiting`].
 const LAST_WAIT: Duration = Duration::from_secs(1);
 
 static LOSS: OnceLock<String> = OnceLock::new();
 static IS_EXITING: AtomicBool = AtomicBool::new(false);
 
-/// As `eprintln!`, by way of [`Standard::Error`].
+/// As `eprintln!`, by way of [`StdWriter::Stderr`].
 #[macro_export]
 macro_rules! tell {
     ($($text:tt)*) => {
-        _ = std::io::Write::write_all(&mut $crate::Standard::Error, (format!($($text)*) + "\n").as_bytes())
+        _ = std::io::Write::write_all(&mut $crate::StdWriter::Stderr, (format!($($text)*) + "\n").as_bytes())
     };
 }
 
 /// Standard output or standard error. Writes are not buffered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Standard {
+pub enum StdWriter {
     /// Standard output.
-    Output,
+    Stdout,
     /// Standard error.
-    Error,
+    Stderr,
 }
 
-impl Standard {
+impl StdWriter {
     /// Why some output was lost, if any was. A reader that has left, such as `head`, did not want the rest.
     pub fn loss() -> Option<&'static str> {
         LOSS.get().map(String::as_str)
@@ -76,22 +76,22 @@ impl Standard {
     fn descriptor(self) -> BorrowedFd<'static> {
         static FILES: LazyLock<(io::Stdout, io::Stderr)> = LazyLock::new(|| (io::stdout(), io::stderr()));
         match self {
-            Self::Output => FILES.0.as_fd(),
-            Self::Error => FILES.1.as_fd(),
+            Self::Stdout => FILES.0.as_fd(),
+            Self::Stderr => FILES.1.as_fd(),
         }
     }
 }
 
-impl fmt::Display for Standard {
+impl fmt::Display for StdWriter {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(match self {
-            Self::Output => "standard output",
-            Self::Error => "standard error",
+            Self::Stdout => "standard output",
+            Self::Stderr => "standard error",
         })
     }
 }
 
-impl Write for Standard {
+impl Write for StdWriter {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         while !IS_EXITING.load(Ordering::Relaxed) {
             match self.write_once(bytes)? {

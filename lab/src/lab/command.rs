@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::guest::channel::WaitError;
 use crate::guest::streaming::Mode;
 use crate::guest::{COMMAND_TIMEOUT, Node};
-use crate::host::stdio::Standard;
+use crate::host::stdio::StdWriter;
 use crate::host::terminal::RawTerminal;
 use crate::host::{interrupt, pauses};
 use crate::judge::{Failure, Verdict};
@@ -103,7 +103,7 @@ impl Lab {
             self.servers.iter().try_for_each(Server::check)?;
             if deadline.is_some_and(|deadline| Instant::now() > deadline) {
                 command.kill();
-                Standard::stop_waiting();
+                StdWriter::stop_waiting();
                 let cause = outputs.closed_reader().or_else(|| outputs.stall(start.elapsed()));
                 return Ok(cause.map_or(Ending::TimedOut, Ending::OutputLost));
             }

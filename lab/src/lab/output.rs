@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use crate::error::{IoContext, Result};
 use crate::host::log_folder;
-use crate::host::stdio::Standard;
+use crate::host::stdio::StdWriter;
 use crate::judge::Judge;
 
 /// How much is kept with the logs. The reader and the judge get all of it.
@@ -22,7 +22,7 @@ pub(super) struct Outputs {
 }
 
 struct Queue {
-    to: Standard,
+    to: StdWriter,
     bytes: Vec<u8>,
     delivered: usize,
     has_reader: bool,
@@ -33,7 +33,7 @@ struct Queue {
 impl Outputs {
     pub fn new(log_path: PathBuf, judge: Judge) -> Result<Self> {
         let queue = |to| Queue { to, bytes: Vec::new(), delivered: 0, has_reader: true, waited: Duration::ZERO };
-        let queues = [Standard::Output, Standard::Error].map(queue);
+        let queues = [StdWriter::Stdout, StdWriter::Stderr].map(queue);
         Ok(Self { queues, log: log_folder::create(&log_path)?, log_path, log_room: MAX_LOGGED, judge })
     }
 
@@ -53,7 +53,7 @@ impl Outputs {
     }
 
     /// Writes what the readers take within about `slice` each. `unread` is told of one that has left.
-    pub fn deliver(&mut self, slice: Duration, unread: impl Fn(Standard)) -> io::Result<()> {
+    pub fn deliver(&mut self, slice: Duration, unread: impl Fn(StdWriter)) -> io::Result<()> {
         for queue in &mut self.queues {
             let start = Instant::now();
             while !queue.is_empty() && start.elapsed() < slice {
