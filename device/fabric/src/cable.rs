@@ -34,7 +34,7 @@ mod tests {
     }
 
     #[test]
-    fn a_link_falls_when_the_far_end_is_not_up() {
+    fn a_link_goes_down_when_the_far_end_is_not_up() {
         assert_eq!(changes([End::Up, End::Silent]), [Some(Change::Lost), None]);
         assert_eq!(changes([ANY, End::Up]), [None, Some(Change::Lost)]);
     }

@@ -1,33 +1,18 @@
-//! What lies between the ports. Internal to qibemu, with no stable interface.
+//! Cables, switches and stand-ins. Internal to qibemu, with no stable interface.
 //!
+//! [`Fabric`] is the data path: it forwards packets, on any number of threads. [`Subnet`] is the control path: it trains
+//! links and runs the agents and the built-in managers, on one thread at a time. The second uses the first.
+//!
+//! The fabric models its internal nodes itself. An external node, such as a guest's adapter, is the caller's.
 //! Nothing here does I/O or reads a clock.
 
 #![forbid(unsafe_code)]
 
-mod agent;
 pub mod cable;
-mod device;
-mod directed;
-mod faults;
-mod handmade;
-mod held;
-mod hosts;
-mod impair;
-mod links;
-mod path;
-mod port;
-mod report;
-mod subnet;
-mod switch;
-mod tally;
-mod tap;
-mod train;
-mod visit;
+mod control;
+mod data;
 
-pub use device::{GUID_ENTRIES, PKEY_ENTRIES};
-pub use handmade::Listening;
-pub use impair::{ErrorCounter, NO_SIGNAL};
-pub use path::{ControlWork, Fabric, Sink, spreads};
-pub use report::{Counters, PortReport};
-pub use subnet::{Output, Subnet};
-pub use tap::{Sighting, Tap};
+pub use qibemu_agents::{ErrorCounter, FabricDrop, GUID_ENTRIES, PKEY_ENTRIES};
+
+pub use control::{Counters, NO_SIGNAL, Output, PortReport, ReplyId, Subnet};
+pub use data::{ControlWork, Crossing, Effect, Fabric, Sink, Tap, TapEvent, WireFault, is_replicated};

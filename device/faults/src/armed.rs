@@ -4,10 +4,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::Waker;
 
+use qibemu_fabric::Crossing;
 use qibemu_mad::Packet;
 
 use crate::stream::Stream;
-use crate::{Action, Crossing, Fault, Sampling, Target, WireAction};
+use crate::{Action, Fault, Sampling, Target, WireAction};
 
 /// A fault in force. An occasion is a packet that it matches, or another chance to act, such as the end of its period.
 /// Any thread may report one.

@@ -1,7 +1,7 @@
 //! Which packets a fault is for.
 
+use qibemu_fabric::Crossing;
 use qibemu_mad::{Datagram, Packet};
-use qibemu_topology::PortId;
 use serde::{Deserialize, Serialize};
 
 use crate::names::{AttributeName, Classes, MethodName, Opcodes};
@@ -49,17 +49,6 @@ pub enum Direction {
     Out,
     /// Either way
     Both,
-}
-
-/// A packet's passage over one cable.
-#[derive(Clone, Copy, Debug)]
-pub struct Crossing {
-    /// The port that it leaves.
-    pub from: PortId,
-    /// The port that it reaches.
-    pub to: PortId,
-    /// Whether this is the first cable on its way.
-    pub is_first: bool,
 }
 
 impl Filter {

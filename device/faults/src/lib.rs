@@ -17,6 +17,7 @@
 pub mod values;
 
 mod armed;
+mod cable;
 pub mod device;
 mod fault;
 mod filter;
@@ -29,9 +30,9 @@ mod wire;
 pub use armed::{Armed, Hit};
 pub use device::DeviceAction;
 pub use fault::{Action, Fault, Sampling, Target, check_name};
-pub use filter::{Crossing, Direction, Filter, datagram};
+pub use filter::{Direction, Filter, datagram};
 pub use table::Table;
-pub use wire::{Crc, Effect, WireAction};
+pub use wire::{Crc, WireAction};
 
 /// Why a fault, a packet to send or a scenario is refused, in words for the user.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]

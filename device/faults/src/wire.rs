@@ -2,6 +2,7 @@
 
 use std::time::Duration;
 
+use qibemu_fabric::Effect;
 use qibemu_mad::smp::Smp;
 use qibemu_mad::{Bth, Class, Crcs, Deth, Lid, Lrh, Mad, Opcode, PKey, Packet};
 use serde::{Deserialize, Serialize};
@@ -97,20 +98,6 @@ pub enum Crc {
     Icrc,
     /// A bit of the VCRC flips. The port at the far end of the cable notices
     Vcrc,
-}
-
-/// What the cable must do with a packet that has been hit.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "each variant's line covers its fields")]
-pub enum Effect {
-    /// Carry it, as it now is.
-    Pass,
-    /// Lose it.
-    Drop,
-    /// Carry it, and then a copy.
-    Duplicate,
-    /// Carry it after `time`, or as soon as `overtakers` others have crossed.
-    Hold { time: Duration, overtakers: Option<u32> },
 }
 
 impl WireAction {

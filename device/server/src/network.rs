@@ -96,7 +96,7 @@ impl Network {
     /// Takes the packets that a port has sent to where they go. Gives the last other node that got one.
     pub fn carry(&self, from: PortId, credit: &Arc<Credit>, packets: impl Iterator<Item = Packet>) -> Option<NodeId> {
         let mut courier = Courier { network: self, from, credit, to: from, run: RUN.take() };
-        self.fabric.carry_all(from, packets, &mut courier);
+        packets.for_each(|packet| self.fabric.carry(from, packet, &mut courier));
         courier.flush();
         RUN.set(courier.run);
         Some(courier.to.node).filter(|&node| node != from.node)

@@ -136,7 +136,7 @@ impl SubnetThread {
                         told.push(port);
                     }
                     Output::Dropped { port, reason, packet } => network.report_drop(port, reason, &packet),
-                    Output::Note { node, level, text } => {
+                    Output::Log { node, level, text } => {
                         network.recordings.note(node, &text);
                         log.write(level, &format_args!("{}: {text}", network.topology.node(node).name));
                     }

@@ -60,6 +60,11 @@ impl Datagram {
         packet.is_management() || packet.bth().is_some_and(|bth| bth.destination_qp() <= Qpn::GSI)
     }
 
+    /// The MAD in a packet for QP0 or QP1, if it is well formed.
+    pub fn in_packet(packet: &Packet) -> Option<Self> {
+        Self::is_for_management(packet).then(|| Self::from_packet(packet).ok()).flatten()
+    }
+
     /// Takes a packet apart. Its CRCs and its LRH's length are the link layer's to check.
     pub fn from_packet(packet: &Packet) -> Result<Self, MalformedMad> {
         let bth = packet.bth().filter(|bth| bth.opcode() == Opcode::UD_SEND_ONLY);

@@ -135,6 +135,12 @@ impl Packet {
         self.lrh().is_some_and(|lrh| lrh.vl() == Vl::MANAGEMENT)
     }
 
+    /// Whether its DLID is a multicast LID.
+    #[inline]
+    pub fn is_multicast(&self) -> bool {
+        self.lrh().is_some_and(|lrh| lrh.dlid().is_multicast())
+    }
+
     /// Moves it to another lane, as a switch does: its variant CRC is made anew, and its invariant CRC stays.
     pub fn set_vl(&mut self, vl: Vl) {
         if let Some(lrh) = self.lrh() {

@@ -1,11 +1,11 @@
-//! The manager's requests that have no answer yet: their order, their repeats and their end.
+//! The manager's SMPs that have no answer yet: their queue, their retries and their timeouts.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
 use std::time::Duration;
 
 use qibemu_mad::Time;
 
-use crate::request::{Request, What};
+use crate::smp::{SmpKind, SmpRequest};
 use crate::view::PortKey;
 
 /// The requests that may be under way and not yet overdue. VL15 has no flow control.
@@ -31,7 +31,7 @@ struct Entry {
 
 /// A request to put on the wire.
 pub struct Attempt {
-    pub request: Request,
+    pub request: SmpRequest,
     pub transaction: u64,
     /// How many copies have gone before.
     pub earlier: u8,
@@ -40,10 +40,10 @@ pub struct Attempt {
 /// Holds each request at most once, so no flood of traps makes it grow past the size of the subnet.
 #[derive(Default)]
 pub struct Exchange {
-    entries: BTreeMap<Request, Entry>,
-    unsent: VecDeque<Request>,
+    entries: BTreeMap<SmpRequest, Entry>,
+    unsent: VecDeque<SmpRequest>,
     repeats: VecDeque<u64>,
-    by_transaction: HashMap<u64, Request>,
+    by_transaction: HashMap<u64, SmpRequest>,
     timers: BTreeSet<(Time, u64)>,
     transactions: u64,
     in_window: usize,
@@ -53,22 +53,22 @@ pub struct Exchange {
 }
 
 impl Exchange {
-    pub fn ask(&mut self, at: PortKey, what: What) {
-        let request = Request { at, what };
+    pub fn ask(&mut self, at: PortKey, kind: SmpKind) {
+        let request = SmpRequest { at, kind };
         if let Some(entry) = self.entries.get_mut(&request) {
             entry.again = entry.sent.is_some();
         } else {
             self.entries.insert(request, Entry::default());
             self.unsent.push_back(request);
-            self.holding_sweep += usize::from(what.holds_sweep());
-            self.holding_joins += usize::from(what.holds_joins());
+            self.holding_sweep += usize::from(kind.holds_sweep());
+            self.holding_joins += usize::from(kind.holds_joins());
         }
     }
 
     /// Asks, unless the same request is still open.
-    pub fn poll(&mut self, at: PortKey, what: What) {
-        if !self.entries.contains_key(&Request { at, what }) {
-            self.ask(at, what);
+    pub fn poll(&mut self, at: PortKey, kind: SmpKind) {
+        if !self.entries.contains_key(&SmpRequest { at, kind }) {
+            self.ask(at, kind);
         }
     }
 
@@ -93,22 +93,22 @@ impl Exchange {
         None
     }
 
-    pub fn request_of(&self, transaction: u64) -> Option<Request> {
+    pub fn request_of(&self, transaction: u64) -> Option<SmpRequest> {
         self.by_transaction.get(&transaction).copied()
     }
 
-    pub fn answered(&mut self, request: Request) {
+    pub fn answered(&mut self, request: SmpRequest) {
         if self.remove(request).is_some_and(|entry| entry.again) {
-            self.ask(request.at, request.what);
+            self.ask(request.at, request.kind);
         }
     }
 
-    pub fn abandon(&mut self, request: Request) {
+    pub fn abandon(&mut self, request: SmpRequest) {
         self.remove(request);
     }
 
     pub fn abandon_port(&mut self, at: PortKey) {
-        let requests: Vec<_> = self.open_at(at).map(|what| Request { at, what }).collect();
+        let requests: Vec<_> = self.open_at(at).map(|kind| SmpRequest { at, kind }).collect();
         requests.into_iter().for_each(|request| self.abandon(request));
     }
 
@@ -117,8 +117,8 @@ impl Exchange {
         *self = Self { transactions: self.transactions, ..Self::default() };
     }
 
-    /// Runs the timers up to the next request that has had its last chance, which it gives up.
-    pub fn next_lost(&mut self, now: Time) -> Option<Request> {
+    /// Runs the timers up to the next request whose last wait has ended, and abandons that.
+    pub fn next_lost(&mut self, now: Time) -> Option<SmpRequest> {
         while let Some(&(_, transaction)) = self.timers.first().filter(|(due, _)| *due <= now) {
             let request = self.by_transaction[&transaction];
             let entry = self.entries.get_mut(&request)?;
@@ -133,9 +133,9 @@ impl Exchange {
             self.timers.insert((now + wait, transaction));
             if waits_over == 1 {
                 self.in_window -= 1;
-                self.release(request.what);
+                self.release(request.kind);
             }
-            if !request.what.is_set() || waits_over >= WAITS_BEFORE_SECOND_SET {
+            if !request.kind.is_set() || waits_over >= WAITS_BEFORE_SECOND_SET {
                 self.repeats.push_back(transaction);
             }
         }
@@ -157,19 +157,19 @@ impl Exchange {
 
     /// Whether an answer that tells of this port's own settings is still to come.
     pub fn is_busy(&self, at: PortKey) -> bool {
-        self.open_at(at).any(What::concerns_port)
+        self.open_at(at).any(SmpKind::concerns_port)
     }
 
-    pub fn open(&self) -> impl Iterator<Item = Request> {
+    pub fn open(&self) -> impl Iterator<Item = SmpRequest> {
         self.entries.keys().copied()
     }
 
-    fn open_at(&self, at: PortKey) -> impl Iterator<Item = What> {
-        let from_there = self.entries.range(Request { at, what: What::FIRST }..).map(|(request, _)| request);
-        from_there.take_while(move |request| request.at == at).map(|request| request.what)
+    fn open_at(&self, at: PortKey) -> impl Iterator<Item = SmpKind> {
+        let from_there = self.entries.range(SmpRequest { at, kind: SmpKind::FIRST }..).map(|(request, _)| request);
+        from_there.take_while(move |request| request.at == at).map(|request| request.kind)
     }
 
-    fn remove(&mut self, request: Request) -> Option<Entry> {
+    fn remove(&mut self, request: SmpRequest) -> Option<Entry> {
         let entry = self.entries.remove(&request)?;
         if let Some((transaction, due)) = entry.sent {
             self.by_transaction.remove(&transaction);
@@ -177,13 +177,13 @@ impl Exchange {
             self.in_window -= usize::from(entry.waits_over == 0);
         }
         if entry.waits_over == 0 {
-            self.release(request.what);
+            self.release(request.kind);
         }
         Some(entry)
     }
 
-    fn release(&mut self, what: What) {
-        self.holding_sweep -= usize::from(what.holds_sweep());
-        self.holding_joins -= usize::from(what.holds_joins());
+    fn release(&mut self, kind: SmpKind) {
+        self.holding_sweep -= usize::from(kind.holds_sweep());
+        self.holding_joins -= usize::from(kind.holds_joins());
     }
 }

@@ -1,30 +1,27 @@
 //! The subnet manager and administrator. Internal to qibemu, with no stable interface.
 //!
-//! The manager keeps a `view` of the subnet, which only answers to its SMPs change (`discovery`). As master
-//! (`election`) it compares that view with what it wants, and sends a Set for each difference (`sweep`). So a lost
-//! packet, a late answer and a user's order all take the same course.
+//! The manager keeps a `view` of the subnet, which only answers to its SMPs change (`manager/discovery`). As master
+//! (`manager/election`) it compares that view with its `settings`, and sends a Set for each difference
+//! (`manager/sweep`). So a lost packet, a late answer and a user's request are all handled in one way.
 
 #![forbid(unsafe_code)]
 
 mod admin;
-mod command;
-mod discovery;
-mod election;
+mod error;
 mod exchange;
-mod fault;
 mod lids;
 mod manager;
-mod multicast;
-mod orders;
 mod request;
+mod role;
 mod routing;
+mod settings;
+mod smp;
 mod status;
-mod sweep;
+mod sweep_state;
 mod tickets;
-mod traps;
 mod tree;
 mod view;
 
-pub use command::{Command, CommandError, ExpectedPort, Ticket};
-pub use manager::{Manager, Settings};
+pub use manager::{Config, Manager};
+pub use request::{ExpectedPort, Request, RequestError, Ticket};
 pub use status::{ManagedPort, ManagerStatus};

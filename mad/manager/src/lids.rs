@@ -61,7 +61,7 @@ impl Lids {
 
     /// Gives a port the LIDs that the user chose, unless that would take one from a port that is present or pinned.
     pub fn pin(&mut self, port: Guid, range: LidRange, is_present: impl Fn(Guid) -> bool) -> Result<(), (Lid, Guid)> {
-        if let Some(clash) = self.rivals(port, range).find(|&(_, it)| is_present(it) || self.pinned.contains(&it)) {
+        if let Some(clash) = self.conflicts(port, range).find(|&(_, it)| is_present(it) || self.pinned.contains(&it)) {
             return Err(clash);
         }
         self.take(port, range);
@@ -95,7 +95,7 @@ impl Lids {
         let mut settled = self.pinned.clone();
         for claim in claims {
             let range = LidRange { base: claim.present, lmc: claim.lmc };
-            let is_free = self.rivals(claim.port, range).all(|(_, rival)| !settled.contains(&rival));
+            let is_free = self.conflicts(claim.port, range).all(|(_, owner)| !settled.contains(&owner));
             if range.is_valid() && is_free && settled.insert(claim.port) {
                 self.take(claim.port, range);
             }
@@ -115,7 +115,7 @@ impl Lids {
         claims.is_empty()
     }
 
-    fn rivals(&self, port: Guid, range: LidRange) -> impl Iterator<Item = (Lid, Guid)> {
+    fn conflicts(&self, port: Guid, range: LidRange) -> impl Iterator<Item = (Lid, Guid)> {
         range.lids().filter_map(move |lid| Some((lid, *self.owners.get(&lid).filter(|&&owner| owner != port)?)))
     }
 
@@ -123,7 +123,7 @@ impl Lids {
         if self.range_of(port) == Some(range) {
             return true;
         }
-        let is_free = range.is_valid() && self.rivals(port, range).next().is_none();
+        let is_free = range.is_valid() && self.conflicts(port, range).next().is_none();
         if is_free {
             self.take(port, range);
         }
@@ -131,8 +131,8 @@ impl Lids {
     }
 
     fn take(&mut self, port: Guid, range: LidRange) {
-        let rivals: Vec<_> = self.rivals(port, range).collect();
-        rivals.into_iter().for_each(|(_, rival)| self.release(rival));
+        let conflicts: Vec<_> = self.conflicts(port, range).collect();
+        conflicts.into_iter().for_each(|(_, owner)| self.release(owner));
         for lid in self.ranges.insert(port, range).into_iter().flat_map(LidRange::lids) {
             self.owners.remove(&lid);
         }

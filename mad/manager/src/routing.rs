@@ -7,7 +7,7 @@ use qibemu_mad::smp::{LinearForwarding, MulticastForwarding, SwitchInfo};
 use qibemu_mad::{Lid, PortNumber};
 
 use crate::exchange::Exchange;
-use crate::request::What;
+use crate::smp::SmpKind;
 use crate::view::{NodeKey, Switch, View};
 
 /// The links followed and entries filled in one step: a few milliseconds' worth.
@@ -66,12 +66,12 @@ impl Routing {
             let Some(switch) = view.switch_mut(key) else { continue };
             let old = std::mem::replace(&mut switch.linear, table);
             if switch.wanted_info() != switch.info {
-                exchange.ask(key.port(0), What::SetTops);
+                exchange.ask(key.port(0), SmpKind::SetTops);
             }
             let mut old_blocks = old.chunks(BLOCK);
             for (block, entries) in (0..).zip(switch.linear.chunks(BLOCK)) {
                 if old_blocks.next() != Some(entries) {
-                    exchange.ask(key.port(0), What::SetLinear { block });
+                    exchange.ask(key.port(0), SmpKind::SetLinear { block });
                 }
             }
         }
@@ -91,8 +91,8 @@ impl Routing {
             if choices.is_empty() {
                 continue;
             }
-            // Each level of a fat tree sees only the destinations that the one below has sorted its way. The distance
-            // makes it sort them by another rule.
+            // Each level of a fat tree gets only the destinations that the level below sent to it. With the same rule
+            // it would send them all over one link, so the distance varies the rule.
             let turn = usize::from(last.lid.0) * distance;
             let (mut previous_exit, mut path_bits) = (None, 0);
             for &(lid, exit) in &last.destinations {

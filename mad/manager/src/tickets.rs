@@ -1,14 +1,14 @@
-//! Commands that are under way, and how they ended.
+//! Requests that are under way, and how they ended.
 
 use std::collections::BTreeMap;
 use std::time::Duration;
 
 use qibemu_mad::{Guid, Time};
 
-use crate::fault::Fault;
-use crate::{CommandError, Ticket};
+use crate::error::PortError;
+use crate::request::{RequestError, Ticket};
 
-/// How long a port may take to come back, when a command has brought its link down.
+/// How long a port may take to come back, when a request has brought its link down.
 const RETURN_WAIT: Duration = Duration::from_secs(30);
 /// The outcomes that are kept for callers who may never come for them.
 const MAX_OUTCOMES: usize = 1024;
@@ -17,11 +17,11 @@ const MAX_OUTCOMES: usize = 1024;
 pub struct Scope {
     /// `None` is every port.
     pub port: Option<Guid>,
-    /// The port was in the subnet when the command came, and is waited for until then.
+    /// The port was in the subnet when the request came, and is waited for until then.
     expected_by: Option<Time>,
 }
 
-/// How far the subnet has come with a command's port.
+/// How far the subnet has come with a request's port.
 pub enum Progress {
     Busy,
     Absent,
@@ -32,7 +32,7 @@ pub enum Progress {
 pub struct Tickets {
     issued: u64,
     open: BTreeMap<Ticket, Scope>,
-    outcomes: BTreeMap<Ticket, Result<(), CommandError>>,
+    outcomes: BTreeMap<Ticket, Result<(), RequestError>>,
 }
 
 impl Tickets {
@@ -46,23 +46,23 @@ impl Tickets {
         self.open.is_empty()
     }
 
-    /// Ends the commands that a sweep has finished with.
+    /// Ends the requests that a sweep has finished with.
     pub fn review(&mut self, now: Time, progress: impl Fn(Option<Guid>) -> Progress) {
         self.close_each(|_, scope| match (progress(scope.port), scope.port.zip(scope.expected_by)) {
             (Progress::Busy, _) => None,
-            (Progress::Absent, Some((port, by))) => (by <= now).then_some(Err(CommandError::Absent(port))),
+            (Progress::Absent, Some((port, by))) => (by <= now).then_some(Err(RequestError::Absent(port))),
             _ => Some(Ok(())),
         });
     }
 
-    /// Fails the commands for a port, for the one that it faces, and for all ports.
-    pub fn fail(&mut self, port: Guid, facing: Option<Guid>, fault: Fault) {
+    /// Fails the requests for a port, for the one that it faces, and for all ports.
+    pub fn fail(&mut self, port: Guid, facing: Option<Guid>, error: PortError) {
         let is_hit = |meant: Guid| meant == port || Some(meant) == facing;
-        let error = || Err(CommandError::Failed { port, cause: fault.to_string() });
+        let error = || Err(RequestError::Failed { port, cause: error.to_string() });
         self.close_each(|_, scope| scope.port.is_none_or(is_hit).then(error));
     }
 
-    pub fn fail_all(&mut self, error: &CommandError) {
+    pub fn fail_all(&mut self, error: &RequestError) {
         self.close_each(|_, _| Some(Err(error.clone())));
     }
 
@@ -70,11 +70,11 @@ impl Tickets {
         self.close_each(|open, _| (open == ticket).then_some(Ok(())));
     }
 
-    pub fn take(&mut self, ticket: Ticket) -> Option<Result<(), CommandError>> {
+    pub fn take(&mut self, ticket: Ticket) -> Option<Result<(), RequestError>> {
         self.outcomes.remove(&ticket)
     }
 
-    fn close_each(&mut self, outcome: impl Fn(Ticket, Scope) -> Option<Result<(), CommandError>>) {
+    fn close_each(&mut self, outcome: impl Fn(Ticket, Scope) -> Option<Result<(), RequestError>>) {
         self.open
             .retain(|&ticket, &mut scope| outcome(ticket, scope).map(|it| self.outcomes.insert(ticket, it)).is_none());
         while self.outcomes.len() > MAX_OUTCOMES {

@@ -7,36 +7,32 @@ use std::collections::VecDeque;
 use qibemu_mad::smp::{NodeDescription, NodeInfo, NodeType, Smp};
 use qibemu_mad::{Guid, PortNumber};
 
-use crate::fault::Fault;
+use crate::error::{MAX_PORTS, MAX_SWITCHES, PortError};
 use crate::view::{Node, NodeKey, Port, PortKey, Switch, View};
-
-/// A guest can pose as any number of switches. These limits bound the memory that this costs.
-pub const MAX_SWITCHES: usize = 8192;
-pub const MAX_PORTS: usize = 1 << 20;
 
 impl View {
     /// Finds or adds the port that answered with `info`, through the port `via`. Says whether it is new.
-    pub fn admit(&mut self, info: &NodeInfo, via: Option<PortKey>) -> Result<(PortKey, bool), Fault> {
+    pub fn admit(&mut self, info: &NodeInfo, via: Option<PortKey>) -> Result<(PortKey, bool), PortError> {
         let is_switch = info.node_type() == NodeType::SWITCH;
         let first = u8::from(!is_switch || via.is_some());
         let has_port = (first..=info.port_count()).contains(&info.local_port().0) && info.port_count() < u8::MAX;
         if !has_port || info.port_guid() == Guid(0) {
-            return Err(Fault::BadNodeInfo);
+            return Err(PortError::BadNodeInfo);
         }
         let node = self.by_node_guid.get(&info.node_guid()).copied();
         if let Some(known) = node.and_then(|key| self.node(key)) {
             if (known.info.node_type(), known.info.port_count()) != (info.node_type(), info.port_count()) {
-                return Err(Fault::DuplicateGuid(info.node_guid()));
+                return Err(PortError::DuplicateGuid(info.node_guid()));
             }
             if let Some((key, port)) = node.zip(known.port(info.local_port())) {
                 let at = key.port(info.local_port().0);
                 let fits =
                     port.guid == info.port_guid() && Some(at) != via && port.peer.is_none_or(|to| Some(to) == via);
-                return if fits { Ok((at, false)) } else { Err(Fault::DuplicateGuid(info.node_guid())) };
+                return if fits { Ok((at, false)) } else { Err(PortError::DuplicateGuid(info.node_guid())) };
             }
         }
         if self.by_guid.contains_key(&info.port_guid()) {
-            return Err(Fault::DuplicateGuid(info.port_guid()));
+            return Err(PortError::DuplicateGuid(info.port_guid()));
         }
         let key = node.map_or_else(|| self.add_node(info, via), Ok)?;
         let at = key.port(info.local_port().0);
@@ -49,12 +45,12 @@ impl View {
         Ok((at, true))
     }
 
-    fn add_node(&mut self, info: &NodeInfo, upstream: Option<PortKey>) -> Result<NodeKey, Fault> {
+    fn add_node(&mut self, info: &NodeInfo, upstream: Option<PortKey>) -> Result<NodeKey, PortError> {
         let switch = (info.node_type() == NodeType::SWITCH).then(|| Switch { upstream, ..Switch::default() });
         let switch_count = self.switch_count + usize::from(switch.is_some());
         let port_count = self.port_count + usize::from(info.port_count());
         if switch_count > MAX_SWITCHES || port_count > MAX_PORTS {
-            return Err(Fault::TooLarge);
+            return Err(PortError::TooLarge);
         }
         (self.switch_count, self.port_count) = (switch_count, port_count);
         let key = self.vacant.pop().unwrap_or_else(|| {
@@ -79,14 +75,14 @@ impl View {
         (self[near].peer, self[far].peer) = (None, None);
         let lost = match was_in_tree {
             true if !self.is_switch(far.node) && Some(far) != self.own => vec![far],
-            true => self.regrow(),
+            true => self.rebuild_tree(),
             false => Vec::new(),
         };
         lost.into_iter().filter_map(|at| Some((at, self.remove(at)?))).collect()
     }
 
-    /// Makes the tree anew. Returns the ports that it does not reach.
-    pub fn regrow(&mut self) -> Vec<PortKey> {
+    /// Builds the tree again. Returns the ports that it does not reach.
+    pub fn rebuild_tree(&mut self) -> Vec<PortKey> {
         let Some(own) = self.own else { return Vec::new() };
         let mut reached = vec![false; self.nodes.len()];
         reached[own.node.0] = self.is_switch(own.node);

@@ -6,9 +6,9 @@ use std::ops::{Index, IndexMut};
 use qibemu_mad::smp::{LinearForwarding, NodeDescription, NodeInfo, PortInfo, SlToVl, SmInfo, SwitchInfo};
 use qibemu_mad::{Gid, Guid, Lid, PKey, PortNumber};
 
-use crate::fault::Fault;
+use crate::error::PortError;
 
-/// A node's place in the view. It holds while the node stays in the subnet, and may then go to another.
+/// A node's index in the view. It is valid while the node stays in the subnet, and may then go to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct NodeKey(pub usize);
 
@@ -59,11 +59,11 @@ pub struct Port {
     pub is_read: bool,
     /// Its tables need no writing.
     pub has_tables: bool,
-    pub owes_reregistration: bool,
-    /// The Sets of PortInfo in a row that did not take.
-    pub vain_sets: u8,
+    pub needs_reregistration: bool,
+    /// The Sets of PortInfo in a row that had no effect.
+    pub failed_sets: u8,
     /// What last went wrong with it.
-    pub fault: Option<Fault>,
+    pub error: Option<PortError>,
 }
 
 #[derive(Debug)]

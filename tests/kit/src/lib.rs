@@ -9,6 +9,7 @@
 pub mod agent;
 pub mod chip;
 pub mod driver;
+pub mod fabric;
 pub mod limits;
 pub mod samples;
 pub mod server;

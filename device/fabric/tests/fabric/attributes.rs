@@ -6,8 +6,8 @@ use qibemu_mad::smp::{
 };
 use qibemu_mad::{Attribute, AttributeId, Class, Guid, Lid, Mad, Method, PKey, PortNumber, Vl};
 
-use crate::rig::manual::{IDLE, IDLE_2, LEFT, RIGHT, active, fresh};
-use crate::rig::packets::{routed, smp};
+use qibemu_kit::fabric::manual::{IDLE, IDLE_2, LEFT, RIGHT, active, fresh};
+use qibemu_kit::fabric::packets::{routed, smp};
 
 #[test]
 fn node_info_tells_the_node_and_the_port_that_was_asked() {

@@ -5,9 +5,9 @@ use qibemu_mad::pma::{ClassPortInfo, PortCounters, PortCountersExtended};
 use qibemu_mad::smp::{PortInfo, Smp};
 use qibemu_mad::{Attribute, AttributeId, Mad, Method, Packet, PortNumber};
 
-use crate::rig::manual::{LEFT, active};
-use crate::rig::packets::{data, patched, performance, routed, to};
-use crate::rig::{Fate, Rig};
+use qibemu_kit::fabric::manual::{LEFT, active};
+use qibemu_kit::fabric::packets::{data, patched, performance, routed, to};
+use qibemu_kit::fabric::{Carried, Rig};
 
 fn ask<A: Attribute>(rig: &mut Rig, lid: u16, request: Mad) -> Result<A, u16> {
     let answer = rig.ask("a", routed(lid, request)).unwrap().mad;
@@ -123,7 +123,7 @@ fn narrow_counters_stop_at_their_greatest_value_and_wide_ones_go_on() {
 #[test]
 fn a_stalled_receivers_packets_are_discards_of_the_port_that_faces_it() {
     let mut rig = active();
-    rig.subnet.fabric().note_discard(rig.port("b"), 7);
+    rig.subnet.fabric().count_discards(rig.port("b"), 7);
     assert_eq!(basic(&mut rig, 2, 0).transmit_discards(), 7);
 }
 
@@ -132,8 +132,8 @@ fn mads_that_find_the_agents_busy_are_counted_by_lane() {
     let mut rig = active();
     let smp = routed(10, Smp::lid_routed(Method::GET, AttributeId(0x11), 0));
     for request in [smp, smp, routed(10, performance(Method::GET, &PortCounters::default()))] {
-        let errand = rig.carry("b", request.to_packet()).errands.pop().unwrap();
-        rig.subnet.fabric().refuse(errand, &mut Fate::default());
+        let work = rig.carry("b", request.to_packet()).deferred.pop().unwrap();
+        rig.subnet.fabric().refuse(work, &mut Carried::default());
     }
     let dropped = |counters: PortCounters| (counters.vl15_dropped(), counters.qp1_dropped());
     assert_eq!([0, 0x800].map(|reset| dropped(basic(&mut rig, 2, reset))), [(2, 1), (0, 1)]);

@@ -5,8 +5,8 @@
 mod administrator;
 mod attributes;
 mod counters;
+mod dependencies;
 mod directed;
-mod faults;
 mod forwarding;
 mod impairments;
 mod malformed;
@@ -15,6 +15,4 @@ mod mkey;
 mod multicast;
 mod partitions;
 mod port_info;
-mod rig;
-mod trains;
 mod traps;

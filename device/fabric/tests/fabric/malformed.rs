@@ -1,14 +1,14 @@
 //! Damaged packets and MADs that are not well formed: each is dropped, counted once and not answered.
 
+use qibemu_fabric::FabricDrop::{self, BadIcrc, BadLrh, BadVcrc, Unexpected};
 use qibemu_mad::MalformedMad::{BaseVersion, Length, NotDatagram, WrongLane};
 use qibemu_mad::pma::PortCounters;
 use qibemu_mad::smp::{NodeInfo, Smp};
 use qibemu_mad::{Attribute, Class, Mad, Method, Packet, Vl};
-use qibemu_trace::FabricDrop::{self, BadIcrc, BadLrh, BadVcrc, Unexpected};
 
-use crate::rig::at;
-use crate::rig::manual::active;
-use crate::rig::packets::{data, patched, performance, routed, to};
+use qibemu_kit::fabric::at;
+use qibemu_kit::fabric::manual::active;
+use qibemu_kit::fabric::packets::{data, patched, performance, routed, to};
 
 fn smp() -> Mad {
     Smp::lid_routed(Method::GET, NodeInfo::ID, 0).into()
@@ -92,7 +92,7 @@ fn each_link_checks_the_vcrc_and_only_the_destination_the_icrc() {
         Packet::from_wire(&wire).unwrap()
     };
     assert_eq!(rig.lose("a", damaged(4)), at("left:1", BadVcrc));
-    // Moving a packet to a lane makes its VCRC anew, as a switch with a faulty memory would.
+    // Moving a packet to a lane makes its VCRC anew, as a switch with a memory error would.
     let [mut for_idle, mut for_c] = [4, 3].map(damaged);
     [&mut for_idle, &mut for_c].into_iter().for_each(|packet| packet.set_vl(Vl(0)));
     assert_eq!(rig.lose("a", for_idle), at("idle:1", BadIcrc));

@@ -4,8 +4,8 @@ use qibemu_mad::Lid;
 use qibemu_mad::link::{Mtu, PhysicalState, PortState, Speeds, Widths};
 use qibemu_mad::smp::{PortInfo, VlCount};
 
-use crate::rig::Rig;
-use crate::rig::manual::{IDLE, IDLE_2, LEFT, RIGHT, active, fresh};
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::manual::{IDLE, IDLE_2, LEFT, RIGHT, active, fresh};
 
 fn link(rig: &Rig, port: &str) -> String {
     let report = rig.report(port);

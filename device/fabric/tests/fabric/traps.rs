@@ -2,20 +2,20 @@
 
 use std::time::Duration;
 
+use qibemu_fabric::FabricDrop::Unexpected;
 use qibemu_mad::pma::PortCounters;
 use qibemu_mad::smp::{PortInfo, SwitchInfo};
 use qibemu_mad::{Lid, Method};
-use qibemu_trace::FabricDrop::Unexpected;
 
-use crate::rig::at;
-use crate::rig::manual::{IDLE, LEFT, RIGHT, active, fresh, repress};
-use crate::rig::packets::{data, patched, performance, routed};
+use qibemu_kit::fabric::at;
+use qibemu_kit::fabric::manual::{IDLE, LEFT, RIGHT, active, fresh, repress};
+use qibemu_kit::fabric::packets::{data, patched, performance, routed};
 
 /// The default SubnetTimeout: 4.096 us times 2 to the 18.
 const INTERVAL: Duration = Duration::from_nanos(4096 << 18);
 
 #[test]
-fn a_link_that_falls_or_rises_raises_trap_128_and_sets_port_state_change() {
+fn a_link_that_goes_down_or_comes_up_raises_trap_128_and_sets_port_state_change() {
     let mut rig = active();
     for plugged in [false, true] {
         assert!(!rig.get::<SwitchInfo>(RIGHT, 0).unwrap().port_state_changed());
@@ -37,7 +37,7 @@ fn a_trap_repeats_each_subnet_timeout_until_its_own_repress() {
     rig.wait(INTERVAL * 3);
     assert_eq!(rig.traps(), [first; 3]);
 
-    // The news of a later change must outlive the answer to an earlier one.
+    // The repress of an earlier trap must not end the trap of a later change.
     rig.set_cable("b", true);
     let second = rig.traps()[0];
     assert_eq!(rig.lose("a", repress(&first, 0).to_packet()), at("left:1", Unexpected));

@@ -6,7 +6,7 @@ use qibemu_fabric::{GUID_ENTRIES, PKEY_ENTRIES, Subnet};
 use qibemu_mad::link::Mtu;
 use qibemu_mad::smp::SmState;
 use qibemu_mad::{Guid, PortNumber, Vl};
-use qibemu_manager::{Command, CommandError, ExpectedPort};
+use qibemu_manager::{ExpectedPort, Request as ManagerRequest, RequestError};
 use qibemu_topology::{Kind, PortId};
 
 use super::{Done, LinkRequest, MANAGER_TIMEOUT, Refusal, SmRequest};
@@ -54,7 +54,7 @@ pub(crate) fn manage(network: &Network, request: SmRequest) -> Result<Done, Refu
         let start = |subnet: &mut Subnet, now| {
             let manager = subnet.manager_mut(at).expect("managers stay where they are");
             manager.expect_ports(ports);
-            let ticket = manager.command(now, command.clone())?;
+            let ticket = manager.request(now, command.clone())?;
             subnet.tell_standbys(&command);
             Ok(ticket)
         };
@@ -92,8 +92,8 @@ fn guid_of(network: &Network, port: PortId) -> Option<Guid> {
 }
 
 /// A manager knows ports only by their GUIDs.
-fn with_names(network: &Network, error: &CommandError) -> String {
-    use CommandError::{Absent, Failed, GuidTaken, LidTaken, Switch};
+fn with_names(network: &Network, error: &RequestError) -> String {
+    use RequestError::{Absent, Failed, GuidTaken, LidTaken, Switch};
     let (LidTaken { owner: guid, .. } | GuidTaken(guid) | Switch(guid) | Absent(guid) | Failed { port: guid, .. }) =
         error
     else {
@@ -134,7 +134,7 @@ impl Target {
 fn managers_for(
     network: &Network,
     subnet: &Subnet,
-    command: &Command,
+    command: &ManagerRequest,
     target: Option<Target>,
 ) -> Result<Vec<PortId>, Refusal> {
     if subnet.managers().next().is_none() {
@@ -149,7 +149,7 @@ fn managers_for(
     });
     let (masters, others): (Vec<_>, Vec<_>) = in_reach.partition(|(_, it)| it.status().state == SmState::MASTER);
     // With no master among them, the others say for themselves why they will not.
-    let everyone = masters.is_empty() || matches!(command, Command::SetPriority { .. });
+    let everyone = masters.is_empty() || matches!(command, ManagerRequest::SetPriority { .. });
     let chosen: Vec<_> = masters.iter().chain(others.iter().filter(|_| everyone)).map(|(at, _)| *at).collect();
     if chosen.is_empty() {
         return Err("no cable leads from that port to a built-in subnet manager".into());
@@ -157,35 +157,38 @@ fn managers_for(
     Ok(chosen)
 }
 
-fn translate(request: SmRequest, mut find: impl FnMut(String) -> Result<Guid, Refusal>) -> Result<Command, Refusal> {
+fn translate(
+    request: SmRequest,
+    mut find: impl FnMut(String) -> Result<Guid, Refusal>,
+) -> Result<ManagerRequest, Refusal> {
     Ok(match request {
-        SmRequest::SetLid { port, lid } => Command::SetLid { port: find(port)?, lid },
-        SmRequest::SetLmc { port, lmc } => Command::SetLmc { port: port.map(find).transpose()?, lmc },
-        SmRequest::SetPkeys { port, keys } => Command::SetPKeys { port: find(port)?, keys },
-        SmRequest::SetMtu { port, bytes } => Command::SetMtu {
+        SmRequest::SetLid { port, lid } => ManagerRequest::SetLid { port: find(port)?, lid },
+        SmRequest::SetLmc { port, lmc } => ManagerRequest::SetLmc { port: port.map(find).transpose()?, lmc },
+        SmRequest::SetPkeys { port, keys } => ManagerRequest::SetPKeys { port: find(port)?, keys },
+        SmRequest::SetMtu { port, bytes } => ManagerRequest::SetMtu {
             port: port.map(find).transpose()?,
             mtu: Mtu::from_bytes(bytes).ok_or("an MTU is 256, 512, 1024, 2048 or 4096")?,
         },
         SmRequest::SetGuids { port, guids, no_reregister } => {
-            Command::SetGuids { port: find(port)?, aliases: guids, reregister: !no_reregister }
+            ManagerRequest::SetGuids { port: find(port)?, aliases: guids, reregister: !no_reregister }
         }
-        SmRequest::SetState { port, state } => Command::SetState { port: find(port)?, state: state.into() },
+        SmRequest::SetState { port, state } => ManagerRequest::SetState { port: find(port)?, state: state.into() },
         SmRequest::SetPrefix { prefix, no_reregister } => {
-            Command::SetPrefix { prefix: prefix.0, reregister: !no_reregister }
+            ManagerRequest::SetPrefix { prefix: prefix.0, reregister: !no_reregister }
         }
         SmRequest::SetMkey { port, key, protection, lease } => {
-            Command::SetMKey { port: port.map(find).transpose()?, key: key.0, protection, lease_seconds: lease }
+            ManagerRequest::SetMKey { port: port.map(find).transpose()?, key: key.0, protection, lease_seconds: lease }
         }
-        SmRequest::SetSmSl { port, sl } => Command::SetSmSl { port: port.map(find).transpose()?, sl },
+        SmRequest::SetSmSl { port, sl } => ManagerRequest::SetSmSl { port: port.map(find).transpose()?, sl },
         SmRequest::SetSubnetTimeout { port, exponent } => {
-            Command::SetSubnetTimeout { port: port.map(find).transpose()?, exponent }
+            ManagerRequest::SetSubnetTimeout { port: port.map(find).transpose()?, exponent }
         }
         SmRequest::SetSl2vl { port, lanes } => {
-            Command::SetSlToVl { port: find(port)?, lanes: lanes.into_iter().map(Vl).collect() }
+            ManagerRequest::SetSlToVl { port: find(port)?, lanes: lanes.into_iter().map(Vl).collect() }
         }
-        SmRequest::SetVlHighLimit { port, limit } => Command::SetVlHighLimit { port: find(port)?, limit },
-        SmRequest::Reregister { port } => Command::Reregister { port: port.map(find).transpose()? },
-        SmRequest::SetPriority { priority } => Command::SetPriority { priority },
-        SmRequest::Sweep {} => Command::Sweep,
+        SmRequest::SetVlHighLimit { port, limit } => ManagerRequest::SetVlHighLimit { port: find(port)?, limit },
+        SmRequest::Reregister { port } => ManagerRequest::Reregister { port: port.map(find).transpose()? },
+        SmRequest::SetPriority { priority } => ManagerRequest::SetPriority { priority },
+        SmRequest::Sweep {} => ManagerRequest::Sweep,
     })
 }

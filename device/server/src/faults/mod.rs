@@ -102,7 +102,7 @@ fn add(network: &Network, table: &mut Table, fault: Fault) -> Result<Arc<Armed>,
     log::info!(target: "qibemu", "fault {} is set: {}", armed.id, armed.fault);
     match (armed.target, &armed.fault.action) {
         (Some(target), Action::Device(action)) => device::set(network, target, action, &armed),
-        _ => network.subnet.change(network, |subnet, now| subnet.set_faults(now, table.faults())),
+        _ => network.subnet.change(network, |subnet, now| subnet.set_faults(now, table.wire_faults())),
     }
     // A step may be waiting for this fault's hits.
     network.faults.player.alarm.ring();
@@ -111,7 +111,7 @@ fn add(network: &Network, table: &mut Table, fault: Fault) -> Result<Arc<Armed>,
 
 fn clear(network: &Network, table: &mut Table, which: Option<&str>) -> Result<Vec<Arc<Armed>>, Refusal> {
     let cleared = table.clear(which)?;
-    network.subnet.change(network, |subnet, now| subnet.set_faults(now, table.faults()));
+    network.subnet.change(network, |subnet, now| subnet.set_faults(now, table.wire_faults()));
     for armed in &cleared {
         if let (Some(target), Action::Device(_)) = (armed.target, &armed.fault.action) {
             device::lift(network, target, armed);

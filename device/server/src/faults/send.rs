@@ -92,13 +92,13 @@ impl Sender<'_> {
     fn exchange(&self, packet: &Packet, count: u32) -> Result<Option<Packet>, Refusal> {
         let Self { network, request, from } = *self;
         let is_raw = matches!(request.content, Content::Raw { .. });
-        let listening = network.subnet.change(network, |subnet, _| subnet.listen(from.node, packet));
+        let listening = network.subnet.change(network, |subnet, _| subnet.expect_reply(from.node, packet));
         let send = |_| network.subnet.change(network, |subnet, now| subnet.send_as_is(now, from, packet, !is_raw));
         let reply = (0..count).try_for_each(send).map(|()| {
             let deadline = crate::clock::now() + request.reply_timeout(packet);
             network.subnet.wait_for(deadline, |subnet| subnet.reply(listening).cloned())
         });
-        network.subnet.change(network, |subnet, _| subnet.stop_listening(listening));
+        network.subnet.change(network, |subnet, _| subnet.forget_reply(listening));
         reply.map_err(|cause| format!("{} cannot send it: {cause}", network.topology.port_name(from)).into())
     }
 }

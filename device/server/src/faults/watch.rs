@@ -23,7 +23,7 @@ pub(super) struct Watch {
 /// `None` for a port that is not here to look at.
 pub(super) fn sight(network: &Network, port: PortId) -> Option<Sighting> {
     // The count comes first: a state from before a fall must not be taken for one after it.
-    let falls = network.fabric.falls(port);
+    let falls = network.fabric.link_downed(port);
     let state = match network.chip_port(port) {
         Some((adapter, port)) => adapter.port_status(port).state,
         None => network.subnet.inspect(|subnet| subnet.port_report(port))?.state,

@@ -4,7 +4,7 @@ use std::collections::HashSet;
 use std::sync::Arc;
 
 use qibemu_control::CaptureSpec;
-use qibemu_fabric::Sighting;
+use qibemu_fabric::TapEvent;
 use qibemu_mad::Packet;
 use qibemu_topology::{PortId, Topology};
 use qibemu_trace::FabricDrop;
@@ -42,11 +42,11 @@ pub(crate) struct Scope {
 
 impl Scope {
     /// What one sighting adds to the capture.
-    pub(super) fn frame(&self, sighting: Sighting, packet: &Packet) -> Option<Frame> {
-        let (port, way) = match sighting {
-            _ if self.ports.is_empty() => once(sighting, packet)?,
-            Sighting::Left(port) if self.ports.contains(&port) => (port, Way::Out),
-            Sighting::Entered(port) if self.ports.contains(&port) => (port, Way::In),
+    pub(super) fn frame(&self, event: TapEvent, packet: &Packet) -> Option<Frame> {
+        let (port, way) = match event {
+            _ if self.ports.is_empty() => once(event, packet)?,
+            TapEvent::Left(port) if self.ports.contains(&port) => (port, Way::Out),
+            TapEvent::Entered(port) if self.ports.contains(&port) => (port, Way::In),
             _ => return None,
         };
         Some(Frame { port, way, packet: packet.clone() })
@@ -55,12 +55,12 @@ impl Scope {
 
 /// A packet is taken where its way ends, so that it shows all that befell it. A multicast has many ends, so it is taken
 /// at its start, and a copy again only if it was damaged.
-fn once(sighting: Sighting, packet: &Packet) -> Option<(PortId, Way)> {
-    let end = match sighting {
-        Sighting::Multicast(from) => return Some((from, Way::Out)),
-        Sighting::Arrived(port) => (port, Way::In),
-        Sighting::Dropped(port, reason) => (port, Way::Dropped(reason)),
-        Sighting::Left(_) | Sighting::Entered(_) => return None,
+fn once(event: TapEvent, packet: &Packet) -> Option<(PortId, Way)> {
+    let end = match event {
+        TapEvent::Multicast(from) => return Some((from, Way::Out)),
+        TapEvent::Arrived(port) => (port, Way::In),
+        TapEvent::Dropped(port, reason) => (port, Way::Dropped(reason)),
+        TapEvent::Left(_) | TapEvent::Entered(_) => return None,
     };
-    (!qibemu_fabric::spreads(packet) || !packet.icrc_is_valid() || !packet.vcrc_is_valid()).then_some(end)
+    (!qibemu_fabric::is_replicated(packet) || !packet.icrc_is_valid() || !packet.vcrc_is_valid()).then_some(end)
 }

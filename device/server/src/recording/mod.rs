@@ -16,7 +16,7 @@ use std::io;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use qibemu_fabric::{Sighting, Tap};
+use qibemu_fabric::{Tap, TapEvent};
 use qibemu_mad::Packet;
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_topology::{NodeId, PortId, Topology};
@@ -177,12 +177,8 @@ impl Tracer {
 }
 
 impl Tap for Recordings {
-    fn wants_packets(&self) -> bool {
-        self.capture.is_on()
-    }
-
-    fn packet(&self, sighting: Sighting, packet: &Packet) {
-        self.capture.offer(|scope| scope.frame(sighting, packet));
+    fn packet(&self, event: TapEvent, packet: &Packet) {
+        self.capture.offer(|scope| scope.frame(event, packet));
     }
 
     fn link(&self, port: PortId, physical: PhysicalState, state: PortState, rate: Option<Rate>) {

@@ -138,7 +138,7 @@ impl RemoteCable {
             network.end_changed(self.stub);
         }
         if discards > 0 {
-            network.fabric.note_discard(self.stub, discards);
+            network.fabric.count_discards(self.stub, discards);
         }
     }
 

@@ -67,7 +67,7 @@ impl Partitions {
             let wanted = USUAL.limited_by(common);
             match groups.find(broadcast_gid(key)).map(|group| Quality::of_group(&group.record)) {
                 Some(old) if old == wanted => {}
-                Some(old) => self.outdated_ports.extend(retune(groups, key, old, wanted)),
+                Some(old) => self.outdated_ports.extend(set_quality(groups, key, old, wanted)),
                 None => create(groups, key, wanted),
             }
         }
@@ -88,8 +88,8 @@ fn create(groups: &mut Groups, key: PKey, quality: Quality) {
     }
 }
 
-/// Changes the broadcast group, and the groups that hosts made in its image. Returns the ports that had joined them.
-fn retune(groups: &mut Groups, key: PKey, old: Quality, new: Quality) -> Vec<Guid> {
+/// Changes the broadcast group, and the groups that hosts created with its MTU and rate. Returns the ports that had joined them.
+fn set_quality(groups: &mut Groups, key: PKey, old: Quality, new: Quality) -> Vec<Guid> {
     let is_copy = |group: &McMemberRecord| {
         is_ipoib(group.mgid()) && group.pkey() == key && (group.mtu(), group.rate()) == (old.mtu, old.rate)
     };

@@ -112,7 +112,7 @@ impl Groups {
         group.members.keys().for_each(|id| self.uncount(mlid, id.port));
     }
 
-    /// Adds these ways of belonging to those that the member has.
+    /// Adds these bits to the member's JoinState.
     pub fn join(&mut self, mlid: Lid, id: MemberId, joining: Member) -> Result<Member, Status> {
         let group = self.by_lid.get_mut(&mlid).ok_or(status::INVALID_REQUEST)?;
         if !group.members.contains_key(&id) {
@@ -133,7 +133,7 @@ impl Groups {
         Ok(*member)
     }
 
-    /// Takes these ways of belonging from the member.
+    /// Clears these bits of the member's JoinState.
     pub fn leave(&mut self, mlid: Lid, id: MemberId, leaving: JoinState) {
         let Some(members) = self.by_lid.get_mut(&mlid).map(|group| &mut group.members) else { return };
         let Some(member) = members.get_mut(&id) else { return };

@@ -5,7 +5,7 @@ use qibemu_mad::{Gid, Status};
 
 use super::broadcast::{LINK_LOCAL_SCOPE, Partitions, is_broadcast, is_ipoib, signature};
 use super::groups::{Group, Groups, Member, MemberId};
-use super::quality::{Quality, Wish};
+use super::quality::{Constraints, Quality};
 use super::query::{Query, belongs};
 
 /// Marks the MGIDs that an administrator chooses.
@@ -14,12 +14,12 @@ const ADMINISTRATOR_SIGNATURE: u16 = 0xa01b;
 const TRANSIENT: u8 = 1;
 
 /// Whether the request's components that describe a group describe this one.
-fn describes(query: &Query, wish: &Wish, group: &Membership) -> bool {
+fn describes(query: &Query, constraints: &Constraints, group: &Membership) -> bool {
     let asked: Membership = query.request.attribute();
     let exact = Membership::MGID | Membership::QKEY | Membership::MLID | Membership::TRAFFIC_CLASS | Membership::PKEY;
     let exact = exact | Membership::SL | Membership::FLOW_LABEL | Membership::HOP_LIMIT | Membership::SCOPE;
     group.matches(&asked.with_pkey(asked.pkey().as_full_member()), query.request.components() & exact)
-        && wish.accepts(Quality::of_group(group))
+        && constraints.accepts(Quality::of_group(group))
 }
 
 fn with_member(group: Membership, port_gid: Gid, member: Member) -> Membership {
@@ -33,7 +33,7 @@ fn require(query: &Query, components: Components) -> Result<(), Status> {
 /// A trusted requester gets a record for each member. Any other gets one for each group, which names no member.
 pub fn search(query: &mut Query, groups: &Groups) -> Result<(), Status> {
     let asked: Membership = query.request.attribute();
-    let wish = Wish::for_group(query)?;
+    let constraints = Constraints::for_group(query)?;
     let candidates: Vec<&Group> = match query.given(Membership::MGID, asked.mgid()) {
         Some(mgid) => groups.find(mgid).into_iter().collect(),
         None => groups.iter().collect(),
@@ -42,7 +42,7 @@ pub fn search(query: &mut Query, groups: &Groups) -> Result<(), Status> {
     let by_member = about_member != Components::default();
     for group in candidates {
         query.spend(1)?;
-        if !query.sees_partition(group.record.pkey()) || !describes(query, &wish, &group.record) {
+        if !query.sees_partition(group.record.pkey()) || !describes(query, &constraints, &group.record) {
             continue;
         }
         if !by_member && (!query.is_trusted() || group.members.is_empty()) {
@@ -67,20 +67,20 @@ pub fn search(query: &mut Query, groups: &Groups) -> Result<(), Status> {
 pub fn join(query: &mut Query, groups: &mut Groups, partitions: &Partitions) -> Result<(), Status> {
     let asked: Membership = query.request.attribute();
     require(query, Membership::PORT_GID | Membership::JOIN_STATE)?;
-    let wish = Wish::for_group(query)?;
+    let constraints = Constraints::for_group(query)?;
     let (at, port) = query.find_gid(asked.port_gid())?;
     let capacity = Quality::of_port(at.number, port);
 
     let mgid = query.given(Membership::MGID, asked.mgid()).unwrap_or_default();
     let existing = groups.find(mgid).map(|group| group.record);
     let group = match existing {
-        Some(group) if describes(query, &wish, &group) => group,
+        Some(group) if describes(query, &constraints, &group) => group,
         Some(_) => return Err(status::INVALID_REQUEST),
         None => {
             let group = new_group(query, groups, mgid)?;
             // A creator that leaves the choice open gets a group that its whole partition can join.
             let common = capacity.limited_by(partitions.common_quality(group.pkey()));
-            let quality = wish.best_within(common).or_else(|| wish.best_within(capacity));
+            let quality = constraints.best_within(common).or_else(|| constraints.best_within(capacity));
             quality.ok_or(status::INVALID_REQUEST)?.in_group(group)
         }
     };

@@ -7,6 +7,7 @@ mod membership;
 mod paths;
 mod quality;
 mod query;
+mod replies;
 mod transfers;
 
 use std::collections::VecDeque;
@@ -21,6 +22,7 @@ use qibemu_mad::{Attribute, Datagram, Guid, Lid, Mad, Method, Status, Time, rmpp
 use self::broadcast::Partitions;
 use self::groups::Groups;
 use self::query::{Budget, Query};
+use self::replies::{reply, response};
 use self::transfers::Transfers;
 use crate::view::View;
 
@@ -156,16 +158,4 @@ fn class_port_info() -> ClassPortInfo {
         .with_capability_mask(sa::MULTICAST | sa::CAPABILITY_MATCH)
         .with_capability_mask2(sa::SEND_ONLY_FULL_MEMBERS)
         .with_response_time(RESPONSE_TIME)
-}
-
-/// The response to a request, with the request's data.
-fn response(request: &Datagram, status: Status) -> SaMad {
-    SaMad::from(request.mad.response(status)).with_rmpp(rmpp::Header::default()).with_sm_key(0)
-}
-
-/// Sends `mad` back as a full member, since the requester may be a limited one.
-fn reply(request: &Datagram, mad: SaMad) -> Datagram {
-    let mut reply = request.reply(mad.into());
-    reply.pkey = request.pkey.as_full_member();
-    reply
 }

@@ -4,7 +4,7 @@ use qibemu_mad::sa::{Components, McMemberRecord, PathRecord, Record};
 use qibemu_mad::{Gid, Lid, Method, Status, Vl};
 
 use super::groups::Groups;
-use super::quality::{Quality, Wish};
+use super::quality::{Constraints, Quality};
 use super::query::{Query, belongs, common_key, keys};
 use crate::view::{Port, PortKey, View};
 
@@ -22,7 +22,7 @@ struct End<'a> {
 
 pub fn search(query: &mut Query, groups: &Groups) -> Result<(), Status> {
     let asked: PathRecord = query.request.attribute();
-    let wish = Wish::for_path(query)?;
+    let constraints = Constraints::for_path(query)?;
     let (dgid, dlid) = (query.given(PathRecord::DGID, asked.dgid()), query.given(PathRecord::DLID, asked.dlid()));
     let sources =
         ends(query, query.given(PathRecord::SGID, asked.sgid()), query.given(PathRecord::SLID, asked.slid()))?;
@@ -30,13 +30,13 @@ pub fn search(query: &mut Query, groups: &Groups) -> Result<(), Status> {
     if dgid.is_some_and(Gid::is_multicast) || dlid.is_some_and(Lid::is_multicast) {
         let group = dgid.map_or_else(|| groups.get(asked.dlid()), |mgid| groups.find(mgid));
         let Some(group) = group.filter(|group| query.sees_partition(group.record.pkey())) else { return Ok(()) };
-        return sources.iter().try_for_each(|source| to_group(query, &wish, source, &group.record));
+        return sources.iter().try_for_each(|source| to_group(query, &constraints, source, &group.record));
     }
 
     let destinations = ends(query, dgid, dlid)?;
-    query.foresee(sources.len() * destinations.len() * WORK_PER_PATH)?;
+    query.check_work(sources.len() * destinations.len() * WORK_PER_PATH)?;
     for source in &sources {
-        destinations.iter().try_for_each(|destination| between(query, &wish, source, destination))?;
+        destinations.iter().try_for_each(|destination| between(query, &constraints, source, destination))?;
     }
     Ok(())
 }
@@ -94,7 +94,7 @@ fn agrees(query: &Query, path: &PathRecord, components: Components) -> bool {
     path.matches(&query.request.attribute(), query.request.components() & components)
 }
 
-fn between(query: &mut Query, wish: &Wish, source: &End, destination: &End) -> Result<(), Status> {
+fn between(query: &mut Query, constraints: &Constraints, source: &End, destination: &End) -> Result<(), Status> {
     let asked: PathRecord = query.request.attribute();
     let wanted_key = query.given(PathRecord::PKEY, asked.pkey());
     // A port reaches itself without the link's checks, so a limited member can too.
@@ -116,7 +116,7 @@ fn between(query: &mut Query, wish: &Wish, source: &End, destination: &End) -> R
         query.spend(WORK_PER_PATH)?;
         let Some(out) = route_capacity(query.view, source.key, dlid, path.sl()) else { continue };
         let back = route_capacity(query.view, destination.key, slid, path.sl());
-        let Some(quality) = wish.best_within(out.limited_by(back.unwrap_or(out))) else { continue };
+        let Some(quality) = constraints.best_within(out.limited_by(back.unwrap_or(out))) else { continue };
         let path = quality.in_path(path).with_slid(slid).with_dlid(dlid).with_reversible(back.is_some());
         let path = path.with_preference(preference);
         if (path.reversible() || !must_reverse) && agrees(query, &path, PathRecord::RAW | PathRecord::PREFERENCE) {
@@ -130,7 +130,7 @@ fn between(query: &mut Query, wish: &Wish, source: &End, destination: &End) -> R
     Ok(())
 }
 
-fn to_group(query: &mut Query, wish: &Wish, source: &End, group: &McMemberRecord) -> Result<(), Status> {
+fn to_group(query: &mut Query, constraints: &Constraints, source: &End, group: &McMemberRecord) -> Result<(), Status> {
     let quality = Quality::of_group(group);
     let path = quality.in_path(chosen_fields(query)).with_sgid(source.gid).with_slid(source.first_lid);
     let path = path.with_dgid(group.mgid()).with_dlid(group.mlid()).with_pkey(group.pkey()).with_sl(group.sl());
@@ -141,5 +141,5 @@ fn to_group(query: &mut Query, wish: &Wish, source: &End, group: &McMemberRecord
     let in_partition = belongs(source.port, group.pkey()) && wanted_key.is_none_or(|key| key.matches(group.pkey()));
     let fixed = PathRecord::DLID | PathRecord::RAW | PathRecord::SL | PathRecord::FLOW_LABEL;
     let fixed = fixed | PathRecord::HOP_LIMIT | PathRecord::TRAFFIC_CLASS;
-    if in_partition && wish.accepts(quality) && agrees(query, &path, fixed) { query.add(&path) } else { Ok(()) }
+    if in_partition && constraints.accepts(quality) && agrees(query, &path, fixed) { query.add(&path) } else { Ok(()) }
 }

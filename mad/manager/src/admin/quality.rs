@@ -62,7 +62,7 @@ impl Quality {
 }
 
 /// What a request asks for, each value with how it is meant.
-pub struct Wish {
+pub struct Constraints {
     mtu: (Selector, Mtu),
     rate: (Selector, RateCode),
     lifetime: (Selector, u8),
@@ -70,9 +70,9 @@ pub struct Wish {
 
 /// Paths and groups have the same six fields, in different places.
 macro_rules! carries_quality {
-    ($record:ident, $wish:ident, $apply:ident) => {
-        impl Wish {
-            pub fn $wish(query: &Query) -> Result<Self, Status> {
+    ($record:ident, $constraints:ident, $apply:ident) => {
+        impl Constraints {
+            pub fn $constraints(query: &Query) -> Result<Self, Status> {
                 let asked: $record = query.request.attribute();
                 let meaning = |value: Components, selector_given: Components, selector| match query.gives(value) {
                     true => query.given(selector_given, selector).unwrap_or(Selector::EXACTLY),
@@ -104,7 +104,7 @@ macro_rules! carries_quality {
 carries_quality!(PathRecord, for_path, in_path);
 carries_quality!(McMemberRecord, for_group, in_group);
 
-impl Wish {
+impl Constraints {
     fn checked(self) -> Result<Self, Status> {
         let mtu_is_valid = self.mtu.0 == Selector::BEST || self.mtu.1.bytes().is_some();
         let rate_is_valid = self.rate.0 == Selector::BEST || self.rate.1.megabits().is_some();

@@ -110,7 +110,7 @@ impl<'a> Query<'a> {
     }
 
     /// Fails if this much more work is too much.
-    pub fn foresee(&self, work: usize) -> Result<(), Status> {
+    pub fn check_work(&self, work: usize) -> Result<(), Status> {
         match self.spent.saturating_add(work) {
             total if total > MAX_WORK => Err(status::NO_RESOURCES),
             total if total > self.allowance => Err(Status::BUSY),
@@ -119,7 +119,7 @@ impl<'a> Query<'a> {
     }
 
     pub fn spend(&mut self, work: usize) -> Result<(), Status> {
-        self.foresee(work)?;
+        self.check_work(work)?;
         self.spent += work;
         Ok(())
     }

@@ -7,6 +7,8 @@ use qibemu_mad::rmpp::{Header, Kind, Reason};
 use qibemu_mad::sa::{SaMad, status};
 use qibemu_mad::{Datagram, Status, Time};
 
+use super::replies::{reply, response};
+
 const ACK_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_RETRIES: u8 = 4;
 /// Linux's receiver gives up after this long too.
@@ -97,7 +99,7 @@ impl Transfer {
                 return Err(Reason::TOO_MANY_RETRIES);
             }
             self.retries += 1;
-            // With the window shut, its last segment goes again, to draw the ACK that opens it.
+            // With the window shut, its last segment goes again, to get the ACK that opens it.
             self.sent = self.acknowledged.min(self.window_last - 1);
         }
         Ok(())
@@ -138,8 +140,7 @@ impl Transfers {
         let header = Header::of(&packet.mad);
         let index = self.0.iter().position(|transfer| transfer.answers(packet));
         let mut answer = |header| {
-            answers
-                .push_back(super::reply(packet, super::response(packet, Status::OK).with_rmpp(header).with_data(&[])));
+            answers.push_back(reply(packet, response(packet, Status::OK).with_rmpp(header).with_data(&[])));
         };
         let outcome = match header.kind() {
             Kind::STOP | Kind::ABORT => {

@@ -6,10 +6,10 @@ use qibemu_mad::sa::{JoinState, McMemberRecord, SaMad};
 use qibemu_mad::smp::{Notice, PortInfo, Smp};
 use qibemu_mad::{AttributeId, Class, Datagram, Gid, Guid, Lid, Mad, Method, PKey, Packet};
 
-use super::rig::managed::{ack, request};
-use super::rig::manual::{IDLE, IDLE_2, LEFT, RIGHT, active, unchanged};
-use super::rig::packets::{data, directed, smp};
 use crate::input::Input;
+use qibemu_kit::fabric::managed::{ack, request};
+use qibemu_kit::fabric::manual::{IDLE, IDLE_2, LEFT, RIGHT, active, unchanged};
+use qibemu_kit::fabric::packets::{data, directed, smp};
 
 /// MGID, PortGID and JoinState; and with them Q_Key, TClass, P_Key, SL and FlowLabel.
 const JOIN: u64 = 0x1_0003;

@@ -3,13 +3,13 @@
 use qibemu_mad::link::Mtu;
 use qibemu_mad::sa::McMemberRecord;
 use qibemu_mad::{Gid, Guid, Method, PKey};
-use qibemu_manager::Command;
+use qibemu_manager::Request;
 
 use super::INVALID;
 use super::groups::{CREATE, JOIN, creation, member};
-use crate::rig::Rig;
-use crate::rig::managed::{TOPOLOGY, managed, managed_from, request};
-use crate::rig::packets::data;
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::managed::{TOPOLOGY, managed, managed_from, request};
+use qibemu_kit::fabric::packets::data;
 
 pub fn broadcast_gid(key: u16) -> Gid {
     Gid(format!("ff12:401b:{key:x}::ffff:ffff").parse::<std::net::Ipv6Addr>().unwrap().to_bits())
@@ -73,7 +73,7 @@ fn the_group_fits_its_partitions_weakest_adapter() {
     let mut rig = managed_from(&TOPOLOGY.replace(r#"speed = "DDR""#, r#"width = "1X", speed = "SDR""#));
     assert_eq!(join(&mut rig, "c", 0xffff).map(|group| (group.mtu().0, group.rate().0)), Ok((4, 2)));
     for (mtu, expected) in [(Mtu::B1024, 3), (Mtu::B4096, 4)] {
-        rig.command(Command::SetMtu { port: Some(Guid(0xb0)), mtu });
+        rig.apply(Request::SetMtu { port: Some(Guid(0xb0)), mtu });
         assert_eq!(join(&mut rig, "b", 0xffff).map(|group| group.mtu().0), Ok(expected));
     }
 }
@@ -83,6 +83,6 @@ fn members_are_told_to_register_again_when_the_group_changes() {
     let mut rig = managed();
     join(&mut rig, "a", 0xffff).unwrap();
     let before = ["a", "c"].map(|name| rig.reregistrations(name));
-    rig.command(Command::SetMtu { port: Some(Guid(0xb0)), mtu: Mtu::B1024 });
+    rig.apply(Request::SetMtu { port: Some(Guid(0xb0)), mtu: Mtu::B1024 });
     assert_eq!(["a", "c"].map(|name| rig.reregistrations(name)), [before[0] + 1, before[1]]);
 }

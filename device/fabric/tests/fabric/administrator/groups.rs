@@ -5,9 +5,9 @@ use qibemu_mad::sa::{JoinState, McMemberRecord, MulticastForwardingRecord, RateC
 use qibemu_mad::{Gid, Guid, Lid, Method, PKey};
 
 use super::{INSUFFICIENT_COMPONENTS, INVALID, INVALID_GID, NO_RECORDS};
-use crate::rig::Rig;
-use crate::rig::managed::{A_WHILE, managed, request};
-use crate::rig::packets::to;
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::managed::{A_WHILE, managed, request};
+use qibemu_kit::fabric::packets::to;
 
 /// MGID, PortGID and JoinState.
 pub const JOIN: u64 = 0x1_0003;
@@ -97,7 +97,7 @@ fn a_group_ends_with_its_last_full_member() {
 }
 
 #[test]
-fn a_port_whose_link_fell_is_no_longer_a_member() {
+fn a_port_whose_link_went_down_is_no_longer_a_member() {
     let mut rig = with_group();
     join(&mut rig, "c", 1).unwrap();
     rig.set_cable("c", false);

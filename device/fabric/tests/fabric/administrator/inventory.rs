@@ -3,11 +3,11 @@
 use qibemu_mad::sa::*;
 use qibemu_mad::smp::{Capabilities, NodeDescription, NodeInfo, NodeType, PortInfo};
 use qibemu_mad::{AttributeId, Guid, Lid, Mad, Method, PortNumber};
-use qibemu_manager::Command;
+use qibemu_manager::Request;
 
 use super::{DENIED, NO_RECORDS, TOO_MANY_RECORDS};
-use crate::rig::managed::{A_WHILE, managed, request};
-use crate::rig::packets::routed;
+use qibemu_kit::fabric::managed::{A_WHILE, managed, request};
+use qibemu_kit::fabric::packets::routed;
 
 fn names(records: Result<Vec<NodeRecord>, u16>) -> Vec<String> {
     records.unwrap().iter().map(|record| record.description().text()).collect()
@@ -70,7 +70,7 @@ fn port_records_show_each_port_of_a_switch_and_find_the_manager() {
 #[test]
 fn an_mkey_is_neither_shown_nor_searched_for() {
     let mut rig = managed();
-    rig.command(Command::SetMKey { port: Some(Guid(0xd0)), key: 0x55, protection: 0, lease_seconds: 0 });
+    rig.apply(Request::SetMKey { port: Some(Guid(0xd0)), key: 0x55, protection: 0, lease_seconds: 0 });
     let template = PortInfoRecord::default().with_lid(Lid(4)).with_info(&PortInfo::default().with_mkey(0x55));
     assert_eq!(rig.record("a", Method::GET, &template, 1).unwrap().info().mkey(), 0);
     assert_eq!(rig.record("a", Method::GET, &template, 1 | 1 << 3), Err(NO_RECORDS));
@@ -93,7 +93,7 @@ fn each_cable_has_a_link_record_each_way() {
 fn the_tables_of_ports_and_switches_are_records_too() {
     let mut rig = managed();
     rig.partition("idle", &[0xffff, 0x8001]);
-    rig.command(Command::SetGuids { port: Guid(0xd0), aliases: vec![Guid(0xd7)], reregister: false });
+    rig.apply(Request::SetGuids { port: Guid(0xd0), aliases: vec![Guid(0xd7)], reregister: false });
     let (idle, right) = (Lid(4), Lid(11));
     let keys = rig.record("a", Method::GET, &PKeyTableRecord::default().with_lid(idle), 1).unwrap();
     assert_eq!(keys.table().as_bytes()[..6], [0xff, 0xff, 0x80, 0x01, 0, 0]);

@@ -12,8 +12,8 @@ use qibemu_topology::{DEFAULT_GUID_BASE, Topology};
 
 use super::groups::{CREATE, GROUP, JOIN, creation};
 use super::{BUSY, NO_RESOURCES};
-use crate::rig::Rig;
-use crate::rig::managed::{A_WHILE, managed, request};
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::managed::{A_WHILE, managed, request};
 
 /// 300 adapters, 17 leaves and 9 spines.
 fn large() -> Rig {
@@ -81,7 +81,7 @@ fn a_port_is_in_at_most_512_groups() {
     assert_eq!([ask(Method::DELETE, "a", 7, JOIN), ask(Method::SET, "a", 513, CREATE)], [Ok(0xc007); 2]);
 }
 
-/// Sound requests to create a group, with any method, attribute and mask, and a few bytes of the record changed.
+/// Valid requests to create a group, with any method, attribute and mask, and a few bytes of the record changed.
 fn requests() -> impl Strategy<Value = SaMad> {
     let sound = request(Method::SET, &creation(&managed(), "a", GROUP), CREATE);
     let ids = prop_oneof![3 => Just(0x38), 2 => Just(0x35), 3 => 0x11..0x21_u16, 1 => 0x30..0x3c_u16];

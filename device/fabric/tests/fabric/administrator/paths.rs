@@ -3,12 +3,12 @@
 use qibemu_mad::link::Mtu;
 use qibemu_mad::sa::{PathRecord, RateCode, Selector};
 use qibemu_mad::{Gid, Guid, Lid, Method, PKey};
-use qibemu_manager::Command;
+use qibemu_manager::Request;
 
 use super::{INVALID, INVALID_GID, NO_RECORDS};
-use crate::rig::Rig;
-use crate::rig::managed::managed;
-use crate::rig::packets::data;
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::managed::managed;
+use qibemu_kit::fabric::packets::data;
 
 const GIDS: u64 = 3 << 2;
 const LIDS: u64 = 3 << 4;
@@ -38,7 +38,7 @@ fn the_query_of_rdma_cm_gets_a_path_that_carries_a_packet_of_its_mtu() {
 #[test]
 fn a_path_has_the_lowest_mtu_and_rate_on_its_way() {
     let mut rig = managed();
-    rig.command(Command::SetMtu { port: Some(Guid(0xb0)), mtu: Mtu::B1024 });
+    rig.apply(Request::SetMtu { port: Some(Guid(0xb0)), mtu: Mtu::B1024 });
     let mut quality = |from, to| get(&mut rig, between(from, to), LIDS).map(|path| (path.mtu().0, path.rate().0));
     assert_eq!(
         [quality(1, 4), quality(1, 2), quality(3, 2), quality(1, 1), quality(1, 11)],
@@ -93,8 +93,8 @@ fn an_end_that_does_not_exist_has_no_path() {
 #[test]
 fn a_gid_may_have_the_new_prefix_or_the_link_local_one_and_an_alias() {
     let mut rig = managed();
-    rig.command(Command::SetPrefix { prefix: 0xfec0 << 48, reregister: true });
-    rig.command(Command::SetGuids { port: Guid(0xb0), aliases: vec![Guid(0xb7)], reregister: false });
+    rig.apply(Request::SetPrefix { prefix: 0xfec0 << 48, reregister: true });
+    rig.apply(Request::SetGuids { port: Guid(0xb0), aliases: vec![Guid(0xb7)], reregister: false });
     assert_eq!(get(&mut rig, between(1, 2), LIDS).unwrap().dgid().to_string(), "fec0::b0");
     for gid in [Gid(0xfec0 << 112 | 0xb0), Gid(0xfe80 << 112 | 0xb0), Gid(0xfec0 << 112 | 0xb7)] {
         let path = get(&mut rig, between(1, 0).with_dgid(gid), 1 << 5 | 1 << 2).unwrap();
@@ -117,7 +117,7 @@ fn a_path_needs_a_partition_in_which_one_end_is_a_full_member() {
 #[test]
 fn with_an_lmc_each_pair_of_lids_is_a_path_and_the_best_share_none() {
     let mut rig = managed();
-    rig.command(Command::SetLmc { port: None, lmc: 1 });
+    rig.apply(Request::SetLmc { port: None, lmc: 1 });
     let asked = PathRecord::default().with_sgid(rig.gid("a")).with_dgid(rig.gid("c")).with_path_count(2);
     let all = rig.table("a", &asked, GIDS).unwrap();
     let low_bits: Vec<_> = all.iter().map(|path| (path.slid().0 % 2, path.dlid().0 % 2, path.preference())).collect();

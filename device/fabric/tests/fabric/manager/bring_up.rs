@@ -3,11 +3,11 @@
 use qibemu_mad::link::{Mtu, PortState};
 use qibemu_mad::smp::{LinearForwarding, PortInfo};
 use qibemu_mad::{Lid, PortNumber};
-use qibemu_manager::Command;
+use qibemu_manager::Request;
 use qibemu_topology::{DEFAULT_GUID_BASE, Topology};
 
-use super::{EAST, ONE, SECOND, ring};
-use crate::rig::Rig;
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::ring::{EAST, ONE, SECOND, ring};
 
 #[test]
 fn ports_become_active_with_lids_in_the_order_of_the_file_while_one_stays_silent() {
@@ -74,7 +74,7 @@ fn a_sweep_on_request_repairs_what_another_has_changed() {
     rig.change_port(ONE, 0, |info| info.with_lid(Lid(50))).unwrap();
     rig.route(EAST, 3, 2);
     rig.set_pkeys(ONE, 0, &[0x8001]);
-    rig.order(Command::Sweep).unwrap();
+    rig.request_north(Request::Sweep).unwrap();
     assert_eq!(rig.lid_of("one"), 2);
     rig.assert_all_talk(&["one:1", "two:1"]);
 }

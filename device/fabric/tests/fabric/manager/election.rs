@@ -2,11 +2,11 @@
 
 use qibemu_mad::smp::{PortInfo, SmControl, SmInfo, SmState};
 use qibemu_mad::{Attribute, Guid, Lid, Method};
-use qibemu_manager::{Command, CommandError};
+use qibemu_manager::{Request, RequestError};
 
-use super::{EAST, ONE, SECOND, ring};
-use crate::rig::Rig;
-use crate::rig::packets::smp;
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::packets::smp;
+use qibemu_kit::fabric::ring::{EAST, ONE, SECOND, ring};
 
 const BOTH: [&str; 2] = ["north:0", "south:0"];
 const SOUTH: &[u8] = &[1, 3, 4];
@@ -17,7 +17,7 @@ fn assert_master(rig: &mut Rig, master: &str) {
     for port in BOTH {
         let status = rig.manager_status(port);
         assert_eq!(status.state, if port == master { SmState::MASTER } else { SmState::STANDBY }, "{port}");
-        assert_eq!(status.master, Some(rig.guid_of(master)));
+        assert_eq!(status.master, Some(rig.guid(master)));
     }
     let lid = Lid(rig.lid_of(master));
     assert_eq!([ONE, EAST, SOUTH].map(|path| rig.get::<PortInfo>(path, 0).unwrap().sm_lid()), [lid; 3]);
@@ -25,21 +25,21 @@ fn assert_master(rig: &mut Rig, master: &str) {
 }
 
 #[test]
-fn the_lower_guid_wins_and_a_standby_takes_no_orders() {
+fn the_lower_guid_wins_and_a_standby_takes_no_requests() {
     let mut rig = ring(&BOTH);
     assert_master(&mut rig, "north:0");
-    assert_eq!(rig.command_at("south:0", Command::Sweep), Err(CommandError::NotMaster));
+    assert_eq!(rig.request_at("south:0", Request::Sweep), Err(RequestError::NotMaster));
     let info: SmInfo = rig.get(SOUTH, 0).unwrap();
-    assert_eq!((info.guid(), info.state().0, info.priority()), (rig.guid_of("south:0"), 2, 0));
+    assert_eq!((info.guid(), info.state().0, info.priority()), (rig.guid("south:0"), 2, 0));
 }
 
 #[test]
 fn priority_hands_over_both_ways_and_ports_keep_their_lids() {
     let mut rig = ring(&BOTH);
     assert_master(&mut rig, "north:0");
-    rig.order(Command::SetLid { port: rig.guid_of("one"), lid: Lid(77) }).unwrap();
+    rig.request_north(Request::SetLid { port: rig.guid("one"), lid: Lid(77) }).unwrap();
     for (priority, master) in [(5, "south:0"), (0, "north:0")] {
-        rig.command_at("south:0", Command::SetPriority { priority }).unwrap();
+        rig.request_at("south:0", Request::SetPriority { priority }).unwrap();
         assert_master(&mut rig, master);
         assert_eq!([rig.lid_of("one"), rig.lid_of("two")], [77, 3]);
     }
@@ -54,7 +54,7 @@ fn each_half_of_a_split_subnet_has_a_master_until_they_join() {
         rig.wait(15 * SECOND);
         assert_eq!(BOTH.map(|port| rig.manager_status(port).state), [SmState::MASTER; 2], "{cut:?}");
         // Each side now has a port with LID 4.
-        rig.command_at("south:0", Command::SetLid { port: rig.guid_of("two"), lid: Lid(4) }).unwrap();
+        rig.request_at("south:0", Request::SetLid { port: rig.guid("two"), lid: Lid(4) }).unwrap();
         cut.iter().for_each(|port| rig.set_cable(port, true));
         assert_master(&mut rig, "north:0");
         assert_eq!([rig.lid_of("north:0"), rig.lid_of("two")], [4, 3]);
@@ -65,7 +65,7 @@ fn each_half_of_a_split_subnet_has_a_master_until_they_join() {
 fn a_standby_obeys_only_the_controls_of_its_state() {
     let mut rig = ring(&BOTH);
     assert_master(&mut rig, "north:0");
-    let sender = SmInfo::default().with_guid(rig.guid_of("north:0"));
+    let sender = SmInfo::default().with_guid(rig.guid("north:0"));
     let mut control = |control: SmControl| rig.set(SOUTH, control.0, &sender).map(|info| info.state().0);
     assert_eq!(control(SmControl::STANDBY), Err(0x1c));
     assert_eq!(control(SmControl::DISABLE), Ok(0));
@@ -85,12 +85,12 @@ fn a_handover_that_nobody_made_is_put_right() {
 }
 
 #[test]
-fn a_standby_that_takes_over_keeps_the_orders_of_the_master() {
+fn a_standby_that_takes_over_keeps_the_settings_of_the_master() {
     let mut rig = ring(&BOTH);
     assert_master(&mut rig, "north:0");
-    rig.order(Command::SetPrefix { prefix: 0xfec0 << 48, reregister: true }).unwrap();
-    rig.order(Command::SetMKey { port: None, key: 5, protection: 2, lease_seconds: 0 }).unwrap();
-    rig.command_at("south:0", Command::SetPriority { priority: 1 }).unwrap();
+    rig.request_north(Request::SetPrefix { prefix: 0xfec0 << 48, reregister: true }).unwrap();
+    rig.request_north(Request::SetMKey { port: None, key: 5, protection: 2, lease_seconds: 0 }).unwrap();
+    rig.request_at("south:0", Request::SetPriority { priority: 1 }).unwrap();
     rig.wait(5 * SECOND);
     let info: PortInfo = rig.exchange(smp(Method::GET, PortInfo::ID, 0, ONE).with_mkey(5)).unwrap();
     assert_eq!((info.sm_lid().0, info.prefix(), info.mkey()), (rig.lid_of("south:0"), 0xfec0 << 48, 5));

@@ -1,0 +1,181 @@
+//! Link training: keeps the two ends of each cable in step.
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+
+use qibemu_agents::{Counter, Port};
+use qibemu_mad::link::{Change, End, Offer, PhysicalState, Speeds, Widths};
+use qibemu_topology::PortId;
+
+use crate::cable;
+use crate::data::Fabric;
+
+/// The limit of a cable that carries no signal.
+pub const NO_SIGNAL: Offer = Offer { widths: Widths(0), speeds: Speeds(0) };
+
+/// A link has come up or gone down at one port.
+pub(super) enum LinkEvent {
+    /// The port has changed already.
+    Internal(PortId),
+    /// The port has yet to be told.
+    External(PortId, Change),
+}
+
+pub(super) struct Links {
+    fabric: Arc<Fabric>,
+    external_ends: HashMap<PortId, End>,
+    /// Both ends of each cable that has been pulled.
+    unplugged: HashSet<PortId>,
+    /// By both ends of each cable that has a fault: what it can still train to.
+    limits: HashMap<PortId, Offer>,
+    events: Vec<LinkEvent>,
+}
+
+impl Links {
+    /// Trains the links between internal nodes.
+    pub fn new(fabric: &Arc<Fabric>) -> Self {
+        let (external_ends, unplugged, limits, events) = Default::default();
+        let mut links = Self { fabric: Arc::clone(fabric), external_ends, unplugged, limits, events };
+        fabric.topology.cables().for_each(|(near, _)| links.train(near));
+        links
+    }
+
+    pub fn take_events(&mut self) -> Vec<LinkEvent> {
+        std::mem::take(&mut self.events)
+    }
+
+    pub fn set_end(&mut self, port: PortId, end: End) {
+        if self.fabric.device(port.node).is_none() {
+            self.record_external_end(port, end);
+            self.train(port);
+        }
+    }
+
+    pub fn set_cable(&mut self, port: PortId, plugged: bool) {
+        for end in self.fabric.topology.port(port).peer.into_iter().chain([port]) {
+            if plugged {
+                self.unplugged.remove(&end);
+            } else {
+                self.unplugged.insert(end);
+            }
+        }
+        self.train(port);
+    }
+
+    pub fn set_limit(&mut self, port: PortId, limit: Option<Offer>) {
+        if self.limit(port) == limit {
+            return;
+        }
+        // A link takes a new rate only by going down first.
+        for limit in [Some(NO_SIGNAL), limit] {
+            for end in self.fabric.topology.port(port).peer.into_iter().chain([port]) {
+                match limit {
+                    Some(limit) => self.limits.insert(end, limit),
+                    None => self.limits.remove(&end),
+                };
+            }
+            self.train(port);
+        }
+    }
+
+    /// Trains the link of an internal port again, after taking the port down if `down_to` is given.
+    pub fn retrain(&mut self, port: PortId, down_to: Option<PhysicalState>) {
+        if let Some(physical) = down_to {
+            self.change_internal(port, |port| port.link_down(physical));
+        }
+        self.train(port);
+    }
+
+    pub fn is_plugged(&self, port: PortId) -> bool {
+        self.fabric.topology.port(port).peer.is_some() && !self.unplugged.contains(&port)
+    }
+
+    pub fn limit(&self, port: PortId) -> Option<Offer> {
+        self.limits.get(&port).copied()
+    }
+
+    pub fn end(&self, port: PortId) -> End {
+        match self.fabric.device(port.node) {
+            Some(device) => device.read()[port.number].end(),
+            None => self.external_ends.get(&port).copied().unwrap_or(End::Silent),
+        }
+    }
+
+    pub fn end_through_cable(&self, port: PortId) -> End {
+        match self.limit(port) {
+            _ if !self.is_plugged(port) => End::Silent,
+            Some(NO_SIGNAL) => End::Silent,
+            Some(limit) => limited(self.end(port), limit),
+            None => self.end(port),
+        }
+    }
+
+    /// Applies the cable's rule until the ends are settled: at most a loss, and then a training.
+    fn train(&mut self, near: PortId) {
+        let port = *self.fabric.topology.port(near);
+        let Some(far) = port.peer else { return };
+        let limit = self.limit(near);
+        let allowed = limit.map_or(port.offer, |limit| limit.and(port.offer));
+        let has_signal = self.is_plugged(near) && limit != Some(NO_SIGNAL);
+        loop {
+            let ends = [near, far].map(|end| limited(self.end(end), allowed));
+            // A sleeping port answers a polling one, but sends no signal of its own.
+            let changes = if has_signal && !(self.is_asleep(near) && self.is_asleep(far)) {
+                cable::changes(ends)
+            } else {
+                ends.map(|end| cable::changes([end, End::Silent])[0])
+            };
+            if changes == [None; 2] {
+                return;
+            }
+            for (port, change) in [near, far].into_iter().zip(changes) {
+                change.into_iter().for_each(|change| self.apply(port, change));
+            }
+        }
+    }
+
+    fn record_external_end(&mut self, port: PortId, end: End) {
+        let went_down = self.external_ends.insert(port, end) == Some(End::Up) && end != End::Up;
+        self.fabric.counters(port).add(Counter::LinkDowned, went_down.into());
+    }
+
+    fn is_asleep(&self, port: PortId) -> bool {
+        let device = self.fabric.device(port.node);
+        device.is_some_and(|device| device.read()[port.number].info.physical_state() == PhysicalState::SLEEP)
+    }
+
+    fn apply(&mut self, port: PortId, change: Change) {
+        if self.fabric.device(port.node).is_some() {
+            return self.change_internal(port, |port| match change {
+                Change::Trained(rate) => port.link_up(rate),
+                Change::Lost => port.link_down(port.info.link_down_state()),
+            });
+        }
+        // Until the port says otherwise, assume that the change took effect.
+        self.record_external_end(port, if change == Change::Lost { End::Silent } else { End::Up });
+        self.events.push(LinkEvent::External(port, change));
+    }
+
+    fn change_internal(&mut self, id: PortId, change: impl FnOnce(&mut Port)) {
+        let mut device = self.fabric.internal(id.node).write();
+        let port = &mut device[id.number];
+        let was_up = port.end() == End::Up;
+        change(port);
+        if was_up == (port.end() == End::Up) {
+            return;
+        }
+        if let Some(tap) = self.fabric.tap.get() {
+            tap.link(id, port.info.physical_state(), port.info.state(), port.rate());
+        }
+        self.fabric.counters(id).add(Counter::LinkDowned, was_up.into());
+        self.events.push(LinkEvent::Internal(id));
+    }
+}
+
+/// An end as it is seen through a cable that allows only some widths and speeds.
+fn limited(end: End, cable: Offer) -> End {
+    match end {
+        End::Training(offer) => End::Training(offer.and(cable)),
+        _ => end,
+    }
+}

@@ -1,0 +1,78 @@
+//! The built-in managers, each on an end port of a switch or a stand-in.
+
+use std::collections::HashSet;
+
+use qibemu_mad::smp::Capabilities;
+use qibemu_mad::{Datagram, Guid, Lid, Time};
+use qibemu_manager::{Config, Manager};
+use qibemu_topology::{Kind, PortId, Topology};
+
+use crate::data::Fabric;
+
+pub(super) struct HostedManager {
+    pub port: PortId,
+    manager: Manager,
+    /// The manager has been called since it last had nothing to send.
+    may_transmit: bool,
+    /// The priority that other managers have been told of.
+    announced_priority: u8,
+}
+
+impl HostedManager {
+    pub fn new(now: Time, fabric: &Fabric, port: PortId) -> Self {
+        let info = &mut fabric.internal(port.node).write()[port.number].info;
+        info.set_capabilities(info.capabilities() | Capabilities::IS_SM);
+        let (guid, priority) = (fabric.topology.port(port).guid, 0);
+        let config = Config { guid, priority, preferred_lids: preferred_lids(&fabric.topology) };
+        Self { port, manager: Manager::new(config, now), may_transmit: true, announced_priority: priority }
+    }
+
+    pub fn manager(&self) -> &Manager {
+        &self.manager
+    }
+
+    pub fn manager_mut(&mut self) -> &mut Manager {
+        self.may_transmit = true;
+        &mut self.manager
+    }
+
+    /// `now` if it may have something to send.
+    pub fn deadline(&self, now: Time) -> Option<Time> {
+        if self.may_transmit { Some(now) } else { self.manager.deadline() }
+    }
+
+    pub fn advance(&mut self, now: Time) {
+        if self.manager.deadline().is_some_and(|deadline| deadline <= now) {
+            self.manager_mut().advance(now);
+        }
+    }
+
+    pub fn poll_transmit(&mut self, now: Time) -> Option<Datagram> {
+        let datagram = self.may_transmit.then(|| self.manager.poll_transmit(now)).flatten();
+        self.may_transmit = datagram.is_some();
+        datagram
+    }
+
+    pub fn poll_log(&mut self) -> Option<(log::Level, String)> {
+        self.manager.poll_log()
+    }
+
+    /// Whether another manager is master, and has yet to hear of a change in this one's priority.
+    pub fn take_priority_change(&mut self) -> bool {
+        let status = self.manager.status();
+        let changed = std::mem::replace(&mut self.announced_priority, status.priority) != status.priority;
+        changed && status.master.is_some_and(|master| master != status.guid)
+    }
+}
+
+/// The LIDs of the file, and then free ones from 1 up: for adapters' first ports, their other ports, and switches.
+fn preferred_lids(topology: &Topology) -> Vec<(Guid, Lid)> {
+    let of_kind = |kind| topology.nodes().iter().filter(move |node| node.kind == kind);
+    let first_ports = of_kind(Kind::Adapter).filter_map(|node| node.ports.get(1));
+    let other_ports = of_kind(Kind::Adapter).flat_map(|node| node.ports.iter().skip(2));
+    let ports: Vec<_> =
+        first_ports.chain(other_ports).chain(of_kind(Kind::Switch).map(|node| &node.ports[0])).collect();
+    let taken: HashSet<Lid> = ports.iter().filter_map(|port| port.lid).collect();
+    let mut free = (1..Lid::FIRST_MULTICAST.0).map(Lid).filter(|lid| !taken.contains(lid));
+    ports.iter().filter_map(|port| Some((port.guid, port.lid.or_else(|| free.next())?))).collect()
+}

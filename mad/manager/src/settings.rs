@@ -1,0 +1,86 @@
+//! What the user has asked the subnet to be.
+
+use std::collections::HashMap;
+
+use qibemu_mad::link::{Mtu, PortState};
+use qibemu_mad::smp::SlToVl;
+use qibemu_mad::{Gid, Guid, PKey};
+
+use crate::request::ExpectedPort;
+
+/// About a second, as a power of 2 times 4.096 us. A port sends at most one trap in that time.
+const SUBNET_TIMEOUT: u8 = 18;
+
+#[derive(Clone, Copy, Default)]
+pub struct MKey {
+    pub key: u64,
+    pub protection: u8,
+    pub lease_seconds: u16,
+}
+
+/// A value for all ports, and the exceptions to it.
+pub struct PerPort<T> {
+    usual: T,
+    pub exceptions: HashMap<Guid, T>,
+}
+
+impl<T> PerPort<T> {
+    fn new(usual: T) -> Self {
+        Self { usual, exceptions: HashMap::new() }
+    }
+
+    pub fn set(&mut self, port: Option<Guid>, value: T) {
+        match port {
+            Some(port) => _ = self.exceptions.insert(port, value),
+            None => *self = Self::new(value),
+        }
+    }
+}
+
+impl<T: Copy> PerPort<T> {
+    pub fn get(&self, port: Guid) -> T {
+        *self.exceptions.get(&port).unwrap_or(&self.usual)
+    }
+}
+
+impl<T> PerPort<Vec<T>> {
+    pub fn as_slice(&self, port: Guid) -> &[T] {
+        self.exceptions.get(&port).unwrap_or(&self.usual)
+    }
+}
+
+pub struct Settings {
+    pub prefix: u64,
+    pub lmc: PerPort<u8>,
+    pub mtu: PerPort<Mtu>,
+    pub mkey: PerPort<MKey>,
+    pub state: PerPort<PortState>,
+    pub pkeys: PerPort<Vec<PKey>>,
+    pub aliases: PerPort<Vec<Guid>>,
+    pub sm_sl: PerPort<u8>,
+    pub subnet_timeout: PerPort<u8>,
+    /// A port with no setting for one of these two keeps what it has.
+    pub sl_to_vl: HashMap<Guid, SlToVl>,
+    pub vl_high_limit: HashMap<Guid, u8>,
+    /// What requests are checked against while a port is not in the view.
+    pub expected: HashMap<Guid, ExpectedPort>,
+}
+
+impl Default for Settings {
+    fn default() -> Self {
+        Self {
+            prefix: Gid::DEFAULT_PREFIX,
+            lmc: PerPort::new(0),
+            mtu: PerPort::new(Mtu::B4096),
+            mkey: PerPort::new(MKey::default()),
+            state: PerPort::new(PortState::ACTIVE),
+            pkeys: PerPort::new(vec![PKey::DEFAULT]),
+            aliases: PerPort::new(Vec::new()),
+            sm_sl: PerPort::new(0),
+            subnet_timeout: PerPort::new(SUBNET_TIMEOUT),
+            sl_to_vl: HashMap::new(),
+            vl_high_limit: HashMap::new(),
+            expected: HashMap::new(),
+        }
+    }
+}

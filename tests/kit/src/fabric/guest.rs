@@ -1,0 +1,83 @@
+//! As much of a guest's agent as it takes for the built-in manager to bring an external port up.
+
+use std::collections::HashMap;
+
+use qibemu_mad::link::{Change, Mtu, PhysicalState, PortState, Speeds, Widths};
+use qibemu_mad::smp::{Capabilities, GuidInfo, NodeDescription, NodeInfo, NodeType, PKeyTable, PortInfo, Smp, VlCount};
+use qibemu_mad::{Attribute, AttributeId, Datagram, Lid, Method, PKey, Packet, PortNumber, Status};
+use qibemu_topology::Node;
+
+/// It keeps whatever is written to it, by attribute and modifier.
+pub struct GuestAgent {
+    pub reregistrations: usize,
+    info: PortInfo,
+    others: HashMap<(AttributeId, u32), Vec<u8>>,
+}
+
+fn entry<A: Attribute>(attribute: A) -> ((AttributeId, u32), Vec<u8>) {
+    ((A::ID, 0), attribute.bytes().to_vec())
+}
+
+impl GuestAgent {
+    pub fn new(node: &Node) -> Self {
+        let identity = NodeInfo::parse(&[1; NodeInfo::SIZE]).unwrap().with_node_type(NodeType::ADAPTER);
+        let identity = identity.with_node_guid(node.guid).with_port_guid(node.guid).with_system_guid(node.guid);
+        let info = PortInfo::default()
+            .with_capabilities(Capabilities::CLIENT_REREGISTER | Capabilities::SL_MAPPING)
+            .with_local_port(PortNumber(1))
+            .with_widths_supported(Widths::X1_OR_X4)
+            .with_speeds_supported(Speeds::UP_TO_QDR)
+            .with_mtu_capacity(Mtu::B4096)
+            .with_neighbor_mtu(Mtu::B256)
+            .with_vl_capacity(VlCount::TWO)
+            .with_guid_capacity(8);
+        let others = [
+            entry(identity.with_partition_capacity(32)),
+            entry(NodeDescription::new(&node.name)),
+            entry(GuidInfo::from_iter([node.guid])),
+            entry(PKeyTable::from_iter([PKey::DEFAULT])),
+        ];
+        Self { reregistrations: 0, info, others: others.into() }
+    }
+
+    /// Its own LID, and its manager's.
+    pub fn lids(&self) -> (Lid, Lid) {
+        (self.info.lid(), self.info.sm_lid())
+    }
+
+    pub fn follow(&mut self, change: Change) {
+        self.info = match change {
+            Change::Trained(rate) => {
+                self.info.with_state(PortState::INIT).with_width(rate.width).with_speed(rate.speed)
+            }
+            Change::Lost => self.info.with_state(PortState::DOWN),
+        };
+    }
+
+    /// The answer to a packet, if that is an SMP which asks for one.
+    pub fn answer(&mut self, packet: &Packet) -> Option<Packet> {
+        let request = Datagram::from_packet(packet).ok().filter(|_| packet.is_management())?;
+        let mut smp = Some(Smp::from(request.mad)).filter(|smp| !smp.method().is_response())?;
+        let is_set = smp.method() == Method::SET;
+        let data = if smp.attribute_id() == PortInfo::ID {
+            if is_set {
+                let new: PortInfo = smp.attribute();
+                let state = if new.state() == PortState::NO_CHANGE { self.info.state() } else { new.state() };
+                self.reregistrations += usize::from(new.client_reregister());
+                self.info = new.with_state(state).with_client_reregister(false);
+            }
+            self.info.with_physical_state(PhysicalState::LINK_UP).bytes().to_vec()
+        } else {
+            let stored = self.others.entry((smp.attribute_id(), smp.modifier())).or_default();
+            if is_set {
+                *stored = smp.data().to_vec();
+            }
+            stored.clone()
+        };
+        smp.as_bytes_mut()[64..128].fill(0);
+        smp.as_bytes_mut()[64..][..data.len()].copy_from_slice(&data);
+        let last_hop = usize::from(smp.hop_count());
+        *smp.return_path_mut().get_mut(last_hop)? = 1;
+        Some(request.reply(smp.response(Status::OK).into()).to_packet())
+    }
+}
