@@ -19,31 +19,32 @@ impl Topology {
         }
         let needed = (names.len() * usize::from(ports_each)).saturating_add(spare_ports);
         check_lids(needed).map_err(Error)?;
-        let mut maker = Maker::new(guid_base);
-        let adapters: Vec<_> = names.iter().map(|name| maker.add(Kind::Adapter, name.clone(), ports_each)).collect();
-        let ports: Vec<_> = adapters.iter().flat_map(|&id| maker.topology.ports_of(id)).collect();
+        let mut builder = Builder::new(guid_base);
+        let adapters: Vec<_> = names.iter().map(|name| builder.add(Kind::Adapter, name.clone(), ports_each)).collect();
+        let ports: Vec<_> = adapters.iter().flat_map(|&id| builder.topology.ports_of(id)).collect();
         match u8::try_from(needed) {
             Ok(count @ ..=MAX_PORTS) => {
-                maker.switch("switch", count.max(USUAL_PORTS), &ports);
+                builder.switch("switch", count.max(USUAL_PORTS), &ports);
             }
             _ => {
-                let (root, fan) = (maker.switch("switch", 0, &[]), usize::from(MAX_PORTS - 1));
+                let (root, fan) = (builder.switch("switch", 0, &[]), usize::from(MAX_PORTS - 1));
                 let mut groups = ports.chunks(fan);
-                let mut leaf = |_| maker.switch("switch", MAX_PORTS, groups.next().unwrap_or_default()).port(MAX_PORTS);
+                let mut leaf =
+                    |_| builder.switch("switch", MAX_PORTS, groups.next().unwrap_or_default()).port(MAX_PORTS);
                 let uplinks: Vec<_> = (0..needed.div_ceil(fan)).map(&mut leaf).collect();
-                let node = &mut maker.topology.nodes[root.0];
+                let node = &mut builder.topology.nodes[root.0];
                 node.ports.resize(uplinks.len() + 1, node.ports[0]);
-                maker.cable(root, &uplinks);
+                builder.cable(root, &uplinks);
             }
         }
         let mut seen = HashSet::new();
-        for Node { name, .. } in maker.topology.nodes() {
+        for Node { name, .. } in builder.topology.nodes() {
             check_name(name).map_err(Error)?;
             if !seen.insert(name) {
                 return Err(Error(format!("two nodes are named {name}; give one another name")));
             }
         }
-        maker.finish()
+        builder.finish()
     }
 
     /// A fat tree of full bandwidth with `node1`, `node2`, ... first. It has two levels of 36-port switches up to
@@ -56,34 +57,34 @@ impl Topology {
         let holds_all = |half: &u8| 2 * usize::from(*half).pow(3) >= adapters;
         let half = (USUAL_PORTS / 2..MAX_PORTS / 2).find(holds_all).unwrap_or(MAX_PORTS / 2);
         let (radix, fan) = (2 * half, usize::from(half));
-        let mut maker = Maker::new(guid_base);
-        let ports: Vec<_> = (1..=adapters).map(|n| maker.add(Kind::Adapter, format!("node{n}"), 1).port(1)).collect();
-        let leaves: Vec<_> = ports.chunks(fan).map(|group| maker.switch("leaf", radix, group)).collect();
+        let mut builder = Builder::new(guid_base);
+        let ports: Vec<_> = (1..=adapters).map(|n| builder.add(Kind::Adapter, format!("node{n}"), 1).port(1)).collect();
+        let leaves: Vec<_> = ports.chunks(fan).map(|group| builder.switch("leaf", radix, group)).collect();
         if leaves.len() <= usize::from(radix) {
-            maker.top_level("spine", &leaves, half);
-            return maker.finish();
+            builder.top_level("spine", &leaves, half);
+            return builder.finish();
         }
         // Plane n holds the nth spine of each pod, and has cores of its own.
         for uplink in half + 1..=radix {
             let mut spine = |pod: &[NodeId]| {
-                maker.switch("spine", radix, &pod.iter().map(|leaf| leaf.port(uplink)).collect::<Vec<_>>())
+                builder.switch("spine", radix, &pod.iter().map(|leaf| leaf.port(uplink)).collect::<Vec<_>>())
             };
             let plane: Vec<_> = leaves.chunks(fan).map(&mut spine).collect();
-            maker.top_level("core", &plane, half);
+            builder.top_level("core", &plane, half);
         }
-        maker.finish()
+        builder.finish()
     }
 }
 
 /// Numbers nodes as they are added.
-struct Maker {
+struct Builder {
     topology: Topology,
     adapters: u64,
     /// The role of each switch, which is the stem of its name.
     roles: Vec<&'static str>,
 }
 
-impl Maker {
+impl Builder {
     fn new(guid_base: Guid) -> Self {
         Self { topology: Topology::empty(guid_base), adapters: 0, roles: Vec::new() }
     }

@@ -51,11 +51,6 @@ impl Topology {
             _ => Err(Error(no_such_port(node, number))),
         }
     }
-
-    /// A port as `NODE:PORT`.
-    pub fn port_name(&self, port: PortId) -> String {
-        format!("{}:{}", self.node(port.node).name, port.number)
-    }
 }
 
 pub(crate) fn no_such_port(node: &Node, number: u64) -> String {

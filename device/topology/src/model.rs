@@ -191,6 +191,11 @@ impl Topology {
         (1..=self.node(node).port_count()).map(move |number| node.port(number))
     }
 
+    /// A port as `NODE:PORT`.
+    pub fn port_name(&self, port: PortId) -> String {
+        format!("{}:{}", self.node(port.node).name, port.number)
+    }
+
     /// Each cable once, with its lower end first.
     pub fn cables(&self) -> impl Iterator<Item = (PortId, PortId)> {
         let ports = self.entries().flat_map(|(id, _)| self.ports_of(id));

@@ -53,7 +53,7 @@ impl Topology {
         first(Kind::Switch).or_else(|| first(Kind::Adapter)).into_iter().collect()
     }
 
-    /// One warning, with the cure, for each part that none of these ports reaches.
+    /// One warning, with advice, for each part that none of these ports reaches.
     pub fn unreachable_from(&self, managers: &[PortId]) -> Vec<String> {
         let mut seen = self.unseen();
         let (mut warnings, mut unnamed, mut loose) = (Vec::new(), 0, Vec::new());

@@ -10,7 +10,7 @@ use crate::{Bth, Crcs, Grh, Lrh, NextHeader, Vl, crc};
 #[derive(Clone, Eq)]
 pub struct Packet(Box<Parts>);
 
-/// Boxed, because a packet changes hands many times, and a pointer stays in a register.
+/// Boxed, because a packet is moved many times, and a pointer is cheap to move.
 #[derive(Clone, Default, PartialEq, Eq)]
 struct Parts {
     buffer: Vec<u8>,
@@ -78,7 +78,7 @@ impl Packet {
         [self.bytes(), &icrc.to_le_bytes(), &vcrc.to_le_bytes()].concat()
     }
 
-    /// A count that travels beside it, from 0, for a carrier that must end loops. An LRH has no such field.
+    /// A hop count, from 0, with which a caller can end forwarding loops. It is not on the wire.
     pub fn hops(&self) -> u8 {
         self.0.hops
     }

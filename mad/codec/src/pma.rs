@@ -146,7 +146,7 @@ wire_format! {
 }
 
 wire_format! {
-    /// The order for a timed sample, up to the fifth of its 15 counters (16.1.3.2).
+    /// The settings of a timed sample, up to the fifth of its 15 counters (16.1.3.2).
     pub struct PortSamplesControl[48] {
         /// The packets that the optional counters are for.
         opcode: u8 = 0, 8, hex;

@@ -1,7 +1,7 @@
 //! Text from users, files and nodes: numbers, the names of ports, and characters that are safe to print.
 
-/// Whether a character can only stand for itself. Others start a line, steer a terminal, turn the text after them
-/// round, or have no place in XML.
+/// Whether a character is safe to print. Others start a line, control a terminal, reverse the direction of text, or
+/// are not allowed in XML.
 pub fn is_plain(character: char) -> bool {
     let is_layout = matches!(character, '\u{2028}'..='\u{202e}' | '\u{2066}'..='\u{2069}');
     !(character.is_control() || is_layout || matches!(character, '\u{fffe}' | '\u{ffff}'))

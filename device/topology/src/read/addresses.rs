@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, HashMap, HashSet};
 
 use qibemu_mad::{Guid, Lid};
 
-use super::Place;
+use super::source::Place;
 use crate::{Error, Kind, NodeId, Topology};
 
 /// What a file says of one node's addresses.
@@ -104,7 +104,7 @@ pub(super) fn assign_guids(topology: &mut Topology, given: &[Given]) -> Result<(
             if let Some((stated, _)) = given.port_guids.get(&number) {
                 port_guid = *stated;
             } else {
-                // No file shows the GUID of a port without a cable, so a wrong guess is no fault of the file's.
+                // No file shows the GUID of a port without a cable, so a wrong guess is not an error in the file.
                 let unused = kind == Kind::Adapter && topology.port(id.port(number)).peer.is_none();
                 if unused && (port_guid.0 == 0 || taken.ports.contains_key(&port_guid)) {
                     port_guid = taken.generate(base, kind, None, 1);

@@ -5,8 +5,8 @@ use std::path::Path;
 
 use qibemu_mad::Guid;
 
-use super::Place;
 use super::addresses::{Given, assign_guids, assign_lids};
+use super::source::Place;
 use crate::lookup::no_such_port;
 use crate::model::MAX_DESCRIPTION;
 use crate::rate::Limit;
@@ -32,13 +32,13 @@ pub(super) struct Draft {
     cables: HashMap<PortId, Cable>,
     total_ports: usize,
     /// Each kind of warning, with its first place and its count.
-    remarks: BTreeMap<&'static str, (Place, usize)>,
+    warnings: BTreeMap<&'static str, (Place, usize)>,
 }
 
 impl Default for Draft {
     fn default() -> Self {
         let topology = Topology::empty(DEFAULT_GUID_BASE);
-        Self { topology, given: Vec::new(), cables: HashMap::new(), total_ports: 0, remarks: BTreeMap::new() }
+        Self { topology, given: Vec::new(), cables: HashMap::new(), total_ports: 0, warnings: BTreeMap::new() }
     }
 }
 
@@ -72,7 +72,7 @@ impl Draft {
     pub fn describe(&mut self, place: &Place, id: NodeId, text: &str) {
         let text = text.replace(|it| !qibemu_mad::is_plain(it), " ");
         if text.len() > MAX_DESCRIPTION {
-            self.remark(place, "descriptions are cut to 64 bytes");
+            self.warn(place, "descriptions are cut to 64 bytes");
         }
         self.node_mut(id).description = text[..text.floor_char_boundary(MAX_DESCRIPTION)].to_owned();
     }
@@ -125,9 +125,9 @@ impl Draft {
         }
     }
 
-    /// Notes something that was clamped or ignored. Remarks with one text make one warning.
-    pub fn remark(&mut self, place: &Place, text: &'static str) {
-        self.remarks.entry(text).or_insert_with(|| (place.clone(), 0)).1 += 1;
+    /// Notes something that was clamped or ignored. Those with the same text make one warning.
+    pub fn warn(&mut self, place: &Place, text: &'static str) {
+        self.warnings.entry(text).or_insert_with(|| (place.clone(), 0)).1 += 1;
     }
 
     pub fn finish(mut self, path: &Path, guid_base: Guid) -> Result<Topology, Error> {
@@ -143,19 +143,19 @@ impl Draft {
         self.topology.guid_base = guid_base;
         assign_guids(&mut self.topology, &self.given)?;
         for place in assign_lids(&mut self.topology, &self.given) {
-            self.remark(&place, "a LID that an earlier port has is ignored");
+            self.warn(&place, "a LID that an earlier port has is ignored");
         }
         let mut clamped: Vec<_> =
             self.cables.values().filter(|cable| cable.limit.clamped).map(|cable| cable.place.clone()).collect();
         clamped.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
         for place in clamped {
-            self.remark(&place, "cables of 2X, 8X or 12X run at 4X, and those faster than QDR run at QDR");
+            self.warn(&place, "cables of 2X, 8X or 12X run at 4X, and those faster than QDR run at QDR");
         }
         let warning = |(text, (place, count))| match count {
             1 => format!("{place}: {text}"),
             _ => format!("{place} and {} more: {text}", count - 1),
         };
-        self.topology.warnings = self.remarks.into_iter().map(warning).collect();
+        self.topology.warnings = self.warnings.into_iter().map(warning).collect();
         Ok(self.topology)
     }
 }

@@ -16,10 +16,10 @@ use self::comment::number_after;
 use self::cursor::End;
 pub(super) use self::line::starts_node;
 use self::line::{Command, Line, NodeLine, NodeType, PortLine};
-use self::settings::Upcoming;
-use super::draft::MAX_TOTAL_PORTS;
+use self::settings::NodeSettings;
+use super::draft::{Draft, MAX_TOTAL_PORTS};
 use super::index::Index;
-use super::{Draft, Place, read_text};
+use super::source::{Place, read_text};
 use crate::rate::Limit;
 use crate::{Error, Kind, NodeId, PortId};
 
@@ -48,7 +48,7 @@ struct Reader {
     draft: Draft,
     budget: usize,
     includes: usize,
-    upcoming: Upcoming,
+    settings: NodeSettings,
     /// The node that port lines belong to.
     current: Option<NodeId>,
     /// Whether nodes are grouped by chassis, under which one may be listed twice.
@@ -69,26 +69,26 @@ impl Reader {
             let place = Place { file: file.clone(), line: number };
             match line::parse(text).map_err(|cause| place.error(cause))? {
                 Line::Nothing => {}
-                Line::Unknown => self.draft.remark(&place, "lines that are no part of the format are ignored"),
+                Line::Unknown => self.draft.warn(&place, "lines that are no part of the format are ignored"),
                 Line::Chassis => self.grouped = true,
                 Line::Node(node) => self.current = Some(self.node(&place, &node)?),
                 Line::Port(port) => self.port(place.clone(), &port)?,
                 Line::Alias(number, name) => {
                     let port = self.current_port(&place, number)?;
-                    if self.aliases.insert(format!("{}@{name}", self.upcoming.module), port).is_some() {
+                    if self.aliases.insert(format!("{}@{name}", self.settings.module), port).is_some() {
                         return Err(place.error(format!("duplicate alias {name:?}")));
                     }
                 }
-                Line::Setting(setting) => self.upcoming.apply(setting),
+                Line::Setting(setting) => self.settings.apply(setting),
                 Line::Include(name) => self.include(&place, name, depth + 1)?,
-                Line::Do(None) => self.draft.remark(&place, "`do` lines but Link, Unlink and Baselid are ignored"),
+                Line::Do(None) => self.draft.warn(&place, "`do` lines but Link, Unlink and Baselid are ignored"),
                 Line::Do(Some(command)) => {
                     let command = match command {
                         Command::Link(a, b) => {
-                            Command::Link(self.upcoming.qualify_end(&a), self.upcoming.qualify_end(&b))
+                            Command::Link(self.settings.qualify_end(&a), self.settings.qualify_end(&b))
                         }
-                        Command::Unlink(end) => Command::Unlink(self.upcoming.qualify_end(&end)),
-                        Command::BaseLid(end, lid) => Command::BaseLid(self.upcoming.qualify_end(&end), lid),
+                        Command::Unlink(end) => Command::Unlink(self.settings.qualify_end(&end)),
+                        Command::BaseLid(end, lid) => Command::BaseLid(self.settings.qualify_end(&end), lid),
                     };
                     self.commands.push((place.clone(), command));
                 }
@@ -123,11 +123,11 @@ impl Reader {
     }
 
     fn node(&mut self, place: &Place, line: &NodeLine) -> Result<NodeId, Error> {
-        let (key, guid_in_id) = (self.upcoming.qualify(line.id), names::guid_in(line.id));
-        let upcoming = &mut self.upcoming;
-        let guid = upcoming.take_guid(line, guid_in_id);
-        let (vendor_id, system_guid) = (upcoming.vendor_id.take(), upcoming.system_guid.take());
-        let (device_id, port_guid) = (upcoming.device_id, upcoming.port_guid.take());
+        let (key, guid_in_id) = (self.settings.qualify(line.id), names::guid_in(line.id));
+        let settings = &mut self.settings;
+        let guid = settings.take_guid(line, guid_in_id);
+        let (vendor_id, system_guid) = (settings.vendor_id.take(), settings.system_guid.take());
+        let (device_id, port_guid) = (settings.device_id, settings.port_guid.take());
         if let Some(other) = self.ids.exact(&key) {
             let earlier = &self.draft.given[other.0];
             if self.grouped && guid_in_id.is_some() && earlier.guid == guid {
@@ -138,7 +138,7 @@ impl Reader {
         }
         let kind = if line.node_type == NodeType::Switch { Kind::Switch } else { Kind::Adapter };
         if line.node_type == NodeType::Router {
-            self.draft.remark(place, "routers become adapters");
+            self.draft.warn(place, "routers become adapters");
         }
         let id = self.draft.add_node(place, key.clone(), kind, line.ports)?;
         let comment = &line.comment;
@@ -162,7 +162,7 @@ impl Reader {
     }
 
     fn port(&mut self, place: Place, line: &PortLine) -> Result<(), Error> {
-        let (near, far) = (self.current_port(&place, line.number)?, self.upcoming.qualify_end(&line.peer));
+        let (near, far) = (self.current_port(&place, line.number)?, self.settings.qualify_end(&line.peer));
         if self.draft.topology.node(near.node).kind == Kind::Adapter {
             let guids = &mut self.draft.given[near.node.0].port_guids;
             guids.extend(line.guid.map(|guid| (near.number.0, (guid, place.clone()))));
@@ -172,7 +172,7 @@ impl Reader {
         if let (Some(label), Some(_)) = (line.comment.description, far_lid) {
             self.labels.entry(far.id.clone()).or_insert_with(|| label.to_owned());
         }
-        let limit = line.limits.or(self.upcoming.limits).combined();
+        let limit = line.limits.or(self.settings.limits).combined();
         self.links.push(Link { place, near, far, far_guid: line.peer_guid, far_lid, limit });
         Ok(())
     }
@@ -183,10 +183,8 @@ impl Reader {
             self.set_lid(place, port, lid);
         }
         if number_after(words, "lmc").is_some_and(|lmc| lmc != 0) {
-            self.draft.remark(
-                place,
-                "each port starts with one LID, whatever its LMC; `qibemu ctl sm set-lmc` gives it more",
-            );
+            self.draft
+                .warn(place, "each port starts with one LID, whatever its LMC; `qibemu ctl sm set-lmc` gives it more");
         }
     }
 
@@ -196,7 +194,7 @@ impl Reader {
         match u16::try_from(lid).map(Lid) {
             Ok(lid) if lid.is_unicast() => drop(lids.insert(port.number.0, (lid, place.clone()))),
             Ok(Lid(0) | Lid::PERMISSIVE) => {}
-            _ => self.draft.remark(place, "a LID outside the unicast range is ignored"),
+            _ => self.draft.warn(place, "a LID outside the unicast range is ignored"),
         }
     }
 
@@ -235,7 +233,7 @@ impl Reader {
     fn link(&mut self, link: &Link) -> Result<(), Error> {
         let (place, far) = (&link.place, self.find_port(&link.place, &link.far)?);
         self.draft.cable(place, [link.near, far], Some(link.near), link.limit)?;
-        // An adapter's own record has the last word, but it need not list the port.
+        // An adapter's own record takes precedence, but it need not list the port.
         if self.draft.topology.node(far.node).kind == Kind::Adapter {
             let given = &mut self.draft.given[far.node.0];
             if let Some(guid) = link.far_guid {

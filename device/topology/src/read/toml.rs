@@ -1,6 +1,6 @@
 //! qibemu's own format.
 
-mod census;
+mod limits;
 mod schema;
 
 use std::collections::{HashMap, HashSet};
@@ -13,8 +13,9 @@ use toml::Spanned;
 use toml::de::{DeTable, Deserializer, ValueDeserializer};
 
 use self::schema::{CableEntry, File, NodeEntry, PerPort, Scalar};
+use super::draft::Draft;
 use super::index::Index;
-use super::{Draft, Place};
+use super::source::Place;
 use crate::generate::USUAL_PORTS;
 use crate::model::check_name;
 use crate::rate::Limit;
@@ -24,7 +25,7 @@ use crate::{Error, Kind, MAX_LIDS, NodeId, PortId};
 pub(crate) const VERSION: u64 = 1;
 const TOP_KEYS: [&str; 4] = ["version", "adapter", "switch", "cable"];
 
-/// Whether text is meant to be in this format, be it sound or not.
+/// Whether text is meant to be in this format, valid or not.
 pub(super) fn recognises(text: &str) -> bool {
     let starts_with_key = |line: &str| {
         let key =
@@ -36,7 +37,7 @@ pub(super) fn recognises(text: &str) -> bool {
 }
 
 pub(super) fn read(path: &Path, text: &str) -> Result<Draft, Error> {
-    census::check(text).map_err(|(offset, cause)| {
+    limits::check(text).map_err(|(offset, cause)| {
         Place { file: path.into(), line: text[..offset].matches('\n').count() + 1 }.error(cause)
     })?;
     let mut reader = Reader {

@@ -1,4 +1,4 @@
-//! A faulty file is refused with its name, the line and the cause.
+//! An invalid file is refused with its name, the line and the cause.
 
 use crate::{CLUSTER, load_files, try_load};
 
@@ -9,7 +9,7 @@ fn assert_refused(text: &str, start: &str) {
 }
 
 #[test]
-fn faulty_cables_in_toml() {
+fn invalid_cables_in_toml() {
     let cases = [
         ("from = 'b', to = 'sw:1'", "port sw:1 is used twice: it leads to b:1 here, and to a:1 at file:5"),
         ("from = 'a:1', to = 'sw:1'", "port a:1 is used twice"),
@@ -34,7 +34,7 @@ fn faulty_cables_in_toml() {
 }
 
 #[test]
-fn faulty_nodes_in_toml() {
+fn invalid_nodes_in_toml() {
     let cases = [
         ("name = 'a'", "duplicate name a: the node at file:3 has it too"),
         ("name = 'b', guid = 0x10", "duplicate GUID 0x0000000000000010: b has it, and so has a at file:3"),
@@ -70,7 +70,7 @@ fn the_version_is_judged_before_the_keys() {
 }
 
 #[test]
-fn faulty_net_files() {
+fn invalid_net_files() {
     let cases = [
         ("[1] \"a\"[2]", "port sw:1 is used twice: it leads to a:2 here, and to a:1 at file:3"),
         ("[2] \"a\"[1]", "port a:1 is used twice: it leads to sw:2 here, and to sw:1 at file:3"),

@@ -110,7 +110,7 @@ impl JoinState {
         self.0 & (Self::FULL.0 | Self::NON_MEMBER.0) != 0
     }
 
-    /// Whether the port may create the group, and keeps it in being.
+    /// Whether the port may create the group, and the group lasts while it is a member.
     pub fn is_full(self) -> bool {
         self.0 & (Self::FULL.0 | Self::SEND_ONLY_FULL.0) != 0
     }

@@ -152,7 +152,7 @@ wire_format! {
         guid: Guid = 0, 64;
         /// The key by which managers know one another.
         key: u64 = 64, 64, hex;
-        /// Rises while it works, so that a standby can tell that it lives.
+        /// Rises while it works, so that a standby can tell that it is running.
         activity: u32 = 128, 32;
         /// The highest priority becomes master, and among equals the lowest GUID.
         priority: u8 = 160, 4;

@@ -89,7 +89,7 @@ wire_format! {
         sm_lid: Lid = 144, 16;
         /// The port's optional features.
         capabilities: Capabilities = 160, 32;
-        /// A code for a fault of the node.
+        /// A diagnostic code for an error of the node.
         diagnostic_code: u16 = 192, 16;
         /// The seconds for which the key's protection outlasts a wrong key, or 0 for ever.
         mkey_lease_seconds: u16 = 208, 16;

@@ -2,7 +2,7 @@
 
 use qibemu_mad::Guid;
 
-use crate::read::parse_number;
+use crate::read::source::parse_number;
 
 /// `"ID"[PORT]`.
 pub(super) struct End<Id> {

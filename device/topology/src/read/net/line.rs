@@ -7,7 +7,7 @@ use super::cursor::{Cursor, End};
 use crate::rate::Limit;
 
 /// How the lines begin that `ibnetdiscover` prints besides the topology: headings, progress and complaints.
-const CHATTER: [&str; 9] =
+const IGNORED_PREFIXES: [&str; 9] =
     ["non-chassis", "hostname:", "dr path", "ibwarn:", "iberror:", "src/", "libibnetdisc/", "discovered", "pdebug"];
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,7 +18,7 @@ pub(super) enum NodeType {
 }
 
 pub(super) enum Line<'a> {
-    /// Blank, a comment, or chatter.
+    /// Blank, a comment, or progress output.
     Nothing,
     Unknown,
     Chassis,
@@ -112,7 +112,7 @@ pub(super) fn parse(text: &str) -> Result<Line<'_>, String> {
     let mut cursor = Cursor(text);
     let is_progress = text.split(['"', '#']).next().is_some_and(|start| start.contains("->"));
     let begins = |start: &&str| text.trim_start().get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start));
-    if cursor.at_end() || is_progress || CHATTER.iter().any(begins) {
+    if cursor.at_end() || is_progress || IGNORED_PREFIXES.iter().any(begins) {
         return Ok(Line::Nothing);
     }
     let is_alias = cursor.eat('@');

@@ -7,7 +7,7 @@ use super::line::{Limits, NodeLine, NodeType, Setting};
 
 /// What settings say of the nodes that follow them.
 #[derive(Default)]
-pub(super) struct Upcoming {
+pub(super) struct NodeSettings {
     pub vendor_id: Option<u32>,
     pub device_id: Option<u16>,
     pub system_guid: Option<Guid>,
@@ -26,7 +26,7 @@ struct GuidCounter {
     just_set: bool,
 }
 
-impl Upcoming {
+impl NodeSettings {
     pub fn apply(&mut self, setting: Setting) {
         match setting {
             Setting::VendorId(id) => self.vendor_id = Some(id),

@@ -6,7 +6,7 @@ use serde::de::IgnoredAny;
 use toml::Spanned;
 
 use crate::Error;
-use crate::read::{Place, parse_number};
+use crate::read::source::{Place, parse_number};
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]

@@ -5,7 +5,7 @@ use toml_parser::lexer::TokenKind;
 
 use crate::MAX_LIDS;
 use crate::read::draft::{MAX_TOTAL_PORTS, check_totals};
-use crate::read::parse_number;
+use crate::read::source::parse_number;
 
 const MAX_CABLES: usize = MAX_TOTAL_PORTS / 2;
 /// The cables, the nodes with two lists each, and the file's own three lists.
