@@ -48,6 +48,20 @@ impl Engines {
         self.receiver = Receiver::default();
         self.ports.iter_mut().for_each(|port| port.reset(step));
     }
+
+    pub fn inject(&mut self, step: &mut Step, injection: Injection) {
+        match injection {
+            Injection::ParityError(unit, port) => step.regs[Reg::HwErrStatus] |= unit.parity_error(port).0,
+            Injection::SpuriousInterrupt(vector) => interrupts::send_spurious(step, vector),
+            Injection::RepeatInterrupts => step.interrupts.acknowledge(step.regs, 0),
+            Injection::ResumeSdma(port) => self.ports[port.index()].sender.sdma.resume(),
+            Injection::ErrorRecovery(port) => self.ports[port.index()].link.recover(step),
+            Injection::SymbolErrors(port, count) => step.count(Reg::SymbolErrCnt.of(port), count as usize),
+            Injection::SetCounter(counter, value) => step.regs[counter] = value,
+            Injection::PullModule(port) => self.wiring.seat_module(step.regs, port, false),
+            Injection::InsertModule(port) => self.wiring.seat_module(step.regs, port, true),
+        }
+    }
 }
 
 impl Chip {

@@ -3,24 +3,20 @@
 use qibemu_mad::PacketBuffer;
 use qibemu_trace::Event;
 
-use crate::{Fault, Occasion};
-
-/// An MSI-X vector.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Vector(pub u8);
+use crate::{Fault, Occasion, Vector};
 
 /// Some of a DMA transfer's addresses are not memory that the adapter may use that way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct DmaFault;
+pub struct DmaError;
 
 /// The computer that the adapter is plugged into.
 pub trait Host {
     /// Reads guest memory.
-    fn dma_read(&mut self, address: u64, data: &mut [u8]) -> Result<(), DmaFault>;
+    fn dma_read(&mut self, address: u64, data: &mut [u8]) -> Result<(), DmaError>;
 
     /// Writes guest memory. The guest must see it after all earlier writes, and must see an aligned write of 4 or
     /// 8 bytes as one store: drivers poll such words to learn that the rest has arrived.
-    fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaFault>;
+    fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaError>;
 
     /// A buffer for a packet, which saves allocating one. It may hold anything: the chip overwrites or cuts off all of it.
     fn spare_buffer(&mut self) -> PacketBuffer {

@@ -9,6 +9,10 @@ pub const CONFIG_SPACE_SIZE: usize = 4096;
 /// The vectors in the MSI-X table.
 pub const MSIX_VECTORS: u8 = 32;
 
+/// An MSI-X vector.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Vector(pub u8);
+
 const QLOGIC: u64 = 0x1077;
 const IBA7322: u64 = 0x7322;
 

@@ -8,11 +8,11 @@ use qibemu_trace::{Direction, DmaPurpose, Event, Mistake};
 use crate::interrupts::InterruptLogic;
 use crate::pci::ConfigSpace;
 use crate::registers::RegisterFile;
-use crate::{Board, Defect, DmaFault, Fault, Host, Occasion};
+use crate::{Board, Defect, DmaError, Fault, Host, Occasion};
 
-/// Who is to blame for a failed transfer.
+/// Whether a transfer failed by the guest's mistake or by a fault.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum DmaError {
+pub(crate) enum DmaErrorCause {
     Guest,
     Injected,
 }
@@ -73,13 +73,13 @@ impl Step<'_> {
 
     /// The engine that asked decides which error a failed read raises.
     #[inline(always)]
-    pub fn dma_read(&mut self, purpose: DmaPurpose, address: u64, data: &mut [u8]) -> Result<(), DmaError> {
+    pub fn dma_read(&mut self, purpose: DmaPurpose, address: u64, data: &mut [u8]) -> Result<(), DmaErrorCause> {
         self.dma(Direction::Read, purpose, address, data.len(), |host| host.dma_read(address, data))
     }
 
     /// On a real bus a write to nowhere is lost in silence. Here it raises `InvalidAddrErr`, so a driver can tell.
     #[inline(always)]
-    pub fn dma_write(&mut self, purpose: DmaPurpose, address: u64, data: &[u8]) -> Result<(), DmaError> {
+    pub fn dma_write(&mut self, purpose: DmaPurpose, address: u64, data: &[u8]) -> Result<(), DmaErrorCause> {
         self.dma(Direction::Write, purpose, address, data.len(), |host| host.dma_write(address, data))
             .inspect_err(|_| self.raise_device_error(DeviceErrors::INVALID_ADDRESS))
     }
@@ -97,21 +97,21 @@ impl Step<'_> {
         purpose: DmaPurpose,
         address: u64,
         length: usize,
-        transfer: impl FnOnce(&mut dyn Host) -> Result<(), DmaFault>,
-    ) -> Result<(), DmaError> {
+        transfer: impl FnOnce(&mut dyn Host) -> Result<(), DmaError>,
+    ) -> Result<(), DmaErrorCause> {
         if !self.pci.is_bus_master() {
             self.mistake(Mistake::BusMasterOff { direction, purpose, address });
-            return Err(DmaError::Guest);
+            return Err(DmaErrorCause::Guest);
         }
         self.report(Event::Dma { direction, purpose, address, length });
         if self.strike(Occasion::Dma(purpose)).is_some() {
             self.pci.note_master_abort();
-            return Err(DmaError::Injected);
+            return Err(DmaErrorCause::Injected);
         }
-        transfer(self.host).map_err(|DmaFault| {
+        transfer(self.host).map_err(|DmaError| {
             self.pci.note_master_abort();
-            self.mistake(Mistake::DmaFault { direction, purpose, address, length });
-            DmaError::Guest
+            self.mistake(Mistake::StrayDma { direction, purpose, address, length });
+            DmaErrorCause::Guest
         })
     }
 }

@@ -1,15 +1,16 @@
 //! Faults of a link or a chip. They aim at the node or the port that `--node` names.
 //!
-//! They are declared here, and the server's `faults/device.rs` carries them out. A variant has braces even if it has no
-//! fields, and no field shares a name with an option of [`Fault`](crate::Fault), such as `rate` or `port`.
+//! A variant has braces even if it has no fields, and no field shares a name with an option of
+//! [`Fault`](crate::Fault), such as `rate` or `port`.
 
 use std::time::Duration;
 
-use clap::ValueEnum;
+use qibemu_chip::{Cause, Fault as ChipFault, Queue, SdmaError, SendError, Transfer, Unit};
 use serde::{Deserialize, Serialize};
+use strum::{EnumMessage, IntoStaticStr, VariantArray};
 
 use crate::values::{Span, number};
-use crate::{Error, require};
+use crate::{Error, require, word};
 
 /// Keeps a periodic fault from taking a whole core.
 const SHORTEST_PERIOD: Duration = Duration::from_millis(10);
@@ -36,7 +37,8 @@ pub enum DeviceAction {
     /// Retrain a link at a lower speed
     LowerSpeed {
         /// The fastest that it may run [default: ddr]
-        #[arg(long, value_enum, ignore_case = true)]
+        #[arg(long, ignore_case = true, value_parser = word::parser::<Speed>())]
+        #[serde(default, with = "word")]
         speed: Option<Speed>,
     },
     /// Have a port count damaged symbols
@@ -70,7 +72,8 @@ pub enum DeviceAction {
     /// Halt send DMA at a packet
     SdmaHalt {
         /// The error that it reports [default: reply-tag]
-        #[arg(long, value_enum, ignore_case = true)]
+        #[arg(long, ignore_case = true, value_parser = word::parser::<SdmaError>())]
+        #[serde(default, with = "word")]
         error: Option<SdmaError>,
     },
     /// Stop send DMA at a packet, with no error, until the fault is cleared
@@ -78,25 +81,29 @@ pub enum DeviceAction {
     /// Lose incoming packets as if the driver's queues were full
     ReceiveOverflow {
         /// Which queue [default: header]
-        #[arg(long, value_enum, ignore_case = true)]
+        #[arg(long, ignore_case = true, value_parser = word::parser::<Queue>())]
+        #[serde(default, with = "word")]
         queue: Option<Queue>,
     },
     /// Fail outgoing packets in the chip
     SendError {
         /// The error that it reports [default: length]
-        #[arg(long, value_enum, ignore_case = true)]
+        #[arg(long, ignore_case = true, value_parser = word::parser::<SendError>())]
+        #[serde(default, with = "word")]
         error: Option<SendError>,
     },
     /// Freeze the chip with a parity error
     ParityError {
         /// Where [default: memory]
-        #[arg(long, value_enum, ignore_case = true)]
+        #[arg(long, ignore_case = true, value_parser = word::parser::<Unit>())]
+        #[serde(default, with = "word")]
         unit: Option<Unit>,
     },
     /// Lose interrupts. Clearing the fault sends those that are still pending
     LostInterrupt {
         /// Only those for this cause
-        #[arg(long, value_enum, ignore_case = true)]
+        #[arg(long, ignore_case = true, value_parser = word::parser::<Cause>())]
+        #[serde(default, with = "word")]
         cause: Option<Cause>,
     },
     /// Interrupt with no cause
@@ -111,139 +118,39 @@ pub enum DeviceAction {
     /// Fail the chip's reads and writes of guest memory
     FailedDma {
         /// Only those of this
-        #[arg(long, value_enum, ignore_case = true)]
+        #[arg(long, ignore_case = true, value_parser = word::parser::<Transfer>())]
+        #[serde(default, with = "word")]
         transfer: Option<Transfer>,
     },
 }
 
-/// Declares sets of words, which files may write in any letter case, as the command line may.
-macro_rules! words {
-    ($(#[$meta:meta] $name:ident { $($(#[$doc:meta])* $word:ident,)* })*) => {$(
-        #[$meta]
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, ValueEnum)]
-        #[serde(rename_all = "kebab-case")]
-        pub enum $name { $($(#[$doc])* $word,)* }
-
-        impl<'de> Deserialize<'de> for $name {
-            fn deserialize<D: serde::Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-                word(&String::deserialize(deserializer)?).map_err(serde::de::Error::custom)
-            }
-        }
-    )*};
-}
-
-fn word<T: ValueEnum>(text: &str) -> Result<T, Error> {
-    let choices = T::value_variants().iter().filter_map(|it| Some(it.to_possible_value()?.get_name().to_owned()));
-    T::from_str(text, true).map_err(|_| crate::keys::unknown("value", text, choices))
-}
-
-words! {
-    /// A lane's speed.
-    Speed {
-        /// 2.5 Gb/s a lane
-        Sdr,
-        /// 5 Gb/s a lane
-        Ddr,
-    }
-
-    /// What a halted send DMA engine reports beside `SDmaHaltErr`.
-    SdmaError {
-        /// Nothing but the halt
-        None,
-        /// SDmaRpyTagErr
-        ReplyTag,
-        /// SDmaDwEnErr
-        ByteEnables,
-        /// SDmaGenMismatchErr
-        Generation,
-        /// SDmaOutOfBoundErr
-        OutOfBounds,
-        /// SDmaTailOutOfBoundErr
-        Tail,
-        /// SDmaBaseErr
-        Base,
-        /// SDma1stDescErr
-        FirstDescriptor,
-        /// SDmaMissingDwErr
-        MissingData,
-        /// SDmaUnexpDataErr
-        UnexpectedData,
-        /// SDmaDescAddrMisalignErr
-        Misaligned,
-    }
-
-    /// One of a receive context's two queues.
-    Queue {
-        /// The whole packet is lost
-        Header,
-        /// The payload is lost, and the header flagged
-        Eager,
-    }
-
-    /// What the chip reports of a packet that it does not send.
-    SendError {
-        /// SendPktLenErr
-        Length,
-        /// SendMinPktLenErr
-        TooShort,
-        /// SendMaxPktLenErr
-        TooLong,
-        /// SendUnsupportedVLErr
-        UnsupportedVl,
-        /// SendUnderRunErr
-        Underrun,
-    }
-
-    /// A part of the chip that checks parity.
-    Unit {
-        /// MemoryErr
-        Memory,
-        /// SDmaMemReadErr of the port
-        Sdma,
-        /// IBCBusFromSPCParityErr of the port
-        SendBus,
-        /// PCIeBusParityErr
-        Pcie,
-    }
-
-    /// What an interrupt is for.
-    Cause {
-        /// Packets wait
-        Receive,
-        /// Send DMA has made progress, or cleaned up
-        Sdma,
-        /// A send buffer is free
-        SendBuffer,
-        /// An error, or a change of the link
-        Error,
-        /// A QSFP module was inserted
-        Gpio,
-    }
-
-    /// What a DMA transfer moves.
-    Transfer {
-        /// A send DMA descriptor, read
-        Descriptor,
-        /// The data of a descriptor, read
-        SendData,
-        /// The head of the send DMA ring, written
-        SendHead,
-        /// The states of the send buffers, written
-        BufferStates,
-        /// An entry of a header queue, written
-        Header,
-        /// The tail of a header queue, written. Linux does not ask for it
-        HeaderTail,
-        /// A received payload, written
-        Payload,
-    }
+/// A lane's speed.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, EnumMessage, IntoStaticStr, VariantArray)]
+#[strum(serialize_all = "kebab-case")]
+pub enum Speed {
+    /// 2.5 Gb/s a lane
+    Sdr,
+    /// 5 Gb/s a lane
+    Ddr,
 }
 
 impl DeviceAction {
+    /// The fault to arm in the chip, if it is one that waits for an occasion there.
+    pub fn chip_fault(&self) -> Option<ChipFault> {
+        Some(match *self {
+            Self::SdmaHalt { error } => ChipFault::SdmaHalt(error.unwrap_or_default()),
+            Self::SdmaStall {} => ChipFault::SdmaStall,
+            Self::ReceiveOverflow { queue } => ChipFault::ReceiveOverflow(queue.unwrap_or_default()),
+            Self::SendError { error } => ChipFault::SendError(error.unwrap_or_default()),
+            Self::LostInterrupt { cause } => ChipFault::LostInterrupt(cause),
+            Self::FailedDma { transfer } => ChipFault::FailedDma(transfer),
+            _ => return None,
+        })
+    }
+
     /// Whether it has occasions, among which `--skip`, `--every`, `--rate` and `--first` choose.
     pub fn chooses(&self) -> bool {
-        let waits = matches!(self, Self::LostInterrupt { .. } | Self::FailedDma { .. });
-        waits || self.strikes_packets() || self.period().is_some()
+        self.chip_fault().is_some() || self.period().is_some()
     }
 
     /// Whether its occasions are packets, among which a [`Filter`](crate::Filter) can choose.
@@ -254,7 +161,7 @@ impl DeviceAction {
         )
     }
 
-    /// The time between its occasions, if they come by the clock.
+    /// The time between its occasions, if it is periodic.
     pub fn period(&self) -> Option<Duration> {
         match *self {
             Self::Flap { period, .. }

@@ -26,6 +26,7 @@ pub mod names;
 mod stream;
 mod table;
 mod wire;
+mod word;
 
 pub use armed::{Armed, Hit};
 pub use device::DeviceAction;

@@ -3,7 +3,7 @@
 use std::{fmt, mem};
 
 use log::Level;
-use qibemu_chip::{DmaFault, Host, Occasion, Vector};
+use qibemu_chip::{DmaError, Host, Occasion, Vector};
 use qibemu_mad::{Packet, PacketBuffer};
 use qibemu_regs::Port;
 use qibemu_trace::{Event, FabricDrop, IncidentKind, Mistake};
@@ -64,23 +64,23 @@ impl Guest {
     }
 
     #[cold]
-    fn fault(&mut self, address: u64, fault: Fault) -> DmaFault {
+    fn fault(&mut self, address: u64, fault: Fault) -> DmaError {
         if self.memory.drop_if_damaged() {
             let why = "its file has shrunk, or its file system is full. All the client's DMA maps are withdrawn";
             self.log.write(Level::Error, &format_args!("DMA to {address:#x} found no memory: {why}"));
         } else if fault == Fault::Unshared {
             self.explain_unshared(format_args!("DMA to {address:#x} hit memory that came without a file"));
         }
-        DmaFault
+        DmaError
     }
 }
 
 impl Host for Guest {
-    fn dma_read(&mut self, address: u64, data: &mut [u8]) -> Result<(), DmaFault> {
+    fn dma_read(&mut self, address: u64, data: &mut [u8]) -> Result<(), DmaError> {
         self.memory.read(address, data).map_err(|fault| self.fault(address, fault))
     }
 
-    fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaFault> {
+    fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaError> {
         self.memory.write(address, data).map_err(|fault| self.fault(address, fault))
     }
 
@@ -112,7 +112,7 @@ impl Host for Guest {
         match event {
             // With RAM that is not shared, every DMA fails, and the guest is not to blame.
             Event::Mistake(_) if self.explained_unshared => self.log.write(Level::Debug, event),
-            Event::Mistake(Mistake::DmaFault { .. }) => self.log.incident(IncidentKind::StrayDma, event),
+            Event::Mistake(Mistake::StrayDma { .. }) => self.log.incident(IncidentKind::StrayDma, event),
             Event::Mistake(_) => self.log.incident(IncidentKind::Mistake, event),
             _ => self.log.write(event.level(), event),
         }

@@ -15,7 +15,7 @@ use std::fmt;
 pub use drop::{DropReason, FabricDrop, ReceiveDrop, SendDrop};
 pub use incident::{Incident, IncidentKind, Incidents};
 use log::Level;
-pub use mistake::{Mistake, SdmaFault};
+pub use mistake::{Mistake, SdmaMistake};
 use qibemu_mad::Packet;
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_regs::layout::{HardwareErrors, Interrupts, Pins};

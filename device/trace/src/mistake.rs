@@ -25,7 +25,8 @@ pub enum Mistake {
         "DMA {direction} of {purpose} failed: the {length} bytes at {address:#x} are not all memory that the adapter may \
          {direction}; keep a buffer mapped for DMA for as long as the chip has its address"
     )]
-    DmaFault { direction: Direction, purpose: DmaPurpose, address: u64, length: usize },
+    #[strum(serialize = "dma-fault")]
+    StrayDma { direction: Direction, purpose: DmaPurpose, address: u64, length: usize },
     #[error(
         "write to send buffer {0} while its packet waits to leave; wait for its generation bit in SendBufAvail to flip"
     )]
@@ -36,8 +37,8 @@ pub enum Mistake {
     BadTrigger(SendBuffer),
     #[error("the PBC in send buffer {0} names port 2, which this board lacks")]
     NoSuchPort(SendBuffer),
-    #[error("send DMA of port {port} halted at descriptor {index}: {fault}")]
-    Sdma { port: Port, index: u16, fault: SdmaFault },
+    #[error("send DMA of port {port} halted at descriptor {index}: {mistake}")]
+    Sdma { port: Port, index: u16, mistake: SdmaMistake },
     #[error(
         "{location} was set to {value}, which is ignored: it counts 4-byte words, and must be a multiple of \
          RcvHdrEntSize ({entry_words}) below RcvHdrCnt times that ({limit})"
@@ -52,9 +53,9 @@ pub enum Mistake {
     ContextShared(Context),
 }
 
-/// What stops a send DMA engine.
+/// A mistake that halts a send DMA engine.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Error)]
-pub enum SdmaFault {
+pub enum SdmaMistake {
     #[error("SendDmaTail is {tail}, but SendDmaLenGen gives the ring {length} descriptors")]
     TailOutsideRing { tail: u16, length: u16 },
     #[error("it cannot be read")]

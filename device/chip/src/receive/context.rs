@@ -21,7 +21,7 @@ use super::expected::{self, Placement};
 use crate::registers::RegisterFile;
 use crate::ring::wrap;
 use crate::step::Step;
-use crate::{Board, Fault, Ring};
+use crate::{Board, Fault, Queue, Ring};
 
 /// The unit of `RcvAvailTimeOut`. A guess, by which Linux's longest wait is about the time of 16 emulated packets.
 const TIMEOUT_TICK: Duration = Duration::from_micros(1);
@@ -140,7 +140,7 @@ impl Queues {
         let spare_bytes = (usize::from(queue.entry_words) * 4).checked_sub(headers.len() + Rhf::SIZE);
         let header_offset =
             spare_bytes.and_then(|bytes| u16::try_from(bytes / 4).ok()).ok_or(ReceiveDrop::HeaderTooLarge)?;
-        if self.free_entries(step.regs, queue) == 0 || fault == Some(Fault::HeaderQueueOverflow) {
+        if self.free_entries(step.regs, queue) == 0 || fault == Some(Fault::ReceiveOverflow(Queue::Header)) {
             step.count(self.reg(Reg::RxOverflowCnt), 1);
             return Err(ReceiveDrop::HeaderQueueFull);
         }
@@ -232,7 +232,7 @@ impl Queues {
     #[inline]
     fn store_payload(&self, step: &mut Step, payload: &[u8], fault: Option<Fault>) -> Result<u16, ReceiveDrop> {
         let ring = self.eager_ring(step.regs, step.board);
-        if self.free_eager_buffers(step.regs, ring) == 0 || fault == Some(Fault::EagerOverflow) {
+        if self.free_eager_buffers(step.regs, ring) == 0 || fault == Some(Fault::ReceiveOverflow(Queue::Eager)) {
             step.count(self.reg(Reg::RxOverflowCnt), 1);
             return Err(ReceiveDrop::EagerFull);
         }

@@ -1,7 +1,7 @@
 //! A packet that send DMA puts together from pieces.
 
 use qibemu_mad::PacketBuffer;
-use qibemu_trace::SdmaFault;
+use qibemu_trace::SdmaMistake;
 
 use super::{Launched, Source, pbc_of};
 
@@ -43,11 +43,11 @@ impl Assembly {
     }
 
     #[inline]
-    pub fn finish(mut self) -> Result<Launched, SdmaFault> {
+    pub fn finish(mut self) -> Result<Launched, SdmaMistake> {
         self.buffer.truncate(self.start + self.filled);
         let pbc = pbc_of(&self.buffer[self.start..]);
         if self.filled != pbc.image_bytes() || pbc.words() == 0 {
-            return Err(SdmaFault::WrongTotal { found: self.filled, expected: pbc.image_bytes() });
+            return Err(SdmaMistake::WrongTotal { found: self.filled, expected: pbc.image_bytes() });
         }
         Ok(Launched::new(self.buffer, self.start, Source::Sdma))
     }

@@ -118,7 +118,13 @@ pub(super) fn record(step: &mut Step, port: Port, source: Source, reason: SendDr
 
 /// The same for a sound packet that a fault has struck.
 pub(super) fn record_injected(step: &mut Step, port: Port, source: Source, error: SendError) {
-    let (counter, port_error) = error.trace();
+    let (counter, port_error) = match error {
+        SendError::Length => (Reg::TxLenErrCnt, PortErrors::SEND_LENGTH),
+        SendError::TooShort => (Reg::TxMaxMinLenErrCnt, PortErrors::SEND_BELOW_MINIMUM),
+        SendError::TooLong => (Reg::TxMaxMinLenErrCnt, PortErrors::SEND_ABOVE_MAXIMUM),
+        SendError::UnsupportedVl => (Reg::TxUnsupVlErrCnt, PortErrors::SEND_UNSUPPORTED_VL),
+        SendError::Underrun => (Reg::TxUnderrunCnt, PortErrors::SEND_UNDERRUN),
+    };
     leave_trace(step, port, source, counter, (port_error, DeviceErrors::default()));
 }
 

@@ -15,14 +15,14 @@ use qibemu_mad::Time;
 use qibemu_regs::format::Descriptor;
 use qibemu_regs::layout::{Interrupts, Low16, PortErrors, PortSendCtrl, SendDmaHead, SendDmaLenGen, SendDmaStatus};
 use qibemu_regs::{Port, Reg, SendBuffer};
-use qibemu_trace::{DmaPurpose, Mistake, SdmaFault};
+use qibemu_trace::{DmaPurpose, Mistake, SdmaMistake};
 
 use super::Launched;
 use super::assembly::Assembly;
 use crate::registers::RegisterFile;
 use crate::ring::wrap;
-use crate::step::{DmaError, Step};
-use crate::{Defect, Fault, Occasion, Ring};
+use crate::step::{DmaErrorCause, Step};
+use crate::{Defect, Fault, Occasion, Ring, SdmaError};
 
 /// The unit of `SendDmaReloadCnt`. A guess: it lets a burst of doorbells share one interrupt.
 const IDLE_TICK: Duration = Duration::from_micros(1);
@@ -32,19 +32,19 @@ const GENERATIONS: u8 = 4;
 
 /// Why the engine halts.
 enum Halt {
-    Mistake(SdmaFault),
-    Injected(PortErrors),
+    Mistake(SdmaMistake),
+    Injected(SdmaError),
 }
 
 impl Halt {
-    fn unreadable(fault: SdmaFault, error: DmaError) -> Self {
-        if error == DmaError::Injected { Self::Injected(error_of(fault)) } else { Self::Mistake(fault) }
+    fn unreadable(mistake: SdmaMistake, cause: DmaErrorCause) -> Self {
+        if cause == DmaErrorCause::Injected { Self::Injected(error_of(mistake)) } else { Self::Mistake(mistake) }
     }
 }
 
-impl From<SdmaFault> for Halt {
-    fn from(fault: SdmaFault) -> Self {
-        Self::Mistake(fault)
+impl From<SdmaMistake> for Halt {
+    fn from(mistake: SdmaMistake) -> Self {
+        Self::Mistake(mistake)
     }
 }
 
@@ -144,7 +144,7 @@ impl Sdma {
         if descriptor.control.last() {
             let (buffer_size, whole) = (assembly.size, assembly.finish()?);
             match step.strike(Occasion::Fetched(self.port, &whole.packet)) {
-                Some(Fault::SdmaHalt(errors)) => return Err(Halt::Injected(errors)),
+                Some(Fault::SdmaHalt(error)) => return Err(Halt::Injected(error)),
                 Some(Fault::SdmaStall) => {
                     self.stall(&whole, descriptor, buffer_size);
                     return Ok(None);
@@ -169,18 +169,18 @@ impl Sdma {
     fn read_descriptor(&self, step: &mut Step) -> Result<Descriptor, Halt> {
         let (ring, tail) = (self.ring(step.regs), self.tail(step.regs));
         if tail >= ring.descriptors() {
-            return Err(SdmaFault::TailOutsideRing { tail, length: ring.descriptors() }.into());
+            return Err(SdmaMistake::TailOutsideRing { tail, length: ring.descriptors() }.into());
         }
         let within = u64::from(self.head(step.regs)) * Descriptor::SIZE as u64;
         let address = step.regs[Reg::SendDmaBase.of(self.port)].wrapping_add(within);
         let mut bytes = [0; Descriptor::SIZE];
         step.dma_read(DmaPurpose::Descriptor, address, &mut bytes)
-            .map_err(|error| Halt::unreadable(SdmaFault::RingUnreadable, error))?;
+            .map_err(|cause| Halt::unreadable(SdmaMistake::RingUnreadable, cause))?;
 
         let descriptor = Descriptor::from_bytes(bytes);
         let found = descriptor.control.generation();
         if ring.check_generation() && found != self.generation {
-            return Err(SdmaFault::Generation { found, expected: self.generation }.into());
+            return Err(SdmaMistake::Generation { found, expected: self.generation }.into());
         }
         Ok(descriptor)
     }
@@ -195,19 +195,19 @@ impl Sdma {
                 let buffer_size = if control.large_buffer() { SendBuffer::LARGE_SIZE } else { SendBuffer::SMALL_SIZE };
                 Assembly::new(step.host.spare_buffer(), buffer_size.into(), length)
             }
-            _ => return Err(SdmaFault::FirstDescriptor.into()),
+            _ => return Err(SdmaMistake::FirstDescriptor.into()),
         };
         let end = offset + length;
         if !descriptor.address().is_multiple_of(4) {
-            return Err(SdmaFault::Misaligned(descriptor.address()).into());
+            return Err(SdmaMistake::Misaligned(descriptor.address()).into());
         } else if end > assembly.size {
-            return Err(SdmaFault::PastBufferEnd { end, size: assembly.size }.into());
+            return Err(SdmaMistake::PastBufferEnd { end, size: assembly.size }.into());
         } else if offset != assembly.filled {
-            return Err(SdmaFault::NotContiguous { offset, filled: assembly.filled }.into());
+            return Err(SdmaMistake::NotContiguous { offset, filled: assembly.filled }.into());
         }
         if length != 0 {
             step.dma_read(DmaPurpose::SendData, descriptor.address(), assembly.extend(length))
-                .map_err(|error| Halt::unreadable(SdmaFault::DataUnreadable, error))?;
+                .map_err(|cause| Halt::unreadable(SdmaMistake::DataUnreadable, cause))?;
         }
         Ok(assembly)
     }
@@ -241,16 +241,16 @@ impl Sdma {
     #[cold]
     fn halt(&mut self, step: &mut Step, halt: Halt) {
         let error = match halt {
-            Halt::Mistake(fault) => {
-                step.mistake(Mistake::Sdma { port: self.port, index: self.head(step.regs), fault });
-                error_of(fault)
+            Halt::Mistake(mistake) => {
+                step.mistake(Mistake::Sdma { port: self.port, index: self.head(step.regs), mistake });
+                error_of(mistake)
             }
-            Halt::Injected(errors) => errors,
+            Halt::Injected(error) => error,
         };
         self.halted_by_error = true;
         self.assembly = None;
         self.show_state(step);
-        step.raise_port_error(self.port, error | PortErrors::SDMA_HALTED);
+        step.raise_port_error(self.port, error.bits() | PortErrors::SDMA_HALTED);
     }
 
     fn rewind(&mut self, step: &mut Step) {
@@ -306,17 +306,17 @@ impl Sdma {
     }
 }
 
-fn error_of(fault: SdmaFault) -> PortErrors {
-    match fault {
-        SdmaFault::TailOutsideRing { .. } => PortErrors::SDMA_TAIL_OUT_OF_BOUNDS,
-        SdmaFault::RingUnreadable => PortErrors::SDMA_BASE,
-        SdmaFault::Generation { .. } => PortErrors::SDMA_GENERATION,
-        SdmaFault::FirstDescriptor => PortErrors::SDMA_FIRST_DESCRIPTOR,
-        SdmaFault::Misaligned(_) => PortErrors::SDMA_MISALIGNED,
-        SdmaFault::PastBufferEnd { .. } => PortErrors::SDMA_OUT_OF_BOUNDS,
-        SdmaFault::WrongTotal { found, expected } if found > expected => PortErrors::SDMA_UNEXPECTED_DATA,
-        SdmaFault::WrongTotal { .. } | SdmaFault::NotContiguous { .. } | SdmaFault::DataUnreadable => {
-            PortErrors::SDMA_MISSING_WORDS
+fn error_of(mistake: SdmaMistake) -> SdmaError {
+    match mistake {
+        SdmaMistake::TailOutsideRing { .. } => SdmaError::Tail,
+        SdmaMistake::RingUnreadable => SdmaError::Base,
+        SdmaMistake::Generation { .. } => SdmaError::Generation,
+        SdmaMistake::FirstDescriptor => SdmaError::FirstDescriptor,
+        SdmaMistake::Misaligned(_) => SdmaError::Misaligned,
+        SdmaMistake::PastBufferEnd { .. } => SdmaError::OutOfBounds,
+        SdmaMistake::WrongTotal { found, expected } if found > expected => SdmaError::UnexpectedData,
+        SdmaMistake::WrongTotal { .. } | SdmaMistake::NotContiguous { .. } | SdmaMistake::DataUnreadable => {
+            SdmaError::MissingData
         }
     }
 }

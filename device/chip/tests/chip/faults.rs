@@ -2,11 +2,9 @@
 
 use std::time::Duration;
 
-use qibemu_chip::{Fault, Injection, SendError, Vector};
+use qibemu_chip::{Cause, Fault, Injection, Queue, SdmaError, SendError, Transfer, Unit, Vector};
 use qibemu_mad::link::{Change, End};
 use qibemu_regs::Reg;
-use qibemu_regs::layout::{HardwareErrors, Interrupts, PortErrors};
-use qibemu_trace::DmaPurpose;
 
 use crate::sdma::{HALT_ERR, HEAD, assert_sends, describe, post, restart};
 use qibemu_kit::chip::Action::{Intx, Msix, Write};
@@ -31,10 +29,10 @@ fn assert_struck_and_blameless(rig: &Rig) {
 
 #[test]
 fn an_sdma_halt_keeps_the_packet_back_and_a_restart_cures_it() {
-    for error in [0, 1 << 44] {
+    for (reported, error) in [(SdmaError::None, 0), (SdmaError::ReplyTag, 1 << 44)] {
         let mut rig = Rig::active();
         assert_sends(&mut rig, 0);
-        rig.host.armed.push(Fault::SdmaHalt(PortErrors(error)));
+        rig.host.armed.push(Fault::SdmaHalt(reported));
         post(&mut rig, 0, 1, &image(0, &send(8)), 0);
         assert_eq!((rig.sent(), rig.errors(), rig.read(HEAD) & 0xffff), (vec![], (0, HALT_ERR | error), 1));
         restart(&mut rig);
@@ -100,7 +98,7 @@ fn a_send_error_leaves_sdma_running_and_blames_no_buffer() {
 
 #[test]
 fn a_header_queue_overflow_loses_the_whole_packet() {
-    let mut rig = armed(Fault::HeaderQueueOverflow);
+    let mut rig = armed(Fault::ReceiveOverflow(Queue::Header));
     rig.arrive(&send(8));
     assert_eq!((rig.errors(), rig.read(CONTEXT_0_OVERFLOWS), rig.host.take()), ((1 << 13, 0), 1, vec![]));
     rig.arrive(&send(8));
@@ -109,7 +107,7 @@ fn a_header_queue_overflow_loses_the_whole_packet() {
 
 #[test]
 fn an_eager_overflow_waits_for_a_payload_and_flags_its_header() {
-    let mut rig = armed(Fault::EagerOverflow);
+    let mut rig = armed(Fault::ReceiveOverflow(Queue::Eager));
     [0, 8, 8].into_iter().for_each(|payload| rig.arrive(&send(payload)));
     assert_eq!([0, 1, 2].map(|entry| rig.rhf(0, entry) & RHF_TID_ERROR != 0), [false, true, false]);
     assert_eq!((rig.errors(), rig.read(CONTEXT_0_OVERFLOWS), rig.read(0x1_10d0)), ((1 << 12, 0), 1, 1));
@@ -119,7 +117,7 @@ fn an_eager_overflow_waits_for_a_payload_and_flags_its_header() {
 fn a_parity_error_freezes_only_if_enabled_and_until_the_driver_thaws() {
     const MEMORY: u64 = 1 << 48;
     let mut rig = Rig::active();
-    rig.inject(Injection::HardwareError(HardwareErrors(MEMORY)));
+    rig.inject(Injection::ParityError(Unit::Memory, Port::One));
     assert_eq!((rig.read(0xa0), rig.read(CONTROL)), (MEMORY, 0));
     rig.write(HW_ERR_MASK, !0);
     assert_eq!((rig.read(CONTROL), rig.read(ERR_STATUS)), (0b10, 1 << 62));
@@ -150,7 +148,7 @@ fn a_lost_interrupt_stays_pending_and_unannounced_until_it_is_repeated() {
     for (msix, announcement) in [(true, Msix(0)), (false, Intx(true))] {
         for by_driver in [true, false] {
             let mut rig = unmasked(msix);
-            rig.host.armed.push(Fault::LostInterrupt(Interrupts(CLEANUP_DONE)));
+            rig.host.armed.push(Fault::LostInterrupt(Some(Cause::Sdma)));
             clean_up(&mut rig);
             clean_up(&mut rig);
             assert_eq!((rig.read(INT_STATUS), rig.host.take()), (CLEANUP_DONE, vec![]));
@@ -167,7 +165,7 @@ fn a_lost_interrupt_stays_pending_and_unannounced_until_it_is_repeated() {
 #[test]
 fn an_interrupt_for_another_cause_is_not_lost() {
     let mut rig = unmasked(true);
-    rig.host.armed.push(Fault::LostInterrupt(Interrupts(1)));
+    rig.host.armed.push(Fault::LostInterrupt(Some(Cause::Receive)));
     clean_up(&mut rig);
     assert_eq!(rig.host.take(), [Msix(0)]);
 }
@@ -183,8 +181,8 @@ fn a_spurious_interrupt_has_no_cause() {
 
 #[test]
 fn a_failed_read_halts_sdma_and_is_no_mistake_of_the_guests() {
-    for (purpose, error) in [(DmaPurpose::Descriptor, 42), (DmaPurpose::SendData, 46)] {
-        let mut rig = armed(Fault::FailedDma(Some(purpose)));
+    for (transfer, error) in [(Transfer::Descriptor, 42), (Transfer::SendData, 46)] {
+        let mut rig = armed(Fault::FailedDma(Some(transfer)));
         post(&mut rig, 0, 0, &image(0, &send(8)), 0);
         assert_eq!((rig.sent(), rig.errors()), (vec![], (0, HALT_ERR | 1 << error)));
         assert_eq!(rig.config(0x06, 2), 0x2010, "Received Master Abort");
@@ -195,11 +193,11 @@ fn a_failed_read_halts_sdma_and_is_no_mistake_of_the_guests() {
 
 #[test]
 fn a_failed_write_touches_no_memory_and_the_next_packet_arrives() {
-    for (purpose, entries) in [(DmaPurpose::EagerBuffer, 1), (DmaPurpose::HeaderQueue, 0)] {
-        let mut rig = armed(Fault::FailedDma(Some(purpose)));
+    for (transfer, entries) in [(Transfer::Payload, 1), (Transfer::Header, 0)] {
+        let mut rig = armed(Fault::FailedDma(Some(transfer)));
         rig.arrive(&send(8));
         assert_eq!((rig.errors(), rig.read(RCV_HDR_TAIL)), ((INVALID_ADDRESS_ERR, 0), entries * 32));
-        assert_eq!(rig.host.take().contains(&Write(EAGER, 8)), purpose == DmaPurpose::HeaderQueue);
+        assert_eq!(rig.host.take().contains(&Write(EAGER, 8)), transfer == Transfer::Header);
         rig.arrive(&send(8));
         assert_eq!(rig.rhf(0, entries) >> 32 & 0xffe0_000f, entries + 1, "no error, and the next sequence number");
         assert_struck_and_blameless(&rig);

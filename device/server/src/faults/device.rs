@@ -66,7 +66,7 @@ pub(super) fn check(network: &Network, target: Target, action: &DeviceAction) ->
 
 /// Puts a fault in force. [`Armed::strike`] counts a hit: once here, or at each of the fault's occasions.
 pub(super) fn set(network: &Network, target: Target, action: &DeviceAction, armed: &Arc<Armed>) {
-    if let Some((fault, adapter)) = chip::fault_of(action).zip(network.adapter(target.node)) {
+    if let Some((fault, adapter)) = action.chip_fault().zip(network.adapter(target.node)) {
         return adapter.with_guest(|guest| guest.faults.arm(fault, armed));
     }
     let (standing, now) = (&network.faults.standing, crate::clock::now());
@@ -187,7 +187,7 @@ fn happen(network: &Network, action: &DeviceAction, ports: &[PortId]) {
             ports.iter().for_each(|&port| counters::set(network, port, counter, *value));
         }
         (&DeviceAction::ParityError { unit }, Some((adapter, port))) => {
-            chip::inject(network, adapter, Injection::HardwareError(chip::parity_error(unit, port)));
+            chip::inject(network, adapter, Injection::ParityError(unit.unwrap_or_default(), port));
         }
         (DeviceAction::SpuriousInterrupt { vector, .. }, Some((adapter, _))) => {
             chip::inject(network, adapter, Injection::SpuriousInterrupt(Vector(vector.unwrap_or(0))));

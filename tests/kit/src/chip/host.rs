@@ -2,7 +2,7 @@
 
 use std::ops::Range;
 
-use qibemu_chip::{DmaFault, Fault, Host, Occasion, Vector};
+use qibemu_chip::{DmaError, Fault, Host, Occasion, Vector};
 use qibemu_trace::{DmaPurpose, Event};
 
 use crate::driver::{RAM, RAM_SIZE};
@@ -48,9 +48,9 @@ impl Default for FakeHost {
 }
 
 impl FakeHost {
-    fn range(address: u64, length: usize) -> Result<Range<usize>, DmaFault> {
+    fn range(address: u64, length: usize) -> Result<Range<usize>, DmaError> {
         let start = address.checked_sub(RAM).filter(|start| start.saturating_add(length as u64) <= RAM_SIZE);
-        start.map(|start| start as usize..start as usize + length).ok_or(DmaFault)
+        start.map(|start| start as usize..start as usize + length).ok_or(DmaError)
     }
 
     pub fn bytes(&self, address: u64, length: usize) -> &[u8] {
@@ -72,13 +72,13 @@ impl FakeHost {
 }
 
 impl Host for FakeHost {
-    fn dma_read(&mut self, address: u64, data: &mut [u8]) -> Result<(), DmaFault> {
+    fn dma_read(&mut self, address: u64, data: &mut [u8]) -> Result<(), DmaError> {
         self.actions.push(Action::Read(address, data.len()));
         data.copy_from_slice(&self.memory[Self::range(address, data.len())?]);
         Ok(())
     }
 
-    fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaFault> {
+    fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaError> {
         self.actions.push(Action::Write(address, data.len()));
         self.memory[Self::range(address, data.len())?].copy_from_slice(data);
         Ok(())

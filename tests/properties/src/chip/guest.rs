@@ -3,11 +3,11 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use qibemu_chip::{Fault, Injection, Lanes, Ring, SendError, Vector, WhenFull};
+use qibemu_chip::{Cause, Fault, Injection, Lanes, Queue, Ring, SdmaError, SendError, Unit, Vector, WhenFull};
 use qibemu_mad::Packet;
 use qibemu_mad::link::{Change, End, Rate, Speeds, Widths};
-use qibemu_regs::layout::{HardwareErrors, Interrupts, PortErrors};
 use qibemu_regs::{Access, BAR0_SIZE, Fidelity, Reg};
+use strum::VariantArray;
 
 use super::watch::Watch;
 use crate::input::Input;
@@ -322,19 +322,19 @@ fn send_image(input: &mut Input, port: Port) -> Vec<u8> {
 fn fault(input: &mut Input) -> Fault {
     use SendError::{Length, TooLong, TooShort, Underrun, UnsupportedVl};
     match input.below(7) {
-        0 => Fault::SdmaHalt(PortErrors::SDMA_REPLY_TAG),
+        0 => Fault::SdmaHalt(SdmaError::ReplyTag),
         1 => Fault::SdmaStall,
         2 => Fault::SendError(input.pick(&[Length, TooShort, TooLong, UnsupportedVl, Underrun])),
-        3 => Fault::HeaderQueueOverflow,
-        4 => Fault::EagerOverflow,
-        5 => Fault::LostInterrupt(Interrupts(input.number())),
+        3 => Fault::ReceiveOverflow(Queue::Header),
+        4 => Fault::ReceiveOverflow(Queue::Eager),
+        5 => Fault::LostInterrupt(input.one_in(2).then(|| input.pick(Cause::VARIANTS))),
         _ => Fault::FailedDma(None),
     }
 }
 
 fn injection(input: &mut Input, port: Port) -> Injection {
     match input.below(9) {
-        0 => Injection::HardwareError(HardwareErrors(input.number())),
+        0 => Injection::ParityError(input.pick(Unit::VARIANTS), port),
         1 => Injection::SpuriousInterrupt(Vector(input.any())),
         2 => Injection::RepeatInterrupts,
         3 => Injection::ResumeSdma(port),
