@@ -106,12 +106,12 @@ macro_rules! layouts {
 
         impl $layout {
             /// Its fields, lowest first.
-            pub const FIELDS: &[$crate::Field] = &[$($crate::Field {
+            pub const FIELDS: &[$crate::field::Field] = &[$($crate::field::Field {
                 name: $name,
                 msb: $msb,
                 lsb: first!($($lsb,)? $msb),
                 meaning: $meaning,
-                fidelity: first!($($crate::Fidelity::$fidelity,)? $crate::Fidelity::Modelled),
+                fidelity: first!($($crate::field::Fidelity::$fidelity,)? $crate::field::Fidelity::Modelled),
             }),*];
 
             pastey::paste! {$(
@@ -128,7 +128,7 @@ macro_rules! layouts {
 
         impl std::fmt::Debug for $layout {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
-                $crate::Decoded { fields: Self::FIELDS, word: self.0 }.fmt(f)
+                $crate::field::Decoded { fields: Self::FIELDS, word: self.0 }.fmt(f)
             }
         }
     )*};

@@ -1,6 +1,6 @@
 //! The structures that the chip and its driver exchange outside registers. All are little-endian.
 
-use crate::Port;
+use crate::ids::Port;
 
 layouts! {
     /// The packet buffer control word, which goes before each packet in a send buffer (`qib_7322_setpbc_control`).

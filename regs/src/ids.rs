@@ -130,3 +130,35 @@ impl SendBuffer {
         }
     }
 }
+
+/// What a register belongs to, and so how many copies it has.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Scope {
+    /// The chip as a whole.
+    Device,
+    /// Each port. Port 2's copy is 0x1000 bytes after port 1's.
+    Port,
+    /// Each receive context, this many bytes apart.
+    Context(u64),
+}
+
+impl Scope {
+    /// How many copies there are.
+    pub const fn copies(self) -> u8 {
+        match self {
+            Self::Device => 1,
+            Self::Port => 2,
+            Self::Context(_) => Context::COUNT,
+        }
+    }
+
+    /// The bytes from one copy to the next.
+    pub const fn stride(self) -> u64 {
+        match self {
+            Self::Device => 0,
+            Self::Port => 0x1000,
+            Self::Context(stride) => stride,
+        }
+    }
+}

@@ -27,12 +27,10 @@ pub mod format;
 mod ids;
 pub mod layout;
 mod map;
-mod register;
 mod table;
 
 pub use block::Block;
 pub use field::{Decoded, Fidelity, Field};
-pub use ids::{Context, Port, SendBuffer};
+pub use ids::{Context, Port, Scope, SendBuffer};
 pub use map::{BAR0_SIZE, Location, Target};
-pub use register::{Access, Info, Scope};
-pub use table::Reg;
+pub use table::{Access, Info, Reg};

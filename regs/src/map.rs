@@ -3,7 +3,8 @@
 use std::fmt;
 use std::sync::LazyLock;
 
-use crate::{Context, Port, Reg, Scope, SendBuffer};
+use crate::ids::{Context, Port, Scope, SendBuffer};
+use crate::table::Reg;
 
 /// The size of the chip's only BAR.
 pub const BAR0_SIZE: u64 = 4 << 20;

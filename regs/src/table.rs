@@ -1,9 +1,61 @@
 //! The register table. Decoding, logs, the chip's storage and its write rules all come from here.
 
-use crate::Access::{Clears, Counter, ReadOnly, ReadWrite, WriteOneToClear};
+use self::Access::{Clears, Counter, ReadOnly, ReadWrite, WriteOneToClear};
+use crate::block::Block;
+use crate::field::{Decoded, Fidelity, Field};
 use crate::format::TidEntry;
+use crate::ids::{Context, Scope, SendBuffer};
 use crate::layout::*;
-use crate::{Block, Context, Fidelity, Info, Scope, SendBuffer};
+
+/// What a write does. Every register can be read, and no read changes one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub enum Access {
+    /// Nothing.
+    ReadOnly,
+    /// It replaces the value.
+    ReadWrite,
+    /// Each bit written as 1 is cleared.
+    WriteOneToClear,
+    /// Each bit written as 1 is cleared in that other register. This one reads 0.
+    Clears(Reg),
+    /// It replaces the count, but only while `HwDiagCtrl.CounterWrEnable` is set.
+    Counter,
+}
+
+/// One row of the register table.
+#[derive(Debug, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct Info {
+    /// The vendor's name. `{p}` stands for the port's index, `{c}` for the context, and `{i}` or the letter `{a}`
+    /// for the word of an array.
+    pub name: &'static str,
+    /// Where the first word of the first copy lies in BAR0.
+    pub offset: u64,
+    /// How many 64-bit words each copy has.
+    pub words: u16,
+    /// What it belongs to.
+    pub scope: Scope,
+    /// The part of the chip that it serves.
+    pub block: Block,
+    /// What a write does.
+    pub access: Access,
+    /// Its value after a reset, on a QLE7340.
+    pub reset: u64,
+    /// Its fields. A register that is one plain number has none.
+    pub fields: &'static [Field],
+    /// What it is for, in one line.
+    pub meaning: &'static str,
+    /// How much of it the model has. Its fields may have less.
+    pub fidelity: Fidelity,
+}
+
+impl Info {
+    /// `word` as a value of this register, for printing.
+    pub fn decode(&self, word: u64) -> Decoded {
+        Decoded { fields: self.fields, word }
+    }
+}
 
 /// A row is `OFFSET Variant "VendorName" [WORDS] Layout = RESET, Access, "Meaning.", Fidelity;`, where the words,
 /// the layout, the reset value (0) and the fidelity (`Modelled`) are optional. `in Block:` heads the rows of a block.

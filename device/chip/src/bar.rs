@@ -1,19 +1,18 @@
 //! Accesses to BAR0: cut into words, stored by the register table's rules, and handed to the engine concerned.
 
-use std::collections::HashSet;
 use std::ops::Range;
 
 use qibemu_regs::layout::{AhbAccess, AhbTransaction, Control, DeviceErrors, IbcCtrlA};
 use qibemu_regs::layout::{PortRcvCtrl, PortSendCtrl, SendCtrl, SendDmaLenGen};
-use qibemu_regs::{BAR0_SIZE, Context, Fidelity, Location, Port, Reg, SendBuffer, Target};
+use qibemu_regs::{BAR0_SIZE, Context, Location, Port, Reg, SendBuffer, Target};
 use qibemu_trace::{Direction, Event, Mistake};
 
-use crate::chip::Engines;
-use crate::defect::STUCK_BIT;
+use crate::{interrupts, receive, serdes};
+use crate::defect::{Defect, STUCK_BIT};
+use crate::engines::Engines;
 use crate::registers::Store;
 use crate::send::SendBuffers;
 use crate::step::Step;
-use crate::{Defect, interrupts, receive, serdes};
 
 const WORD_BYTES: usize = 8;
 
@@ -177,34 +176,6 @@ impl Engines {
         }
         if !before.shadow_enabled() {
             SendBuffers::update_shadow(step);
-        }
-    }
-}
-
-/// Says, once for each, that the guest has used a register or a field that is not fully modelled.
-#[derive(Default)]
-pub(crate) struct Notices(HashSet<(Reg, Option<u8>)>);
-
-impl Notices {
-    fn register_used(&mut self, step: &mut Step, location: Location) {
-        let fidelity = location.reg().info().fidelity;
-        if fidelity != Fidelity::Modelled && self.0.insert((location.reg(), None)) {
-            step.report(Event::NotModelled { location, field: None, fidelity });
-        }
-    }
-
-    /// A write that changes nothing asks for nothing, so clearing a table at probe is not a use of it.
-    fn register_changed(&mut self, step: &mut Step, location: Location, before: u64) {
-        let changed = before ^ step.regs[location];
-        if changed == 0 {
-            return;
-        }
-        self.register_used(step, location);
-        for field in location.reg().info().fields {
-            let unmodelled = field.fidelity != Fidelity::Modelled && changed & field.mask() != 0;
-            if unmodelled && self.0.insert((location.reg(), Some(field.lsb))) {
-                step.report(Event::NotModelled { location, field: Some(field), fidelity: field.fidelity });
-            }
         }
     }
 }

@@ -8,79 +8,41 @@ use qibemu_regs::layout::{ExtStatus, Pins};
 use qibemu_regs::{Port, Reg, Target};
 use qibemu_trace::Event;
 
-use crate::bar::Notices;
-use crate::board::Wiring;
-use crate::interrupts::{self, InterruptLogic};
+use crate::interrupts;
+use crate::board::Identity;
+use crate::defect::Defect;
+use crate::engines::Engines;
+use crate::fault::Injection;
+use crate::host::Host;
+use crate::interrupt_state::InterruptState;
 use crate::pci::ConfigSpace;
 use crate::port::PortEngines;
-use crate::receive::Receiver;
+use crate::receive::{NoRoom, WhenFull};
 use crate::registers::RegisterFile;
-use crate::send::SendBuffers;
+use crate::ring::Ring;
+use crate::send::Lanes;
+use crate::status::PortStatus;
 use crate::step::Step;
-use crate::{Defect, Host, Identity, Injection, Lanes, NoRoom, PortStatus, Ring, WhenFull};
 
 /// One adapter: the chip on its board. No input makes a call fail, panic or do unbounded work.
 pub struct Chip {
     identity: Identity,
     regs: Box<RegisterFile>,
     pci: ConfigSpace,
-    interrupts: InterruptLogic,
+    interrupts: InterruptState,
     engines: Engines,
-}
-
-/// The blocks that act. What they share, they reach through a [`Step`].
-pub(crate) struct Engines {
-    pub wiring: Wiring,
-    pub buffers: SendBuffers,
-    pub receiver: Receiver,
-    pub ports: [PortEngines; 2],
-    pub notices: Notices,
-}
-
-impl Engines {
-    /// Resets all but configuration space and the board.
-    pub fn reset(&mut self, step: &mut Step) {
-        step.report(Event::Reset);
-        step.regs.reset();
-        step.interrupts.reset();
-        self.wiring.strap(step.regs);
-        self.buffers = SendBuffers::default();
-        self.receiver = Receiver::default();
-        self.ports.iter_mut().for_each(|port| port.reset(step));
-    }
-
-    pub fn inject(&mut self, step: &mut Step, injection: Injection) {
-        match injection {
-            Injection::ParityError(unit, port) => step.regs[Reg::HwErrStatus] |= unit.parity_error(port).0,
-            Injection::SpuriousInterrupt(vector) => interrupts::send_spurious(step, vector),
-            Injection::RepeatInterrupts => step.interrupts.acknowledge(step.regs, 0),
-            Injection::ResumeSdma(port) => self.ports[port.index()].sender.sdma.resume(),
-            Injection::ErrorRecovery(port) => self.ports[port.index()].link.recover(step),
-            Injection::SymbolErrors(port, count) => step.count(Reg::SymbolErrCnt.of(port), count as usize),
-            Injection::SetCounter(counter, value) => step.regs[counter] = value,
-            Injection::PullModule(port) => self.wiring.seat_module(step.regs, port, false),
-            Injection::InsertModule(port) => self.wiring.seat_module(step.regs, port, true),
-        }
-    }
 }
 
 impl Chip {
     /// An adapter that has just been powered.
     pub fn new(identity: Identity) -> Self {
-        let (mut regs, mut wiring) = (RegisterFile::at_reset(), Wiring::new(identity));
-        wiring.strap(&mut regs);
-        let engines = Engines {
-            wiring,
-            buffers: SendBuffers::default(),
-            receiver: Receiver::default(),
-            ports: Port::ALL.map(PortEngines::new),
-            notices: Notices::default(),
-        };
+        let mut regs = RegisterFile::at_reset();
+        let engines = Engines::new(identity, &mut regs);
         Self {
             identity,
             regs,
             pci: ConfigSpace::at_reset(identity.defect),
-            interrupts: InterruptLogic::default(),
+            interrupts: InterruptState::default(),
             engines,
         }
     }

@@ -3,7 +3,8 @@
 use qibemu_mad::PacketBuffer;
 use qibemu_trace::Event;
 
-use crate::{Fault, Occasion, Vector};
+use crate::fault::{Fault, Occasion};
+use crate::pci::Vector;
 
 /// Some of a DMA transfer's addresses are not memory that the adapter may use that way.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

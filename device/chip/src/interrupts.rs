@@ -7,69 +7,15 @@
 //!                     receive, send and send DMA ---+
 //! ```
 
-use qibemu_regs::layout::{Control, DeviceErrors, HardwareErrors, HwDiagCtrl, IntRedirect, Interrupts};
+use qibemu_regs::layout::{Control, DeviceErrors, HardwareErrors, HwDiagCtrl, Interrupts};
 use qibemu_regs::{Location, Port, Reg};
 use qibemu_trace::Event;
 
-use crate::registers::RegisterFile;
+use crate::defect::Defect;
+use crate::fault::Occasion;
+use crate::interrupt_state::{InterruptState, bits, vector_of};
+use crate::pci::{MSIX_VECTORS, Vector};
 use crate::step::Step;
-use crate::{Defect, MSIX_VECTORS, Occasion, Vector};
-
-#[derive(Default)]
-pub(crate) struct InterruptLogic {
-    /// The pending causes whose MSI-X message has been sent.
-    announced: u64,
-    /// The causes that occurred again while they were pending.
-    repeated: u64,
-    intx: bool,
-    /// A fault swallowed the rise of INTx, so the line stays low until the next acknowledgement.
-    intx_lost: bool,
-}
-
-impl InterruptLogic {
-    /// Sets causes that stay until `IntClear` names them.
-    pub fn latch(&mut self, regs: &mut RegisterFile, causes: Interrupts) {
-        // `IntClear` is posted. A handler may post it and inspect memory while an earlier doorbell is still on its
-        // way here, so the clear would swallow an event that the handler never saw. Hence a repeat outlives one
-        // clear. RcvAvail needs no such care: the handler's head write tests for it again.
-        self.repeated |= regs[Reg::IntStatus] & causes.0 & !Interrupts::RECEIVE_AVAILABLE.0;
-        regs[Reg::IntStatus] |= causes.0;
-    }
-
-    /// Follows a write of `cleared` to `IntClear`.
-    pub fn acknowledge(&mut self, regs: &mut RegisterFile, cleared: u64) {
-        regs[Reg::IntStatus] |= self.repeated & cleared;
-        self.repeated &= !cleared;
-        self.intx_lost = false;
-
-        // What is left on an acknowledged vector is announced again; 0 acknowledges all (`qib_7322_set_intr_state`).
-        let vectors =
-            if cleared == 0 { !0 } else { bits(cleared).fold(0_u32, |set, bit| set | 1 << vector_of(regs, bit).0) };
-        for bit in bits(self.announced).filter(|&bit| vectors & 1 << vector_of(regs, bit).0 != 0) {
-            self.announced &= !(1 << bit);
-        }
-    }
-
-    /// Forgets all causes. The INTx line keeps its level, so that the next [`settle`] lowers it.
-    pub fn reset(&mut self) {
-        *self = Self { intx: self.intx, ..Self::default() };
-    }
-}
-
-/// The positions of the set bits, lowest first.
-fn bits(mut set: u64) -> impl Iterator<Item = u16> {
-    std::iter::from_fn(move || {
-        let bit = u16::try_from(set.trailing_zeros()).ok().filter(|_| set != 0)?;
-        set &= set - 1;
-        Some(bit)
-    })
-}
-
-fn vector_of(regs: &RegisterFile, bit: u16) -> Vector {
-    const CAUSES_PER_WORD: u16 = 12;
-    let word = regs[Location::from(Reg::IntRedirect).at(bit / CAUSES_PER_WORD)];
-    Vector(IntRedirect::FIELDS[usize::from(bit % CAUSES_PER_WORD)].extract(word).to_le_bytes()[0])
-}
 
 /// Makes `bit` of `status` follow a condition, so that it can never be stale.
 #[inline]
@@ -123,7 +69,7 @@ pub(crate) fn settle(step: &mut Step, send_buffer_wanted: bool) {
 #[inline(never)]
 fn drive_intx(step: &mut Step, pending: u64) {
     let wanted = pending != 0 && !step.pci.intx_disabled();
-    let InterruptLogic { intx, intx_lost, .. } = *step.interrupts;
+    let InterruptState { intx, intx_lost, .. } = *step.interrupts;
     step.interrupts.intx_lost = wanted && (intx_lost || !intx && is_lost(step, pending));
     set_intx(step, wanted && !step.interrupts.intx_lost, pending);
 }

@@ -2,7 +2,7 @@
 
 use qibemu_regs::{BAR0_SIZE, Reg};
 
-use crate::Defect;
+use crate::defect::Defect;
 
 /// The size of a PCIe function's configuration space.
 pub const CONFIG_SPACE_SIZE: usize = 4096;

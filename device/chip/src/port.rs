@@ -1,91 +1,19 @@
-//! All that belongs to one port, and the rules that its send and receive sides share.
+//! All that belongs to one port.
 
-use qibemu_mad::link::{PhysicalState, PortState, Rate};
-use qibemu_mad::{Bth, Guid, Lid, Lrh, PKey, Packet, Time};
-use qibemu_regs::layout::{ExtCtrl, IbcCtrlB, PartitionKeys, RcvBthQp};
+use qibemu_mad::{Guid, Lid, Packet, Time};
+use qibemu_regs::layout::{ExtCtrl, IbcCtrlB};
 use qibemu_regs::{Port, Reg};
 use qibemu_trace::{Event, SendPath};
-use serde::{Deserialize, Serialize};
 
 use crate::counters::Counters;
+use crate::headers::is_kdeth;
 use crate::link::Link;
-use crate::receive::{Delivery, Receiver};
+use crate::receive::{Delivery, NoRoom, Receiver, WhenFull};
 use crate::registers::RegisterFile;
 use crate::send::{SendBuffers, Sender};
 use crate::serdes::Serdes;
+use crate::status::{KdethTraffic, Leds, PortStatus, Traffic};
 use crate::step::Step;
-use crate::{NoRoom, WhenFull};
-
-/// The bytes of a packet with no payload.
-pub(crate) const SHORTEST_PACKET: usize = Lrh::SIZE + Bth::SIZE;
-
-/// The model's own counts for a port. No driver can see or clear them, and they survive resets.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct Traffic {
-    /// Packets sent from send buffers.
-    pub pio_packets: u64,
-    /// Their bytes, without CRCs.
-    pub pio_bytes: u64,
-    /// Packets sent by send DMA.
-    pub sdma_packets: u64,
-    /// Their bytes, without CRCs.
-    pub sdma_bytes: u64,
-    /// Packets placed whole in guest memory.
-    pub received_packets: u64,
-    /// Their bytes, without CRCs.
-    pub received_bytes: u64,
-    /// Packets that the chip lost, on their way out or in.
-    pub dropped_packets: u64,
-    /// The share of these that programs sent and received themselves.
-    #[serde(default)]
-    pub kdeth: KdethTraffic,
-}
-
-/// Counts of KDETH packets, which go between user contexts.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
-pub struct KdethTraffic {
-    /// Sent from send buffers.
-    pub pio_packets: u64,
-    /// Sent by send DMA.
-    pub sdma_packets: u64,
-    /// Received with no buffer of their own.
-    pub eager_packets: u64,
-    /// Received into the buffer that they named.
-    pub expected_packets: u64,
-    /// Those of the expected that got no entry in a header queue.
-    pub suppressed_headers: u64,
-}
-
-/// A port's two lights. Linux shows a trained link in green, and an Active one in yellow too.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "each is lit or not")]
-pub struct Leds {
-    pub green: bool,
-    pub yellow: bool,
-}
-
-/// A port as seen from outside the guest.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct PortStatus {
-    /// Its logical state.
-    pub state: PortState,
-    /// Its physical state.
-    pub physical: PhysicalState,
-    /// Whether a driver has turned its link controller on.
-    pub enabled: bool,
-    /// Whether a driver has turned it away from its cable, to receive what it sends.
-    pub looped_back: bool,
-    /// Its lights.
-    pub leds: Leds,
-    /// Its width and speed, while the link is up.
-    pub rate: Option<Rate>,
-    /// The LID that the driver has given the chip, or 0.
-    pub lid: Lid,
-    /// Its GUID.
-    pub guid: Guid,
-    /// What has gone through it.
-    pub traffic: Traffic,
-}
 
 impl KdethTraffic {
     fn count(&mut self, delivery: Delivery) {
@@ -199,21 +127,4 @@ impl PortEngines {
     fn traffic(&self) -> Traffic {
         Traffic { dropped_packets: self.traffic.dropped_packets + self.sender.dropped, ..self.traffic }
     }
-}
-
-/// Whether a key names one of the port's partitions. Full and limited membership are left to the driver.
-///
-/// Linux never writes the default key to the chip (`add_pkey`), so that partition always passes.
-#[inline]
-pub(crate) fn is_member(regs: &RegisterFile, port: Port, key: PKey) -> bool {
-    let keys = PartitionKeys(regs[Reg::RcvPartitionKey.of(port)]);
-    let held = [PKey::DEFAULT.0, keys.key_0(), keys.key_1(), keys.key_2(), keys.key_3()];
-    key.partition() != 0 && held.into_iter().any(|held| PKey(held).partition() == key.partition())
-}
-
-/// Whether a packet is for the chip's own KDETH protocol. Until `RcvBTHQP` is set, none is: 0 and 1 are for MADs.
-#[inline]
-pub(crate) fn is_kdeth(regs: &RegisterFile, port: Port, bth: Bth) -> bool {
-    let pair = RcvBthQp(regs[Reg::RcvBthQp.of(port)]).qp() >> 1;
-    pair != 0 && bth.destination_qp().0 >> 1 == pair
 }

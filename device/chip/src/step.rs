@@ -5,10 +5,13 @@ use qibemu_regs::layout::{DeviceErrors, HwDiagCtrl, Interrupts, PortErrors};
 use qibemu_regs::{Location, Port, Reg};
 use qibemu_trace::{Direction, DmaPurpose, Event, Mistake};
 
-use crate::interrupts::InterruptLogic;
+use crate::board::Board;
+use crate::defect::Defect;
+use crate::fault::{Fault, Occasion};
+use crate::host::{DmaError, Host};
+use crate::interrupt_state::InterruptState;
 use crate::pci::ConfigSpace;
 use crate::registers::RegisterFile;
-use crate::{Board, Defect, DmaError, Fault, Host, Occasion};
 
 /// Whether a transfer failed by the guest's mistake or by a fault.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -23,7 +26,7 @@ pub(crate) struct Step<'a> {
     pub defect: Option<Defect>,
     pub regs: &'a mut RegisterFile,
     pub pci: &'a mut ConfigSpace,
-    pub interrupts: &'a mut InterruptLogic,
+    pub interrupts: &'a mut InterruptState,
     pub host: &'a mut dyn Host,
     /// What [`Host::is_watching`] said.
     pub is_watched: bool,

@@ -1,6 +1,6 @@
 //! Interrupts, and the errors that feed them.
 
-use crate::{Context, Port};
+use crate::ids::{Context, Port};
 
 layouts! {
     /// The causes of an interrupt.

@@ -3,7 +3,7 @@
 use qibemu_mad::Guid;
 
 use super::i2c::Memory;
-use super::{byte_sum, serial_number};
+use super::vpd::{byte_sum, serial_number};
 
 const SIZE: u8 = 128;
 

@@ -3,6 +3,7 @@
 mod eeprom;
 mod i2c;
 mod qsfp;
+mod vpd;
 
 use std::fmt;
 use std::str::FromStr;
@@ -14,7 +15,7 @@ use qibemu_regs::{Port, Reg};
 use self::eeprom::Eeprom;
 use self::i2c::{Bus, Memory};
 use self::qsfp::Module;
-use crate::Defect;
+use crate::defect::Defect;
 use crate::registers::RegisterFile;
 
 /// What [`Defect::WrongStraps`] makes of the board's number.
@@ -154,14 +155,4 @@ impl Wiring {
         let sensed = status.pins() ^ control.inverted();
         regs[Reg::GpioStatus] |= u64::from(sensed & !std::mem::replace(&mut self.sensed, sensed));
     }
-}
-
-/// The 8-bit sum that both the EEPROM and the modules use as a checksum.
-fn byte_sum(bytes: &[u8]) -> u8 {
-    bytes.iter().fold(0, |sum, &byte| sum.wrapping_add(byte))
-}
-
-/// A serial number of twelve characters, from the part of a GUID that is not the vendor's.
-fn serial_number(guid: Guid) -> String {
-    format!("QE{:010X}", guid.0 & 0xff_ffff_ffff)
 }

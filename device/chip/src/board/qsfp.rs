@@ -5,7 +5,7 @@ use qibemu_regs::Port;
 use qibemu_regs::layout::Pins;
 
 use super::i2c::Memory;
-use super::{byte_sum, serial_number};
+use super::vpd::{byte_sum, serial_number};
 
 const IDENTIFIER: usize = 0;
 const STATUS: usize = 2;

@@ -9,7 +9,7 @@ use qibemu_regs::layout::{
 use qibemu_regs::{Context, Port, Reg};
 use qibemu_trace::ReceiveDrop;
 
-use crate::port::{SHORTEST_PACKET, is_kdeth, is_member};
+use crate::headers::{SHORTEST_PACKET, is_kdeth, is_member};
 use crate::registers::RegisterFile;
 use crate::step::Step;
 

@@ -15,13 +15,13 @@ use qibemu_regs::layout::{Interrupts, Low16, RcvAvailTimeOut, RcvCtrl, RcvHdrHea
 use qibemu_regs::{Context, Location, Port, Reg};
 use qibemu_trace::{DmaPurpose, Mistake, ReceiveDrop};
 
-use super::Delivery;
 use super::checks::Admitted;
 use super::expected::{self, Placement};
+use crate::board::Board;
+use crate::fault::{Fault, Queue};
 use crate::registers::RegisterFile;
-use crate::ring::wrap;
+use crate::ring::{Ring, wrap};
 use crate::step::Step;
-use crate::{Board, Fault, Queue, Ring};
 
 /// The unit of `RcvAvailTimeOut`. A guess, by which Linux's longest wait is about the time of 16 emulated packets.
 const TIMEOUT_TICK: Duration = Duration::from_micros(1);
@@ -31,6 +31,14 @@ const SHORTEST_TIMER: Duration = Duration::from_micros(10);
 const KERNEL_EAGER_ENTRIES: u16 = 2048;
 /// Data packets that may wait leave this share of each ring to VL15, which may not.
 const SLOTS_PER_VL15_SLOT: u64 = 256;
+
+/// How a packet reached memory.
+#[derive(Clone, Copy)]
+pub(crate) enum Delivery {
+    InfiniBand,
+    Eager,
+    Expected { has_entry: bool },
+}
 
 /// The shape of every header queue. Its head and tail count 4-byte words.
 #[derive(Clone, Copy)]

@@ -11,11 +11,14 @@ use qibemu_regs::layout::{DeviceErrors, PortRcvCtrl, RcvCtrl};
 use qibemu_regs::{Context, Port, Reg};
 use qibemu_trace::{Event, Mistake, ReceiveDrop};
 
+pub(crate) use self::context::Delivery;
 use self::context::Queues;
 pub(crate) use self::expected::flow_written;
+use crate::board::Board;
+use crate::fault::Occasion;
 use crate::registers::RegisterFile;
+use crate::ring::Ring;
 use crate::step::Step;
-use crate::{Board, Occasion, Ring};
 
 /// What to do with a data packet that its context has no room for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -29,14 +32,6 @@ pub enum WhenFull {
 /// The packet was not taken, and nothing has changed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct NoRoom;
-
-/// How a packet reached memory.
-#[derive(Clone, Copy)]
-pub(crate) enum Delivery {
-    InfiniBand,
-    Eager,
-    Expected { has_entry: bool },
-}
 
 /// The receive contexts, which the ports share.
 pub(crate) struct Receiver(Vec<Queues>);

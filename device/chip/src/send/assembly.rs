@@ -3,7 +3,7 @@
 use qibemu_mad::PacketBuffer;
 use qibemu_trace::SdmaMistake;
 
-use super::{Launched, Source, pbc_of};
+use super::launched::{Launched, Source, pbc_of};
 
 const CACHE_LINE: usize = 64;
 

@@ -8,9 +8,9 @@ use qibemu_regs::layout::{DeviceErrors, IbcCtrlA, Low16, PortErrors, PortSendCtr
 use qibemu_regs::{Port, Reg, SendBuffer};
 use qibemu_trace::SendDrop;
 
-use super::{Launched, Source};
-use crate::SendError;
-use crate::port::{SHORTEST_PACKET, is_kdeth, is_member};
+use super::launched::{Launched, Source};
+use crate::fault::SendError;
+use crate::headers::{SHORTEST_PACKET, is_kdeth, is_member};
 use crate::registers::RegisterFile;
 use crate::step::Step;
 

@@ -11,24 +11,26 @@
 mod arbiter;
 mod assembly;
 mod checks;
+mod launched;
 mod pio;
 mod sdma;
 
 use std::collections::VecDeque;
 
 use qibemu_mad::link::PortState;
-use qibemu_mad::{Packet, PacketBuffer, Vl};
+use qibemu_mad::Vl;
 use qibemu_regs::format::Pbc;
 use qibemu_regs::layout::{Control, PortSendCtrl, TxeStatus};
 use qibemu_regs::{Port, Reg, SendBuffer};
-use qibemu_trace::{Event, SendDrop, SendPath};
+use qibemu_trace::{Event, SendDrop};
 
 use self::arbiter::Arbiter;
+use self::launched::Launched;
 pub(crate) use self::pio::SendBuffers;
 use self::sdma::Sdma;
+use crate::fault::{Fault, Occasion};
 use crate::registers::RegisterFile;
 use crate::step::Step;
-use crate::{Fault, Occasion};
 
 /// The virtual lanes on which the link can take a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -37,39 +39,6 @@ pub enum Lanes {
     All,
     /// Only VL15, as when the data lanes have no credit.
     Management,
-}
-
-/// A packet as a driver hands it over.
-pub(crate) struct Launched {
-    pub pbc: Pbc,
-    pub packet: Packet,
-    pub source: Source,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum Source {
-    Pio(SendBuffer),
-    Sdma,
-}
-
-impl Launched {
-    /// Splits what a send buffer holds: a whole PBC at `start`, and then the packet.
-    #[inline]
-    fn new(image: PacketBuffer, start: usize, source: Source) -> Self {
-        Self { pbc: pbc_of(&image[start..]), packet: image.into_packet(start + Pbc::SIZE), source }
-    }
-
-    pub fn path(&self) -> SendPath {
-        match self.source {
-            Source::Pio(_) => SendPath::Pio,
-            Source::Sdma => SendPath::Sdma,
-        }
-    }
-}
-
-/// The PBC at the start of a send buffer's contents, or 0 if they are shorter.
-fn pbc_of(image: &[u8]) -> Pbc {
-    Pbc(image.first_chunk().copied().map_or(0, u64::from_le_bytes))
 }
 
 /// A packet in the launch queue.

@@ -11,7 +11,7 @@ use qibemu_regs::{Location, Reg, SendBuffer};
 use qibemu_trace::{DmaPurpose, Mistake};
 
 use super::assembly::grow;
-use super::{Launched, Source, pbc_of};
+use super::launched::{Launched, Source, pbc_of};
 use crate::registers::RegisterFile;
 use crate::step::Step;
 

@@ -17,12 +17,13 @@ use qibemu_regs::layout::{Interrupts, Low16, PortErrors, PortSendCtrl, SendDmaHe
 use qibemu_regs::{Port, Reg, SendBuffer};
 use qibemu_trace::{DmaPurpose, Mistake, SdmaMistake};
 
-use super::Launched;
+use super::launched::Launched;
 use super::assembly::Assembly;
+use crate::defect::Defect;
+use crate::fault::{Fault, Occasion, SdmaError};
 use crate::registers::RegisterFile;
-use crate::ring::wrap;
+use crate::ring::{Ring, wrap};
 use crate::step::{DmaErrorCause, Step};
-use crate::{Defect, Fault, Occasion, Ring, SdmaError};
 
 /// The unit of `SendDmaReloadCnt`. A guess: it lets a burst of doorbells share one interrupt.
 const IDLE_TICK: Duration = Duration::from_micros(1);

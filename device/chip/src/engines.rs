@@ -1,0 +1,62 @@
+//! The chip's functional blocks, with the state that no register shows.
+
+use qibemu_regs::{Port, Reg};
+use qibemu_trace::Event;
+
+use crate::interrupts;
+use crate::board::{Identity, Wiring};
+use crate::fault::Injection;
+use crate::notices::Notices;
+use crate::port::PortEngines;
+use crate::receive::Receiver;
+use crate::registers::RegisterFile;
+use crate::send::SendBuffers;
+use crate::step::Step;
+
+/// They reach the registers, the host and all else that they share through a [`Step`].
+pub(crate) struct Engines {
+    pub wiring: Wiring,
+    pub buffers: SendBuffers,
+    pub receiver: Receiver,
+    pub ports: [PortEngines; 2],
+    pub notices: Notices,
+}
+
+impl Engines {
+    pub fn new(identity: Identity, regs: &mut RegisterFile) -> Self {
+        let mut wiring = Wiring::new(identity);
+        wiring.strap(regs);
+        Self {
+            wiring,
+            buffers: SendBuffers::default(),
+            receiver: Receiver::default(),
+            ports: Port::ALL.map(PortEngines::new),
+            notices: Notices::default(),
+        }
+    }
+
+    /// Resets all but configuration space and the board.
+    pub fn reset(&mut self, step: &mut Step) {
+        step.report(Event::Reset);
+        step.regs.reset();
+        step.interrupts.reset();
+        self.wiring.strap(step.regs);
+        self.buffers = SendBuffers::default();
+        self.receiver = Receiver::default();
+        self.ports.iter_mut().for_each(|port| port.reset(step));
+    }
+
+    pub fn inject(&mut self, step: &mut Step, injection: Injection) {
+        match injection {
+            Injection::ParityError(unit, port) => step.regs[Reg::HwErrStatus] |= unit.parity_error(port).0,
+            Injection::SpuriousInterrupt(vector) => interrupts::send_spurious(step, vector),
+            Injection::RepeatInterrupts => step.interrupts.acknowledge(step.regs, 0),
+            Injection::ResumeSdma(port) => self.ports[port.index()].sender.sdma.resume(),
+            Injection::ErrorRecovery(port) => self.ports[port.index()].link.recover(step),
+            Injection::SymbolErrors(port, count) => step.count(Reg::SymbolErrCnt.of(port), count as usize),
+            Injection::SetCounter(counter, value) => step.regs[counter] = value,
+            Injection::PullModule(port) => self.wiring.seat_module(step.regs, port, false),
+            Injection::InsertModule(port) => self.wiring.seat_module(step.regs, port, true),
+        }
+    }
+}

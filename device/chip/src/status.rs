@@ -1,0 +1,73 @@
+//! What the chip's owner can ask about a port.
+
+use qibemu_mad::link::{PhysicalState, PortState, Rate};
+use qibemu_mad::{Guid, Lid};
+use serde::{Deserialize, Serialize};
+
+/// The model's own counts for a port. No driver can see or clear them, and they survive resets.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Traffic {
+    /// Packets sent from send buffers.
+    pub pio_packets: u64,
+    /// Their bytes, without CRCs.
+    pub pio_bytes: u64,
+    /// Packets sent by send DMA.
+    pub sdma_packets: u64,
+    /// Their bytes, without CRCs.
+    pub sdma_bytes: u64,
+    /// Packets placed whole in guest memory.
+    pub received_packets: u64,
+    /// Their bytes, without CRCs.
+    pub received_bytes: u64,
+    /// Packets that the chip lost, on their way out or in.
+    pub dropped_packets: u64,
+    /// The share of these that programs sent and received themselves.
+    #[serde(default)]
+    pub kdeth: KdethTraffic,
+}
+
+/// Counts of KDETH packets, which go between user contexts.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct KdethTraffic {
+    /// Sent from send buffers.
+    pub pio_packets: u64,
+    /// Sent by send DMA.
+    pub sdma_packets: u64,
+    /// Received with no buffer of their own.
+    pub eager_packets: u64,
+    /// Received into the buffer that they named.
+    pub expected_packets: u64,
+    /// Those of the expected that got no entry in a header queue.
+    pub suppressed_headers: u64,
+}
+
+/// A port's two lights. Linux shows a trained link in green, and an Active one in yellow too.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[expect(missing_docs, reason = "each is lit or not")]
+pub struct Leds {
+    pub green: bool,
+    pub yellow: bool,
+}
+
+/// A port as seen from outside the guest.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct PortStatus {
+    /// Its logical state.
+    pub state: PortState,
+    /// Its physical state.
+    pub physical: PhysicalState,
+    /// Whether a driver has turned its link controller on.
+    pub enabled: bool,
+    /// Whether a driver has turned it away from its cable, to receive what it sends.
+    pub looped_back: bool,
+    /// Its lights.
+    pub leds: Leds,
+    /// Its width and speed, while the link is up.
+    pub rate: Option<Rate>,
+    /// The LID that the driver has given the chip, or 0.
+    pub lid: Lid,
+    /// Its GUID.
+    pub guid: Guid,
+    /// What has gone through it.
+    pub traffic: Traffic,
+}
