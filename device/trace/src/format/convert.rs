@@ -3,29 +3,15 @@
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_mad::{Crcs, Datagram, Packet};
 use qibemu_regs::layout::{HardwareErrors, Interrupts};
-use qibemu_regs::{Field, Port, Target};
+use qibemu_regs::{Field, Target};
 
-use super::{Access, Bytes, Fields, Hex, MadFacts, PacketFacts, What, Word};
-use crate::{Direction, DropReason, Event};
+use super::hex::{Bytes, Hex};
+use super::record::{Access, Fields, MadFacts, PacketFacts, What, Word};
+use crate::drop::DropReason;
+use crate::event::{Direction, Event};
 
 /// How much is kept of a packet whose headers make no sense.
 const UNKNOWN_HEAD_BYTES: usize = 64;
-
-impl Event<'_> {
-    /// The port that it concerns, if it concerns only one.
-    pub fn port(&self) -> Option<Port> {
-        match *self {
-            Self::Access { target: Target::Register(location), .. } | Self::NotModelled { location, .. } => {
-                location.port()
-            }
-            Self::Link { port, .. }
-            | Self::Sent { port, .. }
-            | Self::Received { port, .. }
-            | Self::Dropped { port, .. } => Some(port),
-            _ => None,
-        }
-    }
-}
 
 impl From<&Event<'_>> for What {
     fn from(event: &Event<'_>) -> Self {

@@ -7,7 +7,7 @@ use std::str::FromStr;
 use strum::VariantArray;
 use thiserror::Error;
 
-use super::{Kind, Record, What};
+use super::record::{Kind, Record, What};
 use crate::names::{self, Named, UnknownRegister};
 
 /// Names that stand for several kinds.

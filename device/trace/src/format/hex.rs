@@ -21,8 +21,7 @@ impl fmt::Display for Hex {
 
 impl fmt::Display for Bytes {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let digits = self.0.iter().flat_map(|byte| [byte >> 4, byte & 0xf]);
-        f.write_str(&digits.filter_map(|digit| char::from_digit(digit.into(), 16)).collect::<String>())
+        f.write_str(&hex::encode(&self.0))
     }
 }
 
@@ -48,9 +47,7 @@ impl<'de> Deserialize<'de> for Hex {
 
 impl<'de> Deserialize<'de> for Bytes {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let digit = |letter: u8| char::from(letter).to_digit(16);
-        let byte = |pair: &[u8]| u8::try_from(digit(pair[0])? << 4 | digit(*pair.get(1)?)?).ok();
-        let bytes: Option<_> = String::deserialize(deserializer)?.as_bytes().chunks(2).map(byte).collect();
-        bytes.map(Self).ok_or_else(|| Error::custom("bytes must be pairs of hex digits"))
+        let bytes = hex::decode(String::deserialize(deserializer)?);
+        bytes.map(Self).map_err(|_| Error::custom("bytes must be pairs of hex digits"))
     }
 }

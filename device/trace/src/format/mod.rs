@@ -14,10 +14,5 @@ mod text;
 pub use filter::{Filter, FilterError, Kinds, Place, Registers};
 pub use hex::{Bytes, Hex};
 pub use read::{Line, ReadError, Reader};
-pub use record::{Access, Adapter, Fields, Kind, MadFacts, PacketFacts, Record, Start, What, Word};
+pub use record::{Access, Adapter, FORMAT, Fields, Kind, MadFacts, PacketFacts, Record, Start, VERSION, What, Word};
 pub use text::{inert, inert_lines};
-
-/// What a trace's first record gives as its `format`.
-pub const FORMAT: &str = "qibemu-trace";
-/// The version that this program writes, and the newest that it reads.
-pub const VERSION: u64 = 1;

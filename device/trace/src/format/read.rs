@@ -5,7 +5,7 @@ use std::io::{self, BufRead, BufReader, Read};
 use serde::Deserialize;
 use thiserror::Error;
 
-use super::{FORMAT, Record, VERSION, What};
+use super::record::{FORMAT, Record, VERSION, What};
 
 /// Far above the longest record, which is the `start` of a server with every adapter.
 const MAX_LINE_BYTES: usize = 1 << 20;

@@ -9,7 +9,12 @@ use qibemu_regs::{Location, Target};
 use serde::{Deserialize, Serialize};
 use strum::{EnumDiscriminants, IntoStaticStr, VariantArray};
 
-use super::{Bytes, Hex};
+use super::hex::{Bytes, Hex};
+
+/// What a trace's first record gives as its `format`.
+pub const FORMAT: &str = "qibemu-trace";
+/// The version that this program writes, and the newest that it reads.
+pub const VERSION: u64 = 1;
 
 /// One of a set of names. It is not an enum, since a newer trace may hold names that this program lacks.
 pub type Word = Cow<'static, str>;

@@ -6,7 +6,8 @@ use qibemu_mad::{Packet, is_plain};
 use qibemu_regs::layout::Pins;
 use serde_json::{Map, Value};
 
-use super::{Access, Fields, Kind, Line, PacketFacts, Record, Start, What};
+use super::read::Line;
+use super::record::{Access, Fields, Kind, PacketFacts, Record, Start, What};
 
 const NANOS_PER_SECOND: u64 = 1_000_000_000;
 

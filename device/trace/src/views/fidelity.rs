@@ -2,7 +2,7 @@
 
 use qibemu_regs::{Block, Fidelity, Reg};
 
-use crate::views::registers::{in_order, title};
+use super::registers::{in_order, title};
 
 const INTRODUCTION: &str = "\
 # What is modelled

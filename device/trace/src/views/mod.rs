@@ -1,9 +1,11 @@
-//! Views that explain registers and traces. Internal to qibemu, with no stable interface.
+//! Views that explain registers and traces.
 //!
-//! [`registers`] and [`reference`] read the register table. A [`Story`] folds a trace into chapters, [`Perfetto`]
-//! lays those and their records on a timeline, and [`Waves`] draws the pins and the interrupt lines.
+//! [`registers`], [`reference`](mod@reference) and [`fidelity`] describe the register table. A [`Story`] groups a
+//! trace into chapters, [`Perfetto`] puts those and their records on a timeline, and [`Waves`] draws the pins and the
+//! interrupt lines.
 
 pub mod fidelity;
+mod limit;
 mod perfetto;
 pub mod reference;
 pub mod registers;
@@ -11,14 +13,7 @@ mod story;
 mod topic;
 mod waves;
 
+pub use limit::TooLarge;
 pub use perfetto::Perfetto;
 pub use story::Story;
 pub use waves::Waves;
-
-/// A view would need more memory than it may take.
-#[derive(Debug, thiserror::Error)]
-#[error("this view holds at most {limit} {what}; choose a part of the trace with --node, --from and --to")]
-pub struct TooLarge {
-    limit: usize,
-    what: &'static str,
-}

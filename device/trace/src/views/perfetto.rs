@@ -3,11 +3,11 @@
 use std::collections::BTreeSet;
 use std::io::{self, Write};
 
-use crate::format::{Kind, Record, What};
 use serde_json::{Value, json};
 
-use crate::views::Story;
-use crate::views::topic::Topic;
+use crate::format::{Kind, Record, What};
+use super::story::{MAX_DETAIL_CHARS, Story};
+use super::topic::Topic;
 
 /// Writes each record as it comes, and the chapters at the end.
 pub struct Perfetto<W> {
@@ -71,7 +71,7 @@ impl<W: Write> Perfetto<W> {
     /// The numbers of a process and a track, which get their names when they are first used.
     fn place(&mut self, node: &str, track: Track) -> io::Result<(usize, u8)> {
         const FIRST_OTHER: u8 = 100;
-        let node: String = node.chars().take(crate::views::story::MAX_DETAIL_CHARS).collect();
+        let node: String = node.chars().take(MAX_DETAIL_CHARS).collect();
         let pid = 1 + self.nodes.iter().position(|known| *known == node).unwrap_or(self.nodes.len());
         if pid > self.nodes.len() {
             self.emit(&name(pid, 0, "process_name", &node))?;

@@ -1,9 +1,9 @@
 //! The register table for other readers: as a page of the manual, and as a C header.
 
-use crate::names::family;
 use qibemu_regs::{Field, Location, Reg, Scope};
 
-use crate::views::registers::{FORMATS, access, bits, copies, in_order, meaning, title};
+use crate::names::family;
+use super::registers::{FORMATS, access, bits, copies, in_order, meaning, title};
 
 const INTRODUCTION: &str = "\
 # Registers

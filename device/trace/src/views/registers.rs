@@ -2,9 +2,10 @@
 
 use std::fmt::Write;
 
-use crate::names::{Named, family, letters};
 use qibemu_regs::format::{DescriptorControl, FlowPsn, Kdeth, Pbc, Rhf, TidEntry};
 use qibemu_regs::{Access, Fidelity, Field, Reg, Scope};
+
+use crate::names::{Named, family, letters};
 
 /// A word that the chip and its driver exchange outside registers.
 pub struct Format {

@@ -3,15 +3,15 @@
 use std::collections::BTreeMap;
 use std::fmt;
 
-use crate::format::i2c::{Decoder, Transfer};
-use crate::format::{PacketFacts, Record, What, inert};
-use crate::names::family;
 use qibemu_mad::smp::Smp;
 use qibemu_mad::{Class, Datagram, Mad, Packet, Status};
 use qibemu_regs::layout::Pins;
 
-use crate::views::TooLarge;
-use crate::views::topic::Topic;
+use crate::format::i2c::{Decoder, Transfer};
+use crate::format::{PacketFacts, Record, What, inert};
+use crate::names::family;
+use super::limit::TooLarge;
+use super::topic::Topic;
 
 /// Longer than the sleeps within any step of a probe, and shorter than those between its parts.
 const PAUSE_NS: u64 = 700_000_000;

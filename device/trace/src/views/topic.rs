@@ -1,7 +1,8 @@
 //! What a record is about, judged by the chip's blocks and not by any one driver's order.
 
-use crate::format::{Access, What};
 use qibemu_regs::{Access as Rule, Reg};
+
+use crate::format::{Access, What};
 
 /// In the order of a timeline's tracks.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]

@@ -5,11 +5,11 @@
 use std::collections::BTreeMap;
 use std::io::{self, Write};
 
-use crate::format::{Record, What};
 use qibemu_regs::layout::Pins;
 use vcd::{TimescaleUnit, Writer};
 
-use crate::views::TooLarge;
+use crate::format::{Record, What};
+use super::limit::TooLarge;
 
 /// A dump names its signals first, so all changes wait in memory.
 const MAX_CHANGES: usize = 10_000_000;

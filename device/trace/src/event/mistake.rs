@@ -5,7 +5,7 @@
 use qibemu_regs::{Context, Location, Port, SendBuffer};
 use thiserror::Error;
 
-use crate::{Direction, DmaPurpose};
+use super::transfer::{Direction, DmaPurpose};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Error, strum::IntoStaticStr, strum::VariantNames)]
 #[strum(serialize_all = "kebab-case")]
