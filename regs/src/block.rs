@@ -13,7 +13,7 @@ macro_rules! blocks {
             /// Every block.
             pub const ALL: &[Self] = &[$(Self::$block,)*];
 
-            /// What a manual calls it.
+            /// Its heading in the manual.
             pub const fn title(self) -> &'static str {
                 match self {
                     $(Self::$block => $title,)*

@@ -1,4 +1,4 @@
-//! The things that the chip has several of.
+//! Ports, receive contexts and send buffers, and which of them a register belongs to.
 
 use std::fmt;
 

@@ -16,6 +16,12 @@
 //! assert_eq!(location.to_string(), "IBCStatusA_0");
 //! assert_eq!(IbcStatusA(0x2000_0261).link_state(), 3);
 //! ```
+//!
+//! # Adding a register
+//!
+//! 1. Add a row to `table.rs`, under its [`Scope`] and [`Block`]. If it has fields, declare them in `layout/`.
+//! 2. Mark it [`Fidelity::Inert`] or [`Fidelity::Absent`], or else give it its behaviour in `qibemu-chip`.
+//! 3. Regenerate the manual's pages with `qibemu regs --markdown` and `qibemu regs --fidelity`. A test compares them.
 
 #![forbid(unsafe_code)]
 

@@ -107,7 +107,7 @@ impl Location {
         info.offset + u64::from(self.copy) * info.scope.stride() + u64::from(self.word) * 8
     }
 
-    /// A number of its own below [`Self::COUNT`], for dense storage. It may change between releases.
+    /// A unique index below [`Self::COUNT`], for dense storage. It may change between releases.
     #[inline]
     pub fn slot(self) -> usize {
         FIRST_SLOT[self.reg as usize]
@@ -147,14 +147,14 @@ type Page = [Option<Location>; WORDS_PER_PAGE];
 static PAGES: LazyLock<Vec<Option<Box<Page>>>> = LazyLock::new(|| {
     let mut pages = Vec::new();
     for location in Reg::ALL.iter().flat_map(|reg| reg.locations()) {
-        let (page, word) = place(usize::try_from(location.offset()).expect("the BAR is small"));
+        let (page, word) = page_and_word(usize::try_from(location.offset()).expect("the BAR is small"));
         pages.resize(pages.len().max(page + 1), None);
         pages[page].get_or_insert_with(|| Box::new([None; WORDS_PER_PAGE]))[word] = Some(location);
     }
     pages
 });
 
-fn place(offset: usize) -> (usize, usize) {
+fn page_and_word(offset: usize) -> (usize, usize) {
     (offset / 8 / WORDS_PER_PAGE, offset / 8 % WORDS_PER_PAGE)
 }
 
@@ -175,7 +175,7 @@ impl Target {
     }
 
     fn register_at(offset: u64) -> Option<Self> {
-        let (page, word) = place(usize::try_from(offset).ok()?);
+        let (page, word) = page_and_word(usize::try_from(offset).ok()?);
         PAGES.get(page)?.as_ref()?[word].map(Self::Register)
     }
 }

@@ -7,7 +7,7 @@ use crate::format::TidEntry;
 use crate::ids::{Context, Scope, SendBuffer};
 use crate::layout::*;
 
-/// What a write does. Every register can be read, and no read changes one.
+/// What a write does. Every register can be read, and no read clears one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 #[non_exhaustive]
 pub enum Access {
@@ -88,7 +88,7 @@ macro_rules! registers {
             /// Every register.
             pub const ALL: &[Self] = &[$($($(Self::$reg,)*)*)*];
 
-            /// What is known of it.
+            /// Its row of the table.
             #[inline]
             pub const fn info(self) -> &'static Info {
                 &TABLE[self as usize]

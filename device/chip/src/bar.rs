@@ -7,12 +7,12 @@ use qibemu_regs::layout::{PortRcvCtrl, PortSendCtrl, SendCtrl, SendDmaLenGen};
 use qibemu_regs::{BAR0_SIZE, Context, Location, Port, Reg, SendBuffer, Target};
 use qibemu_trace::{Direction, Event, Mistake};
 
-use crate::{interrupts, receive, serdes};
 use crate::defect::{Defect, STUCK_BIT};
 use crate::engines::Engines;
 use crate::registers::Store;
 use crate::send::SendBuffers;
 use crate::step::Step;
+use crate::{interrupts, receive, serdes};
 
 const WORD_BYTES: usize = 8;
 
@@ -25,7 +25,7 @@ struct Piece {
     word: Range<usize>,
 }
 
-/// Cuts an access at word boundaries. All that lies past the BAR is one last piece.
+/// Cuts an access at word boundaries. Whatever lies past the BAR is one last piece.
 fn pieces(offset: u64, length: usize) -> impl Iterator<Item = Piece> {
     let mut done = 0;
     std::iter::from_fn(move || {
@@ -38,7 +38,7 @@ fn pieces(offset: u64, length: usize) -> impl Iterator<Item = Piece> {
 }
 
 impl Piece {
-    /// `bytes` in their place in the word.
+    /// `bytes` at this piece's position in an otherwise zero word.
     fn place(&self, bytes: &[u8]) -> u64 {
         let mut word = [0; WORD_BYTES];
         word[self.word.clone()].copy_from_slice(&bytes[..self.word.len()]);
@@ -107,7 +107,7 @@ impl Engines {
         let (before, store) = (step.regs[location], Store { value: store.value | stuck, ..store });
         match step.regs.store(location, store) {
             Ok(()) => {}
-            // PSM writes this one as a way to wait.
+            // PSM writes this read-only register as a delay, so it is no mistake.
             Err(_) if location.reg() == Reg::RcvEgrIndexTail => return,
             Err(mistake) => return step.mistake(mistake),
         }
@@ -128,7 +128,7 @@ impl Engines {
                 self.reset(step);
                 step.raise_device_error(DeviceErrors::RESET_NEGATED);
             }
-            // Buffers that were disarmed during a freeze are not yet free in memory.
+            // The copy of SendBufAvail in memory lacks the buffers that were disarmed during the freeze.
             Reg::Control if Control(before).frozen() => SendBuffers::update_shadow(step),
             Reg::IntClear => step.interrupts.acknowledge(step.regs, store.value),
             Reg::HwDiagCtrl => interrupts::force_hardware_errors(step),
@@ -149,7 +149,7 @@ impl Engines {
         let engines = &mut self.ports[port.index()];
         match reg {
             Reg::IbcCtrlA => engines.link.control_written(step, IbcCtrlA(before)),
-            Reg::IbcCtrlB => engines.link.train_with_itself(step),
+            Reg::IbcCtrlB => engines.link.train_in_loopback(step),
             Reg::PortSendCtrl => engines.sender.control_written(step, &mut self.buffers, PortSendCtrl(before)),
             Reg::SendDmaLenGen => engines.sender.sdma.ring_written(step, SendDmaLenGen(before)),
             Reg::PortRcvCtrl => self.receiver.port_control_written(step, port, PortRcvCtrl(before)),

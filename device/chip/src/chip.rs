@@ -1,4 +1,4 @@
-//! The chip as its owner sees it.
+//! The chip's public interface.
 
 use std::time::Duration;
 
@@ -8,13 +8,13 @@ use qibemu_regs::layout::{ExtStatus, Pins};
 use qibemu_regs::{Port, Reg, Target};
 use qibemu_trace::Event;
 
-use crate::interrupts;
 use crate::board::Identity;
 use crate::defect::Defect;
 use crate::engines::Engines;
 use crate::fault::Injection;
 use crate::host::Host;
 use crate::interrupt_state::InterruptState;
+use crate::interrupts;
 use crate::pci::ConfigSpace;
 use crate::port::PortEngines;
 use crate::receive::{NoRoom, WhenFull};
@@ -24,7 +24,7 @@ use crate::send::Lanes;
 use crate::status::PortStatus;
 use crate::step::Step;
 
-/// One adapter: the chip on its board. No input makes a call fail, panic or do unbounded work.
+/// One adapter: the chip on its board. No input makes a call panic or do unbounded work.
 pub struct Chip {
     identity: Identity,
     regs: Box<RegisterFile>,
@@ -34,7 +34,7 @@ pub struct Chip {
 }
 
 impl Chip {
-    /// An adapter that has just been powered.
+    /// An adapter that has just been powered on.
     pub fn new(identity: Identity) -> Self {
         let mut regs = RegisterFile::at_reset();
         let engines = Engines::new(identity, &mut regs);
@@ -47,7 +47,7 @@ impl Chip {
         }
     }
 
-    /// A PCI reset. Only the EEPROM's contents and the model's own counts survive.
+    /// A PCI reset. The EEPROM's contents, pulled modules and the ports' [`Traffic`](crate::Traffic) survive it.
     pub fn reset(&mut self, now: Time, host: &mut dyn Host) {
         self.pci = ConfigSpace::at_reset(self.identity.defect);
         self.step(now, host, Engines::reset);
@@ -76,7 +76,7 @@ impl Chip {
         self.step(now, host, |engines, step| engines.write_bar(step, offset, data));
     }
 
-    /// The 64-bit register that holds `offset`, or 0 if none does. The chip does not notice.
+    /// The 64-bit register that holds `offset`, or 0 if none does. Unlike a read, it has no side effect.
     pub fn peek(&self, offset: u64) -> u64 {
         match Target::at(offset) {
             Some(Target::Register(location)) => self.regs[location],
@@ -97,7 +97,7 @@ impl Chip {
         });
     }
 
-    /// What a port shows to its cable.
+    /// The state of a port's end of its cable.
     pub fn link_end(&self, port: Port) -> End {
         match self.port(port).link.end(&self.regs) {
             _ if !self.identity.board.has(port) => End::Silent,
@@ -108,14 +108,14 @@ impl Chip {
         }
     }
 
-    /// Tells a port what its cable found.
+    /// Tells a port that its link has trained, or is lost.
     pub fn link_changed(&mut self, now: Time, host: &mut dyn Host, port: Port, change: Change) {
         if self.identity.board.has(port) {
             self.step(now, host, |engines, step| engines.ports[port.index()].link.cable_changed(step, change));
         }
     }
 
-    /// Whether [`Self::transmit`] has work to do. That holds with the link down too, where the work is to drop.
+    /// Whether [`Self::transmit`] has work to do. With the link down, that work is to drop packets.
     #[inline]
     pub fn has_output(&self, port: Port, lanes: Lanes) -> bool {
         let PortEngines { link, sender, .. } = self.port(port);
@@ -131,18 +131,18 @@ impl Chip {
             if !port.link.control(step.regs).loopback() {
                 return Some(packet);
             }
-            // A packet that may not wait is always taken.
+            // With `Overflow`, no packet is refused.
             let _ = port.receive(step, receiver, &packet, WhenFull::Overflow);
             None
         })
     }
 
-    /// Tells a port that its data lanes have been without credit for so long, which its counters show.
+    /// Tells a port that its data lanes have been without credit for `wait`, which its counters show.
     pub fn waited_for_credit(&mut self, now: Time, host: &mut dyn Host, port: Port, wait: Duration) {
         self.step(now, host, |engines, step| engines.ports[port.index()].counters.waited_for_credit(step, wait));
     }
 
-    /// Offers a port a packet from its cable. A VL15 packet is always taken.
+    /// Offers a port a packet from its cable. A VL15 packet is never refused.
     pub fn receive(
         &mut self,
         now: Time,
@@ -156,7 +156,7 @@ impl Chip {
         })
     }
 
-    /// Does something to the chip from outside.
+    /// Injects a fault that takes effect at once, or ends one.
     pub fn inject(&mut self, now: Time, host: &mut dyn Host, injection: Injection) {
         self.step(now, host, |engines, step| engines.inject(step, injection));
     }
@@ -169,15 +169,15 @@ impl Chip {
     /// The rings that a driver has set up.
     pub fn rings(&self) -> Vec<Ring> {
         let Self { identity: Identity { board, .. }, regs, engines, .. } = self;
-        let sending = board.ports().iter().filter_map(|&port| self.port(port).sender.sdma.gauge(regs));
-        sending.chain(engines.receiver.gauges(regs, *board)).collect()
+        let sending = board.ports().iter().filter_map(|&port| self.port(port).sender.sdma.ring_status(regs));
+        sending.chain(engines.receiver.rings(regs, *board)).collect()
     }
 
     fn port(&self, port: Port) -> &PortEngines {
         &self.engines.ports[port.index()]
     }
 
-    /// Every change goes through here, so that interrupts always follow from the state that it leaves.
+    /// Every change goes through here, so that the interrupts are derived from the new state in one place.
     #[inline(always)]
     fn step<T>(&mut self, now: Time, host: &mut dyn Host, act: impl FnOnce(&mut Engines, &mut Step) -> T) -> T {
         let Self { identity, regs, pci, interrupts, engines } = self;
@@ -189,8 +189,8 @@ impl Chip {
         if pins(step.regs) != pins_before {
             step.report(Event::Pins(Pins(pins(step.regs).into())));
         }
-        let send_buffer_wanted = engines.buffers.wanted_and_free(step.regs);
-        interrupts::settle(&mut step, send_buffer_wanted);
+        let send_buffer_available = engines.buffers.wants_interrupt(step.regs);
+        interrupts::settle(&mut step, send_buffer_available);
         result
     }
 }

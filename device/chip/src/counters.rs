@@ -67,7 +67,7 @@ impl Counters {
         }
     }
 
-    /// Call it before counting too: the timer may be late, and the sample's edges must not be.
+    /// Called before counting too, so that a late timer does not move the sample's start or end.
     #[inline]
     pub fn advance(&mut self, step: &mut Step) {
         if self.deadline().is_some_and(|until| until <= step.now) {
@@ -96,7 +96,7 @@ impl Counters {
         };
     }
 
-    /// The span that a register's low 32 bits give in ticks.
+    /// The time that a register's low 32 bits give in ticks.
     fn ticks(&self, step: &Step, reg: Reg) -> Duration {
         Duration::from_nanos((step.regs[reg.of(self.port)] & u64::from(u32::MAX)) * TICK_NANOSECONDS)
     }

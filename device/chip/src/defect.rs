@@ -1,10 +1,10 @@
-//! What can be wrong with a board from the day that it is made. Unlike a [`Fault`](crate::Fault), a defect never
-//! comes or goes, and outlasts every reset. Each block asks for the one or two that concern it.
+//! Hardware defects, for practising bring-up. Unlike a fault, a defect is there from power-on and is never cleared.
+//! Each block checks for those that concern it.
 
 /// The data line of [`Defect::StuckDataBit`].
 pub(crate) const STUCK_BIT: u64 = 1 << 57;
 
-/// A fault of a first prototype.
+/// What is wrong with a prototype board.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantArray)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 pub enum Defect {
@@ -15,15 +15,15 @@ pub enum Defect {
     /// SCL is shorted to ground.
     #[strum(serialize = "stuck-i2c-clock")]
     StuckI2cClock,
-    /// No interrupt of any kind leaves the chip.
+    /// The chip's interrupts never reach the host, by MSI-X or by INTx.
     DeadInterruptLine,
     /// One of each port's four lanes carries no signal.
     DeadLane,
-    /// Send DMA takes orders, but never fetches a descriptor.
+    /// Send DMA responds to its control bits, but never fetches a descriptor.
     HungDmaEngine,
     /// Only one of the eight PCIe lanes has trained.
     NarrowSlot,
-    /// The resistors that tell the chip its board name one that does not exist.
+    /// The strap resistors give the ID of a board that does not exist.
     WrongStraps,
     /// The power-on test of the chip's memories never ends.
     FailedMemoryTest,

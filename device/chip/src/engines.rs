@@ -3,9 +3,9 @@
 use qibemu_regs::{Port, Reg};
 use qibemu_trace::Event;
 
-use crate::interrupts;
 use crate::board::{Identity, Wiring};
 use crate::fault::Injection;
+use crate::interrupts;
 use crate::notices::Notices;
 use crate::port::PortEngines;
 use crate::receive::Receiver;

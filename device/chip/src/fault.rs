@@ -25,7 +25,7 @@ pub enum Injection {
     RepeatInterrupts,
     /// A stalled send DMA engine goes on.
     ResumeSdma(Port),
-    /// A link that is up retrains without falling.
+    /// A link that is up retrains without going down.
     ErrorRecovery(Port),
     /// This many damaged symbols arrive between packets.
     SymbolErrors(Port, u32),

@@ -1,4 +1,4 @@
-//! All that the chip needs from the world outside it.
+//! The chip's bus: guest memory and interrupts, and the hooks for tracing and faults.
 
 use qibemu_mad::PacketBuffer;
 use qibemu_trace::Event;
@@ -30,12 +30,13 @@ pub trait Host {
     /// Drives the INTx line. Called at each change of level.
     fn set_intx(&mut self, asserted: bool);
 
-    /// If not, the chip reports no [routine](Event::is_routine) event and asks for no fault, which then cost nothing.
+    /// Whether the host wants [routine](Event::is_routine) events and calls of [`Self::strike`]. If not, the chip skips
+    /// both, which is faster.
     fn is_watching(&self) -> bool {
         true
     }
 
-    /// Takes note of what the chip did.
+    /// Receives an event.
     fn report(&mut self, event: &Event<'_>);
 
     /// The fault that strikes now, if any. It must [fit](Fault::fits) the occasion.

@@ -1,4 +1,4 @@
-//! Which causes of interrupts are pending, and which the host has been told of. `interrupts.rs` does the telling.
+//! Which causes of interrupts are pending, and which the host has been told of. `interrupts.rs` signals them.
 
 use qibemu_regs::layout::{IntRedirect, Interrupts};
 use qibemu_regs::{Location, Reg};
@@ -14,7 +14,7 @@ pub(crate) struct InterruptState {
     repeated: u64,
     /// The level of the INTx line.
     pub intx: bool,
-    /// A fault swallowed the rise of INTx, so the line stays low until the next acknowledgement.
+    /// A fault or a defect lost the rise of INTx, so the line stays low until the next acknowledgement.
     pub intx_lost: bool,
 }
 
@@ -22,8 +22,8 @@ impl InterruptState {
     /// Sets causes that stay until `IntClear` names them.
     pub fn latch(&mut self, regs: &mut RegisterFile, causes: Interrupts) {
         // `IntClear` is posted. A handler may post it and inspect memory while an earlier doorbell is still on its
-        // way here, so the clear would swallow an event that the handler never saw. Hence a repeat outlives one
-        // clear. RcvAvail needs no such care: the handler's head write tests for it again.
+        // way here, so the clear would erase an event that the handler never saw. So a repeated cause survives one
+        // clear. RcvAvail does not need that: the handler's head write tests for it again.
         self.repeated |= regs[Reg::IntStatus] & causes.0 & !Interrupts::RECEIVE_AVAILABLE.0;
         regs[Reg::IntStatus] |= causes.0;
     }
@@ -34,7 +34,7 @@ impl InterruptState {
         self.repeated &= !cleared;
         self.intx_lost = false;
 
-        // What is left on an acknowledged vector is announced again; 0 acknowledges all (`qib_7322_set_intr_state`).
+        // Causes left on an acknowledged vector interrupt again; 0 acknowledges all (`qib_7322_set_intr_state`).
         let vectors =
             if cleared == 0 { !0 } else { bits(cleared).fold(0_u32, |set, bit| set | 1 << vector_of(regs, bit).0) };
         for bit in bits(self.announced).filter(|&bit| vectors & 1 << vector_of(regs, bit).0 != 0) {

@@ -1,4 +1,4 @@
-//! From causes to interrupts. Engines only set status bits; [`settle`] alone decides what the host is told.
+//! From causes to interrupts. Engines only set status bits, from which [`settle`] derives the interrupts.
 //!
 //! ```text
 //! HwErrStatus & HwErrMask -> ErrStatus & ErrMask ---+
@@ -34,7 +34,7 @@ pub(crate) fn force_hardware_errors(step: &mut Step) {
 }
 
 /// Brings the derived status bits, the freeze and the interrupt lines up to date. Runs after every change.
-pub(crate) fn settle(step: &mut Step, send_buffer_wanted: bool) {
+pub(crate) fn settle(step: &mut Step, send_buffer_available: bool) {
     let hardware_errors = HardwareErrors(step.regs[Reg::HwErrStatus] & step.regs[Reg::HwErrMask]);
     if hardware_errors.0 != 0 && !Control(step.regs[Reg::Control]).frozen() {
         step.regs[Reg::Control] |= Control::FROZEN.0;
@@ -43,7 +43,7 @@ pub(crate) fn settle(step: &mut Step, send_buffer_wanted: bool) {
 
     let regs = &mut *step.regs;
     regs[Reg::ErrStatus] = follow(regs[Reg::ErrStatus], DeviceErrors::HARDWARE.0, hardware_errors.0 != 0);
-    let mut causes = follow(regs[Reg::IntStatus], Interrupts::SEND_BUFFER_AVAILABLE.0, send_buffer_wanted);
+    let mut causes = follow(regs[Reg::IntStatus], Interrupts::SEND_BUFFER_AVAILABLE.0, send_buffer_available);
     let mut feed = |cause: Interrupts, status: Location, mask: Location| {
         causes = follow(causes, cause.0, regs[status] & regs[mask] != 0);
     };
@@ -105,7 +105,7 @@ fn is_lost(step: &mut Step, causes: u64) -> bool {
     step.has(Defect::DeadInterruptLine) || step.strike(Occasion::Interrupt(Interrupts(causes))).is_some()
 }
 
-/// Interrupts with no cause. The [`settle`] that follows lowers INTx again.
+/// Sends an injected interrupt with no cause. The [`settle`] that follows lowers INTx again.
 pub(crate) fn send_spurious(step: &mut Step, vector: Vector) {
     if step.pci.msix_enabled() {
         signal_msix(step, Vector(vector.0 % MSIX_VECTORS), 0);

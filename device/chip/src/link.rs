@@ -5,7 +5,7 @@
 //!     ^------ Disable ------------'   ^------- Down, signal lost, IBLinkEn cleared -----------'
 //! ```
 //!
-//! In loopback the port is silent on its cable, and goes through the same states with itself as the far end.
+//! In loopback the port is silent on its cable, and goes through the same states with itself as the peer.
 
 use std::time::Duration;
 
@@ -18,11 +18,11 @@ use qibemu_trace::Event;
 use crate::registers::RegisterFile;
 use crate::step::Step;
 
-/// How long a port is quiet before it trains. A driver that sees its link fall resets the link controller once
-/// more (`qib_7322_ib_updown`); a link that was already back would fall again.
+/// How long a port is silent before it trains. A driver that sees its link go down resets the link controller once
+/// more (`qib_7322_ib_updown`); a link that was already up again would go down again.
 const TRAINING_TIME: Duration = Duration::from_millis(100);
 
-/// How long a fallen link waits for the driver to read that it fell. Under emulation an interrupt can be later
+/// How long a link stays down if the driver does not read its state. Under emulation an interrupt can take longer
 /// than any real training, and a driver that misses Down never learns the new link's rate.
 const UNSEEN_DOWN_TIME: Duration = Duration::from_secs(2);
 
@@ -33,7 +33,7 @@ const RECOVERY_TIME: Duration = Duration::from_millis(6);
 enum State {
     Disabled,
     Polling,
-    /// Trains as Polling does. Linux starts its ports here, so two that are back to back would never link.
+    /// Trains as Polling does, or two ports back to back would never link: Linux starts its ports in Sleep.
     Sleeping,
     Up(Rate, PortState),
 }
@@ -41,14 +41,15 @@ enum State {
 pub(crate) struct Link {
     port: Port,
     state: State,
-    quiet_until: Option<Time>,
-    fall_unseen: bool,
+    silent_until: Option<Time>,
+    /// The link went down, and the driver has not read `IBCStatusA` since.
+    down_unseen: bool,
     recovering_until: Option<Time>,
 }
 
 impl Link {
     pub fn new(port: Port) -> Self {
-        Self { port, state: State::Polling, quiet_until: None, fall_unseen: false, recovering_until: None }
+        Self { port, state: State::Polling, silent_until: None, down_unseen: false, recovering_until: None }
     }
 
     pub fn port_state(&self) -> PortState {
@@ -76,7 +77,7 @@ impl Link {
         match self.state {
             State::Up(..) => End::Up,
             State::Disabled => End::Silent,
-            _ if self.quiet_until.is_some() || !self.control(regs).enabled() => End::Silent,
+            _ if self.silent_until.is_some() || !self.control(regs).enabled() => End::Silent,
             _ => End::Training(offer(IbcCtrlB(regs[Reg::IbcCtrlB.of(self.port)]))),
         }
     }
@@ -99,19 +100,19 @@ impl Link {
         step.regs[Reg::IbcCtrlA.of(self.port)] &= !(IbcCtrlA::PHYSICAL_COMMAND | IbcCtrlA::LINK_COMMAND).0;
 
         let has_new_partner = control.loopback() != before.loopback();
-        let falls = control.link_command() == IbcCtrlA::DOWN || !control.enabled() || has_new_partner;
+        let goes_down = control.link_command() == IbcCtrlA::DOWN || !control.enabled() || has_new_partner;
         let next = match (self.state, control.physical_command()) {
             (_, IbcCtrlA::DISABLE) => State::Disabled,
             // Poll and Sleep alone leave a link up: Linux sends Sleep seconds after probe, whatever has happened.
-            (State::Up(rate, state), _) if !falls => State::Up(rate, promoted(state, control.link_command())),
+            (State::Up(rate, state), _) if !goes_down => State::Up(rate, promoted(state, control.link_command())),
             (_, IbcCtrlA::POLL) => State::Polling,
             (_, IbcCtrlA::SLEEP) => State::Sleeping,
             (State::Up(..), _) => self.default_down_state(step.regs),
             (down, _) => down,
         };
         let starts = !before.enabled() || self.state == State::Disabled || has_new_partner;
-        if control.enabled() && starts && !self.fall_unseen {
-            self.quiet_until = Some(step.now + TRAINING_TIME);
+        if control.enabled() && starts && !self.down_unseen {
+            self.silent_until = Some(step.now + TRAINING_TIME);
         }
         self.enter(step, next);
 
@@ -123,27 +124,27 @@ impl Link {
 
     /// Follows a read of `IBCStatusA`.
     pub fn status_read(&mut self, now: Time) {
-        if std::mem::take(&mut self.fall_unseen) {
-            self.quiet_until = Some(now + TRAINING_TIME);
+        if std::mem::take(&mut self.down_unseen) {
+            self.silent_until = Some(now + TRAINING_TIME);
         }
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        self.quiet_until.into_iter().chain(self.recovering_until).min()
+        self.silent_until.into_iter().chain(self.recovering_until).min()
     }
 
     pub fn advance(&mut self, step: &mut Step) {
-        if self.quiet_until.take_if(|until| *until <= step.now).is_some() {
-            self.fall_unseen = false;
+        if self.silent_until.take_if(|until| *until <= step.now).is_some() {
+            self.down_unseen = false;
         }
         if self.recovering_until.take_if(|until| *until <= step.now).is_some() {
-            self.show(step);
+            self.update_status(step);
         }
-        self.train_with_itself(step);
+        self.train_in_loopback(step);
     }
 
-    /// Has no effect but in loopback. Call it whenever the port may have begun to offer a rate.
-    pub fn train_with_itself(&mut self, step: &mut Step) {
+    /// Does nothing outside loopback. Call it whenever the port may have begun to offer a rate.
+    pub fn train_in_loopback(&mut self, step: &mut Step) {
         if self.control(step.regs).loopback()
             && let End::Training(offer) = self.signal(step.regs)
             && let Some(rate) = offer.agree(offer)
@@ -157,7 +158,7 @@ impl Link {
         if self.rate().is_some() {
             step.count(Reg::LinkErrRecoveryCnt.of(self.port), 1);
             self.recovering_until = Some(step.now + RECOVERY_TIME);
-            self.show(step);
+            self.update_status(step);
         }
     }
 
@@ -180,15 +181,15 @@ impl Link {
         }
         if was_up && self.rate().is_none() {
             step.count(Reg::LinkDownedCnt.of(self.port), 1);
-            self.fall_unseen = true;
+            self.down_unseen = true;
             self.recovering_until = None;
-            self.quiet_until = Some(step.now + UNSEEN_DOWN_TIME);
+            self.silent_until = Some(step.now + UNSEEN_DOWN_TIME);
         }
-        self.show(step);
+        self.update_status(step);
         self.report(step);
     }
 
-    fn show(&self, step: &mut Step) {
+    fn update_status(&self, step: &mut Step) {
         step.regs[Reg::IbcStatusA.of(self.port)] = self.status().0;
         step.count(Reg::StatusChangeCnt.of(self.port), 1);
         step.raise_port_error(self.port, PortErrors::LINK_CHANGED);

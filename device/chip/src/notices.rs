@@ -19,7 +19,7 @@ impl Notices {
         }
     }
 
-    /// A write that changes nothing asks for nothing, so clearing a table at probe is not a use of it.
+    /// A write that changes no bit does not count as a use, since drivers clear whole tables at probe.
     pub fn register_changed(&mut self, step: &mut Step, location: Location, before: u64) {
         let changed = before ^ step.regs[location];
         if changed == 0 {

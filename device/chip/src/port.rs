@@ -1,4 +1,4 @@
-//! All that belongs to one port.
+//! One port's link, SerDes, send path and counters.
 
 use qibemu_mad::{Guid, Lid, Packet, Time};
 use qibemu_regs::layout::{ExtCtrl, IbcCtrlB};

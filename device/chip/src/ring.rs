@@ -1,8 +1,8 @@
-//! The chip's rings, as gauges show them.
+//! Ring indices, and the state of a ring for `qibemu top`.
 
 use serde::{Deserialize, Serialize};
 
-/// A ring that is in use. Its places count entries, whatever its registers count.
+/// A ring that is in use. Its head and tail count entries, whatever unit its registers use.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Ring {
     /// Such as `send DMA 1`, `headers 0` or `eager 0`, with the number of its port or its context.
@@ -11,7 +11,7 @@ pub struct Ring {
     pub head: u64,
     /// Where its producer is.
     pub tail: u64,
-    /// How many entries it has. One always stays spare.
+    /// How many entries it has. One always stays unused.
     pub size: u64,
 }
 

@@ -21,7 +21,7 @@ pub struct Traffic {
     pub received_bytes: u64,
     /// Packets that the chip lost, on their way out or in.
     pub dropped_packets: u64,
-    /// The share of these that programs sent and received themselves.
+    /// The KDETH packets among these.
     #[serde(default)]
     pub kdeth: KdethTraffic,
 }
@@ -33,15 +33,15 @@ pub struct KdethTraffic {
     pub pio_packets: u64,
     /// Sent by send DMA.
     pub sdma_packets: u64,
-    /// Received with no buffer of their own.
+    /// Received through the eager buffers.
     pub eager_packets: u64,
-    /// Received into the buffer that they named.
+    /// Received into the buffer that their TID names.
     pub expected_packets: u64,
-    /// Those of the expected that got no entry in a header queue.
+    /// The expected packets that got no entry in a header queue.
     pub suppressed_headers: u64,
 }
 
-/// A port's two lights. Linux shows a trained link in green, and an Active one in yellow too.
+/// A port's two LEDs. Linux shows a trained link in green, and an Active one in yellow too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[expect(missing_docs, reason = "each is lit or not")]
 pub struct Leds {
@@ -58,9 +58,9 @@ pub struct PortStatus {
     pub physical: PhysicalState,
     /// Whether a driver has turned its link controller on.
     pub enabled: bool,
-    /// Whether a driver has turned it away from its cable, to receive what it sends.
+    /// Whether a driver has put it in loopback.
     pub looped_back: bool,
-    /// Its lights.
+    /// Its LEDs.
     pub leds: Leds,
     /// Its width and speed, while the link is up.
     pub rate: Option<Rate>,
@@ -68,6 +68,6 @@ pub struct PortStatus {
     pub lid: Lid,
     /// Its GUID.
     pub guid: Guid,
-    /// What has gone through it.
+    /// Its packet and byte counts.
     pub traffic: Traffic,
 }

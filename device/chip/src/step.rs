@@ -1,4 +1,4 @@
-//! What every engine has at hand during one call into the chip.
+//! The state that all engines share during one call into the chip.
 
 use qibemu_mad::Time;
 use qibemu_regs::layout::{DeviceErrors, HwDiagCtrl, Interrupts, PortErrors};
@@ -74,13 +74,13 @@ impl Step<'_> {
         }
     }
 
-    /// The engine that asked decides which error a failed read raises.
+    /// The caller decides which error a failed read raises.
     #[inline(always)]
     pub fn dma_read(&mut self, purpose: DmaPurpose, address: u64, data: &mut [u8]) -> Result<(), DmaErrorCause> {
         self.dma(Direction::Read, purpose, address, data.len(), |host| host.dma_read(address, data))
     }
 
-    /// On a real bus a write to nowhere is lost in silence. Here it raises `InvalidAddrErr`, so a driver can tell.
+    /// On a real bus a write to nowhere is lost with no error. Here it raises `InvalidAddrErr`, so a driver can tell.
     #[inline(always)]
     pub fn dma_write(&mut self, purpose: DmaPurpose, address: u64, data: &[u8]) -> Result<(), DmaErrorCause> {
         self.dma(Direction::Write, purpose, address, data.len(), |host| host.dma_write(address, data))

@@ -4,7 +4,7 @@ use std::io::Write;
 
 use qibemu_control::Client;
 use qibemu_lab::StdWriter;
-use qibemu_trace::format::inert;
+use qibemu_trace::format::printable;
 use qibemu_trace::{Incident, Incidents};
 
 use crate::table;
@@ -20,7 +20,7 @@ fn summary(Incidents { counts, latest }: &Incidents) -> String {
         return "There has been no incident.".into();
     }
     let counts: Vec<_> = counts.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
-    let row = |Incident { number, kind, text }: &Incident| vec![number.to_string(), kind.to_string(), inert(text)];
+    let row = |Incident { number, kind, text }: &Incident| vec![number.to_string(), kind.to_string(), printable(text)];
     let rows = table::plain(&["NUMBER", "KIND", "TEXT"], latest.iter().map(row));
     format!("{rows}\n\nSince the server started: {}.", counts.join(", "))
 }

@@ -8,7 +8,7 @@ use anyhow::Context;
 use qibemu_course::{Classroom, Folder, LESSONS, Learner, Lesson, Report};
 use qibemu_lab::{StdWriter, Verdict};
 use qibemu_server::Defect;
-use qibemu_trace::format::inert;
+use qibemu_trace::format::printable;
 use strum::VariantArray;
 
 use crate::table;
@@ -156,7 +156,8 @@ fn check(lesson: Option<Lesson>, all: bool, json: bool, seed: u64, folder: &Fold
 
 /// Only the first goal that is missing gets its hint, since the rest follow from it.
 fn describe(Report { goals, mistakes, problem, output, .. }: &Report) -> String {
-    let mut lines: Vec<_> = output.lines().map(|line| format!("  | {}", inert(&line.replace('\t', "    ")))).collect();
+    let mut lines: Vec<_> =
+        output.lines().map(|line| format!("  | {}", printable(&line.replace('\t', "    ")))).collect();
     lines.extend(problem.iter().map(|problem| format!("  problem  {problem}")));
     lines.extend(mistakes.iter().map(|mistake| format!("  mistake  {mistake}")));
     let first_missing = goals.iter().position(|goal| !goal.met);

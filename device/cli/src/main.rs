@@ -33,7 +33,7 @@ use std::{env, io, panic};
 use anstream::{AutoStream, ColorChoice};
 use clap::{CommandFactory, FromArgMatches, Parser};
 use qibemu_lab::{StdWriter, Verdict, tell};
-use qibemu_trace::format::inert_lines;
+use qibemu_trace::format::printable_lines;
 
 /// The verbs whose exit code is a verdict on a kernel, or on a learner's work.
 const JUDGES: [&str; 4] = ["run", "shell", "test", "learn"];
@@ -88,7 +88,7 @@ fn main() -> ExitCode {
             if loss.is_some() && verdict == Verdict::Passed { Verdict::RigBroken } else { verdict }.code().into()
         }
         Ok(Err(error)) => {
-            tell!("qibemu: {}", inert_lines(&format!("{error:#}")));
+            tell!("qibemu: {}", printable_lines(&format!("{error:#}")));
             failure(if loss.is_some() { Verdict::RigBroken.code() } else { 1 })
         }
         Err(_) => failure(101),

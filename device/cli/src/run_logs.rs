@@ -7,7 +7,7 @@ use std::path::{Path, PathBuf};
 
 use anyhow::Context;
 use qibemu_lab::{Failure, Input, Plan, Ruling, Scratch, Server, Verdict, log_folder, tell};
-use qibemu_trace::format::inert_lines;
+use qibemu_trace::format::printable_lines;
 
 use crate::{files, repeat};
 
@@ -89,7 +89,7 @@ impl RunLogs {
             ruling.add(verdict, reason);
         }
         if ruling.verdict == Verdict::Passed {
-            ruling.notes.iter().for_each(|line| tell!("qibemu: {}", inert_lines(line)));
+            ruling.notes.iter().for_each(|line| tell!("qibemu: {}", printable_lines(line)));
         } else {
             self.scratch.iter_mut().for_each(Scratch::keep);
             tell!(
@@ -121,5 +121,8 @@ fn describe(Ruling { verdict, reasons, notes }: &Ruling) -> String {
         Verdict::Untestable => format!("this kernel cannot be tested: {}", reasons.join("\n")),
         Verdict::RigBroken => format!("the rig is broken: {}", reasons.join("\n")),
     };
-    notes.iter().chain([&conclusion]).fold(String::new(), |text, line| format!("{text}qibemu: {}\n", inert_lines(line)))
+    notes
+        .iter()
+        .chain([&conclusion])
+        .fold(String::new(), |text, line| format!("{text}qibemu: {}\n", printable_lines(line)))
 }

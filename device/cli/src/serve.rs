@@ -10,7 +10,7 @@ use qibemu_lab::{StdWriter, Verdict, tell};
 use qibemu_mad::Guid;
 use qibemu_server::{Board, BrokenSpec, CableSpec, Config, LogQueue, Server, SocketGroup, SocketSpec};
 use qibemu_topology::DEFAULT_GUID_BASE;
-use qibemu_trace::format::inert;
+use qibemu_trace::format::printable;
 
 use crate::files;
 
@@ -132,6 +132,6 @@ pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<Verdic
     queue.drain();
     let Err(failure) = outcome? else { return Ok(Verdict::Passed) };
     StdWriter::stop_waiting();
-    tell!("qibemu: {}", inert(&failure.to_string()));
+    tell!("qibemu: {}", printable(&failure.to_string()));
     Ok(Verdict::RigBroken)
 }

@@ -9,7 +9,7 @@ use std::{env, panic};
 use anyhow::Context;
 use qibemu_lab::{Cache, Guest, Lab, Plan, Ruling, ServerPlan, StdWriter, Verdict};
 use qibemu_suite::{Case, DEFAULT_STEP_TIMEOUT, Finished, OwnKernel, Tag, TestEnv};
-use qibemu_trace::format::inert_lines;
+use qibemu_trace::format::printable_lines;
 
 use crate::files;
 use crate::lab_args::KernelArgs;
@@ -186,5 +186,5 @@ fn conclude(tests: &[Finished], has_bad_if: bool) -> Ruling {
 
 /// A line may quote a guest. A reader that has left does not change the verdict, and `main` reports any other loss.
 fn say(line: &str) {
-    writeln!(StdWriter::Stdout, "{}", inert_lines(line)).ok();
+    writeln!(StdWriter::Stdout, "{}", printable_lines(line)).ok();
 }

@@ -58,7 +58,7 @@ fn watch(server: &Path, interval: Duration, screen: &mut Screen) -> anyhow::Resu
         }
         if updated.elapsed() >= interval {
             updated = Instant::now();
-            // The last picture of a server that has ended is worth keeping.
+            // If the server has ended, the screen keeps its last state.
             if !screen.paused {
                 screen.update(ask(server).ok());
             }

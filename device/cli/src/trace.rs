@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use anyhow::{Context, ensure};
 use qibemu_lab::StdWriter;
-use qibemu_trace::format::{Filter, Kinds, Line, Place, ReadError, Reader, Registers, What};
+use qibemu_trace::format::{Filter, Kinds, Line, NodePort, ReadError, Reader, Registers, What};
 use qibemu_trace::views::{Perfetto, Story, Waves};
 
 use crate::files;
@@ -30,7 +30,7 @@ pub struct Args {
     file: PathBuf,
     /// Only this node, or this port of it
     #[arg(long, visible_alias = "port", value_name = "NODE[:PORT]", value_delimiter = ',')]
-    node: Vec<Place>,
+    node: Vec<NodePort>,
     /// Only this kind: access (read, write), buffer, config, dma, interrupt (msix, intx), pins, link, packet (send, receive,
     /// drop), mistake, unmodelled, freeze, reset, note, lost
     #[arg(long, value_delimiter = ',')]
@@ -63,7 +63,7 @@ pub struct Args {
 
 pub fn run(args: Args) -> anyhow::Result<()> {
     let filter = Filter {
-        places: args.node.clone(),
+        nodes: args.node.clone(),
         kinds: Kinds::named(&args.kind)?,
         registers: Registers::named(&args.register)?,
         ns: args.from.unwrap_or(0)..=args.to.unwrap_or(u64::MAX),
@@ -76,7 +76,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         path => (format!("{path:?}"), Box::new(File::open(path).with_context(|| format!("cannot open {path:?}"))?)),
     };
     let mut reader = Reader::new(input);
-    let mut each = |take: &mut Take| read(&args, &filter, &mut reader, &name, take);
+    let mut each = |sink: &mut Sink| read(&args, &filter, &mut reader, &name, sink);
     let mut out = BufWriter::new(StdWriter::Stdout);
     if args.story {
         let mut story = Story::default();
@@ -105,20 +105,20 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 }
 
 /// Gets each line that passes the filter, and `None` before a wait or a warning.
-type Take<'a> = dyn FnMut(Option<&Line>) -> anyhow::Result<()> + 'a;
+type Sink<'a> = dyn FnMut(Option<&Line>) -> anyhow::Result<()> + 'a;
 
 fn read(
     args: &Args,
     filter: &Filter,
     reader: &mut Reader<impl Read>,
     name: &str,
-    take: &mut Take,
+    sink: &mut Sink,
 ) -> anyhow::Result<()> {
     let mut nodes = NodeCheck { unseen: args.node.iter().map(|it| it.node.as_str()).collect(), seen: BTreeSet::new() };
     let (mut is_empty, mut unknown, mut lost) = (true, 0_u64, 0_u64);
     let ending = loop {
         if reader.may_wait() {
-            take(None)?;
+            sink(None)?;
         }
         let line = match reader.next_line() {
             Ok(Some(line)) => line,
@@ -130,14 +130,14 @@ fn read(
             lost = lost.saturating_add(count);
         }
         line.record.node.iter().for_each(|node| nodes.saw(node));
-        // With its first record, what passes is again a trace that states its version.
+        // Keeping the start record makes the output a trace that states its version.
         if filter.admits(&line.record) || args.json && matches!(line.record.what, What::Start(_)) {
-            take(Some(&line))?;
+            sink(Some(&line))?;
         }
     };
-    take(None)?;
+    sink(None)?;
     match ending {
-        // A trace that is still being written often ends so.
+        // A trace that is still being written often ends in the middle of a line.
         Err(error @ ReadError::CutOff(_)) => log::warn!("{name}: {error}"),
         Ok(()) if is_empty => log::warn!("{name} holds no records"),
         ending => ending.with_context(|| format!("cannot read {name}"))?,

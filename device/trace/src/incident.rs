@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// Whose trouble an incident is.
+/// What kind of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
 pub enum IncidentKind {
-    /// The server could not do its job: a panic, a failed recording or scenario, guest RAM out of reach.
+    /// The server could not do its job: a panic, a failed recording or scenario, guest RAM not shared.
     Failure,
     /// A guest had its chip read or write memory that is not mapped for it.
     StrayDma,
@@ -22,15 +22,15 @@ pub enum IncidentKind {
 /// One thing that went wrong.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Incident {
-    /// Its place among the incidents of all kinds, counting from 1.
+    /// Its position among the incidents of all kinds, counting from 1.
     pub number: u64,
-    /// Whose trouble it is.
+    /// Its kind.
     pub kind: IncidentKind,
-    /// The words of the server's log. They start with the node's name if there is one, as in `node1: guest mistake: `.
+    /// The message in the server's log. It starts with the node's name if there is one, as in `node1: guest mistake: `.
     pub text: String,
 }
 
-/// Every incident is counted, whatever the log's level or rate limit. Only the latest of each kind keep their words.
+/// Every incident is counted, whatever the log's level or rate limit. Only the latest of each kind keep their text.
 #[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Incidents {
     /// How many there have been since the server started. A kind with none is left out.

@@ -1,11 +1,11 @@
-//! Registers by what users call them.
+//! Finds registers by the names and offsets that users type.
 
 use qibemu_regs::{Location, Reg, Target};
 use thiserror::Error;
 
 /// How many similar names an error offers.
 const SUGGESTIONS: usize = 5;
-/// Above the longest name.
+/// More than the longest name has.
 const MAX_NAME_CHARS: usize = 80;
 
 /// Text that names no register.
@@ -25,12 +25,12 @@ pub enum UnknownRegister {
 pub struct Named {
     /// The register.
     pub reg: Reg,
-    /// The word, unless all are meant.
+    /// The one word, or `None` for all.
     pub only: Option<Location>,
 }
 
 impl Named {
-    /// The words that are meant.
+    /// The words that it names.
     pub fn locations(self) -> impl Iterator<Item = Location> {
         self.reg.locations().filter(move |location| self.only.is_none_or(|only| only == *location))
     }
@@ -48,7 +48,7 @@ pub fn family(reg: Reg) -> String {
     marks.iter().fold(reg.info().name.to_owned(), |name, mark| name.replace(mark, ""))
 }
 
-/// What is left of a name without its letter case and punctuation.
+/// A name in lower case and without punctuation, for comparing.
 pub fn letters(name: &str) -> String {
     name.chars().filter(|it| it.is_alphanumeric()).flat_map(char::to_lowercase).collect()
 }

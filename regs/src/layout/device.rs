@@ -79,7 +79,7 @@ layouts! {
         qdr_1 "Port1_QDR_Enabled" 5 = "Port 2 can run at QDR.";
     }
 
-    /// Software's way into the chip's scan chains.
+    /// Software's access to the chip's scan chains.
     JtagAccess {
         ready "rdy" 0 = "The last step has ended.";
         data_out "tdo" 1 = "The bit shifted out.";

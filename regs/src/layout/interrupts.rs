@@ -101,7 +101,7 @@ layouts! {
         link_changed "IBStatusChanged" 58 = "IBCStatusA has changed. It is an event, not an error.";
     }
 
-    /// Faults of the chip itself. An enabled one freezes it.
+    /// Errors of the chip itself. An enabled one freezes it.
     HardwareErrors {
         logic_analyser "LATriggered" 11 = "The built-in logic analyser has triggered.";
         status_without_end "statusValidNoEop" 12 = "The link layer gave a packet's status before its end.";

@@ -68,7 +68,7 @@ layouts! {
         lid_mask "IB_DLID_MASK" 63:48 u16 = "The bits in which a unicast packet's DLID must equal IB_DLID.";
     }
 
-    /// The margins round the signal test in training.
+    /// The margins around the signal test in training.
     IbcCtrlC {
         front_porch "IB_FRONT_PORCH" 4:0 u8 = "The wait before the test.";
         back_porch "IB_BACK_PORCH" 9:5 u8 = "The wait after the test.";
@@ -114,9 +114,9 @@ impl IbcStatusA {
     pub const DISABLED: u8 = 0;
     /// The [`Self::training_state`] of a trained link.
     pub const LINK_UP: u8 = 1;
-    /// The [`Self::training_state`] of a port that calls for a partner.
+    /// The [`Self::training_state`] of a port in Polling.
     pub const POLLING: u8 = 2;
-    /// The [`Self::training_state`] of a port that listens for a partner.
+    /// The [`Self::training_state`] of a port in Sleep.
     pub const SLEEPING: u8 = 5;
     /// The [`Self::training_state`] of a link that retrains after errors.
     pub const RECOVERING: u8 = 12;
@@ -125,9 +125,9 @@ impl IbcStatusA {
 impl IbcCtrlA {
     /// The [`Self::physical_command`] that switches the port off.
     pub const DISABLE: u8 = 1;
-    /// The [`Self::physical_command`] to call for a partner.
+    /// The [`Self::physical_command`] to enter Polling.
     pub const POLL: u8 = 2;
-    /// The [`Self::physical_command`] to listen for a partner.
+    /// The [`Self::physical_command`] to enter Sleep.
     pub const SLEEP: u8 = 3;
     /// The [`Self::link_command`] that takes the link down.
     pub const DOWN: u8 = 1;

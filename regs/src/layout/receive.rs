@@ -55,7 +55,7 @@ layouts! {
         blocking_context "DmaeqBlockingContext" 5:1 u8 = "The context whose full queue holds the port up.";
     }
 
-    /// The rhythm of the traffic LED.
+    /// The blink times of the traffic LED.
     RcvPktLedCnt {
         off "OFFperiod" 31:0 u32 = "How long it stays dark, in 4 ns ticks.";
         on "ONperiod" 63:32 u32 = "How long it stays lit, in 4 ns ticks.";

@@ -35,13 +35,13 @@ impl Eeprom {
         put(SERIAL_NUMBER, serial_number(guid).as_bytes());
         put(DATE_MADE, b"20100601");
         put(DATE_TESTED, b"20100602");
-        // The driver looks for these very words.
+        // The driver looks for exactly this text.
         put(COMMENT, b"Tested successfully");
         bytes[CHECKSUM] = !byte_sum(&bytes);
         Self { bytes, offset: 0, write_protected: true }
     }
 
-    pub fn lose_a_bit(&mut self) {
+    pub fn flip_a_bit(&mut self) {
         self.bytes[DATE_MADE] ^= 0x10;
     }
 }

@@ -21,7 +21,7 @@ const BITS_PER_BYTE: u8 = 8;
 /// What the byte on the bus is.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 enum Phase {
-    /// None of our business, until the next START.
+    /// No memory is addressed until the next START.
     #[default]
     Idle,
     Address,

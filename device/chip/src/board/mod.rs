@@ -1,4 +1,4 @@
-//! The board round the chip, and the GPIO pins through which the chip reaches it.
+//! The board around the chip, and the GPIO pins through which the chip reaches it.
 
 mod eeprom;
 mod i2c;
@@ -18,7 +18,7 @@ use self::qsfp::Module;
 use crate::defect::Defect;
 use crate::registers::RegisterFile;
 
-/// What [`Defect::WrongStraps`] makes of the board's number.
+/// The board ID with [`Defect::WrongStraps`].
 const UNKNOWN_BOARD: u8 = 0x41;
 
 /// Which card the chip is on.
@@ -54,7 +54,7 @@ impl fmt::Display for Board {
     }
 }
 
-/// A name that is no board's.
+/// An unknown name for a board.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not a board; the boards are qle7340 and qle7342")]
 pub struct UnknownBoard(String);
@@ -68,14 +68,14 @@ impl FromStr for Board {
     }
 }
 
-/// What tells one adapter from another.
+/// An adapter's fixed properties.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
     /// Its board.
     pub board: Board,
     /// The GUID of the node and of port 1. Port 2 has the next one.
     pub guid: Guid,
-    /// What is wrong with it.
+    /// Its defect, if it has one.
     pub defect: Option<Defect>,
 }
 
@@ -95,12 +95,12 @@ impl Wiring {
         let modules = board.ports().iter().map(|&port| Module::new(guid, port)).collect();
         let mut eeprom = Eeprom::new(guid);
         if defect == Some(Defect::BadEepromChecksum) {
-            eeprom.lose_a_bit();
+            eeprom.flip_a_bit();
         }
         Self { board, defect, bus: Bus::default(), eeprom, modules, sensed: 0 }
     }
 
-    /// Shows the board in a register file that has just been reset.
+    /// Sets the board's ID, features and pin levels in a register file that has just been reset.
     pub fn strap(&mut self, regs: &mut RegisterFile) {
         if self.board == Board::Qle7342 {
             let mut revision = Revision(regs[Reg::Revision]);

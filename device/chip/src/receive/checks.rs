@@ -1,4 +1,4 @@
-//! What an arriving packet must pass, which context it is for, and the trace that each failure leaves.
+//! What an arriving packet must pass, which context it is for, and the counter and error bit of each failure.
 
 use qibemu_mad::link::PortState;
 use qibemu_mad::{Bth, Lid, Lrh, Packet, Qpn};
@@ -20,7 +20,7 @@ pub(super) struct Admitted {
     pub header_bytes: usize,
     /// Its KDETH header, if it is for a user context.
     pub kdeth: Option<Kdeth>,
-    /// A fault that costs the payload, and is flagged in the entry.
+    /// An error for which the payload is dropped, and the entry flagged.
     pub damage: Option<ReceiveDrop>,
 }
 
@@ -42,7 +42,7 @@ pub(super) fn admit(
     let lrh = packet.lrh().filter(|_| packet.bytes().len() >= SHORTEST_PACKET).ok_or(ReceiveDrop::TooShort)?;
     require(packet.words() <= link.max_packet_words().into(), ReceiveDrop::TooLong)?;
 
-    // Damage can be in any field, so it is the reason that counts when a later check fails too (InfiniBand 7.4).
+    // Damage can be in any field, so it is the reason given when a later check fails too (InfiniBand 7.4).
     let damage = damage(lrh, packet);
     let admitted = steer(regs, port, lrh, packet).map_err(|reason| damage.unwrap_or(reason))?;
     Ok(Admitted { damage: damage.or(admitted.damage), ..admitted })
@@ -88,9 +88,9 @@ fn steer_kdeth(regs: &RegisterFile, packet: &Packet, lrh: Lrh, bth: Bth) -> Resu
     let header_bytes = start + usize::from(Low16(regs[Reg::RcvHdrSize]).value()) * 4;
     let word = packet.bytes().get(start..header_bytes).and_then(<[u8]>::first_chunk).ok_or(ReceiveDrop::Malformed)?;
     let kdeth = Kdeth(u64::from_le_bytes(*word));
-    let is_sound =
+    let is_valid =
         kdeth.version() == Kdeth::CURRENT_VERSION && kdeth.checksum() == kdeth.checksum_for(lrh.packet_words());
-    let damage = (!is_sound).then_some(ReceiveDrop::Kdeth);
+    let damage = (!is_valid).then_some(ReceiveDrop::Kdeth);
     let context = Context::new((bth.destination_qp().0.to_le_bytes()[0] & 1) << 4 | kdeth.context());
     Ok(context.map(|context| Admitted { context, header_bytes, kdeth: Some(kdeth), damage }))
 }
@@ -121,29 +121,29 @@ fn context_for(regs: &RegisterFile, port: Port, bth: Bth) -> Option<Context> {
 pub(super) fn record(step: &mut Step, port: Port, reason: ReceiveDrop) {
     use ReceiveDrop::*;
 
-    let silent = PortErrors::default();
+    let no_error = PortErrors::default();
     let (counter, error) = match reason {
-        Frozen | PortNotReady | ReceiverOff | DmaFailed => (Reg::RxDroppedPktCnt.of(port), silent),
+        Frozen | PortNotReady | ReceiverOff | DmaFailed => (Reg::RxDroppedPktCnt.of(port), no_error),
         Kdeth => (Reg::RxDroppedPktCnt.of(port), PortErrors::RECEIVE_HEADER),
         TooShort => (Reg::RxMaxMinLenErrCnt.of(port), PortErrors::RECEIVE_BELOW_MINIMUM),
         TooLong => (Reg::RxMaxMinLenErrCnt.of(port), PortErrors::RECEIVE_ABOVE_MAXIMUM),
         BadVersion => (Reg::RxVersionErrCnt.of(port), PortErrors::RECEIVE_BAD_VERSION),
         Malformed => (Reg::RxLinkMalformCnt.of(port), PortErrors::RECEIVE_FORMAT),
         UnsupportedVl => (Reg::RxVlErrCnt.of(port), PortErrors::RECEIVE_UNSUPPORTED_VL),
-        WrongDlid => (Reg::RxDlidFltrCnt.of(port), silent),
-        WrongPKey => (Reg::RxPKeyMismatchCnt.of(port), silent),
-        ContextDisabled => (Reg::RxQpInvalidContextCnt.of(port), silent),
+        WrongDlid => (Reg::RxDlidFltrCnt.of(port), no_error),
+        WrongPKey => (Reg::RxPKeyMismatchCnt.of(port), no_error),
+        ContextDisabled => (Reg::RxQpInvalidContextCnt.of(port), no_error),
         HeaderTooLarge => (Reg::RxDroppedPktCnt.of(port), PortErrors::RECEIVE_HEADER_LENGTH),
         BadVcrc => (Reg::RxVcrcErrCnt.of(port), PortErrors::RECEIVE_VCRC),
         BadIcrc => (Reg::RxIcrcErrCnt.of(port), PortErrors::RECEIVE_ICRC),
         ShorterThanLrh => (Reg::RxLenErrCnt.of(port), PortErrors::RECEIVE_SHORT),
         LongerThanLrh => (Reg::RxLenErrCnt.of(port), PortErrors::RECEIVE_LONG),
-        PayloadTooLarge => (Reg::RxLenTruncateCnt.of(port), silent),
+        PayloadTooLarge => (Reg::RxLenTruncateCnt.of(port), no_error),
         NoEagerBuffer | NoExpectedBuffer => (Reg::RxTidValidErrCnt.into(), PortErrors::RECEIVE_BAD_TID),
-        FlowGeneration | FlowSequence => (Reg::RxTidFlowDropCnt.into(), silent),
+        FlowGeneration | FlowSequence => (Reg::RxTidFlowDropCnt.into(), no_error),
         EagerFull => {
             step.raise_device_error(DeviceErrors::EAGER_FULL);
-            (Reg::RxTidFullErrCnt.into(), silent)
+            (Reg::RxTidFullErrCnt.into(), no_error)
         }
         HeaderQueueFull => return step.raise_device_error(DeviceErrors::HEADER_QUEUE_FULL),
     };

@@ -5,7 +5,7 @@
 //! ```
 //!
 //! The payload is written first and the RHF last, since the driver polls the RHF's sequence number (`qib_kreceive`).
-//! Each ring keeps one slot spare, to tell full from empty.
+//! Each ring keeps one slot unused, to tell full from empty.
 
 use std::time::Duration;
 
@@ -29,7 +29,7 @@ const TIMEOUT_TICK: Duration = Duration::from_micros(1);
 const SHORTEST_TIMER: Duration = Duration::from_micros(10);
 /// The entries at the start of the eager array, which belong to contexts 0 and 1.
 const KERNEL_EAGER_ENTRIES: u16 = 2048;
-/// Data packets that may wait leave this share of each ring to VL15, which may not.
+/// One slot in this many is reserved for VL15 packets, which cannot wait for room as data packets can.
 const SLOTS_PER_VL15_SLOT: u64 = 256;
 
 /// How a packet reached memory.
@@ -40,7 +40,7 @@ pub(crate) enum Delivery {
     Expected { has_entry: bool },
 }
 
-/// The shape of every header queue. Its head and tail count 4-byte words.
+/// The geometry that all header queues share. Its head and tail count 4-byte words.
 #[derive(Clone, Copy)]
 struct HeaderQueue {
     entry_words: u16,
@@ -102,7 +102,7 @@ impl Queues {
         }
     }
 
-    /// Follows a write to `RcvHdrHead`, which held `before`. A head that is no entry's is refused.
+    /// Follows a write to `RcvHdrHead`, which held `before`. A head that is not the start of an entry is ignored.
     pub fn head_written(&mut self, step: &mut Step, before: u64) {
         let head = u64::from(self.head(step.regs).head());
         if let Some(queue) = HeaderQueue::from_registers(step.regs)
@@ -112,7 +112,7 @@ impl Queues {
             step.regs[location] = before;
             step.mistake(Mistake::HeadOutsideRing { location, value: head, entry_words, limit: queue.words() });
         }
-        // Nothing else polls the queue, so what arrived while the driver was reading must be announced from here.
+        // The driver does not poll, so entries that arrived while it was reading need an interrupt now.
         self.consider_interrupt(step);
     }
 
@@ -166,12 +166,12 @@ impl Queues {
         // Linux counts a datagram's immediate data as payload, and copies it from a buffer (`qib_ud_rcv`).
         let has_immediate = bth.opcode() == Opcode::UD_SEND_ONLY_IMMEDIATE;
         let Placement { outcome, has_entry } = match (admitted.damage, admitted.kdeth) {
-            (Some(damage), _) => Placement::announced(Err(damage)),
+            (Some(damage), _) => Placement::with_entry(Err(damage)),
             (_, Some(kdeth)) if kdeth.tid() != Kdeth::EAGER => {
                 expected::place(step, self.context, kdeth, FlowPsn(bth.psn().into()), payload)
             }
-            _ if payload.is_empty() && !has_immediate => Placement::announced(Ok(())),
-            _ => Placement::announced(self.store_payload(step, payload, fault).map(|index| {
+            _ if payload.is_empty() && !has_immediate => Placement::with_entry(Ok(())),
+            _ => Placement::with_entry(self.store_payload(step, payload, fault).map(|index| {
                 rhf.set_uses_eager_buffer(true);
                 rhf.set_eager_index(index);
             })),
@@ -204,10 +204,10 @@ impl Queues {
         }
     }
 
-    pub fn gauges(&self, regs: &RegisterFile, board: Board) -> [Option<Ring>; 2] {
+    pub fn rings(&self, regs: &RegisterFile, board: Board) -> [Option<Ring>; 2] {
         let headers = HeaderQueue::from_registers(regs).and_then(|queue| {
-            let places = [self.head(regs).head().into(), regs[self.reg(Reg::RcvHdrTail)]];
-            let [head, tail] = places.map(|word| queue.entry(word));
+            let ends = [self.head(regs).head().into(), regs[self.reg(Reg::RcvHdrTail)]];
+            let [head, tail] = ends.map(|word| queue.entry(word));
             Ring::new(format!("headers {}", self.context), head, tail, queue.entries.into())
         });
         let (tail, size) = (regs[self.reg(Reg::RcvEgrIndexTail)], self.eager_ring(regs, board).entries.into());
@@ -229,7 +229,7 @@ impl Queues {
         step.raise(Interrupts::RECEIVE_AVAILABLE.of_context(self.context));
     }
 
-    /// The entries that wait, if there are any and the driver wants to hear of them.
+    /// The entries that wait, if there are any and the driver has enabled the interrupt.
     fn entries_to_announce(&self, regs: &RegisterFile) -> Option<u64> {
         let enabled = RcvCtrl(regs[Reg::RcvCtrl]).interrupt_enabled() & 1 << self.context.number() != 0;
         let queue = HeaderQueue::from_registers(regs).filter(|_| enabled && self.head(regs).packets() != 0)?;
@@ -263,7 +263,7 @@ impl Queues {
         headers: &[u8],
         rhf: Rhf,
     ) -> Result<(), ReceiveDrop> {
-        // The queue may have had another shape when the tail last moved.
+        // The queue may have had another geometry when the tail last moved.
         let tail = wrap(step.regs[self.reg(Reg::RcvHdrTail)], queue.words());
         let tail = queue.entry(tail) * u64::from(queue.entry_words);
         let start = self.address(step.regs, Reg::RcvHdrAddr).wrapping_add((tail + u64::from(rhf.header_offset())) * 4);

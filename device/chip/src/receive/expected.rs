@@ -17,7 +17,7 @@ use qibemu_trace::{DmaPurpose, ReceiveDrop};
 use crate::registers::Store;
 use crate::step::Step;
 
-/// What came of a payload.
+/// Whether a payload was stored.
 pub(super) struct Placement {
     pub outcome: Result<(), ReceiveDrop>,
     /// Whether its headers go into the queue.
@@ -25,7 +25,7 @@ pub(super) struct Placement {
 }
 
 impl Placement {
-    pub fn announced(outcome: Result<(), ReceiveDrop>) -> Self {
+    pub fn with_entry(outcome: Result<(), ReceiveDrop>) -> Self {
         Self { outcome, has_entry: true }
     }
 }
@@ -34,10 +34,10 @@ pub(super) fn place(step: &mut Step, context: Context, kdeth: Kdeth, psn: FlowPs
     let entry = Reg::RcvTidFlowTable.of_context(context).at(psn.flow());
     let mut flow = TidFlow(step.regs[entry]);
     if !(RcvCtrl(step.regs[Reg::RcvCtrl]).tid_flows() && flow.valid()) {
-        return Placement::announced(store(step, context, kdeth, payload));
+        return Placement::with_entry(store(step, context, kdeth, payload));
     }
 
-    // That only the first mismatch is announced is a guess from the names of the Keep bits. PSM needs no more.
+    // Only the first mismatch gets an entry. That is a guess from the names of the Keep bits, and is enough for PSM.
     let placement = if psn.generation() != flow.generation() {
         let has_entry = !flow.generation_mismatch() || flow.keep_on_generation_error();
         flow.set_generation_mismatch(true);
@@ -47,7 +47,7 @@ pub(super) fn place(step: &mut Step, context: Context, kdeth: Kdeth, psn: FlowPs
         flow.set_sequence_mismatch(true);
         Placement { outcome: Err(ReceiveDrop::FlowSequence), has_entry }
     } else if let Err(reason) = store(step, context, kdeth, payload) {
-        Placement::announced(Err(reason))
+        Placement::with_entry(Err(reason))
     } else {
         // The field cuts off the carry.
         flow.set_sequence(flow.sequence() + 1);

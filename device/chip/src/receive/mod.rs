@@ -104,11 +104,11 @@ impl Receiver {
         }
     }
 
-    pub fn gauges(&self, regs: &RegisterFile, board: Board) -> impl Iterator<Item = Ring> {
+    pub fn rings(&self, regs: &RegisterFile, board: Board) -> impl Iterator<Item = Ring> {
         let of_port = |&port: &Port| PortRcvCtrl(regs[Reg::PortRcvCtrl.of(port)]).contexts();
         let enabled = board.ports().iter().map(of_port).fold(0, |all, some| all | some);
         let in_use = self.0.iter().enumerate().filter(move |(number, _)| enabled & 1 << number != 0);
-        in_use.flat_map(move |(_, queues)| queues.gauges(regs, board)).flatten()
+        in_use.flat_map(move |(_, queues)| queues.rings(regs, board)).flatten()
     }
 
     pub fn deadline(&self) -> Option<Time> {

@@ -1,6 +1,6 @@
 //! Chooses the data lane that sends next, by the two weighted tables of InfiniBand 7.6.9.2.
 //!
-//! Each table is gone through in a circle, and an entry keeps the turn until it has used its weight or its lane has
+//! Each table is served round robin, and an entry keeps the turn until it has used its weight or its lane has
 //! nothing to send. The low table is served when the high one has nothing, or has sent `HighPriorityLimit` in a row.
 
 use qibemu_mad::Vl;
@@ -17,7 +17,7 @@ const NO_LIMIT: u8 = 255;
 pub(super) struct Arbiter {
     high: Turn,
     low: Turn,
-    /// What the high table has sent since the low one last had its chance.
+    /// What the high table has sent since the low one last had its turn.
     high_bytes: usize,
 }
 
@@ -48,7 +48,7 @@ impl Arbiter {
     }
 }
 
-/// A place in a table.
+/// The entry of a table that has the turn.
 #[derive(Clone, Copy, Default)]
 struct Turn {
     entry: u16,
@@ -56,7 +56,7 @@ struct Turn {
 }
 
 impl Turn {
-    /// A table with nothing to send keeps its place.
+    /// A table with nothing to send keeps its position.
     fn take(
         &mut self,
         regs: &RegisterFile,

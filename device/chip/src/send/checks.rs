@@ -1,6 +1,6 @@
-//! What a packet must pass before it reaches the link, and the trace that each failure leaves in the registers.
+//! What a packet must pass before it reaches the link, and the counter and error bit of each failure.
 //!
-//! Linux handles these errors without testing for them, so the conditions are read from the errors' names.
+//! Linux handles these errors without testing for them, so the conditions are inferred from the errors' names.
 
 use qibemu_mad::link::PortState;
 use qibemu_mad::{Lrh, Packet, Vl};
@@ -113,10 +113,10 @@ pub(super) fn record(step: &mut Step, port: Port, source: Source, reason: SendDr
             (Reg::TxHeadersErrCnt, of_port(PortErrors::SEND_HEADERS))
         }
     };
-    leave_trace(step, port, source, counter, errors);
+    count_and_raise(step, port, source, counter, errors);
 }
 
-/// The same for a sound packet that a fault has struck.
+/// The same for a valid packet that a fault has struck.
 pub(super) fn record_injected(step: &mut Step, port: Port, source: Source, error: SendError) {
     let (counter, port_error) = match error {
         SendError::Length => (Reg::TxLenErrCnt, PortErrors::SEND_LENGTH),
@@ -125,10 +125,10 @@ pub(super) fn record_injected(step: &mut Step, port: Port, source: Source, error
         SendError::UnsupportedVl => (Reg::TxUnsupVlErrCnt, PortErrors::SEND_UNSUPPORTED_VL),
         SendError::Underrun => (Reg::TxUnderrunCnt, PortErrors::SEND_UNDERRUN),
     };
-    leave_trace(step, port, source, counter, (port_error, DeviceErrors::default()));
+    count_and_raise(step, port, source, counter, (port_error, DeviceErrors::default()));
 }
 
-fn leave_trace(step: &mut Step, port: Port, source: Source, counter: Reg, errors: (PortErrors, DeviceErrors)) {
+fn count_and_raise(step: &mut Step, port: Port, source: Source, counter: Reg, errors: (PortErrors, DeviceErrors)) {
     let (port_error, device_error) = errors;
     step.count(counter.of(port), 1);
     step.raise_port_error(port, port_error);

@@ -5,7 +5,7 @@
 //! doorbell --> descriptor ring (sdma.rs) --+
 //! ```
 //!
-//! Nothing is pushed: a packet stays in its buffer or ring until the link pulls it, which is how credits work.
+//! A packet stays in its buffer or ring until the link pulls it, which is how credits work.
 //! Only while the arbiter is on does send DMA fetch ahead, so that there are packets to choose among.
 
 mod arbiter;
@@ -17,8 +17,8 @@ mod sdma;
 
 use std::collections::VecDeque;
 
-use qibemu_mad::link::PortState;
 use qibemu_mad::Vl;
+use qibemu_mad::link::PortState;
 use qibemu_regs::format::Pbc;
 use qibemu_regs::layout::{Control, PortSendCtrl, TxeStatus};
 use qibemu_regs::{Port, Reg, SendBuffer};
@@ -42,12 +42,12 @@ pub enum Lanes {
 }
 
 /// A packet in the launch queue.
-enum Waiting {
+enum Queued {
     InBuffer(SendBuffer, Pbc),
     Fetched(Launched),
 }
 
-impl Waiting {
+impl Queued {
     fn pbc(&self) -> Pbc {
         match *self {
             Self::InBuffer(_, pbc) | Self::Fetched(Launched { pbc, .. }) => pbc,
@@ -58,7 +58,7 @@ impl Waiting {
 pub(crate) struct Sender {
     port: Port,
     /// Oldest first.
-    queue: VecDeque<Waiting>,
+    queue: VecDeque<Queued>,
     arbiter: Arbiter,
     pub sdma: Sdma,
     /// The packets that never left.
@@ -71,13 +71,13 @@ impl Sender {
     }
 
     pub fn launch(&mut self, step: &mut Step, buffers: &mut SendBuffers, buffer: SendBuffer, pbc: Pbc) {
-        self.queue.push_back(Waiting::InBuffer(buffer, pbc));
+        self.queue.push_back(Queued::InBuffer(buffer, pbc));
         self.drain_if_asked(step, buffers);
     }
 
     /// Takes a disarmed buffer out of the queue, if it is there.
     pub fn withdraw(&mut self, step: &mut Step, buffers: &mut SendBuffers, buffer: SendBuffer) {
-        let position = self.queue.iter().position(|it| matches!(*it, Waiting::InBuffer(queued, _) if queued == buffer));
+        let position = self.queue.iter().position(|it| matches!(*it, Queued::InBuffer(queued, _) if queued == buffer));
         if let Some(launched) = position.and_then(|position| self.dequeue(step, buffers, position)) {
             self.discard(step, &launched, SendDrop::Disarmed);
         }
@@ -95,12 +95,12 @@ impl Sender {
             pbc.vl15()
                 || lanes == Lanes::All && (!self.arbitrates(regs) || arbiter::serves(regs, self.port, Vl(pbc.vl())))
         };
-        (self.queue.iter().map(Waiting::pbc).any(may_leave) || lanes == Lanes::All && self.can_fetch(regs))
+        (self.queue.iter().map(Queued::pbc).any(may_leave) || lanes == Lanes::All && self.can_fetch(regs))
             && PortSendCtrl(regs[Reg::PortSendCtrl.of(self.port)]).enabled()
             && !Control(regs[Reg::Control]).frozen()
     }
 
-    /// Takes one packet and returns it if it passes the checks, or else fetches one ahead. There must be output.
+    /// The next packet. `None` if it was dropped, or only fetched ahead. Call it only while [`Self::has_output`] holds.
     #[inline]
     pub fn pull(&mut self, step: &mut Step, buffers: &mut SendBuffers, state: PortState) -> Option<Launched> {
         let launched = self.next_packet(step, buffers)?;
@@ -108,7 +108,7 @@ impl Sender {
             self.discard(step, &launched, reason);
         } else if let Some(Fault::SendError(error)) = step.strike(Occasion::Sending(self.port, &launched.packet)) {
             checks::record_injected(step, self.port, launched.source, error);
-            self.lose(step, &launched, SendDrop::Injected);
+            self.report_drop(step, &launched, SendDrop::Injected);
         } else {
             return Some(launched);
         }
@@ -126,7 +126,7 @@ impl Sender {
             }
             0
         } else if self.can_fetch(step.regs) {
-            self.queue.extend(self.sdma.fetch_packet(step).map(Waiting::Fetched));
+            self.queue.extend(self.sdma.fetch_packet(step).map(Queued::Fetched));
             self.drain_if_asked(step, buffers);
             return None;
         } else {
@@ -141,23 +141,23 @@ impl Sender {
         PortSendCtrl(regs[Reg::PortSendCtrl.of(self.port)]).vl_arbitration()
     }
 
-    /// Send DMA holds at most one packet for each send buffer that the driver gave it.
+    /// Send DMA fetches ahead one packet for each send buffer that the driver gave it, and at least one.
     #[inline]
     fn can_fetch(&self, regs: &RegisterFile) -> bool {
         let mask = Reg::SendDmaBufMask;
         let given = || -> usize {
             (0..mask.info().words).map(|word| regs[mask.of(self.port).at(word)].count_ones() as usize).sum()
         };
-        let fetched = || self.queue.iter().filter(|it| matches!(it, Waiting::Fetched(_))).count();
+        let fetched = || self.queue.iter().filter(|it| matches!(it, Queued::Fetched(_))).count();
         self.sdma.has_work(regs) && (self.queue.is_empty() || fetched() < given().max(1))
     }
 
     fn dequeue(&mut self, step: &mut Step, buffers: &mut SendBuffers, position: usize) -> Option<Launched> {
-        let waiting = self.queue.remove(position)?;
-        self.show_queue(step);
-        Some(match waiting {
-            Waiting::InBuffer(buffer, _) => buffers.take(step, buffer),
-            Waiting::Fetched(launched) => launched,
+        let entry = self.queue.remove(position)?;
+        self.update_status(step);
+        Some(match entry {
+            Queued::InBuffer(buffer, _) => buffers.take(step, buffer),
+            Queued::Fetched(launched) => launched,
         })
     }
 
@@ -167,22 +167,22 @@ impl Sender {
         {
             self.discard(step, &launched, SendDrop::Drained);
         }
-        self.show_queue(step);
+        self.update_status(step);
     }
 
     fn discard(&mut self, step: &mut Step, launched: &Launched, reason: SendDrop) {
         checks::record(step, self.port, launched.source, reason);
-        self.lose(step, launched, reason);
+        self.report_drop(step, launched, reason);
     }
 
-    fn lose(&mut self, step: &mut Step, launched: &Launched, reason: SendDrop) {
+    fn report_drop(&mut self, step: &mut Step, launched: &Launched, reason: SendDrop) {
         self.dropped += 1;
         step.report(Event::Dropped { port: self.port, reason: reason.into(), packet: &launched.packet });
     }
 
-    fn show_queue(&self, step: &mut Step) {
+    fn update_status(&self, step: &mut Step) {
         let mut status = TxeStatus(Reg::TxeStatus.info().reset);
-        for pbc in self.queue.iter().map(Waiting::pbc) {
+        for pbc in self.queue.iter().map(Queued::pbc) {
             if pbc.vl15() {
                 status.set_vl15_empty(false);
             } else {

@@ -22,7 +22,7 @@ const PADDED_SHADOW_BYTES: usize = 64;
 
 #[derive(Clone, Default)]
 struct Slot {
-    /// The bytes up to the furthest store of this use. A free buffer has none.
+    /// The bytes up to the highest one stored. `None` while the buffer is free.
     image: Option<PacketBuffer>,
     is_launched: bool,
 }
@@ -36,7 +36,7 @@ impl Default for SendBuffers {
 }
 
 impl SendBuffers {
-    /// Takes a store. Returns the PBC if the store launched the packet.
+    /// Handles a store. Returns the PBC if the store launched the packet.
     pub fn store(&mut self, step: &mut Step, buffer: SendBuffer, offset: u16, data: &[u8]) -> Option<Pbc> {
         let slot = &mut self.0[buffer.index()];
         if slot.is_launched {
@@ -66,7 +66,7 @@ impl SendBuffers {
                 grow(image, stored.end);
                 image[stored.clone()].copy_from_slice(data);
             }
-            // The packet's last byte launches it. A length of 0 never does: Linux times its stores that way.
+            // The packet's last byte launches it. A length of 0 never does: Linux measures PIO speed with one.
             // One that is too long launches too, at its buffer's last address at the latest, and then fails its check.
             let pbc = pbc_of(image);
             let end = pbc.image_bytes().min(usize::from(buffer.trigger_offset()) + 4);
@@ -99,7 +99,7 @@ impl SendBuffers {
 
     /// Whether `SendBufAvail` is pending in `IntStatus`.
     #[inline]
-    pub fn wanted_and_free(&self, regs: &RegisterFile) -> bool {
+    pub fn wants_interrupt(&self, regs: &RegisterFile) -> bool {
         SendCtrl(regs[Reg::SendCtrl]).interrupt_when_free() && self.0.iter().any(|slot| slot.image.is_none())
     }
 

@@ -1,11 +1,12 @@
 //! Send DMA: a ring of descriptors in guest memory, whose pieces join into what a send buffer would hold.
 //!
-//! The driver polls nothing and has no timeout, so each of these answers is needed (`__qib_sdma_process_event`):
+//! The driver's state machine neither polls nor times out, so it needs each of these responses
+//! (`__qib_sdma_process_event`):
 //!
 //! | The driver | The engine |
 //! |---|---|
-//! | raises `SDmaHalt`, at probe or when the link falls | stops, and raises `SDmaHaltErr` |
-//! | posts a bad descriptor | stops, and raises that error with `SDmaHaltErr`; the `SDmaHalt` that follows is silent |
+//! | raises `SDmaHalt`, at probe or when the link goes down | stops, and raises `SDmaHaltErr` |
+//! | posts a bad descriptor | stops, and raises that error with `SDmaHaltErr`; the `SDmaHalt` that follows raises nothing |
 //! | raises `SDmaCleanup` | returns to descriptor 0, and raises `SDmaCleanupDone` |
 //! | sets `SDmaEnable` and clears `SDmaHalt` | runs until head meets tail, and raises `SDmaIdleInt` a while later |
 
@@ -17,8 +18,8 @@ use qibemu_regs::layout::{Interrupts, Low16, PortErrors, PortSendCtrl, SendDmaHe
 use qibemu_regs::{Port, Reg, SendBuffer};
 use qibemu_trace::{DmaPurpose, Mistake, SdmaMistake};
 
-use super::launched::Launched;
 use super::assembly::Assembly;
+use super::launched::Launched;
 use crate::defect::Defect;
 use crate::fault::{Fault, Occasion, SdmaError};
 use crate::registers::RegisterFile;
@@ -87,10 +88,10 @@ impl Sdma {
         if rose.sdma_cleanup() || before.sdma_enabled() && !control.sdma_enabled() {
             self.halted_by_error = false;
         }
-        self.show_state(step);
+        self.update_status(step);
     }
 
-    /// Follows a write to `SendDmaLenGen`, which held `before`. Linux cleans nothing up when it loads again.
+    /// Follows a write to `SendDmaLenGen`, which held `before`. It rewinds, since Linux does no cleanup when it reloads.
     pub fn ring_written(&mut self, step: &mut Step, before: SendDmaLenGen) {
         let ring = self.ring(step.regs);
         if ring.check_generation() && !before.check_generation() {
@@ -123,7 +124,7 @@ impl Sdma {
         None
     }
 
-    pub fn gauge(&self, regs: &RegisterFile) -> Option<Ring> {
+    pub fn ring_status(&self, regs: &RegisterFile) -> Option<Ring> {
         let [head, tail, size] = [self.head(regs), self.tail(regs), self.ring(regs).descriptors()].map(u64::from);
         Ring::new(format!("send DMA {}", self.port), head, tail, size)
     }
@@ -213,7 +214,7 @@ impl Sdma {
         Ok(assembly)
     }
 
-    /// Moves the head past a descriptor. The head reaches memory before any interrupt that speaks of it.
+    /// Moves the head past a descriptor. The head reaches memory before the interrupt does.
     fn retire(&mut self, step: &mut Step, descriptor: Descriptor) {
         let head = wrap(self.head(step.regs) + 1, self.ring(step.regs).descriptors());
         if head == 0 {
@@ -230,11 +231,11 @@ impl Sdma {
             self.interrupt(step, Interrupts::SDMA_0);
         }
         self.descriptors_since_progress = self.descriptors_since_progress.saturating_add(1);
-        if (1..=self.descriptors_since_progress).contains(&self.number(step.regs, Reg::SendDmaDescCnt)) {
+        if (1..=self.descriptors_since_progress).contains(&self.low_16(step.regs, Reg::SendDmaDescCnt)) {
             self.descriptors_since_progress = 0;
             self.interrupt(step, Interrupts::SDMA_PROGRESS_0);
         }
-        let idle_ticks = self.number(step.regs, Reg::SendDmaReloadCnt);
+        let idle_ticks = self.low_16(step.regs, Reg::SendDmaReloadCnt);
         let drained = head == self.tail(step.regs);
         self.idle_at = (drained && idle_ticks != 0).then(|| step.now + IDLE_TICK * idle_ticks.into());
     }
@@ -250,7 +251,7 @@ impl Sdma {
         };
         self.halted_by_error = true;
         self.assembly = None;
-        self.show_state(step);
+        self.update_status(step);
         step.raise_port_error(self.port, error.bits() | PortErrors::SDMA_HALTED);
     }
 
@@ -268,7 +269,7 @@ impl Sdma {
         }
     }
 
-    fn show_state(&self, step: &mut Step) {
+    fn update_status(&self, step: &mut Step) {
         let mut status = SendDmaStatus(Reg::SendDmaStatus.info().reset);
         status.set_halted(self.halted_by_error || self.control(step.regs).sdma_halt());
         step.regs[Reg::SendDmaStatus.of(self.port)] = status.0;
@@ -287,12 +288,12 @@ impl Sdma {
         SendDmaLenGen(regs[Reg::SendDmaLenGen.of(self.port)])
     }
 
-    fn number(&self, regs: &RegisterFile, reg: Reg) -> u16 {
+    fn low_16(&self, regs: &RegisterFile, reg: Reg) -> u16 {
         Low16(regs[reg.of(self.port)]).value()
     }
 
     fn tail(&self, regs: &RegisterFile) -> u16 {
-        self.number(regs, Reg::SendDmaTail)
+        self.low_16(regs, Reg::SendDmaTail)
     }
 
     fn head(&self, regs: &RegisterFile) -> u16 {

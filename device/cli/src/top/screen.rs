@@ -1,8 +1,8 @@
-//! What `top` draws. It is a function of two answers from the server, so tests need no terminal.
+//! What `top` draws. It is a function of two replies from the server, so tests need no terminal.
 
 use qibemu_control::{Activity, AdapterActivity, PortStatus};
 use qibemu_server::Ring;
-use qibemu_trace::format::inert;
+use qibemu_trace::format::printable;
 use ratatui::Frame;
 use ratatui::layout::Constraint::{Fill, Length, Min};
 use ratatui::layout::{Layout, Rect};
@@ -14,7 +14,7 @@ const KEYS: &str = "↑↓ choose a port   space pause   q quit";
 
 pub struct Screen {
     now: Activity,
-    /// For rates.
+    /// The reply before `now`, for rates.
     before: Option<Activity>,
     /// A row of the table of ports.
     selected: usize,
@@ -27,7 +27,7 @@ impl Screen {
         Self { now, before: None, selected: 0, paused: false, is_gone: false }
     }
 
-    /// Takes the server's next answer, if it gave one.
+    /// Takes the server's next reply, if it gave one.
     pub fn update(&mut self, next: Option<Activity>) {
         self.is_gone = next.is_none();
         if let Some(next) = next {
@@ -63,14 +63,14 @@ impl Screen {
         self.draw_ports(frame, table);
         if let Some((adapter, port)) = chosen {
             let reason = port.why.as_ref().map(|why| format!("{} is {}: {why}", label(adapter, port), port.state));
-            frame.render_widget(inert(&reason.unwrap_or_default()).yellow(), why);
+            frame.render_widget(printable(&reason.unwrap_or_default()).yellow(), why);
             draw_rings(frame, rings, adapter);
         }
         self.draw_events(frame, events);
         self.draw_drops(frame, drops);
     }
 
-    /// How fast a count of an adapter's rises. One that a reset has cleared has no rate.
+    /// How fast one of an adapter's counts rises. A count that a reset has cleared has no rate.
     fn rate(&self, adapter: &AdapterActivity, count: impl Fn(&AdapterActivity) -> Option<u64>) -> Cell<'static> {
         let per_second = self.before.as_ref().and_then(|before| {
             let earlier = before.adapters.iter().find(|it| it.name == adapter.name)?;
@@ -89,9 +89,9 @@ impl Screen {
                 _ => (&port.state, Color::Yellow),
             };
             Row::new([
-                inert(&label(adapter, port)).into(),
-                Cell::new(inert(state)).fg(colour),
-                inert(port.rate.as_deref().unwrap_or("-")).into(),
+                printable(&label(adapter, port)).into(),
+                Cell::new(printable(state)).fg(colour),
+                printable(port.rate.as_deref().unwrap_or("-")).into(),
                 right(port.lid.to_string()),
                 self.rate(adapter, |it| traffic(it).map(|it| it.pio_bytes + it.sdma_bytes)),
                 self.rate(adapter, |it| traffic(it).map(|it| it.received_bytes)),
@@ -110,7 +110,7 @@ impl Screen {
 
     fn draw_events(&self, frame: &mut Frame, area: Rect) {
         let lines = self.now.events.iter().rev().map(|it| {
-            let text = Span::from(inert(&format!("{}: {}", it.node, it.text)));
+            let text = Span::from(printable(&format!("{}: {}", it.node, it.text)));
             let text = if it.text.starts_with("guest mistake") { text.red() } else { text };
             Line::from(vec![format!("{:.1} ", it.seconds).dim(), text])
         });
@@ -121,9 +121,9 @@ impl Screen {
     fn draw_drops(&self, frame: &mut Frame, area: Rect) {
         let mut drops: Vec<_> = self.now.drops.iter().collect();
         drops.sort_by_key(|it| std::cmp::Reverse(it.packets));
-        let rows = drops
-            .iter()
-            .map(|it| Row::new([right(short(it.packets as f64)), inert(&format!("{} {}", it.node, it.reason)).into()]));
+        let rows = drops.iter().map(|it| {
+            Row::new([right(short(it.packets as f64)), printable(&format!("{} {}", it.node, it.reason)).into()])
+        });
         frame.render_widget(Table::new(rows, [Length(5), Fill(1)]).block(panel("Drops by reason".into())), area);
     }
 }
@@ -157,21 +157,21 @@ fn short(number: f64) -> String {
 
 fn draw_rings(frame: &mut Frame, area: Rect, adapter: &AdapterActivity) {
     const NAME: u16 = 11;
-    const PLACES: u16 = 30;
-    let block = panel(inert(&format!("Rings of {}, from head (H) to tail (T)", adapter.name)));
+    const INDICES: u16 = 30;
+    let block = panel(printable(&format!("Rings of {}, from head (H) to tail (T)", adapter.name)));
     if adapter.rings.is_empty() {
         return frame.render_widget(Paragraph::new("No driver has set one up.".dim()).block(block), area);
     }
-    let cells = area.width.saturating_sub(NAME + PLACES + 2).into();
+    let cells = area.width.saturating_sub(NAME + INDICES + 2).into();
     let row = |ring: &Ring| {
-        let places = format!("H {:<5} T {:<5} {}/{}", ring.head, ring.tail, ring.used(), ring.size);
-        Row::new([inert(&ring.name).into(), gauge(ring, cells), Line::from(places)])
+        let indices = format!("H {:<5} T {:<5} {}/{}", ring.head, ring.tail, ring.used(), ring.size);
+        Row::new([printable(&ring.name).into(), gauge(ring, cells), Line::from(indices)])
     };
-    let table = Table::new(adapter.rings.iter().map(row), [Length(NAME), Fill(1), Length(PLACES)]);
+    let table = Table::new(adapter.rings.iter().map(row), [Length(NAME), Fill(1), Length(INDICES)]);
     frame.render_widget(table.block(block), area);
 }
 
-/// The whole ring, cut open at entry 0.
+/// The whole ring as a bar, with entry 0 at the left.
 fn gauge(ring: &Ring, cells: u64) -> Line<'static> {
     let cell_of = |entry: u64| entry.saturating_mul(cells).checked_div(ring.size).unwrap_or(0);
     let (head, tail) = (cell_of(ring.head), cell_of(ring.tail));

@@ -1,4 +1,4 @@
-//! The rules that a driver can break, each with words that name the register and the rule.
+//! The rules that a driver can break, each with a message that names the register and the rule.
 
 #![allow(missing_docs, reason = "each variant's text says what it is")]
 

@@ -30,11 +30,11 @@ pub enum SendPath {
 #[derive(Clone, Copy, Debug)]
 #[allow(missing_docs, reason = "each variant's line covers its fields")]
 pub enum Event<'a> {
-    /// The guest read or wrote `size` bytes at `offset` in BAR0. `value` has them in their place in their word.
+    /// The guest read or wrote `size` bytes at `offset` in BAR0. `value` has them at their position in the word.
     Access { direction: Direction, target: Target, offset: u64, size: usize, value: u64 },
     /// The guest wrote configuration space.
     ConfigWrite { offset: u64, data: &'a [u8] },
-    /// The chip read or wrote guest memory.
+    /// The chip began to read or write guest memory. The transfer may yet fail.
     Dma { direction: Direction, purpose: DmaPurpose, address: u64, length: usize },
     /// The chip sent an MSI-X message for these new causes.
     Msix { vector: u8, causes: Interrupts },
@@ -75,13 +75,13 @@ impl Event<'_> {
         }
     }
 
-    /// Whether it is of the kind that every access or packet brings.
+    /// Whether it is one of the frequent events that come with each access, interrupt or packet.
     #[inline]
     pub fn is_routine(&self) -> bool {
         self.level() == Level::Trace
     }
 
-    /// How loudly a log should say it.
+    /// Its log level.
     #[inline]
     pub fn level(&self) -> Level {
         match self {

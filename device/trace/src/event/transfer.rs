@@ -4,13 +4,13 @@ use std::fmt;
 
 use strum::{IntoStaticStr, VariantNames};
 
-/// Which way data moves, as seen by whoever starts the transfer.
+/// Which way data moves, as seen by the initiator of the transfer.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Direction {
-    /// To the starter.
+    /// To the initiator.
     Read,
-    /// From the starter.
+    /// From the initiator.
     Write,
 }
 

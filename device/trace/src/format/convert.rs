@@ -10,7 +10,7 @@ use super::record::{Access, Fields, MadFacts, PacketFacts, What, Word};
 use crate::drop::DropReason;
 use crate::event::{Direction, Event};
 
-/// How much is kept of a packet whose headers make no sense.
+/// How much is kept of a packet whose headers cannot be parsed.
 const UNKNOWN_HEAD_BYTES: usize = 64;
 
 impl From<&Event<'_>> for What {
@@ -112,7 +112,7 @@ mod tests {
 
     use crate::{DmaPurpose, DropReason, FabricDrop, Mistake, ReceiveDrop, SendDrop, SendPath};
 
-    /// The words follow from the names of variants, so renaming one would change the format unseen.
+    /// The words follow from the names of variants, so renaming one would silently change the format.
     #[test]
     fn the_words_of_format_1_stay() {
         for (words, promised) in [

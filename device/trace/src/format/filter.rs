@@ -1,4 +1,4 @@
-//! Chooses records by what users call them.
+//! Selects records by node, kind, register and time.
 
 use std::collections::HashSet;
 use std::ops::RangeInclusive;
@@ -17,7 +17,7 @@ const GROUPS: [(&str, &[Kind]); 3] = [
     ("packet", &[Kind::Send, Kind::Receive, Kind::Drop]),
 ];
 
-/// A name that can match nothing.
+/// A filter that is malformed, or names something that does not exist.
 #[derive(Clone, Debug, Error)]
 #[allow(missing_docs, reason = "each variant's text says what it is")]
 pub enum FilterError {
@@ -26,14 +26,14 @@ pub enum FilterError {
     #[error(transparent)]
     Register(#[from] UnknownRegister),
     #[error("{0:?} is not NODE or NODE:PORT")]
-    Place(String),
+    NodePort(String),
 }
 
 /// A record must pass each part. A part that is empty passes all.
 #[derive(Clone, Debug)]
 pub struct Filter {
     /// It happened at one of these.
-    pub places: Vec<Place>,
+    pub nodes: Vec<NodePort>,
     /// It is of one of these.
     pub kinds: Kinds,
     /// It names one of these.
@@ -43,37 +43,37 @@ pub struct Filter {
 }
 
 impl Filter {
-    /// Whether the record passes. News of lost records always does, since any of them might have.
+    /// Whether the record passes. A `lost` record always does, since the records that it counts might have.
     pub fn admits(&self, record: &Record) -> bool {
         matches!(record.what, What::Lost { .. })
             || (self.ns.contains(&record.ns)
                 && self.kinds.admits(&record.what)
-                && (self.places.is_empty() || self.places.iter().any(|place| place.admits(record)))
+                && (self.nodes.is_empty() || self.nodes.iter().any(|node| node.admits(record)))
                 && self.registers.admits(&record.what))
     }
 }
 
 /// `NODE[:PORT]`.
 #[derive(Clone, Debug)]
-pub struct Place {
+pub struct NodePort {
     /// The node's name, in any letter case.
     pub node: String,
     port: Option<u8>,
 }
 
-impl Place {
+impl NodePort {
     fn admits(&self, record: &Record) -> bool {
         record.node.as_ref().is_some_and(|node| node.eq_ignore_ascii_case(&self.node))
             && self.port.is_none_or(|port| record.port == Some(port))
     }
 }
 
-impl FromStr for Place {
+impl FromStr for NodePort {
     type Err = FilterError;
 
     fn from_str(text: &str) -> Result<Self, FilterError> {
         let (node, port) = text.split_once(':').map_or((text, None), |(node, port)| (node, Some(port.trim().parse())));
-        Ok(Self { node: node.trim().into(), port: port.transpose().map_err(|_| FilterError::Place(text.into()))? })
+        Ok(Self { node: node.trim().into(), port: port.transpose().map_err(|_| FilterError::NodePort(text.into()))? })
     }
 }
 

@@ -1,4 +1,4 @@
-//! Reads I2C transfers off the pins, as a logic analyser would.
+//! Decodes I2C transfers from a trace's `pins` records, as a logic analyser would.
 
 use std::fmt;
 
@@ -29,7 +29,7 @@ pub struct Transfer {
 }
 
 impl Transfer {
-    /// Adds a read that goes on where this one ended. Says whether `next` was one.
+    /// Adds a read that goes on where this one ended. Returns whether `next` was one.
     pub fn extend(&mut self, next: &Self) -> bool {
         let end = self.offset.map(|offset| usize::from(offset) + self.bytes.len());
         let goes_on = (self.is_read && next.is_read && self.device == next.device)
@@ -120,7 +120,8 @@ impl Decoder {
 
     fn take_address(&mut self, byte: u8, answered: bool) -> Option<Transfer> {
         let (device, is_read) = (byte & !READ_BIT, byte & READ_BIT != 0);
-        let turned = self.transfer.take_if(|it| is_read && !it.is_read && it.device == device && it.bytes.is_empty());
-        self.transfer.replace(Transfer { device, answered, is_read, ..turned.unwrap_or_default() })
+        let offset_write =
+            self.transfer.take_if(|it| is_read && !it.is_read && it.device == device && it.bytes.is_empty());
+        self.transfer.replace(Transfer { device, answered, is_read, ..offset_write.unwrap_or_default() })
     }
 }

@@ -1,7 +1,7 @@
 //! The trace format: one JSON object on a line, for each event.
 //!
-//! The JSON is a promise to users, set out in `docs/reference/tracing.md`. Within a version, kinds, fields and the words that a
-//! field may hold are only ever added.
+//! The JSON is a stable interface, set out in `docs/reference/tracing.md`. Within a version, kinds, fields and the
+//! words that a field may hold are only ever added.
 
 mod convert;
 mod filter;
@@ -11,8 +11,8 @@ mod read;
 mod record;
 mod text;
 
-pub use filter::{Filter, FilterError, Kinds, Place, Registers};
+pub use filter::{Filter, FilterError, Kinds, NodePort, Registers};
 pub use hex::{Bytes, Hex};
 pub use read::{Line, ReadError, Reader};
 pub use record::{Access, Adapter, FORMAT, Fields, Kind, MadFacts, PacketFacts, Record, Start, VERSION, What, Word};
-pub use text::{inert, inert_lines};
+pub use text::{printable, printable_lines};

@@ -7,9 +7,9 @@ use thiserror::Error;
 
 use super::record::{FORMAT, Record, VERSION, What};
 
-/// Far above the longest record, which is the `start` of a server with every adapter.
+/// Far more than the longest record, which is the `start` of a server with every adapter.
 const MAX_LINE_BYTES: usize = 1 << 20;
-/// How much of a parser's complaint is shown. It may quote the whole line.
+/// How much of a parser's error is shown. It may quote the whole line.
 const MAX_CAUSE_CHARS: usize = 160;
 
 /// Why the rest of a trace cannot be read.
@@ -48,7 +48,7 @@ pub struct Reader<R> {
 
 /// What the first record holds in every version.
 #[derive(Deserialize)]
-struct Label {
+struct Preamble {
     format: String,
     version: u64,
 }
@@ -94,7 +94,7 @@ impl<R: Read> Reader<R> {
         let parsed = serde_json::from_str::<Record>(json);
         // Another version's first record need not fit ours in any other way.
         if matches!(parsed, Err(_) | Ok(Record { what: What::Start(_) | What::Unknown, .. }))
-            && let Ok(Label { format, version }) = serde_json::from_str(json)
+            && let Ok(Preamble { format, version }) = serde_json::from_str(json)
             && format == FORMAT
             && version != VERSION
         {

@@ -153,7 +153,7 @@ pub struct Access {
     pub fields: Fields,
 }
 
-/// A packet, less its payload. What it is too short to hold is left out.
+/// A summary of a packet, without its payload. What it is too short to hold is left out.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct PacketFacts {
     pub length: usize,

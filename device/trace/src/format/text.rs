@@ -24,7 +24,7 @@ impl Display for Line<'_> {
             _ => (<&str>::from(Kind::from(what)).to_owned(), what.to_string()),
         };
         let (seconds, micros) = (ns / NANOS_PER_SECOND, ns % NANOS_PER_SECOND / 1000);
-        f.write_str(&inert(format!("{seconds:4}.{micros:06} {place:9} {kind:7} {rest}").trim_end()))?;
+        f.write_str(&printable(format!("{seconds:4}.{micros:06} {place:9} {kind:7} {rest}").trim_end()))?;
         match what.packet() {
             Some(packet) if f.alternate() => details(packet, f),
             _ => Ok(()),
@@ -32,14 +32,14 @@ impl Display for Line<'_> {
     }
 }
 
-/// Text that cannot steer a terminal.
-pub fn inert(text: &str) -> String {
+/// Escapes the characters that could control a terminal.
+pub fn printable(text: &str) -> String {
     text.chars().map(|it| if is_plain(it) { it.into() } else { it.escape_default().to_string() }).collect()
 }
 
-/// [`inert`] for text of several lines, which keeps its line feeds and tabs.
-pub fn inert_lines(text: &str) -> String {
-    let line = |line: &str| line.split('\t').map(inert).collect::<Vec<_>>().join("\t");
+/// [`printable`] for text of several lines, which keeps its line feeds and tabs.
+pub fn printable_lines(text: &str) -> String {
+    let line = |line: &str| line.split('\t').map(printable).collect::<Vec<_>>().join("\t");
     text.lines().map(line).collect::<Vec<_>>().join("\n")
 }
 
@@ -55,11 +55,11 @@ fn details(packet: &PacketFacts, f: &mut Formatter<'_>) -> fmt::Result {
     let text = format!("{:#}", Packet::new(packet.head.0.clone()));
     text.lines().skip(1).try_for_each(|line| {
         f.write_str("\n            ")?;
-        f.write_str(&inert(line))
+        f.write_str(&printable(line))
     })
 }
 
-/// All but the kind.
+/// The text after the kind.
 impl Display for What {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match self {

@@ -5,15 +5,15 @@ use std::io::{self, Write};
 
 use serde_json::{Value, json};
 
-use crate::format::{Kind, Record, What};
 use super::story::{MAX_DETAIL_CHARS, Story};
 use super::topic::Topic;
+use crate::format::{Kind, Record, What};
 
 /// Writes each record as it comes, and the chapters at the end.
 pub struct Perfetto<W> {
     out: W,
     story: Story,
-    /// A node's process has its place here, counted from 1.
+    /// A node's process ID is its index here, plus 1.
     nodes: Vec<String>,
     tracks: BTreeSet<(usize, u8)>,
 }
@@ -29,7 +29,7 @@ impl<W: Write> Perfetto<W> {
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         self.story.add(record).map_err(io::Error::other)?;
         if let What::Lost { count } = record.what {
-            // Any node's may be among them, so the mark crosses every track.
+            // The lost records may be of any node, so the mark crosses every track.
             let (ts, name, args) = (micros(record.ns), record.what.to_string(), json!({ "lost": count }));
             return self
                 .emit(&json!({ "ph": "i", "s": "g", "pid": 0, "tid": 0, "ts": ts, "name": name, "args": args }));
@@ -45,7 +45,7 @@ impl<W: Write> Perfetto<W> {
             What::Link { .. } => (Track::Other("Notes", 3), what.to_string()),
             _ => (Track::Other("Notes", 3), kind.into()),
         };
-        let (pid, tid) = self.place(node, Topic::of(what).map_or(track, Track::Of))?;
+        let (pid, tid) = self.ids(node, Topic::of(what).map_or(track, Track::Of))?;
         let args = json!({ "text": what.to_string(), "port": record.port });
         self.emit(
             &json!({ "ph": "i", "s": "t", "pid": pid, "tid": tid, "ts": micros(*ns), "name": label, "args": args }),
@@ -54,9 +54,9 @@ impl<W: Write> Perfetto<W> {
 
     /// Adds the chapters, and ends the file.
     pub fn finish(mut self) -> io::Result<()> {
-        for (node, thread) in std::mem::take(&mut self.story.nodes) {
-            for chapter in thread.chapters.iter().filter(|chapter| chapter.to_ns > chapter.from_ns) {
-                let (pid, tid) = self.place(&node, Track::Of(chapter.topic))?;
+        for (node, story) in std::mem::take(&mut self.story.nodes) {
+            for chapter in story.chapters.iter().filter(|chapter| chapter.to_ns > chapter.from_ns) {
+                let (pid, tid) = self.ids(&node, Track::Of(chapter.topic))?;
                 self.emit(&json!({
                     "ph": "X", "pid": pid, "tid": tid, "name": chapter.topic.title(),
                     "ts": micros(chapter.from_ns), "dur": micros(chapter.to_ns - chapter.from_ns),
@@ -69,7 +69,7 @@ impl<W: Write> Perfetto<W> {
     }
 
     /// The numbers of a process and a track, which get their names when they are first used.
-    fn place(&mut self, node: &str, track: Track) -> io::Result<(usize, u8)> {
+    fn ids(&mut self, node: &str, track: Track) -> io::Result<(usize, u8)> {
         const FIRST_OTHER: u8 = 100;
         let node: String = node.chars().take(MAX_DETAIL_CHARS).collect();
         let pid = 1 + self.nodes.iter().position(|known| *known == node).unwrap_or(self.nodes.len());

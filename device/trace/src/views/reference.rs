@@ -1,15 +1,15 @@
-//! The register table for other readers: as a page of the manual, and as a C header.
+//! The register table as a page of the manual, and as a C header.
 
 use qibemu_regs::{Field, Location, Reg, Scope};
 
-use crate::names::family;
 use super::registers::{FORMATS, access, bits, copies, in_order, meaning, title};
+use crate::names::family;
 
 const INTRODUCTION: &str = "\
 # Registers
 
 `qibemu regs --markdown` writes this page from the table that the model itself uses. Every register has 64 bits, lies in BAR0,
-and can be read with no effect. A name that ends in `_0` belongs to port 1, and its twin in `_1` to port 2. A counter takes
+and no read clears it. A name that ends in `_0` belongs to port 1, and its twin in `_1` to port 2. A counter takes
 writes only while `HwDiagCtrl.CounterWrEnable` is set. [The chip's page](chip.md#what-is-not-modelled) explains Inert and Absent.
 
 | Offset | Register | Access | Reset | Meaning |
@@ -24,8 +24,8 @@ pub fn markdown() -> String {
     for &reg in &all {
         let info = reg.info();
         let name = match first_with_its_fields(reg).filter(|_| !info.fields.is_empty()) {
-            Some(first) => format!("[{}](#{})", escaped(reg), anchor(&title(first))),
-            None => escaped(reg),
+            Some(first) => format!("[{}](#{})", code(reg), anchor(&title(first))),
+            None => code(reg),
         };
         let copies = copies(reg).map_or(String::new(), |copies| format!(" It has {copies}."));
         let copies = copies.replace("It has one", "There is one");
@@ -34,7 +34,7 @@ pub fn markdown() -> String {
     }
     page += "\n## Fields\n";
     for &reg in all.iter().filter(|&&reg| !reg.info().fields.is_empty() && first_with_its_fields(reg) == Some(reg)) {
-        page += &format!("\n### {}\n\n{}", escaped(reg), field_table(reg.info().fields));
+        page += &format!("\n### {}\n\n{}", code(reg), field_table(reg.info().fields));
     }
     page += "\n## Formats in memory\n";
     for format in &FORMATS {
@@ -43,7 +43,7 @@ pub fn markdown() -> String {
     page
 }
 
-fn escaped(reg: Reg) -> String {
+fn code(reg: Reg) -> String {
     format!("`{}`", title(reg))
 }
 

@@ -1,4 +1,4 @@
-//! What the register table says, in words.
+//! The register table as text, for `qibemu regs`.
 
 use std::fmt::Write;
 
@@ -17,7 +17,7 @@ pub struct Format {
     pub fields: &'static [Field],
 }
 
-/// Every one.
+/// Every format.
 pub const FORMATS: [Format; 6] = [
     Format { name: "PBC", meaning: "Goes before each packet that is to be sent.", fields: Pbc::FIELDS },
     Format {
@@ -55,7 +55,7 @@ pub fn search(words: &str) -> Vec<Reg> {
     in_order().into_iter().filter(|&reg| has_all(text_of(reg))).collect()
 }
 
-/// The name of its first word. A register with several is known by that too.
+/// The name of its first word, which also stands for all its words and copies.
 pub fn title(reg: Reg) -> String {
     qibemu_regs::Location::from(reg).to_string()
 }
@@ -71,7 +71,7 @@ pub fn access(reg: Reg) -> String {
     }
 }
 
-/// How many words it has, and where. Nothing for a register that is alone.
+/// How many words it has, and where. `None` for a register of one word and one copy.
 pub fn copies(reg: Reg) -> Option<String> {
     let info = reg.info();
     let words = (info.words > 1).then(|| format!("{} words", info.words));
@@ -100,7 +100,7 @@ pub fn bits(field: &Field) -> String {
     if field.msb == field.lsb { field.lsb.to_string() } else { format!("{}:{}", field.msb, field.lsb) }
 }
 
-/// All that is known of a register, and what `value` means in it.
+/// A register's description, and what `value` means in it.
 pub fn describe(Named { reg, only }: Named, value: Option<u64>) -> String {
     let (info, location) = (reg.info(), only.unwrap_or(reg.into()));
     let facts = [Some(access(reg)), Some(format!("{:#x} after a reset", info.reset)), copies(reg)];

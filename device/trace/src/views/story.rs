@@ -1,4 +1,4 @@
-//! Folds a trace into chapters. A chapter is one adapter's work on one topic, up to a pause.
+//! Groups a trace into chapters. A chapter is one adapter's work on one topic, up to a pause.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -7,15 +7,15 @@ use qibemu_mad::smp::Smp;
 use qibemu_mad::{Class, Datagram, Mad, Packet, Status};
 use qibemu_regs::layout::Pins;
 
-use crate::format::i2c::{Decoder, Transfer};
-use crate::format::{PacketFacts, Record, What, inert};
-use crate::names::family;
 use super::limit::TooLarge;
 use super::topic::Topic;
+use crate::format::i2c::{Decoder, Transfer};
+use crate::format::{PacketFacts, Record, What, printable};
+use crate::names::family;
 
 /// Longer than the sleeps within any step of a probe, and shorter than those between its parts.
 const PAUSE_NS: u64 = 700_000_000;
-/// A chapter with fewer accesses, and no news, is housekeeping unless it is its topic's first.
+/// A chapter with fewer accesses, and no details, is left out unless it is its topic's first.
 const MINOR_ACCESSES: u64 = 64;
 const MAX_CHAPTERS: usize = 100_000;
 const MAX_NODES: usize = 4096;
@@ -26,14 +26,14 @@ const NAMED_REGISTERS: usize = 3;
 /// Takes records, and prints as text.
 #[derive(Default)]
 pub struct Story {
-    pub(crate) nodes: BTreeMap<String, Thread>,
+    pub(crate) nodes: BTreeMap<String, NodeStory>,
     chapter_count: usize,
     lost: u64,
 }
 
 /// One node's part.
 #[derive(Default)]
-pub(crate) struct Thread {
+pub(crate) struct NodeStory {
     pub chapters: Vec<Chapter>,
     /// Each topic's latest chapter.
     latest: BTreeMap<Topic, usize>,
@@ -52,7 +52,8 @@ pub(crate) struct Chapter {
     registers: BTreeMap<String, u64>,
     /// Each with how often it happened.
     details: Vec<(Detail, u64)>,
-    untold: u64,
+    /// The details beyond [`MAX_DETAILS`].
+    omitted: u64,
 }
 
 #[derive(PartialEq)]
@@ -72,28 +73,28 @@ impl Story {
         if self.nodes.len() == MAX_NODES && !self.nodes.contains_key(&node) {
             return Err(TooLarge { limit: MAX_NODES, what: "nodes" });
         }
-        let thread = self.nodes.entry(node).or_default();
+        let story = self.nodes.entry(node).or_default();
         let is_access = matches!(what, What::Read(_) | What::Write(_) | What::Buffer { .. } | What::Config { .. });
-        thread.accesses += u64::from(is_access);
-        thread.interrupts += u64::from(matches!(what, What::Msix { .. } | What::Intx { asserted: true, .. }));
+        story.accesses += u64::from(is_access);
+        story.interrupts += u64::from(matches!(what, What::Msix { .. } | What::Intx { asserted: true, .. }));
         let Some(topic) = Topic::of(what) else { return Ok(()) };
 
-        let detail = thread.detail(*port, what);
-        let before = thread.chapters.len();
-        let chapter = thread.chapter(topic, *ns);
+        let detail = story.detail(*port, what);
+        let before = story.chapters.len();
+        let chapter = story.chapter(topic, *ns);
         chapter.accesses += u64::from(is_access);
         if let What::Read(access) | What::Write(access) = what
             && let Some(location) = access.location()
         {
             *chapter.registers.entry(family(location.reg())).or_default() += 1;
         }
-        detail.into_iter().for_each(|detail| chapter.tell(detail));
-        self.chapter_count += thread.chapters.len() - before;
+        detail.into_iter().for_each(|detail| chapter.add_detail(detail));
+        self.chapter_count += story.chapters.len() - before;
         if self.chapter_count > MAX_CHAPTERS { Err(TooLarge { limit: MAX_CHAPTERS, what: "chapters" }) } else { Ok(()) }
     }
 }
 
-impl Thread {
+impl NodeStory {
     fn chapter(&mut self, topic: Topic, ns: u64) -> &mut Chapter {
         let latest = self.latest.get(&topic).copied();
         let index =
@@ -106,7 +107,7 @@ impl Thread {
                     is_first: latest.is_none(),
                     registers: BTreeMap::new(),
                     details: Vec::new(),
-                    untold: 0,
+                    omitted: 0,
                 });
                 self.chapters.len() - 1
             });
@@ -128,11 +129,11 @@ impl Thread {
             What::Freeze { .. } => format!("frozen {what}"),
             _ => return None,
         };
-        Some(Detail::Text(inert(&text.chars().take(MAX_DETAIL_CHARS).collect::<String>())))
+        Some(Detail::Text(printable(&text.chars().take(MAX_DETAIL_CHARS).collect::<String>())))
     }
 }
 
-/// A MAD's answer says nothing new, unless it is a refusal.
+/// A MAD response is left out unless it has an error status.
 fn describe(facts: &PacketFacts, is_sent: bool) -> Option<String> {
     let packet = Packet::new(facts.head.0.clone());
     let way = if is_sent { "sent" } else { "got" };
@@ -143,31 +144,31 @@ fn describe(facts: &PacketFacts, is_sent: bool) -> Option<String> {
     }
 }
 
-/// A directed route's direction shares the field.
+/// In a directed-route SMP, the status field also holds the direction bit.
 fn status_of(mad: Mad) -> Status {
     if mad.class() == Class::SUBNET_DIRECTED { Smp::from(mad).status() } else { mad.status() }
 }
 
 impl Chapter {
-    fn tell(&mut self, detail: Detail) {
+    fn add_detail(&mut self, detail: Detail) {
         if let (Some((Detail::Transfer(last), 1)), Detail::Transfer(next)) = (self.details.last_mut(), &detail)
             && last.extend(next)
         {
             return;
         }
-        // The order of a link's states is the news.
+        // A link's states must stay in order, so only a repeat of the last one is merged.
         let recent = if self.topic == Topic::Link { self.details.len().saturating_sub(1) } else { 0 };
-        if let Some((_, count)) = self.details[recent..].iter_mut().find(|(told, _)| *told == detail) {
+        if let Some((_, count)) = self.details[recent..].iter_mut().find(|(known, _)| *known == detail) {
             *count += 1;
         } else if self.details.len() < MAX_DETAILS {
             self.details.push((detail, 1));
         } else {
-            self.untold += 1;
+            self.omitted += 1;
         }
     }
 
     fn is_minor(&self) -> bool {
-        // Those of a packet are told with the packet.
+        // Stores into send buffers show up as the packets that they send.
         let is_routine = self.accesses < MINOR_ACCESSES || self.topic == Topic::SendBuffers;
         is_routine && self.details.is_empty() && !self.is_first
     }
@@ -180,7 +181,7 @@ impl Chapter {
                 Detail::Transfer(transfer) => format!("{transfer}{times}"),
             }
         };
-        self.details.iter().map(line).chain((self.untold > 0).then(|| format!("and {} more", self.untold))).collect()
+        self.details.iter().map(line).chain((self.omitted > 0).then(|| format!("and {} more", self.omitted))).collect()
     }
 
     /// The registers that it used most.
@@ -195,25 +196,25 @@ impl Chapter {
 
 impl fmt::Display for Story {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let adapters: Vec<_> = self.nodes.iter().filter(|(_, thread)| !thread.chapters.is_empty()).collect();
+        let adapters: Vec<_> = self.nodes.iter().filter(|(_, story)| !story.chapters.is_empty()).collect();
         if adapters.is_empty() {
             writeln!(f, "Nothing happened in this part of the trace.")?;
         }
-        for (index, (node, thread)) in adapters.into_iter().enumerate() {
-            let (node, gap) = (inert(node), if index == 0 { "" } else { "\n" });
-            writeln!(f, "{gap}{node}: {} accesses, {} interrupts", thread.accesses, thread.interrupts)?;
+        for (index, (node, story)) in adapters.into_iter().enumerate() {
+            let (node, gap) = (printable(node), if index == 0 { "" } else { "\n" });
+            writeln!(f, "{gap}{node}: {} accesses, {} interrupts", story.accesses, story.interrupts)?;
             writeln!(f, "  FROM s     FOR ms  ACCESSES")?;
-            let mut told = 0;
-            for chapter in thread.chapters.iter().filter(|chapter| !chapter.is_minor()) {
+            let mut shown = 0;
+            for chapter in story.chapters.iter().filter(|chapter| !chapter.is_minor()) {
                 let Chapter { topic, from_ns, to_ns, accesses, .. } = *chapter;
                 let (seconds, millis) = (from_ns / 1_000_000_000, from_ns / 1_000_000 % 1000);
                 let (span, title) = ((to_ns - from_ns).div_ceil(1_000_000), topic.title());
                 let count = if accesses == 0 { String::new() } else { accesses.to_string() };
                 writeln!(f, "{seconds:4}.{millis:03} {span:10} {count:>9}  {title}{}", chapter.registers())?;
                 chapter.details().iter().try_for_each(|detail| writeln!(f, "{:33}{detail}", ""))?;
-                told += accesses;
+                shown += accesses;
             }
-            writeln!(f, "{:29}  The rest: flushes, interrupts, doorbells and housekeeping", thread.accesses - told)?;
+            writeln!(f, "{:29}  The rest: flushes, interrupts, doorbells and housekeeping", story.accesses - shown)?;
         }
         if self.lost > 0 { writeln!(f, "\nThe trace lacks {} records.", self.lost) } else { Ok(()) }
     }

@@ -8,8 +8,8 @@ use std::io::{self, Write};
 use qibemu_regs::layout::Pins;
 use vcd::{TimescaleUnit, Writer};
 
-use crate::format::{Record, What};
 use super::limit::TooLarge;
+use crate::format::{Record, What};
 
 /// A dump names its signals first, so all changes wait in memory.
 const MAX_CHANGES: usize = 10_000_000;
@@ -20,7 +20,7 @@ const LOST: &str = "records_lost";
 /// Takes records, and then writes the dump.
 #[derive(Default)]
 pub struct Waves {
-    /// By name, a place in `levels`.
+    /// By name, an index into `levels`.
     signals: BTreeMap<String, usize>,
     /// Each signal's first level and its latest.
     levels: Vec<[bool; 2]>,
@@ -38,13 +38,13 @@ impl Waves {
         let node: Option<String> = node.as_ref().map(|node| node.chars().take(64).map(plain).collect());
         match (what, node) {
             (What::Pins { levels }, Some(node)) => {
-                self.tick(*ns);
+                self.advance(*ns);
                 for pin in Pins::FIELDS {
                     self.set(format!("{node}_{}", pin.name), true, pin.extract(levels.0) == 1);
                 }
             }
             (What::Intx { asserted, .. }, Some(node)) => {
-                self.tick(*ns);
+                self.advance(*ns);
                 self.set(format!("{node}_INTx"), false, *asserted);
             }
             (What::Msix { vector, .. }, Some(node)) => self.pulse(*ns, &format!("{node}_MSIX{vector}")),
@@ -66,22 +66,22 @@ impl Waves {
         self.signals.keys().all(|name| name == LOST)
     }
 
-    /// What has no length is drawn as the shortest pulse.
+    /// An event with no duration is drawn as the shortest pulse.
     fn pulse(&mut self, ns: u64, name: &str) {
         for level in [true, false] {
-            self.tick(ns);
+            self.advance(ns);
             self.set(name.into(), false, level);
         }
     }
 
     /// Each record gets a microsecond of its own, or a decoder could not tell their order.
-    fn tick(&mut self, ns: u64) {
+    fn advance(&mut self, ns: u64) {
         self.now = (ns / 1000).max(self.now + 1);
     }
 
-    fn set(&mut self, name: String, at_rest: bool, level: bool) {
+    fn set(&mut self, name: String, initial: bool, level: bool) {
         let signal = *self.signals.entry(name).or_insert_with(|| {
-            self.levels.push([at_rest; 2]);
+            self.levels.push([initial; 2]);
             self.levels.len() - 1
         });
         if std::mem::replace(&mut self.levels[signal][1], level) != level {
@@ -103,9 +103,9 @@ impl Waves {
         }
         dump.upscope()?;
         dump.enddefinitions()?;
-        let at_rest = self.levels.iter().enumerate().map(|(signal, [first, _])| (0, signal, *first));
+        let initial = self.levels.iter().enumerate().map(|(signal, [first, _])| (0, signal, *first));
         let mut written = None;
-        for (time, signal, level) in at_rest.chain(self.changes.iter().copied()) {
+        for (time, signal, level) in initial.chain(self.changes.iter().copied()) {
             if written.replace(time) != Some(time) {
                 dump.timestamp(time)?;
             }

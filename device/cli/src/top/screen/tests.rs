@@ -1,4 +1,4 @@
-//! Whole screens, against the files beside this one. `UPDATE_SNAPSHOTS=1` writes them anew.
+//! Whole screens, against the files beside this one. `UPDATE_SNAPSHOTS=1` rewrites them.
 
 use std::path::Path;
 
