@@ -1,6 +1,5 @@
 //! The chip's bus: guest memory and interrupts, and the hooks for tracing and faults.
 
-use qibemu_mad::PacketBuffer;
 use qibemu_trace::Event;
 
 use crate::fault::{Fault, Occasion};
@@ -18,11 +17,6 @@ pub trait Host {
     /// Writes guest memory. The guest must see it after all earlier writes, and must see an aligned write of 4 or
     /// 8 bytes as one store: drivers poll such words to learn that the rest has arrived.
     fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaError>;
-
-    /// A buffer for a packet, which saves allocating one. It may hold anything: the chip overwrites or cuts off all of it.
-    fn spare_buffer(&mut self) -> PacketBuffer {
-        PacketBuffer::default()
-    }
 
     /// Sends an MSI-X message. Called only while configuration space has MSI-X enabled.
     fn signal_msix(&mut self, vector: Vector);

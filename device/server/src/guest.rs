@@ -4,7 +4,7 @@ use std::{fmt, mem};
 
 use log::Level;
 use qibemu_chip::{DmaError, Host, Occasion, Vector};
-use qibemu_mad::{Packet, PacketBuffer};
+use qibemu_mad::Packet;
 use qibemu_regs::Port;
 use qibemu_trace::{Event, FabricDrop, IncidentKind, Mistake};
 
@@ -13,7 +13,6 @@ use crate::interrupts::Interrupts;
 use crate::logging::NodeLog;
 use crate::memory::{Fault, Memory};
 use crate::recording::Tracer;
-use crate::spares;
 
 pub(crate) struct Guest {
     pub memory: Memory,
@@ -82,10 +81,6 @@ impl Host for Guest {
 
     fn dma_write(&mut self, address: u64, data: &[u8]) -> Result<(), DmaError> {
         self.memory.write(address, data).map_err(|fault| self.fault(address, fault))
-    }
-
-    fn spare_buffer(&mut self) -> PacketBuffer {
-        spares::take()
     }
 
     fn signal_msix(&mut self, vector: Vector) {

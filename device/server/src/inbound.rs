@@ -9,7 +9,6 @@ use qibemu_chip::{Lanes, NoRoom, WhenFull};
 use qibemu_mad::{Packet, Time};
 
 use crate::alarm::Alarm;
-use crate::spares;
 
 /// A queue this long stops its senders. Each can still add the rest of the batch that it has in hand.
 const FULL: usize = 64;
@@ -90,7 +89,6 @@ impl Inbound {
             let _ = receive(&packet, WhenFull::Overflow);
         } else if self.queue.is_empty() && receive(&packet, WhenFull::Wait).is_ok() {
             self.overflowing = false;
-            spares::keep(packet);
         } else if self.overflowing || self.queue.len() >= LIMIT {
             let _ = receive(&packet, WhenFull::Overflow);
         } else {

@@ -35,7 +35,6 @@ mod server;
 mod session;
 mod sharing;
 mod socket;
-mod spares;
 mod subnet;
 mod vfio;
 

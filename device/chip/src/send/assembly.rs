@@ -1,6 +1,8 @@
 //! A packet that send DMA puts together from pieces.
 
 use qibemu_mad::PacketBuffer;
+use qibemu_regs::SendBuffer;
+use qibemu_regs::format::DescriptorControl;
 use qibemu_trace::SdmaMistake;
 
 use super::launched::{Launched, Source, pbc_of};
@@ -9,53 +11,54 @@ const CACHE_LINE: usize = 64;
 
 /// What a send buffer would hold so far: the PBC, and then the packet.
 pub(super) struct Assembly {
-    /// It is not cleared: each byte that the packet gets is overwritten first.
     buffer: PacketBuffer,
+    /// The padding before the PBC.
     start: usize,
-    pub filled: usize,
     /// That of the send buffer.
     pub size: usize,
 }
 
 impl Assembly {
-    /// The first piece is usually the headers. It ends on a cache line, since an aligned payload is copied a third faster.
+    /// Allocates once. The PBC has not been read yet, so a packet of several pieces gets the room of its send buffer.
     #[inline]
-    pub fn new(mut buffer: PacketBuffer, size: usize, first_piece: usize) -> Self {
-        grow(&mut buffer, CACHE_LINE + first_piece);
-        let end = buffer.as_ptr().addr() + first_piece;
-        Self { buffer, start: end.wrapping_neg() % CACHE_LINE, filled: 0, size }
+    pub fn new(first: DescriptorControl) -> Self {
+        let size = usize::from(if first.large_buffer() { SendBuffer::LARGE_SIZE } else { SendBuffer::SMALL_SIZE });
+        let first_piece = usize::from(first.words()) * 4;
+        let mut buffer = PacketBuffer::default();
+        buffer.reserve_exact(CACHE_LINE + if first.last() { first_piece } else { size });
+        // The first piece is usually the headers. It ends on a cache line, since an aligned payload is copied a third faster.
+        let start = (buffer.as_ptr().addr() + first_piece).wrapping_neg() % CACHE_LINE;
+        buffer.resize(start, 0);
+        Self { buffer, start, size }
     }
 
     /// The first `filled` bytes of a finished one.
     pub fn reopen(whole: &Launched, filled: usize, size: usize) -> Self {
         let mut buffer = PacketBuffer::default();
         *buffer = [&whole.pbc.0.to_le_bytes(), whole.packet.bytes()].concat();
-        Self { buffer, start: 0, filled, size }
+        buffer.truncate(filled);
+        Self { buffer, start: 0, size }
     }
 
-    /// The room for the next piece, all of which the caller must write.
+    #[inline]
+    pub fn filled(&self) -> usize {
+        self.buffer.len() - self.start
+    }
+
+    /// The room for the next piece.
     #[inline]
     pub fn extend(&mut self, length: usize) -> &mut [u8] {
-        let at = self.start + self.filled;
-        grow(&mut self.buffer, at + length);
-        self.filled += length;
-        &mut self.buffer[at..at + length]
+        let at = self.buffer.len();
+        self.buffer.resize(at + length, 0);
+        &mut self.buffer[at..]
     }
 
     #[inline]
-    pub fn finish(mut self) -> Result<Launched, SdmaMistake> {
-        self.buffer.truncate(self.start + self.filled);
+    pub fn finish(self) -> Result<Launched, SdmaMistake> {
         let pbc = pbc_of(&self.buffer[self.start..]);
-        if self.filled != pbc.image_bytes() || pbc.words() == 0 {
-            return Err(SdmaMistake::WrongTotal { found: self.filled, expected: pbc.image_bytes() });
+        if self.filled() != pbc.image_bytes() || pbc.words() == 0 {
+            return Err(SdmaMistake::WrongTotal { found: self.filled(), expected: pbc.image_bytes() });
         }
         Ok(Launched::new(self.buffer, self.start, Source::Sdma))
-    }
-}
-
-#[inline]
-pub(super) fn grow(buffer: &mut Vec<u8>, length: usize) {
-    if buffer.len() < length {
-        buffer.resize(length, 0);
     }
 }

@@ -10,7 +10,6 @@ use qibemu_regs::layout::{Control, DeviceErrors, SendCtrl};
 use qibemu_regs::{Location, Reg, SendBuffer};
 use qibemu_trace::{DmaPurpose, Mistake};
 
-use super::assembly::grow;
 use super::launched::{Launched, Source, pbc_of};
 use crate::registers::RegisterFile;
 use crate::step::Step;
@@ -45,8 +44,9 @@ impl SendBuffers {
         let image = slot.image.get_or_insert_with(|| {
             let (word, shift) = availability_bits(buffer);
             step.regs[word] |= BUSY << shift;
-            let mut image = step.host.spare_buffer();
-            image.clear();
+            // The first store is usually the PBC, which gives the size.
+            let mut image = PacketBuffer::default();
+            image.reserve_exact(pbc_of(data).image_bytes());
             image
         });
 
@@ -63,7 +63,8 @@ impl SendBuffers {
             if stored.end > buffer.size().into() {
                 step.mistake(Mistake::PastBufferEnd { buffer, offset });
             } else {
-                grow(image, stored.end);
+                let length = image.len().max(stored.end);
+                image.resize(length, 0);
                 image[stored.clone()].copy_from_slice(data);
             }
             // The packet's last byte launches it. A length of 0 never does: Linux measures PIO speed with one.

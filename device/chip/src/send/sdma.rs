@@ -15,7 +15,7 @@ use std::time::Duration;
 use qibemu_mad::Time;
 use qibemu_regs::format::Descriptor;
 use qibemu_regs::layout::{Interrupts, Low16, PortErrors, PortSendCtrl, SendDmaHead, SendDmaLenGen, SendDmaStatus};
-use qibemu_regs::{Port, Reg, SendBuffer};
+use qibemu_regs::{Port, Reg};
 use qibemu_trace::{DmaPurpose, Mistake, SdmaMistake};
 
 use super::assembly::Assembly;
@@ -193,10 +193,7 @@ impl Sdma {
         let (offset, length) = (usize::from(control.buffer_offset()) * 4, usize::from(control.words()) * 4);
         let mut assembly = match (self.assembly.take(), control.first()) {
             (Some(assembly), false) => assembly,
-            (None, true) => {
-                let buffer_size = if control.large_buffer() { SendBuffer::LARGE_SIZE } else { SendBuffer::SMALL_SIZE };
-                Assembly::new(step.host.spare_buffer(), buffer_size.into(), length)
-            }
+            (None, true) => Assembly::new(control),
             _ => return Err(SdmaMistake::FirstDescriptor.into()),
         };
         let end = offset + length;
@@ -204,8 +201,8 @@ impl Sdma {
             return Err(SdmaMistake::Misaligned(descriptor.address()).into());
         } else if end > assembly.size {
             return Err(SdmaMistake::PastBufferEnd { end, size: assembly.size }.into());
-        } else if offset != assembly.filled {
-            return Err(SdmaMistake::NotContiguous { offset, filled: assembly.filled }.into());
+        } else if offset != assembly.filled() {
+            return Err(SdmaMistake::NotContiguous { offset, filled: assembly.filled() }.into());
         }
         if length != 0 {
             step.dma_read(DmaPurpose::SendData, descriptor.address(), assembly.extend(length))
