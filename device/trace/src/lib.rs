@@ -12,13 +12,13 @@
 //!
 //! Nothing here opens a file or reads a clock.
 
-mod drop;
 mod event;
 pub mod format;
 mod incident;
 pub mod names;
 pub mod views;
 
-pub use drop::{DropReason, FabricDrop, ReceiveDrop, SendDrop};
-pub use event::{Direction, DmaPurpose, Event, Mistake, SdmaMistake, SendPath};
+pub use event::{
+    Direction, DmaPurpose, DropReason, Event, FabricDrop, Mistake, ReceiveDrop, SdmaMistake, SendDrop, SendPath,
+};
 pub use incident::{Incident, IncidentKind, Incidents};

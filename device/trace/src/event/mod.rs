@@ -1,5 +1,6 @@
 //! What a chip reports as it runs. An event borrows what it describes, so making one allocates nothing.
 
+mod drop;
 mod mistake;
 mod transfer;
 
@@ -12,9 +13,9 @@ use qibemu_regs::layout::{HardwareErrors, Interrupts, Pins};
 use qibemu_regs::{Context, Fidelity, Field, Location, Port, Target};
 use strum::{IntoStaticStr, VariantNames};
 
+pub use self::drop::{DropReason, FabricDrop, ReceiveDrop, SendDrop};
 pub use self::mistake::{Mistake, SdmaMistake};
 pub use self::transfer::{Direction, DmaPurpose};
-use crate::drop::DropReason;
 
 /// How a packet got from the guest into the chip.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]

@@ -7,8 +7,7 @@ use qibemu_regs::{Field, Target};
 
 use super::hex::{Bytes, Hex};
 use super::record::{Access, Fields, MadFacts, PacketFacts, What, Word};
-use crate::drop::DropReason;
-use crate::event::{Direction, Event};
+use crate::event::{Direction, DropReason, Event};
 
 /// How much is kept of a packet whose headers cannot be parsed.
 const UNKNOWN_HEAD_BYTES: usize = 64;
