@@ -7,7 +7,7 @@ use std::task::Waker;
 use qibemu_fabric::Crossing;
 use qibemu_mad::Packet;
 
-use crate::stream::Stream;
+use crate::random::{Hit, Stream};
 use crate::{Action, Fault, Sampling, Target, WireAction};
 
 /// A fault in force. An occasion is a packet that it matches, or another chance to act, such as the end of its period.
@@ -27,24 +27,13 @@ pub struct Armed {
     waker: Waker,
 }
 
-/// An occasion that a fault has hit.
-#[derive(Clone, Copy, Debug)]
-pub struct Hit(u64);
-
-impl Hit {
-    /// A random number below `limit`, which follows from the seed.
-    pub fn below(self, limit: usize) -> usize {
-        usize::try_from(self.0 % limit as u64).expect("it is below a usize")
-    }
-}
-
 impl Armed {
     pub(crate) fn new(id: u64, fault: Fault, target: Option<Target>, stream: Stream, waker: Waker) -> Self {
         Self { id, fault, target, stream, matched: 0.into(), hits: 0.into(), wake_at: u64::MAX.into(), waker }
     }
 
     /// Its action, if it is a wire fault and this packet is an occasion for it.
-    pub fn meets(&self, crossing: Crossing, packet: &Packet) -> Option<&WireAction> {
+    pub(crate) fn action_for(&self, crossing: Crossing, packet: &Packet) -> Option<&WireAction> {
         let Action::Wire(action) = &self.fault.action else { return None };
         (self.fault.filter.matches(self.target, crossing, packet) && action.applies_to(packet)).then_some(action)
     }
@@ -67,7 +56,7 @@ impl Armed {
     }
 
     /// Counts an occasion on which the fault cannot act.
-    pub fn let_pass(&self) {
+    pub(crate) fn count_miss(&self) {
         self.matched.fetch_add(1, Relaxed);
     }
 

@@ -13,7 +13,7 @@ impl WireFault for Armed {
     }
 
     fn effect_on(&self, crossing: Crossing, packet: &Packet) -> Option<Effect> {
-        self.meets(crossing, packet).map(WireAction::effect)
+        self.action_for(crossing, packet).map(WireAction::effect)
     }
 
     fn hit(&self, packet: &mut Packet) -> bool {
@@ -22,7 +22,7 @@ impl WireFault for Armed {
     }
 
     fn skip(&self) {
-        self.let_pass();
+        self.count_miss();
     }
 }
 

@@ -3,15 +3,14 @@
 use std::fmt;
 
 use clap::Args;
-use qibemu_mad::PortNumber;
-use qibemu_topology::{Kind, NodeId, PortId, Topology};
+use qibemu_topology::{Kind, Topology};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 use serde_json::{Map, Value};
 use strum::VariantNames;
 
 use crate::values::{Rate, number};
-use crate::{DeviceAction, Error, Filter, WireAction, keys, require};
+use crate::{DeviceAction, Error, Filter, Target, WireAction, refuse_unknown_keys, require};
 
 /// A fault.
 #[derive(Clone, Debug, PartialEq, Serialize, Deserialize, Args)]
@@ -69,22 +68,6 @@ pub struct Sampling {
     /// Stop after N hits
     #[arg(long, global = true, value_name = "N", value_parser = number::<u64>)]
     pub first: Option<u64>,
-}
-
-/// The node or the port that a fault acts on.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Target {
-    /// The node.
-    pub node: NodeId,
-    /// `None` for all its ports.
-    pub port: Option<PortNumber>,
-}
-
-impl Target {
-    /// Whether it includes this port.
-    pub fn includes(self, port: PortId) -> bool {
-        self.node == port.node && self.port.is_none_or(|number| number == port.number)
-    }
 }
 
 impl Fault {
@@ -180,7 +163,7 @@ impl<'de> Deserialize<'de> for Fault {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let given = Map::deserialize(deserializer)?;
         let fault = Self::deserialize(&given).map_err(D::Error::custom)?;
-        keys::refuse_unknown(&given, &fault.all_fields()).map_err(D::Error::custom)?;
+        refuse_unknown_keys(&given, &fault.all_fields()).map_err(D::Error::custom)?;
         Ok(fault)
     }
 }
@@ -196,7 +179,7 @@ impl<'de> Deserialize<'de> for Action {
             DeviceAction::deserialize(&given).map(Self::Device)
         } else {
             let kinds = WireAction::VARIANTS.iter().chain(DeviceAction::VARIANTS).map(ToString::to_string);
-            return Err(D::Error::custom(keys::unknown("kind", kind, kinds)));
+            return Err(D::Error::custom(Error::unknown("kind", kind, kinds)));
         };
         action.map_err(D::Error::custom)
     }

@@ -19,34 +19,25 @@ pub mod values;
 mod armed;
 mod cable;
 pub mod device;
+mod error;
 mod fault;
 mod filter;
-pub mod keys;
+mod keys;
 pub mod names;
-mod stream;
+mod random;
+mod seed;
 mod table;
+mod target;
 mod wire;
 mod word;
 
-pub use armed::{Armed, Hit};
+pub use armed::Armed;
 pub use device::DeviceAction;
-pub use fault::{Action, Fault, Sampling, Target, check_name};
+pub use error::{Error, require};
+pub use fault::{Action, Fault, Sampling, check_name};
 pub use filter::{Direction, Filter, datagram};
+pub use keys::refuse_unknown_keys;
+pub use random::Hit;
 pub use table::Table;
+pub use target::Target;
 pub use wire::{Crc, WireAction};
-
-/// Why a fault, a packet to send or a scenario is refused, in words for the user.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[error("{0}")]
-pub struct Error(pub String);
-
-impl From<qibemu_topology::Error> for Error {
-    fn from(error: qibemu_topology::Error) -> Self {
-        Self(error.to_string())
-    }
-}
-
-/// Refuses with this message unless the condition holds.
-pub fn require(condition: bool, otherwise: impl Into<String>) -> Result<(), Error> {
-    if condition { Ok(()) } else { Err(Error(otherwise.into())) }
-}

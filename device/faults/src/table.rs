@@ -5,7 +5,7 @@ use std::task::Waker;
 
 use qibemu_topology::Topology;
 
-use crate::stream::Stream;
+use crate::seed::stream_of;
 use crate::{Armed, Error, Fault, require};
 
 /// Every packet is matched against every wire fault, so they must be few.
@@ -38,10 +38,10 @@ impl Table {
         if let Some(name) = &fault.name {
             require(self.find(name).is_err(), format!("a fault is called {name} already: clear it first"))?;
         }
-        let mut stream = Stream::of(self.seed, &fault, target, topology);
+        let mut stream = stream_of(self.seed, &fault, target, topology);
         // Two faults with the same options would otherwise hit the very same occasions.
         while self.faults.iter().any(|twin| twin.stream == stream) {
-            stream = Stream(stream.at(1));
+            stream = stream.branch(1);
         }
         self.added += 1;
         let armed = Arc::new(Armed::new(self.added, fault, target, stream, self.waker.clone()));
@@ -56,7 +56,7 @@ impl Table {
             let names = self.faults.iter().map(|it| it.fault.name.clone().unwrap_or_else(|| it.id.to_string()));
             match self.faults.len() {
                 0 => Error(format!("there is no fault {text:?}, nor any other")),
-                _ => crate::keys::unknown("fault", text, names),
+                _ => Error::unknown("fault", text, names),
             }
         })
     }

@@ -19,7 +19,7 @@ fn name<T: Word>(word: T) -> &'static str {
 fn parse<T: Word>(text: &str) -> Result<T, Error> {
     let all = || T::VARIANTS.iter().copied();
     let found = all().find(|&word| name(word).eq_ignore_ascii_case(text));
-    found.ok_or_else(|| crate::keys::unknown("value", text, all().map(|word| name(word).into())))
+    found.ok_or_else(|| Error::unknown("value", text, all().map(|word| name(word).into())))
 }
 
 /// For an argument with `ignore_case`. Its help lists each variant with its doc comment.

@@ -2,7 +2,7 @@
 
 use std::fmt;
 
-use qibemu_faults::{Error, keys};
+use qibemu_faults::Error;
 use qibemu_trace::names::letters;
 use toml::Spanned;
 use toml::de::{DeTable, DeValue};
@@ -102,7 +102,7 @@ impl<'a> Table<'a> {
     pub fn allow(&self, known: &[impl AsRef<str>]) -> Result<(), Error> {
         let known = || known.iter().map(AsRef::as_ref);
         match self.entries.iter().find(|entry| !known().any(|key| entry.is(key))) {
-            Some(entry) => Err(entry.error(keys::unknown("key", &entry.key, known().map(Into::into)))),
+            Some(entry) => Err(entry.error(Error::unknown("key", &entry.key, known().map(Into::into)))),
             None => Ok(()),
         }
     }

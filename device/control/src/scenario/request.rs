@@ -6,7 +6,7 @@
 use clap::error::ContextKind;
 use clap::parser::ValueSource;
 use clap::{Arg, ArgAction, ArgMatches, Command, Subcommand, value_parser};
-use qibemu_faults::{Error, keys};
+use qibemu_faults::Error;
 use serde::Deserialize;
 use serde_json::Map;
 use toml::de::DeValue;
@@ -83,7 +83,7 @@ impl Grammar {
                 return Err(Error(format!("do needs another word; the choices are {choices}")));
             };
             word.make_ascii_lowercase();
-            command = command.find_subcommand(&word).ok_or_else(|| keys::unknown("word", word, choices))?;
+            command = command.find_subcommand(&word).ok_or_else(|| Error::unknown("word", word, choices))?;
             depth += 1;
         }
         Ok((command, depth))

@@ -6,7 +6,8 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use clap::Arg;
-use qibemu_faults::names::{AttributeName, Classes, MethodName, Opcodes, StatusName, choose};
+use clap::builder::PossibleValue;
+use qibemu_faults::names::{AttributeName, Classes, MethodName, Opcodes, StatusName};
 use qibemu_faults::values::{HexPKey, Rate, Span, lid, number, pkey};
 use qibemu_mad::{Guid, Lid, PKey};
 use serde_json::{Value, json};
@@ -28,9 +29,14 @@ pub(super) fn read(arg: &Arg, text: &str) -> Result<Value, String> {
     let value = match readers().iter().find(|(id, _)| arg.get_value_parser().type_id() == *id) {
         Some((_, read)) => read(text),
         None if words.is_empty() => Ok(text.into()),
-        None => choose(text, words.iter().map(|word| (word.get_name().to_owned(), word.get_name().into()))),
+        None => choose(text, &words),
     };
     value.map_err(|cause| format!("invalid value {:?} for {}: {cause}", shortened(text), key_of(arg)))
+}
+
+fn choose(text: &str, words: &[PossibleValue]) -> Result<Value, String> {
+    let found = words.iter().find(|word| word.matches(text, true)).map(|word| word.get_name().into());
+    found.ok_or_else(|| format!("the choices are {}", Vec::from_iter(words.iter().map(|it| it.get_name())).join(", ")))
 }
 
 /// A type that JSON holds as text works without a line here, but its errors then have the line of `do`.

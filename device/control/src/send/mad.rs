@@ -10,7 +10,7 @@ use qibemu_mad::{Attribute, Bth, Class, Datagram, Deth, Mad, Method, Opcode, Pac
 use serde::{Deserialize, Serialize};
 
 use super::fields::Assignment;
-use super::{Addresses, SendContext, check_24_bits};
+use super::headers::{Addresses, SendContext, check_24_bits};
 use crate::values::{Bytes, MKey, Wide};
 
 /// A MAD.

@@ -6,7 +6,7 @@ use qibemu_faults::{Error, require};
 use qibemu_mad::{Bth, Deth, Opcode, Packet, Qpn, Vl};
 use serde::{Deserialize, Serialize};
 
-use super::{Addresses, SendContext, check_24_bits};
+use super::headers::{Addresses, SendContext, check_24_bits};
 use crate::values::{Bytes, Wide};
 
 /// A packet of any transport. The opcode decides which headers follow the BTH, and what is not given is 0.

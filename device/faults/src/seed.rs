@@ -1,6 +1,6 @@
-//! A fault's random numbers.
+//! Which random numbers a fault gets for a seed.
 //!
-//! Users repeat a run by its seed, so these numbers must not change between versions of qibemu or of Rust. That rules
+//! Users repeat a run by its seed, so this must not change between versions of qibemu or of Rust. That rules
 //! out `std::hash`, and any text that is worded for people.
 
 use std::collections::BTreeMap;
@@ -10,43 +10,26 @@ use qibemu_topology::Topology;
 use serde_json::{Value, json};
 
 use crate::names::AttributeName;
+use crate::random::Stream;
 use crate::{Action, DeviceAction, Fault, Target, WireAction};
 
-/// A sequence of SplitMix64. It keeps no position, so the order in which threads draw from it changes nothing.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stream(pub u64);
+/// The stream that follows from a seed and from the options that a fault has. An option that is not set, such as one
+/// that a later version adds, has no part in it.
+pub(crate) fn stream_of(seed: u64, fault: &Fault, target: Option<Target>, topology: &Topology) -> Stream {
+    let options = values(fault, target, topology);
+    options.iter().fold(Stream(0).branch(seed), |stream, (key, value)| mix_value(mix_text(stream, key), value))
+}
 
-impl Stream {
-    /// The stream that follows from a seed and from the options that a fault has. An option that is not set, such as
-    /// one that a later version adds, has no part in it.
-    pub fn of(seed: u64, fault: &Fault, target: Option<Target>, topology: &Topology) -> Self {
-        let options = values(fault, target, topology);
-        options.iter().fold(Self(0).mix(seed), |stream, (key, value)| stream.mix_text(key).mix_value(value))
-    }
+fn mix_text(stream: Stream, text: &str) -> Stream {
+    text.bytes().map(u64::from).fold(stream.branch(text.len() as u64), Stream::branch)
+}
 
-    /// The number at `index`.
-    pub fn at(self, index: u64) -> u64 {
-        let mut bits = self.0.wrapping_add(index.wrapping_mul(0x9e37_79b9_7f4a_7c15));
-        bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);
-        bits = (bits ^ bits >> 27).wrapping_mul(0x94d0_49bb_1331_11eb);
-        bits ^ bits >> 31
-    }
-
-    fn mix(self, number: u64) -> Self {
-        Self(self.at(number))
-    }
-
-    fn mix_text(self, text: &str) -> Self {
-        text.bytes().map(u64::from).fold(self.mix(text.len() as u64), Self::mix)
-    }
-
-    fn mix_value(self, value: &Value) -> Self {
-        match value {
-            Value::String(word) => self.mix_text(word),
-            Value::Array(items) => items.iter().fold(self, Self::mix_value),
-            // A flag that is set counts as 1.
-            other => self.mix(other.as_u64().or(other.as_f64().map(f64::to_bits)).unwrap_or(1)),
-        }
+fn mix_value(stream: Stream, value: &Value) -> Stream {
+    match value {
+        Value::String(word) => mix_text(stream, word),
+        Value::Array(items) => items.iter().fold(stream, mix_value),
+        // A flag that is set counts as 1.
+        other => stream.branch(other.as_u64().or(other.as_f64().map(f64::to_bits)).unwrap_or(1)),
     }
 }
 
