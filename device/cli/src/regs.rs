@@ -5,6 +5,7 @@ use std::path::Path;
 
 use qibemu_control::{self as control, Reading, Readings, Request};
 use qibemu_lab::StdWriter;
+use qibemu_mad::parse_number;
 use qibemu_regs::{Reg, Target};
 use qibemu_trace::names::{self, UnknownRegister};
 use qibemu_trace::views::registers::{self, Format};
@@ -18,7 +19,7 @@ pub struct Args {
     #[arg(value_name = "NAME|OFFSET")]
     name: Option<String>,
     /// A value to decode: in decimal, or after 0x or 0b
-    #[arg(value_parser = |text: &str| names::number(text).ok_or("it is no number of up to 64 bits; hex needs 0x"))]
+    #[arg(value_parser = |text: &str| parse_number::<u64>(text).ok_or("it is no number of up to 64 bits; hex needs 0x"))]
     value: Option<u64>,
     /// List the registers that have all these words in their names, fields or meanings
     #[arg(long, short, value_name = "WORDS", conflicts_with = "name")]

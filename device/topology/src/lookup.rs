@@ -1,6 +1,6 @@
 //! Finding nodes and ports by what users call them.
 
-use qibemu_mad::Guid;
+use qibemu_mad::{Guid, split_port};
 
 use crate::{Error, Kind, Node, NodeId, PortId, Topology};
 
@@ -35,9 +35,7 @@ impl Topology {
     /// was given.
     pub fn find_port(&self, text: &str) -> Result<PortId, Error> {
         let text = text.trim();
-        // A GUID or a description may itself hold colons, but "a:1" must not be read as the GUID 0xa1.
-        let split = text.rsplit_once(':').and_then(|(node, number)| Some((node, number.trim().parse::<u64>().ok()?)));
-        let Some((name, number)) = split.filter(|_| text.matches(':').count() != 3) else {
+        let (name, Some(number)) = split_port(text) else {
             let id = self.find_node(text)?;
             let by_guid = self.ports_of(id).find(|&port| text.parse() == Ok(self.port(port).guid));
             return Ok(if self.node(id).kind == Kind::Switch { id.port(0) } else { by_guid.unwrap_or(id.port(1)) });

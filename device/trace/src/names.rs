@@ -1,5 +1,6 @@
 //! Finds registers by the names and offsets that users type.
 
+use qibemu_mad::parse_number;
 use qibemu_regs::{Location, Reg, Target};
 use thiserror::Error;
 
@@ -78,19 +79,10 @@ pub fn find(name: &str) -> Result<Vec<Named>, UnknownRegister> {
 
 /// As [`find`], but a number is an offset in BAR0.
 pub fn find_name_or_offset(text: &str) -> Result<Vec<Named>, UnknownRegister> {
-    let Some(offset) = number(text) else { return find(text) };
+    let Some(offset) = parse_number(text) else { return find(text) };
     match Target::at(offset) {
         Some(Target::Register(location)) => Ok(vec![location.into()]),
         Some(buffer) => Err(UnknownRegister::SendBuffer(offset, buffer)),
         None => Err(UnknownRegister::Offset(offset)),
     }
-}
-
-/// A number in decimal, or after `0x` or `0b`, with any `_` between its digits.
-pub fn number(text: &str) -> Option<u64> {
-    let digits = text.trim().to_ascii_lowercase().replace('_', "");
-    let marked =
-        [("0x", 16), ("0b", 2)].into_iter().find_map(|(mark, radix)| Some((digits.strip_prefix(mark)?, radix)));
-    let (digits, radix) = marked.unwrap_or((&digits, 10));
-    u64::from_str_radix(digits, radix).ok()
 }

@@ -63,7 +63,7 @@ impl Observed {
     pub fn add(&mut self, what: What) {
         match what {
             What::Start(start) => {
-                self.guid = start.adapters.first().and_then(|it| qibemu_trace::names::number(&it.guid)).unwrap_or(0);
+                self.guid = start.adapters.first().and_then(|it| qibemu_mad::parse_number(&it.guid)).unwrap_or(0);
             }
             What::Read(access) => access.location().into_iter().for_each(|at| self.was_read(at, access.in_place())),
             What::Write(access) => access.location().into_iter().for_each(|at| self.was_written(at, access.in_place())),

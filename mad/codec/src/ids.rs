@@ -6,6 +6,8 @@ use std::str::FromStr;
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+use crate::text::parse_hex;
+
 /// Text that does not spell an identifier.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{text:?} is not {expected}")]
@@ -135,10 +137,9 @@ impl FromStr for Guid {
     type Err = ParseIdError;
 
     fn from_str(text: &str) -> Result<Self, ParseIdError> {
-        let digits = text.trim().to_ascii_lowercase().replace(':', "");
-        u64::from_str_radix(digits.strip_prefix("0x").unwrap_or(&digits), 16)
+        parse_hex(&text.replace(':', ""))
             .map(Self)
-            .map_err(|_| ParseIdError { text: text.to_owned(), expected: "a GUID of up to 16 hex digits" })
+            .ok_or_else(|| ParseIdError { text: text.to_owned(), expected: "a GUID of up to 16 hex digits" })
     }
 }
 

@@ -24,8 +24,28 @@ pub fn parse_hex<T: TryFrom<u128>>(text: &str) -> Option<T> {
 }
 
 /// Splits `NODE[:PORT]`. Text that does not end in a port's number is all node, and so is a GUID in the four groups
-/// of sysfs.
+/// of sysfs. `a:1` is a port, though it could be read as a GUID.
 pub fn split_port(text: &str) -> (&str, Option<u64>) {
     let split = text.rsplit_once(':').filter(|_| text.matches(':').count() != 3);
     split.and_then(|(node, port)| Some((node, Some(port.trim().parse().ok()?)))).unwrap_or((text, None))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_decimal_and_keys_are_hex_unless_marked() {
+        assert_eq!(["10", " 0X1f ", "0b101", "1_0"].map(parse_number::<u8>), [10, 31, 5, 10].map(Some));
+        assert_eq!(["", "0x", "1f", "-1", "256"].map(parse_number::<u8>), [None; 5]);
+        assert_eq!(["10", "0X1f", "0b1", "10000"].map(parse_hex::<u16>), [Some(16), Some(31), Some(0xb1), None]);
+    }
+
+    #[test]
+    fn only_a_final_number_is_a_port() {
+        assert_eq!(["a:1", "rack:a: 12"].map(split_port), [("a", Some(1)), ("rack:a", Some(12))]);
+        for node in ["a", "a:", "a:x", "0011:7500:0000:0010"] {
+            assert_eq!(split_port(node), (node, None));
+        }
+    }
 }

@@ -15,9 +15,7 @@ pub(crate) fn rows<'text, const N: usize>(text: &'text str, pattern: &str) -> Ve
 /// A number in decimal, or in hexadecimal after `0x`.
 #[track_caller]
 pub(crate) fn number(text: &str) -> u64 {
-    let text = text.trim();
-    let parsed = text.strip_prefix("0x").map_or_else(|| text.parse(), |digits| u64::from_str_radix(digits, 16));
-    parsed.unwrap_or_else(|error| panic!("{text:?}: {error}"))
+    qibemu_mad::parse_number(text).unwrap_or_else(|| panic!("{text:?} is no number"))
 }
 
 /// The value in a diagnostic's line such as `Lid:......7`.

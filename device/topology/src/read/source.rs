@@ -22,14 +22,6 @@ pub(super) fn read_text(path: &Path, budget: &mut usize) -> io::Result<String> {
     Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// A number in decimal, or in hex after `0x`.
-pub(super) fn parse_number(digits: &str) -> Option<u64> {
-    match digits.strip_prefix("0x").or(digits.strip_prefix("0X")) {
-        Some(hex) => u64::from_str_radix(hex, 16).ok(),
-        None => digits.parse().ok(),
-    }
-}
-
 /// A line of a file.
 #[derive(Clone)]
 pub(super) struct Place {

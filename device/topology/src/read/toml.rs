@@ -7,7 +7,7 @@ use std::collections::{HashMap, HashSet};
 use std::path::Path;
 use std::rc::Rc;
 
-use qibemu_mad::Lid;
+use qibemu_mad::{Lid, split_port};
 use serde::Deserialize;
 use toml::Spanned;
 use toml::de::{DeTable, Deserializer, ValueDeserializer};
@@ -80,7 +80,7 @@ impl Reader {
         self.at_offset(value.span().start)
     }
 
-    fn number<T: TryFrom<u64>>(&self, value: &Option<Spanned<Scalar>>) -> Result<Option<T>, Error> {
+    fn number<T: TryFrom<u128>>(&self, value: &Option<Spanned<Scalar>>) -> Result<Option<T>, Error> {
         let Some(value) = value else { return Ok(None) };
         let (text, bits) = (value.get_ref().text(), 8 * size_of::<T>());
         let unfit = || self.at(value).error(format!("{text:?} is not a whole number of up to {bits} bits"));
@@ -191,10 +191,12 @@ impl Reader {
     /// Reads `NODE[:PORT]`.
     fn end(&self, end: &Spanned<String>) -> Result<(NodeId, Option<PortId>), Error> {
         let (place, text) = (self.at(end), end.get_ref());
-        let (name, number) = text.split_once(':').map_or((text.as_str(), None), |(name, number)| (name, Some(number)));
+        let (name, number) = split_port(text);
+        if name.contains(':') {
+            return Err(place.error(format!("{text:?} is not NODE or NODE:PORT")));
+        }
         let id = self.names.find(name).map_err(|cause| place.error(cause))?;
         let Some(number) = number else { return Ok((id, None)) };
-        let number = number.trim().parse().map_err(|_| place.error(format!("{text:?} is not NODE or NODE:PORT")))?;
         Ok((id, Some(self.draft.port(&place, id, number)?)))
     }
 

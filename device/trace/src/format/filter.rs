@@ -4,6 +4,7 @@ use std::collections::HashSet;
 use std::ops::RangeInclusive;
 use std::str::FromStr;
 
+use qibemu_mad::split_port;
 use strum::VariantArray;
 use thiserror::Error;
 
@@ -72,8 +73,11 @@ impl FromStr for NodePort {
     type Err = FilterError;
 
     fn from_str(text: &str) -> Result<Self, FilterError> {
-        let (node, port) = text.split_once(':').map_or((text, None), |(node, port)| (node, Some(port.trim().parse())));
-        Ok(Self { node: node.trim().into(), port: port.transpose().map_err(|_| FilterError::NodePort(text.into()))? })
+        let (node, port) = split_port(text);
+        match port.map(u8::try_from).transpose() {
+            Ok(port) if !node.contains(':') => Ok(Self { node: node.trim().into(), port }),
+            _ => Err(FilterError::NodePort(text.into())),
+        }
     }
 }
 

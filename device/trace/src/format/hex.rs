@@ -2,6 +2,7 @@
 
 use std::fmt;
 
+use qibemu_mad::parse_hex;
 use serde::de::Error;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
@@ -40,7 +41,7 @@ impl Serialize for Bytes {
 impl<'de> Deserialize<'de> for Hex {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let text = String::deserialize(deserializer)?.to_ascii_lowercase();
-        let number = text.strip_prefix("0x").and_then(|digits| u64::from_str_radix(digits, 16).ok());
+        let number = parse_hex(&text).filter(|_| text.starts_with("0x"));
         number.map(Self).ok_or_else(|| Error::custom(format!("{text:?} is not 0x and up to 16 hex digits")))
     }
 }

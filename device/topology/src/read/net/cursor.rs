@@ -1,8 +1,6 @@
 //! The words, numbers and names that a line is made of.
 
-use qibemu_mad::Guid;
-
-use crate::read::source::parse_number;
+use qibemu_mad::{Guid, parse_number};
 
 /// `"ID"[PORT]`.
 pub(super) struct End<Id> {

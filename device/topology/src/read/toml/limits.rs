@@ -1,11 +1,11 @@
 //! Refuses a file that is past a limit before it is parsed. The parser takes up to 200 bytes for each of the file's.
 
+use qibemu_mad::parse_number;
 use toml_parser::Source;
 use toml_parser::lexer::TokenKind;
 
 use crate::MAX_LIDS;
 use crate::read::draft::{MAX_TOTAL_PORTS, check_totals};
-use crate::read::source::parse_number;
 
 const MAX_CABLES: usize = MAX_TOTAL_PORTS / 2;
 /// The cables, the nodes with two lists each, and the file's own three lists.
@@ -26,7 +26,7 @@ pub(super) fn check(text: &str) -> Result<(), (usize, String)> {
             TokenKind::Atom | TokenKind::BasicString | TokenKind::LiteralString => {
                 word = text[span.start()..span.end()].trim_matches(['"', '\'']);
                 if previous == TokenKind::Equals && key == "ports" {
-                    ports += parse_number(word).and_then(|count| u8::try_from(count).ok()).map_or(0, usize::from);
+                    ports += parse_number::<u8>(word).map_or(0, usize::from);
                 }
             }
             TokenKind::Equals => {

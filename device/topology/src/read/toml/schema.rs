@@ -1,12 +1,12 @@
 //! The keys of the format.
 
-use qibemu_mad::Guid;
+use qibemu_mad::{Guid, parse_number};
 use serde::Deserialize;
 use serde::de::IgnoredAny;
 use toml::Spanned;
 
 use crate::Error;
-use crate::read::source::{Place, parse_number};
+use crate::read::source::Place;
 
 #[derive(Deserialize)]
 #[serde(deny_unknown_fields)]
@@ -69,8 +69,8 @@ impl Scalar {
     }
 
     /// Its value if it fits, be it in quotes or not.
-    pub(super) fn number<T: TryFrom<u64>>(&self) -> Option<T> {
-        parse_number(self.text().trim())?.try_into().ok()
+    pub(super) fn number<T: TryFrom<u128>>(&self) -> Option<T> {
+        parse_number(&self.text())
     }
 
     pub(super) fn guid(&self, place: &Place) -> Result<Guid, Error> {
