@@ -73,8 +73,7 @@ fn with_flags(command: Command, words: &str) -> Command {
 }
 
 pub fn run(Args { control, invocation: Invocation(request, matches) }: Args) -> anyhow::Result<()> {
-    let path = control.map_or_else(qibemu_server::default_path, Ok)?;
-    let client = Client::new(&path);
+    let client = Client::new(control.map_or_else(qibemu_server::default_path, Ok)?);
     let flag = |name| matches!(matches.try_get_one(name), Ok(Some(true)));
     let json = flag("json");
     match request {
@@ -83,7 +82,7 @@ pub fn run(Args { control, invocation: Invocation(request, matches) }: Args) -> 
             let text = if json { serde_json::to_string_pretty(&status)? } else { summary(&status, flag("all")) };
             Ok(writeln!(StdWriter::Stdout, "{text}")?)
         }
-        Request::Read { node, registers } => regs::read(&path, node, registers, json),
+        Request::Read { node, registers } => regs::read(&client, &node, &registers, json),
         Request::Activity {} => unreachable!("no command line gives this request"),
         Request::Incidents { after } => incidents::run(&client, after, json),
         Request::Capture(request) => recording::capture(&client, request),

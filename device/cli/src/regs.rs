@@ -1,9 +1,8 @@
 //! `qibemu regs` and `qibemu ctl read`: the register table, and live values.
 
 use std::io::Write;
-use std::path::Path;
 
-use qibemu_control::{self as control, Reading, Readings, Request};
+use qibemu_control::{Client, Reading};
 use qibemu_lab::StdWriter;
 use qibemu_mad::parse_number;
 use qibemu_regs::{Reg, Target};
@@ -70,8 +69,8 @@ fn list(all: Vec<Reg>) -> Option<String> {
     (!all.is_empty()).then(|| table::plain(&["OFFSET", "REGISTER", "MEANING"], all.iter().map(row)))
 }
 
-pub fn read(server: &Path, node: String, registers: Vec<String>, json: bool) -> anyhow::Result<()> {
-    let readings: Readings = control::ask(server, &Request::Read { node, registers })?;
+pub fn read(client: &Client, node: &str, registers: &[String], json: bool) -> anyhow::Result<()> {
+    let readings = client.read(node, registers)?;
     let row = |Reading { register, offset, value }: &Reading| {
         let fields = match Target::at(offset.0) {
             Some(Target::Register(location)) => location.reg().info().decode(value.0).to_string(),

@@ -3,10 +3,10 @@
 mod screen;
 
 use std::io::{self, BufWriter, IsTerminal};
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
-use qibemu_control::{self as control, Activity, Request};
+use qibemu_control::Client;
 use qibemu_lab::StdWriter;
 use ratatui::Terminal;
 use ratatui::backend::CrosstermBackend;
@@ -26,20 +26,16 @@ pub struct Args {
 }
 
 pub fn run(Args { control, interval }: Args) -> anyhow::Result<()> {
-    let path = control.map_or_else(qibemu_server::default_path, Ok)?;
-    let mut screen = Screen::new(ask(&path)?);
+    let client = Client::new(control.map_or_else(qibemu_server::default_path, Ok)?);
+    let mut screen = Screen::new(client.activity()?);
     anyhow::ensure!(io::stdout().is_terminal(), "top needs a terminal; `qibemu ctl status` prints plain text");
     ratatui::try_init()?;
-    let outcome = watch(&path, Duration::from_millis(interval), &mut screen);
+    let outcome = watch(&client, Duration::from_millis(interval), &mut screen);
     ratatui::restore();
     outcome
 }
 
-fn ask(server: &Path) -> Result<Activity, control::Error> {
-    control::ask(server, &Request::Activity {})
-}
-
-fn watch(server: &Path, interval: Duration, screen: &mut Screen) -> anyhow::Result<()> {
+fn watch(client: &Client, interval: Duration, screen: &mut Screen) -> anyhow::Result<()> {
     let mut terminal = Terminal::new(CrosstermBackend::new(BufWriter::new(StdWriter::Stdout)))?;
     let mut updated = Instant::now();
     loop {
@@ -60,7 +56,7 @@ fn watch(server: &Path, interval: Duration, screen: &mut Screen) -> anyhow::Resu
             updated = Instant::now();
             // If the server has ended, the screen keeps its last state.
             if !screen.paused {
-                screen.update(ask(server).ok());
+                screen.update(client.activity().ok());
             }
         }
     }

@@ -5,7 +5,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::thread;
 
 use nix::sys::signal::Signal;
-use qibemu_control::{Request, Status};
+use qibemu_control::Client;
 use qibemu_topology::{DEFAULT_GUID_BASE, Topology};
 use serde_json::{Value, json};
 
@@ -162,7 +162,7 @@ fn a_status_shows_one_moment_of_a_large_subnet() {
     let folder = new_folder();
     fs::write(folder.path("tree.toml"), Topology::fat_tree(1400, DEFAULT_GUID_BASE).unwrap().to_toml()).unwrap();
     let _server = folder.serve("--topology tree.toml --control c");
-    let status = || qibemu_control::ask::<Status>(&folder.path("c"), &Request::Status { node: None }).unwrap();
+    let status = || Client::new(folder.path("c")).status(None).unwrap();
     wait_until("the manager is idle", || {
         let status = status();
         let ports = status.nodes.iter().flat_map(|node| &node.ports);
