@@ -16,3 +16,6 @@ pub enum Error {
     #[error("the server refused: {0}")]
     Refused(String),
 }
+
+/// Why a well-formed request was not carried out, in words for the user.
+pub type Refusal = Box<dyn std::error::Error>;

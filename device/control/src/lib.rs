@@ -1,8 +1,8 @@
 //! The control protocol: requests, replies, scenarios and the client. Internal to qibemu, with no stable interface.
 //!
 //! A [`Request`] is a command of `qibemu ctl`, a line of JSON on the control socket, or a step of a [`scenario`]. A
-//! [`Client`] sends one and returns its reply. That JSON is a promise: fields may be added, never changed. Nothing here
-//! starts a thread or reads a clock.
+//! [`Client`] sends one and returns its reply. That JSON is a promise: fields may be added, never changed. [`execute`] and
+//! the [`Player`] carry requests out on a system. Nothing here starts a thread or reads a clock.
 //!
 //! A new fault needs no change here: see [`qibemu_faults`].
 
@@ -10,6 +10,8 @@
 
 mod client;
 mod error;
+pub mod execute;
+mod player;
 mod reply;
 mod request;
 pub mod scenario;
@@ -17,7 +19,8 @@ pub mod send;
 mod values;
 
 pub use client::{Client, MANAGER_TIMEOUT, ask, ask_within, send_line};
-pub use error::Error;
+pub use error::{Error, Refusal};
+pub use player::{Player, RecordingStep};
 pub use reply::*;
 pub use request::*;
 pub use send::SendRequest;

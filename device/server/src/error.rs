@@ -1,10 +1,11 @@
-//! Why a server cannot start, or cannot be reached. Each message gives the cause and the cure.
+//! Why a server cannot start, be found, or record. Each message gives the cause and the cure.
 
 use std::io;
 use std::path::PathBuf;
 
-use crate::config::MAX_ADAPTERS;
-use crate::socket::MAX_PATH_BYTES;
+use qibemu_trace::format::FilterError;
+
+use crate::limits::{MAX_ADAPTERS, MAX_PATH_BYTES};
 
 /// An error for the user to read.
 #[derive(Debug, thiserror::Error)]
@@ -13,7 +14,7 @@ pub enum Error {
     #[error(transparent)]
     Topology(#[from] qibemu_topology::Error),
     #[error(transparent)]
-    Recording(#[from] crate::RecordingError),
+    Recording(#[from] RecordingError),
     #[error("{0}")]
     Scenario(String),
     #[error("{0} has two sockets: give each adapter one, with --socket NODE=PATH")]
@@ -58,4 +59,24 @@ pub enum Error {
     Resources(io::Error),
     #[error("{} servers are running. Which one is meant? Give one of:\n  {}", .0.len(), .0.join("\n  "))]
     WhichServer(Vec<String>),
+}
+
+/// Why a capture or a trace cannot start or stop.
+#[derive(Debug, thiserror::Error)]
+#[allow(missing_docs, reason = "each message says what its variant means")]
+pub enum RecordingError {
+    #[error(transparent)]
+    Topology(#[from] qibemu_topology::Error),
+    #[error(transparent)]
+    Filter(#[from] FilterError),
+    #[error("cannot write the {name} to {path:?}: {cause}")]
+    Open { name: &'static str, path: PathBuf, cause: io::Error },
+    #[error("a {name} to {path:?} is running: end it first, with `qibemu ctl {name} stop`")]
+    Running { name: &'static str, path: PathBuf },
+    #[error("no {0} is running")]
+    NotRunning(&'static str),
+    #[error("the {name} to {path:?} has failed: {cause}")]
+    Failed { name: &'static str, path: PathBuf, cause: String },
+    #[error("the {name} has stopped, but a write to {path:?} has not returned yet")]
+    Stuck { name: &'static str, path: PathBuf },
 }

@@ -2,21 +2,23 @@
 
 use std::collections::BTreeMap;
 use std::path::{self, PathBuf};
+use std::sync::Arc;
 
 use qibemu_chip::{Board, Defect, Identity};
 use qibemu_topology::{Kind, NodeId, PortId, Topology};
 
-use crate::{CableSpec, Config, Error, SocketSpec};
+use crate::config::{CableSpec, Config, SocketSpec};
+use crate::error::Error;
 
 /// A subnet, and what plays each part in it.
-pub(crate) struct Layout {
-    pub topology: Topology,
+pub(crate) struct Assignment {
+    pub topology: Arc<Topology>,
     /// In the order of their sockets.
     pub slots: Vec<Slot>,
     /// The ports with a built-in subnet manager.
     pub managers: Vec<PortId>,
-    /// Each cable to another server, after the port of the stub that stands for its far end.
-    pub cables: Vec<(PortId, CableSpec)>,
+    /// For each cable to another server, the port of the stub that stands for its far end.
+    pub stubs: Vec<PortId>,
 }
 
 /// An adapter of the topology that a chip plays.
@@ -26,7 +28,7 @@ pub(crate) struct Slot {
     pub identity: Identity,
 }
 
-impl Layout {
+impl Assignment {
     /// Logs a warning for each thing that will not work as the user may expect.
     pub fn of(config: &Config) -> Result<Self, Error> {
         let (mut topology, nodes) = match &config.topology {
@@ -51,8 +53,7 @@ impl Layout {
         let managers = if config.manager { topology.manager_ports(&external) } else { Vec::new() };
         // Another server's manager may come in by any of the cables.
         let unreachable = config.manager.then(|| topology.unreachable_from(&[&managers[..], &stubs].concat()));
-        let cables = stubs.into_iter().zip(config.cables.iter().cloned()).collect();
-        let layout = Self { topology, slots, managers, cables };
+        let layout = Self { topology: Arc::new(topology), slots, managers, stubs };
 
         for warning in [layout.topology.warnings(), layout.missing_ports(), unreachable.unwrap_or_default()].concat() {
             log::warn!(target: "qibemu", "{warning}");

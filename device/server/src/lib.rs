@@ -1,52 +1,34 @@
-//! The vfio-user server. Internal to qibemu, with no stable interface.
+//! The threads and sockets round a [`qibemu_system::System`]. Internal to qibemu, with no stable interface.
 //!
-//! A `session` serves one QEMU, by `vfio`, for one `adapter`. The adapter's chip reaches its `guest` through `memory` and
-//! `interrupts`, and other adapters through the `network`. Switches' agents and subnet managers run on the thread
-//! of the `subnet`. A `remote` cable leads to another server. The capture and the trace are each a `recording`.
+//! Each folder uses only those above it.
+//!
+//! | Folder | Job |
+//! |---|---|
+//! | `config` | What the user asks for |
+//! | `process` | What belongs to the whole process: the log, confinement, socket files |
+//! | `vfio` | The vfio-user protocol, guest memory and interrupts |
+//! | `record` | The capture, the trace, and the journal that `qibemu top` shows |
+//! | `runtime` | The clock, the threads and their timers, and each QEMU's session |
+//! | `remote` | The sockets of cables to other servers |
+//! | `handlers` | The control socket |
 
-mod adapter;
-mod alarm;
-mod broken;
-mod clock;
 mod config;
-mod confinement;
-mod control;
-mod door;
 mod error;
-mod faults;
 mod file_id;
-mod guest;
-mod inbound;
-mod incidents;
-mod interrupts;
-mod journal;
+mod handlers;
 mod layout;
-mod lending;
-mod logging;
-mod mapping;
-mod memory;
-mod network;
-mod pace;
-mod prefetch;
-mod recording;
+mod limits;
+mod process;
+mod record;
 mod remote;
-mod scheduling;
+mod runtime;
 mod server;
-mod session;
-mod sharing;
-mod socket;
-mod subnet;
 mod vfio;
 
-pub use broken::{BrokenSpec, blind_defect, defect_named};
-pub use config::{Config, SocketGroup, SocketSpec};
-pub use control::default_path;
-pub use error::Error;
+pub use config::{BrokenSpec, CableSpec, Config, SocketGroup, SocketSpec, blind_defect, defect_named};
+pub use error::{Error, RecordingError};
 pub use file_id::FileId;
-pub use logging::{LogQueue, install_logger};
+pub use process::control_path::default_path;
+pub use process::logging::{LogQueue, install_logger};
 pub use qibemu_chip::{Board, Defect, Ring};
-use qibemu_control::{CaptureSpec, RecordingStatus, Role, TraceSpec};
-pub use recording::RecordingError;
-pub use remote::CableSpec;
 pub use server::Server;
-pub use session::Plug;

@@ -1,29 +1,28 @@
-//! Starts the adapters and cables, their sockets and their threads.
+//! Starts and stops a server: its sockets and its threads.
 
-use std::panic::{self, AssertUnwindSafe};
+use std::io;
+use std::os::unix::net::UnixListener;
 use std::sync::Arc;
-use std::thread;
-use std::time::Duration;
 
 use qibemu_chip::Identity;
+use qibemu_control::ScenarioRequest;
+use qibemu_system::Task;
+use vfio_user::ServerBackend;
 
-use crate::adapter::Adapter;
-use crate::control::ScenarioRequest;
-use crate::door::Door;
-use crate::layout::Layout;
-use crate::network::Network;
-use crate::recording::Recordings;
-use crate::session::Plug;
-use crate::socket::{self, SocketFile};
-use crate::{Config, Error, RecordingError, confinement, control, faults, scheduling};
+use crate::config::Config;
+use crate::error::{Error, RecordingError};
+use crate::handlers;
+use crate::layout::Assignment;
+use crate::process::socket::{self, SocketFile};
+use crate::process::{confinement, control_path, scheduling};
+use crate::remote::CableSocket;
+use crate::runtime::listener::Listener;
+use crate::runtime::{Runtime, Session, clock};
 
-/// Keeps a thread that panics again and again from taking a whole core.
-const RESTART_PAUSE: Duration = Duration::from_millis(100);
-
-/// A running server. Dropping it finishes its recordings and removes its sockets; its threads end with the process.
+/// A running server. Dropping it finishes its recordings, ends its threads and removes its sockets.
 pub struct Server {
-    _sockets: Vec<SocketFile>,
-    network: Arc<Network>,
+    _socket_files: Vec<SocketFile>,
+    runtime: Arc<Runtime>,
     is_finished: bool,
 }
 
@@ -31,8 +30,9 @@ impl Drop for Server {
     fn drop(&mut self) {
         if !self.is_finished {
             // The log has told of any failure.
-            let _ = self.network.recordings.finish();
+            let _ = self.runtime.recordings.finish();
         }
+        self.runtime.stop();
     }
 }
 
@@ -41,106 +41,103 @@ impl Server {
     pub fn start(config: &Config) -> Result<Self, Error> {
         config.check_sockets()?;
         confinement::reserve_descriptors(config).map_err(|errno| Error::Resources(errno.into()))?;
-        let topology = config.topology.clone().map(|path| ("topology", path));
-        let scenario = config.scenario.as_ref().map(|scenario| ("scenario", scenario.file.clone().into()));
-        let recordings = Recordings::new(topology.into_iter().chain(scenario).collect());
-        let network = Arc::new(Network::new(Layout::of(config)?, recordings).map_err(Error::Resources)?);
-
-        faults::start(&network, config, ScenarioRequest::Check)?;
+        let runtime = Arc::new(Runtime::new(config, Assignment::of(config)?).map_err(Error::Resources)?);
+        let scenario = |action: fn(_) -> ScenarioRequest| {
+            let outcome = config.scenario.clone().map(|file| handlers::scenario(&runtime, &action(file))).transpose();
+            outcome.map_err(|cause| Error::Scenario(cause.to_string()))
+        };
+        scenario(ScenarioRequest::Check)?;
 
         // The control socket comes first: whoever sees an adapter's socket may ask for its status.
         // It stays the owner's alone: the group is for QEMU, which has no business there.
         let (control, warning) = match &config.control {
             Some(path) => (Some(socket::listen(path, None)?), None),
-            None => control::listen_by_default()?,
+            None => control_path::listen_by_default()?,
         };
-        let mut sockets = Vec::new();
-        let mut cable_doors = Vec::new();
-        for cable in &network.cables {
-            let (listener, file) = cable.listen()?.unzip();
-            sockets.extend(file);
-            cable_doors.push(listener);
-        }
-        let mut doors = Vec::new();
-        for spec in &config.sockets {
-            let (listener, file) = socket::listen(&spec.path, config.socket_group.as_ref())?;
-            sockets.push(file);
-            doors.push(Arc::new(Door::new(listener)));
-        }
+        let (control, control_file) = control.unzip();
+        let cables = CableSocket::open_all(&runtime, &config.cables)?;
+        let adapters = config.sockets.iter().map(|spec| socket::listen(&spec.path, config.socket_group.as_ref()));
+        let (listeners, mut files): (_, Vec<_>) = adapters.collect::<Result<_, _>>()?;
+        let (cables, cable_files): (_, Vec<_>) = cables.into_iter().unzip();
+        files.extend(cable_files.into_iter().flatten().chain(control_file));
         // Before the threads, to miss nothing.
-        let recordings = network.recordings.prepare(&network, config.capture.as_ref(), config.trace.as_ref())?;
-        faults::start(&network, config, ScenarioRequest::Load)?;
+        let recordings = runtime.recordings.prepare(config.capture.as_ref(), config.trace.as_ref())?;
+        scenario(ScenarioRequest::Load)?;
         // Before any thread reads what a client has sent.
         if config.confine {
             confinement::confine(config);
         }
-
-        let shared = Arc::clone(&network);
-        spawn("subnet".into(), move || shared.subnet.run(&shared))?;
-        let shared = Arc::clone(&network);
-        spawn("fault-clock".into(), move || faults::run_clock(&shared))?;
-        let shared = Arc::clone(&network);
-        spawn("scenario".into(), move || shared.faults.player.run(&shared))?;
-        for (index, door) in doors.into_iter().enumerate() {
-            start_adapter(&network, index, door)?;
-        }
-        for (index, door) in cable_doors.into_iter().enumerate() {
-            let network = Arc::clone(&network);
-            spawn(format!("cable{}", index + 1), move || {
-                scheduling::wake_promptly();
-                network.cables[index].run(door.as_ref(), &network)
-            })?;
-        }
+        spawn_threads(&runtime, listeners, cables, control)
+            .inspect_err(|_| runtime.stop())
+            .map_err(Error::Resources)?;
         warning.inspect(|warning| log::warn!(target: "qibemu", "{warning}"));
-        if let Some((listener, file)) = control {
-            sockets.push(file);
-            let shared = Arc::clone(&network);
-            spawn("control".into(), move || control::serve(&listener, &shared))?;
-        }
         // Last of all, so that a server that cannot start empties no file.
         recordings.into_iter().for_each(|recording| recording.commit());
-        Ok(Self { _sockets: sockets, network, is_finished: false })
+        Ok(Self { _socket_files: files, runtime, is_finished: false })
     }
 
     /// Ends as a drop does, and says whether every recording since the start was written.
     pub fn finish(mut self) -> Result<(), RecordingError> {
         self.is_finished = true;
-        self.network.recordings.finish()
+        self.runtime.recordings.finish()
     }
 
-    /// A client for each adapter, in place of one on its socket.
-    pub fn plugs(&self) -> impl Iterator<Item = Plug<'_>> {
-        self.network.adapters.iter().map(|adapter| Plug::new(adapter, &self.network))
+    /// Each adapter as a device, for a client in this process. The benchmark of the model is one.
+    pub fn devices(&self) -> impl Iterator<Item = impl ServerBackend> {
+        self.runtime.system.network.adapters.iter().map(|adapter| Session::new(&self.runtime, adapter, None))
     }
 }
 
-fn start_adapter(network: &Arc<Network>, index: usize, door: Arc<Door>) -> Result<(), Error> {
-    let Adapter { id, name, socket, identity: Identity { board, guid, .. }, .. } = &network.adapters[index];
-    let peers = network.topology.ports_of(*id).filter_map(|port| network.peer_name(port));
+fn spawn_threads(
+    runtime: &Arc<Runtime>,
+    listeners: Vec<UnixListener>,
+    cables: Vec<CableSocket>,
+    control: Option<UnixListener>,
+) -> io::Result<()> {
+    let spawn = |name: &str, work: Box<dyn Fn(&Arc<Runtime>) + Send>| {
+        let shared = Arc::clone(runtime);
+        runtime.threads.spawn(name, move || work(&shared))
+    };
+    // A guest waits for these.
+    let spawn_urgent = |name: String, work: Box<dyn Fn(&Runtime) + Send>| {
+        let urgent = move |runtime: &Arc<Runtime>| {
+            scheduling::wake_promptly();
+            work(runtime);
+        };
+        spawn(&name, Box::new(urgent))
+    };
+    spawn("subnet", Box::new(|it| it.run_task(Task::Subnet, || it.system.network.subnet().advance(clock::now()))))?;
+    spawn("faults", Box::new(|it| it.run_task(Task::Faults, || it.system.run(clock::now(), Task::Faults))))?;
+    spawn("scenario", Box::new(handlers::play_scenarios))?;
+    for (index, socket) in listeners.into_iter().enumerate() {
+        announce(runtime, index);
+        let name = &runtime.system.network.adapters[index].name;
+        let listener = Arc::new(Listener::new(runtime, index, socket));
+        let accepting = Arc::clone(&listener);
+        spawn_urgent(format!("{name}-timer"), Box::new(move |it| it.run_adapter(index)))?;
+        spawn_urgent(format!("{name}-accept"), Box::new(move |it| accepting.accept(it)))?;
+        spawn_urgent(format!("{name}-socket"), Box::new(move |it| listener.serve(it)))?;
+    }
+    let cables: Arc<[_]> = cables.into();
+    for index in 0..cables.len() {
+        let cables = Arc::clone(&cables);
+        spawn_urgent(format!("cable{}", index + 1), Box::new(move |it| cables[index].run(it)))?;
+    }
+    if let Some(listener) = control.map(|listener| runtime.threads.watch(listener)) {
+        spawn("control", Box::new(move |it| handlers::serve(&listener, it, &cables)))?;
+    }
+    Ok(())
+}
+
+fn announce(runtime: &Runtime, index: usize) {
+    let network = &runtime.system.network;
+    let adapter = &network.adapters[index];
+    let socket = &runtime.sockets[&adapter.id].path;
+    let peers = network.topology.ports_of(adapter.id).filter_map(|port| network.peer_name(port));
     let cables = match &peers.collect::<Vec<_>>()[..] {
         [] => "with no cable".to_owned(),
         peers => format!("cabled to {}", peers.join(" and ")),
     };
-    log::info!(target: "qibemu", "{name}: {board} {guid} at {socket:?}, {cables}");
-
-    let start = |role: &str, work: fn(&Door, &Adapter, &Network)| {
-        let (network, door) = (Arc::clone(network), Arc::clone(&door));
-        spawn(format!("{name}-{role}"), move || {
-            scheduling::wake_promptly();
-            work(&door, &network.adapters[index], &network);
-        })
-    };
-    start("timer", |_, adapter, network| adapter.run_deadlines(network))?;
-    start("door", |door, adapter, _| door.admit(adapter))?;
-    start("socket", |door, adapter, network| door.serve(adapter, network))
-}
-
-/// Starts a thread that runs `work` again if it panics: one fault must not silently stop an adapter for good.
-fn spawn(name: String, work: impl Fn() + Send + 'static) -> Result<(), Error> {
-    let run = move || {
-        while panic::catch_unwind(AssertUnwindSafe(&work)).is_err() {
-            thread::sleep(RESTART_PAUSE);
-        }
-    };
-    thread::Builder::new().name(name).spawn(run).map(drop).map_err(Error::Resources)
+    let Identity { board, guid, .. } = adapter.identity;
+    log::info!(target: "qibemu", "{}: {board} {guid} at {socket:?}, {cables}", adapter.name);
 }

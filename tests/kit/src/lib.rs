@@ -13,4 +13,5 @@ pub mod fabric;
 pub mod limits;
 pub mod samples;
 pub mod server;
+pub mod simulation;
 pub mod wait;

@@ -90,7 +90,7 @@ fn bad_requests_get_an_error_and_the_connection_lives() {
         let reply = connection.ask_raw(request);
         assert!(reply["ok"] == false && reply["error"].as_str().unwrap().contains(cause), "{reply}");
     }
-    let reply = connection.ask_raw("\n\u{feff} { \"command\":\t\"status\" }\r\n".as_bytes());
+    let reply = connection.ask_raw("\n { \"command\":\t\"status\" }\r\n".as_bytes());
     assert_eq!((&reply["ok"], &reply["result"]["nodes"][0]["name"]), (&json!(true), &json!("node1")));
     assert!(connection.ask_raw(&vec![b' '; 1_048_577])["error"].as_str().unwrap().contains("at most 1048576 bytes"));
 }

@@ -6,10 +6,10 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 use qibemu_mad::Guid;
+use qibemu_system::remote::frame::{self, Frame, GUIDS_PER_FRAME, ProtocolError, ServerId};
 use qibemu_topology::{NodeId, PortId, Topology};
 
-use super::frame::{self, Frame, GUIDS_PER_FRAME, ServerId};
-use super::problem::Problem;
+use super::error::CableError;
 
 /// Far more than a subnet has LIDs for.
 const MAX_GUIDS: u32 = 1 << 20;
@@ -61,7 +61,7 @@ impl Roster {
     }
 
     /// Enters the server at the far end of `port`, unless it clashes with us or with another neighbour.
-    pub fn admit(&self, port: PortId, peer: Peer) -> Result<(), Problem> {
+    pub fn admit(&self, port: PortId, peer: Peer) -> Result<(), CableError> {
         let mut neighbours = self.neighbours.lock();
         // A server may be cabled to itself, and to a neighbour many times.
         let ours = self.guids.iter().find(|(guid, _)| peer.server != self.server && peer.guids.contains(guid));
@@ -81,7 +81,7 @@ impl Roster {
             return Ok(());
         };
         let known = neighbours.values().chain([&peer]).flat_map(|peer| &peer.guids).chain(self.guids.keys());
-        Err(Problem::Clash(what, format!("{:#018x}", free_base(guid, known))))
+        Err(CableError::Clash(what, format!("{:#018x}", free_base(guid, known))))
     }
 
     pub fn dismiss(&self, port: PortId) {
@@ -105,11 +105,11 @@ pub struct Greeting {
 
 impl Greeting {
     /// Gives the peer with the frame that completes it.
-    pub fn hear(&mut self, frame: Frame) -> Result<Option<Peer>, Problem> {
+    pub fn receive(&mut self, frame: Frame) -> Result<Option<Peer>, CableError> {
         match (frame, &mut self.peer) {
-            (Frame::Refuse(reason), _) => return Err(Problem::Refused(reason)),
+            (Frame::Refuse(reason), _) => return Err(CableError::Refused(reason)),
             (Frame::Hello { guids, .. }, None) if guids > MAX_GUIDS => {
-                return Err(Problem::Violation("more GUIDs than a subnet can hold"));
+                return Err(ProtocolError::Violation("more GUIDs than a subnet can hold").into());
             }
             (Frame::Hello { server, guids, port }, None) => {
                 (self.peer, self.guids_left) =
@@ -120,7 +120,7 @@ impl Greeting {
                 peer.counts_hops |= guids.is_empty();
                 peer.guids.extend(guids);
             }
-            _ => return Err(Problem::Violation("a greeting that is out of order")),
+            _ => return Err(ProtocolError::Violation("a greeting that is out of order").into()),
         }
         Ok(self.peer.take_if(|_| self.guids_left == 0))
     }
@@ -129,7 +129,7 @@ impl Greeting {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::remote::frame::Decoder;
+    use qibemu_system::remote::frame::Decoder;
 
     const BASE: u64 = 0x0011_7500_0000_0000;
 
@@ -145,7 +145,7 @@ mod tests {
     fn heard((roster, ports): &(Roster, [PortId; 2])) -> Peer {
         let (mut decoder, mut greeting) = (Decoder::default(), Greeting::default());
         decoder.feed(&roster.greeting(ports[0]));
-        std::iter::from_fn(|| decoder.next_frame().unwrap()).find_map(|frame| greeting.hear(frame).unwrap()).unwrap()
+        std::iter::from_fn(|| decoder.next_frame().unwrap()).find_map(|frame| greeting.receive(frame).unwrap()).unwrap()
     }
 
     #[test]
@@ -188,7 +188,7 @@ mod tests {
         let two = || Frame::Guids(vec![Guid(1), Guid(2)]);
         for frames in [vec![two()], vec![hello(1), two()], vec![hello(2), hello(2)], vec![hello(MAX_GUIDS + 1)]] {
             let mut greeting = Greeting::default();
-            assert!(frames.into_iter().try_for_each(|frame| greeting.hear(frame).map(drop)).is_err());
+            assert!(frames.into_iter().try_for_each(|frame| greeting.receive(frame).map(drop)).is_err());
         }
     }
 }

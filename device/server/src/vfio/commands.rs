@@ -7,18 +7,24 @@ use vfio_bindings::bindings::vfio::{
     VFIO_DEVICE_FLAGS_PCI, VFIO_DEVICE_FLAGS_RESET, VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_READ,
     VFIO_REGION_INFO_FLAG_WRITE,
 };
-use vfio_user::{Command, DmaMapFlags, DmaUnmapFlags};
+use vfio_user::{Command, DmaMapFlags, DmaUnmapFlags, ServerBackend};
 
-use super::Device;
-use super::inbox::{Fields, Header, MAX_FDS, Message};
-use crate::interrupts;
-use crate::memory::MAX_MAPS;
+use super::inbox::Message;
+use super::interrupts;
+use super::memory::MAX_MAPS;
+use super::message::{
+    DeviceInfo, DmaMap, DmaUnmap, Header, InfoRequest, IrqInfo, MAX_ACCESS_BYTES, MAX_FDS, RegionAccess, RegionInfo,
+    SetIrqs, Version,
+};
 
-/// The longest read or write.
-pub const MAX_ACCESS_BYTES: usize = 1 << 20;
+/// What a client is served.
+pub(crate) trait Device: ServerBackend {
+    /// The size of the region with this index, which is 0 for one that the device lacks.
+    fn region_size(&self, index: u32) -> u64;
 
-/// The fields that come before the data of a read or a write. Its reply repeats them.
-const ACCESS_BYTES: usize = 16;
+    /// Takes note of a request that was refused before it reached the device.
+    fn refused(&mut self, command: u16, why: &str);
+}
 
 enum Refusal {
     Malformed(&'static str),
@@ -37,14 +43,13 @@ const SHORT: Refusal = Refusal::Malformed("it is too short");
 
 /// `None` unless the message is a VERSION that we can agree to. No capability of a client changes what we send.
 pub fn agree_on_version(Message { header, body, .. }: &Message, reply: &mut Vec<u8>) -> Option<()> {
-    let mut fields = Fields(body);
-    let (major, _minor) = (fields.u16()?, fields.u16()?);
-    let is_terminated = fields.0.last().is_none_or(|&last| last == 0);
+    let (Version { major, .. }, capabilities) = Version::parse(body)?;
+    let is_terminated = capabilities.last().is_none_or(|&last| last == 0);
     (header.command == Command::Version as u16 && header.wants_reply() && major == 0 && is_terminated).then_some(())?;
     let ours = serde_json::json!({
         "capabilities": { "max_msg_fds": MAX_FDS, "max_data_xfer_size": MAX_ACCESS_BYTES, "max_dma_maps": MAX_MAPS }
     });
-    put(reply, [0]);
+    Version { major: 0, minor: 0 }.append_to(reply);
     reply.extend(ours.to_string().bytes().chain([0]));
     Some(())
 }
@@ -55,10 +60,10 @@ pub fn is_posted_store(header: Header, fd_count: usize) -> bool {
     header.command == Command::RegionWrite as u16
         && fd_count == 0
         && !header.wants_reply()
-        && header.size as usize <= Header::SIZE + ACCESS_BYTES + size_of::<u64>()
+        && header.size as usize <= Header::SIZE + RegionAccess::SIZE + size_of::<u64>()
 }
 
-/// Carries out a request, and appends the body of its reply.
+/// Carries out a request, and puts the body of its reply in `reply`, which is empty.
 #[inline]
 pub fn run(device: &mut impl Device, message: Message, reply: &mut Vec<u8>) -> Result<(), Errno> {
     let command = message.header.command;
@@ -78,7 +83,6 @@ pub fn run(device: &mut impl Device, message: Message, reply: &mut Vec<u8>) -> R
 #[inline]
 fn dispatch(device: &mut impl Device, message: Message, reply: &mut Vec<u8>) -> Result<(), Refusal> {
     let Message { header, body, mut fds } = message;
-    let mut fields = Fields(body);
     let command = Command::n(header.command).ok_or(Refusal::Unsupported)?;
     let most_fds = match command {
         Command::SetIrqs => MAX_FDS,
@@ -92,57 +96,55 @@ fn dispatch(device: &mut impl Device, message: Message, reply: &mut Vec<u8>) -> 
     }
     match command {
         Command::RegionWrite => {
-            let (region, offset, length) = access(&mut fields)?;
-            if length != fields.0.len() {
+            let (access, data) = region_access(body)?;
+            if access.count as usize != data.len() {
                 return Err(Refusal::Malformed("its count differs from the length of its data"));
             }
-            device.region_write(region, offset, fields.0)?;
+            device.region_write(access.region, access.offset, data)?;
             if header.wants_reply() {
-                reply.extend(&body[..ACCESS_BYTES]);
+                access.append_to(reply);
             }
         }
         Command::RegionRead => {
-            let (region, offset, length) = access(&mut fields)?;
-            reply.extend(&body[..ACCESS_BYTES]);
-            let start = reply.len();
-            reply.resize(start + length, 0);
-            device.region_read(region, offset, &mut reply[start..])?;
+            let (access, _) = region_access(body)?;
+            access.append_to(reply);
+            reply.resize(RegionAccess::SIZE + access.count as usize, 0);
+            device.region_read(access.region, access.offset, &mut reply[RegionAccess::SIZE..])?;
         }
         Command::DmaMap => {
-            let [_, flags] = words(&mut fields)?;
-            let [offset, address, size] = [fields.u64(), fields.u64(), fields.u64()].map(|field| field.ok_or(SHORT));
-            device.dma_map(DmaMapFlags::from_bits_retain(flags), offset?, address?, size?, fds.pop())?;
+            let (DmaMap { flags, offset, address, size, .. }, _) = DmaMap::parse(body).ok_or(SHORT)?;
+            device.dma_map(DmaMapFlags::from_bits_retain(flags), offset, address, size, fds.pop())?;
         }
         Command::DmaUnmap => {
-            let [_, flags] = words(&mut fields)?;
-            let (address, size) = fields.u64().zip(fields.u64()).ok_or(SHORT)?;
-            device.dma_unmap(DmaUnmapFlags::from_bits_retain(flags), address, size)?;
-            reply.extend(&body[..body.len() - fields.0.len()]);
+            let (unmap, _) = DmaUnmap::parse(body).ok_or(SHORT)?;
+            device.dma_unmap(DmaUnmapFlags::from_bits_retain(unmap.flags), unmap.address, unmap.size)?;
+            unmap.append_to(reply);
         }
         Command::SetIrqs => {
-            let [_, flags, index, start, count] = words(&mut fields)?;
+            let (SetIrqs { flags, index, start, count, .. }, _) = SetIrqs::parse(body).ok_or(SHORT)?;
             device.set_irqs(index, flags, start, count, fds)?;
         }
         Command::DeviceReset => device.reset()?,
         Command::DeviceGetInfo => {
-            let kinds = u32::try_from(interrupts::KINDS.len()).expect("there are four");
-            put(reply, [16, VFIO_DEVICE_FLAGS_PCI | VFIO_DEVICE_FLAGS_RESET, VFIO_PCI_NUM_REGIONS, kinds]);
+            let flags = VFIO_DEVICE_FLAGS_PCI | VFIO_DEVICE_FLAGS_RESET;
+            let num_irqs = u32::try_from(interrupts::KINDS.len()).expect("there are four");
+            DeviceInfo { argsz: DeviceInfo::ARGSZ, flags, num_regions: VFIO_PCI_NUM_REGIONS, num_irqs }
+                .append_to(reply);
         }
         Command::DeviceGetRegionInfo => {
-            let [_, _, index] = words(&mut fields)?;
+            let (InfoRequest { index, .. }, _) = InfoRequest::parse(body).ok_or(SHORT)?;
             if index >= VFIO_PCI_NUM_REGIONS {
                 return Err(Refusal::Malformed("there is no such region"));
             }
             // No region can be mapped: one that could would make QEMU wait for a reply to every write.
             let size = device.region_size(index);
             let flags = if size > 0 { VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE } else { 0 };
-            put(reply, [32, flags, index, 0]);
-            reply.extend([size, 0].map(u64::to_le_bytes).as_flattened());
+            RegionInfo { argsz: RegionInfo::ARGSZ, flags, index, cap_offset: 0, size, offset: 0 }.append_to(reply);
         }
         Command::GetIrqInfo => {
-            let [_, _, index] = words(&mut fields)?;
+            let (InfoRequest { index, .. }, _) = InfoRequest::parse(body).ok_or(SHORT)?;
             let kind = interrupts::KINDS.get(index as usize).ok_or(Refusal::Malformed("there is no such interrupt"))?;
-            put(reply, [16, kind.flags, index, kind.count]);
+            IrqInfo { argsz: IrqInfo::ARGSZ, flags: kind.flags, index, count: kind.count }.append_to(reply);
         }
         Command::Version => return Err(Refusal::Malformed("the version is agreed already")),
         _ => return Err(Refusal::Unsupported),
@@ -150,24 +152,11 @@ fn dispatch(device: &mut impl Device, message: Message, reply: &mut Vec<u8>) -> 
     Ok(())
 }
 
-/// The region, offset and length of a read or a write.
 #[inline]
-fn access(fields: &mut Fields) -> Result<(u32, u64, usize), Refusal> {
-    let (offset, [region, count]) = (fields.u64().ok_or(SHORT)?, words(fields)?);
-    if count as usize > MAX_ACCESS_BYTES {
+fn region_access(body: &[u8]) -> Result<(RegionAccess, &[u8]), Refusal> {
+    let (access, data) = RegionAccess::parse(body).ok_or(SHORT)?;
+    if access.count as usize > MAX_ACCESS_BYTES {
         return Err(Refusal::Malformed("it is longer than 1 MiB"));
     }
-    Ok((region, offset, count as usize))
-}
-
-fn words<const N: usize>(fields: &mut Fields) -> Result<[u32; N], Refusal> {
-    let mut words = [0; N];
-    for word in &mut words {
-        *word = fields.u32().ok_or(SHORT)?;
-    }
-    Ok(words)
-}
-
-fn put<const N: usize>(reply: &mut Vec<u8>, words: [u32; N]) {
-    reply.extend(words.map(u32::to_le_bytes).as_flattened());
+    Ok((access, data))
 }

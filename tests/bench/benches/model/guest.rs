@@ -10,7 +10,6 @@ use qibemu_kit::driver::{Bus, Driver, EAGER, RAM, Rings, SEND_DATA, pbc};
 use qibemu_kit::server::client::{BAR0, CONFIG};
 use qibemu_kit::wait::TIMEOUT;
 use qibemu_mad::{Lid, Packet};
-use qibemu_server::Plug;
 use vfio_user::{DmaMapFlags, ServerBackend};
 use vm_memory::{FileOffset, MmapRegion, VolatileMemory, VolatileSlice};
 
@@ -24,7 +23,7 @@ const DATA: u64 = RAM + (16 << 20);
 const RINGS: Rings = Rings { entries: 2048, ..Rings::USUAL };
 
 pub struct InProcessBus<'a> {
-    plug: Plug<'a>,
+    device: Box<dyn ServerBackend + 'a>,
     ram: MmapRegion,
 }
 
@@ -36,17 +35,17 @@ impl InProcessBus<'_> {
 
 impl Bus for InProcessBus<'_> {
     fn write_config(&mut self, offset: u64, size: usize, value: u64) {
-        self.plug.device().region_write(CONFIG, offset, &value.to_le_bytes()[..size]).unwrap();
+        self.device.region_write(CONFIG, offset, &value.to_le_bytes()[..size]).unwrap();
     }
 
     fn read(&mut self, offset: u64) -> u64 {
         let mut bytes = [0; 8];
-        self.plug.device().region_read(BAR0, offset, &mut bytes).unwrap();
+        self.device.region_read(BAR0, offset, &mut bytes).unwrap();
         u64::from_le_bytes(bytes)
     }
 
     fn store(&mut self, offset: u64, data: &[u8]) {
-        self.plug.device().region_write(BAR0, offset, data).unwrap();
+        self.device.region_write(BAR0, offset, data).unwrap();
     }
 
     fn read_ram(&self, address: u64, data: &mut [u8]) {
@@ -66,14 +65,14 @@ pub struct Guest<'a> {
 
 impl<'a> Guest<'a> {
     /// Sets up a chip, and starts its link.
-    pub fn new(mut plug: Plug<'a>, lid: Lid) -> Self {
+    pub fn new(mut device: Box<dyn ServerBackend + 'a>, lid: Lid) -> Self {
         let file = File::from(memfd_create("ram", MFdFlags::MFD_ALLOW_SEALING).unwrap());
         let size = DATA - RAM + DATA_BYTES as u64;
         file.set_len(size).unwrap();
         fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_SHRINK)).unwrap();
-        plug.device().dma_map(DmaMapFlags::READ_WRITE, 0, RAM, size, file.try_clone().ok()).unwrap();
+        device.dma_map(DmaMapFlags::READ_WRITE, 0, RAM, size, file.try_clone().ok()).unwrap();
         let ram = MmapRegion::from_file(FileOffset::new(file, 0), size.try_into().unwrap()).unwrap();
-        let mut driver = Driver::new(InProcessBus { plug, ram });
+        let mut driver = Driver::new(InProcessBus { device, ram });
         (driver.lid, driver.rings) = (lid, RINGS);
         driver.set_up();
         Self { driver, next: 0 }

@@ -36,7 +36,8 @@ pub fn start(adapters: u8) -> (Server, TempDir) {
 
 /// The nth adapter is on the switch's port n, and gets LID n.
 pub fn bring_up(server: &Server) -> Vec<Guest<'_>> {
-    let mut guests: Vec<_> = server.plugs().zip(1..).map(|(plug, lid)| Guest::new(plug, Lid(lid))).collect();
+    let mut guests: Vec<_> =
+        server.devices().zip(1..).map(|(device, lid)| Guest::new(Box::new(device), Lid(lid))).collect();
     for Guest { driver, .. } in &mut guests {
         driver.wait_for_link(PortState::INIT);
         driver.activate();

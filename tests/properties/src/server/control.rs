@@ -28,7 +28,7 @@ impl Default for Control {
 
 impl Target for Control {
     fn run(&mut self, bytes: &[u8]) {
-        let is_blank = |line: &[u8]| line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line).trim_ascii().is_empty();
+        let is_blank = |line: &[u8]| line.trim_ascii().is_empty();
         let lines = bytes.split(|&byte| byte == b'\n').filter(|line| !is_blank(line) && !may_name_a_folder(line));
         let mut has_succeeded = false;
         for line in lines.take(MAX_LINES) {
@@ -68,7 +68,7 @@ fn may_name_a_folder(line: &[u8]) -> bool {
 
 /// A hand-made packet that has no reply would otherwise be waited for, for up to a minute.
 fn with_short_wait(line: &[u8]) -> Vec<u8> {
-    match serde_json::from_slice::<Value>(line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(line)) {
+    match serde_json::from_slice::<Value>(line) {
         Ok(mut request) if request["command"] == "send" => {
             request["wait"] = "1ms".into();
             request.to_string().into()

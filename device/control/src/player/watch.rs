@@ -1,0 +1,58 @@
+//! Looks out for the event of a scenario's step.
+
+use qibemu_system::{AdapterHost, Network, System};
+use qibemu_topology::{NodeId, PortId};
+
+use crate::scenario::{Event, Sighting};
+
+/// A guest's store to BAR0.
+#[derive(Clone, Copy)]
+pub(super) struct Store<'a> {
+    pub node: NodeId,
+    pub offset: u64,
+    pub data: &'a [u8],
+}
+
+/// What has been seen since a step began to wait.
+#[derive(Default)]
+pub(super) struct Watch {
+    last: Option<Sighting>,
+    writes: u64,
+}
+
+/// `None` for a port that is not here to look at.
+pub(super) fn sight(network: &Network<impl AdapterHost>, port: PortId) -> Option<Sighting> {
+    // The count comes first: a state from before a fall must not be taken for one after it.
+    let falls = network.fabric.link_downed(port);
+    let state = match network.chip_port(port) {
+        Some((adapter, port)) => adapter.port_status(port).state,
+        None => network.subnet().port_report(port)?.state,
+    };
+    Some(Sighting { state, falls })
+}
+
+/// The node whose guest can bring the event about with a store.
+pub(super) fn cause(event: &Event) -> Option<NodeId> {
+    match event {
+        Event::State { port, .. } => Some(port.node),
+        Event::Write { node, .. } => Some(*node),
+        Event::Hits { .. } => None,
+    }
+}
+
+impl Watch {
+    pub fn has_come(&mut self, system: &System<impl AdapterHost>, event: &Event, store: Option<Store>) -> bool {
+        match event {
+            Event::State { port, state } => sight(&system.network, *port).is_some_and(|now| {
+                let last = self.last.replace(now);
+                now.has_passed(last.unwrap_or(now), *state)
+            }),
+            Event::Write { node, write, count } => {
+                self.writes +=
+                    u64::from(store.is_some_and(|it| it.node == *node && write.is_made_by(it.offset, it.data)));
+                self.writes >= *count
+            }
+            Event::Hits { fault, hits } => system.faults.table().find(fault).is_ok_and(|it| it.reaches(*hits)),
+        }
+    }
+}

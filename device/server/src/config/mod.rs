@@ -1,0 +1,113 @@
+//! What the user asks a server to be.
+
+mod broken;
+mod cable;
+mod label;
+
+use std::collections::HashSet;
+use std::ffi::OsString;
+use std::path::{Path, PathBuf};
+use std::str::FromStr;
+
+use nix::unistd::Group;
+use qibemu_chip::Board;
+use qibemu_control::{CaptureSpec, Role, ScenarioFile, TraceSpec};
+use qibemu_mad::Guid;
+
+pub use self::broken::{BrokenSpec, blind_defect, defect_named};
+pub use self::cable::CableSpec;
+use self::label::split_label;
+use crate::error::Error;
+use crate::file_id::FileId;
+use crate::limits::MAX_ADAPTERS;
+
+/// The settings of a server.
+#[derive(Clone, Debug)]
+pub struct Config {
+    /// One socket for each adapter.
+    pub sockets: Vec<SocketSpec>,
+    /// The board of every adapter. Without one, each gets the smallest that has its ports.
+    pub board: Option<Board>,
+    /// The adapters that have a defect.
+    pub broken: Vec<BrokenSpec>,
+    /// The file that describes the subnet. Without one, every port is on one switch.
+    pub topology: Option<PathBuf>,
+    /// The start of the range from which nodes with no GUID of their own get one.
+    pub guid_base: Guid,
+    /// Whether the built-in subnet manager runs.
+    pub manager: bool,
+    /// The control socket. Without one, the server takes the default path if that is free.
+    pub control: Option<PathBuf>,
+    /// Who else may use the adapters' sockets.
+    pub socket_group: Option<SocketGroup>,
+    /// The capture to start with.
+    pub capture: Option<CaptureSpec>,
+    /// The trace to start with.
+    pub trace: Option<TraceSpec>,
+    /// The cables to other servers.
+    pub cables: Vec<CableSpec>,
+    /// What the random choices of faults follow from.
+    pub seed: Option<u64>,
+    /// A scenario that begins with the server.
+    pub scenario: Option<ScenarioFile>,
+    /// Whether the whole process gives up, for good, the system calls that serving does not need.
+    pub confine: bool,
+}
+
+impl Config {
+    /// Refuses too many sockets, and a path that is given twice.
+    pub(crate) fn check_sockets(&self) -> Result<(), Error> {
+        if self.sockets.len() > MAX_ADAPTERS {
+            return Err(Error::TooManyAdapters(self.sockets.len()));
+        }
+        // One role at a time, since a server may be cabled to itself.
+        for role in [Role::Listen, Role::Connect] {
+            let cables = self.cables.iter().filter(|cable| cable.role == role).map(|cable| &cable.path);
+            let mut paths = self.sockets.iter().map(|socket| &socket.path).chain(&self.control).chain(cables);
+            let mut seen = HashSet::new();
+            if let Some(path) = paths.find(|path| FileId::of(path).is_some_and(|id| !seen.insert(id))) {
+                return Err(Error::DuplicatePath(path.clone()));
+            }
+        }
+        Ok(())
+    }
+}
+
+/// `[NODE=]PATH`: an adapter and its socket.
+#[derive(Clone, Debug)]
+pub struct SocketSpec {
+    pub(crate) node: Option<String>,
+    pub(crate) path: PathBuf,
+}
+
+impl SocketSpec {
+    /// Where the socket goes.
+    pub fn path(&self) -> &Path {
+        &self.path
+    }
+}
+
+impl From<OsString> for SocketSpec {
+    fn from(text: OsString) -> Self {
+        let (node, path) = split_label(&text);
+        Self { node, path }
+    }
+}
+
+/// A Unix group, given by name or by number.
+#[derive(Clone, Debug)]
+pub struct SocketGroup {
+    pub(crate) name: String,
+    pub(crate) id: u32,
+}
+
+impl FromStr for SocketGroup {
+    type Err = Error;
+
+    fn from_str(name: &str) -> Result<Self, Error> {
+        let named = Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw());
+        // To chown, the highest number means "leave the group as it is".
+        let id = named.or(name.parse().ok()).filter(|&id| id != u32::MAX);
+        Ok(Self { name: name.to_owned(), id: id.ok_or_else(|| Error::NoSuchGroup(name.to_owned()))? })
+    }
+}

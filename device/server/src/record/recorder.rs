@@ -1,0 +1,116 @@
+//! Starts and stops one kind of recording, while any thread feeds it.
+
+use std::path::{self, PathBuf};
+use std::sync::atomic::AtomicBool;
+use std::sync::atomic::Ordering::Relaxed;
+use std::sync::{Arc, OnceLock, mpsc};
+use std::{io, thread};
+
+use parking_lot::{Mutex, MutexGuard, RwLock};
+use qibemu_control::{RecordingState, RecordingStatus};
+
+use super::format::{Format, Plan};
+use super::outlet::{Outlet, Reserved};
+use super::run::Run;
+use super::writer::Writer;
+use crate::error::RecordingError;
+
+pub(crate) struct Recorder<F: Format> {
+    /// Only a hint, which spares the locks while nothing is recorded.
+    is_on: Arc<AtomicBool>,
+    /// It stays after its end, for its status.
+    latest: RwLock<Option<Arc<Run<F>>>>,
+    /// Held while a file opens, which may take long. No guest's thread takes it.
+    starting: Mutex<()>,
+    /// The first that failed, which a later one does not make good.
+    failure: Arc<OnceLock<(PathBuf, String)>>,
+}
+
+/// A recording that takes items, and has not touched its file yet. Dropping it calls the recording off.
+pub(crate) struct Pending<'a> {
+    reserved: Reserved,
+    writer: mpsc::Sender<io::Result<Option<Outlet>>>,
+    _turn: MutexGuard<'a, ()>,
+}
+
+impl Pending<'_> {
+    /// Empties the file, and lets the writer begin.
+    pub fn commit(self) {
+        let _ = self.writer.send(self.reserved.take_over());
+    }
+}
+
+impl<F: Format> Default for Recorder<F> {
+    fn default() -> Self {
+        Self { is_on: Arc::default(), latest: RwLock::default(), starting: Mutex::default(), failure: Arc::default() }
+    }
+}
+
+impl<F: Format> Recorder<F> {
+    #[inline]
+    pub(super) fn is_on(&self) -> bool {
+        self.is_on.load(Relaxed)
+    }
+
+    /// Queues the item that `make` gives, if a recording runs. It never waits for the writer.
+    #[inline]
+    pub(super) fn offer(&self, make: impl FnOnce(&F::Scope) -> Option<F::Item>) {
+        if self.is_on() {
+            self.queue(make);
+        }
+    }
+
+    /// Apart, so that the data path holds only the test.
+    #[cold]
+    fn queue(&self, make: impl FnOnce(&F::Scope) -> Option<F::Item>) {
+        if let Some(run) = &*self.latest.read()
+            && let Some(item) = make(&run.scope)
+        {
+            run.push(item);
+        }
+    }
+
+    pub(super) fn prepare(&self, Plan { path, scope, format }: Plan<F>) -> Result<Pending<'_>, RecordingError> {
+        let _turn = self.starting.lock();
+        if let Some(path) = self.path_in_use() {
+            return Err(RecordingError::Running { name: F::NAME, path });
+        }
+        let refusal = |cause| RecordingError::Open { name: F::NAME, path: path.clone(), cause };
+        let (reserved, path) = (Reserved::open(&path).map_err(refusal)?, path::absolute(&path).map_err(refusal)?);
+        let state = if reserved.has_reader() { RecordingState::Running } else { RecordingState::Waiting };
+        let run = Arc::new(Run::new(path, scope, state, Arc::clone(&self.is_on), Arc::clone(&self.failure)));
+
+        let (writer, (go, outlet)) = (Writer::new(Arc::clone(&run), format), mpsc::channel());
+        let write = move || outlet.recv().map(|outlet| writer.run(outlet));
+        thread::Builder::new().name(F::NAME.into()).spawn(write).map_err(refusal)?;
+        *self.latest.write() = Some(run);
+        self.is_on.store(true, Relaxed);
+        Ok(Pending { reserved, writer: go, _turn })
+    }
+
+    /// The file of a recording that has not ended.
+    pub(super) fn path_in_use(&self) -> Option<PathBuf> {
+        let run = self.latest.read().clone()?;
+        run.update(|status| !status.has_ended()).then(|| run.path.clone())
+    }
+
+    /// Stops for good. It fails if any recording has.
+    pub(super) fn finish(&self) -> Result<(), RecordingError> {
+        match (self.stop(), self.failure.get().cloned()) {
+            (_, Some((path, cause))) => Err(RecordingError::Failed { name: F::NAME, path, cause }),
+            (Ok(_) | Err(RecordingError::NotRunning(_)), None) => Ok(()),
+            (Err(error), None) => Err(error),
+        }
+    }
+
+    /// Returns once all that was offered has been written, or counted as lost.
+    pub fn stop(&self) -> Result<RecordingStatus, RecordingError> {
+        let latest = self.latest.read().clone();
+        latest.ok_or(RecordingError::NotRunning(F::NAME))?.stop()
+    }
+
+    /// That of the latest recording, if there has been one.
+    pub fn status(&self) -> Option<RecordingStatus> {
+        self.latest.read().as_ref().map(|run| run.update(|status| status.clone()))
+    }
+}

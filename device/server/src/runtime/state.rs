@@ -1,0 +1,80 @@
+//! What all the server's threads share, and the loops of the system's tasks.
+
+use std::collections::BTreeMap;
+use std::io;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use qibemu_control::Player;
+use qibemu_system::{Layout, System, Task};
+use qibemu_topology::NodeId;
+
+use super::bus::Bus;
+use super::clock;
+use super::parking::Parking;
+use super::threads::Threads;
+use super::timer::Timers;
+use crate::config::Config;
+use crate::layout::Assignment;
+use crate::process::raw_fd;
+use crate::record::Recordings;
+use crate::vfio::Connection;
+
+pub(crate) struct Runtime {
+    pub system: System<Bus>,
+    pub player: Player,
+    pub recordings: Arc<Recordings>,
+    /// By adapter.
+    pub sockets: BTreeMap<NodeId, AdapterSocket>,
+    pub timers: Arc<Timers>,
+    pub threads: Arc<Threads>,
+}
+
+pub(crate) struct AdapterSocket {
+    pub path: PathBuf,
+    /// Its client's connection, between rounds.
+    pub(super) parking: Parking<Connection>,
+}
+
+impl Runtime {
+    pub fn new(config: &Config, assignment: Assignment) -> io::Result<Self> {
+        let recordings = Arc::new(Recordings::new(config, &assignment));
+        let Assignment { topology, slots, managers, stubs } = assignment;
+        let timers = Arc::new(Timers::new(slots.len(), stubs.len())?);
+        let bus = |node| Bus::new(topology.node(node).name.clone(), recordings.tracer(node));
+        let adapters = slots.iter().map(|slot| (slot.node, slot.identity, bus(slot.node))).collect();
+        let layout = Layout { topology, adapters, stubs, managers };
+        let system =
+            System::new(clock::now(), layout, Arc::<Timers>::clone(&timers), Arc::<Recordings>::clone(&recordings));
+        let sockets = slots.into_iter().map(|it| (it.node, AdapterSocket { path: it.socket, parking: Parking::new() }));
+        let (player, sockets) = (Player::new(&system, config.seed), sockets.collect());
+        Ok(Self { system, player, recordings, sockets, timers, threads: Arc::default() })
+    }
+
+    /// Runs a task until the server stops. `turn` does a share of its work, and says whether more is left.
+    pub fn run_task(&self, task: Task, mut turn: impl FnMut() -> bool) {
+        while !self.threads.is_stopping() {
+            if !turn() {
+                self.timers.of(task).wait(None);
+            }
+        }
+    }
+
+    /// The task of an adapter. It also watches the eventfd by which KVM unmasks INTx.
+    pub fn run_adapter(&self, index: usize) {
+        let (task, adapter) = (Task::Adapter(index), &self.system.network.adapters[index]);
+        while !self.threads.is_stopping() {
+            let unmask_fd = adapter.with_host(|bus| bus.interrupts.poll_unmask_fd());
+            if !self.system.run(clock::now(), task) {
+                self.timers.of(task).wait(unmask_fd.as_deref().map(raw_fd::borrow));
+            }
+        }
+    }
+
+    /// Ends every thread, and closes the connection of every client.
+    pub fn stop(&self) {
+        self.threads.stop();
+        self.timers.expire_all();
+        self.threads.join();
+    }
+}

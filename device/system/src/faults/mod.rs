@@ -1,0 +1,131 @@
+//! Sets each fault where it acts, and clears it again.
+//!
+//! | A fault that | Such as | Is carried out by |
+//! |---|---|---|
+//! | meets packets on a cable | `drop`, `delay` | the fabric |
+//! | waits for the chip | `sdma-halt`, `failed-dma` | the adapter, when its chip asks |
+//! | happens once or with a period, or lasts | `symbol-errors`, `flap`, `link-down` | `timed.rs` |
+
+mod counters;
+mod timed;
+
+use std::ops::Deref;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use qibemu_faults::{Action, Armed, DeviceAction, Error, Fault, Table, Target};
+use qibemu_mad::Time;
+use qibemu_topology::PortId;
+
+use self::timed::TimedFaults;
+use crate::host::AdapterHost;
+use crate::network::Network;
+use crate::scheduler::TaskWaker;
+
+/// The faults of a network.
+pub struct Faults {
+    table: Mutex<Table>,
+    timed: Mutex<TimedFaults>,
+    waker: TaskWaker,
+    scenario_waker: TaskWaker,
+}
+
+impl Faults {
+    pub(crate) fn new(waker: TaskWaker, scenario_waker: TaskWaker) -> Self {
+        let table = Table::new(0, Arc::new(scenario_waker.clone()).into());
+        Self { table: Mutex::new(table), timed: Mutex::default(), waker, scenario_waker }
+    }
+
+    /// The faults in force, and the seed.
+    pub fn table(&self) -> impl Deref<Target = Table> {
+        self.table.lock()
+    }
+
+    /// Sets what the random choices of later faults follow from.
+    pub fn set_seed(&self, seed: u64) {
+        self.table.lock().seed = seed;
+    }
+
+    /// Refuses a fault that this network could never carry out. It changes nothing.
+    pub fn check(network: &Network<impl AdapterHost>, fault: &Fault) -> Result<(), Error> {
+        match (fault.check(&network.topology)?, &fault.action) {
+            (Some(target), Action::Device(action)) => check_target(network, target, action),
+            _ => Ok(()),
+        }
+    }
+
+    /// Puts a fault in force.
+    pub fn add(&self, network: &Network<impl AdapterHost>, now: Time, fault: Fault) -> Result<Arc<Armed>, Error> {
+        Self::check(network, &fault)?;
+        let mut table = self.table.lock();
+        let armed = table.add(fault, &network.topology)?;
+        log::info!(target: "qibemu", "fault {} is set: {}", armed.id, armed.fault);
+        if let (Some(target), Action::Device(action)) = (armed.target, &armed.fault.action) {
+            match action.chip_fault().zip(network.adapter(target.node)) {
+                Some((fault, adapter)) => adapter.arm(fault, &armed),
+                None => {
+                    self.timed.lock().add(network, now, &armed, action, ports(network, target));
+                    self.waker.wake_now();
+                }
+            }
+        } else {
+            network.subnet().change(now, |subnet| subnet.set_faults(now, table.wire_faults()));
+        }
+        // A step may be waiting for this fault's hits.
+        self.scenario_waker.wake_now();
+        Ok(armed)
+    }
+
+    /// Clears the fault with this number or name, or else all of them, and undoes what lasts of each.
+    pub fn clear(
+        &self,
+        network: &Network<impl AdapterHost>,
+        now: Time,
+        which: Option<&str>,
+    ) -> Result<Vec<Arc<Armed>>, Error> {
+        let mut table = self.table.lock();
+        let cleared = table.clear(which)?;
+        network.subnet().change(now, |subnet| subnet.set_faults(now, table.wire_faults()));
+        for armed in &cleared {
+            if let Some(adapter) = armed.target.and_then(|target| network.adapter(target.node)) {
+                adapter.disarm(network, now, armed);
+            }
+            self.timed.lock().remove(network, now, armed);
+            log::info!(target: "qibemu", "fault {} is cleared, with a hit count of {}", armed.id, armed.hits());
+        }
+        Ok(cleared)
+    }
+
+    pub(crate) fn advance(&self, network: &Network<impl AdapterHost>, now: Time) {
+        if let Some(deadline) = self.timed.lock().advance(network, now) {
+            self.waker.wake_by(deadline);
+        }
+    }
+}
+
+fn check_target(network: &Network<impl AdapterHost>, target: Target, action: &DeviceAction) -> Result<(), Error> {
+    use DeviceAction::*;
+
+    let name = &network.topology.node(target.node).name;
+    let (ports, is_adapter) = (ports(network, target), network.adapter(target.node).is_some());
+    let require = |holds: bool, otherwise: &str| if holds { Ok(()) } else { Err(Error(format!("{name} {otherwise}"))) };
+    require(!ports.is_empty(), "has no such port on its board")?;
+    let has_cable = ports.iter().any(|&port| network.peer(port).is_some());
+    if !matches!(action, LinkDown {} | Flap { .. } | FewerLanes {} | LowerSpeed { .. }) {
+        require(network.cable(target.node).is_none(), "stands for another server: set the fault there")?;
+    }
+    match action {
+        LinkDown {} | Flap { .. } | FewerLanes {} | LowerSpeed { .. } => require(has_cable, "has no cable there"),
+        SymbolErrors { .. } | ErrorRecovery { .. } | CreditStarvation {} => require(has_cable, "has no cable there"),
+        SetCounter { counter, .. } => counters::check(counter, is_adapter),
+        _ if !is_adapter => require(false, "has no chip: this fault is for an adapter with a socket"),
+        LostInterrupt { .. } | SpuriousInterrupt { .. } | FailedDma { .. } => {
+            require(target.port.is_none(), "has this fault as a whole: leave out the port")
+        }
+        _ => Ok(()),
+    }
+}
+
+fn ports(network: &Network<impl AdapterHost>, target: Target) -> Vec<PortId> {
+    network.ports_of(target.node).into_iter().filter(|&port| target.includes(port)).collect()
+}
