@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use qibemu_mad::link::{Change, Mtu, PhysicalState, PortState, Rate, Speeds, Widths};
 use qibemu_mad::smp::{Capabilities, GuidInfo, NodeDescription, NodeInfo, NodeType, PKeyTable, PortInfo, Smp, VlCount};
 use qibemu_mad::{Attribute, AttributeId, Datagram, Guid, Method, PKey, Packet, PortNumber, Status};
+use qibemu_topology::Node;
 
 /// The agent of an adapter with one port. It accepts every Set, and answers a Get with what was last set.
 pub struct Agent {
@@ -39,6 +40,10 @@ impl Agent {
             entry(PKeyTable::from_iter([PKey::DEFAULT])),
         ];
         Self { reregistrations: 0, info, others: others.into() }
+    }
+
+    pub fn of(node: &Node) -> Self {
+        Self::new(node.guid, &node.name)
     }
 
     pub fn port_info(&self) -> PortInfo {

@@ -40,7 +40,7 @@ fn the_reset_bit_spares_configuration_space_and_says_so() {
 }
 
 #[test]
-fn an_enabled_hardware_error_freezes_traffic_until_the_driver_thaws_it() {
+fn an_enabled_hardware_error_freezes_traffic_until_the_driver_unfreezes_it() {
     const PARITY: u64 = 1 << 13;
     let mut rig = Rig::active();
     rig.write(HW_DIAG_CTRL, PARITY);
@@ -83,7 +83,7 @@ fn serdes_lanes_are_calibrated_and_other_registers_keep_their_values() {
 }
 
 #[test]
-fn the_ports_of_a_qle7342_work_apart() {
+fn the_ports_of_a_qle7342_are_independent() {
     let mut rig = Rig::active_on(Board::Qle7342);
     rig.tell_link(Port::One, Change::Lost);
     rig.fill(0, &image(PBC_PORT_2, &send(4)));

@@ -15,7 +15,7 @@ const LINK_CHANGED: u64 = 1 << 58;
 const RHF_TID_ERROR: u64 = 1 << 57;
 const CONTEXT_0_OVERFLOWS: u64 = 0x1_10e8;
 
-/// An Active port, and a fault that strikes once.
+/// An Active port, and a fault that is injected once.
 fn armed(fault: Fault) -> Rig {
     let mut rig = Rig::active();
     rig.host.armed.push(fault);
@@ -23,12 +23,12 @@ fn armed(fault: Fault) -> Rig {
 }
 
 #[track_caller]
-fn assert_struck_and_blameless(rig: &Rig) {
+fn assert_injected_with_no_mistake(rig: &Rig) {
     assert_eq!((&rig.host.armed, &rig.host.mistakes), (&vec![], &vec![]));
 }
 
 #[test]
-fn an_sdma_halt_keeps_the_packet_back_and_a_restart_cures_it() {
+fn an_sdma_halt_keeps_the_packet_back_and_a_restart_recovers() {
     for (reported, error) in [(SdmaError::None, 0), (SdmaError::ReplyTag, 1 << 44)] {
         let mut rig = Rig::active();
         assert_sends(&mut rig, 0);
@@ -36,7 +36,7 @@ fn an_sdma_halt_keeps_the_packet_back_and_a_restart_cures_it() {
         post(&mut rig, 0, 1, &image(0, &send(8)), 0);
         assert_eq!((rig.sent(), rig.errors(), rig.read(HEAD) & 0xffff), (vec![], (0, HALT_ERR | error), 1));
         restart(&mut rig);
-        assert_struck_and_blameless(&rig);
+        assert_injected_with_no_mistake(&rig);
     }
 }
 
@@ -55,7 +55,7 @@ fn a_stall_shows_no_error_spares_pio_and_loses_nothing() {
 
     rig.inject(Injection::ResumeSdma(Port::One));
     assert_eq!((rig.sent(), rig.errors(), rig.host.word(SDMA_HEADS)), (vec![send(64), send(8)], (0, 0), 3));
-    assert_struck_and_blameless(&rig);
+    assert_injected_with_no_mistake(&rig);
 }
 
 #[test]
@@ -83,12 +83,12 @@ fn each_send_error_has_its_bit_and_counter_and_frees_the_buffer() {
         assert_eq!((rig.read(SEND_BUF_ERR), rig.host.word(SHADOW)), (0b10, 0b0100));
         rig.fill(1, &image(0, &send(8)));
         assert_eq!(rig.sent(), [send(8)]);
-        assert_struck_and_blameless(&rig);
+        assert_injected_with_no_mistake(&rig);
     }
 }
 
 #[test]
-fn a_send_error_leaves_sdma_running_and_blames_no_buffer() {
+fn a_send_error_leaves_sdma_running_and_marks_no_buffer() {
     let mut rig = armed(Fault::SendError(SendError::Length));
     post(&mut rig, 0, 0, &image(0, &send(4)), 0);
     assert_eq!((rig.sent(), rig.errors()), (vec![], (0, 1 << 32)));
@@ -114,7 +114,7 @@ fn an_eager_overflow_waits_for_a_payload_and_flags_its_header() {
 }
 
 #[test]
-fn a_parity_error_freezes_only_if_enabled_and_until_the_driver_thaws() {
+fn a_parity_error_freezes_only_if_enabled_and_until_the_driver_unfreezes() {
     const MEMORY: u64 = 1 << 48;
     let mut rig = Rig::active();
     rig.inject(Injection::ParityError(Unit::Memory, Port::One));
@@ -187,7 +187,7 @@ fn a_failed_read_halts_sdma_and_is_no_mistake_of_the_guests() {
         assert_eq!((rig.sent(), rig.errors()), (vec![], (0, HALT_ERR | 1 << error)));
         assert_eq!(rig.config(0x06, 2), 0x2010, "Received Master Abort");
         restart(&mut rig);
-        assert_struck_and_blameless(&rig);
+        assert_injected_with_no_mistake(&rig);
     }
 }
 
@@ -200,7 +200,7 @@ fn a_failed_write_touches_no_memory_and_the_next_packet_arrives() {
         assert_eq!(rig.host.take().contains(&Write(EAGER, 8)), transfer == Transfer::Header);
         rig.arrive(&send(8));
         assert_eq!(rig.rhf(0, entries) >> 32 & 0xffe0_000f, entries + 1, "no error, and the next sequence number");
-        assert_struck_and_blameless(&rig);
+        assert_injected_with_no_mistake(&rig);
     }
 }
 

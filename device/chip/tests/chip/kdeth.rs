@@ -77,7 +77,7 @@ fn an_eager_packet_goes_to_the_context_that_it_names() {
 }
 
 #[test]
-fn a_wrong_checksum_or_version_costs_the_payload() {
+fn a_wrong_checksum_or_version_loses_the_payload() {
     let mut rig = rig();
     let sound = kdeth(2, 5, 0, 0);
     // The offset, the checksum itself, and the flags.

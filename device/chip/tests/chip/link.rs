@@ -103,7 +103,7 @@ fn a_new_chip_trains_on_link_enable_alone_and_falls_without_it() {
 }
 
 #[test]
-fn in_loopback_a_port_leaves_its_cable_and_hears_itself() {
+fn in_loopback_a_port_leaves_its_cable_and_receives_what_it_sends() {
     const LOOPBACK: u64 = 1 << 63;
     let (mut a, mut b) = (Rig::active(), Rig::active());
     a.set(IBC_CTRL_A, LOOPBACK);

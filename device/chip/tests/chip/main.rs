@@ -18,3 +18,4 @@ mod pci;
 mod pio;
 mod receive;
 mod sdma;
+mod traffic;

@@ -271,7 +271,7 @@ fn packets_share_an_interrupt_until_the_count_or_the_timeout_is_reached() {
 }
 
 #[test]
-fn a_head_outside_its_ring_is_refused_by_name() {
+fn a_head_outside_its_ring_is_refused_and_the_register_is_named() {
     let mut rig = Rig::active();
     for (register, head) in [(RCV_HDR_HEAD, 32 * 32), (RCV_HDR_HEAD, 5), (RCV_EGR_HEAD, 2048)] {
         rig.write(register, head);

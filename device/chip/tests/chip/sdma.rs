@@ -31,7 +31,7 @@ pub fn assert_sends(rig: &mut Rig, count: u64) {
     assert_eq!((rig.sent(), rig.host.word(SDMA_HEADS)), (vec![send(8)], (count + 1) % RING_SIZE));
 }
 
-/// The driver's way from a halt back to running.
+/// Takes a halted engine back to running, as the driver does.
 pub fn restart(rig: &mut Rig) {
     rig.write(PORT_SEND_CTRL, RUNNING | SDMA_HALT);
     rig.clear(PORT_SEND_CTRL, SDMA_ENABLE);
@@ -76,7 +76,7 @@ fn the_head_is_written_after_the_data_is_read_and_before_the_interrupt() {
 }
 
 #[test]
-fn each_bad_descriptor_halts_with_its_own_error_and_a_restart_cures_it() {
+fn each_bad_descriptor_halts_with_its_own_error_and_a_restart_recovers() {
     for (address, bytes, flags, error) in [
         (SEND_DATA, 36, WHOLE | 1 << 30, 39),
         (SEND_DATA, 0x884, WHOLE, 40),
@@ -107,7 +107,7 @@ fn a_bad_ring_halts_too() {
 }
 
 #[test]
-fn a_pbc_for_vl15_or_the_other_port_is_refused_without_blaming_a_buffer() {
+fn a_pbc_for_vl15_or_the_other_port_is_refused_without_marking_a_buffer() {
     for (image, error) in [(image(PBC_VL15, &smp()), 56), (image(PBC_PORT_2, &send(8)), 26)] {
         let mut rig = Rig::active();
         post(&mut rig, 0, 0, &image, 0);

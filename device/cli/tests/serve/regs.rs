@@ -8,19 +8,20 @@ fn squeezed(text: String) -> String {
     text.split_whitespace().collect::<Vec<_>>().join(" ")
 }
 
+fn reference_page(name: &str) -> String {
+    std::fs::read_to_string(format!("{}/../../docs/reference/{name}", env!("CARGO_MANIFEST_DIR"))).unwrap()
+}
+
 #[test]
 fn the_reference_in_the_docs_is_current() {
-    let is_current = new_folder().output("regs --markdown") == include_str!("../../../../docs/reference/registers.md");
+    let is_current = new_folder().output("regs --markdown") == reference_page("registers.md");
     assert!(is_current, "run `qibemu regs --markdown >docs/reference/registers.md`");
 }
 
 #[test]
 fn the_page_of_what_is_modelled_is_current_and_follows_the_marks() {
     let page = new_folder().output("regs --fidelity");
-    assert!(
-        page == include_str!("../../../../docs/reference/fidelity.md"),
-        "run `qibemu regs --fidelity >docs/reference/fidelity.md`"
-    );
+    assert!(page == reference_page("fidelity.md"), "run `qibemu regs --fidelity >docs/reference/fidelity.md`");
     for row in
         ["| Lane arbitration | modelled | 3 |  |  |", "| Cache hints | absent | 6 |", "| Send DMA | partly modelled |"]
     {

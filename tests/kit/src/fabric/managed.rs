@@ -80,8 +80,8 @@ impl Rig {
 
     /// Sends a MAD as it is, and takes all that the administrator has sent to that port.
     pub fn tell(&mut self, from: &str, mad: SaMad) -> Vec<SaMad> {
-        let (lid, sm_lid) = self.guest_agents[&self.port(from)].lids();
-        let mut datagram = Datagram::new(lid, sm_lid, mad.into());
+        let info = self.guest_agents[&self.port(from)].port_info();
+        let mut datagram = Datagram::new(info.lid(), info.sm_lid(), mad.into());
         datagram.pkey = PKey(0x7fff);
         self.send(from, datagram.to_packet());
         self.heard(from)

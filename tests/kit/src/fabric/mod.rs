@@ -1,6 +1,5 @@
 //! A fabric in virtual time, three topologies for it, and packets to send.
 
-pub mod guest;
 pub mod managed;
 pub mod manual;
 pub mod packets;

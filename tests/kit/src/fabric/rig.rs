@@ -9,7 +9,7 @@ use qibemu_mad::link::{Change, End};
 use qibemu_mad::{Datagram, Guid, Packet, Time};
 use qibemu_topology::{DEFAULT_GUID_BASE, FULL_RATE, PortId, Topology};
 
-use super::guest::GuestAgent;
+use crate::agent::Agent;
 
 /// Far more rounds than any test needs at one instant.
 const LIVELOCK: usize = 100_000;
@@ -43,7 +43,7 @@ pub struct Rig {
     pub inbox: Vec<(PortId, Packet)>,
     pub drops: Vec<(PortId, FabricDrop)>,
     /// The agents of the external ports, if there is a built-in manager to answer.
-    pub(super) guest_agents: HashMap<PortId, GuestAgent>,
+    pub(super) guest_agents: HashMap<PortId, Agent>,
     transactions: u64,
 }
 
@@ -62,7 +62,7 @@ impl Rig {
         let mut subnet = Subnet::new(Arc::clone(&topology), &external, &managers, now);
         external.iter().for_each(|node| subnet.set_end(now, node.port(1), End::Training(FULL_RATE)));
         let managed = external.iter().filter(|_| agents);
-        let guest_agents = managed.map(|&node| (node.port(1), GuestAgent::new(topology.node(node)))).collect();
+        let guest_agents = managed.map(|&node| (node.port(1), Agent::of(topology.node(node)))).collect();
         let mut rig =
             Self { topology, subnet, now, inbox: Vec::new(), drops: Vec::new(), guest_agents, transactions: 0 };
         rig.settle();

@@ -7,8 +7,8 @@ use qibemu_mad::link::{Change, Rate};
 use qibemu_mad::{Datagram, Packet};
 use qibemu_topology::PortId;
 
+use qibemu_kit::agent::Agent;
 use qibemu_kit::fabric::Rig;
-use qibemu_kit::fabric::guest::GuestAgent;
 
 pub const GUESTS: [&str; 3] = ["a", "b", "c"];
 /// Far more requests than the managers of so small a subnet have at one instant.
@@ -16,7 +16,7 @@ const LIVELOCK: usize = 20_000;
 
 pub struct Guest {
     port: PortId,
-    agent: GuestAgent,
+    agent: Agent,
     rate: Option<Rate>,
     sent: u64,
     received: u64,
@@ -41,7 +41,7 @@ impl Checker {
             let far = rig.subnet.port_report(facing(&rig, port)).expect("a switch faces it").counters;
             let waiting = rig.inbox.iter().filter(|(at, _)| *at == port).count() as u64;
             let (sent, received) = (far.receive_packets, far.transmit_packets - waiting);
-            let agent = GuestAgent::new(rig.topology.node(port.node));
+            let agent = Agent::of(rig.topology.node(port.node));
             Guest { port, agent, rate: None, sent, received, heard: None, lies: Vec::new(), is_silent: false }
         });
         Self { rig, guests, has_had_faults: false, has_had_copies: false }

@@ -42,7 +42,7 @@ impl Target for Vfio {
         ram.check();
         ram.assert_unmapped();
 
-        // The timer thread lets go of an eventfd only once it has woken.
+        // The timer thread closes an eventfd only once it has woken.
         let deadline = Instant::now() + TIMEOUT;
         while let Some(name) = leftover_descriptor() {
             assert!(Instant::now() < deadline, "{name} has leaked");
