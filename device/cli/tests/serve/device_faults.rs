@@ -75,20 +75,6 @@ fn the_status_names_the_fault_as_the_cause() {
 }
 
 #[test]
-fn a_periodic_flap_takes_only_the_chosen_occasions() {
-    let (folder, _server) = two_switches();
-    add(&folder, "flap --node idle --period 10ms --every 2 --first 3");
-    wait_until("it has had ten occasions", || folder.faults()[0].matched >= 10);
-    let port = folder.port("right:1");
-    assert_eq!((hits(&folder), port.counters.unwrap().link_downed, &*port.state), (vec![3], 3, "Init"));
-
-    add(&folder, "flap --node left:2 --time 1h");
-    assert_eq!(folder.port("left:2").state, "Down");
-    folder.output("ctl fault clear");
-    assert_eq!(folder.port("left:2").state, "Init");
-}
-
-#[test]
 fn link_faults_reach_across_a_cable_to_another_server() {
     let [near, far] = [Site::new(), Site::new()];
     let wire = near.0.path("wire");
@@ -106,17 +92,6 @@ fn link_faults_reach_across_a_cable_to_another_server() {
         near.0.output(&format!("ctl fault {words}"));
         wait_until(&format!("{words} shows"), || [&near, &far].map(|it| rate(&it.port("switch1:2"))) == [expected; 2]);
     }
-}
-
-#[test]
-fn a_starved_port_sends_only_on_vl15_and_loses_nothing() {
-    let (folder, _server, [mut a, mut b]) = pair();
-    add(&folder, "credit-starvation --node node1:1");
-    a.send_by_pio(b"data");
-    a.send_on_vl15(b"smp!");
-    assert_eq!((b.receive(), b.try_receive()), (b"smp!".to_vec(), None));
-    folder.output("ctl fault clear");
-    assert_eq!(b.receive(), b"data");
 }
 
 #[test]

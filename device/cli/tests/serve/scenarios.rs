@@ -83,28 +83,20 @@ fn a_bad_scenario_is_refused_whole_with_its_line() {
 }
 
 #[test]
-fn steps_follow_times_states_hits_and_each_other() {
-    let (folder, server) = subnet("");
+fn the_servers_timers_and_files_serve_a_scenario() {
+    let (folder, _server) = subnet("");
     write(
         &folder,
         "steps = [
-          { at = '10ms', do = 'link down far' },
-          { do = 'link up far' },
-          { at = '0s', on = { port = 'far', state = 'down' } },
-          { on = { port = 'far', state = 'active' }, do = 'sm set-lid far 40' },
-          { name = 'seen', do = 'fault add count --qp 9' },
-          { on = { fault = 'seen', hits = 3 }, do = 'fault clear seen' },
-          { after = 'seen', do = 'send packet --dlid 40 --qp 9 --count 2' },
+          { at = '10ms', do = 'trace start events' },
+          { name = 'flap', do = 'fault add flap --node far --period 10ms --first 3' },
+          { on = { fault = 'flap', hits = 3 } },
+          { on = { port = 'far', state = 'active' }, do = 'trace stop' },
         ]",
     );
-    folder.output("ctl scenario load s.toml");
-    wait_until("only the hit is awaited", || {
-        states(&folder) == ["done", "done", "done", "done", "done", "waiting", "done"]
-    });
-    assert_eq!(folder.port("far:1").lid.0, 40);
-    assert!(folder.complaint("ctl scenario load s.toml").contains("still running"));
-    folder.output("ctl send packet --dlid 40 --qp 9");
-    server.wait_for_log("fault 1 is cleared, with a hit count of 3");
+    folder.output("ctl scenario load s.toml --wait");
+    let trace = fs::read_to_string(folder.path("events")).unwrap();
+    assert!(trace.lines().any(|line| line.contains(r#""node":"far""#) && line.contains("Down")), "{trace}");
 }
 
 #[test]

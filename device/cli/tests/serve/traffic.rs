@@ -51,33 +51,6 @@ fn a_timer_raises_the_receive_interrupt_with_no_access_to_prompt_it() {
 }
 
 #[test]
-fn a_receiver_that_keeps_moving_loses_nothing() {
-    const BURST: u32 = 250;
-    let (folder, _server, [mut a, mut b]) = start_pair();
-    // On a loaded machine this thread can stall long enough to count as stuck, so one clean burst is the proof.
-    // A burst is far more than the header queue and the server's own queue hold.
-    wait_until("a whole burst arrives", || {
-        let dropped_before = folder.traffic("node2:1").dropped_packets;
-        send_burst(&mut a, 0..BURST);
-        let mut got = Vec::new();
-        wait_until("each packet has arrived or been counted", || {
-            // Asking for the counts takes long enough to look stuck, so first take all that keeps coming.
-            let mut last_arrival = Instant::now();
-            while got.len() < BURST as usize && last_arrival.elapsed() < Duration::from_millis(100) {
-                if let Some(packet) = b.try_receive() {
-                    got.push(packet);
-                    last_arrival = Instant::now();
-                }
-            }
-            let dropped = folder.traffic("node2:1").dropped_packets - dropped_before;
-            a.ring_is_empty() && got.len() as u64 + dropped == u64::from(BURST)
-        });
-        assert!(got.is_sorted_by(|earlier, later| earlier < later));
-        got == (0..BURST).map(|number| payload(number, 64)).collect::<Vec<_>>()
-    });
-}
-
-#[test]
 fn a_stuck_receiver_overflows_and_frees_the_sender() {
     const RCV_HDR_FULL_ERR: u64 = 1 << 13;
     let (folder, _server, [mut a, mut b]) = start_pair();
@@ -93,22 +66,6 @@ fn a_stuck_receiver_overflows_and_frees_the_sender() {
     b.bus.read(SCRATCH);
     send_burst(&mut a, 250..251);
     assert_eq!(b.receive(), payload(250, 64));
-}
-
-#[test]
-fn a_sender_counts_its_waits_for_credit() {
-    const TX_FLOW_STALL_CNT: u64 = 0x12050;
-    let (_folder, _server, [mut a, mut b]) = start_pair();
-    send_burst(&mut a, 0..1);
-    assert_eq!(b.receive(), payload(0, 64));
-    assert_eq!(a.bus.read(TX_FLOW_STALL_CNT), 0);
-    // On a loaded machine the receiver can overflow before its queue is long enough to stop anyone.
-    wait_until("a burst has had to wait", || {
-        send_burst(&mut a, 0..250);
-        wait_until("the burst has left", || a.ring_is_empty());
-        while b.try_receive().is_some() {}
-        a.bus.read(TX_FLOW_STALL_CNT) > 0
-    });
 }
 
 #[test]

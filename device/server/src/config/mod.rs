@@ -13,6 +13,7 @@ use nix::unistd::Group;
 use qibemu_chip::Board;
 use qibemu_control::{CaptureSpec, Role, ScenarioFile, TraceSpec};
 use qibemu_mad::Guid;
+use qibemu_topology::DEFAULT_GUID_BASE;
 
 pub use self::broken::{BrokenSpec, blind_defect, defect_named};
 pub use self::cable::CableSpec;
@@ -52,6 +53,28 @@ pub struct Config {
     pub scenario: Option<ScenarioFile>,
     /// Whether the whole process gives up, for good, the system calls that serving does not need.
     pub confine: bool,
+}
+
+/// No adapter, on one switch with the built-in manager, and no confinement.
+impl Default for Config {
+    fn default() -> Self {
+        Self {
+            sockets: Vec::new(),
+            board: None,
+            broken: Vec::new(),
+            topology: None,
+            guid_base: DEFAULT_GUID_BASE,
+            manager: true,
+            control: None,
+            socket_group: None,
+            capture: None,
+            trace: None,
+            cables: Vec::new(),
+            seed: None,
+            scenario: None,
+            confine: false,
+        }
+    }
 }
 
 impl Config {

@@ -6,7 +6,6 @@ use qibemu_mad::link::{PhysicalState, PortState};
 use qibemu_mad::smp::{LinearForwarding, PortInfo, Smp, SwitchInfo};
 use qibemu_mad::{Attribute, Datagram, Lid, Mad, Method, PortNumber};
 use qibemu_server::{Config, Server};
-use qibemu_topology::DEFAULT_GUID_BASE;
 use tempfile::TempDir;
 
 use crate::guest::Guest;
@@ -18,18 +17,8 @@ pub fn start(adapters: u8) -> (Server, TempDir) {
     let config = Config {
         sockets: (0..adapters).map(socket).collect(),
         control: Some(folder.path().join("control")),
-        board: None,
-        broken: Vec::new(),
-        topology: None,
-        guid_base: DEFAULT_GUID_BASE,
         manager: false,
-        socket_group: None,
-        capture: None,
-        trace: None,
-        cables: Vec::new(),
-        seed: None,
-        scenario: None,
-        confine: false,
+        ..Config::default()
     };
     (Server::start(&config).unwrap(), folder)
 }

@@ -11,7 +11,6 @@ use std::time::Duration;
 
 use qibemu_control::Role;
 use qibemu_server::{CableSpec, Config, Server};
-use qibemu_topology::DEFAULT_GUID_BASE;
 use serde_json::Value;
 use tempfile::TempDir;
 
@@ -43,19 +42,10 @@ impl TestServer {
         let cable = |index| CableSpec { role: Role::Listen, port: None, path: path(&format!("cable{index}")) };
         let config = Config {
             sockets: ["node1", "node2"].map(|name| OsString::from(path(name)).into()).into(),
-            board: None,
-            broken: Vec::new(),
             topology: Some(path("topology")),
-            guid_base: DEFAULT_GUID_BASE,
-            manager: true,
             control: Some(path("control")),
-            socket_group: None,
-            capture: None,
-            trace: None,
             cables: (0..cables).map(cable).collect(),
-            seed: None,
-            scenario: None,
-            confine: false,
+            ..Config::default()
         };
         Self { _server: Server::start(&config).unwrap(), folder }
     }
