@@ -14,7 +14,7 @@ use crate::error::{Error, RecordingError};
 use crate::handlers;
 use crate::layout::Assignment;
 use crate::process::socket::{self, SocketFile};
-use crate::process::{confinement, control_path, scheduling};
+use crate::process::{confinement, control_path};
 use crate::remote::CableSocket;
 use crate::runtime::listener::Listener;
 use crate::runtime::{Runtime, Session, clock};
@@ -94,37 +94,25 @@ fn spawn_threads(
     cables: Vec<CableSocket>,
     control: Option<UnixListener>,
 ) -> io::Result<()> {
-    let spawn = |name: &str, work: Box<dyn Fn(&Arc<Runtime>) + Send>| {
-        let shared = Arc::clone(runtime);
-        runtime.threads.spawn(name, move || work(&shared))
-    };
-    // A guest waits for these.
-    let spawn_urgent = |name: String, work: Box<dyn Fn(&Runtime) + Send>| {
-        let urgent = move |runtime: &Arc<Runtime>| {
-            scheduling::wake_promptly();
-            work(runtime);
-        };
-        spawn(&name, Box::new(urgent))
-    };
-    spawn("subnet", Box::new(|it| it.run_task(Task::Subnet, || it.system.network.subnet().advance(clock::now()))))?;
-    spawn("faults", Box::new(|it| it.run_task(Task::Faults, || it.system.run(clock::now(), Task::Faults))))?;
-    spawn("scenario", Box::new(handlers::play_scenarios))?;
+    runtime.spawn("subnet", |it| it.run_task(Task::Subnet, || it.system.network.subnet().advance(clock::now())))?;
+    runtime.spawn("faults", |it| it.run_task(Task::Faults, || it.system.run(clock::now(), Task::Faults)))?;
+    runtime.spawn("scenario", handlers::play_scenarios)?;
     for (index, socket) in listeners.into_iter().enumerate() {
         announce(runtime, index);
         let name = &runtime.system.network.adapters[index].name;
         let listener = Arc::new(Listener::new(runtime, index, socket));
         let accepting = Arc::clone(&listener);
-        spawn_urgent(format!("{name}-timer"), Box::new(move |it| it.run_adapter(index)))?;
-        spawn_urgent(format!("{name}-accept"), Box::new(move |it| accepting.accept(it)))?;
-        spawn_urgent(format!("{name}-socket"), Box::new(move |it| listener.serve(it)))?;
+        runtime.spawn_urgent(&format!("{name}-timer"), move |it| it.run_adapter(index))?;
+        runtime.spawn_urgent(&format!("{name}-accept"), move |it| accepting.accept(it))?;
+        runtime.spawn_urgent(&format!("{name}-socket"), move |it| listener.serve(it))?;
     }
     let cables: Arc<[_]> = cables.into();
     for index in 0..cables.len() {
         let cables = Arc::clone(&cables);
-        spawn_urgent(format!("cable{}", index + 1), Box::new(move |it| cables[index].run(it)))?;
+        runtime.spawn_urgent(&format!("cable{}", index + 1), move |it| cables[index].run(it))?;
     }
     if let Some(listener) = control.map(|listener| runtime.threads.watch(listener)) {
-        spawn("control", Box::new(move |it| handlers::serve(&listener, it, &cables)))?;
+        runtime.spawn("control", move |it| handlers::serve(&listener, it, &cables))?;
     }
     Ok(())
 }

@@ -2,7 +2,6 @@
 
 use std::fs;
 use std::ops::Range;
-use std::time::{Duration, Instant};
 
 use serde_json::{Value, json};
 

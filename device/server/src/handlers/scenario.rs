@@ -22,7 +22,7 @@ pub(crate) fn play_scenarios(runtime: &Arc<Runtime>) {
                 let outcome = recording::execute(&runtime.recordings, &request);
                 runtime.player.finish(&runtime.system, clock::now(), index, outcome.map(drop));
             };
-            if let Err(error) = threads.spawn_once("step", work) {
+            if let Err(error) = threads.spawn("step", work) {
                 player.finish(system, clock::now(), index, Err(format!("cannot start a thread: {error}").into()));
             }
         }

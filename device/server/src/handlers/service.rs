@@ -37,7 +37,7 @@ pub(crate) fn serve(listener: &UnixListener, runtime: &Arc<Runtime>, cables: &Ar
             }
             let (shared, cables, client) = (Arc::clone(runtime), Arc::clone(cables), Arc::clone(&clients));
             let stream = runtime.threads.watch(stream);
-            runtime.threads.spawn_once("control", move || {
+            runtime.threads.spawn("control", move || {
                 let _ = serve_client(&stream, &shared, &cables);
                 drop(client);
             })

@@ -2,8 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
 use qibemu_control::Player;
 use qibemu_system::{Layout, System, Task};
@@ -16,9 +18,12 @@ use super::threads::Threads;
 use super::timer::Timers;
 use crate::config::Config;
 use crate::layout::Assignment;
-use crate::process::raw_fd;
+use crate::process::{raw_fd, scheduling};
 use crate::record::Recordings;
 use crate::vfio::Connection;
+
+/// Keeps a thread that panics again and again from taking a whole core.
+const RESTART_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Runtime {
     pub system: System<Bus>,
@@ -27,7 +32,7 @@ pub(crate) struct Runtime {
     /// By adapter.
     pub sockets: BTreeMap<NodeId, AdapterSocket>,
     pub timers: Arc<Timers>,
-    pub threads: Arc<Threads>,
+    pub threads: Threads,
 }
 
 pub(crate) struct AdapterSocket {
@@ -48,7 +53,25 @@ impl Runtime {
             System::new(clock::now(), layout, Arc::<Timers>::clone(&timers), Arc::<Recordings>::clone(&recordings));
         let sockets = slots.into_iter().map(|it| (it.node, AdapterSocket { path: it.socket, parking: Parking::new() }));
         let (player, sockets) = (Player::new(&system, config.seed), sockets.collect());
-        Ok(Self { system, player, recordings, sockets, timers, threads: Arc::default() })
+        Ok(Self { system, player, recordings, sockets, timers, threads: Threads::default() })
+    }
+
+    /// Starts a thread, which runs `work` again if it panics.
+    pub fn spawn(self: &Arc<Self>, name: &str, work: impl Fn(&Arc<Self>) + Send + 'static) -> io::Result<()> {
+        let runtime = Arc::clone(self);
+        self.threads.spawn(name, move || {
+            // One bug must not silently stop an adapter for good.
+            let run = || panic::catch_unwind(AssertUnwindSafe(|| work(&runtime)));
+            while run().is_err() && runtime.threads.sleep(RESTART_PAUSE) {}
+        })
+    }
+
+    /// The same, for a thread that a guest waits for.
+    pub fn spawn_urgent(self: &Arc<Self>, name: &str, work: impl Fn(&Self) + Send + 'static) -> io::Result<()> {
+        self.spawn(name, move |runtime| {
+            scheduling::wake_promptly();
+            work(runtime);
+        })
     }
 
     /// Runs a task until the server stops. `turn` does a share of its work, and says whether more is left.

@@ -2,7 +2,6 @@
 
 use std::io;
 use std::os::fd::AsFd;
-use std::panic::{self, AssertUnwindSafe};
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::SeqCst;
 use std::sync::{Arc, Weak};
@@ -12,8 +11,6 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use rustix::net::{Shutdown, shutdown};
 
-/// Keeps a thread that panics again and again from taking a whole core.
-const RESTART_PAUSE: Duration = Duration::from_millis(100);
 /// A client can hold a thread for long, as with a descriptor that is slow to close. Such a thread is left behind.
 const JOIN_TIMEOUT: Duration = Duration::from_secs(1);
 
@@ -28,19 +25,11 @@ pub(crate) struct Threads {
 }
 
 impl Threads {
-    pub fn spawn_once(&self, name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
+    pub fn spawn(&self, name: &str, work: impl FnOnce() + Send + 'static) -> io::Result<()> {
         let mut handles = self.handles.lock();
         handles.extract_if(.., |handle| handle.is_finished()).for_each(|handle| _ = handle.join());
         handles.push(thread::Builder::new().name(name.into()).spawn(work)?);
         Ok(())
-    }
-
-    /// Runs `work` again if it panics: one bug must not silently stop an adapter for good.
-    pub fn spawn(self: &Arc<Self>, name: &str, work: impl Fn() + Send + 'static) -> io::Result<()> {
-        let threads = Arc::clone(self);
-        self.spawn_once(name, move || {
-            while panic::catch_unwind(AssertUnwindSafe(&work)).is_err() && threads.sleep(RESTART_PAUSE) {}
-        })
     }
 
     pub fn is_stopping(&self) -> bool {
