@@ -5,6 +5,7 @@ mod command;
 mod course;
 mod debian_host;
 mod examples;
+mod guides;
 mod host;
 mod kept_files;
 mod kvm;
@@ -24,6 +25,6 @@ fn main() -> ExitCode {
     let mut groups = qibemu_suite::groups();
     groups.extend([runs::group(), verdicts::group(), kept_files::group()]);
     groups.extend([examples::group(), course::group(), boards::group(), views::group()]);
-    groups.extend([host::group(), kvm::group()]);
+    groups.extend([guides::group(), host::group(), kvm::group()]);
     qibemu_suite::run(Arguments::from_args(), qibemu_suite::cases(&env, groups)).exit_code()
 }
