@@ -1,4 +1,7 @@
-//! Refuses a file that is past a limit before it is parsed. The parser takes up to 200 bytes for each of the file's.
+//! Refuses a file that is past a limit before it is parsed.
+//!
+//! A limit on the file's size would not do. The largest subnet needs 25 MB of text, and nested tables cost the parser
+//! about 500 bytes of memory for each byte of text.
 
 use qibemu_mad::parse_number;
 use toml_parser::Source;
