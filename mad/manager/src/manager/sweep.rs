@@ -94,7 +94,7 @@ impl Manager {
         if needs_keys && !self.view.is_switch(at.node) && self.view[at].info.guid_capacity() > 1 {
             self.exchange.ask(at, SmpKind::SetGuids);
         }
-        if needs_keys && self.settings.sl_to_vl.get(&self.view[at].guid).is_some() {
+        if needs_keys && self.settings.sl_to_vl.contains_key(&self.view[at].guid) {
             self.exchange.ask(at, SmpKind::SetSlToVl);
         }
         let differs = self.wanted_info(at) != self.view[at].info;

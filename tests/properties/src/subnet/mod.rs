@@ -77,7 +77,7 @@ fn act(input: &mut Input, checker: &mut Checker, faults: &mut Table) {
                 faults.clear(None).expect("no name was given");
             }
             let fault = serde_json::from_value(fault).expect("the fault is well formed");
-            faults.add(fault, &checker.rig.topology).expect("the fault is sound");
+            faults.add(fault, &checker.rig.topology).expect("the fault is valid");
             checker.rig.subnet.set_faults(checker.rig.now, faults.wire_faults());
         }
     }

@@ -1,4 +1,4 @@
-//! Packets that are sound, or nearly so, since random ones never get past the first port.
+//! Packets that are valid, or nearly so, since random ones never get past the first port.
 
 use std::sync::LazyLock;
 
