@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::time::Duration;
 
 use qibemu_trace::Incidents;
@@ -98,27 +98,15 @@ impl Client {
     }
 
     fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
-        match self.timeout {
-            Some(timeout) => ask_within(&self.path, request, timeout),
-            None => ask(&self.path, request),
-        }
+        let work = if matches!(request, Request::Sm(_) | Request::Send(_)) { MANAGER_TIMEOUT } else { Duration::ZERO };
+        let path = || self.path.clone();
+        let stream = UnixStream::connect(&self.path).map_err(|cause| Error::NoServer { path: path(), cause })?;
+        let reply = exchange(&stream, request, self.timeout.unwrap_or(REPLY_TIMEOUT + work)).map_err(|cause| {
+            let cause = if cause.kind() == ErrorKind::WouldBlock { ErrorKind::TimedOut.into() } else { cause };
+            Error::NoAnswer { path: path(), cause }
+        })?;
+        reply.result.filter(|_| reply.ok).ok_or_else(|| Error::Refused(reply.error.unwrap_or_default()))
     }
-}
-
-/// Sends one request to the server at `path`, and returns its result.
-pub fn ask<T: DeserializeOwned>(path: &Path, request: &Request) -> Result<T, Error> {
-    let work = if matches!(request, Request::Sm(_) | Request::Send(_)) { MANAGER_TIMEOUT } else { Duration::ZERO };
-    ask_within(path, request, REPLY_TIMEOUT + work)
-}
-
-/// As [`ask`], but it gives up on a server that is silent for `timeout`.
-pub fn ask_within<T: DeserializeOwned>(path: &Path, request: &Request, timeout: Duration) -> Result<T, Error> {
-    let stream = UnixStream::connect(path).map_err(|cause| Error::NoServer { path: path.to_owned(), cause })?;
-    let reply = exchange(&stream, request, timeout).map_err(|cause| {
-        let cause = if cause.kind() == ErrorKind::WouldBlock { ErrorKind::TimedOut.into() } else { cause };
-        Error::NoAnswer { path: path.to_owned(), cause }
-    })?;
-    reply.result.filter(|_| reply.ok).ok_or_else(|| Error::Refused(reply.error.unwrap_or_default()))
 }
 
 fn exchange<T: DeserializeOwned>(stream: &UnixStream, request: &Request, timeout: Duration) -> io::Result<Reply<T>> {

@@ -18,7 +18,7 @@ pub mod scenario;
 pub mod send;
 mod values;
 
-pub use client::{Client, MANAGER_TIMEOUT, ask, ask_within, send_line};
+pub use client::{Client, MANAGER_TIMEOUT, send_line};
 pub use error::{Error, Refusal};
 pub use player::{Player, RecordingStep};
 pub use reply::*;

@@ -39,7 +39,7 @@ impl Armed {
     }
 
     /// Counts an occasion, and says whether the fault hits it, as its [`Sampling`] decides.
-    pub fn strike(&self) -> Option<Hit> {
+    pub fn try_hit(&self) -> Option<Hit> {
         let Sampling { skip, every, rate, first } = self.fault.sampling;
         let count = self.matched.fetch_add(1, Relaxed).checked_sub(skip.unwrap_or(0))? + 1;
         let draw = self.stream.at(count);

@@ -18,7 +18,7 @@ impl WireFault for Armed {
 
     fn hit(&self, packet: &mut Packet) -> bool {
         let Action::Wire(action) = &self.fault.action else { return false };
-        self.strike().map(|hit| action.alter(packet, hit)).is_some()
+        self.try_hit().map(|hit| action.alter(packet, hit)).is_some()
     }
 
     fn skip(&self) {

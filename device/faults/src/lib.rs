@@ -9,7 +9,8 @@
 //!    it acts on a link or a chip. The variant alone gives the fault its command line, its help, its JSON and its keys
 //!    in a scenario. Refuse senseless values in that enum's `check`.
 //! 2. Carry it out. A wire fault changes bytes in [`WireAction::alter`], and drops, copies or holds a packet by
-//!    [`WireAction::effect`]. A device fault is carried out by the crate `qibemu-system`, in its folder `faults`.
+//!    [`WireAction::effect`]. A link's fault is carried out by the crate `qibemu-system`, in faults/timed.rs. A chip's
+//!    fault becomes a `qibemu_chip::Fault` in [`DeviceAction::chip_fault`], and the chip acts on that.
 
 #![forbid(unsafe_code)]
 

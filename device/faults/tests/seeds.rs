@@ -15,7 +15,7 @@ fn hits(seed: u64, faults: &[Value]) -> u64 {
         table.add(serde_json::from_value(fault).unwrap(), &topology).unwrap();
     }
     let last = table.faults().last().unwrap();
-    (0..64).map(|bit| u64::from(last.strike().is_some()) << bit).sum()
+    (0..64).map(|bit| u64::from(last.try_hit().is_some()) << bit).sum()
 }
 
 /// A change here changes the runs that users repeat by their seeds.

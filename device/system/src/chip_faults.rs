@@ -77,7 +77,7 @@ impl<H: Host> Host for HostWithFaults<H> {
             Occasion::Interrupt(_) | Occasion::Dma(_) => true,
         };
         let mut candidates = self.faults.iter().filter(|(fault, armed)| fault.fits(occasion) && is_for(armed));
-        let (fault, armed) = candidates.find(|(_, armed)| armed.strike().is_some())?;
+        let (fault, armed) = candidates.find(|(_, armed)| armed.try_hit().is_some())?;
         self.observer.chip_fault(self.node, armed.id);
         Some(*fault)
     }

@@ -48,7 +48,7 @@ fn check_step(
         Some(Event::Write { node, .. }) if network.adapter(node).is_none() => {
             Err(format!("{} has no socket, so no guest writes its registers", name(node)).into())
         }
-        Some(Event::State { port, .. }) if watch::sight(network, port).is_none() => {
+        Some(Event::State { port, .. }) if watch::snapshot(network, port).is_none() => {
             Err(format!("{} is no port of this server", network.topology.port_name(port)).into())
         }
         _ => match &step.command {

@@ -3,7 +3,7 @@
 use qibemu_system::{AdapterHost, Network, System};
 use qibemu_topology::{NodeId, PortId};
 
-use crate::scenario::{Event, Sighting};
+use crate::scenario::{Event, PortSnapshot};
 
 /// A guest's store to BAR0.
 #[derive(Clone, Copy)]
@@ -16,19 +16,19 @@ pub(super) struct Store<'a> {
 /// What has been seen since a step began to wait.
 #[derive(Default)]
 pub(super) struct Watch {
-    last: Option<Sighting>,
+    last: Option<PortSnapshot>,
     writes: u64,
 }
 
 /// `None` for a port that is not here to look at.
-pub(super) fn sight(network: &Network<impl AdapterHost>, port: PortId) -> Option<Sighting> {
+pub(super) fn snapshot(network: &Network<impl AdapterHost>, port: PortId) -> Option<PortSnapshot> {
     // The count comes first: a state from before a fall must not be taken for one after it.
     let falls = network.fabric.link_downed(port);
     let state = match network.chip_port(port) {
         Some((adapter, port)) => adapter.port_status(port).state,
         None => network.subnet().port_report(port)?.state,
     };
-    Some(Sighting { state, falls })
+    Some(PortSnapshot { state, falls })
 }
 
 /// The node whose guest can bring the event about with a store.
@@ -43,7 +43,7 @@ pub(super) fn cause(event: &Event) -> Option<NodeId> {
 impl Watch {
     pub fn has_come(&mut self, system: &System<impl AdapterHost>, event: &Event, store: Option<Store>) -> bool {
         match event {
-            Event::State { port, state } => sight(&system.network, *port).is_some_and(|now| {
+            Event::State { port, state } => snapshot(&system.network, *port).is_some_and(|now| {
                 let last = self.last.replace(now);
                 now.has_passed(last.unwrap_or(now), *state)
             }),

@@ -35,14 +35,14 @@ pub struct Write {
 
 /// A port at one moment.
 #[derive(Clone, Copy, Debug)]
-pub struct Sighting {
+pub struct PortSnapshot {
     /// Its state.
     pub state: PortState,
     /// How often its link has gone down.
     pub falls: u64,
 }
 
-impl Sighting {
+impl PortSnapshot {
     /// Whether the port has been in the `wanted` state since `last`. A port goes up through the states in order, so one
     /// that lay between the two is not missed.
     pub fn has_passed(self, last: Self, wanted: PortState) -> bool {

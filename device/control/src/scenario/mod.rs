@@ -14,7 +14,7 @@ use qibemu_topology::Topology;
 use qibemu_trace::names::letters;
 
 use self::document::{Document, Entry, Place, Table};
-pub use self::event::{Event, Sighting, Write};
+pub use self::event::{Event, PortSnapshot, Write};
 pub use self::progress::{Progress, Stage};
 use self::request::Grammar;
 use crate::request::{FaultRequest, Request, ScenarioFile};

@@ -75,7 +75,7 @@ impl Entry {
         let Some(due) = self.due.take_if(|due| *due <= now) else { return false };
         // Occasions that were missed are not made up for.
         self.due = self.action.period().map(|period| if due + period > now { due } else { now } + period);
-        if self.armed.strike().is_none() {
+        if self.armed.try_hit().is_none() {
             return false;
         }
         hit(network, now, &self.action, &self.ports);
