@@ -24,6 +24,7 @@
 //! 3. Regenerate the manual's pages with `qibemu regs --markdown` and `qibemu regs --fidelity`. A test compares them.
 
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 #[macro_use]
 mod field;

@@ -88,16 +88,11 @@ impl Filter {
         if self.class.is_none() && self.method.is_none() && self.attribute.is_none() && !self.replies {
             return true;
         }
-        datagram(packet).is_some_and(|Datagram { mad, .. }| {
+        Datagram::in_packet(packet).is_some_and(|Datagram { mad, .. }| {
             self.class.as_ref().is_none_or(|all| all.0.contains(&mad.class()))
                 && self.method.as_ref().is_none_or(|method| method.0 == mad.method())
                 && self.attribute.is_none_or(|attribute| attribute.is_of(&mad))
                 && (!self.replies || mad.method().is_response())
         })
     }
-}
-
-/// The MAD in a packet for QP0 or QP1.
-pub fn datagram(packet: &Packet) -> Option<Datagram> {
-    Datagram::is_for_management(packet).then(|| Datagram::from_packet(packet).ok()).flatten()
 }

@@ -36,7 +36,7 @@ pub use armed::Armed;
 pub use device::DeviceAction;
 pub use error::{Error, require};
 pub use fault::{Action, Fault, Sampling, check_name};
-pub use filter::{Direction, Filter, datagram};
+pub use filter::{Direction, Filter};
 pub use keys::refuse_unknown_keys;
 pub use random::Hit;
 pub use table::Table;

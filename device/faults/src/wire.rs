@@ -4,10 +4,9 @@ use std::time::Duration;
 
 use qibemu_fabric::Effect;
 use qibemu_mad::smp::Smp;
-use qibemu_mad::{Bth, Class, Crcs, Deth, Lid, Lrh, Mad, Opcode, PKey, Packet};
+use qibemu_mad::{Bth, Class, Crcs, Datagram, Deth, Lid, Lrh, Mad, Opcode, PKey, Packet};
 use serde::{Deserialize, Serialize};
 
-use crate::filter::datagram;
 use crate::names::StatusName;
 use crate::values::{self, HexPKey, Span, number};
 use crate::{Error, Hit, require};
@@ -119,7 +118,7 @@ impl WireAction {
             Self::WrongPkey { .. } => packet.bth().is_some(),
             Self::WrongQkey { .. } => deth_offset(packet).is_some(),
             Self::WrongLid { .. } => packet.lrh().is_some(),
-            Self::Fail { .. } => datagram(packet).is_some_and(|it| it.mad.method().is_response()),
+            Self::Fail { .. } => Datagram::in_packet(packet).is_some_and(|it| it.mad.method().is_response()),
             _ => true,
         }
     }
@@ -159,7 +158,7 @@ impl WireAction {
                 put(bytes, 0, if source { lrh.with_slid(lid) } else { lrh.with_dlid(lid) }.as_bytes())
             }),
             Self::Fail { status: StatusName(status) } => rewrite(packet, |old, bytes| {
-                let mad = datagram(old)?.mad;
+                let mad = Datagram::in_packet(old)?.mad;
                 let failed: Mad = match mad.class() {
                     Class::SUBNET_DIRECTED => Smp::from(mad).with_status(status).into(),
                     _ => mad.with_status(status),

@@ -9,7 +9,6 @@ use crate::limits::{MAX_ADAPTERS, MAX_PATH_BYTES};
 
 /// An error for the user to read.
 #[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
     #[error(transparent)]
     Topology(#[from] qibemu_topology::Error),
@@ -63,7 +62,6 @@ pub enum Error {
 
 /// Why a capture or a trace cannot start or stop.
 #[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum RecordingError {
     #[error(transparent)]
     Topology(#[from] qibemu_topology::Error),

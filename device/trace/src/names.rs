@@ -11,7 +11,6 @@ const MAX_NAME_CHARS: usize = 80;
 
 /// Text that names no register.
 #[derive(Clone, Debug, Error)]
-#[allow(missing_docs, reason = "each variant's text says what it is")]
 pub enum UnknownRegister {
     #[error("there is no register {name:?}; the nearest names are {nearest}")]
     Name { name: String, nearest: String },

@@ -21,7 +21,6 @@ pub use lesson::{LESSONS, Lesson};
 
 /// Why a lesson could not be started or judged. A learner's own mistakes are no errors: they go in a [`Report`].
 #[derive(Debug, thiserror::Error)]
-#[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum Error {
     #[error(transparent)]
     Lab(#[from] qibemu_lab::Error),

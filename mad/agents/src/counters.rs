@@ -9,7 +9,6 @@ use crate::drop::FabricDrop;
 
 /// One of a port's counters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-#[allow(missing_docs, reason = "the names follow PortCounters and PortInfo, and `of_drop` defines the rest")]
 pub enum Counter {
     TransmitWords,
     TransmitUnicast,

@@ -4,6 +4,7 @@
 //! Architecture Specification.
 
 #![forbid(unsafe_code)]
+#![warn(missing_docs)]
 
 #[macro_use]
 mod wire;

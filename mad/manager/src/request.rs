@@ -10,7 +10,6 @@ use crate::lids::UNICAST_LIDS;
 /// A change to the subnet. Ports go by port GUID, and `None` is every port. A setting outlasts sweeps and link
 /// flaps, and one for a port that is down waits for it.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "each variant describes its fields")]
 pub enum Request {
     /// Gives a port this base LID.
     SetLid { port: Guid, lid: Lid },
@@ -74,7 +73,6 @@ pub struct Ticket(pub(crate) u64);
 
 /// Why a request was refused, or failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs, reason = "each variant has its message")]
 pub enum RequestError {
     #[error("the built-in subnet manager is not the master")]
     NotMaster,

@@ -3,7 +3,6 @@
 //! Offsets, bits and messages are written out here from the Linux driver and the specifications. They never come from
 //! the register table or the server, so that a mistake there fails a test.
 
-#![allow(missing_docs, reason = "only tests use it, and most of its items are named as in the specifications")]
 #![allow(clippy::cast_possible_truncation, reason = "tests pack small numbers into fields")]
 
 pub mod agent;

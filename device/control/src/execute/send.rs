@@ -1,8 +1,7 @@
 //! Sends hand-made packets, and waits for their replies.
 
 use qibemu_fabric::ReplyId;
-use qibemu_faults::datagram;
-use qibemu_mad::{Lid, Packet, Status, Time};
+use qibemu_mad::{Datagram, Lid, Packet, Status, Time};
 use qibemu_system::{AdapterHost, Network};
 use qibemu_topology::{Kind, PortId};
 
@@ -73,7 +72,8 @@ impl SendJob {
                 reply: reply.as_ref().map(PacketView::of),
             }));
         };
-        let current = reply.as_ref().and_then(datagram).ok_or("the Get that comes before the change had no reply")?;
+        let current =
+            reply.as_ref().and_then(Datagram::in_packet).ok_or("the Get that comes before the change had no reply")?;
         if PacketView::status_of(&current.mad) != Status::OK {
             return Err(format!("the Get that comes before the change failed: {}", current.mad).into());
         }

@@ -2,9 +2,8 @@
 
 use std::collections::BTreeMap;
 
-use qibemu_faults::datagram;
 use qibemu_mad::smp::Smp;
-use qibemu_mad::{Class, Mad, Packet, Status};
+use qibemu_mad::{Class, Datagram, Mad, Packet, Status};
 use serde::{Deserialize, Serialize};
 use serde_json::Value;
 
@@ -42,7 +41,7 @@ pub struct PacketView {
 impl PacketView {
     /// Describes a packet.
     pub fn of(packet: &Packet) -> Self {
-        let mad = datagram(packet).map(|datagram| datagram.mad);
+        let mad = Datagram::in_packet(packet).map(|datagram| datagram.mad);
         let payload = &packet.bytes()[packet.payload_offset().unwrap_or(packet.bytes().len())..];
         let data = mad.as_ref().map_or(payload, Mad::data);
         let fields = mad.iter().flat_map(fields_of).map(|field| {

@@ -12,7 +12,6 @@ use super::document::{Entry, Table};
 
 /// An event.
 #[derive(Clone, Debug)]
-#[allow(missing_docs, reason = "each variant's line covers its fields")]
 pub enum Event {
     /// The port is in this state, or reaches it.
     State { port: PortId, state: PortState },

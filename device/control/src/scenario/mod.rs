@@ -37,7 +37,6 @@ pub struct Scenario {
 
 /// It waits for its `start`, then for its `event`, then for its `delay`, and then does its `command`.
 #[derive(Debug)]
-#[allow(missing_docs, reason = "the line above covers most fields")]
 pub struct Step {
     /// The line on which it begins.
     pub line: usize,

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use clap::Args;
 use qibemu_faults::values::{Span, number};
-use qibemu_faults::{Error, datagram, refuse_unknown_keys, require};
+use qibemu_faults::{Error, refuse_unknown_keys, require};
 use qibemu_mad::{Class, Crcs, Datagram, Lrh, Method, Packet};
 use serde::de::Error as _;
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
@@ -100,7 +100,7 @@ impl SendRequest {
         let expects_reply = |Datagram { mad, .. }| {
             !mad.method().is_response() && (mad.method() != Method::SEND || mad.class() == Class::CONNECTION)
         };
-        let default = Duration::from_secs(if datagram(packet).is_some_and(expects_reply) { 2 } else { 0 });
+        let default = Duration::from_secs(if Datagram::in_packet(packet).is_some_and(expects_reply) { 2 } else { 0 });
         self.wait.map_or(default, |wait| wait.0)
     }
 }

@@ -11,7 +11,6 @@ use crate::data::{ControlWork, Sink};
 
 /// What the subnet has for its caller.
 #[derive(Debug)]
-#[allow(missing_docs, reason = "each variant's line covers its fields")]
 pub enum Output {
     /// A packet for this external port.
     Packet { port: PortId, packet: Packet },

@@ -25,7 +25,6 @@ pub struct Crossing {
 
 /// What the cable must do with a packet that has been hit.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "each variant's line covers its fields")]
 pub enum Effect {
     /// Carry it, as it now is.
     Pass,

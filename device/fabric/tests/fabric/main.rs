@@ -5,7 +5,6 @@
 mod administrator;
 mod attributes;
 mod counters;
-mod dependencies;
 mod directed;
 mod forwarding;
 mod impairments;

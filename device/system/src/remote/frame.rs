@@ -26,7 +26,6 @@ const HOPS: u8 = 10;
 
 /// Why the far end cannot be understood.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
-#[allow(missing_docs, reason = "each message says what its variant means")]
 pub enum ProtocolError {
     #[error("the far end is not a cable of qibemu: join a --cable-connect to a --cable-listen")]
     NotACable,
@@ -44,7 +43,6 @@ pub struct ServerId(pub u64);
 
 /// What one server says to the other. Text that has been decoded is safe to print.
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[allow(missing_docs, reason = "each variant's line covers its fields")]
 pub enum Frame {
     /// Who speaks, and how many GUIDs follow.
     Hello { server: ServerId, guids: u32, port: String },

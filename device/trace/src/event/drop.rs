@@ -2,8 +2,6 @@
 //!
 //! A trace gives each variant's name, so one that is renamed must keep its old name with `#[strum(serialize)]`.
 
-#![allow(missing_docs, reason = "each variant's text says what it is")]
-
 pub use qibemu_agents::FabricDrop;
 use qibemu_regs::layout::SendSymptoms;
 use strum::{IntoStaticStr, VariantNames};

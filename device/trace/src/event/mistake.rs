@@ -1,7 +1,5 @@
 //! The rules that a driver can break, each with a message that names the register and the rule.
 
-#![allow(missing_docs, reason = "each variant's text says what it is")]
-
 use qibemu_regs::{Context, Location, Port, SendBuffer};
 use thiserror::Error;
 

@@ -29,7 +29,6 @@ pub enum SendPath {
 
 /// Something that happened on an adapter.
 #[derive(Clone, Copy, Debug)]
-#[allow(missing_docs, reason = "each variant's line covers its fields")]
 pub enum Event<'a> {
     /// The guest read or wrote `size` bytes at `offset` in BAR0. `value` has them at their position in the word.
     Access { direction: Direction, target: Target, offset: u64, size: usize, value: u64 },

@@ -20,7 +20,6 @@ const GROUPS: [(&str, &[Kind]); 3] = [
 
 /// A filter that is malformed, or names something that does not exist.
 #[derive(Clone, Debug, Error)]
-#[allow(missing_docs, reason = "each variant's text says what it is")]
 pub enum FilterError {
     #[error("there is no kind of record {name:?}; the kinds are {choices}")]
     Kind { name: String, choices: String },

@@ -14,7 +14,6 @@ const MAX_CAUSE_CHARS: usize = 160;
 
 /// Why the rest of a trace cannot be read.
 #[derive(Debug, Error)]
-#[allow(missing_docs, reason = "each variant's text says what it is")]
 pub enum ReadError {
     #[error(transparent)]
     Io(#[from] io::Error),

@@ -1,7 +1,5 @@
 //! The records of a trace. One declaration serves the writer and the reader.
 
-#![allow(missing_docs, reason = "docs/reference/tracing.md defines each field")]
-
 use std::borrow::Cow;
 use std::collections::BTreeMap;
 
