@@ -38,13 +38,8 @@ impl Chip {
     pub fn new(identity: Identity) -> Self {
         let mut regs = RegisterFile::at_reset();
         let engines = Engines::new(identity, &mut regs);
-        Self {
-            identity,
-            regs,
-            pci: ConfigSpace::at_reset(identity.defect),
-            interrupts: InterruptState::default(),
-            engines,
-        }
+        let pci = ConfigSpace::at_reset(identity.defect);
+        Self { identity, regs, pci, interrupts: InterruptState::default(), engines }
     }
 
     /// A PCI reset. The EEPROM's contents, pulled modules and the ports' [`Traffic`](crate::Traffic) survive it.
@@ -53,12 +48,10 @@ impl Chip {
         self.step(now, host, Engines::reset);
     }
 
-    /// Reads PCI configuration space.
     pub fn read_config(&self, offset: u64, data: &mut [u8]) {
         self.pci.read(offset, data);
     }
 
-    /// Writes PCI configuration space.
     pub fn write_config(&mut self, now: Time, host: &mut dyn Host, offset: u64, data: &[u8]) {
         self.step(now, host, |_, step| {
             step.report(Event::ConfigWrite { offset, data });
@@ -66,12 +59,10 @@ impl Chip {
         });
     }
 
-    /// Reads BAR0 as the guest does.
     pub fn read_bar(&mut self, now: Time, host: &mut dyn Host, offset: u64, data: &mut [u8]) {
         self.step(now, host, |engines, step| engines.read_bar(step, offset, data));
     }
 
-    /// Writes BAR0.
     pub fn write_bar(&mut self, now: Time, host: &mut dyn Host, offset: u64, data: &[u8]) {
         self.step(now, host, |engines, step| engines.write_bar(step, offset, data));
     }
@@ -97,7 +88,6 @@ impl Chip {
         });
     }
 
-    /// The state of a port's end of its cable.
     pub fn link_end(&self, port: Port) -> End {
         match self.port(port).link.end(&self.regs) {
             _ if !self.identity.board.has(port) => End::Silent,
@@ -124,7 +114,9 @@ impl Chip {
 
     /// Pulls a port's next packet. `None` while [`Self::has_output`] still holds means: call again.
     pub fn transmit(&mut self, now: Time, host: &mut dyn Host, port: Port, lanes: Lanes) -> Option<Packet> {
-        self.has_output(port, lanes).then_some(())?;
+        if !self.has_output(port, lanes) {
+            return None;
+        }
         self.step(now, host, |Engines { ports, buffers, receiver, .. }, step| {
             let port = &mut ports[port.index()];
             let packet = port.transmit(step, buffers)?;
@@ -156,12 +148,10 @@ impl Chip {
         })
     }
 
-    /// Injects a fault that takes effect at once, or ends one.
     pub fn inject(&mut self, now: Time, host: &mut dyn Host, injection: Injection) {
         self.step(now, host, |engines, step| engines.inject(step, injection));
     }
 
-    /// A port's state and traffic.
     pub fn port_status(&self, port: Port) -> PortStatus {
         self.port(port).status(&self.regs, self.identity.guid)
     }

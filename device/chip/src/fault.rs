@@ -23,17 +23,14 @@ pub enum Injection {
     SpuriousInterrupt(Vector),
     /// Every pending cause is announced again, which makes up for lost interrupts.
     RepeatInterrupts,
-    /// A stalled send DMA engine goes on.
     ResumeSdma(Port),
     /// A link that is up retrains without going down.
     ErrorRecovery(Port),
     /// This many damaged symbols arrive between packets.
     SymbolErrors(Port, u32),
-    /// A counter takes this value.
     SetCounter(Location, u64),
     /// A port's QSFP module leaves its cage. The caller takes the link down.
     PullModule(Port),
-    /// A port's QSFP module is put back.
     InsertModule(Port),
 }
 
@@ -55,7 +52,6 @@ pub enum Occasion<'a> {
 /// What can go wrong on an [`Occasion`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Fault {
-    /// Send DMA halts.
     SdmaHalt(SdmaError),
     /// Send DMA stops with no error, until [`Injection::ResumeSdma`] or the driver restarts it.
     SdmaStall,
@@ -70,7 +66,6 @@ pub enum Fault {
 }
 
 impl Fault {
-    /// Whether it can strike on this occasion.
     pub fn fits(self, occasion: Occasion<'_>) -> bool {
         match (self, occasion) {
             (Self::SdmaHalt(_) | Self::SdmaStall, Occasion::Fetched(..))

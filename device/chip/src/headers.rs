@@ -9,6 +9,11 @@ use crate::registers::RegisterFile;
 /// The bytes of a packet with no payload.
 pub(crate) const SHORTEST_PACKET: usize = Lrh::SIZE + Bth::SIZE;
 
+#[inline]
+pub(crate) fn require<E>(condition: bool, otherwise: E) -> Result<(), E> {
+    if condition { Ok(()) } else { Err(otherwise) }
+}
+
 /// Whether a key names one of the port's partitions. Full and limited membership are left to the driver.
 ///
 /// Linux never writes the default key to the chip (`add_pkey`), so that partition always passes.

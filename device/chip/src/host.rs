@@ -11,7 +11,6 @@ pub struct DmaError;
 
 /// The computer that the adapter is plugged into.
 pub trait Host {
-    /// Reads guest memory.
     fn dma_read(&mut self, address: u64, data: &mut [u8]) -> Result<(), DmaError>;
 
     /// Writes guest memory. The guest must see it after all earlier writes, and must see an aligned write of 4 or
@@ -30,7 +29,6 @@ pub trait Host {
         true
     }
 
-    /// Receives an event.
     fn report(&mut self, event: &Event<'_>);
 
     /// The fault that strikes now, if any. It must [fit](Fault::fits) the occasion.

@@ -4,9 +4,7 @@ use qibemu_regs::{BAR0_SIZE, Reg};
 
 use crate::defect::Defect;
 
-/// The size of a PCIe function's configuration space.
 pub const CONFIG_SPACE_SIZE: usize = 4096;
-/// The vectors in the MSI-X table.
 pub const MSIX_VECTORS: u8 = 32;
 
 /// An MSI-X vector.

@@ -20,16 +20,12 @@ pub(crate) struct Store {
 impl RegisterFile {
     pub fn at_reset() -> Box<Self> {
         let mut file = Box::new(Self([0; Location::COUNT]));
-        file.set_reset_values();
+        file.reset();
         file
     }
 
     pub fn reset(&mut self) {
         self.0.fill(0);
-        self.set_reset_values();
-    }
-
-    fn set_reset_values(&mut self) {
         for reg in Reg::ALL.iter().filter(|reg| reg.info().reset != 0) {
             reg.locations().for_each(|location| self[location] = reg.info().reset);
         }

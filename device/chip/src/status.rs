@@ -5,19 +5,15 @@ use qibemu_mad::{Guid, Lid};
 use serde::{Deserialize, Serialize};
 
 /// The model's own counts for a port. No driver can see or clear them, and they survive resets.
+/// Bytes are counted without CRCs.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Traffic {
-    /// Packets sent from send buffers.
     pub pio_packets: u64,
-    /// Their bytes, without CRCs.
     pub pio_bytes: u64,
-    /// Packets sent by send DMA.
     pub sdma_packets: u64,
-    /// Their bytes, without CRCs.
     pub sdma_bytes: u64,
     /// Packets placed whole in guest memory.
     pub received_packets: u64,
-    /// Their bytes, without CRCs.
     pub received_bytes: u64,
     /// Packets that the chip lost, on their way out or in.
     pub dropped_packets: u64,
@@ -29,11 +25,8 @@ pub struct Traffic {
 /// Counts of KDETH packets, which go between user contexts.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct KdethTraffic {
-    /// Sent from send buffers.
     pub pio_packets: u64,
-    /// Sent by send DMA.
     pub sdma_packets: u64,
-    /// Received through the eager buffers.
     pub eager_packets: u64,
     /// Received into the buffer that their TID names.
     pub expected_packets: u64,
@@ -43,7 +36,6 @@ pub struct KdethTraffic {
 
 /// A port's two LEDs. Linux shows a trained link in green, and an Active one in yellow too.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
-#[expect(missing_docs, reason = "each is lit or not")]
 pub struct Leds {
     pub green: bool,
     pub yellow: bool,
@@ -52,22 +44,16 @@ pub struct Leds {
 /// A port as seen from outside the guest.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PortStatus {
-    /// Its logical state.
     pub state: PortState,
-    /// Its physical state.
     pub physical: PhysicalState,
     /// Whether a driver has turned its link controller on.
     pub enabled: bool,
-    /// Whether a driver has put it in loopback.
     pub looped_back: bool,
-    /// Its LEDs.
     pub leds: Leds,
     /// Its width and speed, while the link is up.
     pub rate: Option<Rate>,
     /// The LID that the driver has given the chip, or 0.
     pub lid: Lid,
-    /// Its GUID.
     pub guid: Guid,
-    /// Its packet and byte counts.
     pub traffic: Traffic,
 }

@@ -4,7 +4,6 @@ use std::collections::BTreeMap;
 
 use serde::{Deserialize, Serialize};
 
-/// What kind of thing went wrong.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize, strum::Display)]
 #[serde(rename_all = "kebab-case")]
 #[strum(serialize_all = "kebab-case")]
@@ -19,12 +18,10 @@ pub enum IncidentKind {
     Warning,
 }
 
-/// One thing that went wrong.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Incident {
     /// Its position among the incidents of all kinds, counting from 1.
     pub number: u64,
-    /// Its kind.
     pub kind: IncidentKind,
     /// The message in the server's log. It starts with the node's name if there is one, as in `node1: guest mistake: `.
     pub text: String,

@@ -9,7 +9,6 @@ const SUGGESTIONS: usize = 5;
 /// More than the longest name has.
 const MAX_NAME_CHARS: usize = 80;
 
-/// Text that names no register.
 #[derive(Clone, Debug, Error)]
 pub enum UnknownRegister {
     #[error("there is no register {name:?}; the nearest names are {nearest}")]
@@ -23,14 +22,12 @@ pub enum UnknownRegister {
 /// A register, or one word of one of its copies.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Named {
-    /// The register.
     pub reg: Reg,
     /// The one word, or `None` for all.
     pub only: Option<Location>,
 }
 
 impl Named {
-    /// The words that it names.
     pub fn locations(self) -> impl Iterator<Item = Location> {
         self.reg.locations().filter(move |location| self.only.is_none_or(|only| only == *location))
     }

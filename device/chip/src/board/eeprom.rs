@@ -3,7 +3,6 @@
 use qibemu_mad::Guid;
 
 use super::i2c::Memory;
-use super::vpd::{byte_sum, serial_number};
 
 const SIZE: u8 = 128;
 
@@ -64,4 +63,14 @@ impl Memory for Eeprom {
             self.bytes[usize::from(offset % SIZE)] = value;
         }
     }
+}
+
+/// The 8-bit sum that both the EEPROM and the modules use as a checksum.
+pub(super) fn byte_sum(bytes: &[u8]) -> u8 {
+    bytes.iter().fold(0, |sum, &byte| sum.wrapping_add(byte))
+}
+
+/// A serial number of twelve characters, from the part of a GUID that is not the vendor's.
+pub(super) fn serial_number(guid: Guid) -> String {
+    format!("QE{:010X}", guid.0 & 0xff_ffff_ffff)
 }

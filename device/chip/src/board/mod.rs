@@ -3,9 +3,7 @@
 mod eeprom;
 mod i2c;
 mod qsfp;
-mod vpd;
 
-use std::fmt;
 use std::str::FromStr;
 
 use qibemu_mad::Guid;
@@ -21,8 +19,8 @@ use crate::registers::RegisterFile;
 /// The board ID with [`Defect::WrongStraps`].
 const UNKNOWN_BOARD: u8 = 0x41;
 
-/// Which card the chip is on.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "UPPERCASE")]
 pub enum Board {
     /// One port.
     #[default]
@@ -32,7 +30,6 @@ pub enum Board {
 }
 
 impl Board {
-    /// The ports that it has.
     pub fn ports(self) -> &'static [Port] {
         match self {
             Self::Qle7340 => &[Port::One],
@@ -45,16 +42,6 @@ impl Board {
     }
 }
 
-impl fmt::Display for Board {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.pad(match self {
-            Self::Qle7340 => "QLE7340",
-            Self::Qle7342 => "QLE7342",
-        })
-    }
-}
-
-/// An unknown name for a board.
 #[derive(Debug, thiserror::Error)]
 #[error("{0:?} is not a board; the boards are qle7340 and qle7342")]
 pub struct UnknownBoard(String);
@@ -68,14 +55,11 @@ impl FromStr for Board {
     }
 }
 
-/// An adapter's fixed properties.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Identity {
-    /// Its board.
     pub board: Board,
     /// The GUID of the node and of port 1. Port 2 has the next one.
     pub guid: Guid,
-    /// Its defect, if it has one.
     pub defect: Option<Defect>,
 }
 
@@ -102,29 +86,24 @@ impl Wiring {
 
     /// Sets the board's ID, features and pin levels in a register file that has just been reset.
     pub fn strap(&mut self, regs: &mut RegisterFile) {
+        let mut revision = Revision(regs[Reg::Revision]);
         if self.board == Board::Qle7342 {
-            let mut revision = Revision(regs[Reg::Revision]);
             revision.set_board(2);
-            regs[Reg::Revision] = revision.0;
             for features in [Reg::FeatureMask, Reg::ActiveFeatureMask] {
                 regs[features] |= (Features::SDR_1 | Features::DDR_1 | Features::QDR_1).0;
             }
         }
         match self.defect {
-            Some(Defect::WrongStraps) => {
-                let mut revision = Revision(regs[Reg::Revision]);
-                revision.set_board(UNKNOWN_BOARD);
-                regs[Reg::Revision] = revision.0;
-            }
+            Some(Defect::WrongStraps) => revision.set_board(UNKNOWN_BOARD),
             Some(Defect::FailedMemoryTest) => regs[Reg::ExtStatus] &= !ExtStatus::MEMORY_TEST_DONE.0,
             _ => {}
         }
+        regs[Reg::Revision] = revision.0;
         self.bus = Bus::default();
         self.update_pins(regs);
         regs[Reg::GpioStatus] = 0;
     }
 
-    /// Puts a port's module into its cage, or takes it out.
     pub fn seat_module(&mut self, regs: &mut RegisterFile, port: Port, seated: bool) {
         if let Some(module) = self.modules.get_mut(port.index()) {
             module.seated = seated;

@@ -4,8 +4,8 @@ use qibemu_mad::Guid;
 use qibemu_regs::Port;
 use qibemu_regs::layout::Pins;
 
+use super::eeprom::{byte_sum, serial_number};
 use super::i2c::Memory;
-use super::vpd::{byte_sum, serial_number};
 
 const IDENTIFIER: usize = 0;
 const STATUS: usize = 2;

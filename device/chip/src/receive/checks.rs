@@ -9,7 +9,7 @@ use qibemu_regs::layout::{
 use qibemu_regs::{Context, Port, Reg};
 use qibemu_trace::ReceiveDrop;
 
-use crate::headers::{SHORTEST_PACKET, is_kdeth, is_member};
+use crate::headers::{SHORTEST_PACKET, is_kdeth, is_member, require};
 use crate::registers::RegisterFile;
 use crate::step::Step;
 
@@ -22,10 +22,6 @@ pub(super) struct Admitted {
     pub kdeth: Option<Kdeth>,
     /// An error for which the payload is dropped, and the entry flagged.
     pub damage: Option<ReceiveDrop>,
-}
-
-fn require(condition: bool, otherwise: ReceiveDrop) -> Result<(), ReceiveDrop> {
-    condition.then_some(()).ok_or(otherwise)
 }
 
 #[inline]

@@ -267,10 +267,9 @@ impl Queues {
         let tail = wrap(step.regs[self.reg(Reg::RcvHdrTail)], queue.words());
         let tail = queue.entry(tail) * u64::from(queue.entry_words);
         let start = self.address(step.regs, Reg::RcvHdrAddr).wrapping_add((tail + u64::from(rhf.header_offset())) * 4);
-        step.dma_write(DmaPurpose::HeaderQueue, start, headers)
-            .and_then(|()| {
-                step.dma_write(DmaPurpose::HeaderQueue, start.wrapping_add(headers.len() as u64), &rhf.0.to_le_bytes())
-            })
+        let rhf_address = start.wrapping_add(headers.len() as u64);
+        step.dma_write(DmaPurpose::HeaderQueue, start, headers).map_err(|_| ReceiveDrop::DmaFailed)?;
+        step.dma_write(DmaPurpose::HeaderQueue, rhf_address, &rhf.0.to_le_bytes())
             .map_err(|_| ReceiveDrop::DmaFailed)?;
 
         let tail = wrap(tail + u64::from(queue.entry_words), queue.words());

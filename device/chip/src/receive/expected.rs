@@ -17,7 +17,6 @@ use qibemu_trace::{DmaPurpose, ReceiveDrop};
 use crate::registers::Store;
 use crate::step::Step;
 
-/// Whether a payload was stored.
 pub(super) struct Placement {
     pub outcome: Result<(), ReceiveDrop>,
     /// Whether its headers go into the queue.

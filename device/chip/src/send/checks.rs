@@ -10,7 +10,7 @@ use qibemu_trace::SendDrop;
 
 use super::launched::{Launched, Source};
 use crate::fault::SendError;
-use crate::headers::{SHORTEST_PACKET, is_kdeth, is_member};
+use crate::headers::{SHORTEST_PACKET, is_kdeth, is_member, require};
 use crate::registers::RegisterFile;
 use crate::step::Step;
 
@@ -18,10 +18,6 @@ pub(super) fn is_draining(regs: &RegisterFile, port: Port) -> bool {
     let drains =
         PortSendCtrl::ABORT_LINK | PortSendCtrl::BYPASS_LINK | PortSendCtrl::DRAIN_LAUNCHED | PortSendCtrl::DRAIN_READY;
     PortSendCtrl(regs[Reg::PortSendCtrl.of(port)]).any(drains)
-}
-
-fn require(condition: bool, otherwise: SendDrop) -> Result<(), SendDrop> {
-    condition.then_some(()).ok_or(otherwise)
 }
 
 #[inline]

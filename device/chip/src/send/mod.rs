@@ -35,7 +35,6 @@ use crate::step::Step;
 /// The virtual lanes on which the link can take a packet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Lanes {
-    /// Any.
     All,
     /// Only VL15, as when the data lanes have no credit.
     Management,

@@ -5,44 +5,28 @@ use std::fmt;
 use strum::{IntoStaticStr, VariantNames};
 
 /// Which way data moves, as seen by the initiator of the transfer.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, strum::Display)]
 #[strum(serialize_all = "kebab-case")]
 pub enum Direction {
-    /// To the initiator.
     Read,
-    /// From the initiator.
     Write,
 }
 
-/// What a DMA transfer is for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum DmaPurpose {
-    /// A send DMA descriptor.
     Descriptor,
     /// The piece of a packet that a descriptor names.
     SendData,
-    /// The head of a send DMA ring.
     SendHead,
     /// The copy of `SendBufAvail`.
     SendBufferShadow,
-    /// An entry of a header queue.
     HeaderQueue,
-    /// The tail of a header queue.
     HeaderTail,
     /// A received payload, in the next free buffer.
     EagerBuffer,
     /// A received payload, in the buffer that its packet names.
     ExpectedBuffer,
-}
-
-impl fmt::Display for Direction {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Read => "read",
-            Self::Write => "write",
-        })
-    }
 }
 
 impl fmt::Display for DmaPurpose {

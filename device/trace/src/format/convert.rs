@@ -44,12 +44,10 @@ impl From<&Event<'_>> for What {
 }
 
 impl What {
-    /// A link is now in this state.
     pub fn link(physical: PhysicalState, state: PortState, rate: Option<Rate>) -> Self {
         Self::Link { state: state.to_string(), physical: physical.to_string(), rate: rate.map(|it| it.to_string()) }
     }
 
-    /// A packet was dropped.
     pub fn dropped(reason: DropReason, packet: &Packet) -> Self {
         Self::Drop { stage: word(reason), reason: word(reason.name()), text: reason.to_string(), packet: packet.into() }
     }

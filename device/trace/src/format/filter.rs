@@ -18,7 +18,6 @@ const GROUPS: [(&str, &[Kind]); 3] = [
     ("packet", &[Kind::Send, Kind::Receive, Kind::Drop]),
 ];
 
-/// A filter that is malformed, or names something that does not exist.
 #[derive(Clone, Debug, Error)]
 pub enum FilterError {
     #[error("there is no kind of record {name:?}; the kinds are {choices}")]
@@ -32,13 +31,9 @@ pub enum FilterError {
 /// A record must pass each part. A part that is empty passes all.
 #[derive(Clone, Debug)]
 pub struct Filter {
-    /// It happened at one of these.
     pub nodes: Vec<NodePort>,
-    /// It is of one of these.
     pub kinds: Kinds,
-    /// It names one of these.
     pub registers: Registers,
-    /// Its time lies here.
     pub ns: RangeInclusive<u64>,
 }
 
@@ -80,7 +75,6 @@ impl FromStr for NodePort {
     }
 }
 
-/// Some kinds of record.
 #[derive(Clone, Debug, Default)]
 pub struct Kinds(Vec<Kind>);
 
@@ -105,7 +99,6 @@ impl Kinds {
         self.0.is_empty() || self.0.contains(&what.into())
     }
 
-    /// Their names.
     pub fn names(&self) -> impl Iterator<Item = &'static str> {
         self.0.iter().map(Into::into)
     }

@@ -53,13 +53,11 @@ impl fmt::Display for Transfer {
             return f.write_str(": no answer");
         }
         let count = self.bytes.len();
-        write!(
-            f,
-            ": {} {count} byte{}",
-            if self.is_read { "read" } else { "wrote" },
-            if count == 1 { "" } else { "s" }
-        )?;
-        self.offset.map_or(Ok(()), |offset| write!(f, " at {offset}"))?;
+        let verb = if self.is_read { "read" } else { "wrote" };
+        write!(f, ": {verb} {count} byte{}", if count == 1 { "" } else { "s" })?;
+        if let Some(offset) = self.offset {
+            write!(f, " at {offset}")?;
+        }
         f.write_str(if count == 0 { "" } else { ":" })?;
         self.bytes.iter().take(SHOWN_BYTES).try_for_each(|byte| write!(f, " {byte:02x}"))?;
         f.write_str(if count > SHOWN_BYTES { " ..." } else { "" })

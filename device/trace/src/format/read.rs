@@ -29,10 +29,8 @@ pub enum ReadError {
     CutOff(u64),
 }
 
-/// A record, with the text that it came from.
 #[derive(Debug)]
 pub struct Line<'a> {
-    /// The record.
     pub record: Record,
     /// Its JSON, with any fields that this program does not know.
     pub json: &'a str,
@@ -53,7 +51,6 @@ struct Preamble {
 }
 
 impl<R: Read> Reader<R> {
-    /// Reads from `input`.
     pub fn new(input: R) -> Self {
         Self { input: BufReader::with_capacity(1 << 16, input), line: Vec::new(), number: 0 }
     }

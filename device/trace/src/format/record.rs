@@ -33,7 +33,6 @@ pub struct Record {
     pub what: What,
 }
 
-/// What happened.
 #[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize, EnumDiscriminants)]
 #[serde(tag = "kind", rename_all = "kebab-case")]
 #[strum_discriminants(name(Kind), derive(IntoStaticStr, VariantArray), strum(serialize_all = "kebab-case"))]
@@ -205,7 +204,6 @@ impl Access {
 }
 
 impl What {
-    /// The packet that it is about, if any.
     pub fn packet(&self) -> Option<&PacketFacts> {
         match self {
             Self::Send { packet, .. } | Self::Receive { packet, .. } | Self::Drop { packet, .. } => Some(packet),

@@ -19,20 +19,18 @@ pub struct Perfetto<W> {
 }
 
 impl<W: Write> Perfetto<W> {
-    /// Starts the file.
     pub fn new(mut out: W) -> io::Result<Self> {
         write!(out, r#"{{"displayTimeUnit":"ns","traceEvents":[{}"#, name(0, 0, "process_name", "qibemu"))?;
         Ok(Self { out, story: Story::default(), nodes: Vec::new(), tracks: BTreeSet::new() })
     }
 
-    /// Takes the next record.
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         self.story.add(record).map_err(io::Error::other)?;
         if let What::Lost { count } = record.what {
             // The lost records may be of any node, so the mark crosses every track.
             let (ts, name, args) = (micros(record.ns), record.what.to_string(), json!({ "lost": count }));
-            return self
-                .emit(&json!({ "ph": "i", "s": "g", "pid": 0, "tid": 0, "ts": ts, "name": name, "args": args }));
+            let mark = json!({ "ph": "i", "s": "g", "pid": 0, "tid": 0, "ts": ts, "name": name, "args": args });
+            return self.emit(&mark);
         }
         let Record { ns, node: Some(node), what, .. } = record else { return Ok(()) };
         let kind = <&str>::from(Kind::from(what));
@@ -46,10 +44,8 @@ impl<W: Write> Perfetto<W> {
             _ => (Track::Other("Notes", 3), kind.into()),
         };
         let (pid, tid) = self.ids(node, Topic::of(what).map_or(track, Track::Of))?;
-        let args = json!({ "text": what.to_string(), "port": record.port });
-        self.emit(
-            &json!({ "ph": "i", "s": "t", "pid": pid, "tid": tid, "ts": micros(*ns), "name": label, "args": args }),
-        )
+        let (ts, args) = (micros(*ns), json!({ "text": what.to_string(), "port": record.port }));
+        self.emit(&json!({ "ph": "i", "s": "t", "pid": pid, "tid": tid, "ts": ts, "name": label, "args": args }))
     }
 
     /// Adds the chapters, and ends the file.

@@ -1,6 +1,6 @@
 //! The register table as a page of the manual, and as a C header.
 
-use qibemu_regs::{Field, Location, Reg, Scope};
+use qibemu_regs::{Field, Reg, Scope};
 
 use super::registers::{FORMATS, access, bits, copies, in_order, meaning, title};
 use crate::names::family;
@@ -68,7 +68,7 @@ pub fn c_header() -> String {
     for reg in in_order() {
         let info = reg.info();
         let name = match info.scope {
-            _ if info.words == 1 => Location::from(reg).to_string(),
+            _ if info.words == 1 => title(reg),
             Scope::Port => family(reg) + "_0",
             _ => family(reg),
         };

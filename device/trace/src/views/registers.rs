@@ -9,16 +9,12 @@ use crate::names::{Named, family, letters};
 
 /// A word that the chip and its driver exchange outside registers.
 pub struct Format {
-    /// Its usual name.
     pub name: &'static str,
-    /// What it is for.
     pub meaning: &'static str,
-    /// Its fields.
     pub fields: &'static [Field],
 }
 
-/// Every format.
-pub const FORMATS: [Format; 6] = [
+pub(super) const FORMATS: [Format; 6] = [
     Format { name: "PBC", meaning: "Goes before each packet that is to be sent.", fields: Pbc::FIELDS },
     Format {
         name: "Descriptor",
@@ -32,7 +28,6 @@ pub const FORMATS: [Format; 6] = [
 ];
 
 impl Format {
-    /// The one with this name.
     pub fn named(name: &str) -> Option<&'static Self> {
         FORMATS.iter().find(|format| letters(format.name) == letters(name))
     }
@@ -109,14 +104,9 @@ pub fn describe(Named { reg, only }: Named, value: Option<u64>) -> String {
     format!("{head}\n{}\n{}", meaning(info.meaning, info.fidelity), fields(info.fields, value))
 }
 
-/// The same for a format.
 pub fn describe_format(format: &Format, value: Option<u64>) -> String {
-    format!(
-        "{}: a little-endian word of 64 bits, outside the registers\n{}\n{}",
-        format.name,
-        format.meaning,
-        fields(format.fields, value)
-    )
+    let head = format!("{}: a little-endian word of 64 bits, outside the registers", format.name);
+    format!("{head}\n{}\n{}", format.meaning, fields(format.fields, value))
 }
 
 fn fields(fields: &[Field], value: Option<u64>) -> String {

@@ -31,7 +31,6 @@ pub struct Story {
     lost: u64,
 }
 
-/// One node's part.
 #[derive(Default)]
 pub(crate) struct NodeStory {
     pub chapters: Vec<Chapter>,
@@ -63,7 +62,6 @@ enum Detail {
 }
 
 impl Story {
-    /// Takes the next record.
     pub fn add(&mut self, Record { ns, node, port, what }: &Record) -> Result<(), TooLarge> {
         if let What::Lost { count } = what {
             self.lost = self.lost.saturating_add(*count);
@@ -97,8 +95,9 @@ impl Story {
 impl NodeStory {
     fn chapter(&mut self, topic: Topic, ns: u64) -> &mut Chapter {
         let latest = self.latest.get(&topic).copied();
-        let index =
-            latest.filter(|&index| ns.saturating_sub(self.chapters[index].to_ns) < PAUSE_NS).unwrap_or_else(|| {
+        let index = match latest {
+            Some(index) if ns.saturating_sub(self.chapters[index].to_ns) < PAUSE_NS => index,
+            _ => {
                 self.chapters.push(Chapter {
                     topic,
                     from_ns: ns,
@@ -110,7 +109,8 @@ impl NodeStory {
                     omitted: 0,
                 });
                 self.chapters.len() - 1
-            });
+            }
+        };
         self.latest.insert(topic, index);
         let chapter = &mut self.chapters[index];
         chapter.to_ns = chapter.to_ns.max(ns);

@@ -32,7 +32,6 @@ pub struct Waves {
 }
 
 impl Waves {
-    /// Takes the next record.
     pub fn add(&mut self, Record { ns, node, what, .. }: &Record) -> Result<(), TooLarge> {
         let plain = |it: char| if it.is_ascii_alphanumeric() { it } else { '_' };
         let node: Option<String> = node.as_ref().map(|node| node.chars().take(64).map(plain).collect());
@@ -89,7 +88,6 @@ impl Waves {
         }
     }
 
-    /// Writes the dump.
     pub fn write(&self, out: impl Write) -> io::Result<()> {
         let mut dump = Writer::new(out);
         if self.lost > 0 {
