@@ -20,6 +20,5 @@ pub use subnet::Subnet;
 
 /// Something to try inputs on. Its default is ready for any number of them.
 pub trait Target: Default {
-    /// Tries one.
     fn run(&mut self, bytes: &[u8]);
 }

@@ -1,9 +1,9 @@
 //! The order in which data lanes send. The expected orders are worked out from InfiniBand 7.6.9.2.
 
 use qibemu_chip::Lanes;
+use qibemu_kit::chip::*;
 
 use crate::sdma::post;
-use qibemu_kit::chip::*;
 
 const HIGH_LIMIT: u64 = 0x1bc0;
 const LOW: u64 = 0x1c00;

@@ -1,7 +1,6 @@
 //! The GPIO pins, and the EEPROM and cable modules on the I2C bus that two of them make.
 
 use qibemu_chip::Injection;
-
 use qibemu_kit::chip::*;
 
 const EXT_STATUS: u64 = 0xc0;

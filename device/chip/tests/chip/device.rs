@@ -1,10 +1,9 @@
 //! The chip as a whole: access rules, reset, freeze, the SerDes, two ports and notices.
 
 use qibemu_chip::{Lanes, WhenFull};
+use qibemu_kit::chip::*;
 use qibemu_mad::Packet;
 use qibemu_mad::link::{Change, End};
-
-use qibemu_kit::chip::*;
 
 #[test]
 fn the_board_shows_in_revision_and_features() {

@@ -3,17 +3,16 @@
 use std::time::Duration;
 
 use qibemu_chip::{Cause, Fault, Injection, Queue, SdmaError, SendError, Transfer, Unit, Vector};
+use qibemu_kit::chip::Action::{Intx, Msix, Write};
+use qibemu_kit::chip::*;
 use qibemu_mad::link::{Change, End};
 use qibemu_regs::Reg;
 
+use crate::interrupts::{CLEANUP_DONE, pulse};
+use crate::receive::{CONTEXT_0_OVERFLOWS, RHF_TID_ERROR};
 use crate::sdma::{HALT_ERR, HEAD, assert_sends, describe, post, restart};
-use qibemu_kit::chip::Action::{Intx, Msix, Write};
-use qibemu_kit::chip::*;
 
-const CLEANUP_DONE: u64 = 1 << 56;
 const LINK_CHANGED: u64 = 1 << 58;
-const RHF_TID_ERROR: u64 = 1 << 57;
-const CONTEXT_0_OVERFLOWS: u64 = 0x1_10e8;
 
 /// An Active port, and a fault that is injected once.
 fn armed(fault: Fault) -> Rig {
@@ -130,11 +129,6 @@ fn a_parity_error_freezes_only_if_enabled_and_until_the_driver_unfreezes() {
     assert_eq!(rig.sent(), [send(8)]);
 }
 
-fn clean_up(rig: &mut Rig) {
-    rig.write(PORT_SEND_CTRL, SDMA_CLEANUP);
-    rig.write(PORT_SEND_CTRL, 0);
-}
-
 /// With MSI-X, or with INTx.
 fn unmasked(msix: bool) -> Rig {
     let mut rig = Rig::enabled(Board::Qle7340);
@@ -149,8 +143,8 @@ fn a_lost_interrupt_stays_pending_and_unannounced_until_it_is_repeated() {
         for by_driver in [true, false] {
             let mut rig = unmasked(msix);
             rig.host.armed.push(Fault::LostInterrupt(Some(Cause::Sdma)));
-            clean_up(&mut rig);
-            clean_up(&mut rig);
+            pulse(&mut rig, SDMA_CLEANUP);
+            pulse(&mut rig, SDMA_CLEANUP);
             assert_eq!((rig.read(INT_STATUS), rig.host.take()), (CLEANUP_DONE, vec![]));
             if by_driver {
                 rig.write(INT_CLEAR, 0)
@@ -166,7 +160,7 @@ fn a_lost_interrupt_stays_pending_and_unannounced_until_it_is_repeated() {
 fn an_interrupt_for_another_cause_is_not_lost() {
     let mut rig = unmasked(true);
     rig.host.armed.push(Fault::LostInterrupt(Some(Cause::Receive)));
-    clean_up(&mut rig);
+    pulse(&mut rig, SDMA_CLEANUP);
     assert_eq!(rig.host.take(), [Msix(0)]);
 }
 

@@ -3,11 +3,12 @@
 use qibemu_kit::chip::Action::{Intx, Msix};
 use qibemu_kit::chip::*;
 
-const CLEANUP_DONE: u64 = 1 << 56;
-const PORT_ERROR: u64 = 1 << 30;
-const HALT_ERR: u64 = 1 << 49;
+use crate::sdma::HALT_ERR;
 
-fn pulse(rig: &mut Rig, bit: u64) {
+pub const CLEANUP_DONE: u64 = 1 << 56;
+const PORT_ERROR: u64 = 1 << 30;
+
+pub fn pulse(rig: &mut Rig, bit: u64) {
     rig.write(PORT_SEND_CTRL, bit);
     rig.write(PORT_SEND_CTRL, 0);
 }

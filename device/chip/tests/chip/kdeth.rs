@@ -3,10 +3,9 @@
 //! The formats are those of PSM's `ips_proto_hdr` and `ipath_tidflow_set_entry`.
 
 use qibemu_chip::{NoRoom, WhenFull};
-use qibemu_mad::Packet;
-
 use qibemu_kit::chip::Action::Write;
 use qibemu_kit::chip::*;
+use qibemu_mad::Packet;
 
 const EAGER_TID: u32 = 0x7ff;
 const URGENT: u16 = 1;

@@ -1,7 +1,8 @@
 //! What a guest is told when it breaks a rule: the register, the value and the rule.
 
-use crate::sdma::post;
 use qibemu_kit::chip::*;
+
+use crate::sdma::post;
 
 const NOWHERE: u64 = 0x5000;
 
@@ -16,12 +17,9 @@ fn a_write_to_a_busy_send_buffer() {
     let mut rig = Rig::active();
     rig.fill(3, &image(0, &send(8)));
     rig.write(buffer_offset(3), 0);
-    assert_told(
-        &mut rig,
-        &[
-            "write to send buffer 3 while its packet waits to leave; wait for its generation bit in SendBufAvail to flip",
-        ],
-    );
+    let text = "write to send buffer 3 while its packet waits to leave; wait for its generation bit in \
+                SendBufAvail to flip";
+    assert_told(&mut rig, &[text]);
     assert_eq!(rig.sent(), [send(8)]);
 }
 
@@ -30,11 +28,9 @@ fn a_descriptor_with_the_wrong_generation() {
     let mut rig = Rig::active();
     post(&mut rig, 0, 0, &image(0, &send(8)), 2 << 30);
     rig.sent();
-    assert_told(
-        &mut rig,
-        &["send DMA of port 1 halted at descriptor 0: its generation is 2, but this lap of the ring has 0; the \
-           generation starts as SendDmaLenGen says, and rises by 1 modulo 4 at each wrap"],
-    );
+    let text = "send DMA of port 1 halted at descriptor 0: its generation is 2, but this lap of the ring has 0; the \
+                generation starts as SendDmaLenGen says, and rises by 1 modulo 4 at each wrap";
+    assert_told(&mut rig, &[text]);
 }
 
 #[test]
@@ -58,11 +54,9 @@ fn a_write_to_unmapped_memory() {
     let mut rig = Rig::active();
     rig.write(EAGER_ARRAY, 2 << 37 | NOWHERE >> 11);
     rig.arrive(&send(8));
-    assert_told(
-        &mut rig,
-        &["DMA write of an eager buffer (RcvEgrArray) failed: the 8 bytes at 0x5000 are not all memory that the \
-           adapter may write; keep a buffer mapped for DMA for as long as the chip has its address"],
-    );
+    let text = "DMA write of an eager buffer (RcvEgrArray) failed: the 8 bytes at 0x5000 are not all memory that the \
+                adapter may write; keep a buffer mapped for DMA for as long as the chip has its address";
+    assert_told(&mut rig, &[text]);
 }
 
 #[test]
@@ -71,48 +65,37 @@ fn dma_with_bus_mastering_off() {
     rig.write_config(0x04, 2, 0x0002);
     rig.fill(0, &image(0, &send(8)));
     rig.sent();
-    assert_told(
-        &mut rig,
-        &[
-            "DMA write of the send buffer states (SendBufAvailAddr) at 0x1200000000 while Bus Master Enable is clear in \
-           the PCI command register; set it before starting an engine, and stop them all before clearing it",
-        ],
-    );
+    let text = "DMA write of the send buffer states (SendBufAvailAddr) at 0x1200000000 while Bus Master Enable is \
+                clear in the PCI command register; set it before starting an engine, and stop them all before \
+                clearing it";
+    assert_told(&mut rig, &[text]);
 }
 
 #[test]
-fn a_head_or_tail_past_its_ring() {
+fn a_head_outside_its_ring_is_ignored() {
+    let header_rule =
+        "it counts 4-byte words, and must be a multiple of RcvHdrEntSize (32) below RcvHdrCnt times that (1024)";
+    let eager_rule = "it must be below the 2048 entries that its context has in RcvEgrArray";
     let mut rig = Rig::active();
-    for (register, value, text) in [
-        (
-            RCV_HDR_HEAD,
-            1024,
-            "RcvHdrHead0 was set to 1024, which is ignored: it counts 4-byte words, and must be a multiple of \
-             RcvHdrEntSize (32) below RcvHdrCnt times that (1024)",
-        ),
-        (
-            RCV_HDR_HEAD,
-            3,
-            "RcvHdrHead0 was set to 3, which is ignored: it counts 4-byte words, and must be a multiple of \
-             RcvHdrEntSize (32) below RcvHdrCnt times that (1024)",
-        ),
-        (
-            RCV_EGR_HEAD,
-            2048,
-            "RcvEgrIndexHead0 was set to 2048, which is ignored: it must be below the 2048 entries that its context \
-             has in RcvEgrArray",
-        ),
-        (
-            SDMA_TAIL,
-            8,
-            "send DMA of port 1 halted at descriptor 0: SendDmaTail is 8, but SendDmaLenGen gives the ring 8 \
-             descriptors",
-        ),
+    for (register, name, value, rule) in [
+        (RCV_HDR_HEAD, "RcvHdrHead0", 1024, header_rule),
+        (RCV_HDR_HEAD, "RcvHdrHead0", 3, header_rule),
+        (RCV_EGR_HEAD, "RcvEgrIndexHead0", 2048, eager_rule),
     ] {
         rig.write(register, value);
-        rig.sent();
-        assert_told(&mut rig, &[text]);
+        assert_eq!(rig.read(register), 0);
+        assert_told(&mut rig, &[&format!("{name} was set to {value}, which is ignored: {rule}")]);
     }
+}
+
+#[test]
+fn a_tail_past_its_ring() {
+    let mut rig = Rig::active();
+    rig.write(SDMA_TAIL, 8);
+    rig.sent();
+    let text = "send DMA of port 1 halted at descriptor 0: SendDmaTail is 8, but SendDmaLenGen gives the ring 8 \
+                descriptors";
+    assert_told(&mut rig, &[text]);
 }
 
 #[test]

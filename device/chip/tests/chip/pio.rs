@@ -1,9 +1,8 @@
 //! Send buffers, and the checks on outgoing packets.
 
 use qibemu_chip::Lanes;
-use qibemu_mad::link::Change;
-
 use qibemu_kit::chip::*;
+use qibemu_mad::link::Change;
 
 /// A buffer's busy and generation bits, as the driver sees them in memory.
 fn shadow(rig: &Rig, buffer: u64) -> u64 {

@@ -3,16 +3,15 @@
 use std::time::Duration;
 
 use qibemu_chip::{NoRoom, WhenFull};
+use qibemu_kit::chip::Action::{Msix, Write};
+use qibemu_kit::chip::*;
 use qibemu_mad::Packet;
 use qibemu_mad::link::Change;
 
-use qibemu_kit::chip::Action::{Msix, Write};
-use qibemu_kit::chip::*;
-
 const USES_EAGER: u64 = 1 << 31;
-const TID_ERROR: u64 = 1 << 57;
+pub const RHF_TID_ERROR: u64 = 1 << 57;
 const FLAGS: u64 = 0x7ff << 53;
-const OVERFLOWS: u64 = 0x1_10e8;
+pub const CONTEXT_0_OVERFLOWS: u64 = 0x1_10e8;
 
 fn entries(rig: &mut Rig, context: u64) -> u64 {
     rig.read(RCV_HDR_TAIL + context * 0x1_0000) / 32
@@ -110,7 +109,7 @@ fn a_full_queue_holds_data_back_or_loses_it() {
     assert_eq!(rig.offer(Port::One, &data, WhenFull::Wait), Err(NoRoom));
     assert!(rig.registers() == before);
     rig.arrive(&send(0));
-    assert_eq!((rig.errors(), rig.read(OVERFLOWS), rig.rhf(0, 31)), ((1 << 13, 0), 1, 0));
+    assert_eq!((rig.errors(), rig.read(CONTEXT_0_OVERFLOWS), rig.rhf(0, 31)), ((1 << 13, 0), 1, 0));
     assert_eq!((rig.offer(Port::One, &Packet::new(smp()), WhenFull::Wait), rig.counter(0x1c8)), (Ok(()), 1));
     rig.write(RCV_HDR_HEAD, 32);
     assert_eq!((rig.offer(Port::One, &data, WhenFull::Wait), entries(&mut rig, 0)), (Ok(()), 0));
@@ -123,8 +122,8 @@ fn a_full_eager_ring_still_delivers_headers() {
     rig.arrive(&send(8));
     assert_eq!(rig.offer(Port::One, &Packet::new(send(8)), WhenFull::Wait), Err(NoRoom));
     rig.arrive(&send(8));
-    assert_eq!(rig.rhf(0, 1), rhf(&send(8), 20, 2) | TID_ERROR);
-    assert_eq!((rig.errors(), rig.read(OVERFLOWS)), ((1 << 12, 0), 1));
+    assert_eq!(rig.rhf(0, 1), rhf(&send(8), 20, 2) | RHF_TID_ERROR);
+    assert_eq!((rig.errors(), rig.read(CONTEXT_0_OVERFLOWS)), ((1 << 12, 0), 1));
 }
 
 #[test]
@@ -219,9 +218,9 @@ fn damage_is_flagged_in_the_entry() {
 #[test]
 fn a_missing_small_or_unreachable_buffer_loses_only_the_payload() {
     for (entry, flag, errors) in [
-        (0, TID_ERROR, (0, 1 << 14)),
+        (0, RHF_TID_ERROR, (0, 1 << 14)),
         (1 << 37 | EAGER >> 11, 1 << 59, (0, 0)),
-        (2 << 37 | 1, TID_ERROR, (INVALID_ADDRESS_ERR, 0)),
+        (2 << 37 | 1, RHF_TID_ERROR, (INVALID_ADDRESS_ERR, 0)),
     ] {
         let mut rig = Rig::active();
         rig.write(EAGER_ARRAY, entry);
@@ -268,16 +267,6 @@ fn packets_share_an_interrupt_until_the_count_or_the_timeout_is_reached() {
     rig.write(INT_CLEAR, 1);
     rig.write(RCV_HDR_HEAD, 16 << 32 | (17 * 32));
     assert_eq!((rig.read(INT_STATUS), rig.chip.deadline()), (0, None));
-}
-
-#[test]
-fn a_head_outside_its_ring_is_refused_and_the_register_is_named() {
-    let mut rig = Rig::active();
-    for (register, head) in [(RCV_HDR_HEAD, 32 * 32), (RCV_HDR_HEAD, 5), (RCV_EGR_HEAD, 2048)] {
-        rig.write(register, head);
-        assert_eq!(rig.read(register), 0);
-        assert!(rig.host.mistakes.pop().unwrap().contains("Head0"));
-    }
 }
 
 #[test]

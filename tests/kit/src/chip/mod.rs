@@ -82,20 +82,20 @@ impl Rig {
     }
 
     pub fn active_on(board: Board) -> Self {
-        let mut rig = Self::probed(board);
-        rig.activate(board);
+        let mut rig = Self::powered(board);
+        rig.bring_up(board);
         assert_eq!(rig.host.mistakes, [""; 0]);
         rig.host.take();
         rig
     }
 
-    pub fn enable(&mut self) {
+    fn enable(&mut self) {
         setup::enable_device(self);
         self.write_config(0xb2, 2, 0x8000);
     }
 
     /// As Linux does, it keeps a shadow of the send buffers' states and starts each port in Sleep.
-    pub fn probe(&mut self, board: Board) {
+    fn probe(&mut self, board: Board) {
         self.write(SEND_BUF_AVAIL_ADDR, SHADOW);
         self.write(SEND_CTRL, SHADOW_UPDATES);
         for port in 0..board.ports().len() as u64 {
@@ -104,8 +104,10 @@ impl Rig {
         }
     }
 
-    /// Trains each link, and takes its port to Active.
-    pub fn activate(&mut self, board: Board) {
+    /// Takes a chip that is new, or has just been reset, to where each port is Active.
+    pub fn bring_up(&mut self, board: Board) {
+        self.enable();
+        self.probe(board);
         self.wait(SECOND);
         for &port in board.ports() {
             let index = port.index() as u64;
@@ -126,7 +128,6 @@ impl Rig {
         setup::open_context(self, port, context, first, RINGS);
     }
 
-    /// Fills a send buffer with 8-byte stores, and a 4-byte one for an odd word.
     pub fn fill(&mut self, buffer: u64, image: &[u8]) {
         setup::fill(self, buffer_offset(buffer), image);
     }
@@ -203,7 +204,6 @@ impl Rig {
         self.read(PORT_COUNTERS + offset)
     }
 
-    /// Every register's value.
     pub fn registers(&self) -> Vec<u64> {
         qibemu_regs::Reg::ALL.iter().flat_map(|reg| reg.locations()).map(|at| self.chip.peek(at.offset())).collect()
     }

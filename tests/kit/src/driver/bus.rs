@@ -8,7 +8,6 @@ pub trait Bus {
     /// Reads a 64-bit register of BAR0.
     fn read(&mut self, offset: u64) -> u64;
 
-    /// Writes to BAR0.
     fn store(&mut self, offset: u64, data: &[u8]);
 
     /// Reads RAM at a DMA address.
@@ -39,7 +38,6 @@ pub const SHADOW: u64 = RAM;
 pub const SDMA_HEADS: u64 = RAM + 0x100;
 /// Port 1's send DMA ring, of up to 256 descriptors. Port 2's follows.
 pub const RING: u64 = RAM + 0x1000;
-/// The header queues.
 pub const QUEUES: u64 = RAM + 0x4_0000;
 /// What send DMA reads: [`SEND_SLOT`] bytes for each descriptor.
 pub const SEND_DATA: u64 = RAM + (1 << 20);

@@ -61,7 +61,6 @@ impl Rig {
         Gid::new(0xfe80 << 48, self.guid(name))
     }
 
-    /// How often the port has been sent ClientReregister.
     pub fn reregistrations(&self, name: &str) -> usize {
         self.guest_agents[&self.port(name)].reregistrations
     }

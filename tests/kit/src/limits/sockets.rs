@@ -126,11 +126,8 @@ pub const CONTROL: &[Case] = &[
         input: "a scenario of 900 kB, by request",
         cause: "at most 256 KiB",
         feed: |it| {
-            request(
-                it,
-                0,
-                &json!({ "command": "scenario", "action": "load", "file": "f", "text": "#".repeat(900_000) }),
-            )
+            let text = "#".repeat(900_000);
+            request(it, 0, &json!({ "command": "scenario", "action": "load", "file": "f", "text": text }))
         },
     },
     Case {

@@ -8,7 +8,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::NamedTempFile;
 
-use crate::wait::wait_until;
+use crate::wait::{wait_for, wait_until};
 
 /// A child that is killed when dropped.
 pub struct Process {
@@ -58,8 +58,7 @@ impl Process {
     }
 
     pub fn exit_status(&mut self) -> ExitStatus {
-        wait_until("the process exits", || self.child.try_wait().unwrap().is_some());
-        self.child.wait().unwrap()
+        wait_for("the process exits", || self.child.try_wait().unwrap())
     }
 }
 

@@ -3,7 +3,8 @@
 use std::sync::LazyLock;
 use std::time::Duration;
 
-use qibemu_chip::{Cause, Fault, Injection, Lanes, Queue, Ring, SdmaError, SendError, Unit, Vector, WhenFull};
+use qibemu_chip::{Cause, Fault, Injection, Lanes, Queue, SdmaError, SendError, Unit, Vector, WhenFull};
+use qibemu_kit::chip::*;
 use qibemu_mad::Packet;
 use qibemu_mad::link::{Change, End, Rate, Speeds, Widths};
 use qibemu_regs::{Access, BAR0_SIZE, Fidelity, Reg};
@@ -11,7 +12,6 @@ use strum::VariantArray;
 
 use super::watch::Watch;
 use crate::input::Input;
-use qibemu_kit::chip::*;
 
 const KDETH_QP: u64 = 0x40;
 const EXT_CTRL: u64 = 0xc8;
@@ -30,9 +30,7 @@ pub struct Guest {
 
 impl Guest {
     pub fn bring_up(board: Board, mut rig: Rig) -> Self {
-        rig.enable();
-        rig.probe(board);
-        rig.activate(board);
+        rig.bring_up(board);
         rig.host.reports.clear();
         Self { watch: Watch { history: rig.host.take(), rig, board, has_arbitrated: [false; 2] }, posted: [0; 2] }
     }
@@ -81,7 +79,7 @@ impl Guest {
         match input.below(7) {
             0 => {
                 let rings = self.watch.rig.chip.rings();
-                assert!(rings.iter().all(|ring| Ring::used(ring) < ring.size), "{rings:?}");
+                assert!(rings.iter().all(|ring| ring.used() < ring.size), "{rings:?}");
             }
             1 => {
                 let wait = Duration::from_nanos(input.number());
@@ -102,9 +100,7 @@ impl Guest {
                 self.call(|rig| rig.chip.reset(rig.now, &mut rig.host));
                 if input.any() {
                     let Watch { rig, board, .. } = &mut self.watch;
-                    rig.enable();
-                    rig.probe(*board);
-                    rig.activate(*board);
+                    rig.bring_up(*board);
                     rig.host.take();
                     rig.host.reports.clear();
                     self.posted = [0; 2];
@@ -257,8 +253,7 @@ impl Guest {
 
 fn offset_of(input: &mut Input, reg: Reg) -> u64 {
     let (info, mut index) = (reg.info(), |count: u64| if input.one_in(4) { input.within(0..count) } else { 0 });
-    let first = reg.locations().next().expect("a register is somewhere").offset();
-    first + index(info.scope.copies().into()) * info.scope.stride() + index(info.words.into()) * 8
+    info.offset + index(info.scope.copies().into()) * info.scope.stride() + index(info.words.into()) * 8
 }
 
 fn offset(input: &mut Input) -> u64 {
@@ -320,11 +315,10 @@ fn send_image(input: &mut Input, port: Port) -> Vec<u8> {
 }
 
 fn fault(input: &mut Input) -> Fault {
-    use SendError::{Length, TooLong, TooShort, Underrun, UnsupportedVl};
     match input.below(7) {
         0 => Fault::SdmaHalt(SdmaError::ReplyTag),
         1 => Fault::SdmaStall,
-        2 => Fault::SendError(input.pick(&[Length, TooShort, TooLong, UnsupportedVl, Underrun])),
+        2 => Fault::SendError(input.pick(SendError::VARIANTS)),
         3 => Fault::ReceiveOverflow(Queue::Header),
         4 => Fault::ReceiveOverflow(Queue::Eager),
         5 => Fault::LostInterrupt(input.one_in(2).then(|| input.pick(Cause::VARIANTS))),

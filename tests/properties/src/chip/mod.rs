@@ -4,6 +4,7 @@ mod guest;
 mod watch;
 
 use qibemu_chip::{Board, Defect, Identity, Injection};
+use qibemu_kit::chip::{FakeHost, Port, Rig};
 use qibemu_mad::{Guid, Time};
 use qibemu_regs::Reg;
 use strum::VariantArray;
@@ -11,7 +12,6 @@ use strum::VariantArray;
 use self::guest::Guest;
 use crate::Target;
 use crate::input::Input;
-use qibemu_kit::chip::{FakeHost, Port, Rig};
 
 /// How many of the guest's actions are repeated after the reset.
 const REPEATED_ACTS: usize = 12;

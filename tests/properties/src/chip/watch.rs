@@ -1,10 +1,9 @@
 //! The invariants of one call into the chip.
 
 use qibemu_chip::{Board, Lanes, WhenFull};
+use qibemu_kit::chip::*;
 use qibemu_mad::Packet;
 use qibemu_trace::DmaPurpose;
-
-use qibemu_kit::chip::*;
 
 /// Freeing every send buffer at once writes the shadow once for each. No other call does nearly as much.
 const MAX_ACTIONS: usize = 256;
@@ -66,15 +65,10 @@ impl Watch {
     /// A packet that the chip takes from its cable is delivered or dropped.
     pub fn offer(&mut self, port: Port, packet: &Packet, when_full: WhenFull) {
         let (taken, reports) = self.call(|rig| rig.offer(port, packet, when_full).is_ok());
-        assert!(
-            taken || when_full == WhenFull::Wait && !packet.is_management(),
-            "it refused a packet that cannot wait"
-        );
-        assert_eq!(
-            count(&reports, &[Report::Received, Report::Dropped]),
-            u64::from(taken),
-            "an arriving packet's outcomes"
-        );
+        let can_wait = when_full == WhenFull::Wait && !packet.is_management();
+        assert!(taken || can_wait, "it refused a packet that cannot wait");
+        let outcomes = count(&reports, &[Report::Received, Report::Dropped]);
+        assert_eq!(outcomes, u64::from(taken), "an arriving packet's outcomes");
     }
 
     /// A packet that the chip takes from a buffer or a ring is sent or dropped.
@@ -93,7 +87,7 @@ impl Watch {
         let has_arbitrated = self.has_arbitrated[port.index()];
         match last_read.filter(|&address| address != head) {
             // The chip's own writes may have changed the descriptor that it has passed.
-            Some(_) if self.history.iter().rev().take(reports.len()).any(|it| covers(*it, last_read)) => {}
+            Some(passed) if self.history.iter().rev().take(reports.len()).any(|it| covers(*it, passed)) => {}
             // The arbiter may keep a packet that was fetched for a later call.
             Some(_) if has_arbitrated => {}
             None if has_arbitrated => assert!(outcomes <= 1, "one packet at a time"),
@@ -149,6 +143,6 @@ fn count(reports: &[Report], kinds: &[Report]) -> u64 {
     reports.iter().filter(|report| kinds.contains(report)).count() as u64
 }
 
-fn covers(action: Action, word: Option<u64>) -> bool {
-    matches!((action, word), (Action::Write(address, _), Some(word)) if address.abs_diff(word) < 8)
+fn covers(action: Action, word: u64) -> bool {
+    matches!(action, Action::Write(address, _) if address.abs_diff(word) < 8)
 }

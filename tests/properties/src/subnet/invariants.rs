@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use qibemu_fabric::FabricDrop;
+use qibemu_kit::agent::Agent;
+use qibemu_kit::fabric::Rig;
 use qibemu_mad::link::{Change, Rate};
 use qibemu_mad::{Datagram, Packet};
 use qibemu_topology::PortId;
-
-use qibemu_kit::agent::Agent;
-use qibemu_kit::fabric::Rig;
 
 pub const GUESTS: [&str; 3] = ["a", "b", "c"];
 /// Far more requests than the managers of so small a subnet have at one instant.

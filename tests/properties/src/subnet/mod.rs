@@ -7,6 +7,8 @@ use std::task::Waker;
 use std::time::Duration;
 
 use qibemu_faults::Table;
+use qibemu_kit::fabric::manual::{LEFT, RIGHT};
+use qibemu_kit::fabric::{Rig, managed, manual};
 use qibemu_mad::link::{Mtu, PortState};
 use qibemu_mad::{Guid, Lid, PKey, Vl};
 use qibemu_manager::Request;
@@ -15,8 +17,6 @@ use serde_json::{Value, json};
 use self::invariants::{Checker, GUESTS};
 use crate::Target;
 use crate::input::Input;
-use qibemu_kit::fabric::manual::{LEFT, RIGHT};
-use qibemu_kit::fabric::{Rig, managed, manual};
 
 /// Packets, MADs, cables, wire faults, requests and time, with no manager, one or two. `invariants.rs` checks it.
 #[derive(Default)]

@@ -2,14 +2,14 @@
 
 use std::sync::LazyLock;
 
+use qibemu_kit::fabric::managed::{ack, request};
+use qibemu_kit::fabric::manual::{IDLE, IDLE_2, LEFT, RIGHT, active, unchanged};
+use qibemu_kit::fabric::packets::{data, directed, smp};
 use qibemu_mad::sa::{JoinState, McMemberRecord, SaMad};
 use qibemu_mad::smp::{Notice, PortInfo, Smp};
 use qibemu_mad::{AttributeId, Class, Datagram, Gid, Guid, Lid, Mad, Method, PKey, Packet};
 
 use crate::input::Input;
-use qibemu_kit::fabric::managed::{ack, request};
-use qibemu_kit::fabric::manual::{IDLE, IDLE_2, LEFT, RIGHT, active, unchanged};
-use qibemu_kit::fabric::packets::{data, directed, smp};
 
 /// MGID, PortGID and JoinState; and with them Q_Key, TClass, P_Key, SL and FlowLabel.
 const JOIN: u64 = 0x1_0003;

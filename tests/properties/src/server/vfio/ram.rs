@@ -13,6 +13,13 @@ const PATTERN: [u8; 16] = [0, 0x30, 0, 0, 0xa4, 0xa5, 0xa5, 0xa5, 0xa5, 0xa5, 0x
 /// A writable map: its addresses, and where in the file the first lies.
 struct Map(Range<u64>, u64);
 
+impl Map {
+    fn in_file(&self) -> Range<u64> {
+        let Self(addresses, offset) = self;
+        *offset..offset.saturating_add(addresses.end - addresses.start)
+    }
+}
+
 pub struct Ram {
     file: File,
     maps: Vec<Map>,
@@ -70,12 +77,8 @@ impl Ram {
         let blocks = (0..).step_by(256).zip(now.chunks(256).zip(self.seen.chunks(256)));
         for (start, (now, seen)) in blocks.filter(|(_, (now, seen))| now != seen) {
             for (at, _) in (start..).zip(now.iter().zip(seen)).filter(|(_, (now, seen))| now != seen) {
-                let holds =
-                    |Map(range, offset): &Map| (*offset..offset.saturating_add(range.end - range.start)).contains(&at);
-                assert!(
-                    self.maps.iter().any(holds),
-                    "DMA reached byte {at:#x} of the file, which is in no writable map"
-                );
+                let is_mapped = self.maps.iter().any(|map| map.in_file().contains(&at));
+                assert!(is_mapped, "DMA reached byte {at:#x} of the file, which is in no writable map");
             }
         }
         self.seen = now;
