@@ -30,27 +30,20 @@ const QLOGIC: u32 = 0x00_1175;
 pub struct NodeId(pub usize);
 
 impl NodeId {
-    /// One of its ports.
     pub fn port(self, number: u8) -> PortId {
         PortId { node: self, number: PortNumber(number) }
     }
 }
 
-/// One port of one node.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct PortId {
-    /// The node.
     pub node: NodeId,
-    /// The port's number on it.
     pub number: PortNumber,
 }
 
-/// What a node is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Kind {
-    /// It forwards packets.
     Switch,
-    /// A channel adapter.
     Adapter,
 }
 
@@ -72,22 +65,17 @@ impl Kind {
     }
 }
 
-/// A switch or an adapter.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Node {
     /// Unique, and made of letters, digits, `.`, `_` and `-`.
     pub name: String,
     /// Its NodeDescription, of at most 64 bytes.
     pub description: String,
-    /// What it is.
     pub kind: Kind,
-    /// Its NodeGUID.
     pub guid: Guid,
-    /// Its SystemImageGUID.
     pub system_guid: Guid,
     /// Its maker's OUI, of 24 bits.
     pub vendor_id: u32,
-    /// Its maker's number for the model.
     pub device_id: u16,
     /// Whether it is marked as the host of a built-in subnet manager.
     pub manager: bool,
@@ -144,7 +132,6 @@ pub struct Port {
     pub offer: Offer,
 }
 
-/// Nodes and the cables between them.
 #[derive(Clone, Debug)]
 pub struct Topology {
     pub(crate) nodes: Vec<Node>,
@@ -167,17 +154,14 @@ impl Topology {
         &self.nodes
     }
 
-    /// Every node with its ID.
     pub fn entries(&self) -> impl Iterator<Item = (NodeId, &Node)> {
         self.nodes.iter().enumerate().map(|(index, node)| (NodeId(index), node))
     }
 
-    /// The node with an ID of this topology.
     pub fn node(&self, id: NodeId) -> &Node {
         &self.nodes[id.0]
     }
 
-    /// The port with an ID of this topology.
     pub fn port(&self, id: PortId) -> &Port {
         &self.node(id.node).ports[usize::from(id.number.0)]
     }

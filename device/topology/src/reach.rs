@@ -17,7 +17,6 @@ pub struct Reach {
 }
 
 impl Reach {
-    /// Whether a packet could get to this port.
     pub fn includes(&self, port: PortId) -> bool {
         let seen = &self.seen[port.node.0];
         seen[0] || seen.get(usize::from(port.number.0)) == Some(&true)

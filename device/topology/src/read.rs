@@ -25,7 +25,6 @@ impl Topology {
         draft?.finish(path, guid_base)
     }
 
-    /// Reads qibemu's own format from a string.
     pub fn from_toml(text: &str, guid_base: Guid) -> Result<Self, Error> {
         let path = Path::new("topology");
         toml::read(path, text)?.finish(path, guid_base)

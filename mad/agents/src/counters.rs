@@ -7,7 +7,6 @@ use qibemu_mad::{MalformedMad, Packet};
 
 use crate::drop::FabricDrop;
 
-/// One of a port's counters.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Counter {
     TransmitWords,
@@ -71,7 +70,6 @@ impl Counter {
 pub struct ErrorCounter {
     /// Its name, as `perfquery` prints it.
     pub name: &'static str,
-    /// Where it is counted.
     pub counter: Counter,
 }
 
@@ -113,13 +111,11 @@ pub struct CounterSet {
 }
 
 impl CounterSet {
-    /// Adds to a counter.
     #[inline]
     pub fn add(&self, counter: Counter, amount: u64) {
         self.counts[counter as usize].fetch_add(amount, Relaxed);
     }
 
-    /// Overwrites a counter.
     pub fn set(&self, counter: Counter, value: u64) {
         self.counts[counter as usize].store(value, Relaxed);
     }
@@ -133,14 +129,12 @@ impl CounterSet {
         }
     }
 
-    /// Counts a packet that the port has sent.
     #[inline]
     pub fn sent(&self, packet: &Packet) {
         self.add(Counter::TransmitWords, packet.words() as u64);
         self.add(if packet.is_multicast() { Counter::TransmitMulticast } else { Counter::TransmitUnicast }, 1);
     }
 
-    /// Counts a packet that the port has received.
     #[inline]
     pub fn received(&self, packet: &Packet) {
         self.add(Counter::ReceiveWords, packet.words() as u64);

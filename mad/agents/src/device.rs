@@ -22,7 +22,6 @@ const VENDOR_CLASSES: Capabilities = Capabilities(1 << 20);
 
 /// A switch or an adapter.
 pub struct Device {
-    /// Its forwarding tables, if it is a switch.
     pub switch: Option<Box<Switch>>,
     /// By port number. An adapter does not use the first.
     ports: Box<[Port]>,

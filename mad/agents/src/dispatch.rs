@@ -30,11 +30,9 @@ pub enum Outcome {
 pub struct Agents<'a, N> {
     /// Identifies the node in `traps`.
     pub node: N,
-    /// Its attributes and tables.
     pub device: &'a mut Device,
-    /// Its counters, by port number.
+    /// By port number.
     pub counters: &'a [CounterSet],
-    /// Where its traps wait.
     pub traps: &'a mut Traps<N>,
 }
 

@@ -64,12 +64,10 @@ impl Port {
         port
     }
 
-    /// Its link has trained to this rate.
     pub fn link_up(&mut self, rate: Rate) {
         self.set_link(PortState::INIT, PhysicalState::LINK_UP, rate);
     }
 
-    /// Its link has gone down, to this physical state.
     pub fn link_down(&mut self, to: PhysicalState) {
         self.set_link(PortState::DOWN, to, IDLE_RATE);
     }

@@ -25,7 +25,6 @@ const VENDORS_WITH_PORT_INFO: [u32; 2] = [0x00_02c9, 0x00_119f];
 
 /// What a Set of PortInfo does to a link. The caller applies it once the response has gone out over that link.
 pub struct LinkUpdate {
-    /// The port whose link must train again.
     pub port: PortNumber,
     /// The state that it first goes down to. With none it is down already, and may offer other widths or speeds.
     pub down_to: Option<PhysicalState>,

@@ -15,7 +15,6 @@ const NO_PORT: PortNumber = LinearForwarding::NO_ROUTE;
 
 /// What a switch has beyond its ports.
 pub struct Switch {
-    /// Its SwitchInfo.
     pub info: SwitchInfo,
     port_count: u8,
     /// By LID.

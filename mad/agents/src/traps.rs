@@ -13,7 +13,6 @@ use crate::notices;
 /// A trap that is under way. A port has at most one of each number.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub struct TrapId<N> {
-    /// The node that sends it.
     pub node: N,
     /// The end port that sends it.
     pub port: PortNumber,
@@ -63,7 +62,6 @@ impl<N: Copy + Ord> Traps<N> {
         found.map(|(&id, _)| id).and_then(|id| self.remove(id)).is_some()
     }
 
-    /// When the next trap is due.
     pub fn deadline(&self) -> Option<Time> {
         self.schedule.first().map(|&(due, _)| due)
     }

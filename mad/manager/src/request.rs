@@ -19,11 +19,9 @@ pub enum Request {
     SetPKeys { port: Guid, keys: Vec<PKey> },
     /// Limits the MTU of a port's link.
     SetMtu { port: Option<Guid>, mtu: Mtu },
-    /// Replaces a port's alias GUIDs.
     SetGuids { port: Guid, aliases: Vec<Guid>, reregister: bool },
     /// Holds a port at Init or Armed. Active ends that.
     SetState { port: Guid, state: PortState },
-    /// Changes the subnet prefix.
     SetPrefix { prefix: u64, reregister: bool },
     /// Protects ports with an M_Key. A key of 0 lifts that.
     SetMKey { port: Option<Guid>, key: u64, protection: u8, lease_seconds: u16 },
@@ -33,11 +31,9 @@ pub enum Request {
     SetSubnetTimeout { port: Option<Guid>, exponent: u8 },
     /// Replaces the SL-to-VL table of an adapter's port. Service levels past the end of the list use VL0.
     SetSlToVl { port: Guid, lanes: Vec<Vl> },
-    /// Sets the VLHighLimit of an adapter's port.
     SetVlHighLimit { port: Guid, limit: u8 },
     /// Sends ClientReregister.
     Reregister { port: Option<Guid> },
-    /// Changes the manager's priority in elections.
     SetPriority { priority: u8 },
     /// Reads the whole subnet again, and repairs what differs.
     Sweep,
@@ -71,7 +67,6 @@ pub struct ExpectedPort {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub struct Ticket(pub(crate) u64);
 
-/// Why a request was refused, or failed.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 pub enum RequestError {
     #[error("the built-in subnet manager is not the master")]

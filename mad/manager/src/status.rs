@@ -5,7 +5,6 @@ use std::collections::BTreeMap;
 use qibemu_mad::smp::SmState;
 use qibemu_mad::{Guid, Lid};
 
-/// The state of a manager.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ManagerStatus {
     /// Its place in the election. It prints as `discovering`, `standby`, `master` or `not-active`.
@@ -14,7 +13,6 @@ pub struct ManagerStatus {
     pub guid: Guid,
     /// The LID of its port, or 0.
     pub lid: Lid,
-    /// Its priority.
     pub priority: u8,
     /// The port GUID of the master, which may be this one.
     pub master: Option<Guid>,
@@ -22,16 +20,13 @@ pub struct ManagerStatus {
     pub sweeps: u64,
     /// It has nothing to do but wait for timers and silent ports.
     pub idle: bool,
-    /// The nodes that it knows.
     pub nodes: usize,
-    /// The subnet prefix.
     pub prefix: u64,
 }
 
 /// What the manager last saw of an end port.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub struct ManagedPort {
-    /// Its CapabilityMask.
     pub capability_mask: u32,
     /// How many traps of each number it has sent.
     pub traps: BTreeMap<u16, u64>,

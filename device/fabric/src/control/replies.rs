@@ -3,7 +3,6 @@
 use qibemu_mad::{Class, Datagram, Mad, Packet};
 use qibemu_topology::NodeId;
 
-/// Identifies a wait for a reply.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct ReplyId(u64);
 

@@ -6,12 +6,9 @@ use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_mad::smp::Capabilities;
 use serde::{Deserialize, Serialize};
 
-/// The state of an internal port.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct PortReport {
-    /// Its logical state.
     pub state: PortState,
-    /// Its physical state.
     pub physical: PhysicalState,
     /// The rate of its link, while that is up.
     pub rate: Option<Rate>,
@@ -19,7 +16,6 @@ pub struct PortReport {
     pub lid: Lid,
     /// It has 2 to this power of LIDs.
     pub lmc: u8,
-    /// Its optional features.
     pub capability_mask: Capabilities,
     /// What it has counted since the start. A reset through the PMA leaves these as they are.
     pub counters: Counters,
@@ -28,15 +24,11 @@ pub struct PortReport {
 /// A port's counters. Each dropped packet is in exactly one of those from `receive_errors` on.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Counters {
-    /// The packets sent.
     pub transmit_packets: u64,
-    /// Their bytes, from the LRH to the ICRC.
+    /// Bytes count from the LRH to the ICRC, both ways.
     pub transmit_bytes: u64,
-    /// The packets received.
     pub receive_packets: u64,
-    /// Their bytes.
     pub receive_bytes: u64,
-    /// The times that the link went down.
     pub link_downed: u64,
     /// Packets that arrived damaged, or for another port.
     pub receive_errors: u64,
@@ -82,7 +74,6 @@ impl Counters {
         }
     }
 
-    /// The packets dropped for any reason.
     pub fn dropped(&self) -> u64 {
         let inbound = self.receive_errors + self.relay_errors + self.receive_constraint_errors;
         let outbound = self.transmit_discards + self.transmit_constraint_errors + self.injected_drops;

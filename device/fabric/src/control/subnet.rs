@@ -62,7 +62,6 @@ impl Subnet {
         }
     }
 
-    /// The data path.
     pub fn fabric(&self) -> Arc<Fabric> {
         Arc::clone(&self.fabric)
     }
@@ -130,12 +129,10 @@ impl Subnet {
         })
     }
 
-    /// The built-in managers, with their ports.
     pub fn managers(&self) -> impl Iterator<Item = (PortId, &Manager)> {
         self.managers.iter().map(|hosted| (hosted.port, hosted.manager()))
     }
 
-    /// The manager on this port, to give it a request.
     pub fn manager_mut(&mut self, port: PortId) -> Option<&mut Manager> {
         self.managers.iter_mut().find(|hosted| hosted.port == port).map(HostedManager::manager_mut)
     }
@@ -178,7 +175,6 @@ impl Subnet {
         self.report_link_events(now);
     }
 
-    /// The limit on the cable at this port, if it has one.
     pub fn cable_limit(&self, port: PortId) -> Option<Offer> {
         self.links.limit(port)
     }
@@ -204,7 +200,6 @@ impl Subnet {
         self.fabric.counters(port).set(counter.counter, value.into());
     }
 
-    /// Adds to a counter of a switch or a stand-in.
     pub fn add_to_counter(&mut self, port: PortId, counter: ErrorCounter, amount: u32) {
         self.fabric.counters(port).add(counter.counter, amount.into());
     }
@@ -233,7 +228,6 @@ impl Subnet {
         self.replies.get(id)
     }
 
-    /// Ends a wait.
     pub fn forget_reply(&mut self, id: ReplyId) {
         self.replies.forget(id);
         self.fabric.wants_unclaimed.store(self.replies.wants_unclaimed(), Relaxed);

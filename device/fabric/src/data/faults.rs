@@ -15,9 +15,7 @@ use super::held::{Held, HeldPacket};
 /// A packet's passage over one cable.
 #[derive(Clone, Copy, Debug)]
 pub struct Crossing {
-    /// The port that it leaves.
     pub from: PortId,
-    /// The port that it reaches.
     pub to: PortId,
     /// Whether this is the first cable on its way.
     pub is_first: bool,
@@ -28,7 +26,6 @@ pub struct Crossing {
 pub enum Effect {
     /// Carry it, as it now is.
     Pass,
-    /// Lose it.
     Drop,
     /// Carry it, and then a copy.
     Duplicate,

@@ -22,7 +22,6 @@ pub enum TapEvent {
 
 /// Watches, on whichever thread does the work. It must neither wait nor call the fabric.
 pub trait Tap: Send + Sync {
-    /// A packet has moved.
     fn packet(&self, event: TapEvent, packet: &Packet);
     /// The link of an internal port has come up or gone down.
     fn link(&self, port: PortId, physical: PhysicalState, state: PortState, rate: Option<Rate>);

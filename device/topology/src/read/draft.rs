@@ -26,7 +26,6 @@ struct Cable {
 pub(super) struct Draft {
     /// It has no GUIDs and no LIDs until [`Draft::finish`].
     pub topology: Topology,
-    /// What the file says of each node's addresses.
     pub given: Vec<Given>,
     /// By their lower end.
     cables: HashMap<PortId, Cable>,
@@ -115,7 +114,6 @@ impl Draft {
         Ok(())
     }
 
-    /// Takes away a port's cable, if it has one.
     pub fn unplug(&mut self, near: PortId) {
         let Some(far) = self.topology.port(near).peer else { return };
         self.cables.remove(&near.min(far));

@@ -22,7 +22,6 @@ pub(super) fn read_text(path: &Path, budget: &mut usize) -> io::Result<String> {
     Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
-/// A line of a file.
 #[derive(Clone)]
 pub(super) struct Place {
     pub file: Rc<Path>,

@@ -170,7 +170,6 @@ impl Manager {
         timers.into_iter().flatten().chain([self.next_tick]).min()
     }
 
-    /// Its state.
     pub fn status(&self) -> ManagerStatus {
         let own = self.view.own.map(|own| &self.view[own].info);
         let is_working = self.role == Role::Discovering || self.is_master() && self.sweep.is_awake();
@@ -207,7 +206,6 @@ impl Manager {
         })
     }
 
-    /// The next line for the log.
     pub fn poll_log(&mut self) -> Option<(log::Level, String)> {
         self.log_lines.pop_front()
     }
