@@ -38,7 +38,7 @@ impl Topology {
         let (name, Some(number)) = split_port(text) else {
             let id = self.find_node(text)?;
             let by_guid = self.ports_of(id).find(|&port| text.parse() == Ok(self.port(port).guid));
-            return Ok(if self.node(id).kind == Kind::Switch { id.port(0) } else { by_guid.unwrap_or(id.port(1)) });
+            return Ok(self.end_port(by_guid.unwrap_or(id.port(1))));
         };
         let id = self.find_node(name)?;
         let node = self.node(id);

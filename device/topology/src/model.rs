@@ -6,8 +6,6 @@ use std::ops::RangeInclusive;
 use qibemu_mad::link::{Offer, Speeds, Widths};
 use qibemu_mad::{Guid, Lid, PortNumber};
 
-use crate::Error;
-
 /// The start of the range of 2^24 GUIDs that nodes draw from, unless they are given another.
 pub const DEFAULT_GUID_BASE: Guid = Guid(0x0011_7500_0000_0000);
 /// The most cables that one node can have (14.2.5.3).
@@ -24,6 +22,11 @@ const ADAPTER_STRIDE: u64 = 0x10;
 /// Switches lie above every adapter, so that a manager in a guest wins an election at equal priority.
 const SWITCH_OFFSET: u64 = 0x80_0000;
 const QLOGIC: u32 = 0x00_1175;
+
+/// An invalid topology, or a name that is not in one. The message gives the file and line, if any, and the cause.
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[error("{0}")]
+pub struct Error(pub(crate) String);
 
 /// A node's place in [`Topology::nodes`].
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -112,11 +115,6 @@ impl Node {
     pub(crate) fn addressed_ports(&self) -> RangeInclusive<u8> {
         if self.kind == Kind::Switch { 0..=0 } else { 1..=self.port_count() }
     }
-
-    /// The ports that can take a cable, with their numbers.
-    pub fn physical_ports(&self) -> impl Iterator<Item = (u8, &Port)> {
-        (1..=MAX_PORTS).zip(self.ports.iter().skip(1))
-    }
 }
 
 /// A port, and its end of a cable.
@@ -168,6 +166,11 @@ impl Topology {
 
     pub(crate) fn port_mut(&mut self, id: PortId) -> &mut Port {
         &mut self.nodes[id.node.0].ports[usize::from(id.number.0)]
+    }
+
+    /// The port that holds this one's GUID and LID: itself, or port 0 of its switch.
+    pub fn end_port(&self, port: PortId) -> PortId {
+        if self.node(port.node).kind == Kind::Switch { port.node.port(0) } else { port }
     }
 
     /// The ports of a node that can take a cable.

@@ -66,9 +66,7 @@ impl Limit {
 
     /// What both allow. That is never nothing, since every limit allows 1X SDR.
     pub fn and(self, other: Self) -> Self {
-        let widths = Widths(self.offer.widths.0 & other.offer.widths.0);
-        let speeds = Speeds(self.offer.speeds.0 & other.offer.speeds.0);
-        Self { offer: Offer { widths, speeds }, clamped: self.clamped || other.clamped }
+        Self { offer: self.offer.and(other.offer), clamped: self.clamped || other.clamped }
     }
 }
 

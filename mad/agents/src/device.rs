@@ -89,11 +89,8 @@ impl Device {
     /// The port with a number that a MAD gives, if there is one.
     pub fn find(&self, number: impl TryInto<u8>) -> Option<PortNumber> {
         let first = u8::from(self.switch.is_none());
-        number
-            .try_into()
-            .ok()
-            .filter(|&number| number >= first && usize::from(number) < self.ports.len())
-            .map(PortNumber)
+        let number: u8 = number.try_into().ok()?;
+        (number >= first && usize::from(number) < self.ports.len()).then_some(PortNumber(number))
     }
 }
 

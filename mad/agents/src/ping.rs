@@ -3,7 +3,7 @@
 use qibemu_mad::smp::NodeDescription;
 use qibemu_mad::{Attribute, Class, Mad, Method, Status};
 
-use crate::response::{fill, require};
+use crate::require::require;
 
 pub(crate) const CLASS: Class = Class(0x32);
 const OUI: [u8; 3] = [0x00, 0x14, 0x05];
@@ -15,6 +15,7 @@ pub(crate) fn answer(mad: &Mad, description: &NodeDescription) -> Result<Mad, St
     require(mad.as_bytes()[..DATA].ends_with(&OUI) && mad.class_version() == 1, Status::BAD_VERSION)?;
     require(mad.method() == Method::GET, Status::UNSUPPORTED_METHOD)?;
     let mut pong = mad.response(Status::OK);
-    fill(&mut pong, DATA, description.bytes());
+    pong.data_mut().fill(0);
+    pong.data_mut()[..NodeDescription::SIZE].copy_from_slice(description.bytes());
     Ok(pong)
 }

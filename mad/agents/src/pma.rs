@@ -8,12 +8,10 @@ use qibemu_mad::{Attribute, Mad, Method, PortNumber, Status};
 use crate::counters::Counter::{self, *};
 use crate::counters::CounterSet;
 use crate::device::{Device, RESPONSE_TIME};
+use crate::require::require;
 use crate::resets::{View, saturated};
-use crate::response::{fill, require};
 
 const CLASS_VERSION: u8 = 1;
-/// Where the attribute starts in a MAD of this class.
-const DATA: usize = 64;
 /// The capability of a PMA that counts dropped MADs for QP1.
 const QP1_DROPS: u16 = 1 << 15;
 const FULL_NIBBLE: u8 = 15;
@@ -62,11 +60,11 @@ impl Pma<'_> {
     pub fn answer(&mut self) -> Result<Mad, Status> {
         require(self.mad.class_version() == CLASS_VERSION, Status::BAD_VERSION)?;
         require(matches!(self.mad.method(), Method::GET | Method::SET), Status::UNSUPPORTED_METHOD)?;
-        let (ok, data) = (self.mad.response(Status::OK), &self.mad.as_bytes()[DATA..]);
+        let ok = self.mad.response(Status::OK);
         match self.mad.attribute_id() {
-            ClassPortInfo::ID if self.mad.method() == Method::GET => Ok(with_attribute(ok, &class_port_info())),
-            PortCounters::ID => Ok(with_attribute(ok, &self.basic(PortCounters::read(data))?)),
-            PortCountersExtended::ID => Ok(with_attribute(ok, &self.extended(PortCountersExtended::read(data))?)),
+            ClassPortInfo::ID if self.mad.method() == Method::GET => Ok(ok.with_attribute(&class_port_info())),
+            PortCounters::ID => Ok(ok.with_attribute(&self.basic(self.mad.attribute())?)),
+            PortCountersExtended::ID => Ok(ok.with_attribute(&self.extended(self.mad.attribute())?)),
             _ => Err(Status::UNSUPPORTED_ATTRIBUTE),
         }
     }
@@ -142,9 +140,4 @@ fn class_port_info() -> ClassPortInfo {
     let info = ClassPortInfo::default().with_base_version(Mad::BASE_VERSION).with_class_version(CLASS_VERSION);
     info.with_capability_mask(ALL_PORT_SELECT | EXTENDED_WIDTH | TRANSMIT_WAIT | QP1_DROPS)
         .with_response_time(RESPONSE_TIME)
-}
-
-fn with_attribute(mut mad: Mad, attribute: &impl Attribute) -> Mad {
-    fill(&mut mad, DATA, attribute.bytes());
-    mad
 }

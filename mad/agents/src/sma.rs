@@ -12,8 +12,8 @@ use crate::device::Device;
 use crate::mkey::Access;
 use crate::port::{ARBITRATION_ENTRIES, MANAGEMENT_PORT};
 use crate::port_info::{set_addresses, set_filters, set_link, set_state};
+use crate::require::require;
 use crate::resets::{View, saturated};
-use crate::response::require;
 use crate::switch::Switch;
 
 /// In the modifier of PortInfo: the manager knows speeds above QDR.
@@ -156,10 +156,8 @@ impl Sma<'_> {
             require(new.linear_top().0 < info.linear_capacity(), Status::INVALID_VALUE)?;
             // The LID just below the multicast range says that the table is empty.
             let top = new.multicast_top();
-            require(
-                top == Lid(0) || (Lid::FIRST_MULTICAST.0 - 1..Lid::PERMISSIVE.0).contains(&top.0),
-                Status::INVALID_VALUE,
-            )?;
+            let is_multicast_top = (Lid::FIRST_MULTICAST.0 - 1..Lid::PERMISSIVE.0).contains(&top.0);
+            require(top == Lid(0) || is_multicast_top, Status::INVALID_VALUE)?;
             *info = info
                 .with_linear_top(new.linear_top())
                 .with_multicast_top(top)

@@ -226,7 +226,7 @@ impl Display for Packet {
             write!(f, "{} to QP {}, PSN {}, ", bth.opcode(), bth.destination_qp(), bth.psn())?;
         }
         write!(f, "{} bytes", self.bytes().len() + Crcs::SIZE)?;
-        let mad = Datagram::from_packet(self).ok().filter(|_| Datagram::is_for_management(self)).map(|found| found.mad);
+        let mad = Datagram::in_packet(self).map(|found| found.mad);
         if let Some(mad) = mad {
             f.write_str(": ")?;
             mad.summary(f)?;

@@ -22,6 +22,6 @@ mod tickets;
 mod tree;
 mod view;
 
-pub use manager::{Config, Manager};
+pub use manager::Manager;
 pub use request::{ExpectedPort, Request, RequestError, Ticket};
 pub use status::{ManagedPort, ManagerStatus};

@@ -3,11 +3,19 @@
 use qibemu_mad::smp::{SmInfo, SmState};
 use qibemu_mad::{Guid, Time};
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub enum Role {
+    #[default]
     Discovering,
-    Standby { master: Guid, activity: u32, stalled_polls: u8 },
-    Master { other_master_since: Option<Time>, predecessor: Option<Guid> },
+    Standby {
+        master: Guid,
+        activity: u32,
+        stalled_polls: u8,
+    },
+    Master {
+        other_master_since: Option<Time>,
+        predecessor: Option<Guid>,
+    },
     NotActive,
 }
 

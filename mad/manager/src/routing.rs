@@ -139,9 +139,4 @@ impl Switch {
             None => self.info,
         }
     }
-
-    pub fn linear_block(&self, block: u16) -> LinearForwarding {
-        let entries = self.linear.get(usize::from(block) * BLOCK..).unwrap_or_default();
-        entries.iter().copied().chain(std::iter::repeat(LinearForwarding::NO_ROUTE)).collect()
-    }
 }

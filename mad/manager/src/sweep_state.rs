@@ -12,7 +12,7 @@ const MAX_SMPS_PER_PORT: u8 = 24;
 /// The work that the master has yet to do.
 #[derive(Default)]
 pub struct SweepState {
-    is_awake: bool,
+    pub is_awake: bool,
     /// Links or LIDs have changed since the routes were worked out.
     pub needs_routes: bool,
     pub routing: Option<Routing>,
@@ -24,10 +24,6 @@ pub struct SweepState {
 }
 
 impl SweepState {
-    pub fn is_awake(&self) -> bool {
-        self.is_awake
-    }
-
     pub fn wake(&mut self) {
         self.is_awake = true;
     }
@@ -56,9 +52,5 @@ impl SweepState {
 
     pub fn has_smps_left(&self, at: PortKey) -> bool {
         self.smp_counts.get(&at).is_none_or(|&count| count < MAX_SMPS_PER_PORT)
-    }
-
-    pub fn mark_stale(&mut self, switch: NodeKey) {
-        self.stale_switches.insert(switch);
     }
 }

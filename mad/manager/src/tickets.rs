@@ -14,9 +14,9 @@ const RETURN_WAIT: Duration = Duration::from_secs(30);
 const MAX_OUTCOMES: usize = 1024;
 
 #[derive(Clone, Copy)]
-pub struct Scope {
+struct Scope {
     /// `None` is every port.
-    pub port: Option<Guid>,
+    port: Option<Guid>,
     /// The port was in the subnet when the request came, and is waited for until then.
     expected_by: Option<Time>,
 }
@@ -75,8 +75,11 @@ impl Tickets {
     }
 
     fn close_each(&mut self, outcome: impl Fn(Ticket, Scope) -> Option<Result<(), RequestError>>) {
-        self.open
-            .retain(|&ticket, &mut scope| outcome(ticket, scope).map(|it| self.outcomes.insert(ticket, it)).is_none());
+        self.open.retain(|&ticket, &mut scope| {
+            let Some(outcome) = outcome(ticket, scope) else { return true };
+            self.outcomes.insert(ticket, outcome);
+            false
+        });
         while self.outcomes.len() > MAX_OUTCOMES {
             self.outcomes.pop_first();
         }

@@ -3,10 +3,16 @@
 use std::collections::{BTreeMap, HashMap};
 use std::ops::{Index, IndexMut};
 
-use qibemu_mad::smp::{LinearForwarding, NodeDescription, NodeInfo, PortInfo, SlToVl, SmInfo, SwitchInfo};
-use qibemu_mad::{Gid, Guid, Lid, PKey, PortNumber};
+use qibemu_mad::smp::{
+    LinearForwarding, MulticastForwarding, NodeDescription, NodeInfo, PortInfo, SlToVl, SmInfo, SwitchInfo,
+};
+use qibemu_mad::{Guid, Lid, PKey, PortNumber};
 
 use crate::error::PortError;
+
+/// The groups in a block of the multicast table, and the ports in one of its masks.
+pub const BLOCK_GROUPS: u16 = 32;
+pub const MASK_PORTS: u8 = 16;
 
 /// A node's index in the view. It is valid while the node stays in the subnet, and may then go to another.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
@@ -65,7 +71,7 @@ pub struct Port {
     pub error: Option<PortError>,
 }
 
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct View {
     pub prefix: u64,
     /// The manager's own port, once it has been read.
@@ -107,23 +113,19 @@ impl Switch {
     pub fn route(&self, lid: Lid) -> Option<PortNumber> {
         self.linear.get(usize::from(lid.0)).copied().filter(|&port| port != LinearForwarding::NO_ROUTE)
     }
-}
 
-impl Default for View {
-    fn default() -> Self {
-        Self {
-            prefix: Gid::DEFAULT_PREFIX,
-            own: None,
-            managers: BTreeMap::new(),
-            nodes: Vec::new(),
-            vacant: Vec::new(),
-            by_node_guid: HashMap::new(),
-            switch_count: 0,
-            port_count: 0,
-            by_guid: HashMap::new(),
-            by_alias: HashMap::new(),
-            by_lid: BTreeMap::new(),
-        }
+    pub fn linear_block(&self, block: u16) -> LinearForwarding {
+        let entries = self.linear.get(usize::from(block) * LinearForwarding::ENTRIES..).unwrap_or_default();
+        entries.iter().copied().chain(std::iter::repeat(LinearForwarding::NO_ROUTE)).collect()
+    }
+
+    pub fn multicast_block(&self, block: u16, position: u8) -> MulticastForwarding {
+        let first = Lid::FIRST_MULTICAST.0 + block * BLOCK_GROUPS;
+        let mask = |offset: u16| {
+            let ports = self.multicast.get(&Lid(first + offset)).into_iter().flatten();
+            ports.filter(|port| port.0 / MASK_PORTS == position).fold(0, |mask, port| mask | 1 << (port.0 % MASK_PORTS))
+        };
+        (0..BLOCK_GROUPS).map(mask).collect()
     }
 }
 

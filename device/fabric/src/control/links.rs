@@ -28,7 +28,7 @@ pub(super) struct Links {
     unplugged: HashSet<PortId>,
     /// By both ends of each cable that has a fault: what it can still train to.
     limits: HashMap<PortId, Offer>,
-    events: Vec<LinkEvent>,
+    pub events: Vec<LinkEvent>,
 }
 
 impl Links {
@@ -38,10 +38,6 @@ impl Links {
         let mut links = Self { fabric: Arc::clone(fabric), external_ends, unplugged, limits, events };
         fabric.topology.cables().for_each(|(near, _)| links.train(near));
         links
-    }
-
-    pub fn take_events(&mut self) -> Vec<LinkEvent> {
-        std::mem::take(&mut self.events)
     }
 
     pub fn set_end(&mut self, port: PortId, end: End) {
@@ -102,25 +98,26 @@ impl Links {
     }
 
     pub fn end_through_cable(&self, port: PortId) -> End {
-        match self.limit(port) {
-            _ if !self.is_plugged(port) => End::Silent,
-            Some(NO_SIGNAL) => End::Silent,
-            Some(limit) => limited(self.end(port), limit),
-            None => self.end(port),
+        if !self.has_signal(port) {
+            return End::Silent;
         }
+        let end = self.end(port);
+        self.limit(port).map_or(end, |limit| limited(end, limit))
+    }
+
+    fn has_signal(&self, port: PortId) -> bool {
+        self.is_plugged(port) && self.limit(port) != Some(NO_SIGNAL)
     }
 
     /// Applies the cable's rule until the ends are settled: at most a loss, and then a training.
     fn train(&mut self, near: PortId) {
         let port = *self.fabric.topology.port(near);
         let Some(far) = port.peer else { return };
-        let limit = self.limit(near);
-        let allowed = limit.map_or(port.offer, |limit| limit.and(port.offer));
-        let has_signal = self.is_plugged(near) && limit != Some(NO_SIGNAL);
+        let allowed = self.limit(near).map_or(port.offer, |limit| limit.and(port.offer));
         loop {
             let ends = [near, far].map(|end| limited(self.end(end), allowed));
             // A sleeping port answers a polling one, but sends no signal of its own.
-            let changes = if has_signal && !(self.is_asleep(near) && self.is_asleep(far)) {
+            let changes = if self.has_signal(near) && !(self.is_asleep(near) && self.is_asleep(far)) {
                 cable::changes(ends)
             } else {
                 ends.map(|end| cable::changes([end, End::Silent])[0])

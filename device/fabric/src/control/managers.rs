@@ -4,7 +4,7 @@ use std::collections::HashSet;
 
 use qibemu_mad::smp::Capabilities;
 use qibemu_mad::{Datagram, Guid, Lid, Time};
-use qibemu_manager::{Config, Manager};
+use qibemu_manager::Manager;
 use qibemu_topology::{Kind, PortId, Topology};
 
 use crate::data::Fabric;
@@ -22,9 +22,8 @@ impl HostedManager {
     pub fn new(now: Time, fabric: &Fabric, port: PortId) -> Self {
         let info = &mut fabric.internal(port.node).write()[port.number].info;
         info.set_capabilities(info.capabilities() | Capabilities::IS_SM);
-        let (guid, priority) = (fabric.topology.port(port).guid, 0);
-        let config = Config { guid, priority, preferred_lids: preferred_lids(&fabric.topology) };
-        Self { port, manager: Manager::new(config, now), may_transmit: true, announced_priority: priority }
+        let manager = Manager::new(fabric.topology.port(port).guid, &preferred_lids(&fabric.topology), now);
+        Self { port, announced_priority: manager.status().priority, manager, may_transmit: true }
     }
 
     pub fn manager(&self) -> &Manager {

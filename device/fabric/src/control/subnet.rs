@@ -39,7 +39,7 @@ impl Subnet {
     pub fn new(topology: Arc<Topology>, external: &[NodeId], managers: &[PortId], now: Time) -> Self {
         let fabric = Arc::new(Fabric::new(topology, external));
         let internal = managers.iter().filter(|port| fabric.device(port.node).is_some());
-        let hosting: BTreeSet<_> = internal.map(|&port| fabric.end_port(port)).collect();
+        let hosting: BTreeSet<_> = internal.map(|&port| fabric.topology.end_port(port)).collect();
         let mut subnet = Self {
             managers: hosting.into_iter().map(|port| HostedManager::new(now, &fabric, port)).collect(),
             links: Links::new(&fabric),
@@ -57,7 +57,7 @@ impl Subnet {
     pub fn expect_adapter(&mut self, node: NodeId) {
         let topology = &self.fabric.topology;
         for peer in topology.ports_of(node).filter_map(|port| topology.port(port).peer) {
-            let guid = topology.port(self.fabric.end_port(peer)).guid;
+            let guid = topology.port(topology.end_port(peer)).guid;
             self.managers.iter_mut().for_each(|hosted| hosted.manager_mut().expect_adapter(guid, peer.number));
         }
     }
@@ -209,7 +209,7 @@ impl Subnet {
     pub fn send_as_is(&mut self, now: Time, from: PortId, packet: &Packet, routes: bool) -> Result<(), FabricDrop> {
         self.now = now;
         match Datagram::in_packet(packet).filter(|it| routes && it.mad.class() == Class::SUBNET_DIRECTED) {
-            Some(directed) => self.fabric.send(self.fabric.end_port(from), directed, &mut self.queues),
+            Some(directed) => self.fabric.send(self.fabric.topology.end_port(from), directed, &mut self.queues),
             None => self.fabric.send_unchecked(from, packet, &mut self.queues)?,
         }
         self.run_queued_work();
@@ -250,7 +250,7 @@ impl Subnet {
     }
 
     fn dispatch(&mut self, at: PortId, datagram: &Datagram) {
-        let (now, end_port) = (self.now, self.fabric.end_port(at));
+        let (now, end_port) = (self.now, self.fabric.topology.end_port(at));
         let has_manager = self.managers.iter().any(|hosted| hosted.port == end_port);
         match self.with_agents(at.node, |mut agents| agents.receive(now, at.number, datagram, has_manager)) {
             Outcome::Answer(mad, link_update) => {
@@ -271,11 +271,11 @@ impl Subnet {
     /// Tells external ports, managers and agents of the links that have changed.
     fn report_link_events(&mut self, now: Time) {
         self.now = now;
-        for event in self.links.take_events() {
+        for event in std::mem::take(&mut self.links.events) {
             match event {
                 LinkEvent::External(port, change) => self.queues.outputs.push_back(Output::Link { port, change }),
                 LinkEvent::Internal(port) => {
-                    let end_port = self.fabric.end_port(port);
+                    let end_port = self.fabric.topology.end_port(port);
                     self.manager_mut(end_port).into_iter().for_each(Manager::link_changed);
                     self.with_agents(port.node, |mut agents| agents.link_changed(now));
                 }

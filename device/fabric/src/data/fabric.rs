@@ -58,13 +58,8 @@ impl Fabric {
             device: (!external.contains(&id)).then(|| RwLock::new(device_of(node))),
             counters: node.ports.iter().map(|_| CounterSet::default()).collect(),
         });
-        Self {
-            nodes: nodes.collect(),
-            topology,
-            tap: OnceLock::new(),
-            faults: WireFaults::default(),
-            wants_unclaimed: false.into(),
-        }
+        let nodes = nodes.collect();
+        Self { topology, nodes, tap: OnceLock::new(), faults: WireFaults::default(), wants_unclaimed: false.into() }
     }
 
     /// Attaches the fabric's only tap.
@@ -292,7 +287,7 @@ impl Fabric {
             sink.defer(ControlWork { port, task: Task::Unclaimed(packet.clone()) });
         }
         if let Some(notice) = notices::wrong_key(reason, port.number, packet) {
-            let port = self.end_port(port);
+            let port = self.topology.end_port(port);
             if self.counters(port).begin_key_trap() {
                 sink.defer(ControlWork { port, task: Task::Trap(Box::new(notice)) });
             }
@@ -326,11 +321,6 @@ impl Fabric {
 
     pub(crate) fn counters(&self, port: PortId) -> &CounterSet {
         &self.node_counters(port.node)[usize::from(port.number.0)]
-    }
-
-    /// The port whose agent answers for this one.
-    pub(crate) fn end_port(&self, port: PortId) -> PortId {
-        if self.topology.node(port.node).kind == Kind::Switch { port.node.port(0) } else { port }
     }
 }
 

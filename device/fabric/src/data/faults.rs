@@ -30,7 +30,10 @@ pub enum Effect {
     /// Carry it, and then a copy.
     Duplicate,
     /// Carry it after `time`, or as soon as `overtakers` others have crossed.
-    Hold { time: Duration, overtakers: Option<u32> },
+    Hold {
+        time: Duration,
+        overtakers: Option<u32>,
+    },
 }
 
 /// A fault on cables. It is called under a lock of the fabric, so it must neither wait nor call the fabric.

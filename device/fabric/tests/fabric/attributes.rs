@@ -1,13 +1,12 @@
 //! Each attribute of the subnet management agent but PortInfo, and the statuses of 13.4.7.
 
+use qibemu_kit::fabric::manual::{IDLE, IDLE_2, LEFT, RIGHT, active, fresh};
+use qibemu_kit::fabric::packets::{routed, smp};
 use qibemu_mad::smp::{
     GuidInfo, LinearForwarding, MulticastForwarding, NodeDescription, NodeInfo, PKeyTable, PortInfo, SlToVl, SmInfo,
     SwitchInfo, VlArbitration, VlWeight,
 };
 use qibemu_mad::{Attribute, AttributeId, Class, Guid, Lid, Mad, Method, PKey, PortNumber, Vl};
-
-use qibemu_kit::fabric::manual::{IDLE, IDLE_2, LEFT, RIGHT, active, fresh};
-use qibemu_kit::fabric::packets::{routed, smp};
 
 #[test]
 fn node_info_tells_the_node_and_the_port_that_was_asked() {

@@ -1,13 +1,12 @@
 //! The performance management agent (16.1).
 
+use qibemu_kit::fabric::manual::{LEFT, active};
+use qibemu_kit::fabric::packets::{data, patched, performance, routed, to};
+use qibemu_kit::fabric::{Carried, Rig};
 use qibemu_mad::link::Mtu;
 use qibemu_mad::pma::{ClassPortInfo, PortCounters, PortCountersExtended};
 use qibemu_mad::smp::{PortInfo, Smp};
 use qibemu_mad::{Attribute, AttributeId, Mad, Method, Packet, PortNumber};
-
-use qibemu_kit::fabric::manual::{LEFT, active};
-use qibemu_kit::fabric::packets::{data, patched, performance, routed, to};
-use qibemu_kit::fabric::{Carried, Rig};
 
 fn ask<A: Attribute>(rig: &mut Rig, lid: u16, request: Mad) -> Result<A, u16> {
     let answer = rig.ask("a", routed(lid, request)).unwrap().mad;

@@ -1,12 +1,11 @@
 //! Directed routes (14.2.2).
 
 use qibemu_fabric::FabricDrop::{BadDirectedRoute, LinkDown};
-use qibemu_mad::smp::{NodeInfo, Smp};
-use qibemu_mad::{Attribute, Datagram, Guid, Lid, Method, Status};
-
 use qibemu_kit::fabric::at;
 use qibemu_kit::fabric::manual::{IDLE, LEFT, RIGHT, active, fresh};
 use qibemu_kit::fabric::packets::{directed, routed, smp};
+use qibemu_mad::smp::{NodeInfo, Smp};
+use qibemu_mad::{Attribute, Datagram, Guid, Lid, Method, Status};
 
 fn probe(path: &[u8]) -> Smp {
     smp(Method::GET, NodeInfo::ID, 0, path)

@@ -1,13 +1,12 @@
 //! Unicast through switches (18.2.4).
 
 use qibemu_fabric::FabricDrop::*;
-use qibemu_mad::link::{Mtu, PortState};
-use qibemu_mad::smp::{NodeInfo, SlToVl, Smp, SwitchInfo, VlCount};
-use qibemu_mad::{Attribute, Lid, Method, Packet, Vl};
-
 use qibemu_kit::fabric::at;
 use qibemu_kit::fabric::manual::{IDLE, LEFT, RIGHT, active};
 use qibemu_kit::fabric::packets::{data, patched, routed, to};
+use qibemu_mad::link::{Mtu, PortState};
+use qibemu_mad::smp::{NodeInfo, SlToVl, Smp, SwitchInfo, VlCount};
+use qibemu_mad::{Attribute, Lid, Method, Packet, Vl};
 
 #[test]
 fn packets_follow_the_linear_tables() {

@@ -1,14 +1,13 @@
 //! Faults of cables and of internal ports.
 
-use qibemu_fabric::FabricDrop;
-use qibemu_fabric::{ErrorCounter, NO_SIGNAL};
+use qibemu_fabric::{ErrorCounter, FabricDrop, NO_SIGNAL};
+use qibemu_kit::fabric::manual::{RIGHT, active};
+use qibemu_kit::fabric::packets::to;
+use qibemu_kit::fabric::{Rig, at};
 use qibemu_mad::link::{Offer, Speeds, Widths};
 use qibemu_mad::smp::NodeInfo;
 
 use crate::counters::basic;
-use qibemu_kit::fabric::manual::{RIGHT, active};
-use qibemu_kit::fabric::packets::to;
-use qibemu_kit::fabric::{Rig, at};
 
 /// Limits the cable between the two switches, and returns the rate that it then has.
 fn limit(rig: &mut Rig, limit: Option<Offer>) -> Option<String> {

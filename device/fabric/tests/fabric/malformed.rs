@@ -1,14 +1,13 @@
 //! Damaged packets and MADs that are not well formed: each is dropped, counted once and not answered.
 
 use qibemu_fabric::FabricDrop::{self, BadIcrc, BadLrh, BadVcrc, Unexpected};
+use qibemu_kit::fabric::at;
+use qibemu_kit::fabric::manual::active;
+use qibemu_kit::fabric::packets::{data, patched, performance, routed, to};
 use qibemu_mad::MalformedMad::{BaseVersion, Length, NotDatagram, WrongLane};
 use qibemu_mad::pma::PortCounters;
 use qibemu_mad::smp::{NodeInfo, Smp};
 use qibemu_mad::{Attribute, Class, Mad, Method, Packet, Vl};
-
-use qibemu_kit::fabric::at;
-use qibemu_kit::fabric::manual::active;
-use qibemu_kit::fabric::packets::{data, patched, performance, routed, to};
 
 fn smp() -> Mad {
     Smp::lid_routed(Method::GET, NodeInfo::ID, 0).into()

@@ -3,12 +3,11 @@
 use std::time::Duration;
 
 use qibemu_fabric::FabricDrop::WrongMKey;
-use qibemu_mad::smp::{PortInfo, Smp};
-use qibemu_mad::{Attribute, Lid, Method};
-
 use qibemu_kit::fabric::manual::{IDLE, IDLE_2, LEFT, active, repress, unchanged};
 use qibemu_kit::fabric::packets::{directed, routed, smp};
 use qibemu_kit::fabric::{Rig, at};
+use qibemu_mad::smp::{PortInfo, Smp};
+use qibemu_mad::{Attribute, Lid, Method};
 
 const KEY: u64 = 0x1234_5678_9abc_def0;
 

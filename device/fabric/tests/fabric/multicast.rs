@@ -1,12 +1,11 @@
 //! Multicast through switches (18.2.4.3.4).
 
 use qibemu_fabric::FabricDrop::{Loop, NoOtherMember, NoRoute};
-use qibemu_mad::smp::{MulticastForwarding, SwitchInfo};
-use qibemu_mad::{Lid, PortNumber};
-
 use qibemu_kit::fabric::manual::{LEFT, RIGHT, active};
 use qibemu_kit::fabric::packets::{patched, to};
 use qibemu_kit::fabric::{Rig, at};
+use qibemu_mad::smp::{MulticastForwarding, SwitchInfo};
+use qibemu_mad::{Lid, PortNumber};
 
 const GROUP: u16 = 0xc000;
 

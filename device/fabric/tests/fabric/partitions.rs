@@ -1,13 +1,12 @@
 //! Partition enforcement, by switches (18.2.4) and by end ports (10.9.3).
 
 use qibemu_fabric::FabricDrop::{InboundPartition, OutboundPartition, WrongPKey};
-use qibemu_mad::pma::PortCounters;
-use qibemu_mad::smp::{NodeInfo, Smp};
-use qibemu_mad::{Attribute, Method, PKey};
-
 use qibemu_kit::fabric::manual::{IDLE, LEFT, RIGHT, active};
 use qibemu_kit::fabric::packets::{data, performance, routed};
 use qibemu_kit::fabric::{Rig, at};
+use qibemu_mad::pma::PortCounters;
+use qibemu_mad::smp::{NodeInfo, Smp};
+use qibemu_mad::{Attribute, Method, PKey};
 
 /// `b` is a full member of partition 1 and a limited member of partition 2.
 fn enforcing(inbound: bool, outbound: bool) -> Rig {

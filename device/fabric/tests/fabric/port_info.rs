@@ -1,11 +1,10 @@
 //! PortInfo, and the links that it drives.
 
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::manual::{IDLE, IDLE_2, LEFT, RIGHT, active, fresh};
 use qibemu_mad::Lid;
 use qibemu_mad::link::{Mtu, PhysicalState, PortState, Speeds, Widths};
 use qibemu_mad::smp::{PortInfo, VlCount};
-
-use qibemu_kit::fabric::Rig;
-use qibemu_kit::fabric::manual::{IDLE, IDLE_2, LEFT, RIGHT, active, fresh};
 
 fn link(rig: &Rig, port: &str) -> String {
     let report = rig.report(port);

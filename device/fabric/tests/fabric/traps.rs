@@ -3,13 +3,12 @@
 use std::time::Duration;
 
 use qibemu_fabric::FabricDrop::Unexpected;
-use qibemu_mad::pma::PortCounters;
-use qibemu_mad::smp::{PortInfo, SwitchInfo};
-use qibemu_mad::{Lid, Method};
-
 use qibemu_kit::fabric::at;
 use qibemu_kit::fabric::manual::{IDLE, LEFT, RIGHT, active, fresh, repress};
 use qibemu_kit::fabric::packets::{data, patched, performance, routed};
+use qibemu_mad::pma::PortCounters;
+use qibemu_mad::smp::{PortInfo, SwitchInfo};
+use qibemu_mad::{Lid, Method};
 
 /// The default SubnetTimeout: 4.096 us times 2 to the 18.
 const INTERVAL: Duration = Duration::from_nanos(4096 << 18);

@@ -35,17 +35,15 @@ struct Taken<'a> {
 }
 
 impl Taken<'_> {
+    fn next_spare(&mut self) -> u64 {
+        self.spares += 1;
+        u64::from(u16::MAX) + self.spares
+    }
+
     /// The `nth` generated GUID of a kind, or a spare one if any of the `count` from there is in use.
-    fn generate(&mut self, base: Guid, kind: Kind, nth: Option<u64>, count: u8) -> Guid {
-        let mut nth = nth;
+    fn generate(&mut self, base: Guid, kind: Kind, mut nth: Option<u64>, count: u8) -> Guid {
         loop {
-            let guid = kind.guid(
-                base,
-                nth.take().unwrap_or_else(|| {
-                    self.spares += 1;
-                    u64::from(u16::MAX) + self.spares
-                }),
-            );
+            let guid = kind.guid(base, nth.take().unwrap_or_else(|| self.next_spare()));
             let mut block = (1..=count).map(|number| kind.port_guid(guid, number));
             if block.all(|guid| !self.nodes.contains_key(&guid) && !self.ports.contains_key(&guid)) {
                 return guid;
@@ -66,11 +64,10 @@ fn claim<'a>(
     }
     match owners.insert(guid, (id, place)) {
         None => Ok(()),
-        Some((other, earlier)) => Err(place.error(format!(
-            "duplicate GUID {guid}: {} has it, and so has {} at {earlier}",
-            name(id),
-            name(other)
-        ))),
+        Some((other, earlier)) => {
+            let (name, other) = (name(id), name(other));
+            Err(place.error(format!("duplicate GUID {guid}: {name} has it, and so has {other} at {earlier}")))
+        }
     }
 }
 

@@ -213,12 +213,8 @@ impl Reader {
     }
 
     fn finish(mut self) -> Result<Draft, Error> {
-        let called = self
-            .draft
-            .topology
-            .nodes()
-            .iter()
-            .map(|node| (node.name.as_str(), self.labels.get(&node.name).unwrap_or(&node.description).as_str()));
+        let nodes = self.draft.topology.nodes().iter();
+        let called = nodes.map(|node| (&*node.name, self.labels.get(&node.name).unwrap_or(&node.description).as_str()));
         let names = names::choose(&called.collect::<Vec<_>>());
         self.draft.topology.nodes.iter_mut().zip(names).for_each(|(node, name)| node.name = name);
         for link in std::mem::take(&mut self.links) {

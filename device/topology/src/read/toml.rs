@@ -55,8 +55,13 @@ pub(super) fn read(path: &Path, text: &str) -> Result<Draft, Error> {
         reader.node(kind, entry)?;
     }
     // Ends with no port number take what the others leave.
-    let numbered = file.cables.iter().flat_map(|cable| cable.get_ref().ends()).map(|end| reader.end(end));
-    let reserved = numbered.filter_map(|end| end.map(|(_, port)| port).transpose()).collect::<Result<_, _>>()?;
+    let mut reserved = HashSet::new();
+    for cable in file.cables.iter().map(Spanned::get_ref) {
+        for end in [&cable.from, &cable.to] {
+            let (_, port) = reader.end(end)?;
+            reserved.extend(port);
+        }
+    }
     for cable in &file.cables {
         reader.cable(cable, &reserved)?;
     }
@@ -98,9 +103,8 @@ impl Reader {
         })?;
         // A newer file may hold keys that are unknown here, so its version is judged first.
         let Some(version) = root.get_ref().get("version") else {
-            return Err(self
-                .at_offset(0)
-                .error(format!("the format version is missing; put `version = {VERSION}` first")));
+            let cause = format!("the format version is missing; put `version = {VERSION}` first");
+            return Err(self.at_offset(0).error(cause));
         };
         match Scalar::deserialize(ValueDeserializer::from(version.clone())).ok().and_then(|value| value.number()) {
             Some(1..=VERSION) => File::deserialize(Deserializer::from(root)).map_err(located),
@@ -116,12 +120,8 @@ impl Reader {
         let name = entry.name.trim();
         check_name(name).map_err(|cause| place.error(format!("{cause}; `description` takes any text")))?;
         let usual_ports = if kind == Kind::Switch { USUAL_PORTS } else { 1 };
-        let id = self.draft.add_node(
-            &place,
-            name.to_owned(),
-            kind,
-            self.number(&entry.ports)?.unwrap_or(usual_ports.into()),
-        )?;
+        let ports = self.number(&entry.ports)?.unwrap_or(usual_ports.into());
+        let id = self.draft.add_node(&place, name.to_owned(), kind, ports)?;
         if let Some(other) = self.names.exact(name) {
             let earlier = &self.draft.given[other.0].place;
             return Err(place.error(format!("duplicate name {name}: the node at {earlier} has it too")));
@@ -178,12 +178,8 @@ impl Reader {
         };
         let numbers = node.addressed_ports();
         if values.len() > numbers.len() {
-            return Err(place.error(format!(
-                "{} values are listed, but {} takes {}",
-                values.len(),
-                node.name,
-                numbers.len()
-            )));
+            let (listed, name, room) = (values.len(), &node.name, numbers.len());
+            return Err(place.error(format!("{listed} values are listed, but {name} takes {room}")));
         }
         Ok(numbers.zip(values).map(|(number, value)| (number, value, place.clone())).collect())
     }

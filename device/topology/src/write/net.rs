@@ -40,8 +40,7 @@ impl Topology {
     }
 
     fn lid_of(&self, port: PortId) -> u16 {
-        let addressed = if self.node(port.node).kind == Kind::Switch { port.node.port(0) } else { port };
-        self.port(addressed).lid.unwrap_or_default().0
+        self.port(self.end_port(port)).lid.unwrap_or_default().0
     }
 }
 

@@ -1,6 +1,6 @@
 //! The IPoIB broadcast group of each partition (RFC 4391), which hosts join but never create.
 
-use std::collections::{BTreeMap, BTreeSet};
+use std::collections::BTreeMap;
 
 use qibemu_mad::link::Mtu;
 use qibemu_mad::sa::{McMemberRecord, RateCode};
@@ -35,7 +35,6 @@ pub fn is_ipoib(mgid: Gid) -> bool {
 pub struct Partitions {
     /// What every adapter of each partition can carry, by the full member's key.
     common: BTreeMap<PKey, Quality>,
-    outdated_ports: BTreeSet<Guid>,
 }
 
 impl Partitions {
@@ -44,12 +43,9 @@ impl Partitions {
         self.common.get(&key.as_full_member()).copied().unwrap_or(Quality::BEST)
     }
 
-    pub fn poll_outdated_port(&mut self) -> Option<Guid> {
-        self.outdated_ports.pop_first()
-    }
-
-    /// Gives each partition, and no other, a broadcast group that all its adapters can join.
-    pub fn follow(&mut self, view: &View, groups: &mut Groups) {
+    /// Gives each partition, and no other, a broadcast group that all its adapters can join. Returns the members of
+    /// the groups whose MTU or rate this changed.
+    pub fn follow(&mut self, view: &View, groups: &mut Groups) -> Vec<Guid> {
         self.common = BTreeMap::from([(PKey::DEFAULT, Quality::BEST)]);
         for (at, port) in view.end_ports().filter(|(at, _)| at.number.0 != 0) {
             for key in keys(port) {
@@ -62,15 +58,17 @@ impl Partitions {
         let gone: Vec<_> = gone.map(|group| group.record.mlid()).collect();
         gone.into_iter().for_each(|mlid| groups.delete(mlid));
 
+        let mut outdated = Vec::new();
         // From the top, so that the default partition gets the first multicast LID.
         for (&key, &common) in self.common.iter().rev() {
             let wanted = USUAL.limited_by(common);
             match groups.find(broadcast_gid(key)).map(|group| Quality::of_group(&group.record)) {
                 Some(old) if old == wanted => {}
-                Some(old) => self.outdated_ports.extend(set_quality(groups, key, old, wanted)),
+                Some(old) => outdated.extend(set_quality(groups, key, old, wanted)),
                 None => create(groups, key, wanted),
             }
         }
+        outdated
     }
 }
 

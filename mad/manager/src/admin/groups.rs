@@ -36,40 +36,16 @@ pub struct Group {
     pub members: BTreeMap<MemberId, Member>,
 }
 
-impl Group {
-    /// The GUID of each port with a membership, and whether it receives.
-    pub fn ports(&self) -> Vec<(Guid, bool)> {
-        let mut ports = BTreeMap::new();
-        for (id, member) in &self.members {
-            *ports.entry(id.port).or_default() |= member.state.receives();
-        }
-        ports.into_iter().collect()
-    }
-}
-
-#[derive(Debug)]
+#[derive(Debug, Default)]
 pub struct Groups {
     by_lid: BTreeMap<Lid, Group>,
     by_gid: HashMap<Gid, Lid>,
     /// How many memberships each port has, if any.
     memberships: HashMap<Guid, usize>,
     total_memberships: usize,
-    /// How many multicast LIDs every switch can forward.
-    capacity: u16,
+    /// How many multicast LIDs every switch can forward. `None` if no switch sets a limit.
+    capacity: Option<u16>,
     changed: BTreeSet<Lid>,
-}
-
-impl Default for Groups {
-    fn default() -> Self {
-        Self {
-            by_lid: BTreeMap::new(),
-            by_gid: HashMap::new(),
-            memberships: HashMap::new(),
-            total_memberships: 0,
-            capacity: MAX_GROUPS,
-            changed: BTreeSet::new(),
-        }
-    }
 }
 
 impl Groups {
@@ -90,13 +66,24 @@ impl Groups {
         self.by_lid.values_mut()
     }
 
+    /// The GUID of each port in a group, and whether it receives: a send-only member does not. Empty if the group is gone.
+    pub fn ports(&self, mlid: Lid) -> BTreeMap<Guid, bool> {
+        let mut ports = BTreeMap::new();
+        for (id, member) in self.get(mlid).into_iter().flat_map(|group| &group.members) {
+            *ports.entry(id.port).or_default() |= member.state.receives();
+        }
+        ports
+    }
+
+    /// A multicast LID whose members have changed since it was last returned.
     pub fn poll_changed(&mut self) -> Option<Lid> {
         self.changed.pop_first()
     }
 
     pub fn free_lid(&self) -> Result<Lid, Status> {
         let mut used = self.by_lid.keys();
-        let mut lids = (0..self.capacity).map(|index| Lid(Lid::FIRST_MULTICAST.0 + index));
+        let capacity = self.capacity.unwrap_or(MAX_GROUPS).min(MAX_GROUPS);
+        let mut lids = (0..capacity).map(|index| Lid(Lid::FIRST_MULTICAST.0 + index));
         lids.find(|lid| used.next() != Some(lid)).ok_or(status::NO_RESOURCES)
     }
 
@@ -146,6 +133,7 @@ impl Groups {
         self.delete_if_abandoned(mlid);
     }
 
+    /// For a port that left the subnet or fell back to Init, which voids what it had joined.
     pub fn remove_port(&mut self, port: Guid) {
         if self.memberships.contains_key(&port) {
             self.remove_members(|_, id| id.port == port);
@@ -156,7 +144,7 @@ impl Groups {
     pub fn follow(&mut self, view: &View) {
         let capacities = view.nodes().filter_map(|(_, node)| Some(node.switch.as_ref()?.info.multicast_capacity()));
         // A switch with no multicast table must not take multicast from the rest of the subnet.
-        self.capacity = capacities.filter(|&capacity| capacity > 0).fold(MAX_GROUPS, u16::min);
+        self.capacity = capacities.filter(|&capacity| capacity > 0).min();
         self.remove_members(|group, id| {
             let port = view.find_guid(id.guid).and_then(|key| view.port(key));
             !port.is_some_and(|port| port.guid == id.port && belongs(port, group.pkey()))

@@ -6,11 +6,11 @@ use qibemu_mad::sa::{
     Components, GuidInfoRecord, LinearForwardingRecord, LinkRecord, MulticastForwardingRecord, NodeRecord,
     PKeyTableRecord, PortInfoRecord, SlToVlRecord, SmInfoRecord, SwitchInfoRecord,
 };
-use qibemu_mad::smp::{GuidInfo, LinearForwarding, MulticastForwarding, PKeyTable};
+use qibemu_mad::smp::{GuidInfo, LinearForwarding, PKeyTable};
 use qibemu_mad::{Lid, PortNumber, Status};
 
 use super::query::Query;
-use crate::view::{Node, Port, PortKey, View};
+use crate::view::{BLOCK_GROUPS, MASK_PORTS, Node, Port};
 
 /// Each of these records starts with a LID.
 const LID: Components = NodeRecord::LID;
@@ -88,9 +88,9 @@ pub fn switches(query: &mut Query) -> Result<(), Status> {
 
 pub fn linear_tables(query: &mut Query) -> Result<(), Status> {
     for Subject { lid, node, .. } in subjects(query)? {
-        let entries = node.switch.iter().flat_map(|switch| switch.linear.chunks(LinearForwarding::ENTRIES));
-        for (block, entries) in (0..).zip(entries) {
-            let table = entries.iter().copied().chain(std::iter::repeat(LinearForwarding::NO_ROUTE)).collect();
+        let Some(switch) = &node.switch else { continue };
+        for block in (0..).take(switch.linear.len().div_ceil(LinearForwarding::ENTRIES)) {
+            let table = switch.linear_block(block);
             query.offer(&LinearForwardingRecord::default().with_lid(lid).with_block(block).with_table(&table), LID)?;
         }
     }
@@ -98,19 +98,12 @@ pub fn linear_tables(query: &mut Query) -> Result<(), Status> {
 }
 
 pub fn multicast_tables(query: &mut Query) -> Result<(), Status> {
-    const LIDS_IN_BLOCK: u16 = 32;
-    const PORTS_IN_MASK: u8 = 16;
     for Subject { lid, node, .. } in subjects(query)? {
         let Some(switch) = &node.switch else { continue };
         let Some((top, _)) = switch.multicast.last_key_value() else { continue };
-        for (block, first) in (0..).zip((Lid::FIRST_MULTICAST.0..=top.0).step_by(LIDS_IN_BLOCK.into())) {
-            for position in 0..=node.info.port_count() / PORTS_IN_MASK {
-                let mask = |group| {
-                    let ports = switch.multicast.get(&Lid(group)).into_iter().flatten();
-                    let here = ports.filter(|port| port.0 / PORTS_IN_MASK == position);
-                    here.fold(0, |mask, port| mask | 1 << (port.0 % PORTS_IN_MASK))
-                };
-                let table: MulticastForwarding = (first..=top.0).map(mask).collect();
+        for block in 0..=(top.0 - Lid::FIRST_MULTICAST.0) / BLOCK_GROUPS {
+            for position in 0..=node.info.port_count() / MASK_PORTS {
+                let table = switch.multicast_block(block, position);
                 let record = MulticastForwardingRecord::default().with_lid(lid).with_position(position);
                 query.offer(&record.with_block(block).with_table(&table), LID)?;
             }
@@ -128,19 +121,14 @@ pub fn managers(query: &mut Query) -> Result<(), Status> {
     Ok(())
 }
 
-/// The port whose LID stands for this one.
-fn end_port(view: &View, key: PortKey) -> Option<(PortKey, &Port)> {
-    let key = if view.node(key.node)?.switch.is_some() { PortKey { number: PortNumber(0), ..key } } else { key };
-    Some((key, view.port(key)?))
-}
-
 pub fn links(query: &mut Query) -> Result<(), Status> {
     let view = query.view;
     let wanted = query.given(LinkRecord::TO_LID, view.find_lid(query.request.attribute::<LinkRecord>().to_lid()));
     for subject in subjects(query)? {
         for (number, peer) in subject.ports().filter_map(|(number, port)| Some((number, port.peer?))) {
             query.spend(1)?;
-            let Some((key, far)) = end_port(view, peer) else { continue };
+            let key = view.end_port(peer);
+            let Some(far) = view.port(key) else { continue };
             if query.sees(far) && wanted.is_none_or(|wanted| wanted == Some(key)) {
                 let record = LinkRecord::default().with_from_lid(subject.lid).with_from_port(number);
                 query.offer(&record.with_to_port(peer.number).with_to_lid(far.info.lid()), LID | LinkRecord::TO_LID)?;

@@ -7,7 +7,6 @@ mod membership;
 mod paths;
 mod quality;
 mod query;
-mod replies;
 mod transfers;
 
 use std::collections::VecDeque;
@@ -17,12 +16,11 @@ use qibemu_mad::sa::{
     NodeRecord, PKeyTableRecord, PathRecord, PortInfoRecord, SaMad, SlToVlRecord, SmInfoRecord, SwitchInfoRecord,
     status,
 };
-use qibemu_mad::{Attribute, Datagram, Guid, Lid, Mad, Method, Status, Time, rmpp};
+use qibemu_mad::{Attribute, Datagram, Guid, Mad, Method, Status, Time, rmpp};
 
 use self::broadcast::Partitions;
 use self::groups::Groups;
-use self::query::{Budget, Query};
-use self::replies::{reply, response};
+use self::query::{Budget, Query, reply, response};
 use self::transfers::Transfers;
 use crate::view::View;
 
@@ -32,7 +30,7 @@ const MAX_WAITING_ANSWERS: usize = 4096;
 /// The manager makes a new one each time that it becomes master, and calls it only while it is.
 #[derive(Debug, Default)]
 pub struct Administrator {
-    groups: Groups,
+    pub groups: Groups,
     partitions: Partitions,
     transfers: Transfers,
     budget: Budget,
@@ -63,17 +61,16 @@ impl Administrator {
         }
         let mut query = Query::new(view, datagram, self.budget.available(now))?;
         let outcome = self.dispatch(&mut query);
-        self.budget.charge(query.spent());
+        self.budget.charge(query.spent);
         outcome?;
 
-        let table = query.into_table();
-        let answer = response(datagram, Status::OK).with_record_words(table.record_words());
+        let answer = response(datagram, Status::OK).with_record_words(query.record_words());
         if datagram.mad.method() == Method::GET_TABLE {
-            self.transfers.start(now, reply(datagram, answer), table.bytes)
-        } else if table.bytes.is_empty() {
+            self.transfers.start(now, reply(datagram, answer), query.table)
+        } else if query.table.is_empty() {
             Err(status::NO_RECORDS)
         } else {
-            self.answers.push_back(reply(datagram, answer.with_data(&table.bytes)));
+            self.answers.push_back(reply(datagram, answer.with_data(&query.table)));
             Ok(())
         }
     }
@@ -119,33 +116,10 @@ impl Administrator {
 
     /// Ports came or went, or their LIDs, P_Keys, MTUs or GUIDs changed, or the prefix did. It is called once for a
     /// batch of changes, and before any port of the batch is made Active or told to register again.
-    pub fn subnet_changed(&mut self, view: &View) {
+    /// Returns the ports that must register again, because a group that they joined has changed.
+    pub fn subnet_changed(&mut self, view: &View) -> Vec<Guid> {
         self.groups.follow(view);
-        self.partitions.follow(view, &mut self.groups);
-    }
-
-    /// The end port with this GUID left the subnet or fell back to Init, so what it had registered is void.
-    pub fn port_lost(&mut self, port: Guid) {
-        self.groups.remove_port(port);
-    }
-
-    /// A multicast LID whose members have changed since it was last returned.
-    pub fn poll_changed_group(&mut self) -> Option<Lid> {
-        self.groups.poll_changed()
-    }
-
-    /// A port that must be told to register again, because the MTU or rate of a group that it joined has changed.
-    pub fn poll_reregistration(&mut self) -> Option<Guid> {
-        self.partitions.poll_outdated_port()
-    }
-
-    pub fn groups(&self) -> impl Iterator<Item = Lid> {
-        self.groups.iter().map(|group| group.record.mlid())
-    }
-
-    /// The port GUID of each member, and whether it receives (a send-only member does not). Empty if the group is gone.
-    pub fn members(&self, group: Lid) -> Vec<(Guid, bool)> {
-        self.groups.get(group).map(groups::Group::ports).unwrap_or_default()
+        self.partitions.follow(view, &mut self.groups)
     }
 }
 

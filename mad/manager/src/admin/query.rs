@@ -1,7 +1,7 @@
-//! One request: who asks, what it may see, the work that it may cause, and the records found for it.
+//! One request: who asks, what it may see, the work that it may cause, and its answer.
 
 use qibemu_mad::sa::{Components, Record, SaMad, status};
-use qibemu_mad::{Attribute, Datagram, Gid, Lid, Method, PKey, Status, Time};
+use qibemu_mad::{Attribute, Datagram, Gid, Lid, Method, PKey, Status, Time, rmpp};
 
 use crate::view::{Port, PortKey, View};
 
@@ -34,26 +34,15 @@ impl Budget {
     }
 }
 
-/// Records of one kind, each padded to whole words of 8 bytes.
-#[derive(Default)]
-pub struct Table {
-    pub bytes: Vec<u8>,
-    stride: usize,
-}
-
-impl Table {
-    pub fn record_words(&self) -> u16 {
-        (self.stride / 8).try_into().unwrap_or_default()
-    }
-}
-
 pub struct Query<'a> {
     pub view: &'a View,
     pub request: SaMad,
     pub requester: &'a Port,
     allowance: usize,
-    spent: usize,
-    table: Table,
+    pub spent: usize,
+    /// The records found: of one kind, each padded to `stride` bytes, which are whole words of 8.
+    pub table: Vec<u8>,
+    stride: usize,
 }
 
 impl<'a> Query<'a> {
@@ -61,7 +50,7 @@ impl<'a> Query<'a> {
         let request = SaMad::from(datagram.mad);
         let requester = view.find_lid(datagram.slid).and_then(|key| view.port(key));
         let requester = requester.filter(|_| matches!(request.sm_key(), 0 | TRUSTED_KEY)).ok_or(status::DENIED)?;
-        Ok(Self { view, request, requester, allowance, spent: 0, table: Table::default() })
+        Ok(Self { view, request, requester, allowance, spent: 0, table: Vec::new(), stride: 0 })
     }
 
     pub fn is_trusted(&self) -> bool {
@@ -124,10 +113,6 @@ impl<'a> Query<'a> {
         Ok(())
     }
 
-    pub fn spent(&self) -> usize {
-        self.spent
-    }
-
     /// Adds `record` to the answer if it equals the request's in each component given, except those `settled`.
     pub fn offer<R: Record>(&mut self, record: &R, settled: Components) -> Result<(), Status> {
         self.spend(1)?;
@@ -136,22 +121,33 @@ impl<'a> Query<'a> {
     }
 
     pub fn add<A: Attribute>(&mut self, record: &A) -> Result<(), Status> {
-        let Table { bytes, stride } = &mut self.table;
-        *stride = record.bytes().len().next_multiple_of(8);
-        let length = bytes.len() + *stride;
-        if self.request.method() != Method::GET_TABLE && !bytes.is_empty() {
+        self.stride = record.bytes().len().next_multiple_of(8);
+        let length = self.table.len() + self.stride;
+        if self.request.method() != Method::GET_TABLE && !self.table.is_empty() {
             return Err(status::TOO_MANY_RECORDS);
         } else if length > MAX_TABLE_BYTES {
             return Err(status::NO_RESOURCES);
         }
-        bytes.extend(record.bytes());
-        bytes.resize(length, 0);
+        self.table.extend(record.bytes());
+        self.table.resize(length, 0);
         Ok(())
     }
 
-    pub fn into_table(self) -> Table {
-        self.table
+    pub fn record_words(&self) -> u16 {
+        (self.stride / 8).try_into().unwrap_or_default()
     }
+}
+
+/// The response to a request, with the request's data.
+pub fn response(request: &Datagram, status: Status) -> SaMad {
+    SaMad::from(request.mad.response(status)).with_rmpp(rmpp::Header::default()).with_sm_key(0)
+}
+
+/// Sends `mad` back as a full member, since the requester may be a limited one.
+pub fn reply(request: &Datagram, mad: SaMad) -> Datagram {
+    let mut reply = request.reply(mad.into());
+    reply.pkey = request.pkey.as_full_member();
+    reply
 }
 
 /// The keys in a port's table, without its empty slots.

@@ -7,7 +7,7 @@ use qibemu_mad::rmpp::{Header, Kind, Reason};
 use qibemu_mad::sa::{SaMad, status};
 use qibemu_mad::{Datagram, Status, Time};
 
-use super::replies::{reply, response};
+use super::query::{reply, response};
 
 const ACK_TIMEOUT: Duration = Duration::from_secs(1);
 const MAX_RETRIES: u8 = 4;

@@ -67,7 +67,7 @@ impl Manager {
                 self.view[at].has_tables &= error != PortError::Timeout
             }
             SmpKind::SetLinear { .. } | SmpKind::SetMulticast { .. } | SmpKind::SetTops => {
-                self.sweep.mark_stale(at.node)
+                self.sweep.stale_switches.insert(at.node);
             }
             _ => {}
         }
@@ -175,7 +175,7 @@ impl Manager {
         port.needs_reregistration |= is_master && had_other_manager && info.state() == PortState::ACTIVE;
         if went_down {
             port.has_tables = false;
-            self.admin.port_lost(guid);
+            self.admin.groups.remove_port(guid);
         }
         // A link that changed before the switch knew where to send traps has raised none.
         if kind.is_set() && old.is_some_and(|old| old.sm_lid() != info.sm_lid()) && self.view.is_switch(at.node) {
@@ -210,7 +210,7 @@ impl Manager {
         for (at, port) in &lost {
             self.exchange.abandon_port(*at);
             self.suspended.remove(at);
-            self.admin.port_lost(port.guid);
+            self.admin.groups.remove_port(port.guid);
         }
         if !lost.is_empty() {
             let lost: HashSet<_> = lost.iter().map(|(at, _)| at).collect();

@@ -129,11 +129,6 @@ impl Manager {
         }
     }
 
-    pub(super) fn set_priority(&mut self, priority: u8) {
-        self.priority = priority;
-        self.poll_managers();
-    }
-
     /// `None` is no answer, or a refusal: the port has IsSM, and nothing runs behind it.
     pub(super) fn take_sm_info(&mut self, SmpRequest { at, kind }: SmpRequest, answer: Option<SmInfo>) {
         let guid = self.view[at].guid;

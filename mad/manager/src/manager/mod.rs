@@ -18,4 +18,4 @@ mod sweep;
 mod traps;
 mod wanted;
 
-pub use self::state::{Config, Manager};
+pub use self::state::Manager;

@@ -2,16 +2,11 @@
 
 use std::collections::{BTreeMap, BTreeSet};
 
-use qibemu_mad::smp::MulticastForwarding;
 use qibemu_mad::{Lid, PortNumber};
 
 use super::state::Manager;
 use crate::smp::SmpKind;
-use crate::view::{NodeKey, PortKey, Switch};
-
-/// The groups in a block of the table, and the ports in one of its masks.
-const BLOCK_GROUPS: u16 = 32;
-const MASK_PORTS: u8 = 16;
+use crate::view::{BLOCK_GROUPS, MASK_PORTS, NodeKey, PortKey};
 
 /// The members that lie beyond a link.
 #[derive(Clone, Copy, Default)]
@@ -20,16 +15,24 @@ struct Members {
     receiving: usize,
 }
 
+impl Members {
+    fn add(&mut self, receives: bool) {
+        self.all += 1;
+        self.receiving += usize::from(receives);
+    }
+}
+
 impl Manager {
     pub(super) fn route_changed_groups(&mut self) {
-        while let Some(group) = self.admin.poll_changed_group() {
+        while let Some(group) = self.admin.groups.poll_changed() {
             self.route_group(group);
         }
     }
 
     pub(super) fn route_all_groups(&mut self) {
         let routed = self.view.nodes().filter_map(|(_, node)| node.switch.as_ref()).flat_map(|it| it.multicast.keys());
-        let groups: BTreeSet<_> = routed.copied().chain(self.admin.groups()).collect();
+        let present = self.admin.groups.iter().map(|group| group.record.mlid());
+        let groups: BTreeSet<_> = routed.copied().chain(present).collect();
         groups.into_iter().for_each(|group| self.route_group(group));
     }
 
@@ -61,14 +64,14 @@ impl Manager {
     fn tree_of(&self, group: Lid) -> BTreeMap<NodeKey, BTreeSet<PortNumber>> {
         let (mut exits, mut senders) = (Vec::<PortKey>::new(), Vec::new());
         let (mut total, mut beyond) = (Members::default(), BTreeMap::<PortKey, Members>::new());
-        for (guid, receives) in self.admin.members(group) {
+        for (guid, receives) in self.admin.groups.ports(group) {
             let Some(at) = self.find(guid) else { continue };
             let last = if at.number.0 == 0 { Some(at) } else { self.view[at].peer };
-            if receives { &mut exits } else { &mut senders }.extend(last);
-            let way = std::iter::successors(self.view.upstream(at), |&exit| self.view.upstream(exit));
-            for members in way.map(Some).chain([None]) {
-                let members = members.map_or(&mut total, |exit| beyond.entry(exit).or_default());
-                (members.all, members.receiving) = (members.all + 1, members.receiving + usize::from(receives));
+            let list = if receives { &mut exits } else { &mut senders };
+            list.extend(last);
+            total.add(receives);
+            for exit in std::iter::successors(self.view.upstream(at), |&exit| self.view.upstream(exit)) {
+                beyond.entry(exit).or_default().add(receives);
             }
         }
         // A switch counts a packet that has nowhere to go as an error, which one for an unheard group is not.
@@ -83,16 +86,5 @@ impl Manager {
         let mut tree = BTreeMap::<_, BTreeSet<_>>::new();
         exits.into_iter().for_each(|exit| _ = tree.entry(exit.node).or_default().insert(exit.number));
         tree
-    }
-}
-
-impl Switch {
-    pub fn multicast_block(&self, block: u16, position: u8) -> MulticastForwarding {
-        let first = Lid::FIRST_MULTICAST.0 + block * BLOCK_GROUPS;
-        let mask = |offset: u16| {
-            let ports = self.multicast.get(&Lid(first + offset)).into_iter().flatten();
-            ports.filter(|port| port.0 / MASK_PORTS == position).fold(0, |mask, port| mask | 1 << (port.0 % MASK_PORTS))
-        };
-        (0..BLOCK_GROUPS).map(mask).collect()
     }
 }

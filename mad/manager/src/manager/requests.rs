@@ -61,7 +61,9 @@ impl Manager {
             Request::SetPKeys { port, keys } => self.set_pkeys(port, keys).map(|()| Some(port)),
             Request::SetGuids { port, aliases, reregister } => {
                 self.set_aliases(port, aliases)?;
-                self.request_reregistration(Some(port), reregister);
+                if reregister {
+                    self.request_reregistration(Some(port));
+                }
                 Ok(Some(port))
             }
             Request::SetMtu { port, mtu } => {
@@ -78,13 +80,14 @@ impl Manager {
             }
             Request::SetPrefix { prefix, reregister } => {
                 (self.settings.prefix, self.view.prefix) = (prefix, prefix);
-                self.request_reregistration(None, reregister);
+                if reregister {
+                    self.request_reregistration(None);
+                }
                 Ok(None)
             }
             Request::SetMKey { port, key, protection, lease_seconds } => {
-                self.settings
-                    .mkey
-                    .set(port, if key == 0 { MKey::default() } else { MKey { key, protection, lease_seconds } });
+                let mkey = if key == 0 { MKey::default() } else { MKey { key, protection, lease_seconds } };
+                self.settings.mkey.set(port, mkey);
                 Ok(port)
             }
             Request::SetSmSl { port, sl } => {
@@ -106,11 +109,12 @@ impl Manager {
             Request::Reregister { port: Some(port) } if self.find(port).is_none() => Err(RequestError::Absent(port)),
             Request::Reregister { port } => {
                 port.into_iter().try_for_each(|port| self.require_adapter(port))?;
-                self.request_reregistration(port, true);
+                self.request_reregistration(port);
                 Ok(port)
             }
             Request::SetPriority { priority } => {
-                self.set_priority(priority);
+                self.priority = priority;
+                self.poll_managers();
                 Ok(None)
             }
             Request::Sweep => {
@@ -205,8 +209,8 @@ impl Manager {
         }
     }
 
-    fn request_reregistration(&mut self, port: Option<Guid>, is_wanted: bool) {
-        let is_meant = |guid: Guid| is_wanted && port.is_none_or(|port| port == guid);
+    fn request_reregistration(&mut self, port: Option<Guid>) {
+        let is_meant = |guid: Guid| port.is_none_or(|port| port == guid);
         let ports: Vec<_> = self.view.by_guid.iter().filter(|(guid, _)| is_meant(**guid)).map(|(_, at)| *at).collect();
         ports.into_iter().for_each(|at| self.view[at].needs_reregistration = true);
     }

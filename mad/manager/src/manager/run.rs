@@ -1,58 +1,26 @@
 //! What the manager's host calls: MADs in and out, timers, and status.
 
-use std::collections::{BTreeSet, HashMap, HashSet, VecDeque};
 use std::time::Duration;
 
 use qibemu_mad::link::PortState;
 use qibemu_mad::smp::{Notice, SmInfo, Smp};
 use qibemu_mad::{Attribute, Class, Datagram, Guid, Lid, Method, PortNumber, Time};
 
-use super::state::{Config, Manager};
-use crate::admin::Administrator;
+use super::state::Manager;
 use crate::error::PortError;
-use crate::exchange::Exchange;
 use crate::lids::Lids;
 use crate::role::Role;
-use crate::settings::Settings;
 use crate::smp::SmpKind;
 use crate::status::{ManagedPort, ManagerStatus};
-use crate::sweep_state::SweepState;
-use crate::tickets::Tickets;
-use crate::view::View;
 
 /// How often other managers are polled.
 const TICK: Duration = Duration::from_secs(1);
 const TICKS_PER_SWEEP: u64 = 5;
 
 impl Manager {
-    /// A manager that starts by discovering.
-    pub fn new(Config { guid, priority, preferred_lids }: Config, now: Time) -> Self {
-        let mut manager = Self {
-            guid,
-            priority,
-            role: Role::Discovering,
-            last_master: None,
-            failed: None,
-            held_poll: None,
-            activity: 0,
-            now,
-            view: View::default(),
-            histories: HashMap::new(),
-            last_beyond: HashMap::new(),
-            before_adapters: HashSet::new(),
-            lids: Lids::new(&preferred_lids),
-            settings: Settings::default(),
-            exchange: Exchange::default(),
-            sweep: SweepState::default(),
-            sweeps: 0,
-            suspended: BTreeSet::new(),
-            tickets: Tickets::default(),
-            admin: Administrator::default(),
-            ticks: 0,
-            next_tick: now + TICK,
-            replies: VecDeque::new(),
-            log_lines: VecDeque::new(),
-        };
+    /// A manager of priority 0 on the port `guid`, which starts by discovering. `preferred_lids` go by port GUID.
+    pub fn new(guid: Guid, preferred_lids: &[(Guid, Lid)], now: Time) -> Self {
+        let mut manager = Self { guid, now, next_tick: now + TICK, lids: Lids::new(preferred_lids), ..Self::default() };
         manager.start_over(Role::Discovering);
         manager
     }
@@ -142,7 +110,7 @@ impl Manager {
         (self.ticks, self.next_tick) = (self.ticks + 1, self.now + TICK);
         self.poll_managers();
         match (self.role, self.view.own) {
-            (Role::Master { .. }, _) if !self.sweep.is_awake() => {
+            (Role::Master { .. }, _) if !self.sweep.is_awake => {
                 self.review_tickets();
                 if self.ticks >= TICKS_PER_SWEEP {
                     self.ticks = 0;
@@ -159,7 +127,7 @@ impl Manager {
         self.exchange.is_settled()
             && match self.role {
                 Role::Discovering => self.exchange.open().all(|request| request.kind != SmpKind::Manager),
-                Role::Master { .. } => self.sweep.is_awake() && self.pause_end().is_none(),
+                Role::Master { .. } => self.sweep.is_awake && self.pause_end().is_none(),
                 Role::Standby { .. } | Role::NotActive => false,
             }
     }
@@ -172,7 +140,7 @@ impl Manager {
 
     pub fn status(&self) -> ManagerStatus {
         let own = self.view.own.map(|own| &self.view[own].info);
-        let is_working = self.role == Role::Discovering || self.is_master() && self.sweep.is_awake();
+        let is_working = self.role == Role::Discovering || self.is_master() && self.sweep.is_awake;
         ManagerStatus {
             state: self.role.state(),
             guid: self.guid,
@@ -201,7 +169,7 @@ impl Manager {
         let why = port.error.map(|error| error.to_string()).or_else(|| held(guid)).or_else(|| held(far?.guid));
         Some(ManagedPort {
             capability_mask: port.info.capabilities().0,
-            traps: self.histories.get(&guid).map(|history_mut| history_mut.traps.clone()).unwrap_or_default(),
+            traps: self.histories.get(&guid).map(|history| history.traps.clone()).unwrap_or_default(),
             why: why.filter(|_| port.info.state() != PortState::ACTIVE),
         })
     }

@@ -24,9 +24,8 @@ impl Manager {
             SmpKind::SetPKeys => smp.with_attribute(&self.wanted_pkeys(at).iter().copied().collect::<PKeyTable>()),
             SmpKind::SetGuids => {
                 let guid = self.view[at].guid;
-                smp.with_attribute(
-                    &[&guid].into_iter().chain(self.settings.aliases.as_slice(guid)).copied().collect::<GuidInfo>(),
-                )
+                let aliases = self.settings.aliases.as_slice(guid).iter().copied();
+                smp.with_attribute(&[guid].into_iter().chain(aliases).collect::<GuidInfo>())
             }
             SmpKind::SetSlToVl => smp.with_attribute(self.settings.sl_to_vl.get(&self.view[at].guid)?),
             SmpKind::SetTops | SmpKind::ClearChange => {
@@ -67,7 +66,7 @@ impl Manager {
             SmpKind::Probe => self.last_beyond.get(&(self.view[at].guid, at.number)).copied().unwrap_or(Guid(0)),
             _ => self.view[at].guid,
         };
-        let known = self.histories.get(&guid).map(|history_mut| history_mut.mkey).filter(|_| earlier.is_multiple_of(2));
+        let known = self.histories.get(&guid).map(|history| history.mkey).filter(|_| earlier.is_multiple_of(2));
         known.unwrap_or_else(|| self.settings.mkey.get(guid).key)
     }
 }

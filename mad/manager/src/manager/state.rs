@@ -22,17 +22,6 @@ const MAX_WAITING: usize = 4096;
 /// Twice as many as there are LIDs. Past that, the ports that have left are forgotten.
 const MAX_HISTORIES: usize = 2 * Lid::FIRST_MULTICAST.0 as usize;
 
-/// How a manager starts.
-#[derive(Clone, Debug)]
-pub struct Config {
-    /// The GUID of its port.
-    pub guid: Guid,
-    /// Its priority in elections, from 0 to 15.
-    pub priority: u8,
-    /// The LID that each port should get, by port GUID.
-    pub preferred_lids: Vec<(Guid, Lid)>,
-}
-
 /// What is remembered of an end port even after it has left the view.
 #[derive(Default)]
 pub(super) struct PortHistory {
@@ -41,6 +30,7 @@ pub(super) struct PortHistory {
 }
 
 /// A subnet manager. It knows the subnet only through MADs, does no I/O and reads no clock.
+#[derive(Default)]
 pub struct Manager {
     pub(super) guid: Guid,
     pub(super) priority: u8,

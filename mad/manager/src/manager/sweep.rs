@@ -35,9 +35,9 @@ impl Manager {
             return;
         }
         if mem::take(&mut self.sweep.admin_is_stale) {
-            self.admin.subnet_changed(&self.view);
-            while let Some(port) = self.admin.poll_reregistration() {
-                self.find(port).into_iter().for_each(|at| self.view[at].needs_reregistration = true);
+            for port in self.admin.subnet_changed(&self.view) {
+                let Some(at) = self.find(port) else { continue };
+                self.view[at].needs_reregistration = true;
             }
         }
         if self.ask_each_port(Self::step_state) || self.ask_each_port(Self::reregister) {

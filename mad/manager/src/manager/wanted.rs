@@ -15,6 +15,7 @@ impl Manager {
         let addresses = self.lids.range_of(port.guid).zip(self.lids.range_of(self.guid));
         if let Some((own, manager)) = addresses.filter(|_| at == self.view.end_port(at)) {
             let mkey = self.settings.mkey.get(port.guid);
+            let high_limit = self.settings.vl_high_limit.get(&port.guid).copied().unwrap_or(info.vl_high_limit());
             info = info
                 .with_lid(own.base)
                 .with_lmc(own.lmc)
@@ -22,9 +23,7 @@ impl Manager {
                 .with_sm_sl(self.settings.sm_sl.get(port.guid))
                 .with_prefix(self.settings.prefix)
                 .with_subnet_timeout(self.settings.subnet_timeout.get(port.guid))
-                .with_vl_high_limit(
-                    self.settings.vl_high_limit.get(&port.guid).copied().unwrap_or(info.vl_high_limit()),
-                )
+                .with_vl_high_limit(high_limit)
                 .with_mkey(mkey.key)
                 .with_mkey_protection(mkey.protection)
                 .with_mkey_lease_seconds(mkey.lease_seconds);

@@ -1,5 +1,8 @@
 //! The IPoIB broadcast group of each partition (RFC 4391).
 
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::managed::{TOPOLOGY, managed, managed_from, request};
+use qibemu_kit::fabric::packets::data;
 use qibemu_mad::link::Mtu;
 use qibemu_mad::sa::McMemberRecord;
 use qibemu_mad::{Gid, Guid, Method, PKey};
@@ -7,9 +10,6 @@ use qibemu_manager::Request;
 
 use super::INVALID;
 use super::groups::{CREATE, JOIN, creation, member};
-use qibemu_kit::fabric::Rig;
-use qibemu_kit::fabric::managed::{TOPOLOGY, managed, managed_from, request};
-use qibemu_kit::fabric::packets::data;
 
 pub fn broadcast_gid(key: u16) -> Gid {
     Gid(format!("ff12:401b:{key:x}::ffff:ffff").parse::<std::net::Ipv6Addr>().unwrap().to_bits())

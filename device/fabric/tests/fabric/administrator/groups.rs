@@ -1,13 +1,13 @@
 //! Creating, joining and leaving multicast groups (15.2.5.17).
 
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::managed::{A_WHILE, managed, request};
+use qibemu_kit::fabric::packets::to;
 use qibemu_mad::link::Mtu;
 use qibemu_mad::sa::{JoinState, McMemberRecord, MulticastForwardingRecord, RateCode, Selector};
 use qibemu_mad::{Gid, Guid, Lid, Method, PKey};
 
 use super::{INSUFFICIENT_COMPONENTS, INVALID, INVALID_GID, NO_RECORDS};
-use qibemu_kit::fabric::Rig;
-use qibemu_kit::fabric::managed::{A_WHILE, managed, request};
-use qibemu_kit::fabric::packets::to;
 
 /// MGID, PortGID and JoinState.
 pub const JOIN: u64 = 0x1_0003;

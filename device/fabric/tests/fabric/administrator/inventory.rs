@@ -1,13 +1,13 @@
 //! The records of nodes, ports, cables and tables, and who may see them.
 
+use qibemu_kit::fabric::managed::{A_WHILE, managed, request};
+use qibemu_kit::fabric::packets::routed;
 use qibemu_mad::sa::*;
 use qibemu_mad::smp::{Capabilities, NodeDescription, NodeInfo, NodeType, PortInfo};
 use qibemu_mad::{AttributeId, Guid, Lid, Mad, Method, PortNumber};
 use qibemu_manager::Request;
 
 use super::{DENIED, NO_RECORDS, TOO_MANY_RECORDS};
-use qibemu_kit::fabric::managed::{A_WHILE, managed, request};
-use qibemu_kit::fabric::packets::routed;
 
 fn names(records: Result<Vec<NodeRecord>, u16>) -> Vec<String> {
     records.unwrap().iter().map(|record| record.description().text()).collect()

@@ -6,14 +6,14 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::managed::{A_WHILE, managed, request};
 use qibemu_mad::sa::{Components, LinearForwardingRecord, NodeRecord, PathRecord, PortInfoRecord, SaMad};
 use qibemu_mad::{AttributeId, Gid, Lid, Method};
 use qibemu_topology::{DEFAULT_GUID_BASE, Topology};
 
 use super::groups::{CREATE, GROUP, JOIN, creation};
 use super::{BUSY, NO_RESOURCES};
-use qibemu_kit::fabric::Rig;
-use qibemu_kit::fabric::managed::{A_WHILE, managed, request};
 
 /// 300 adapters, 17 leaves and 9 spines.
 fn large() -> Rig {

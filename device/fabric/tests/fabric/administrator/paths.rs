@@ -1,14 +1,14 @@
 //! Path records (15.2.5.16).
 
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::managed::managed;
+use qibemu_kit::fabric::packets::data;
 use qibemu_mad::link::Mtu;
 use qibemu_mad::sa::{PathRecord, RateCode, Selector};
 use qibemu_mad::{Gid, Guid, Lid, Method, PKey};
 use qibemu_manager::Request;
 
 use super::{INVALID, INVALID_GID, NO_RECORDS};
-use qibemu_kit::fabric::Rig;
-use qibemu_kit::fabric::managed::managed;
-use qibemu_kit::fabric::packets::data;
 
 const GIDS: u64 = 3 << 2;
 const LIDS: u64 = 3 << 4;

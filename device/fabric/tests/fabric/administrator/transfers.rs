@@ -2,12 +2,11 @@
 
 use std::time::Duration;
 
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::managed::{ack, managed, request};
 use qibemu_mad::Method;
 use qibemu_mad::rmpp::{Header, Kind, Reason};
 use qibemu_mad::sa::{NodeRecord, SaMad};
-
-use qibemu_kit::fabric::Rig;
-use qibemu_kit::fabric::managed::{ack, managed, request};
 
 const SECOND: Duration = Duration::from_secs(1);
 

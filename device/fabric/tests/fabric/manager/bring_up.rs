@@ -1,13 +1,12 @@
 //! Discovery, LIDs and routes, as cables come and go.
 
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::ring::{EAST, ONE, SECOND, ring};
 use qibemu_mad::link::{Mtu, PortState};
 use qibemu_mad::smp::{LinearForwarding, PortInfo};
 use qibemu_mad::{Lid, PortNumber};
 use qibemu_manager::Request;
 use qibemu_topology::{DEFAULT_GUID_BASE, Topology};
-
-use qibemu_kit::fabric::Rig;
-use qibemu_kit::fabric::ring::{EAST, ONE, SECOND, ring};
 
 #[test]
 fn ports_become_active_with_lids_in_the_order_of_the_file_while_one_stays_silent() {

@@ -1,12 +1,11 @@
 //! Two managers on one subnet (14.4.1). Of two switches, the earlier in the file has the lower GUID.
 
-use qibemu_mad::smp::{PortInfo, SmControl, SmInfo, SmState};
-use qibemu_mad::{Attribute, Guid, Lid, Method};
-use qibemu_manager::{Request, RequestError};
-
 use qibemu_kit::fabric::Rig;
 use qibemu_kit::fabric::packets::smp;
 use qibemu_kit::fabric::ring::{EAST, ONE, SECOND, ring};
+use qibemu_mad::smp::{PortInfo, SmControl, SmInfo, SmState};
+use qibemu_mad::{Attribute, Guid, Lid, Method};
+use qibemu_manager::{Request, RequestError};
 
 const BOTH: [&str; 2] = ["north:0", "south:0"];
 const SOUTH: &[u8] = &[1, 3, 4];

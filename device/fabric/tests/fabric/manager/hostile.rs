@@ -7,14 +7,13 @@ use proptest::collection::vec;
 use proptest::prelude::*;
 use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
+use qibemu_kit::fabric::Rig;
+use qibemu_kit::fabric::packets::directed;
+use qibemu_kit::fabric::ring::{SECOND, ring};
 use qibemu_mad::link::{Mtu, PortState};
 use qibemu_mad::smp::{Capabilities, NodeInfo, NodeType, Notice, PortInfo, SmInfo, SmState, Smp, Trap};
 use qibemu_mad::{Attribute, AttributeId, Datagram, Guid, Lid, Mad, Method, PortNumber, Status};
 use qibemu_manager::Request;
-
-use qibemu_kit::fabric::Rig;
-use qibemu_kit::fabric::packets::directed;
-use qibemu_kit::fabric::ring::{SECOND, ring};
 
 const CABLES: [&str; 7] = ["a", "one", "two", "north:3", "north:4", "south:3", "south:4"];
 
@@ -60,6 +59,20 @@ fn answer_only(rig: &mut Rig, is_meant: impl Fn(AttributeId) -> bool, reply: imp
 fn node_info(kind: u8, guid: Guid, ports: u8) -> NodeInfo {
     let info = NodeInfo::default().with_node_type(NodeType(kind)).with_node_guid(guid).with_port_guid(guid);
     info.with_port_count(ports).with_local_port(PortNumber(1))
+}
+
+fn port_at(state: PortState) -> PortInfo {
+    PortInfo::default().with_state(state).with_mtu_capacity(Mtu::B4096)
+}
+
+/// The answer of a node with this NodeInfo and this PortInfo, which accepts every other request.
+fn pose(request: Smp, node: NodeInfo, port: PortInfo) -> Smp {
+    let ok = request.response(Status::OK);
+    match request.attribute_id() {
+        NodeInfo::ID => ok.with_attribute(&node),
+        PortInfo::ID => ok.with_attribute(&port),
+        _ => ok,
+    }
 }
 
 fn act(rig: &mut Rig, action: &Action) {
@@ -114,13 +127,8 @@ fn a_port_that_claims_anothers_guid_is_left_out() {
 #[test]
 fn a_port_that_never_changes_is_not_asked_without_end() {
     let mut rig = ring(&["north:0"]);
-    let stuck = PortInfo::default().with_state(PortState::INIT).with_mtu_capacity(Mtu::B4096);
     for _ in 0..30 {
-        answer(&mut rig, |request| match request.attribute_id() {
-            NodeInfo::ID => request.response(Status::OK).with_attribute(&node_info(1, Guid(9), 1)),
-            PortInfo::ID => request.response(Status::OK).with_attribute(&stuck),
-            _ => request.response(Status::OK),
-        });
+        answer(&mut rig, |request| pose(request, node_info(1, Guid(9), 1), port_at(PortState::INIT)));
     }
     assert_eq!(rig.inbox, []);
     let why = rig.subnet.managers().next().unwrap().1.port(Guid(9)).unwrap().why.unwrap();
@@ -140,47 +148,31 @@ fn assert_others_come_up(seconds: u32, reply: impl Fn(Smp, u16) -> Smp) -> Rig {
     rig
 }
 
-fn port_at(state: PortState) -> PortInfo {
-    PortInfo::default().with_state(state).with_mtu_capacity(Mtu::B4096)
-}
-
 #[test]
 fn a_port_that_never_settles_holds_up_nobody() {
     assert_others_come_up(2, |request, round| {
-        let ok = request.response(Status::OK);
         // It takes its settings, and loses them each time that it is armed.
         let is_armed = request.attribute::<PortInfo>().state() == PortState::ARMED;
         let info =
             if request.method() == Method::SET && !is_armed { request.attribute() } else { port_at(PortState::INIT) };
-        match request.attribute_id() {
-            NodeInfo::ID => ok.with_attribute(&node_info(1, Guid(9), 1)),
-            PortInfo::ID => ok.with_attribute(&info.with_state(PortState::INIT).with_pkey_violations(round)),
-            _ => ok,
-        }
+        pose(request, node_info(1, Guid(9), 1), info.with_state(PortState::INIT).with_pkey_violations(round))
     });
 }
 
 #[test]
 fn a_switch_that_denies_its_own_link_holds_up_nobody() {
-    assert_others_come_up(2, |request, _| match request.attribute_id() {
-        NodeInfo::ID => request.response(Status::OK).with_attribute(&node_info(2, Guid(9), 2)),
-        PortInfo::ID => request.response(Status::OK).with_attribute(&port_at(PortState::DOWN)),
-        _ => request.response(Status::OK),
-    });
+    assert_others_come_up(2, |request, _| pose(request, node_info(2, Guid(9), 2), port_at(PortState::DOWN)));
 }
 
 #[test]
 fn a_manager_that_answers_but_does_not_lead_loses_the_subnet() {
     for (state, activity_step) in [(SmState::MASTER, 0), (SmState::STANDBY, 1)] {
         let rig = assert_others_come_up(30, |request, round| {
-            let ok = request.response(Status::OK);
+            let port = port_at(PortState::INIT).with_capabilities(Capabilities::IS_SM);
+            let ok = pose(request, node_info(1, Guid(9), 1), port);
             let info = SmInfo::default().with_priority(15).with_state(state);
-            match request.attribute_id() {
-                NodeInfo::ID => ok.with_attribute(&node_info(1, Guid(9), 1)),
-                PortInfo::ID => ok.with_attribute(&port_at(PortState::INIT).with_capabilities(Capabilities::IS_SM)),
-                SmInfo::ID => ok.with_attribute(&info.with_activity(u32::from(round) * activity_step)),
-                _ => ok,
-            }
+            let info = info.with_activity(u32::from(round) * activity_step);
+            if request.attribute_id() == SmInfo::ID { ok.with_attribute(&info) } else { ok }
         });
         assert_eq!(rig.manager_status("north:0").state, SmState::MASTER, "{state}");
     }
@@ -208,13 +200,9 @@ fn turns_lost_to(turn: impl Fn(&mut Rig)) -> u32 {
 fn a_guest_cannot_pose_as_an_endless_slow_subnet() {
     let last_guid = Cell::new(0);
     let lost = turns_lost_to(|rig| {
-        answer(rig, |request| match request.attribute_id() {
-            NodeInfo::ID => {
-                last_guid.set(last_guid.get() + 1);
-                request.response(Status::OK).with_attribute(&node_info(2, Guid(last_guid.get()), 8))
-            }
-            PortInfo::ID => request.response(Status::OK).with_attribute(&port_at(PortState::INIT)),
-            _ => request.response(Status::OK),
+        answer(rig, |request| {
+            last_guid.set(last_guid.get() + u64::from(request.attribute_id() == NodeInfo::ID));
+            pose(request, node_info(2, Guid(last_guid.get()), 8), port_at(PortState::INIT))
         });
     });
     assert!(lost <= 1 && last_guid.get() > 0, "{lost}");

@@ -1,14 +1,13 @@
 //! Requests, read back from the ports by the test's own SMPs.
 
 use qibemu_fabric::FabricDrop;
+use qibemu_kit::fabric::packets::{data, smp};
+use qibemu_kit::fabric::ring::{EAST, ONE, SECOND, ring};
+use qibemu_kit::fabric::{Rig, at};
 use qibemu_mad::link::{Mtu, PortState};
 use qibemu_mad::smp::{GuidInfo, PKeyTable, PortInfo, SlToVl};
 use qibemu_mad::{Attribute, Guid, Lid, Method, PKey, Vl};
 use qibemu_manager::Request;
-
-use qibemu_kit::fabric::packets::{data, smp};
-use qibemu_kit::fabric::ring::{EAST, ONE, SECOND, ring};
-use qibemu_kit::fabric::{Rig, at};
 
 #[test]
 fn a_lid_moves_with_its_routes_and_outlasts_a_flap() {

@@ -93,7 +93,7 @@ impl Limits {
     }
 }
 
-pub(super) fn node_type(word: &str) -> Option<NodeType> {
+fn node_type(word: &str) -> Option<NodeType> {
     match word {
         "switch" => Some(NodeType::Switch),
         "ca" | "hca" => Some(NodeType::Adapter),

@@ -80,9 +80,3 @@ impl Scalar {
         }
     }
 }
-
-impl CableEntry {
-    pub(super) fn ends(&self) -> [&Spanned<String>; 2] {
-        [&self.from, &self.to]
-    }
-}
