@@ -67,10 +67,9 @@ impl Server {
         if config.confine {
             confinement::confine(config);
         }
-        spawn_threads(&runtime, listeners, cables, control)
+        spawn_threads(&runtime, listeners, cables, control, warning)
             .inspect_err(|_| runtime.stop())
             .map_err(Error::Resources)?;
-        warning.inspect(|warning| log::warn!(target: "qibemu", "{warning}"));
         // Last of all, so that a server that cannot start empties no file.
         recordings.into_iter().for_each(|recording| recording.commit());
         Ok(Self { _socket_files: files, runtime, is_finished: false })
@@ -93,6 +92,7 @@ fn spawn_threads(
     listeners: Vec<UnixListener>,
     cables: Vec<CableSocket>,
     control: Option<UnixListener>,
+    control_warning: Option<String>,
 ) -> io::Result<()> {
     runtime.spawn("subnet", |it| it.run_task(Task::Subnet, || it.system.network.subnet().advance(clock::now())))?;
     runtime.spawn("faults", |it| it.run_task(Task::Faults, || it.system.run(clock::now(), Task::Faults)))?;
@@ -110,6 +110,10 @@ fn spawn_threads(
     for index in 0..cables.len() {
         let cables = Arc::clone(&cables);
         runtime.spawn_urgent(&format!("cable{}", index + 1), move |it| cables[index].run(it))?;
+    }
+    // Before any client can ask for the incidents.
+    if let Some(warning) = control_warning {
+        log::warn!(target: "qibemu", "{warning}");
     }
     if let Some(listener) = control.map(|listener| runtime.threads.watch(listener)) {
         runtime.spawn("control", move |it| handlers::serve(&listener, it, &cables))?;

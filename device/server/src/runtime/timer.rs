@@ -69,7 +69,10 @@ impl Timer {
     pub fn wait(&self, other: Option<BorrowedFd<'_>>) {
         match other {
             Some(other) => self.wait_for_any(&mut vec![PollFd::new(other, PollFlags::POLLIN)]),
-            None => self.take_expiry(),
+            None => {
+                rustix::io::retry_on_intr(|| rustix::io::read(&self.reader, &mut [0; 8])).expect("the timer is open");
+                self.setter.lock().1 = None;
+            }
         }
     }
 
@@ -78,12 +81,10 @@ impl Timer {
         others.push(PollFd::new(self.reader.as_fd(), PollFlags::POLLIN));
         let polled = poll(others, PollTimeout::NONE);
         if others.pop().is_some_and(|timer| polled.is_ok() && timer.any() == Some(true)) {
-            self.take_expiry();
+            // Another thread may have set it anew since the poll, and a read would then wait for the timer alone.
+            let (timer, set_for) = &mut *self.setter.lock();
+            timer.clear().expect("the timer is open");
+            *set_for = None;
         }
-    }
-
-    fn take_expiry(&self) {
-        rustix::io::retry_on_intr(|| rustix::io::read(&self.reader, &mut [0; 8])).expect("the timer is open");
-        self.setter.lock().1 = None;
     }
 }
