@@ -85,8 +85,8 @@ fn check_files(config: &Config, scenario: Option<&Path>) -> anyhow::Result<()> {
         [inputs, recordings].map(|files| Vec::from_iter(files.into_iter().filter_map(|(it, path)| Some((it, path?)))));
     files::check_distinct(&inputs, &recordings)?;
     // The server itself refuses two sockets with one path.
-    let cables = config.cables.iter().map(|cable| ("a cable's socket", cable.path()));
-    let adapters = config.sockets.iter().map(|socket| ("--socket", socket.path()));
+    let cables = config.cables.iter().map(|cable| ("a cable's socket", cable.path.as_path()));
+    let adapters = config.sockets.iter().map(|socket| ("--socket", socket.path.as_path()));
     let mut sockets = adapters.chain(config.control.as_deref().map(|path| ("--control", path))).chain(cables);
     sockets.try_for_each(|socket| files::check_distinct(&inputs, &[&recordings[..], &[socket]].concat()))
 }

@@ -7,7 +7,6 @@ use qibemu_trace::format::FilterError;
 
 use crate::limits::{MAX_ADAPTERS, MAX_PATH_BYTES};
 
-/// An error for the user to read.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error(transparent)]

@@ -55,11 +55,15 @@ impl Server {
             None => control_path::listen_by_default()?,
         };
         let (control, control_file) = control.unzip();
-        let cables = CableSocket::open_all(&runtime, &config.cables)?;
-        let adapters = config.sockets.iter().map(|spec| socket::listen(&spec.path, config.socket_group.as_ref()));
-        let (listeners, mut files): (_, Vec<_>) = adapters.collect::<Result<_, _>>()?;
-        let (cables, cable_files): (_, Vec<_>) = cables.into_iter().unzip();
-        files.extend(cable_files.into_iter().flatten().chain(control_file));
+        let mut files = Vec::new();
+        let cables = CableSocket::open_all(&runtime, &config.cables, &mut files)?;
+        let mut listeners = Vec::new();
+        for spec in &config.sockets {
+            let (listener, file) = socket::listen(&spec.path, config.socket_group.as_ref())?;
+            listeners.push(listener);
+            files.push(file);
+        }
+        files.extend(control_file);
         // Before the threads, to miss nothing.
         let recordings = runtime.recordings.prepare(config.capture.as_ref(), config.trace.as_ref())?;
         scenario(ScenarioRequest::Load)?;

@@ -16,7 +16,7 @@ use qibemu_regs::{Port, Reg};
 use qibemu_topology::{NodeId, PortId};
 use qibemu_trace::{Event, FabricDrop};
 
-use crate::back_pressure::{Credit, ReceiveQueue};
+use crate::back_pressure::{Credit, ReceiveQueue, STALL_TIMEOUT};
 use crate::chip_faults::HostWithFaults;
 use crate::host::{AdapterHost, Direction};
 use crate::scheduler::TaskWaker;
@@ -31,11 +31,8 @@ const TURNS_PER_ROUND: usize = 9;
 
 /// A chip in a subnet. Each access does one turn of the sending that it causes, and leaves the rest to the task.
 pub struct Adapter<H> {
-    /// The node that it plays.
     pub id: NodeId,
-    /// The name of that node.
     pub name: String,
-    /// Its board and GUID.
     pub identity: Identity,
     /// This mutex hands over to a waiter about every millisecond, so a busy thread starves nobody.
     state: Mutex<State<H>>,
@@ -73,7 +70,7 @@ impl<H: AdapterHost> Adapter<H> {
             port,
             end: chip.link_end(port),
             credit: Arc::new(Credit::new(waker.clone())),
-            queue: ReceiveQueue::default(),
+            queue: ReceiveQueue::new(STALL_TIMEOUT),
             lost: 0,
             stalled_since: None,
         });
@@ -82,13 +79,12 @@ impl<H: AdapterHost> Adapter<H> {
         Self { id, name, identity, state: Mutex::new(state), batch: Mutex::default(), waker }
     }
 
-    /// The topology's name for a port of the chip.
-    pub fn port_id(&self, port: Port) -> PortId {
+    fn port_id(&self, port: Port) -> PortId {
         self.id.port(port.number())
     }
 
     /// The ports of its board, which may be more or fewer than the topology gives it.
-    pub fn port_ids(&self) -> impl Iterator<Item = PortId> {
+    pub(crate) fn port_ids(&self) -> impl Iterator<Item = PortId> {
         self.identity.board.ports().iter().map(|&port| self.port_id(port))
     }
 
@@ -137,7 +133,6 @@ impl<H: AdapterHost> Adapter<H> {
         look(&self.state.lock().chip)
     }
 
-    /// The state of one port.
     pub fn port_status(&self, port: Port) -> PortStatus {
         self.state.lock().port_status(port)
     }

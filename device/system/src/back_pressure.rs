@@ -14,8 +14,8 @@ use crate::scheduler::TaskWaker;
 const FULL: usize = 64;
 /// Agents and managers cannot be stopped, so past this a queue overflows. All adapters' batches fit below it.
 const LIMIT: usize = 16 * 1024;
-/// How long a receiver may take no packet before it overflows. RC's usual timeout is longer.
-const STALL_TIMEOUT: Duration = Duration::from_millis(20);
+/// How long a chip may take no packet before it overflows. RC's usual timeout is longer.
+pub(crate) const STALL_TIMEOUT: Duration = Duration::from_millis(20);
 /// How many times that long a receiver may keep senders stopped at one go. Else one that takes a packet now and then,
 /// and has agents refill its queue, would stop for good each port that ever sends it a broadcast.
 const LONGEST_STOP: u32 = 25;
@@ -60,15 +60,9 @@ pub(crate) struct ReceiveQueue {
     overflowing: bool,
 }
 
-impl Default for ReceiveQueue {
-    fn default() -> Self {
-        Self::with_stall_timeout(STALL_TIMEOUT)
-    }
-}
-
 impl ReceiveQueue {
     /// A queue whose receiver may take no packet for so long.
-    pub fn with_stall_timeout(stall_timeout: Duration) -> Self {
+    pub fn new(stall_timeout: Duration) -> Self {
         Self {
             stall_timeout,
             queue: VecDeque::new(),
@@ -134,7 +128,7 @@ impl ReceiveQueue {
     /// Starts afresh, and tells how many packets that lost.
     pub fn clear(&mut self) -> usize {
         self.restore_credit();
-        std::mem::replace(self, Self::with_stall_timeout(self.stall_timeout)).queue.len()
+        std::mem::replace(self, Self::new(self.stall_timeout)).queue.len()
     }
 
     fn restore_credit(&mut self) {
@@ -182,7 +176,7 @@ mod tests {
     impl Rig {
         fn new() -> Self {
             let credit = Arc::new(Credit::new(TaskWaker::unused()));
-            Self { queue: ReceiveQueue::default(), credit, now: Time::ZERO, chip: FakeChip::default() }
+            Self { queue: ReceiveQueue::new(STALL_TIMEOUT), credit, now: Time::ZERO, chip: FakeChip::default() }
         }
 
         fn send(&mut self, lane: u8, tags: std::ops::Range<u8>) {

@@ -12,10 +12,8 @@ use qibemu_trace::FabricDrop;
 /// Which way a packet passes an adapter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub enum Direction {
-    /// It is sent.
     #[default]
     Out,
-    /// It is received.
     In,
 }
 
@@ -28,7 +26,6 @@ pub trait AdapterHost: Host + Send {
         false
     }
 
-    /// Takes note of a packet.
     fn count_packet(&mut self, _direction: Direction) {}
 
     /// Takes note of the node that got the last packet of a batch.

@@ -27,7 +27,6 @@ use crate::uplink::Uplink;
 
 /// A subnet, and what plays each part in it. Any other adapter of the topology is a stand-in.
 pub struct Layout<H> {
-    /// The nodes and their cables.
     pub topology: Arc<Topology>,
     /// The nodes that a chip plays, each with its host.
     pub adapters: Vec<(NodeId, Identity, H)>,
@@ -39,13 +38,11 @@ pub struct Layout<H> {
 
 /// The adapters, the fabric and the cables to other servers.
 pub struct Network<H> {
-    /// The nodes and their cables.
     pub topology: Arc<Topology>,
     /// In the order of the layout.
     pub adapters: Vec<Adapter<H>>,
     /// In the order of the layout.
     pub cables: Vec<RemoteCable>,
-    /// The data path.
     pub fabric: Arc<Fabric>,
     subnet: Mutex<Subnet>,
     inbox: Inbox,
@@ -76,8 +73,8 @@ impl<H: AdapterHost> Network<H> {
         for (index, (node, identity, host)) in slots.into_iter().enumerate() {
             adapter_index[node.0] = Some(index);
             subnet.expect_adapter(node);
-            let (name, bus) =
-                (topology.node(node).name.clone(), HostWithFaults::new(host, node, Arc::clone(&observer)));
+            let name = topology.node(node).name.clone();
+            let bus = HostWithFaults::new(host, node, Arc::clone(&observer));
             adapters.push(Adapter::new(node, name, identity, bus, waker(Task::Adapter(index))));
         }
         Self {
@@ -94,7 +91,6 @@ impl<H: AdapterHost> Network<H> {
         }
     }
 
-    /// The adapter that plays a node, if one does.
     pub fn adapter(&self, node: NodeId) -> Option<&Adapter<H>> {
         self.adapter_index[node.0].map(|index| &self.adapters[index])
     }
@@ -127,7 +123,7 @@ impl<H: AdapterHost> Network<H> {
     }
 
     /// Locks the links, agents and managers. Guests' packets still flow. A look at a large subnet holds the lock for
-    /// long, so read the clock after this call: a manager would take the delay for a timeout.
+    /// long, so read the time for `advance` after this call: a manager would take the delay for a timeout.
     pub fn subnet(&self) -> SubnetGuard<'_, H> {
         SubnetGuard { network: self, subnet: self.subnet.lock() }
     }
@@ -219,7 +215,6 @@ impl<H: AdapterHost> Sink for Delivery<'_, H> {
     }
 }
 
-/// The locked subnet of a network.
 pub struct SubnetGuard<'a, H> {
     network: &'a Network<H>,
     subnet: MutexGuard<'a, Subnet>,

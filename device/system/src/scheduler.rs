@@ -26,7 +26,6 @@ pub trait Scheduler: Send + Sync {
     fn wake_by(&self, task: Task, time: Time);
 }
 
-/// Wakes one task.
 #[derive(Clone)]
 pub struct TaskWaker {
     scheduler: Arc<dyn Scheduler>,
@@ -38,12 +37,10 @@ impl TaskWaker {
         Self { scheduler: Arc::clone(scheduler), task }
     }
 
-    /// Has the task run at `time` or before.
     pub fn wake_by(&self, time: Time) {
         self.scheduler.wake_by(self.task, time);
     }
 
-    /// Has the task run as soon as it can.
     pub fn wake_now(&self) {
         self.wake_by(Time::ZERO);
     }

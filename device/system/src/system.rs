@@ -11,11 +11,8 @@ use crate::scheduler::{Scheduler, Task, TaskWaker};
 
 /// All the state of a subnet, with adapters that are plugged into hosts of type `H`.
 pub struct System<H> {
-    /// The adapters, the fabric and the cables to other servers.
     pub network: Network<H>,
-    /// The faults that have been set in it.
     pub faults: Faults,
-    /// Wakes [`Task::Scenario`].
     pub scenario_waker: TaskWaker,
 }
 

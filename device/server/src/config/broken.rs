@@ -18,8 +18,8 @@ pub struct BrokenSpec {
 }
 
 impl BrokenSpec {
-    /// The defect that it stands for.
-    pub fn defect(&self, seed: Option<u64>) -> Option<Defect> {
+    /// `None` if it is blind and there is no seed.
+    pub(crate) fn defect(&self, seed: Option<u64>) -> Option<Defect> {
         self.defect.or(seed.map(blind_defect))
     }
 }

@@ -1,35 +1,27 @@
 //! What the user asks a server to be.
 
 mod broken;
-mod cable;
-mod label;
+mod sockets;
 
 use std::collections::HashSet;
-use std::ffi::OsString;
-use std::path::{Path, PathBuf};
-use std::str::FromStr;
+use std::path::PathBuf;
 
-use nix::unistd::Group;
 use qibemu_chip::Board;
 use qibemu_control::{CaptureSpec, Role, ScenarioFile, TraceSpec};
 use qibemu_mad::Guid;
 use qibemu_topology::DEFAULT_GUID_BASE;
 
 pub use self::broken::{BrokenSpec, blind_defect, defect_named};
-pub use self::cable::CableSpec;
-use self::label::split_label;
+pub use self::sockets::{CableSpec, SocketGroup, SocketSpec};
 use crate::error::Error;
 use crate::file_id::FileId;
 use crate::limits::MAX_ADAPTERS;
 
-/// The settings of a server.
 #[derive(Clone, Debug)]
 pub struct Config {
-    /// One socket for each adapter.
     pub sockets: Vec<SocketSpec>,
     /// The board of every adapter. Without one, each gets the smallest that has its ports.
     pub board: Option<Board>,
-    /// The adapters that have a defect.
     pub broken: Vec<BrokenSpec>,
     /// The file that describes the subnet. Without one, every port is on one switch.
     pub topology: Option<PathBuf>,
@@ -41,9 +33,7 @@ pub struct Config {
     pub control: Option<PathBuf>,
     /// Who else may use the adapters' sockets.
     pub socket_group: Option<SocketGroup>,
-    /// The capture to start with.
     pub capture: Option<CaptureSpec>,
-    /// The trace to start with.
     pub trace: Option<TraceSpec>,
     /// The cables to other servers.
     pub cables: Vec<CableSpec>,
@@ -55,7 +45,6 @@ pub struct Config {
     pub confine: bool,
 }
 
-/// No adapter, on one switch with the built-in manager, and no confinement.
 impl Default for Config {
     fn default() -> Self {
         Self {
@@ -93,44 +82,5 @@ impl Config {
             }
         }
         Ok(())
-    }
-}
-
-/// `[NODE=]PATH`: an adapter and its socket.
-#[derive(Clone, Debug)]
-pub struct SocketSpec {
-    pub(crate) node: Option<String>,
-    pub(crate) path: PathBuf,
-}
-
-impl SocketSpec {
-    /// Where the socket goes.
-    pub fn path(&self) -> &Path {
-        &self.path
-    }
-}
-
-impl From<OsString> for SocketSpec {
-    fn from(text: OsString) -> Self {
-        let (node, path) = split_label(&text);
-        Self { node, path }
-    }
-}
-
-/// A Unix group, given by name or by number.
-#[derive(Clone, Debug)]
-pub struct SocketGroup {
-    pub(crate) name: String,
-    pub(crate) id: u32,
-}
-
-impl FromStr for SocketGroup {
-    type Err = Error;
-
-    fn from_str(name: &str) -> Result<Self, Error> {
-        let named = Group::from_name(name).ok().flatten().map(|group| group.gid.as_raw());
-        // To chown, the highest number means "leave the group as it is".
-        let id = named.or(name.parse().ok()).filter(|&id| id != u32::MAX);
-        Ok(Self { name: name.to_owned(), id: id.ok_or_else(|| Error::NoSuchGroup(name.to_owned()))? })
     }
 }

@@ -36,9 +36,9 @@ pub(super) fn read(network: &Network<Bus>, node: &str, registers: &[String]) -> 
 pub(super) fn activity(runtime: &Runtime, cables: &[CableSocket]) -> Activity {
     let network = &runtime.system.network;
     let (journal, name) = (&runtime.recordings.journal, |node| network.topology.node(node).name.clone());
-    let ports: Vec<_> = Snapshot::inspect(runtime, cables, |snapshot| {
-        network.adapters.iter().map(|it| status::node(snapshot, it.id).ports).collect()
-    });
+    let snapshot = Snapshot::take(runtime, cables);
+    let ports: Vec<_> = network.adapters.iter().map(|it| status::node(&snapshot, it.id).ports).collect();
+    drop(snapshot);
     let adapters = network.adapters.iter().zip(ports).map(|(adapter, ports)| {
         let (interrupts, rings) = adapter.inspect(|chip| (chip.peek(Reg::InterruptCnt.info().offset), chip.rings()));
         AdapterActivity { name: adapter.name.clone(), ports, interrupts, rings }

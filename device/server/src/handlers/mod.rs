@@ -1,7 +1,6 @@
 //! The control socket, and the requests that need more than the system: its sockets, its recordings and its log.
 
 mod inspect;
-mod recording;
 mod scenario;
 mod service;
 mod snapshot;

@@ -5,11 +5,10 @@ use std::sync::Arc;
 use qibemu_control::{RecordingStep, Refusal, ScenarioRequest, ScenarioStatus};
 use qibemu_system::Task;
 
-use super::recording;
 use crate::runtime::{Runtime, clock};
 
 pub(crate) fn scenario(runtime: &Runtime, request: &ScenarioRequest) -> Result<ScenarioStatus, Refusal> {
-    runtime.player.execute(&runtime.system, clock::now(), request, &|it| recording::check(&runtime.recordings, it))
+    runtime.player.execute(&runtime.system, clock::now(), request, &|it| runtime.recordings.check(it))
 }
 
 /// The scenario's thread.
@@ -19,7 +18,7 @@ pub(crate) fn play_scenarios(runtime: &Arc<Runtime>) {
         for RecordingStep { index, request } in player.run(system, clock::now()) {
             let runtime = Arc::clone(runtime);
             let work = move || {
-                let outcome = recording::execute(&runtime.recordings, &request);
+                let outcome = runtime.recordings.execute(&request);
                 runtime.player.finish(&runtime.system, clock::now(), index, outcome.map(drop));
             };
             if let Err(error) = threads.spawn("step", work) {

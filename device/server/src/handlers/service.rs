@@ -11,7 +11,7 @@ use qibemu_mad::Time;
 use serde::Serialize;
 
 use super::scenario::scenario;
-use super::{inspect, recording, status};
+use super::{inspect, status};
 use crate::limits::ACCEPT_RETRY;
 use crate::process::incidents;
 use crate::remote::CableSocket;
@@ -74,7 +74,7 @@ fn handle(stream: &UnixStream, runtime: &Runtime, cables: &[CableSocket], reques
         Request::Read { node, registers } => answer(stream, inspect::read(network, &node, &registers)),
         Request::Activity {} => answer(stream, Ok(inspect::activity(runtime, cables))),
         Request::Incidents { after } => answer(stream, Ok(incidents::report(after.unwrap_or(0)))),
-        Request::Capture(_) | Request::Trace(_) => answer(stream, recording::execute(&runtime.recordings, &request)),
+        Request::Capture(_) | Request::Trace(_) => answer(stream, runtime.recordings.execute(&request)),
         Request::Link(request) => answer(stream, execute::link(network, now, &request)),
         Request::Fault(request) => answer(stream, execute::fault(&runtime.system, now, request)),
         Request::Scenario(request) => answer(stream, scenario(runtime, &request)),

@@ -3,10 +3,9 @@
 use std::collections::HashMap;
 
 use qibemu_chip::PortStatus;
-use qibemu_fabric::Subnet;
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_mad::{Guid, Lid};
-use qibemu_system::Network;
+use qibemu_system::{Network, SubnetGuard};
 use qibemu_topology::{NodeId, PortId, Reach};
 
 use crate::remote::CableSocket;
@@ -16,7 +15,7 @@ use crate::runtime::{Bus, Runtime};
 pub(super) struct Snapshot<'a> {
     pub runtime: &'a Runtime,
     pub network: &'a Network<Bus>,
-    pub subnet: &'a Subnet,
+    pub subnet: SubnetGuard<'a, Bus>,
     /// In the order of the network's cables.
     pub cables: &'a [CableSocket],
     /// Of each built-in manager, in order.
@@ -25,14 +24,14 @@ pub(super) struct Snapshot<'a> {
     adapters: HashMap<NodeId, (bool, Vec<PortStatus>)>,
 }
 
-impl Snapshot<'_> {
-    pub fn inspect<R>(runtime: &Runtime, cables: &[CableSocket], look: impl FnOnce(&Snapshot<'_>) -> R) -> R {
+impl<'a> Snapshot<'a> {
+    pub fn take(runtime: &'a Runtime, cables: &'a [CableSocket]) -> Self {
         let network = &runtime.system.network;
         let managers: Vec<_> = network.subnet().managers().map(|(at, _)| at).collect();
         let reaches = managers.into_iter().map(|at| network.topology.reach_of(at)).collect();
-        let subnet = &network.subnet();
+        let subnet = network.subnet();
         let adapters = network.adapters.iter().map(|it| (it.id, it.status(|bus| bus.attached))).collect();
-        look(&Snapshot { runtime, network, subnet, cables, reaches, adapters })
+        Self { runtime, network, subnet, cables, reaches, adapters }
     }
 
     /// `None` for a node that has no socket.

@@ -22,13 +22,14 @@ pub(super) fn gather(runtime: &Runtime, sockets: &[CableSocket], only: Option<&s
     ids.retain(|&id| network.cable(id).is_none());
     let cables = network.cables.iter().zip(sockets).filter(|(cable, _)| only.is_none_or(|id| id == cable.port.node));
     let describe = |(at, it): (PortId, &Manager)| manager(network.topology.port_name(at), it);
-    Ok(Snapshot::inspect(runtime, sockets, |snapshot| Status {
-        nodes: ids.into_iter().map(|id| node(snapshot, id)).collect(),
+    let snapshot = Snapshot::take(runtime, sockets);
+    Ok(Status {
+        nodes: ids.into_iter().map(|id| node(&snapshot, id)).collect(),
         managers: snapshot.subnet.managers().map(describe).collect(),
         cables: cables.map(|(cable, socket)| socket.status(cable)).collect(),
         capture: runtime.recordings.capture.status(),
         trace: runtime.recordings.trace.status(),
-    }))
+    })
 }
 
 fn manager(port: String, manager: &Manager) -> ManagerStatus {

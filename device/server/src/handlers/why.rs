@@ -22,7 +22,7 @@ impl Snapshot<'_> {
     }
 
     fn why_down(&self, port: PortId, peer: PortId) -> String {
-        let (topology, subnet) = (&self.network.topology, self.subnet);
+        let (topology, subnet) = (&self.network.topology, &self.subnet);
         if !subnet.is_plugged(port) {
             return format!("its cable is pulled; `qibemu ctl link up {}` plugs it in", topology.port_name(port));
         }

@@ -72,7 +72,6 @@ struct Tally {
 }
 
 impl LogQueue {
-    /// Starts the thread that writes to `output`.
     pub fn start(mut output: impl Write + Send + 'static) -> io::Result<Self> {
         let (lines, queue) = mpsc::sync_channel::<Vec<u8>>(QUEUED_LINES);
         let this = Self { lines, tally: Arc::default() };

@@ -42,11 +42,6 @@ pub(crate) struct Pcapng {
 }
 
 impl Pcapng {
-    pub(super) fn new(topology: Arc<Topology>) -> Self {
-        let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
-        Self { topology, started, blocks: section(), interfaces: HashMap::new(), lost: 0 }
-    }
-
     fn add<'a>(&mut self, block: impl PcapNgBlock<'a>, out: &mut Vec<u8>) {
         self.blocks.write_pcapng_block(block).expect("the block is small, and its interface is described");
         out.append(self.blocks.get_mut());
@@ -68,7 +63,9 @@ impl Pcapng {
 }
 
 pub(super) fn plan(spec: &CaptureSpec, topology: &Arc<Topology>) -> Result<Plan<Pcapng>, RecordingError> {
-    let (scope, format) = (Scope::new(topology, &spec.ports)?, Pcapng::new(Arc::clone(topology)));
+    let (scope, topology) = (Scope::new(topology, &spec.ports)?, Arc::clone(topology));
+    let started = SystemTime::UNIX_EPOCH.elapsed().unwrap_or_default();
+    let format = Pcapng { topology, started, blocks: section(), interfaces: HashMap::new(), lost: 0 };
     Ok(Plan { path: spec.path.clone(), scope, format })
 }
 

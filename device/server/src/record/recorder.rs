@@ -48,7 +48,7 @@ impl<F: Format> Default for Recorder<F> {
 
 impl<F: Format> Recorder<F> {
     #[inline]
-    pub(super) fn is_on(&self) -> bool {
+    pub fn is_on(&self) -> bool {
         self.is_on.load(Relaxed)
     }
 
@@ -104,7 +104,7 @@ impl<F: Format> Recorder<F> {
     }
 
     /// Returns once all that was offered has been written, or counted as lost.
-    pub fn stop(&self) -> Result<RecordingStatus, RecordingError> {
+    pub(super) fn stop(&self) -> Result<RecordingStatus, RecordingError> {
         let latest = self.latest.read().clone();
         latest.ok_or(RecordingError::NotRunning(F::NAME))?.stop()
     }

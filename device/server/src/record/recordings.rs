@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use log::Level;
 use parking_lot::Mutex;
-use qibemu_control::{CaptureSpec, TraceSpec};
+use qibemu_control::{CaptureRequest, CaptureSpec, RecordingStatus, Refusal, Request, TraceRequest, TraceSpec};
 use qibemu_fabric::{Tap, TapEvent};
 use qibemu_mad::Packet;
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
@@ -62,16 +62,37 @@ impl Recordings {
         }
     }
 
-    /// Refuses what [`Self::prepare`] would for a wrong name.
-    pub fn check_capture(&self, spec: &CaptureSpec) -> Result<(), RecordingError> {
-        pcapng::plan(spec, &self.topology)?;
-        self.check_path(Pcapng::NAME, &spec.path, None)
+    /// Refuses a recording that could never start.
+    pub fn check(&self, request: &Request) -> Result<(), Refusal> {
+        match request {
+            Request::Capture(CaptureRequest::Start(spec)) => {
+                pcapng::plan(spec, &self.topology)?;
+                self.check_path(Pcapng::NAME, &spec.path, None)?;
+            }
+            Request::Trace(TraceRequest::Start(spec)) => {
+                trace::plan(spec, &self.topology, &self.adapters)?;
+                self.check_path(JsonLines::NAME, &spec.path, None)?;
+            }
+            _ => {}
+        }
+        Ok(())
     }
 
-    /// The same for a trace.
-    pub fn check_trace(&self, spec: &TraceSpec) -> Result<(), RecordingError> {
-        trace::plan(spec, &self.topology, &self.adapters)?;
-        self.check_path(JsonLines::NAME, &spec.path, None)
+    /// Starts or stops the capture or the trace.
+    pub fn execute(&self, request: &Request) -> Result<Option<RecordingStatus>, Refusal> {
+        match request {
+            Request::Capture(CaptureRequest::Start(spec)) => {
+                self.prepare(Some(spec), None)?.into_iter().for_each(Pending::commit);
+                Ok(self.capture.status())
+            }
+            Request::Trace(TraceRequest::Start(spec)) => {
+                self.prepare(None, Some(spec))?.into_iter().for_each(Pending::commit);
+                Ok(self.trace.status())
+            }
+            Request::Capture(CaptureRequest::Stop {}) => Ok(Some(self.capture.stop()?)),
+            Request::Trace(TraceRequest::Stop {}) => Ok(Some(self.trace.stop()?)),
+            _ => Err("that is no request about a recording".into()),
+        }
     }
 
     /// Keeps a recording out of the server's inputs, its log, and the file of the `other` recording.
@@ -108,43 +129,23 @@ impl Recordings {
         Ok(pending)
     }
 
-    pub fn start(&self, capture: Option<&CaptureSpec>, trace: Option<&TraceSpec>) -> Result<(), RecordingError> {
-        self.prepare(capture, trace).map(|pending| pending.into_iter().for_each(Pending::commit))
-    }
-
     /// Writes out what waits. It fails if any recording has, since the server started.
     pub fn finish(&self) -> Result<(), RecordingError> {
         let (capture, trace) = (self.capture.finish(), self.trace.finish());
         capture.and(trace)
     }
 
-    pub fn tracer(self: &Arc<Self>, node: NodeId) -> Tracer {
-        Tracer { recordings: Arc::clone(self), node }
+    /// Takes an event of the chip that plays `node`.
+    #[inline]
+    pub fn event(&self, node: NodeId, event: &Event<'_>) {
+        self.journal.event(node, event);
+        self.trace.offer(|scope| scope.entry(node, event.port().map(|port| port.number()), || event.into()));
     }
 
     /// Words for people, such as what a built-in manager says of its work.
     fn note(&self, node: NodeId, text: &dyn Display) {
         self.journal.note(node, text);
         self.trace.offer(|scope| scope.entry(node, None, || What::Note { text: text.to_string() }));
-    }
-}
-
-/// One adapter's way into the trace.
-pub(crate) struct Tracer {
-    recordings: Arc<Recordings>,
-    node: NodeId,
-}
-
-impl Tracer {
-    pub fn is_on(&self) -> bool {
-        self.recordings.trace.is_on()
-    }
-
-    #[inline]
-    pub fn event(&self, event: &Event<'_>) {
-        self.recordings.journal.event(self.node, event);
-        let port = || event.port().map(|port| port.number());
-        self.recordings.trace.offer(|scope| scope.entry(self.node, port(), || event.into()));
     }
 }
 

@@ -37,19 +37,25 @@ pub(crate) struct CableSocket {
 }
 
 impl CableSocket {
-    /// One for each of the system's cables, with the file of each socket that we make.
-    pub fn open_all(runtime: &Runtime, specs: &[CableSpec]) -> Result<Vec<(Self, Option<SocketFile>)>, Error> {
+    /// One for each of the system's cables. The file of each socket that we make is added to `files`.
+    pub fn open_all(runtime: &Runtime, specs: &[CableSpec], files: &mut Vec<SocketFile>) -> Result<Vec<Self>, Error> {
         let network = &runtime.system.network;
         let stubs: Vec<_> = network.cables.iter().map(|cable| cable.stub).collect();
         let roster = LazyCell::new(|| Arc::new(Roster::new(Arc::clone(&network.topology), &stubs)));
-        let open = |(index, spec): (usize, &CableSpec)| {
-            let listening = (spec.role == Role::Listen).then(|| socket::listen(&spec.path, None));
-            let (listener, file) = listening.transpose()?.unzip();
-            listener.iter().try_for_each(|listener| listener.set_nonblocking(true)).map_err(Error::Resources)?;
+        let mut cables = Vec::new();
+        for (index, spec) in specs.iter().enumerate() {
+            let listener = if spec.role == Role::Listen {
+                let (listener, file) = socket::listen(&spec.path, None)?;
+                files.push(file);
+                listener.set_nonblocking(true).map_err(Error::Resources)?;
+                Some(listener)
+            } else {
+                None
+            };
             let (roster, peer) = (Arc::clone(&roster), Mutex::new(Err(CableError::NotYet)));
-            Ok((Self { spec: spec.clone(), index, listener, roster, peer }, file))
-        };
-        specs.iter().enumerate().map(open).collect()
+            cables.push(Self { spec: spec.clone(), index, listener, roster, peer });
+        }
+        Ok(cables)
     }
 
     /// The cable's thread.

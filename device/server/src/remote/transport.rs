@@ -7,11 +7,10 @@ use std::os::unix::net::{UnixListener, UnixStream};
 use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags};
+use qibemu_mad::Time;
 use qibemu_system::Task;
 use qibemu_system::remote::RemoteCable;
 use qibemu_system::remote::frame::{self, Decoder, Frame, ProtocolError};
-
-use qibemu_mad::Time;
 
 use super::error::{CableError, PEER_TIMEOUT};
 use super::handshake::{Greeting, Roster};

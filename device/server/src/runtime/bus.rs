@@ -1,6 +1,8 @@
 //! The PCI bus that a chip sits on: guest memory and interrupts, as a vfio-user client provides them.
 
-use std::{fmt, mem};
+use std::fmt::Display;
+use std::mem;
+use std::sync::Arc;
 
 use log::Level;
 use qibemu_chip::{DmaError, Host, Vector};
@@ -10,7 +12,7 @@ use qibemu_trace::{Event, IncidentKind, Mistake};
 
 use super::batching::Batching;
 use crate::process::logging::NodeLog;
-use crate::record::Tracer;
+use crate::record::Recordings;
 use crate::vfio::interrupts::Interrupts;
 use crate::vfio::memory::{AccessError, Memory};
 
@@ -18,20 +20,21 @@ pub(crate) struct Bus {
     pub memory: Memory,
     pub interrupts: Interrupts,
     pub log: NodeLog,
-    tracer: Tracer,
+    node: NodeId,
+    recordings: Arc<Recordings>,
     pub(super) batching: Batching,
     pub attached: bool,
     explained_unshared: bool,
 }
 
 impl Bus {
-    /// A bus with no client.
-    pub fn new(name: String, tracer: Tracer) -> Self {
+    pub fn new(node: NodeId, name: String, recordings: Arc<Recordings>) -> Self {
         Self {
             memory: Memory::default(),
             interrupts: Interrupts::default(),
             log: NodeLog::new(name),
-            tracer,
+            node,
+            recordings,
             batching: Batching::default(),
             attached: false,
             explained_unshared: false,
@@ -45,7 +48,7 @@ impl Bus {
     }
 
     /// Says, once for each client, that its RAM is out of reach.
-    pub fn explain_unshared(&mut self, evidence: fmt::Arguments<'_>) {
+    pub fn explain_unshared(&mut self, evidence: impl Display) {
         if !mem::replace(&mut self.explained_unshared, true) {
             log::error!(
                 target: "qibemu",
@@ -87,11 +90,11 @@ impl Host for Bus {
     }
 
     fn is_watching(&self) -> bool {
-        self.tracer.is_on() || log::max_level() >= Level::Trace
+        self.recordings.trace.is_on() || log::max_level() >= Level::Trace
     }
 
     fn report(&mut self, event: &Event<'_>) {
-        self.tracer.event(event);
+        self.recordings.event(self.node, event);
         match event {
             // With RAM that is not shared, every DMA fails, and the guest is not to blame.
             Event::Mistake(_) if self.explained_unshared => self.log.write(Level::Debug, event),

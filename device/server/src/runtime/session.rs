@@ -106,7 +106,7 @@ impl<'a> Session<'a> {
         } else {
             return;
         };
-        self.adapter.with_host(|bus| bus.explain_unshared(format_args!("{evidence}")));
+        self.adapter.with_host(|bus| bus.explain_unshared(evidence));
     }
 
     fn warn(&self, message: fmt::Arguments<'_>) {
@@ -173,11 +173,13 @@ impl ServerBackend for Session<'_> {
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
         self.attach();
         let range = if flags.contains(UNMAP_ALL) { 0..u64::MAX } else { address..address.saturating_add(size) };
-        drop(self.adapter.with_host(|bus| {
+        let files = self.adapter.with_host(|bus| {
             let files = bus.memory.hold_files();
             bus.memory.unmap(range);
             files
-        }));
+        });
+        // Outside the lock.
+        drop(files);
         Ok(())
     }
 

@@ -29,7 +29,6 @@ pub(crate) struct Runtime {
     pub system: System<Bus>,
     pub player: Player,
     pub recordings: Arc<Recordings>,
-    /// By adapter.
     pub sockets: BTreeMap<NodeId, AdapterSocket>,
     pub timers: Arc<Timers>,
     pub threads: Threads,
@@ -46,7 +45,7 @@ impl Runtime {
         let recordings = Arc::new(Recordings::new(config, &assignment));
         let Assignment { topology, slots, managers, stubs } = assignment;
         let timers = Arc::new(Timers::new(slots.len(), stubs.len())?);
-        let bus = |node| Bus::new(topology.node(node).name.clone(), recordings.tracer(node));
+        let bus = |node| Bus::new(node, topology.node(node).name.clone(), Arc::clone(&recordings));
         let adapters = slots.iter().map(|slot| (slot.node, slot.identity, bus(slot.node))).collect();
         let layout = Layout { topology, adapters, stubs, managers };
         let system =

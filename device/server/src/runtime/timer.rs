@@ -14,7 +14,6 @@ use vmm_sys_util::timerfd::TimerFd;
 use super::clock;
 use crate::process::raw_fd;
 
-/// A timer for each task.
 pub(crate) struct Timers(BTreeMap<Task, Timer>);
 
 impl Timers {

@@ -17,7 +17,6 @@ use super::message::{
     SetIrqs, Version,
 };
 
-/// What a client is served.
 pub(crate) trait Device: ServerBackend {
     /// The size of the region with this index, which is 0 for one that the device lacks.
     fn region_size(&self, index: u32) -> u64;

@@ -19,7 +19,6 @@ const MAX_FILES: usize = 256;
 /// What all adapters together may map: half the address space of a process on x86-64.
 const ADDRESS_SPACE: u64 = 64 << 40;
 
-/// Why DMA failed.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum AccessError {
     /// No map covers the address, or its map forbids the access.
@@ -30,7 +29,6 @@ pub(crate) enum AccessError {
     Vanished,
 }
 
-/// Why a map or an unmap was refused.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum MapError {
     #[error("it is empty, or runs past the last address")]
@@ -190,12 +188,6 @@ impl Memory {
         is_damaged
     }
 
-    /// Whether the copies so far have really reached the client's files.
-    #[inline]
-    fn confirm(&self) -> Result<(), AccessError> {
-        if self.damage.is_done() { Err(AccessError::Vanished) } else { Ok(()) }
-    }
-
     /// Whether the client has described RAM, and shares none of it.
     pub fn is_all_unshared(&self) -> bool {
         let mut ram = self.maps.values().filter(|map| map.access.contains(DmaMapFlags::WRITE)).peekable();
@@ -235,7 +227,7 @@ impl Memory {
             Some(memory) => copy(memory, 0..length),
             None => self.transfer_by_maps(address, length, access, copy)?,
         }
-        self.confirm()
+        if self.damage.is_done() { Err(AccessError::Vanished) } else { Ok(()) }
     }
 
     #[cold]

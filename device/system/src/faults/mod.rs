@@ -22,7 +22,6 @@ use crate::host::AdapterHost;
 use crate::network::Network;
 use crate::scheduler::TaskWaker;
 
-/// The faults of a network.
 pub struct Faults {
     table: Mutex<Table>,
     timed: Mutex<TimedFaults>,
@@ -54,7 +53,6 @@ impl Faults {
         }
     }
 
-    /// Puts a fault in force.
     pub fn add(&self, network: &Network<impl AdapterHost>, now: Time, fault: Fault) -> Result<Arc<Armed>, Error> {
         Self::check(network, &fault)?;
         let mut table = self.table.lock();

@@ -15,7 +15,6 @@ use super::counters;
 use crate::host::AdapterHost;
 use crate::network::Network;
 
-/// Those in force.
 #[derive(Default)]
 pub(super) struct TimedFaults(Vec<Entry>);
 

@@ -28,12 +28,9 @@ const MANAGEMENT_PACKETS: u32 = 1024;
 /// A packet that has crossed this many cables between servers is in a loop.
 const MAX_HOPS: u8 = u8::MAX;
 
-/// The packets of a remote cable.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Counts {
-    /// To the far end.
     pub sent: u64,
-    /// From it.
     pub received: u64,
     /// Lost, in either direction.
     pub dropped: u64,
@@ -107,7 +104,7 @@ impl Connection {
     pub fn new() -> Self {
         Self {
             link: Link::default(),
-            waiting: ReceiveQueue::with_stall_timeout(STALL_TIMEOUT),
+            waiting: ReceiveQueue::new(STALL_TIMEOUT),
             outbox: Outbox::default(),
             arrived_management: VecDeque::new(),
             arrived_data: VecDeque::new(),
@@ -119,7 +116,6 @@ impl Connection {
         }
     }
 
-    /// What the stub shows to our port.
     pub fn end(&self) -> End {
         self.end
     }
@@ -148,7 +144,6 @@ impl Connection {
         (self.outbox.in_flight, self.credit_owed, self.next_hops) = (0, 0, 0);
     }
 
-    /// Says whether the far end takes [`Frame::Hops`].
     pub fn tell_hops(&mut self, tell: bool) {
         self.outbox.tells_hops = tell;
     }
@@ -199,7 +194,8 @@ impl Connection {
             out.extend(&lane.bytes);
             self.counts.sent += lane.clear();
         }
-        if heartbeat || self.credit_owed >= if out.is_empty() { BATCH } else { 1 } {
+        let worth_telling = if out.is_empty() { BATCH } else { 1 };
+        if heartbeat || self.credit_owed >= worth_telling {
             Frame::Credit(mem::take(&mut self.credit_owed)).encode(out);
         }
     }

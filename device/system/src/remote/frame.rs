@@ -45,7 +45,11 @@ pub struct ServerId(pub u64);
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Frame {
     /// Who speaks, and how many GUIDs follow.
-    Hello { server: ServerId, guids: u32, port: String },
+    Hello {
+        server: ServerId,
+        guids: u32,
+        port: String,
+    },
     /// Some of those.
     Guids(Vec<Guid>),
     /// The sender agrees to the cable.
@@ -58,7 +62,6 @@ pub enum Frame {
     Down,
     /// The sender has passed on so many data packets. With none, it is a heartbeat.
     Credit(u32),
-    /// A packet.
     Packet(Packet),
     /// The next packet has crossed so many cables between servers before this one.
     Hops(u8),
@@ -70,7 +73,6 @@ pub fn preamble() -> Vec<u8> {
 }
 
 impl Frame {
-    /// Appends its bytes.
     pub fn encode(&self, out: &mut Vec<u8>) {
         match self {
             Self::Hello { server, guids, port } => {
@@ -144,7 +146,6 @@ pub struct Decoder {
 }
 
 impl Decoder {
-    /// Takes more of the stream.
     pub fn feed(&mut self, bytes: &[u8]) {
         self.bytes.drain(..std::mem::take(&mut self.used));
         self.bytes.extend(bytes);

@@ -4,7 +4,7 @@
 //! its offer back, says `Down` and believes nothing until it hears `Down` too. So a flap, however short, ends the round
 //! on both sides, and nothing of an old round is taken for part of a new one.
 
-use qibemu_mad::link::{Change, End, Offer, Speeds, Widths};
+use qibemu_mad::link::{Change, End, Offer};
 use qibemu_topology::FULL_RATE;
 
 use super::frame::{Frame, ProtocolError};
@@ -38,10 +38,7 @@ impl Link {
     /// True if that is a change.
     pub fn set_near_end(&mut self, end: End) -> bool {
         let near = match end {
-            End::Training(Offer { widths, speeds }) => Some(Offer {
-                widths: Widths(widths.0 & FULL_RATE.widths.0),
-                speeds: Speeds(speeds.0 & FULL_RATE.speeds.0),
-            }),
+            End::Training(offer) => Some(offer.and(FULL_RATE)),
             End::Silent | End::Up => None,
         };
         // Once trained, it is the cable's rule that says when the link is lost.
@@ -105,7 +102,7 @@ mod tests {
     use proptest::prelude::*;
     use proptest::test_runner::RngSeed;
     use qibemu_fabric::cable;
-    use qibemu_mad::link::Rate;
+    use qibemu_mad::link::{Rate, Speeds, Widths};
 
     use super::*;
 

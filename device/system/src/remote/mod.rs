@@ -21,7 +21,6 @@ use crate::back_pressure::Credit;
 use crate::scheduler::TaskWaker;
 use crate::uplink::Uplink;
 
-/// Our side of such a cable.
 pub struct RemoteCable {
     /// Our real port.
     pub port: PortId,
@@ -66,7 +65,9 @@ impl RemoteCable {
         if output.is_empty() {
             connection.take_output(heartbeat, output);
         }
-        connection.deadline().into_iter().for_each(|deadline| self.waker.wake_by(deadline));
+        if let Some(deadline) = connection.deadline() {
+            self.waker.wake_by(deadline);
+        }
         drop(connection);
         self.report(uplink);
     }
@@ -82,7 +83,6 @@ impl RemoteCable {
         self.connection.lock().end()
     }
 
-    /// The packets that it has carried and lost.
     pub fn counts(&self) -> Counts {
         self.connection.lock().counts()
     }
