@@ -4,11 +4,11 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Relaxed, SeqCst};
 use std::task::Waker;
 
-use qibemu_fabric::Crossing;
+use qibemu_fabric::{Crossing, Effect, WireFault};
 use qibemu_mad::Packet;
 
 use crate::random::{Hit, Stream};
-use crate::{Action, Fault, Sampling, Target, WireAction};
+use crate::{Action, Fault, Sampling, Target};
 
 /// A fault in force. An occasion is a packet that it matches, or another chance to act, such as the end of its period.
 /// Any thread may report one.
@@ -32,12 +32,6 @@ impl Armed {
         Self { id, fault, target, stream, matched: 0.into(), hits: 0.into(), wake_at: u64::MAX.into(), waker }
     }
 
-    /// Its action, if it is a wire fault and this packet is an occasion for it.
-    pub(crate) fn action_for(&self, crossing: Crossing, packet: &Packet) -> Option<&WireAction> {
-        let Action::Wire(action) = &self.fault.action else { return None };
-        (self.fault.filter.matches(self.target, crossing, packet) && action.applies_to(packet)).then_some(action)
-    }
-
     /// Counts an occasion, and says whether the fault hits it, as its [`Sampling`] decides.
     pub fn try_hit(&self) -> Option<Hit> {
         let Sampling { skip, every, rate, first } = self.fault.sampling;
@@ -55,11 +49,6 @@ impl Armed {
         Some(Hit(Stream(draw).at(1)))
     }
 
-    /// Counts an occasion on which the fault cannot act.
-    pub(crate) fn count_miss(&self) {
-        self.matched.fetch_add(1, Relaxed);
-    }
-
     /// The occasions that it has had.
     pub fn matched(&self) -> u64 {
         self.matched.load(Relaxed)
@@ -74,5 +63,26 @@ impl Armed {
     pub fn reaches(&self, hits: u64) -> bool {
         self.wake_at.fetch_min(hits, SeqCst);
         self.hits() >= hits
+    }
+}
+
+impl WireFault for Armed {
+    fn id(&self) -> u64 {
+        self.id
+    }
+
+    fn effect_on(&self, crossing: Crossing, packet: &Packet) -> Option<Effect> {
+        let Fault { action: Action::Wire(action), filter, .. } = &self.fault else { return None };
+        let is_occasion = filter.matches_crossing(self.target, crossing) && filter.matches_packet(packet);
+        (is_occasion && action.applies_to(packet)).then(|| action.effect())
+    }
+
+    fn hit(&self, packet: &mut Packet) -> bool {
+        let Action::Wire(action) = &self.fault.action else { return false };
+        self.try_hit().map(|hit| action.alter(packet, hit)).is_some()
+    }
+
+    fn skip(&self) {
+        self.matched.fetch_add(1, Relaxed);
     }
 }

@@ -149,12 +149,12 @@ impl DeviceAction {
     }
 
     /// Whether it has occasions, among which `--skip`, `--every`, `--rate` and `--first` choose.
-    pub fn chooses(&self) -> bool {
+    pub(crate) fn chooses(&self) -> bool {
         self.chip_fault().is_some() || self.period().is_some()
     }
 
     /// Whether its occasions are packets, among which a [`Filter`](crate::Filter) can choose.
-    pub fn strikes_packets(&self) -> bool {
+    pub(crate) fn strikes_packets(&self) -> bool {
         matches!(
             self,
             Self::SdmaHalt { .. } | Self::SdmaStall {} | Self::ReceiveOverflow { .. } | Self::SendError { .. }

@@ -1,5 +1,7 @@
 //! Refusals.
 
+use serde_json::{Map, Value};
+
 /// Why a fault, a packet to send or a scenario is refused, in words for the user.
 #[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("{0}")]
@@ -22,4 +24,12 @@ impl From<qibemu_topology::Error> for Error {
 /// Refuses with this message unless the condition holds.
 pub fn require(condition: bool, otherwise: impl Into<String>) -> Result<(), Error> {
     if condition { Ok(()) } else { Err(Error(otherwise.into())) }
+}
+
+/// Refuses any `given` key that `read`, the value made from them, lacks once it is serialised with all its fields.
+///
+/// It stands in for serde's `deny_unknown_fields`, which does not work on a struct with flattened parts.
+pub fn refuse_unknown_keys(given: &Map<String, Value>, read: &Value) -> Result<(), Error> {
+    let known = || read.as_object().into_iter().flat_map(Map::keys).cloned();
+    given.keys().find(|key| read.get(key).is_none()).map_or(Ok(()), |key| Err(Error::unknown("key", key, known())))
 }

@@ -17,7 +17,6 @@ use crate::{DeviceAction, Error, Filter, Target, WireAction, refuse_unknown_keys
 #[serde(remote = "Self")]
 #[command(subcommand_value_name = "KIND", subcommand_help_heading = "Kinds")]
 pub struct Fault {
-    /// What it does.
     #[command(subcommand)]
     #[serde(flatten)]
     pub action: Action,
@@ -30,11 +29,9 @@ pub struct Fault {
     /// A name, for `fault clear` and for a scenario's steps
     #[arg(long, global = true)]
     pub name: Option<String>,
-    /// Which packets it is for.
     #[command(flatten)]
     #[serde(flatten)]
     pub filter: Filter,
-    /// Which of those it hits.
     #[command(flatten)]
     #[serde(flatten)]
     pub sampling: Sampling,

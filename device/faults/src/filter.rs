@@ -1,12 +1,13 @@
-//! Which packets a fault is for.
+//! Where a fault acts, and which packets it is for.
 
 use qibemu_fabric::Crossing;
-use qibemu_mad::{Datagram, Packet};
+use qibemu_mad::{Datagram, Packet, PortNumber};
+use qibemu_topology::{NodeId, PortId};
 use serde::{Deserialize, Serialize};
 
 use crate::names::{AttributeName, Classes, MethodName, Opcodes};
 use crate::values::number;
-use crate::{Error, Target, require};
+use crate::{Error, require};
 
 /// What a packet must be. Every part that is given must hold.
 #[derive(Clone, Debug, Default, PartialEq, Serialize, Deserialize, clap::Args)]
@@ -62,16 +63,12 @@ impl Filter {
         require(fits, "that method is a request's, so no reply would match: leave out the method, or replies")
     }
 
-    pub(crate) fn matches(&self, target: Option<Target>, crossing: Crossing, packet: &Packet) -> bool {
-        self.matches_crossing(target, crossing) && self.matches_packet(packet)
-    }
-
     /// Whether a packet matches, whichever cable it is on.
     pub fn matches_packet(&self, packet: &Packet) -> bool {
         self.matches_headers(packet) && self.matches_mad(packet)
     }
 
-    fn matches_crossing(&self, target: Option<Target>, Crossing { from, to, is_first }: Crossing) -> bool {
+    pub(crate) fn matches_crossing(&self, target: Option<Target>, Crossing { from, to, is_first }: Crossing) -> bool {
         target.map_or(is_first, |target| {
             (self.direction != Some(Direction::In) && target.includes(from))
                 || (self.direction != Some(Direction::Out) && target.includes(to))
@@ -94,5 +91,19 @@ impl Filter {
                 && self.attribute.is_none_or(|attribute| attribute.is_of(&mad))
                 && (!self.replies || mad.method().is_response())
         })
+    }
+}
+
+/// The node or the port that a fault acts on.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub node: NodeId,
+    /// `None` for all its ports.
+    pub port: Option<PortNumber>,
+}
+
+impl Target {
+    pub fn includes(self, port: PortId) -> bool {
+        self.node == port.node && self.port.is_none_or(|number| number == port.number)
     }
 }

@@ -18,27 +18,22 @@
 pub mod values;
 
 mod armed;
-mod cable;
 pub mod device;
 mod error;
 mod fault;
 mod filter;
-mod keys;
 pub mod names;
 mod random;
 mod seed;
 mod table;
-mod target;
 mod wire;
 mod word;
 
 pub use armed::Armed;
 pub use device::DeviceAction;
-pub use error::{Error, require};
+pub use error::{Error, refuse_unknown_keys, require};
 pub use fault::{Action, Fault, Sampling, check_name};
-pub use filter::{Direction, Filter};
-pub use keys::refuse_unknown_keys;
+pub use filter::{Filter, Target};
 pub use random::Hit;
 pub use table::Table;
-pub use target::Target;
-pub use wire::{Crc, WireAction};
+pub use wire::WireAction;

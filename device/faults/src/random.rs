@@ -5,7 +5,6 @@
 pub(crate) struct Stream(pub u64);
 
 impl Stream {
-    /// The number at `index`.
     pub fn at(self, index: u64) -> u64 {
         let mut bits = self.0.wrapping_add(index.wrapping_mul(0x9e37_79b9_7f4a_7c15));
         bits = (bits ^ bits >> 30).wrapping_mul(0xbf58_476d_1ce4_e5b9);

@@ -3,10 +3,11 @@
 use std::sync::Arc;
 use std::task::Waker;
 
+use qibemu_fabric::WireFault;
 use qibemu_topology::Topology;
 
 use crate::seed::stream_of;
-use crate::{Armed, Error, Fault, require};
+use crate::{Action, Armed, Error, Fault, require};
 
 /// Every packet is matched against every wire fault, so they must be few.
 const MAX_FAULTS: usize = 256;
@@ -26,9 +27,14 @@ impl Table {
         Self { seed, faults: Vec::new(), added: 0, waker }
     }
 
-    /// Its faults.
     pub fn faults(&self) -> &[Arc<Armed>] {
         &self.faults
+    }
+
+    /// For `Subnet::set_faults`.
+    pub fn wire_faults(&self) -> Vec<Arc<dyn WireFault>> {
+        let wire = self.faults.iter().filter(|armed| matches!(armed.fault.action, Action::Wire(_)));
+        wire.map(|armed| Arc::clone(armed) as _).collect()
     }
 
     /// Checks a fault, and adds it.
