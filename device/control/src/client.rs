@@ -15,7 +15,7 @@ use crate::request::{CaptureRequest, FaultRequest, LinkRequest, Request, Scenari
 use crate::send::SendRequest;
 
 /// How long a manager may take over one request. It gives up on a silent port much sooner.
-pub const MANAGER_TIMEOUT: Duration = Duration::from_secs(120);
+pub(crate) const MANAGER_TIMEOUT: Duration = Duration::from_secs(120);
 /// For a request that does not wait for the subnet.
 const REPLY_TIMEOUT: Duration = Duration::from_secs(10);
 /// Above the status of the largest subnet.
@@ -30,7 +30,6 @@ pub struct Client {
 }
 
 impl Client {
-    /// For the control socket at `path`.
     pub fn new(path: impl Into<PathBuf>) -> Self {
         Self { path: path.into(), timeout: None }
     }
@@ -52,7 +51,6 @@ impl Client {
         self.ask(&Request::Read { node: node.into(), registers })
     }
 
-    /// What the adapters are doing.
     pub fn activity(&self) -> Result<Activity, Error> {
         self.ask(&Request::Activity {})
     }
@@ -62,17 +60,14 @@ impl Client {
         self.ask(&Request::Incidents { after })
     }
 
-    /// Starts or stops the capture.
     pub fn capture(&self, request: CaptureRequest) -> Result<RecordingStatus, Error> {
         self.ask(&Request::Capture(request))
     }
 
-    /// Starts or stops the trace.
     pub fn trace(&self, request: TraceRequest) -> Result<RecordingStatus, Error> {
         self.ask(&Request::Trace(request))
     }
 
-    /// Pulls a cable, or plugs it in.
     pub fn link(&self, request: LinkRequest) -> Result<(), Error> {
         self.ask(&Request::Link(request)).map(|Done {}| ())
     }
@@ -92,7 +87,6 @@ impl Client {
         self.ask(&Request::Send(request))
     }
 
-    /// Loads, checks or stops a scenario, or asks how far it has got.
     pub fn scenario(&self, request: ScenarioRequest) -> Result<ScenarioStatus, Error> {
         self.ask(&Request::Scenario(request))
     }

@@ -3,7 +3,6 @@
 use std::io;
 use std::path::PathBuf;
 
-/// An error for the user to read.
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot read {}: {cause}", path.display())]

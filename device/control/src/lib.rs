@@ -15,13 +15,13 @@ mod player;
 mod reply;
 mod request;
 pub mod scenario;
-pub mod send;
+mod send;
 mod values;
 
-pub use client::{Client, MANAGER_TIMEOUT, send_line};
+pub use client::{Client, send_line};
 pub use error::{Error, Refusal};
 pub use player::{Player, RecordingStep};
 pub use reply::*;
 pub use request::*;
 pub use send::SendRequest;
-pub use values::{Bytes, MKey, Prefix, Wide};
+pub use values::{Bytes, Prefix};

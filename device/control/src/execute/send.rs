@@ -37,13 +37,10 @@ impl SendJob {
     /// Sends the packet, or the Get that comes before it.
     pub fn start(network: &Network<impl AdapterHost>, now: Time, request: SendRequest) -> Result<Self, Refusal> {
         let (from, to) = route(network, &request)?;
-        let destination = match to.map(|to| (to, lid_of(network, to))) {
-            Some((to, Lid(0))) => {
-                let name = network.topology.port_name(to);
-                return Err(format!("{name} has no LID yet: give a path, or a dlid").into());
-            }
-            other => other.map(|(_, lid)| lid).unwrap_or_default(),
-        };
+        let destination = to.map(|to| lid_of(network, to)).unwrap_or_default();
+        if let (Some(to), Lid(0)) = (to, destination) {
+            return Err(format!("{} has no LID yet: give a path, or a dlid", network.topology.port_name(to)).into());
+        }
         let context = context(network, from, destination);
         let (packet, is_reading) = match &request.content {
             Content::Mad(spec) if let Some(get) = spec.preceding_get() => {

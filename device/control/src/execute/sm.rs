@@ -5,7 +5,7 @@ use std::collections::{HashMap, VecDeque};
 use qibemu_fabric::{GUID_ENTRIES, PKEY_ENTRIES, Subnet};
 use qibemu_mad::link::Mtu;
 use qibemu_mad::smp::SmState;
-use qibemu_mad::{Guid, PortNumber, Time, Vl};
+use qibemu_mad::{Guid, Time, Vl};
 use qibemu_manager::{ExpectedPort, Request as ManagerRequest, RequestError, Ticket};
 use qibemu_system::{AdapterHost, Network};
 use qibemu_topology::{Kind, PortId};
@@ -89,11 +89,11 @@ fn ports_around(network: &Network<impl AdapterHost>, manager: PortId) -> HashMap
     let reach = topology.reach_of(manager);
     for (id, node) in topology.entries().filter(|&(id, _)| network.cable(id).is_none()) {
         let is_switch = node.kind == Kind::Switch;
-        let ends =
-            if is_switch { vec![PortId { node: id, number: PortNumber(0) }] } else { topology.ports_of(id).collect() };
+        let ends = if is_switch { vec![id.port(0)] } else { topology.ports_of(id).collect() };
         for end in ends.into_iter().filter(|&end| reach.includes(end)) {
             let own = ExpectedPort { is_switch, pkeys: PKEY_ENTRIES, guids: GUID_ENTRIES };
-            ports.extend(guid_of(network, end).zip(Some(network.adapter(id).map_or(own, |_| CHIP_PORT))));
+            let expected = if network.adapter(id).is_some() { CHIP_PORT } else { own };
+            ports.extend(guid_of(network, end).map(|guid| (guid, expected)));
         }
     }
     ports

@@ -44,7 +44,6 @@ pub struct Player {
 pub struct RecordingStep {
     /// For [`Player::finish`].
     pub index: usize,
-    /// What to do.
     pub request: Request,
 }
 
@@ -59,7 +58,9 @@ struct Play {
 impl Player {
     /// A player with no scenario. A `seed` is the system's from now on, whatever a scenario asks for.
     pub fn new(system: &System<impl AdapterHost>, seed: Option<u64>) -> Self {
-        seed.into_iter().for_each(|seed| system.faults.set_seed(seed));
+        if let Some(seed) = seed {
+            system.faults.set_seed(seed);
+        }
         let watched = system.network.topology.nodes().iter().map(|_| false.into()).collect();
         Self { play: Mutex::default(), watched, seed }
     }
@@ -84,7 +85,9 @@ impl Player {
             }
             (ScenarioRequest::Load(file), _) => {
                 let scenario = load(file)?;
-                self.seed.or(scenario.seed).into_iter().for_each(|seed| system.faults.set_seed(seed));
+                if let Some(seed) = self.seed.or(scenario.seed) {
+                    system.faults.set_seed(seed);
+                }
                 let progress = Progress::new(now, scenario);
                 *play = Some(Play { progress, watches: BTreeMap::new(), jobs: BTreeMap::new() });
             }

@@ -16,15 +16,12 @@ pub struct Readings {
 /// One 64-bit word.
 #[derive(Serialize, Deserialize)]
 pub struct Reading {
-    /// Its name.
     pub register: String,
     /// Its offset in BAR0.
     pub offset: Hex,
-    /// Its value.
     pub value: Hex,
 }
 
-/// What the adapters are doing.
 #[derive(Default, Serialize, Deserialize)]
 pub struct Activity {
     /// The time since the server started.
@@ -37,12 +34,9 @@ pub struct Activity {
     pub events: Vec<RecentEvent>,
 }
 
-/// What one adapter is doing.
 #[derive(Serialize, Deserialize)]
 pub struct AdapterActivity {
-    /// Its name.
     pub name: String,
-    /// Its ports, as in its status.
     pub ports: Vec<PortStatus>,
     /// The interrupts since its last reset.
     pub interrupts: u64,
@@ -53,13 +47,11 @@ pub struct AdapterActivity {
 /// The packets that one node has dropped for one reason.
 #[derive(Serialize, Deserialize)]
 pub struct Drops {
-    /// The node.
     pub node: String,
     /// As in a trace.
     pub stage: String,
     /// As in a trace.
     pub reason: String,
-    /// How many.
     pub packets: u64,
 }
 
@@ -68,7 +60,6 @@ pub struct Drops {
 pub struct RecentEvent {
     /// When, since the server started.
     pub seconds: f64,
-    /// Where.
     pub node: String,
     /// What, in words for people.
     pub text: String,

@@ -9,23 +9,19 @@ use serde::{Deserialize, Serialize};
 pub struct RecordingStatus {
     /// Its file, as an absolute path.
     pub path: String,
-    /// How far it has come.
     pub state: RecordingState,
     /// The packets or records that have been written.
     pub written: u64,
     /// Those that were lost instead.
     pub lost: u64,
-    /// Why it failed.
     pub error: Option<String>,
 }
 
-/// How far a capture or a trace has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum RecordingState {
     /// Its FIFO has no reader.
     Waiting,
-    /// It is being written.
     Running,
     /// It has ended on request.
     Stopped,
@@ -34,7 +30,6 @@ pub enum RecordingState {
 }
 
 impl RecordingStatus {
-    /// Whether it has stopped or failed.
     pub fn has_ended(&self) -> bool {
         matches!(self.state, RecordingState::Stopped | RecordingState::Failed)
     }

@@ -15,7 +15,6 @@ use crate::values::Bytes;
 pub struct Sent {
     /// The `NODE:PORT` that sent it.
     pub from: String,
-    /// The packet.
     pub packet: PacketView,
     /// Whether the server waited for a reply.
     pub waited: bool,
@@ -39,8 +38,7 @@ pub struct PacketView {
 }
 
 impl PacketView {
-    /// Describes a packet.
-    pub fn of(packet: &Packet) -> Self {
+    pub(crate) fn of(packet: &Packet) -> Self {
         let mad = Datagram::in_packet(packet).map(|datagram| datagram.mad);
         let payload = &packet.bytes()[packet.payload_offset().unwrap_or(packet.bytes().len())..];
         let data = mad.as_ref().map_or(payload, Mad::data);
@@ -59,7 +57,7 @@ impl PacketView {
     }
 
     /// A MAD's status, without the direction bit of a directed route.
-    pub fn status_of(mad: &Mad) -> Status {
+    pub(crate) fn status_of(mad: &Mad) -> Status {
         if mad.class() == Class::SUBNET_DIRECTED { Smp::from(*mad).status() } else { mad.status() }
     }
 }

@@ -25,26 +25,20 @@ pub struct Status {
     pub trace: Option<RecordingStatus>,
 }
 
-/// What a node is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum NodeKind {
     /// An adapter that a guest can attach.
     Adapter,
-    /// A switch.
     Switch,
     /// An adapter with no guest, which only answers MADs.
     StandIn,
 }
 
-/// The state of a node.
 #[derive(Serialize, Deserialize)]
 pub struct NodeStatus {
-    /// Its name.
     pub name: String,
-    /// What it is.
     pub kind: NodeKind,
-    /// Its node GUID.
     pub guid: Guid,
     /// An adapter's board, such as `QLE7340`.
     #[serde(skip_serializing_if = "Option::is_none")]
@@ -59,12 +53,9 @@ pub struct NodeStatus {
     pub ports: Vec<PortStatus>,
 }
 
-/// The state of a port.
 #[derive(Serialize, Deserialize)]
 pub struct PortStatus {
-    /// Its number.
     pub port: PortNumber,
-    /// Its port GUID.
     pub guid: Guid,
     /// Such as `Active`.
     pub state: String,
@@ -82,7 +73,7 @@ pub struct PortStatus {
     pub capability_mask: Option<String>,
     /// How many traps of each number the built-in managers have had from it.
     pub traps: BTreeMap<u16, u64>,
-    /// The LEDs of an adapter's port.
+    /// Only an adapter's port has them.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub leds: Option<Leds>,
     /// What an adapter's port has carried since the server started.
@@ -103,7 +94,6 @@ impl PortStatus {
     }
 }
 
-/// The state of a built-in subnet manager.
 #[derive(Serialize, Deserialize)]
 pub struct ManagerStatus {
     /// The `NODE:PORT` that it runs on.
@@ -114,7 +104,6 @@ pub struct ManagerStatus {
     pub guid: Guid,
     /// The LID of its port.
     pub lid: Lid,
-    /// Its priority.
     pub priority: u8,
     /// The port GUID of the master, which may be this one.
     pub master: Option<Guid>,
@@ -126,12 +115,10 @@ pub struct ManagerStatus {
     pub idle: bool,
 }
 
-/// The state of a cable to another server.
 #[derive(Serialize, Deserialize)]
 pub struct CableStatus {
     /// Our port, as `NODE:PORT`.
     pub port: String,
-    /// Whether we listen or connect.
     pub role: Role,
     /// The socket.
     pub path: String,

@@ -36,15 +36,13 @@ pub struct ScenarioFile {
 }
 
 impl ScenarioFile {
-    /// The longest file.
-    pub const MAX_BYTES: usize = 256 << 10;
+    pub(crate) const MAX_BYTES: usize = 256 << 10;
 
     /// Reads a file in UTF-8, or in the encoding that its byte order mark names.
     pub fn read(path: &Path) -> Result<Self, Error> {
-        let (mut bytes, fail) = (Vec::new(), |cause| Error::Read { path: path.to_owned(), cause });
-        File::open(path)
-            .and_then(|file| file.take(Self::MAX_BYTES as u64 + 1).read_to_end(&mut bytes))
-            .map_err(fail)?;
+        let fail = |cause| Error::Read { path: path.to_owned(), cause };
+        let mut bytes = Vec::new();
+        File::open(path).map_err(fail)?.take(Self::MAX_BYTES as u64 + 1).read_to_end(&mut bytes).map_err(fail)?;
         if bytes.len() > Self::MAX_BYTES {
             return Err(fail(io::Error::other(format!("a scenario may have at most {} KiB", Self::MAX_BYTES >> 10))));
         }

@@ -10,7 +10,6 @@ use qibemu_trace::names::{self, Named, UnknownRegister, family};
 
 use super::document::{Entry, Table};
 
-/// An event.
 #[derive(Clone, Debug)]
 pub enum Event {
     /// The port is in this state, or reaches it.
@@ -35,7 +34,6 @@ pub struct Write {
 /// A port at one moment.
 #[derive(Clone, Copy, Debug)]
 pub struct PortSnapshot {
-    /// Its state.
     pub state: PortState,
     /// How often its link has gone down.
     pub falls: u64,
@@ -45,10 +43,12 @@ impl PortSnapshot {
     /// Whether the port has been in the `wanted` state since `last`. A port goes up through the states in order, so one
     /// that lay between the two is not missed.
     pub fn has_passed(self, last: Self, wanted: PortState) -> bool {
-        let lowest = match () {
-            () if self.falls != last.falls => PortState::DOWN,
-            () if self.state < last.state => self.state.min(PortState::INIT),
-            () => last.state,
+        let lowest = if self.falls != last.falls {
+            PortState::DOWN
+        } else if self.state < last.state {
+            self.state.min(PortState::INIT)
+        } else {
+            last.state
         };
         (lowest..=self.state).contains(&wanted)
     }

@@ -14,8 +14,8 @@ use qibemu_topology::Topology;
 use qibemu_trace::names::letters;
 
 use self::document::{Document, Entry, Place, Table};
-pub use self::event::{Event, PortSnapshot, Write};
-pub use self::progress::{Progress, Stage};
+pub(crate) use self::event::{Event, PortSnapshot};
+pub(crate) use self::progress::{Progress, Stage};
 use self::request::Grammar;
 use crate::request::{FaultRequest, Request, ScenarioFile};
 
@@ -24,7 +24,6 @@ const VERSION: u64 = 1;
 const MAX_STEPS: usize = 1000;
 const STEP_KEYS: [&str; 6] = ["do", "name", "at", "after", "on", "delay"];
 
-/// A scenario that has been read.
 #[derive(Debug)]
 pub struct Scenario {
     /// What its messages call it.
@@ -52,7 +51,6 @@ pub struct Step {
     places: Vec<Place>,
 }
 
-/// When a step begins.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Start {
     /// This long after the scenario began.
@@ -127,8 +125,9 @@ impl Step {
         let event = table.take("on")?.map(|on| Event::read(on.table()?, topology)).transpose()?;
         let (name, delay) = (name.transpose()?, time(table.take("delay")?)?);
         let (mut command, words) = match table.take("do")? {
-            Some(words) => {
-                grammar.read(&words, table.clone(), &STEP_KEYS).map(|(command, words)| (Some(command), words))?
+            Some(action) => {
+                let (command, words) = grammar.read(&action, table.clone(), &STEP_KEYS)?;
+                (Some(command), words)
             }
             None => {
                 table.allow(&STEP_KEYS)?;
@@ -145,18 +144,7 @@ impl Step {
         }
         Ok(Self { line: table.line, name, start, event, delay: delay.unwrap_or_default(), command, words, places })
     }
-}
 
-fn no_step(name: &str, earlier: &[Step]) -> String {
-    let names: Vec<_> = earlier.iter().filter_map(|step| step.name.as_deref()).collect();
-    match names[..] {
-        _ if name.parse::<Span>().is_ok() => "it takes the name of a step; a time goes in `delay`".into(),
-        [] => "no earlier step has a name".into(),
-        _ => format!("the earlier steps are {}", names.join(", ")),
-    }
-}
-
-impl Step {
     /// What it waits for, in words.
     pub fn trigger(&self, topology: &Topology) -> String {
         let mut parts = vec![match self.start {
@@ -166,5 +154,14 @@ impl Step {
         parts.extend(self.event.iter().map(|event| format!("when {}", event.describe(topology))));
         parts.extend((!self.delay.is_zero()).then(|| format!("{} later", Span(self.delay))));
         parts.join(", ")
+    }
+}
+
+fn no_step(name: &str, earlier: &[Step]) -> String {
+    let names: Vec<_> = earlier.iter().filter_map(|step| step.name.as_deref()).collect();
+    match names[..] {
+        _ if name.parse::<Span>().is_ok() => "it takes the name of a step; a time goes in `delay`".into(),
+        [] => "no earlier step has a name".into(),
+        _ => format!("the earlier steps are {}", names.join(", ")),
     }
 }

@@ -4,7 +4,6 @@ use qibemu_mad::Time;
 
 use super::{Scenario, Start};
 
-/// Where a step stands.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Stage {
     /// Its time has not come, or the step before it is not done.
@@ -17,7 +16,6 @@ pub enum Stage {
     Due,
     /// The caller is doing that.
     Running,
-    /// It is done.
     Done,
     /// Its command was refused, for this reason.
     Failed(String),
@@ -27,31 +25,26 @@ pub enum Stage {
 
 /// A scenario under way.
 pub struct Progress {
-    /// The scenario.
     pub scenario: Scenario,
     began: Time,
     stages: Vec<Stage>,
 }
 
 impl Progress {
-    /// Begins a scenario.
     pub fn new(now: Time, scenario: Scenario) -> Self {
         let mut progress = Self { stages: vec![Stage::Waiting; scenario.steps.len()], scenario, began: now };
         progress.advance(now);
         progress
     }
 
-    /// The stage of each step.
     pub fn stages(&self) -> &[Stage] {
         &self.stages
     }
 
-    /// The steps at this stage.
     pub fn steps_at(&self, stage: &Stage) -> Vec<usize> {
         (0..self.stages.len()).filter(|&index| self.stages[index] == *stage).collect()
     }
 
-    /// Whether nothing is left to do.
     pub fn is_over(&self) -> bool {
         self.stages.iter().all(|stage| matches!(stage, Stage::Done | Stage::Failed(_) | Stage::Skipped))
     }
@@ -99,7 +92,6 @@ impl Progress {
         self.stages[index] = Stage::Running;
     }
 
-    /// Records how a step's command ended.
     pub fn finish(&mut self, now: Time, index: usize, outcome: Result<(), String>) {
         self.stages[index] = outcome.map_or_else(Stage::Failed, |()| Stage::Done);
         self.advance(now);

@@ -53,7 +53,7 @@ impl Grammar {
                 }
             }
             let entry = rest.take(key)?;
-            for (item, text) in entry.iter().map(|entry| texts(arg, entry)).next().transpose()?.unwrap_or_default() {
+            for (item, text) in entry.as_ref().map(|entry| texts(arg, entry)).transpose()?.unwrap_or_default() {
                 for part in text.split(|it| Some(it) == arg.get_value_delimiter()) {
                     values.push(value::read(arg, part).map_err(|cause| item.error(cause))?);
                 }

@@ -59,7 +59,8 @@ impl Addresses {
     pub(super) fn wrap(
         &self,
         context: SendContext,
-        (default_vl, is_directed): (Vl, bool),
+        default_vl: Vl,
+        is_directed: bool,
         bth: Bth,
         rest: &[u8],
     ) -> Result<Packet, Error> {

@@ -65,7 +65,6 @@ pub struct MadSpec {
     /// [default: the right one]
     #[arg(long, value_name = "NUMBER", value_parser = number::<u32>)]
     pub qkey: Option<u32>,
-    /// Where it goes.
     #[command(flatten)]
     #[serde(flatten)]
     pub addresses: Addresses,
@@ -122,20 +121,16 @@ impl MadSpec {
             }
         }
         if let Some(Bytes(bytes)) = &self.data {
-            let capacity = mad.data().len();
-            require(
-                bytes.len() <= capacity,
-                format!("that class has room for {capacity} bytes of data, not {}", bytes.len()),
-            )?;
-            mad.data_mut()[..bytes.len()].copy_from_slice(bytes);
+            let (room, length) = (mad.data().len(), bytes.len());
+            require(length <= room, format!("that class has room for {room} bytes of data, not {length}"))?;
+            mad.data_mut()[..length].copy_from_slice(bytes);
         }
         self.field.iter().try_for_each(|assignment| assignment.apply(mad))
     }
 
     /// The Get that must be answered before this MAD can be made, if it modifies an attribute.
     pub fn preceding_get(&self) -> Option<Self> {
-        let get = || Some(MethodName(Method::GET));
-        self.modify.then(|| Self { method: get(), transaction: None, ..self.clone() })
+        self.modify.then(|| Self { method: Some(MethodName(Method::GET)), transaction: None, ..self.clone() })
     }
 
     /// The packet that carries a MAD.
@@ -148,6 +143,6 @@ impl MadSpec {
         let bth = Bth::default().with_opcode(Opcode::UD_SEND_ONLY).with_destination_qp(destination);
         let deth = Deth::default().with_qkey(self.qkey.unwrap_or(qkey)).with_source_qp(qp);
         let rest = [&deth.as_bytes()[..], mad.as_bytes()].concat();
-        self.addresses.wrap(context, (vl, mad.class() == Class::SUBNET_DIRECTED), bth, &rest)
+        self.addresses.wrap(context, vl, mad.class() == Class::SUBNET_DIRECTED, bth, &rest)
     }
 }

@@ -31,7 +31,6 @@ const MAX_WAIT: Span = Span(Duration::from_secs(60));
 #[derive(Clone, Debug, Serialize, Deserialize, Args)]
 #[serde(remote = "Self")]
 pub struct SendRequest {
-    /// What it holds.
     #[command(subcommand)]
     #[serde(flatten)]
     pub content: Content,
@@ -85,11 +84,8 @@ impl SendRequest {
             Content::Packet(spec) => spec.packet(context),
             Content::Raw { hex: Bytes(bytes), with_crcs } => {
                 let length = bytes.len().saturating_sub(if *with_crcs { Crcs::SIZE } else { 0 });
-                let fits = (Lrh::SIZE..=MAX_BYTES).contains(&length);
-                require(
-                    fits,
-                    format!("a packet has {} to {MAX_BYTES} bytes before its CRCs, not {length}", Lrh::SIZE),
-                )?;
+                let limits = format!("a packet has {} to {MAX_BYTES} bytes before its CRCs, not {length}", Lrh::SIZE);
+                require((Lrh::SIZE..=MAX_BYTES).contains(&length), limits)?;
                 Ok(Packet::from_wire(bytes).filter(|_| *with_crcs).unwrap_or_else(|| Packet::new(bytes.clone())))
             }
         }

@@ -70,7 +70,6 @@ pub struct TransportSpec {
     /// Fill the payload up with zeros to this length
     #[arg(long, value_name = "BYTES", value_parser = number::<u16>)]
     pub size: Option<u16>,
-    /// Where it goes.
     #[command(flatten)]
     #[serde(flatten)]
     pub addresses: Addresses,
@@ -97,7 +96,7 @@ impl TransportSpec {
             .with_destination_qp(Qpn(check_24_bits("qp", self.qp)?))
             .with_ack_request(self.ack_request)
             .with_psn(check_24_bits("psn", self.psn.unwrap_or(0))?);
-        self.addresses.wrap(context, (Vl(0), false), bth, &[self.extended_headers(opcode, size)?, payload].concat())
+        self.addresses.wrap(context, Vl(0), false, bth, &[self.extended_headers(opcode, size)?, payload].concat())
     }
 
     fn header_fields(&self) -> [HeaderField; 10] {
