@@ -6,8 +6,10 @@ use std::path::PathBuf;
 use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches, Subcommand};
 use qibemu_control::{CableStatus, Client, NodeKind, NodeStatus, Request, Status};
 use qibemu_lab::StdWriter;
+use qibemu_trace::format::printable;
+use qibemu_trace::{Incident, Incidents};
 
-use crate::{faults, incidents, recording, regs, scenario, table};
+use crate::{faults, recording, regs, scenario, table};
 
 /// The flags that only this program acts on, and that no request carries: the command, the flag and its help.
 const FLAGS: [(&str, &str, &str); 8] = [
@@ -84,7 +86,11 @@ pub fn run(Args { control, invocation: Invocation(request, matches) }: Args) -> 
         }
         Request::Read { node, registers } => regs::read(&client, &node, &registers, json),
         Request::Activity {} => unreachable!("no command line gives this request"),
-        Request::Incidents { after } => incidents::run(&client, after, json),
+        Request::Incidents { after } => {
+            let incidents = client.incidents(after)?;
+            let text = if json { serde_json::to_string_pretty(&incidents)? } else { describe_incidents(&incidents) };
+            Ok(writeln!(StdWriter::Stdout, "{text}")?)
+        }
         Request::Capture(request) => recording::capture(&client, request),
         Request::Trace(request) => recording::trace(&client, request),
         Request::Link(request) => Ok(client.link(request)?),
@@ -144,4 +150,14 @@ fn describe_cable(CableStatus { port, path, peer, why, .. }: &CableStatus) -> St
         Some(peer) => format!("The cable of {port}, at {path:?}, leads to {peer} of another server."),
         None => format!("The cable of {port}, at {path:?}, is not connected: {}.", why.as_deref().unwrap_or_default()),
     }
+}
+
+fn describe_incidents(Incidents { counts, latest }: &Incidents) -> String {
+    if counts.is_empty() {
+        return "There has been no incident.".into();
+    }
+    let counts: Vec<_> = counts.iter().map(|(kind, count)| format!("{count} {kind}")).collect();
+    let row = |Incident { number, kind, text }: &Incident| vec![number.to_string(), kind.to_string(), printable(text)];
+    let rows = table::plain(&["NUMBER", "KIND", "TEXT"], latest.iter().map(row));
+    format!("{rows}\n\nSince the server started: {}.", counts.join(", "))
 }

@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use qibemu_control::{Client, FaultRequest, SendRequest};
+use qibemu_control::{Client, FaultRequest, FaultStatus, SendRequest};
 use qibemu_lab::StdWriter;
 
 use crate::table;
@@ -14,15 +14,13 @@ pub fn fault(client: &Client, request: FaultRequest, json: bool) -> anyhow::Resu
         FaultRequest::Clear { .. } => return Ok(()),
         FaultRequest::List {} if json => serde_json::to_string_pretty(&list)?,
         FaultRequest::List {} if list.faults.is_empty() => "No fault is set.".into(),
-        FaultRequest::List {} => {
-            let rows = list
-                .faults
-                .iter()
-                .map(|it| vec![it.id.to_string(), it.matched.to_string(), it.hits.to_string(), it.fault.to_string()]);
-            table::plain(&["ID", "MATCHED", "HITS", "FAULT"], rows)
-        }
+        FaultRequest::List {} => table::plain(&["ID", "MATCHED", "HITS", "FAULT"], list.faults.iter().map(row)),
     };
     Ok(writeln!(StdWriter::Stdout, "{text}")?)
+}
+
+fn row(FaultStatus { id, matched, hits, fault }: &FaultStatus) -> Vec<String> {
+    vec![id.to_string(), matched.to_string(), hits.to_string(), fault.to_string()]
 }
 
 pub fn send(client: &Client, request: Box<SendRequest>, json: bool) -> anyhow::Result<()> {

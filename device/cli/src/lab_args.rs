@@ -234,10 +234,8 @@ impl LabArgs {
         let homes = homes.into_iter().flatten().flat_map(|home| [home.canonicalize().ok(), Some(home)]).flatten();
         let is_above = |home: PathBuf| home.ancestors().any(|above| FileId::of(above) == FileId::of(&folder));
         if !self.guests.share_home && homes.into_iter().any(is_above) {
-            tell!(
-                "qibemu: guests do not see {}, which is or holds your home folder; --share-home lets them",
-                folder.display()
-            );
+            let folder = folder.display();
+            tell!("qibemu: guests do not see {folder}, which is or holds your home folder; --share-home lets them");
             return Ok(None);
         }
         Ok(Some(folder))

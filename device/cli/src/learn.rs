@@ -43,8 +43,9 @@ pub enum Command {
         /// Print JSON, for grading
         #[arg(long)]
         json: bool,
-        #[command(flatten)]
-        seed: Seed,
+        /// Your number in the class. It chooses your board and its GUIDs, and so your answers
+        #[arg(long, value_name = "N", env = "QIBEMU_SEED", default_value_t = 0)]
+        seed: u64,
         #[command(flatten)]
         place: Place,
     },
@@ -73,13 +74,6 @@ pub struct Place {
     folder: Option<PathBuf>,
 }
 
-#[derive(clap::Args)]
-pub struct Seed {
-    /// Your number in the class. It chooses your board and its GUIDs, and so your answers
-    #[arg(long, value_name = "N", env = "QIBEMU_SEED", default_value_t = 0)]
-    seed: u64,
-}
-
 impl Place {
     fn folder(self) -> Folder {
         Folder(self.folder.unwrap_or_else(|| if Path::new("kit.h").exists() { "." } else { USUAL_FOLDER }.into()))
@@ -90,7 +84,7 @@ pub fn run(command: Command) -> anyhow::Result<Verdict> {
     let (text, passed) = match command {
         Command::List(place) => (list(&place.folder()), true),
         Command::Start { lesson, from_solutions, place } => (start(lesson, from_solutions, &place.folder())?, true),
-        Command::Check { lesson, all, json, seed, place } => check(lesson, all, json, seed.seed, &place.folder())?,
+        Command::Check { lesson, all, json, seed, place } => check(lesson, all, json, seed, &place.folder())?,
         Command::Solution { lesson } => (lesson.solution(), true),
         Command::Boards => (Defect::VARIANTS.iter().map(|defect| format!("{defect}\n")).collect(), true),
         Command::Diagnose { defect, seed } if defect == qibemu_server::blind_defect(seed) => ("Right.".into(), true),

@@ -6,7 +6,6 @@ mod doctor;
 mod faults;
 mod files;
 mod help;
-mod incidents;
 mod kconfig;
 mod lab_args;
 mod learn;

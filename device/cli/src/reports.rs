@@ -27,12 +27,8 @@ impl Reports {
     }
 
     pub fn end(&mut self, name: &str, time: Duration, ruling: &Ruling) {
-        self.finished.push(Finished {
-            name: name.into(),
-            time,
-            verdict: ruling.verdict,
-            reason: ruling.reasons.join("\n"),
-        });
+        let reason = ruling.reasons.join("\n");
+        self.finished.push(Finished { name: name.into(), time, verdict: ruling.verdict, reason });
     }
 
     pub fn close(&self) -> anyhow::Result<()> {

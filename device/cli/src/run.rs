@@ -90,26 +90,21 @@ pub fn run(Args { command, timeout, repeat, rules, lab_args }: Args) -> anyhow::
     let timeout = Some(timeout).filter(|timeout| !timeout.is_zero() && !lab_args.awaits_debugger());
     let action = |lab: &Lab, input: &Input| {
         let name = command[0].display();
-        let reason = match lab.run_command(&lab.nodes()[0], &command, input, timeout)? {
+        let (verdict, reason) = match lab.run_command(&lab.nodes()[0], &command, input, timeout)? {
             Ending::Exited(0) => return Ok(None),
             // A typing mistake would otherwise make every commit of a bisect bad.
-            Ending::Exited(126 | 127) if !lab.can_start(&command[0])? => {
-                let reason =
-                    format!("node1 has no program `{name}`, or it is not executable, or its interpreter is missing");
-                return Ok(Some(Failure { verdict: Verdict::RigBroken, reason }));
-            }
-            Ending::OutputLost(cause) => {
-                return Ok(Some(Failure {
-                    verdict: Verdict::RigBroken,
-                    reason: format!("`{name}` was cut short: {cause}"),
-                }));
-            }
-            Ending::Exited(code) => format!("`{name}` exited with {code}"),
+            Ending::Exited(126 | 127) if !lab.can_start(&command[0])? => (
+                Verdict::RigBroken,
+                format!("node1 has no program `{name}`, or it is not executable, or its interpreter is missing"),
+            ),
+            Ending::OutputLost(cause) => (Verdict::RigBroken, format!("`{name}` was cut short: {cause}")),
+            Ending::Exited(code) => (Verdict::Bad, format!("`{name}` exited with {code}")),
             Ending::TimedOut => {
-                format!("`{name}` did not end within {:?}; --timeout gives it longer", timeout.unwrap_or_default())
+                let limit = timeout.unwrap_or_default();
+                (Verdict::Bad, format!("`{name}` did not end within {limit:?}; --timeout gives it longer"))
             }
         };
-        Ok(Some(Failure { verdict: Verdict::Bad, reason }))
+        Ok(Some(Failure { verdict, reason }))
     };
     rounds(&lab_args, &rules, &command, repeat, action)
 }
@@ -120,10 +115,8 @@ pub fn shell(ShellArgs { node, lab_args }: ShellArgs) -> anyhow::Result<Verdict>
         node.to_ascii_lowercase().trim_start_matches("node").parse().ok().filter(|it| (1..=nodes).contains(it));
     let number: usize = number.ok_or_else(|| anyhow::anyhow!("there is no node {node:?} with --nodes {nodes}"))?;
     let action = |lab: &Lab, input: &Input| {
-        tell!(
-            "qibemu: from the host, give `qibemu ctl` or `qibemu top` --control {}",
-            lab.servers()[0].control().display()
-        );
+        let control = lab.servers()[0].control();
+        tell!("qibemu: from the host, give `qibemu ctl` or `qibemu top` --control {}", control.display());
         lab.run_command(&lab.nodes()[number - 1], &[], input, None).map(|_| None)
     };
     tell!("qibemu: booting");
@@ -160,10 +153,9 @@ fn rounds(
             "--repeat cannot keep more than {limit} MiB of standard input; name a file"
         );
         // The logs of a round that did not pass stay.
-        let logs = rules
-            .logs
-            .as_ref()
-            .map(|logs| if worst == Verdict::Passed { logs.clone() } else { logs.join(format!("round-{round}")) });
+        let folder =
+            |logs: &Path| if worst == Verdict::Passed { logs.into() } else { logs.join(format!("round-{round}")) };
+        let logs = rules.logs.as_deref().map(folder);
         let mut run_logs = first.take().map_or_else(|| RunLogs::new(logs.as_deref()), Ok)?;
         let judge = rules.judge(&lab_args.kernel, false);
         let mut ruling = match plan.gdb.iter().try_for_each(|socket| announce_debugger(socket, &assembly)) {

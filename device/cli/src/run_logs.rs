@@ -92,11 +92,8 @@ impl RunLogs {
             ruling.notes.iter().for_each(|line| tell!("qibemu: {}", printable_lines(line)));
         } else {
             self.scratch.iter_mut().for_each(Scratch::keep);
-            tell!(
-                "{}qibemu: the logs, and {SCRIPT} to run this again, are in {}",
-                describe(&ruling),
-                self.current.display()
-            );
+            let folder = self.current.display();
+            tell!("{}qibemu: the logs, and {SCRIPT} to run this again, are in {folder}", describe(&ruling));
         }
         ruling.verdict
     }
@@ -121,8 +118,6 @@ fn describe(Ruling { verdict, reasons, notes }: &Ruling) -> String {
         Verdict::Untestable => format!("this kernel cannot be tested: {}", reasons.join("\n")),
         Verdict::RigBroken => format!("the rig is broken: {}", reasons.join("\n")),
     };
-    notes
-        .iter()
-        .chain([&conclusion])
-        .fold(String::new(), |text, line| format!("{text}qibemu: {}\n", printable_lines(line)))
+    let lines = notes.iter().chain([&conclusion]);
+    lines.map(|line| format!("qibemu: {}\n", printable_lines(line))).collect()
 }

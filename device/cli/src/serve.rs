@@ -4,8 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::sys::signal::{SigSet, Signal};
-use qibemu_control::Role;
-use qibemu_control::ScenarioFile;
+use qibemu_control::{Role, ScenarioFile};
 use qibemu_lab::{StdWriter, Verdict, tell};
 use qibemu_mad::Guid;
 use qibemu_server::{Board, BrokenSpec, CableSpec, Config, LogQueue, Server, SocketGroup, SocketSpec};
@@ -92,22 +91,19 @@ fn check_files(config: &Config, scenario: Option<&Path>) -> anyhow::Result<()> {
 }
 
 pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<Verdict> {
-    let Args { sockets, board, topology, sm, guid_base, cable_listen, cable_connect, control, socket_group, .. } = args;
-    let cables = [cable_listen, cable_connect].concat();
     let (capture, trace) = args.recording.specs();
-    let manager = sm == SubnetManager::Builtin;
     let config = Config {
-        sockets,
+        sockets: args.sockets,
         capture,
         trace,
-        board,
+        board: args.board,
         broken: args.broken,
-        topology,
-        guid_base,
-        manager,
-        control,
-        socket_group,
-        cables,
+        topology: args.topology,
+        guid_base: args.guid_base,
+        manager: args.sm == SubnetManager::Builtin,
+        control: args.control,
+        socket_group: args.socket_group,
+        cables: [args.cable_listen, args.cable_connect].concat(),
         seed: args.seed,
         scenario: args.scenario.as_deref().map(ScenarioFile::read).transpose()?,
         confine: !args.unconfined,

@@ -1,7 +1,7 @@
 //! `qibemu test`: the whole-system suite, on the user's kernel.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, panic};
@@ -74,7 +74,7 @@ impl Args {
         let inputs = self.kernel.inputs().into_iter().chain(logs.iter().map(|path| ("one of the logs", &**path)));
         let outputs = [("--junit", &self.junit), ("--ktap", &self.ktap)];
         let outputs = outputs.into_iter().filter_map(|(option, path)| Some((option, path.as_deref()?)));
-        files::check_distinct(&Vec::from_iter(inputs), &Vec::<(_, &Path)>::from_iter(outputs))
+        files::check_distinct(&Vec::from_iter(inputs), &Vec::from_iter(outputs))
     }
 
     fn own_kernel(&self) -> anyhow::Result<OwnKernel> {

@@ -168,10 +168,8 @@ impl NodeCheck<'_> {
 
     fn warn(&self) {
         for node in &self.unseen {
-            log::warn!(
-                "no record is of the node {node:?}; the trace has nodes such as {:?}",
-                Vec::from_iter(&self.seen)
-            );
+            let seen = Vec::from_iter(&self.seen);
+            log::warn!("no record is of the node {node:?}; the trace has nodes such as {seen:?}");
         }
     }
 }
