@@ -6,9 +6,16 @@ use std::thread;
 use std::time::Duration;
 
 use crate::cables::{Site, send_burst};
+use qibemu_kit::server::Process;
 use qibemu_kit::server::cable::*;
 use qibemu_kit::server::guest::{Guest, PortState};
 use qibemu_kit::wait::{TIMEOUT, wait_until};
+
+fn listening_switch() -> (Site, Process) {
+    let site = Site::new();
+    let server = site.serve_switch("--sm none --cable-listen wire");
+    (site, server)
+}
 
 fn connect(site: &Site, bytes: &[u8]) -> UnixStream {
     wait_until("the socket appears", || site.0.path("wire").exists());
@@ -49,8 +56,7 @@ fn read_to_hangup(mut stream: UnixStream) -> String {
 
 #[test]
 fn each_protocol_error_is_named_and_the_next_peer_is_served() {
-    let site = Site::new();
-    let _server = site.serve_switch("--sm none --cable-listen wire");
+    let (site, _server) = listening_switch();
     let after_greeting = |bytes: &[u8]| [&greeting("fake:1"), bytes].concat();
     for (bytes, why) in [
         (b"SSH-2.0-OpenSSH\r\n".into(), "not a cable of qibemu"),
@@ -72,16 +78,14 @@ fn each_protocol_error_is_named_and_the_next_peer_is_served() {
 
 #[test]
 fn a_peer_that_never_greets_is_dropped() {
-    let site = Site::new();
-    let _server = site.serve_switch("--sm none --cable-listen wire");
+    let (site, _server) = listening_switch();
     assert!(read_to_hangup(connect(&site, b"qibemu")).contains("switch1:2"));
     site.wait_for_why("did not finish its greeting");
 }
 
 #[test]
 fn a_silent_peer_is_a_link_down() {
-    let site = Site::new();
-    let _server = site.serve_switch("--sm none --cable-listen wire");
+    let (site, _server) = listening_switch();
     read_to_hangup(offer(&site));
     site.wait_for_why("was silent");
     wait_until("the link has come and gone", || site.port("switch1:2").counters.unwrap().link_downed == 1);
@@ -89,8 +93,7 @@ fn a_silent_peer_is_a_link_down() {
 
 #[test]
 fn a_second_client_is_turned_away_and_the_first_stays() {
-    let site = Site::new();
-    let _server = site.serve_switch("--sm none --cable-listen wire");
+    let (site, _server) = listening_switch();
     let mut first = train(&site);
     assert!(read_to_hangup(offer(&site)).contains("switch1:2 has a cable already"));
     first.write_all(&frame(PACKET, &[0xf0; 32])).unwrap();
@@ -113,8 +116,7 @@ fn a_peer_that_never_reads_causes_discards_and_is_then_dropped() {
 
 #[test]
 fn wrong_crcs_and_truncated_packets_reach_the_port_and_are_counted_there() {
-    let site = Site::new();
-    let _server = site.serve_switch("--sm none --cable-listen wire");
+    let (site, _server) = listening_switch();
     let mut peer = train(&site);
     wait_until("the link trains", || site.port("switch1:2").state == "Init");
     // VL15 to the permissive LID, and as long as its LRH says
@@ -134,8 +136,7 @@ fn wrong_crcs_and_truncated_packets_reach_the_port_and_are_counted_there() {
 #[test]
 fn control_characters_from_a_peer_are_replaced() {
     const TEXT: &str = "x\n[ERROR forged]\x1b[2J";
-    let site = Site::new();
-    let server = site.serve_switch("--sm none --cable-listen wire");
+    let (site, server) = listening_switch();
     read_to_hangup(connect(&site, &[PREAMBLE, &frame(REFUSE, TEXT.as_bytes())].concat()));
     server.wait_for_log("and said: x?[ERROR forged]?[2J");
     let _peer = keep_alive(connect(&site, &greeting(TEXT)));

@@ -6,7 +6,7 @@ use nix::sys::signal::Signal;
 use qibemu_control::{CableStatus, ManagerStatus, PortStatus};
 use serde_json::{Value, json};
 
-use crate::new_folder;
+use crate::{assert_refused, new_folder};
 use qibemu_kit::server::guest::*;
 use qibemu_kit::server::{Folder, Process};
 use qibemu_kit::wait::wait_until;
@@ -154,7 +154,7 @@ fn unplugging_either_end_takes_both_down_and_keeps_the_connection() {
 }
 
 #[test]
-fn a_second_cable_keeps_the_subnet_whole_when_either_is_pulled() {
+fn a_far_port_is_managed_by_its_guid_when_either_of_two_cables_is_pulled() {
     let [near, far] = [Site::new(), Site::new()];
     let _near = near.serve_switch(&format!("--cable-listen switch1:2=wire --cable-connect switch1:3={}", far.wire()));
     let cables = format!("--cable-connect switch1:2={} --cable-listen switch1:3=wire", near.wire());
@@ -234,9 +234,7 @@ fn a_duplicate_guid_is_named_on_both_sides_and_the_advice_works() {
 fn a_server_can_be_cabled_to_itself() {
     let site = Site::new();
     let _server = site.serve_switch("--cable-listen switch1:3=wire --cable-connect switch1:4=wire");
-    wait_until("both ends are Active", || {
-        ["switch1:3", "switch1:4"].map(|port| site.port(port).state) == ["Active"; 2]
-    });
+    wait_until("both are Active", || ["switch1:3", "switch1:4"].map(|port| site.port(port).state) == ["Active"; 2]);
 }
 
 #[test]
@@ -269,16 +267,6 @@ fn a_cable_with_no_port_takes_one_that_no_other_names() {
 }
 
 #[test]
-fn a_port_of_the_other_server_is_managed_by_its_guid() {
-    let [near, far] = [Site::new(), Site::new()];
-    let _listener = near.serve_switch("--cable-listen wire");
-    let _connector = far.serve_switch(&format!("{OTHER_RANGE} --cable-connect {}", near.wire()));
-    wait_for_one_subnet(&near, &far);
-    near.0.output("ctl sm set-lid 0x0011750001000010 77");
-    assert_eq!(far.port("node1:1").lid.0, 77);
-}
-
-#[test]
 fn a_cable_that_cannot_be_plugged_is_refused_with_the_cause() {
     let site = Site::new();
     for (words, cause) in [
@@ -294,8 +282,7 @@ fn a_cable_that_cannot_be_plugged_is_refused_with_the_cause() {
         ("switch.toml --cable-connect switch1:2=", "does not end in a file name"),
         ("lone.toml --cable-listen wire", "no switch has a free port"),
     ] {
-        let complaint = site.0.complaint(&format!("serve --topology {words}"));
-        assert!(complaint.contains(cause), "{words}: {complaint}");
+        assert_refused(&site.0, &format!("serve --topology {words}"), cause);
     }
     assert!(!site.0.path("wire").exists());
 }

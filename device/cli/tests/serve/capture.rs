@@ -15,7 +15,7 @@ use pcap_file::pcapng::{Block, PcapNgParser};
 use qibemu_control::{RecordingState, RecordingStatus};
 use qibemu_mad::Packet;
 
-use crate::{new_folder, start_pair};
+use crate::{assert_refused, new_folder, start, start_pair};
 use qibemu_kit::server::guest::*;
 use qibemu_kit::server::{Folder, Process};
 use qibemu_kit::wait::wait_until;
@@ -246,8 +246,7 @@ fn standard_output_takes_a_capture_and_may_close() {
 
 #[test]
 fn a_wrong_request_is_refused_and_spoils_no_file() {
-    let folder = new_folder();
-    let _server = folder.serve("--trace busy --socket a");
+    let (folder, _server) = start("--trace busy --socket a");
     fs::write(folder.path("old"), "keep").unwrap();
     for (words, message) in [
         ("ctl capture stop", "no capture is running"),
@@ -263,8 +262,7 @@ fn a_wrong_request_is_refused_and_spoils_no_file() {
         ("serve --capture old --trace x --trace-kind drops --socket b", "the kinds are start, read, write"),
         ("serve --capture-port node1 --socket b", "--capture <FILE>"),
     ] {
-        let complaint = folder.complaint(words);
-        assert!(complaint.contains(message), "{words}: {complaint}");
+        assert_refused(&folder, words, message);
     }
     assert_eq!(fs::read(folder.path("old")).unwrap(), b"keep");
     assert!(!folder.path("b").exists() && folder.output("trace busy").contains("format 1"));

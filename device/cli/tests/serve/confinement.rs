@@ -3,7 +3,7 @@
 use std::fs;
 use std::os::unix::fs::MetadataExt;
 
-use crate::new_folder;
+use crate::{new_folder, start};
 use qibemu_kit::server::Process;
 use qibemu_kit::server::client::{Client, IRQ_TRIGGER, MSIX};
 use qibemu_kit::wait::wait_until;
@@ -17,8 +17,7 @@ fn every_thread_has_the_filter_unless_the_flag_lifts_it() {
     // A container may have given us filters already.
     let inherited = field(&fs::read_to_string("/proc/self/status").unwrap(), "Seccomp_filters:");
     for (flag, added) in [("", 1), ("--unconfined ", 0)] {
-        let folder = new_folder();
-        let server = folder.serve(&format!("{flag}--capture early --cable-connect wire --socket a"));
+        let (folder, server) = start(&format!("{flag}--capture early --cable-connect wire --socket a"));
         folder.output("ctl trace start late");
         wait_until("the threads have their names", || {
             let names = server.threads("comm").concat();

@@ -9,7 +9,7 @@ use qibemu_control::Client;
 use qibemu_topology::{DEFAULT_GUID_BASE, Topology};
 use serde_json::{Value, json};
 
-use crate::new_folder;
+use crate::{new_folder, start};
 use qibemu_kit::server::{Control, Folder};
 use qibemu_kit::wait::wait_until;
 
@@ -19,8 +19,7 @@ fn connect(folder: &Folder) -> Control {
 
 #[test]
 fn status_has_the_documented_shape() {
-    let folder = new_folder();
-    let _server = folder.serve("--board QLE7342 --socket left=a --socket ./x=y --socket b");
+    let (folder, _server) = start("--board QLE7342 --socket left=a --socket ./x=y --socket b");
     let status: Value = folder.json("ctl status --json");
     let port = |port: u8, guid: &str| {
         json!({
@@ -59,8 +58,7 @@ fn status_has_the_documented_shape() {
 
 #[test]
 fn the_other_parts_of_a_status_have_the_documented_keys() {
-    let folder = new_folder();
-    let _server = folder.serve("--capture c --trace t --cable-listen wire --socket a");
+    let (folder, _server) = start("--capture c --trace t --cable-listen wire --socket a");
     folder.output("ctl trace stop");
     let status: Value = folder.json("ctl status --json");
     for (part, keys) in [
@@ -78,8 +76,7 @@ fn the_other_parts_of_a_status_have_the_documented_keys() {
 
 #[test]
 fn bad_requests_get_an_error_and_the_connection_lives() {
-    let folder = new_folder();
-    let _server = folder.serve("--control c --socket a");
+    let (folder, _server) = start("--control c --socket a");
     let mut connection = connect(&folder);
     for (request, cause) in [
         (&b"status\n"[..], "A request looks like"),
@@ -97,8 +94,7 @@ fn bad_requests_get_an_error_and_the_connection_lives() {
 
 #[test]
 fn requests_have_the_documented_shape() {
-    let folder = new_folder();
-    let _server = folder.serve("--control c --socket a");
+    let (folder, _server) = start("--control c --socket a");
     let mut connection = connect(&folder);
     wait_until("the manager is master", || folder.output("ctl --control c status").contains("is master"));
     for request in [
@@ -124,8 +120,7 @@ fn requests_have_the_documented_shape() {
 
 #[test]
 fn clients_past_the_limit_are_told_so() {
-    let folder = new_folder();
-    let _server = folder.serve("--control c --socket a");
+    let (folder, _server) = start("--control c --socket a");
     let silent: Vec<_> = (0..32).map(|_| connect(&folder)).collect();
     assert!(folder.complaint("ctl --control c status").contains("32 control clients are connected already"));
     drop(silent);
@@ -134,8 +129,7 @@ fn clients_past_the_limit_are_told_so() {
 
 #[test]
 fn with_two_servers_on_the_default_control_socket_a_client_asks_which() {
-    let folder = new_folder();
-    let mut first = folder.serve("--socket first=a");
+    let (folder, mut first) = start("--socket first=a");
     let mut second = folder.serve("--socket second=b");
     for words in ["ctl link down switch1:1", "ctl status", "top"] {
         assert!(folder.complaint(words).contains("Which one is meant?"), "{words}");

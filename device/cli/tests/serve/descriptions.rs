@@ -92,7 +92,7 @@ fn a_traces_text_stays_text_in_its_views_and_in_errors() {
         assert!(shown.contains(r"mine\nforged"), "{shown}");
         assert_plain(&shown);
     }
-    let timeline: Value = serde_json::from_str(&folder.output("trace trace --perfetto")).unwrap();
+    let timeline: Value = folder.json("trace trace --perfetto");
     assert!(timeline["traceEvents"].as_array().unwrap().iter().any(|event| event["args"]["text"] == text));
     assert_plain(&String::from_utf8(folder.command("trace trace --node other").output().unwrap().stderr).unwrap());
     fs::write(folder.path("trace"), format!("{{\"ns\":{text}}}\n")).unwrap();

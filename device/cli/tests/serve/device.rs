@@ -6,7 +6,7 @@ use std::os::fd::AsRawFd;
 
 use nix::sys::signal::Signal;
 
-use crate::new_folder;
+use crate::{enabled_client, start};
 use qibemu_kit::server::client::*;
 use qibemu_kit::server::guest::*;
 use qibemu_kit::wait::wait_until;
@@ -14,8 +14,7 @@ use qibemu_kit::wait::wait_until;
 #[test]
 fn it_is_a_qlogic_7322_on_the_chosen_board() {
     for (flag, board_id) in [("", 1), ("--board qle7342 ", 2)] {
-        let folder = new_folder();
-        let _server = folder.serve(&format!("{flag}--socket a"));
+        let (folder, _server) = start(&format!("{flag}--socket a"));
         let mut client = Client::attach(&folder.path("a"));
         assert_eq!(client.read_region(CONFIG, 0, 4096).unwrap()[..4], [0x77, 0x10, 0x22, 0x73]);
         enable_device(&mut client);
@@ -25,8 +24,7 @@ fn it_is_a_qlogic_7322_on_the_chosen_board() {
 
 #[test]
 fn regions_and_interrupts_are_as_qemu_needs_them() {
-    let folder = new_folder();
-    let _server = folder.serve("--socket a");
+    let (folder, _server) = start("--socket a");
     let mut client = Client::attach(&folder.path("a"));
     for (index, size) in (0u32..).zip([4 << 20, 0, 0, 0, 0, 0, 0, 4096]) {
         let info = client.call(GET_REGION_INFO, &body![32u32, 0u32, index, 0u32, 0u64, 0u64], &[]).unwrap();
@@ -39,10 +37,8 @@ fn regions_and_interrupts_are_as_qemu_needs_them() {
 
 #[test]
 fn a_read_follows_posted_writes_and_a_reset_undoes_them() {
-    let folder = new_folder();
-    let _server = folder.serve("--socket a");
-    let mut client = Client::attach(&folder.path("a"));
-    enable_device(&mut client);
+    let (folder, _server) = start("--socket a");
+    let mut client = enabled_client(&folder, "a");
     (1..=1000).for_each(|value| client.write(SCRATCH, value << 32 | value));
     assert_eq!(client.read(SCRATCH), 1000 << 32 | 1000);
     client.reset();
@@ -52,10 +48,8 @@ fn a_read_follows_posted_writes_and_a_reset_undoes_them() {
 
 #[test]
 fn an_msix_signal_waits_for_the_eventfd_of_its_vector() {
-    let folder = new_folder();
-    let _server = folder.serve("--socket a");
-    let mut client = Client::attach(&folder.path("a"));
-    enable_device(&mut client);
+    let (folder, _server) = start("--socket a");
+    let mut client = enabled_client(&folder, "a");
     enable_msix(&mut client);
     let other = client.eventfd(MSIX, IRQ_TRIGGER, 0);
     // Interrupt bit 30 is the seventh field of the third register.
@@ -72,10 +66,8 @@ fn an_msix_signal_waits_for_the_eventfd_of_its_vector() {
 
 #[test]
 fn intx_is_a_level_that_signals_once_for_each_unmask() {
-    let folder = new_folder();
-    let _server = folder.serve("--socket a");
-    let mut client = Client::attach(&folder.path("a"));
-    enable_device(&mut client);
+    let (folder, _server) = start("--socket a");
+    let mut client = enabled_client(&folder, "a");
     let line = client.eventfd(INTX, IRQ_TRIGGER, 0);
     let unmask = |client: &mut Client| client.set_irq(INTX, IRQ_NONE | IRQ_UNMASK, 0, &[]).unwrap();
 
@@ -102,15 +94,13 @@ fn intx_is_a_level_that_signals_once_for_each_unmask() {
 
 #[test]
 fn the_next_client_finds_a_new_chip_and_nothing_of_the_last_is_kept() {
-    let folder = new_folder();
-    let server = folder.serve("--socket a");
+    let (folder, server) = start("--socket a");
     let client_fds = || {
         let targets = fs::read_dir(server.proc("fd")).unwrap().filter_map(|fd| fs::read_link(fd.ok()?.path()).ok());
         targets.filter(|target| ["memfd", "eventfd"].iter().any(|kind| target.to_string_lossy().contains(kind))).count()
     };
     for _ in 0..3 {
-        let mut client = Client::attach(&folder.path("a"));
-        enable_device(&mut client);
+        let mut client = enabled_client(&folder, "a");
         assert_eq!(client.read(SCRATCH), 0);
         client.write(SCRATCH, 7);
         client.map(0, 4096, Some(&memfd(4096))).unwrap();
@@ -126,10 +116,8 @@ fn the_next_client_finds_a_new_chip_and_nothing_of_the_last_is_kept() {
 
 #[test]
 fn a_second_client_is_turned_away_and_the_first_goes_on() {
-    let folder = new_folder();
-    let server = folder.serve("--socket a");
-    let mut first = Client::attach(&folder.path("a"));
-    enable_device(&mut first);
+    let (folder, server) = start("--socket a");
+    let mut first = enabled_client(&folder, "a");
     first.write(SCRATCH, 7);
     Client::connect(&folder.path("a")).expect_hangup();
     server.wait_for_log("Give each QEMU its own --socket");
@@ -138,8 +126,7 @@ fn a_second_client_is_turned_away_and_the_first_goes_on() {
 
 #[test]
 fn bad_requests_are_refused_and_the_connection_lives() {
-    let folder = new_folder();
-    let _server = folder.serve("--socket a");
+    let (folder, _server) = start("--socket a");
     let mut client = Client::attach(&folder.path("a"));
     for (region, offset, count) in
         [(BAR0, 4 << 20, 8), (BAR0, u64::MAX, 8), (CONFIG, 4095, 2), (1, 0, 4), (BAR0, 0, 2 << 20)]
@@ -163,10 +150,8 @@ fn bad_requests_are_refused_and_the_connection_lives() {
 
 #[test]
 fn a_malformed_message_costs_only_its_own_connection() {
-    let folder = new_folder();
-    let _server = folder.serve("--socket a --socket b");
-    let mut bystander = Client::attach(&folder.path("b"));
-    enable_device(&mut bystander);
+    let (folder, _server) = start("--socket a --socket b");
+    let mut bystander = enabled_client(&folder, "b");
     bystander.write(SCRATCH, 7);
 
     let unterminated = [&body![1u16, VERSION, 22u32, 0u64, 0u32][..], b"{}"].concat();
@@ -185,8 +170,7 @@ fn a_malformed_message_costs_only_its_own_connection() {
 
 #[test]
 fn a_flood_of_mistakes_is_rate_limited_in_the_log() {
-    let folder = new_folder();
-    let mut server = folder.serve("--socket a");
+    let (folder, mut server) = start("--socket a");
     let mut client = Client::attach(&folder.path("a"));
     (0..5000).for_each(|_| client.write(4 << 20, 1));
     client.read(SCRATCH);

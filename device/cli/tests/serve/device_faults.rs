@@ -4,7 +4,7 @@ use nix::sys::signal::Signal;
 use qibemu_control::PortStatus;
 
 use crate::cables::Site;
-use crate::{new_folder, start_pair};
+use crate::{assert_refused, new_folder, start, start_pair};
 use qibemu_kit::server::client::{CONFIG, Client};
 use qibemu_kit::server::guest::*;
 use qibemu_kit::server::{Folder, Process};
@@ -131,8 +131,7 @@ fn each_fault_raises_its_own_error_and_no_guest_mistake() {
 
 #[test]
 fn parity_errors_and_counters_land_on_the_port_that_is_named() {
-    let folder = new_folder();
-    let _server = folder.serve("--board qle7342 --socket a");
+    let (folder, _server) = start("--board qle7342 --socket a");
     let mut client = Client::attach(&folder.path("a"));
     for (words, bit) in [("1", 48), ("2 --unit sdma", 28), ("1 --unit send-bus", 13), ("1 --unit pcie", 31)] {
         client.reset();
@@ -181,8 +180,7 @@ fn an_impossible_fault_is_refused_with_its_cause() {
         ("set-counter --node left --counter RxICRCErrCnt --value 1", "unknown counter"),
         ("set-counter --node node1 --counter PortXmitWait --value 1", "has no counter for PortXmitWait"),
     ] {
-        let complaint = folder.complaint(&format!("ctl fault add {fault}"));
-        assert!(complaint.contains(cause), "{fault}: {complaint}");
+        assert_refused(&folder, &format!("ctl fault add {fault}"), cause);
     }
     assert_eq!(hits(&folder), [0_u64; 0]);
 }
@@ -208,8 +206,7 @@ fn each_guest_mistake_is_explained_and_a_flood_of_it_is_rate_limited() {
         ("RcvHdrHead0 was set to 512", |_| {}, |it| it.bus.write(RCV_HDR_HEAD, 512)),
     ];
     for (text, prepare, mistake) in cases {
-        let folder = new_folder();
-        let mut server = folder.serve("--socket a");
+        let (folder, mut server) = start("--socket a");
         let mut driver = Guest::attach(&folder.path("a"));
         prepare(&mut driver);
         (0..1000).for_each(|_| mistake(&mut driver));

@@ -2,7 +2,7 @@
 
 use serde_json::{Value, json};
 
-use crate::{new_folder, start_pair};
+use crate::{assert_refused, new_folder, start_pair};
 use qibemu_kit::server::{Folder, Process};
 use qibemu_kit::wait::wait_until;
 
@@ -54,8 +54,7 @@ fn bad_faults_and_packets_are_refused_with_the_choices() {
         ("send packet --to far --qp 2 --rkey 1", "UD Send Only has no rkey"),
         ("send raw 123", "two hex digits"),
     ] {
-        let said = folder.complaint(&format!("ctl {words}"));
-        assert!(said.contains(complaint), "{words}: {said}");
+        assert_refused(&folder, &format!("ctl {words}"), complaint);
     }
     assert!(folder.faults().is_empty());
 }

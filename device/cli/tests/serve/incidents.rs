@@ -5,7 +5,7 @@ use std::fs;
 use nix::sys::signal::Signal;
 use serde_json::{Value, json};
 
-use crate::new_folder;
+use crate::{new_folder, start};
 use qibemu_kit::server::client::Client;
 use qibemu_kit::server::guest::*;
 use qibemu_kit::server::{Folder, Process};
@@ -55,8 +55,7 @@ fn a_silent_log_hides_no_incident_and_a_flood_pushes_out_no_other_kind() {
 
 #[test]
 fn an_incident_has_the_words_of_its_line_in_the_log() {
-    let folder = new_folder();
-    let mut server = folder.serve("--socket a");
+    let (folder, mut server) = start("--socket a");
     let mut client = Client::attach(&folder.path("a"));
     client.write(REVISION, 0);
     client.read(SCRATCH);

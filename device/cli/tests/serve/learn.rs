@@ -53,10 +53,8 @@ fn a_blind_board_has_the_defect_that_diagnose_confirms_and_the_server_keeps_quie
     }
     let names = folder.output("learn boards");
     assert_eq!(names.lines().filter(|name| is_right(name, 5)).count(), 1);
-    assert!(
-        BTreeSet::from_iter((0..200).map(|seed| qibemu_server::blind_defect(seed).to_string())).len()
-            == names.lines().count()
-    );
+    let drawn = BTreeSet::from_iter((0..200).map(|seed| qibemu_server::blind_defect(seed).to_string()));
+    assert_eq!(drawn.len(), names.lines().count());
 }
 
 #[test]

@@ -265,9 +265,9 @@ fn a_client_that_is_silent_or_slow_before_its_version_is_dropped() {
         (&slow.stream).write(b" ").is_err()
     });
     silent.expect_hangup();
-    ["a", "b"]
-        .iter()
-        .for_each(|node| watched.server.wait_for_log(&format!("{node}: dropped the client: it had sent no")));
+    for node in ["a", "b"] {
+        watched.server.wait_for_log(&format!("{node}: dropped the client: it had sent no"));
+    }
     watched.assert_unharmed();
 }
 

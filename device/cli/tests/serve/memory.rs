@@ -6,7 +6,7 @@ use nix::libc::{MAP_PRIVATE, MAP_SHARED, PROT_READ, PROT_WRITE};
 use nix::sys::signal::Signal;
 use vm_memory::{FileOffset, MmapRegion};
 
-use crate::{new_folder, start_pair};
+use crate::{start, start_pair};
 use qibemu_kit::server::client::{Client, memfd};
 use qibemu_kit::server::guest::*;
 use qibemu_kit::wait::wait_until;
@@ -62,8 +62,7 @@ fn dma_to_unshared_memory_is_explained_once() {
 
 /// The log after a client has started as QEMU does: RAM, video memory with no file, and a reset.
 fn log_of_start(ram: Option<&File>) -> String {
-    let folder = new_folder();
-    let mut server = folder.serve("--socket a");
+    let (folder, mut server) = start("--socket a");
     let mut client = Client::attach(&folder.path("a"));
     client.map(0, 1 << 20, ram).unwrap();
     client.map(0xfd00_0000, 1 << 16, None).unwrap();

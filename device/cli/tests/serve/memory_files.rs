@@ -6,7 +6,7 @@ use std::os::unix::process::ExitStatusExt;
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::signal::Signal;
 
-use crate::new_folder;
+use crate::start;
 use crate::watched_server::WatchedServer;
 use qibemu_kit::driver::{EAGER, SEND_DATA};
 use qibemu_kit::server::client::{Client, Refused, memfd};
@@ -22,10 +22,9 @@ fn an_overlapping_map_is_refused_and_the_first_stays() {
     for (address, size) in
         [(RAM, RAM_SIZE), (RAM - 1, 2), (RAM + RAM_SIZE - 1, 2), (RAM + 8, 8), (RAM - 8, 2 * RAM_SIZE)]
     {
-        assert_eq!(
-            [Some(&other), None].map(|file| a.bus.client.map(address, size, file)),
-            [Err(Refused), Err(Refused)]
-        );
+        for file in [Some(&other), None] {
+            assert_eq!(a.bus.client.map(address, size, file), Err(Refused));
+        }
     }
     watched.server.wait_for_log("it overlaps an earlier map");
     a.queue(b"data");
@@ -89,8 +88,7 @@ fn a_hole_in_a_file_reads_as_zeros() {
 
 #[test]
 fn any_other_sigbus_still_ends_the_server() {
-    let folder = new_folder();
-    let mut server = folder.serve("--socket a");
+    let (folder, mut server) = start("--socket a");
     Client::attach(&folder.path("a")).map(0, 4096, Some(&memfd(4096))).unwrap();
     assert_eq!(server.stop(Signal::SIGBUS).signal(), Some(Signal::SIGBUS as i32));
 }

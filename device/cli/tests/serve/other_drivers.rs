@@ -1,8 +1,7 @@
 //! What other drivers do with the chip, and Linux does not.
 
-use crate::new_folder;
-use crate::start_pair;
 use crate::traffic::payload;
+use crate::{new_folder, start_pair};
 use qibemu_kit::server::client::{Client, INTX, IRQ_TRIGGER};
 use qibemu_kit::server::guest::*;
 use qibemu_kit::wait::wait_until;

@@ -10,7 +10,7 @@ use nix::sys::signal::Signal;
 use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 
-use crate::new_folder;
+use crate::{new_folder, start};
 use qibemu_kit::server::{Folder, Process};
 use qibemu_kit::wait::wait_until;
 
@@ -136,8 +136,7 @@ fn a_file_that_is_reused_is_emptied_and_made_private() {
 #[test]
 fn a_failed_recording_fails_its_stop_and_the_server_even_after_a_sound_one() {
     for name in ["capture", "trace"] {
-        let folder = new_folder();
-        let mut server = folder.serve(&format!("--{name} /dev/full --socket a"));
+        let (folder, mut server) = start(&format!("--{name} /dev/full --socket a"));
         assert!(folder.complaint(&format!("ctl {name} stop")).contains(FULL));
         folder.output(&format!("ctl {name} start sound"));
         assert_eq!(server.stop(Signal::SIGTERM).code(), Some(200));

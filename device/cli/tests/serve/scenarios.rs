@@ -7,7 +7,7 @@ use qibemu_kit::samples::SCENARIO_FORMAT_1;
 use serde_json::{Value, json};
 
 use crate::faults::subnet;
-use crate::{new_folder, start_pair};
+use crate::{assert_refused, new_folder, start_pair};
 use qibemu_kit::server::Folder;
 use qibemu_kit::server::client::Client;
 use qibemu_kit::server::guest::*;
@@ -19,7 +19,7 @@ fn write(folder: &Folder, steps: &str) {
 
 fn states(folder: &Folder) -> Vec<String> {
     let status: ScenarioStatus = folder.json("ctl scenario status --json");
-    status.steps.iter().map(|step| step.state.to_string()).collect()
+    status.steps.into_iter().map(|step| step.state).collect()
 }
 
 #[test]
@@ -76,9 +76,7 @@ fn a_bad_scenario_is_refused_whole_with_its_line() {
     assert!(folder.faults().is_empty());
 
     fs::write(folder.path("s.toml"), "version = 2\nnew = 1").unwrap();
-    assert!(
-        folder.complaint("serve --scenario s.toml --socket x").contains("s.toml:1: this file has format version 2")
-    );
+    assert_refused(&folder, "serve --scenario s.toml --socket x", "s.toml:1: this file has format version 2");
     assert!(!folder.path("x").exists());
 }
 
@@ -131,7 +129,7 @@ fn a_servers_own_scenario_is_in_force_before_its_first_client() {
         write(&folder, "seed = 7\nsteps = [{ do = 'fault add drop' }, { do = 'sm set-lid switch1 9' }]");
         let _server = folder.serve(&format!("--scenario s.toml {option}--socket a"));
         let _client = Client::attach(&folder.path("a"));
-        let list: Value = serde_json::from_str(&folder.output("ctl fault list --json")).unwrap();
+        let list: Value = folder.json("ctl fault list --json");
         assert_eq!(json!([list["seed"], list["faults"][0]["fault"]]), json!([seed, {"kind": "drop"}]));
         wait_until("the manager has obeyed", || states(&folder) == ["done", "done"]);
     }

@@ -6,7 +6,7 @@ use std::os::unix::fs::{MetadataExt, symlink};
 use nix::sys::signal::Signal;
 use nix::unistd::{Group, getegid};
 
-use crate::new_folder;
+use crate::{assert_refused, enabled_client, new_folder, start};
 use qibemu_kit::server::Folder;
 use qibemu_kit::server::client::Client;
 use qibemu_kit::server::guest::*;
@@ -18,8 +18,7 @@ fn mode(folder: &Folder, name: &str) -> u32 {
 #[test]
 fn sockets_are_private_and_a_signal_removes_them() {
     for signal in [Signal::SIGINT, Signal::SIGTERM] {
-        let folder = new_folder();
-        let mut server = folder.serve("--socket a --socket b");
+        let (folder, mut server) = start("--socket a --socket b");
         let _client = Client::attach(&folder.path("b"));
         assert_eq!(
             ["a", "b", "qibemu/control", "qibemu"].map(|name| mode(&folder, name)),
@@ -34,8 +33,7 @@ fn sockets_are_private_and_a_signal_removes_them() {
 fn a_group_gets_the_adapters_but_not_the_control_socket() {
     let name = Group::from_gid(getegid()).unwrap().map(|group| group.name);
     for group in name.into_iter().chain([getegid().to_string()]) {
-        let folder = new_folder();
-        let _server = folder.serve(&format!("--socket-group {group} --control c --socket a"));
+        let (folder, _server) = start(&format!("--socket-group {group} --control c --socket a"));
         assert_eq!([mode(&folder, "a"), mode(&folder, "c")], [0o660, 0o600]);
         assert_eq!(fs::metadata(folder.path("a")).unwrap().gid(), getegid().as_raw());
     }
@@ -53,10 +51,8 @@ fn stale_sockets_are_replaced() {
 
 #[test]
 fn a_live_socket_is_refused_and_its_client_is_undisturbed() {
-    let folder = new_folder();
-    let _server = folder.serve("--socket a");
-    let mut client = Client::attach(&folder.path("a"));
-    enable_device(&mut client);
+    let (folder, _server) = start("--socket a");
+    let mut client = enabled_client(&folder, "a");
     client.write(SCRATCH, 7);
     let complaint = folder.complaint("serve --socket b --socket a");
     assert_eq!(
@@ -112,8 +108,7 @@ fn each_mistake_gets_its_cause_and_advice_and_leaves_nothing() {
         (&too_many, "at most 256 adapters"),
     ] {
         let folder = new_folder();
-        let complaint = folder.complaint(&format!("serve --control c --socket a {words}"));
-        assert!(complaint.contains(message), "{complaint}");
+        assert_refused(&folder, &format!("serve --control c --socket a {words}"), message);
         assert_eq!(folder.list("."), [""; 0]);
     }
 }

@@ -4,7 +4,7 @@ use qibemu_kit::agent::Agent;
 use qibemu_mad::Guid;
 use serde_json::{Value, json};
 
-use crate::new_folder;
+use crate::{assert_refused, new_folder, start};
 use qibemu_kit::server::client::Client;
 use qibemu_kit::server::guest::*;
 use qibemu_kit::server::{Folder, Process};
@@ -69,8 +69,7 @@ fn a_socket_takes_the_adapter_that_it_names_or_the_next_free_one() {
         ("--socket fra=x", "the nearest names are far"),
         ("--socket w --socket x --socket y --socket z", "no adapter left for the socket \"z\""),
     ] {
-        let complaint = folder.complaint(&format!("serve --topology subnet.toml {words}"));
-        assert!(complaint.contains(message), "{complaint}");
+        assert_refused(&folder, &format!("serve --topology subnet.toml {words}"), message);
     }
 }
 
@@ -84,8 +83,7 @@ fn a_board_that_lacks_a_cabled_port_gets_a_warning() {
 
 #[test]
 fn a_guid_base_moves_every_guid() {
-    let folder = new_folder();
-    let _server = folder.serve("--guid-base 0x0011750001000000 --socket a");
+    let (folder, _server) = start("--guid-base 0x0011750001000000 --socket a");
     let status = folder.status();
     assert_eq!([0, 1].map(|nth| status.nodes[nth].guid.0), [0x0011_7500_0100_0010, 0x0011_7500_0180_0001]);
 }
@@ -120,8 +118,7 @@ fn status_follows_a_port_from_no_client_to_no_answer() {
 
 #[test]
 fn the_manager_brings_up_guests_that_answer_it_and_their_packets_cross_the_switch() {
-    let folder = new_folder();
-    let _server = folder.serve("--socket a --socket b");
+    let (folder, _server) = start("--socket a --socket b");
     let mut pair = [("a", 0x10), ("b", 0x20)].map(|(socket, guid)| {
         let mut guest = Guest::attach(&folder.path(socket));
         guest.agent = Some(Agent::new(Guid(0x0011_7500_0000_0000 + guid), socket));
@@ -194,8 +191,7 @@ fn a_bad_request_is_refused_with_its_cause_and_changes_nothing() {
         ("sm set-prefix fe80::1", "a prefix has 64 bits"),
         ("sm set-priority 16", "15"),
     ] {
-        let complaint = folder.complaint(&format!("ctl {words}"));
-        assert!(complaint.contains(message), "{words}: {complaint}");
+        assert_refused(&folder, &format!("ctl {words}"), message);
     }
     assert_eq!((&*folder.port("far:1").state, folder.port("far:1").lid.0), ("Active", 3));
 }

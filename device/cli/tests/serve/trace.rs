@@ -8,9 +8,9 @@ use nix::sys::stat::Mode;
 use nix::unistd::mkfifo;
 use serde_json::{Value, json};
 
-use crate::{new_folder, start_pair};
+use crate::{enabled_client, new_folder, start, start_pair};
 use qibemu_kit::server::Folder;
-use qibemu_kit::server::client::{BAR0, Client};
+use qibemu_kit::server::client::BAR0;
 use qibemu_kit::server::guest::*;
 use qibemu_kit::wait::wait_until;
 
@@ -41,10 +41,8 @@ fn assert_in_order(records: &[Value], expected: &[Value]) {
 
 #[test]
 fn accesses_and_mistakes_have_names_and_a_signal_ends_the_file() {
-    let folder = new_folder();
-    let mut server = folder.serve("--trace out --trace-kind access,config,mistake --socket a");
-    let mut client = Client::attach(&folder.path("a"));
-    enable_device(&mut client);
+    let (folder, mut server) = start("--trace out --trace-kind access,config,mistake --socket a");
+    let mut client = enabled_client(&folder, "a");
     client.write(SCRATCH, u64::MAX);
     client.write_region(BAR0, IBC_CTRL_A + 4, &(1u32 << 29).to_le_bytes());
     client.write(REVISION, 0);
@@ -129,11 +127,9 @@ fn links_and_drops_of_chips_and_switches_are_there_for_the_chosen_nodes() {
 
 #[test]
 fn the_next_client_of_an_adapter_is_traced_too() {
-    let folder = new_folder();
-    let _server = folder.serve("--trace out --socket a");
+    let (folder, _server) = start("--trace out --socket a");
     for value in [1, 2] {
-        let mut client = Client::attach(&folder.path("a"));
-        enable_device(&mut client);
+        let mut client = enabled_client(&folder, "a");
         client.write(SCRATCH, value);
         client.read(SCRATCH);
     }
@@ -147,8 +143,7 @@ fn a_stalled_reader_stalls_no_guest_and_each_record_is_written_or_counted() {
     mkfifo(&folder.path("fifo"), Mode::S_IRWXU).unwrap();
     let server = folder.serve("--trace fifo --trace-kind write --socket a");
     let reader = File::open(folder.path("fifo")).unwrap();
-    let mut client = Client::attach(&folder.path("a"));
-    enable_device(&mut client);
+    let mut client = enabled_client(&folder, "a");
     (0..PAGES).for_each(|_| client.write_region(BAR0, PAGE.0, &PAGE.1));
     client.read(SCRATCH);
     server.wait_for_log("records so far: it is read too slowly");
@@ -171,8 +166,7 @@ fn a_reader_that_never_reads_does_not_keep_the_server_from_ending() {
     mkfifo(&folder.path("fifo"), Mode::S_IRWXU).unwrap();
     let mut server = folder.serve("--trace fifo --trace-kind write --socket a");
     let reader = File::open(folder.path("fifo")).unwrap();
-    let mut client = Client::attach(&folder.path("a"));
-    enable_device(&mut client);
+    let mut client = enabled_client(&folder, "a");
     (0..40).for_each(|_| client.write_region(BAR0, PAGE.0, &PAGE.1));
     client.read(SCRATCH);
     assert_eq!(server.stop(Signal::SIGTERM).code(), Some(200));

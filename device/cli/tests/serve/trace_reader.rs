@@ -1,13 +1,12 @@
 //! `qibemu trace`, on a sample of format 1. The sample must never change: users keep such files.
 
-use std::fs;
 use std::io::{BufRead, BufReader, Write};
 use std::process::{Output, Stdio};
 
 use qibemu_kit::samples::TRACE_FORMAT_1 as SAMPLE;
 use qibemu_trace::format::Reader;
 
-use crate::new_folder;
+use crate::{new_folder, run_on_file};
 
 const PRINTED: &str = "   \
    0.000000 -         start   format 1, by qibemu 0.1.0; node1 is QLE7340 0x0011750000000010
@@ -33,12 +32,8 @@ const PRINTED: &str = "   \
    3.000000 -         end     18 records written, 12 lost
 ";
 
-/// The exit code, the output and the complaints.
-fn read(file: impl AsRef<[u8]>, words: &str) -> (i32, String, String) {
-    let folder = new_folder();
-    fs::write(folder.path("in"), file).unwrap();
-    let Output { status, stdout, stderr } = folder.command(format!("trace in {words}").trim()).output().unwrap();
-    (status.code().unwrap(), String::from_utf8(stdout).unwrap(), String::from_utf8(stderr).unwrap())
+fn read(file: impl AsRef<[u8]>, options: &str) -> (i32, String, String) {
+    run_on_file("trace", file, options)
 }
 
 #[test]

@@ -1,6 +1,5 @@
 //! Two adapters and their cable.
 
-use std::fs;
 use std::ops::Range;
 
 use serde_json::{Value, json};
@@ -134,14 +133,9 @@ fn idle_adapters_do_not_run() {
     b.receive();
     // A thread that polls or spins never shows the same state and counts of context switches for long.
     let activity = || -> Vec<String> {
-        let threads = fs::read_dir(server.proc("task")).unwrap();
-        let status: String =
-            threads.map(|task| fs::read_to_string(task.unwrap().path().join("status")).unwrap()).collect();
-        status
-            .lines()
-            .filter(|line| line.contains("ctxt_switches") || line.starts_with("State"))
-            .map(Into::into)
-            .collect()
+        let status = server.threads("status").concat();
+        let is_activity = |line: &&str| line.contains("ctxt_switches") || line.starts_with("State");
+        status.lines().filter(is_activity).map(Into::into).collect()
     };
     let (mut last, mut unchanged) = (Vec::new(), 0);
     wait_until("every thread stays asleep", || {

@@ -15,7 +15,7 @@ use qibemu_kit::wait::wait_until;
 use vfio_user::Client;
 use vmm_sys_util::eventfd::{EFD_CLOEXEC, EFD_NONBLOCK, EventFd};
 
-use crate::new_folder;
+use crate::{new_folder, start};
 
 struct CrateBus {
     client: Client,
@@ -72,8 +72,7 @@ fn pair() -> (Folder, Process, [Driver<CrateBus>; 2]) {
 
 #[test]
 fn it_finds_the_regions_and_the_interrupts() {
-    let folder = new_folder();
-    let server = folder.serve("--socket a");
+    let (folder, server) = start("--socket a");
     let mut client = CrateBus::attach(&folder, "a").client;
     let sizes: Vec<_> = (0..).map_while(|index| Some(client.region(index)?.size)).collect();
     assert_eq!(sizes, [4 << 20, 0, 0, 0, 0, 0, 0, 4096, 0]);
@@ -87,8 +86,7 @@ fn it_finds_the_regions_and_the_interrupts() {
 
 #[test]
 fn it_writes_a_register_and_a_reset_undoes_that() {
-    let folder = new_folder();
-    let _server = folder.serve("--socket a");
+    let (folder, _server) = start("--socket a");
     let mut bus = CrateBus::attach(&folder, "a");
     setup::enable_device(&mut bus);
     bus.write(SCRATCH, 0x0123_4567_89ab_cdef);

@@ -62,7 +62,7 @@ fn a_trace_with_nothing_to_show_says_so() {
     assert!(folder.output("trace run.jsonl --story --kind link").contains("Nothing happened"));
     assert!(folder.complaint("trace run.jsonl --vcd").contains("no record of the kinds pins"));
     assert!(folder.complaint("trace run.jsonl --vcd --story").contains("cannot be used with"));
-    let timeline: Value = serde_json::from_str(&folder.output("trace run.jsonl --perfetto")).unwrap();
+    let timeline: Value = folder.json("trace run.jsonl --perfetto");
     assert_eq!(timeline["traceEvents"].as_array().unwrap().iter().filter(|it| it["ph"] == "i").count(), 2);
 }
 
