@@ -6,13 +6,10 @@ use std::time::Duration;
 
 use crate::qemu_args::ArgsError;
 
-/// The result of anything in this crate.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// A failure of the host, of the server, of a guest, or of a command in a guest.
 #[derive(thiserror::Error)]
-#[non_exhaustive]
-#[expect(missing_docs, reason = "the messages say it")]
 pub enum Error {
     #[error("cannot {action} {}: {cause}", path.display())]
     Io { action: &'static str, path: PathBuf, cause: io::Error },

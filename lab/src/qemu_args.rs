@@ -38,22 +38,17 @@ const MIGRATION_BLOCKER: [&str; 4] = [
 /// The size of `sun_path`, less its terminator.
 const MAX_SOCKET_PATH_BYTES: usize = 107;
 
-/// Why the arguments could not be made.
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum ArgsError {
-    /// The text is not a memory size.
     #[error("{0:?} is not a memory size; write a whole number of MiB or GiB above zero, such as 512M or 4G")]
     MemorySize(String),
     /// JSON cannot carry the path.
     #[error("the socket path {0:?} is not UTF-8 text, which QEMU needs; choose another path")]
     PathNotText(PathBuf),
-    /// No Unix socket can have the path.
     #[error("the socket path {0:?} is longer than {MAX_SOCKET_PATH_BYTES} bytes; choose a shorter one")]
     PathTooLong(PathBuf),
-    /// A socket serves one device.
     #[error("the socket {0:?} is given twice; each adapter needs a socket of its own")]
     SocketRepeated(PathBuf),
-    /// There is no slot left.
     #[error("one guest takes at most {MAX_ADAPTERS} adapters; give the others to another guest")]
     TooManyAdapters,
 }
@@ -65,7 +60,6 @@ pub struct MemorySize {
 }
 
 impl MemorySize {
-    /// So many MiB.
     pub const fn mib(mib: u32) -> Self {
         Self { mib }
     }
@@ -103,7 +97,6 @@ pub struct QemuArgs {
 }
 
 impl QemuArgs {
-    /// A machine with no adapter yet.
     pub fn new(memory: MemorySize) -> Self {
         Self { memory, sockets: Vec::new(), has_iommu: false }
     }

@@ -63,12 +63,10 @@ impl Server {
         &self.sockets
     }
 
-    /// Its process.
     pub fn process_id(&self) -> u32 {
         self.process.id()
     }
 
-    /// The control socket.
     pub fn control(&self) -> &Path {
         &self.control
     }
@@ -94,7 +92,6 @@ impl Server {
         self.request(|client| client.status(None))
     }
 
-    /// Its latest incidents.
     pub fn incidents(&self) -> Result<Incidents> {
         self.request(|client| client.incidents(None))
     }

@@ -27,9 +27,7 @@ const SEGMENTATION_FAULT: i32 = 128 + 11;
 /// How a lesson went. Its JSON is a stable interface.
 #[derive(Debug, Serialize)]
 pub struct Report {
-    /// The lesson's number.
     pub lesson: usize,
-    /// Its name.
     pub name: &'static str,
     /// Whether every goal was met, with no mistake and no problem.
     pub passed: bool,

@@ -12,7 +12,6 @@ use crate::{Error, LESSONS, Lesson};
 /// Far above what any lesson needs.
 const MAX_SOURCE_BYTES: u64 = 1 << 20;
 
-/// A folder of lessons' files.
 pub struct Folder(pub PathBuf);
 
 /// The files that come with every lesson, by name.
@@ -25,7 +24,6 @@ pub(crate) fn kit() -> [(String, Vec<u8>); 3] {
 }
 
 impl Folder {
-    /// The path of a lesson's C file.
     pub fn source(&self, lesson: Lesson) -> PathBuf {
         self.0.join(lesson.file("c"))
     }

@@ -19,11 +19,9 @@ const LONGEST_RING: u64 = 16;
 /// One thing that the chip had to see.
 #[derive(Debug, Serialize)]
 pub struct Goal {
-    /// The thing.
     pub goal: &'static str,
-    /// Whether it saw that.
     pub met: bool,
-    /// If not, what it saw, or what to try. It never gives an answer away.
+    /// If it is not met, what the chip saw, or what to try. It never gives an answer away.
     pub hint: Option<String>,
 }
 

@@ -5,14 +5,12 @@ use std::str::FromStr;
 const OPENS: &str = "/* YOURS:";
 const CLOSES: &str = "/* END */";
 
-/// One lesson.
 #[derive(Clone, Copy, Debug)]
 pub struct Lesson {
     /// From 1.
     pub number: usize,
-    /// One word.
     pub name: &'static str,
-    /// Its page, in Markdown.
+    /// In Markdown.
     pub page: &'static str,
     source: &'static str,
 }
@@ -28,22 +26,18 @@ macro_rules! lessons {
     };
 }
 
-/// In order.
 pub const LESSONS: [Lesson; 9] =
     lessons![1 "find", 2 "identify", 3 "i2c", 4 "interrupt", 5 "link", 6 "pio", 7 "receive", 8 "sdma", 9 "agent"];
 
 impl Lesson {
-    /// What its page is called.
     pub fn title(self) -> &'static str {
         self.page.lines().next().and_then(|heading| heading.split_once(". ")).map_or("", |(_, title)| title)
     }
 
-    /// The name of its file that has this ending.
     pub fn file(self, ending: &str) -> String {
         format!("{}-{}.{ending}", self.number, self.name)
     }
 
-    /// It and all before it.
     pub fn and_earlier(self) -> &'static [Self] {
         &LESSONS[..self.number]
     }
@@ -53,7 +47,6 @@ impl Lesson {
         self.number == LESSONS.len()
     }
 
-    /// The reference solution.
     pub fn solution(self) -> String {
         let lines = self.source.split_inclusive('\n').filter(|line| line.trim() != CLOSES);
         lines.map(|line| line.replace(OPENS, "/* Solved:")).collect()

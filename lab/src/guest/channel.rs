@@ -124,7 +124,6 @@ impl Channel {
         Ok(job)
     }
 
-    /// Starts a streaming job.
     pub fn open(&self, request: &[u8]) -> Result<JobId, WaitError> {
         let job = self.new_job();
         self.send(job, [(OPEN, request)]).map(|()| job)

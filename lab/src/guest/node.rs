@@ -101,7 +101,6 @@ impl Node {
         if self.run(script, COMMAND_TIMEOUT)?.stdout == "DMA\n" { Ok(()) } else { Err(Error::NoIommu) }
     }
 
-    /// Connects to its QEMU's monitor.
     pub fn monitor(&self) -> Result<Monitor> {
         Monitor::connect(&self.files.monitor)
     }
@@ -126,7 +125,6 @@ impl Node {
         self.qemu.id()
     }
 
-    /// What was booted.
     pub fn guest(&self) -> &Guest {
         &self.guest
     }

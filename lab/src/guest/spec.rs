@@ -53,12 +53,9 @@ impl FromStr for KernelSeries {
     }
 }
 
-/// How QEMU runs the guest's code.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Accelerator {
-    /// On the processor.
     Kvm,
-    /// By translation, which works everywhere.
     Tcg,
 }
 
@@ -69,7 +66,6 @@ pub struct Parts {
     pub qemu: PathBuf,
     /// The accelerator that works on this host.
     pub accelerator: Accelerator,
-    /// For `-kernel`.
     pub kernel: PathBuf,
     /// For `-initrd`: our init and agent, our guest programs, and the modules that reach the disks.
     pub initramfs: PathBuf,
@@ -90,14 +86,10 @@ pub enum Attach {
     ByLauncher,
 }
 
-/// The description of one guest.
 #[derive(Clone, Debug)]
 pub struct Guest {
-    /// What it boots from.
     pub parts: Parts,
-    /// How many vCPUs it has.
     pub cpus: u32,
-    /// Its RAM.
     pub memory: MemorySize,
     /// More for the kernel's command line.
     pub kernel_args: String,
@@ -105,7 +97,6 @@ pub struct Guest {
     pub iommu: bool,
     /// For each of its adapters, the index of the lab's server that presents it.
     pub adapters: Vec<usize>,
-    /// How QEMU gets them.
     pub attach: Attach,
     /// The program that starts QEMU, and its first arguments. Ours are appended, and standard input must reach QEMU.
     pub launcher: Vec<OsString>,
@@ -116,7 +107,6 @@ pub(crate) struct GuestFiles {
     /// Its host name, and the stem of the names of its logs.
     pub name: String,
     pub log_dir: PathBuf,
-    /// The socket of QEMU's monitor.
     pub monitor: PathBuf,
     /// The vfio-user socket of each adapter.
     pub sockets: Vec<PathBuf>,

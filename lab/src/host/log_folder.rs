@@ -23,7 +23,6 @@ pub fn create(path: &Path) -> Result<File> {
     File::create_new(path).at("create", path)
 }
 
-/// As [`create`], and writes the contents.
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     create(path)?.write_all(contents.as_ref()).at("write", path)
 }

@@ -153,7 +153,6 @@ pub struct Scratch {
 }
 
 impl Scratch {
-    /// Creates the folder.
     pub fn new() -> Result<Self> {
         // A socket's path has 107 bytes, of which this folder and a socket's name take about 30.
         let usable = |path: &std::path::PathBuf| path.is_absolute() && path.to_str().is_some_and(|p| p.len() <= 64);
@@ -175,7 +174,6 @@ impl Scratch {
         Ok(Self { folder, cleaner })
     }
 
-    /// The folder.
     pub fn path(&self) -> &Path {
         self.folder.path()
     }

@@ -30,9 +30,7 @@ macro_rules! tell {
 /// Standard output or standard error. Writes are not buffered.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum StdWriter {
-    /// Standard output.
     Stdout,
-    /// Standard error.
     Stderr,
 }
 

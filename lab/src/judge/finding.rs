@@ -7,10 +7,8 @@ use regex::Regex;
 
 use crate::kernel_log::{Cause, Report};
 
-/// How many lines of a report are quoted.
 const QUOTED_LINES: usize = 40;
 
-/// What a [`Finding`] is about.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum FindingKind {
     /// A kernel's report of a bug, such as an oops or a WARN.
@@ -25,14 +23,12 @@ pub enum FindingKind {
     Incident,
     /// Part of a kernel's log did not arrive.
     Gap,
-    /// The server could not do its job.
     ServerFailure,
 }
 
 /// Something that counts against a run unless it is allowed.
 #[derive(Clone, Debug)]
 pub struct Finding {
-    /// What it is about.
     pub kind: FindingKind,
     /// What patterns are matched against.
     pub text: String,
@@ -74,7 +70,6 @@ impl Finding {
         Self { kind, summary: text.clone(), reason: text.clone(), text }
     }
 
-    /// Whether it is a kernel's report, of any cause.
     pub fn is_report(&self) -> bool {
         matches!(self.kind, FindingKind::Report | FindingKind::Hang)
     }

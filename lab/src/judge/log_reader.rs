@@ -35,7 +35,6 @@ impl Health {
     }
 }
 
-/// Reads one guest's kernel log for the judge.
 pub struct KernelLog {
     node: String,
     judge: Judge,

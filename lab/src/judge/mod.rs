@@ -42,7 +42,6 @@ static DRIVER_MESSAGE: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^(ib_|inf
 /// The sizes in a false alarm. They vary, and would make each alarm a new note.
 static SIZES: LazyLock<Regex> = LazyLock::new(|| Regex::new(r" \(size \d+\)").unwrap());
 
-/// The user's rules.
 #[derive(Clone, Debug, Default)]
 pub struct Rules {
     /// Findings that match one of these are let pass.
@@ -91,7 +90,6 @@ impl fmt::Debug for Judge {
 }
 
 impl Judge {
-    /// A judge with no findings yet.
     pub fn new(rules: Rules) -> Self {
         Self { rules: rules.into(), record: Arc::default(), earlier_pause: pauses::latest() }
     }

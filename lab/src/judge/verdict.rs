@@ -5,11 +5,9 @@ use crate::error::Error;
 /// From the best to the worst.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub enum Verdict {
-    /// All is well.
     Passed,
     /// The kernel does not boot, or lacks something.
     Untestable,
-    /// The kernel has failed.
     Bad,
     /// qibemu, QEMU, the host or the command line has failed, so nothing is known of the kernel.
     RigBroken,
@@ -32,7 +30,6 @@ impl Verdict {
 pub struct Failure {
     /// The verdict that this failure alone would give.
     pub verdict: Verdict,
-    /// The explanation, for the user.
     pub reason: String,
 }
 
@@ -64,10 +61,8 @@ impl Failure {
     }
 }
 
-/// A verdict, with its reasons.
 #[derive(Clone, Debug)]
 pub struct Ruling {
-    /// The verdict.
     pub verdict: Verdict,
     /// Each a paragraph.
     pub reasons: Vec<String>,

@@ -22,7 +22,6 @@ pub(crate) enum End {
     Quiet,
 }
 
-/// What a report is about.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub(crate) enum Cause {
     #[default]

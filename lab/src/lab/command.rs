@@ -27,12 +27,9 @@ const CAN_START: &str = r#"
     set -f -- $(sed -n '1s/^#!//p; q' "$file")
     case $1:$2 in :) ;; */env:[!-]*) command -v "$2" >/dev/null ;; *) [ -x "$1" ] ;; esac && echo yes"#;
 
-/// How a command ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Ending {
-    /// By itself, with this exit code.
     Exited(i32),
-    /// Its time ran out.
     TimedOut,
     /// It did not succeed, for a reason of the host's: its output had nowhere to go.
     OutputLost(String),

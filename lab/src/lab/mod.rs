@@ -115,7 +115,6 @@ impl Lab {
         Ok(&self.nodes[number - 1])
     }
 
-    /// The guests: node1, node2 and so on.
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
     }

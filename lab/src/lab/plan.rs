@@ -11,23 +11,19 @@ use crate::server::Server;
 /// Stands for no timeout, while a debugger may hold a guest.
 const FOR_EVER: Duration = Duration::from_secs(365 * 24 * 3600);
 
-/// The description of one server.
 #[derive(Clone, Debug)]
 pub struct ServerPlan {
-    /// The `qibemu` binary.
     pub qibemu: PathBuf,
     /// More arguments for `qibemu serve`.
     pub args: Vec<OsString>,
 }
 
 impl ServerPlan {
-    /// This binary with these arguments.
     pub fn new(qibemu: impl Into<PathBuf>, args: &[&str]) -> Self {
         Self { qibemu: qibemu.into(), args: args.iter().map(Into::into).collect() }
     }
 }
 
-/// What to boot, and how to set it up.
 #[derive(Clone, Debug)]
 pub struct Plan {
     /// Nearly always one. Each presents the adapters that [`Guest::adapters`] ask of it, in the order of the guests.
@@ -36,9 +32,8 @@ pub struct Plan {
     pub guests: Vec<Guest>,
     /// How long a boot may take with up to eight guests.
     pub boot_timeout: Duration,
-    /// Whether to load `ib_qib`.
     pub load_driver: bool,
-    /// More modules to load after it.
+    /// More modules to load after `ib_qib`.
     pub modules: Vec<String>,
     /// Whether to start the links at once. The driver itself does so only after 5 s a port.
     pub start_links: bool,

@@ -22,10 +22,8 @@ use crate::guest::{Guest, KernelSeries, Parts};
 use crate::host::process::{Scratch, run_tool};
 use crate::lab::{Plan, ServerPlan};
 
-/// A kernel to boot.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum KernelChoice {
-    /// One of Debian's.
     Debian(KernelSeries),
     /// A bzImage or a build folder.
     Own(PathBuf),
@@ -42,7 +40,6 @@ impl FromStr for KernelChoice {
 /// What to put into guests.
 #[derive(Clone, Debug)]
 pub struct Recipe {
-    /// The kernel.
     pub kernel: KernelChoice,
     /// Modules that take the place of the kernel's own, or come on top.
     pub modules: Vec<PathBuf>,
@@ -68,7 +65,6 @@ impl Recipe {
 
 /// The files made from a [`Recipe`]. Dropping it removes those that are not in the cache.
 pub struct Assembly {
-    /// What a guest boots from.
     pub parts: Parts,
     /// What `uname -r` says.
     pub release: String,

@@ -44,7 +44,6 @@ pub(crate) struct BuildDirs {
     pub out: PathBuf,
     /// Is thrown away.
     pub scratch: PathBuf,
-    /// Shows what is being done.
     pub progress: ProgressBar,
 }
 
@@ -76,7 +75,6 @@ impl Cache {
         Ok(Self { root, progress: MultiProgress::new() })
     }
 
-    /// The folder.
     pub fn root(&self) -> &Path {
         &self.root
     }
@@ -99,7 +97,7 @@ impl Cache {
         self.build_unless(|| false, step, build)
     }
 
-    /// `is_needless` is asked under the lock.
+    /// `is_done` is asked under the lock.
     fn build_unless(
         &self,
         is_done: impl FnOnce() -> bool,

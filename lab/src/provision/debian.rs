@@ -27,7 +27,6 @@ const CLUTTER: &[&str] = &[
     "usr/share/man",
 ];
 
-/// Where packages come from.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Suite {
     Bookworm,

@@ -11,7 +11,6 @@ const MISSING: &str = "not in the cache; run `qibemu setup`";
 /// The state of one thing that guests need.
 #[derive(Debug)]
 pub struct Check {
-    /// The thing.
     pub subject: String,
     /// What there is, or else what is wrong and what to do.
     pub state: Result<String, String>,

@@ -34,12 +34,10 @@ const REACH_ADAPTER: &str = r#"
     echo "the adapter's Scratch register reads $value"
     [[ $value = 0x1122334455667788 ]]"#;
 
-/// What a user asks for.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum AcceleratorChoice {
     /// KVM if it works and is fast, else TCG.
     Auto,
-    /// This one or none.
     Only(Accelerator),
 }
 

@@ -24,7 +24,6 @@ const KBUILD_PROGRAMS: [&str; 4] =
 /// What Kbuild calls the binutils that it needs besides the linker.
 const BINUTILS: [&str; 5] = ["AR", "NM", "OBJCOPY", "OBJDUMP", "READELF"];
 
-/// The source of a kernel module.
 #[derive(Clone, Copy, Debug)]
 pub struct Module<'text> {
     /// The build must make `NAME.ko`.

@@ -41,7 +41,6 @@ pub fn find(cache: &Cache) -> Option<PathBuf> {
     cache.find(&step()).map(|folder| folder.join(LAUNCHER))
 }
 
-/// The private QEMU.
 pub fn provide(cache: &Cache) -> Result<PathBuf> {
     let folder = cache.provide(&step(), |dirs| {
         let root = dirs.out.join("tree");

@@ -10,7 +10,7 @@ use qibemu_lab::{Assembly, Attach, Guest, Judge, KernelChoice, Lab, Plan, Rules,
 
 use crate::Outcome;
 
-/// The default of [`step_timeout`]. Generous, since the guests may share one slow core.
+/// Generous, since the guests may share one slow core.
 pub const DEFAULT_STEP_TIMEOUT: Duration = Duration::from_secs(120);
 
 static STEP_TIMEOUT: OnceLock<Duration> = OnceLock::new();
@@ -30,7 +30,6 @@ pub fn set_step_timeout(timeout: Duration) {
 pub struct TestEnv {
     /// The `qibemu` binary under test.
     pub qibemu: PathBuf,
-    /// The folder for logs.
     pub log_dir: PathBuf,
     /// The kernel of every guest, in the place of those that the groups choose.
     pub own_kernel: Option<Arc<OwnKernel>>,
@@ -73,7 +72,6 @@ pub struct OwnKernel {
     pub assembly: Assembly,
     /// More for each kernel's command line.
     pub kernel_args: String,
-    /// Whether each adapter sits behind an IOMMU.
     pub iommu: bool,
     /// Where each guest leaves its gcov data.
     pub coverage: Option<PathBuf>,

@@ -7,7 +7,6 @@ use crate::{Machine, OpenSm, Outcome, PORT, Shell, Subnet, TestEnv};
 /// Who makes the ports Active.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Manager {
-    /// The server's own.
     BuiltIn,
     /// OpenSM on node1, with the server's own turned off.
     OpenSm,
@@ -22,7 +21,6 @@ pub struct Layout {
     pub topology: Option<&'static str>,
     /// More for `qibemu serve`, such as `["--board", "qle7342"]`.
     pub serve_args: &'static [&'static str],
-    /// Who makes the ports Active.
     pub manager: Manager,
     /// Runs once a boot, when IPoIB works.
     pub prepare: fn(&Subnet) -> Outcome,

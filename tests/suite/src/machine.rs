@@ -5,14 +5,10 @@ use qibemu_lab::{Cache, Guest, KernelSeries};
 
 use crate::TestEnv;
 
-/// One guest of a group.
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
-    /// Its kernel.
     pub kernel: KernelSeries,
-    /// How many vCPUs it has.
     pub cpus: u32,
-    /// Its RAM.
     pub memory: MemorySize,
     /// More for the kernel's command line, such as `ib_qib.krcvqs=2`.
     pub kernel_args: &'static str,
@@ -21,10 +17,8 @@ pub struct Machine {
 }
 
 impl Machine {
-    /// One vCPU and 1 GiB, on Linux 6.12.
     pub const NEW: Self =
         Self { kernel: KernelSeries::V6_12, cpus: 1, memory: MemorySize::mib(1024), kernel_args: "", excused: &[] };
-    /// The same on Linux 6.1.
     pub const OLD: Self = Self { kernel: KernelSeries::V6_1, ..Self::NEW };
 
     /// That guest, with the user's kernel if there is one. The cache is provisioned if need be.

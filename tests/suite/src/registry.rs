@@ -16,11 +16,8 @@ pub enum Tag {
 
 /// A named function of its fixture, which is a [`Subnet`] or a [`TestEnv`].
 pub struct Test<Fixture> {
-    /// The function's name.
     pub name: &'static str,
-    /// The function.
     pub body: fn(&mut Fixture) -> Outcome,
-    /// Which runs leave it out.
     pub tags: Vec<Tag>,
 }
 
@@ -33,7 +30,6 @@ macro_rules! tests {
 }
 
 /// Tests whose names start with `name::`.
-#[expect(missing_docs, reason = "the fields are named in the variants' descriptions")]
 pub enum Group {
     /// The `tests` share one subnet of this `layout`, and each leaves it working.
     Shared { name: &'static str, layout: Layout, tests: Vec<Test<Subnet>> },

@@ -7,7 +7,6 @@ use qibemu_lab::Verdict;
 use qibemu_mad::is_plain;
 use quick_xml::escape::escape;
 
-/// How one test ended.
 #[derive(Clone)]
 pub struct Finished {
     /// `GROUP::TEST`.

@@ -16,10 +16,8 @@ use crate::{Group, Layout, Outcome, Skip, Subnet, Tag, Test, TestEnv};
 /// The last group's guests, or the reason why they did not come up, which spares its other tests the same wait.
 type RunningGroup = Arc<Mutex<Option<(&'static str, Result<Subnet, TestResult>)>>>;
 
-/// How a test ended.
 #[derive(Clone)]
 pub struct TestResult {
-    /// The verdict, with its reasons.
     pub ruling: Ruling,
     /// The folder of the boot in which it ran.
     pub logs: PathBuf,
@@ -29,9 +27,7 @@ pub struct TestResult {
 pub struct Case {
     /// `GROUP::TEST`.
     pub name: String,
-    /// Which runs leave it out.
     pub tags: Vec<Tag>,
-    /// Runs it.
     pub run: Box<dyn FnOnce() -> TestResult + Send>,
 }
 

@@ -10,19 +10,16 @@ use crate::guest::channel::{JobId, WaitError};
 use crate::host::excerpt::tail;
 use crate::host::process::poll;
 
-/// What a command in a guest printed, and how it ended.
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Output {
     /// The exit code, or 128 plus the number of the signal that ended it.
     pub code: i32,
-    /// Standard output. Of more than 16 MiB, only the end is kept.
+    /// Of more than 16 MiB, here and in `stderr`, only the end is kept.
     pub stdout: String,
-    /// Standard error, likewise.
     pub stderr: String,
 }
 
 impl Output {
-    /// Whether the exit code is 0.
     pub fn success(&self) -> bool {
         self.code == 0
     }
@@ -64,7 +61,6 @@ impl Job<'_> {
         self.node.channel.kill(self.id, signal as i32).map_err(|_| self.node.exit_error())
     }
 
-    /// Whether the command has yet to end.
     pub fn is_running(&self) -> bool {
         self.node.channel.wait_exit(self.id, Duration::ZERO) == Err(WaitError::TimedOut)
     }

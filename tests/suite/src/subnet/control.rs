@@ -25,7 +25,6 @@ impl Subnet {
         Ok(self.server().status()?)
     }
 
-    /// The value of one of an adapter's registers.
     pub fn register(&self, node: &str, name: &str) -> Outcome<u64> {
         Ok(self.server().request(|client| client.read(node, &[name]))?.registers[0].value.0)
     }
@@ -41,7 +40,6 @@ impl Subnet {
         Ok(self.hits()?.into_values().next().ok_or("no fault is set")?)
     }
 
-    /// One port's part of [`Self::status`].
     pub fn port_status(&self, node: &str, port: u8) -> Outcome<PortStatus> {
         let ports = self.status()?.nodes.into_iter().filter(|it| it.name == node).flat_map(|it| it.ports);
         let found = (1..).zip(ports).find_map(|(number, status)| (number == port).then_some(status));

@@ -35,7 +35,6 @@ impl Subnet {
         Ok(subnet)
     }
 
-    /// Every guest, in order.
     pub fn nodes(&self) -> &[Node] {
         self.lab.nodes()
     }
@@ -50,7 +49,6 @@ impl Subnet {
         &self.lab.servers()[0]
     }
 
-    /// The environment of this boot.
     pub fn env(&self) -> &TestEnv {
         &self.env
     }

@@ -8,7 +8,6 @@ use crate::parse::{number, rows};
 /// A link to the file in qemu-configs/, which `cargo package` replaces with a copy.
 pub(super) const FAT_TREE: &str = include_str!("../../../topologies/fat-tree.toml");
 
-/// A node of the fat tree.
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Known {
     pub name: &'static str,

@@ -95,7 +95,6 @@ impl Card<'_> {
     }
 }
 
-/// A fault that is set.
 #[must_use = "a test clears its faults"]
 pub struct Fault<'card> {
     card: &'card Card<'card>,
