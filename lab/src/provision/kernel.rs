@@ -6,17 +6,14 @@ use std::path::{Path, PathBuf};
 
 use super::cache::{BuildDirs, Cache, Step};
 use super::debian::{self, Suite};
-use super::modules_disk::{Modules, NEEDED_AT_BOOT, WANTED};
+use super::modules_disk::{BOOT_MODULES, MODULES_IMAGE, Modules, NEEDED_AT_BOOT, RELEASE, WANTED};
 use super::toolchain::Toolchain;
 use super::tree;
 use crate::error::{IoContext, Result};
 use crate::guest::KernelSeries;
 use crate::host::process::run_tool;
 
-pub const IMAGE: &str = "vmlinux";
-pub const MODULES_IMAGE: &str = "modules.squashfs";
-pub const BOOT_MODULES: &str = "boot-modules";
-pub const RELEASE: &str = "release";
+const IMAGE: &str = "vmlinux";
 
 /// A folder with a kernel's image and the disk of its modules.
 pub struct Kernel {

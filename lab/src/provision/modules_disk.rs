@@ -7,7 +7,6 @@ use std::path::{Path, PathBuf};
 
 use flate2::read::GzDecoder;
 
-use super::kernel::{BOOT_MODULES, MODULES_IMAGE, RELEASE};
 use super::toolchain::Toolchain;
 use super::tree;
 use crate::error::{Error, IoContext, Result};
@@ -22,6 +21,11 @@ pub const WANTED: &str = "drivers/infiniband/core/ drivers/infiniband/hw/qib/ dr
     drivers/net/virtio_net crypto/crc32 fs/9p/ fs/ext4/ fs/xfs/ fs/btrfs/ fs/autofs/ net/9p/9pnet_virtio arch/x86/kvm/";
 
 pub const DRIVER: &str = "ib_qib";
+
+// What `Modules::pack` writes.
+pub const MODULES_IMAGE: &str = "modules.squashfs";
+pub const BOOT_MODULES: &str = "boot-modules";
+pub const RELEASE: &str = "release";
 
 /// A kernel's modules as they lie on the host.
 pub struct Modules {

@@ -3,15 +3,8 @@
 use qibemu_lab::Finding;
 use regex::Regex;
 
-use super::Subnet;
+use super::{Allowed, Subnet};
 use crate::{Outcome, step_timeout, wait_for};
-
-/// What the running test allows.
-#[derive(Default)]
-pub(super) struct Allowed {
-    messages: Vec<Regex>,
-    reports: Vec<Regex>,
-}
 
 /// The judge has findings. It gives the verdict, so this error only ends the test.
 #[derive(Debug, thiserror::Error)]

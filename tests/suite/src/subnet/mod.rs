@@ -7,8 +7,8 @@ mod traffic;
 use std::fs;
 
 use qibemu_lab::{Attach, Cache, KernelChoice, Lab, Module, Monitor, Node, Plan, Server, in_parallel};
+use regex::Regex;
 
-use self::logs::Allowed;
 pub(crate) use self::logs::LogsNotClean;
 use crate::{Machine, Outcome, OwnKernel, PORT, Skip, TestEnv, step_timeout};
 
@@ -24,6 +24,13 @@ pub struct Subnet {
     machines: Vec<Machine>,
     allowed: Allowed,
     env: TestEnv,
+}
+
+/// What the running test allows.
+#[derive(Default)]
+struct Allowed {
+    messages: Vec<Regex>,
+    reports: Vec<Regex>,
 }
 
 impl Subnet {

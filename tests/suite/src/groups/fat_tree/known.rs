@@ -4,9 +4,14 @@ use std::collections::BTreeMap;
 use std::sync::LazyLock;
 
 use crate::parse::{number, rows};
+use crate::{Layout, Machine};
 
 /// A link to the file in qemu-configs/, which `cargo package` replaces with a copy.
-pub(super) const FAT_TREE: &str = include_str!("../../../topologies/fat-tree.toml");
+const FAT_TREE: &str = include_str!("../../../topologies/fat-tree.toml");
+
+pub(super) fn layout() -> Layout {
+    Layout { topology: Some(FAT_TREE), ..Layout::of([Machine::NEW, Machine::OLD]) }
+}
 
 #[derive(Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct Known {

@@ -13,11 +13,7 @@ use ipoib::*;
 use opensm::*;
 use routes::*;
 
-use crate::{Group, Layout, Machine, tests};
-
-fn layout() -> Layout {
-    Layout { topology: Some(known::FAT_TREE), ..Layout::of([Machine::NEW, Machine::OLD]) }
-}
+use crate::{Group, Tag, tests};
 
 pub(super) fn group() -> Group {
     let tests = tests![
@@ -47,16 +43,10 @@ pub(super) fn group() -> Group {
         #[Long]
         opensm_routes_by_a_file,
     ];
-    Group::Shared { name: "fat_tree", layout: layout(), tests }
+    Group::Shared { name: "fat_tree", layout: known::layout(), tests }
 }
 
 /// OpenSM meets a fat tree that no manager has touched.
 pub(super) fn cold_group() -> Group {
-    Group::Separate {
-        name: "cold_fat_tree",
-        tests: tests![
-            #[Long]
-            opensm_alone_routes_with_each_engine
-        ],
-    }
+    Group::Separate { name: "cold_fat_tree", tests: tests![opensm_alone_routes_with_each_engine] }.tagged(Tag::Long)
 }

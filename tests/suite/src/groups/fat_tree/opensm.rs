@@ -1,6 +1,6 @@
 //! OpenSM on node1: its routing engines, and handover to and from the built-in manager.
 
-use super::known::{Known, named};
+use super::known::{Known, layout, named};
 use super::routes::{Tables, assert_traffic_follows};
 use crate::{Layout, Manager, OpenSm, Outcome, Shell, Subnet, TestEnv, assert_contains, wait_for, wait_for_value};
 
@@ -100,7 +100,7 @@ pub(super) fn opensm_and_the_built_in_manager_hand_over_by_priority(subnet: &mut
 
 pub(super) fn opensm_alone_routes_with_each_engine(env: &mut TestEnv) -> Outcome {
     for engine in ["minhop", "updn", "ftree"] {
-        let layout = Layout { manager: Manager::OpenSm, ..super::layout() };
+        let layout = Layout { manager: Manager::OpenSm, ..layout() };
         let mut subnet = Subnet::start(env, layout.plan(env)?, &layout.machines)?;
         subnet.nodes().iter().try_for_each(|node| node.await_sysfs("state", "2: INIT"))?;
         let opensm = OpenSm::start(subnet.node(1), &format!("{DUMP_TABLES} --routing_engine {engine}"))?;
