@@ -161,12 +161,8 @@ impl QemuArgs {
 
     /// `-device` before each of these, and before the IOMMU, which must come first.
     fn device_options(&self, devices: impl Iterator<Item = String>) -> Vec<String> {
-        self.has_iommu
-            .then(|| IOMMU.to_owned())
-            .into_iter()
-            .chain(devices)
-            .flat_map(|device| ["-device".to_owned(), device])
-            .collect()
+        let iommu = self.has_iommu.then(|| IOMMU.to_owned());
+        iommu.into_iter().chain(devices).flat_map(|device| ["-device".to_owned(), device]).collect()
     }
 
     /// All the arguments for a user's own guest, on one line, quoted for a POSIX shell.
@@ -176,11 +172,8 @@ impl QemuArgs {
 
     /// The two elements to put inside a libvirt `<domain>`. The domain's own `<memory>` gives the size.
     pub fn libvirt(&self) -> String {
-        let args: String = self
-            .printed_device_words()
-            .iter()
-            .map(|word| format!("  <qemu:arg value='{}'/>\n", escape(word)))
-            .collect();
+        let element = |word: &String| format!("  <qemu:arg value='{}'/>\n", escape(word));
+        let args: String = self.printed_device_words().iter().map(element).collect();
         format!(
             "<memoryBacking>\n  <source type='memfd'/>\n  <access mode='shared'/>\n</memoryBacking>\n\
              <qemu:commandline xmlns:qemu='http://libvirt.org/schemas/domain/qemu/1.0'>\n{args}</qemu:commandline>"

@@ -89,15 +89,8 @@ impl Tunnel {
     pub fn start_ssh(&mut self) -> Result<()> {
         self.kill_ssh();
         let mut ssh = program(&self.folder, "ssh");
-        ssh.args([
-            "-v",
-            "-N",
-            "-F",
-            "ssh_config",
-            "-L",
-            &format!("./entrance.sock:{}/exit.sock", plain_path(&self.handle)),
-        ]);
-        ssh.args(["-p", &self.port.to_string(), "127.0.0.1"]);
+        let forward = format!("./entrance.sock:{}/exit.sock", plain_path(&self.handle));
+        ssh.args(["-v", "-N", "-F", "ssh_config", "-L", &forward, "-p", &self.port.to_string(), "127.0.0.1"]);
         self.ssh = Some(start(ssh, &self.log_dir.join("ssh.log"), "Entering interactive session")?);
         Ok(())
     }

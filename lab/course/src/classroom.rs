@@ -25,7 +25,7 @@ const TIMED_OUT: i32 = 124;
 const SEGMENTATION_FAULT: i32 = 128 + 11;
 
 /// How a lesson went. Its JSON is a stable interface.
-#[derive(Debug, Serialize)]
+#[derive(Debug, Default, Serialize)]
 pub struct Report {
     pub lesson: usize,
     pub name: &'static str,
@@ -65,15 +65,7 @@ impl Classroom {
     /// Builds, runs and judges a lesson, and leaves its trace and its capture in the folder.
     pub fn check(&mut self, lesson: Lesson, folder: &Folder) -> Result<Report, Error> {
         let Lesson { number, name, .. } = lesson;
-        let mut report = Report {
-            lesson: number,
-            name,
-            passed: false,
-            goals: vec![],
-            mistakes: vec![],
-            problem: None,
-            output: "".into(),
-        };
+        let mut report = Report { lesson: number, name, ..Report::default() };
         let own = lesson.and_earlier().iter().map(|&it| Ok((it.file("c"), folder.read(it)?)));
         let files = match own.chain(kit().map(Ok)).collect::<Result<Vec<_>, String>>() {
             Ok(files) => files,

@@ -151,10 +151,6 @@ impl Observed {
         self.capture.windows(bytes.len()).any(|window| window == bytes)
     }
 
-    pub fn has_written(&self, reg: Reg) -> bool {
-        self.written.contains_key(&reg.into())
-    }
-
     pub fn has_read(&self, reg: Reg) -> bool {
         self.read.contains(&reg)
     }
@@ -165,6 +161,6 @@ impl Observed {
 
     /// What `report` was last given.
     pub fn answer(&self) -> Option<u64> {
-        self.has_written(Reg::Scratch).then(|| self.value(Reg::Scratch))
+        self.written.get(&Reg::Scratch.into()).copied()
     }
 }

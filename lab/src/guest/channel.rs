@@ -11,6 +11,7 @@ use std::sync::Arc;
 use std::time::Duration;
 use std::{mem, thread};
 
+use nix::sys::signal::Signal;
 use parking_lot::{Condvar, Mutex};
 
 use crate::judge::{Health, KernelLog};
@@ -33,7 +34,7 @@ const TAKEN: u32 = 6;
 pub(crate) const RESIZE: u32 = 7;
 const HAND_OVER: u32 = 8;
 const EXAMINE: u32 = 9;
-const CLOSE: u32 = 10;
+pub(crate) const CLOSE: u32 = 10;
 pub(crate) const OFFER: u32 = 11;
 // From the guest.
 const READY: u32 = 16;
@@ -120,19 +121,19 @@ impl Channel {
     /// Starts a command. `argv` holds its words, each ended by a NUL.
     pub fn run(&self, argv: &[u8], input: &[u8]) -> Result<JobId, WaitError> {
         let job = self.new_job();
-        self.send(job, input.chunks(MAX_PAYLOAD).map(|chunk| (INPUT, chunk)).chain([(RUN, argv)]))?;
+        self.send_all(job, input.chunks(MAX_PAYLOAD).map(|chunk| (INPUT, chunk)).chain([(RUN, argv)]))?;
         Ok(job)
     }
 
     pub fn open(&self, request: &[u8]) -> Result<JobId, WaitError> {
         let job = self.new_job();
-        self.send(job, [(OPEN, request)]).map(|()| job)
+        self.send(job, OPEN, request).map(|()| job)
     }
 
     /// Waits until each of the guest's CPUs has answered, and all that its kernel has logged so far has arrived.
     pub fn examine(&self, shows_blocked_tasks: bool, timeout: Duration) -> Result<(), WaitError> {
         let job = self.new_job();
-        let sent = self.send(job, [(EXAMINE, &[shows_blocked_tasks.into()][..])]);
+        let sent = self.send(job, EXAMINE, &[shows_blocked_tasks.into()]);
         let answered = sent.and_then(|()| self.wait_exit(job, timeout));
         self.forget(job);
         answered
@@ -153,7 +154,7 @@ impl Channel {
         state.jobs.get_mut(&job).filter(|job| job.code.is_none()).ok_or(WaitError::Closed)?.is_feeding =
             !piece.is_empty();
         drop(state);
-        self.send(job, [(FEED, piece)])
+        self.send(job, FEED, piece)
     }
 
     /// Waits for a streaming job's next output or its end, and lets the guest send as much again.
@@ -168,26 +169,12 @@ impl Channel {
         drop(state);
         let length = u32::try_from(taken.stdout.len() + taken.stderr.len()).expect("it is bounded by KEPT_OUTPUT");
         // If the guest has died, its last output is still returned.
-        self.send(job, [(TAKEN, &length.to_le_bytes()[..])]).ok();
+        self.send(job, TAKEN, &length.to_le_bytes()).ok();
         Ok(taken)
     }
 
-    /// Gives a streaming job the first byte of its input. [`Received::has_accepted`] tells if it reads that.
-    pub fn offer(&self, job: JobId, byte: u8) -> Result<(), WaitError> {
-        self.send(job, [(OFFER, &[byte][..])])
-    }
-
-    /// Breaks the pipe of a streaming job's standard output, or of its standard error.
-    pub fn close_output(&self, job: JobId, is_stderr: bool) -> Result<(), WaitError> {
-        self.send(job, [(CLOSE, &[is_stderr.into()][..])])
-    }
-
-    pub fn resize(&self, job: JobId, size: &[u8; 4]) -> Result<(), WaitError> {
-        self.send(job, [(RESIZE, &size[..])])
-    }
-
     pub fn hand_over(&self, root: &str) -> Result<(), WaitError> {
-        self.send(JobId::default(), [(HAND_OVER, format!("{root}\0").as_bytes())])
+        self.send(JobId::default(), HAND_OVER, format!("{root}\0").as_bytes())
     }
 
     pub fn is_closed(&self) -> bool {
@@ -199,8 +186,8 @@ impl Channel {
         self.wait_for(timeout, |_| false).ok();
     }
 
-    pub fn kill(&self, job: JobId, signal: i32) -> Result<(), WaitError> {
-        self.send(job, [(KILL, &signal.to_le_bytes()[..])])
+    pub fn kill(&self, job: JobId, signal: Signal) -> Result<(), WaitError> {
+        self.send(job, KILL, &(signal as i32).to_le_bytes())
     }
 
     pub fn wait_exit(&self, job: JobId, timeout: Duration) -> Result<(), WaitError> {
@@ -225,7 +212,11 @@ impl Channel {
         }
     }
 
-    fn send<'a>(&self, job: JobId, frames: impl IntoIterator<Item = (u32, &'a [u8])>) -> Result<(), WaitError> {
+    pub fn send(&self, job: JobId, kind: u32, payload: &[u8]) -> Result<(), WaitError> {
+        self.send_all(job, [(kind, payload)])
+    }
+
+    fn send_all<'a>(&self, job: JobId, frames: impl IntoIterator<Item = (u32, &'a [u8])>) -> Result<(), WaitError> {
         let mut writer = self.writer.lock();
         for (kind, payload) in frames {
             if writer.write_all(&frame(kind, job, payload)).is_err() {

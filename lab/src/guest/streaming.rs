@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::channel::{Channel, JobId, MAX_PAYLOAD, Received, WaitError};
+use super::channel::{CLOSE, Channel, JobId, MAX_PAYLOAD, OFFER, RESIZE, Received, WaitError};
 use crate::host::stdio::StdWriter;
 
 /// The most input that the agent takes at once.
@@ -43,7 +43,7 @@ impl Launch {
     }
 }
 
-/// A streaming job: a command with flowing input and output. Dropping it kills the command's process group.
+/// Dropping it kills the command's process group.
 pub(crate) struct StreamingJob {
     channel: Arc<Channel>,
     id: JobId,
@@ -68,21 +68,23 @@ impl StreamingJob {
         self.channel.feed(self.id, &[]).ok();
     }
 
+    /// Gives it the first byte of its input. [`Received::has_accepted`] tells if it reads that.
     pub fn offer(&self, byte: u8) {
-        self.channel.offer(self.id, byte).ok();
+        self.channel.send(self.id, OFFER, &[byte]).ok();
     }
 
+    /// Breaks the pipe of that output.
     pub fn close_output(&self, output: StdWriter) {
-        self.channel.close_output(self.id, output == StdWriter::Stderr).ok();
+        self.channel.send(self.id, CLOSE, &[u8::from(output == StdWriter::Stderr)]).ok();
     }
 
     /// Rows, then columns, each in two bytes from the lowest.
     pub fn resize(&self, size: &[u8; 4]) {
-        self.channel.resize(self.id, size).ok();
+        self.channel.send(self.id, RESIZE, size).ok();
     }
 
     pub fn kill(&self) {
-        self.channel.kill(self.id, Signal::SIGKILL as i32).ok();
+        self.channel.kill(self.id, Signal::SIGKILL).ok();
     }
 
     /// Its standard output, up to its end.

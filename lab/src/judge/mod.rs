@@ -9,9 +9,9 @@ mod tests;
 mod verdict;
 
 use std::collections::VecDeque;
+use std::mem;
 use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
-use std::{fmt, mem};
 
 use parking_lot::Mutex;
 use qibemu_trace::{Incident, Incidents};
@@ -80,12 +80,6 @@ struct Record {
 impl Default for Judge {
     fn default() -> Self {
         Self::new(Rules::default())
-    }
-}
-
-impl fmt::Debug for Judge {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.rules.fmt(f)
     }
 }
 

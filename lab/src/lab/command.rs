@@ -60,13 +60,11 @@ impl Lab {
         let judge = self.judge.clone();
         thread::spawn(move || {
             // A broken pipe is a command that has ended.
-            if let Some(cause) =
-                io::copy(&mut input, &mut &*fed).err().filter(|it| it.kind() != io::ErrorKind::BrokenPipe)
+            if let Err(cause) = io::copy(&mut input, &mut &*fed)
+                && cause.kind() != io::ErrorKind::BrokenPipe
             {
-                judge.add_failure(Failure {
-                    verdict: Verdict::RigBroken,
-                    reason: format!("cannot read standard input: {cause}"),
-                });
+                let reason = format!("cannot read standard input: {cause}");
+                judge.add_failure(Failure { verdict: Verdict::RigBroken, reason });
             }
             fed.close_input();
         });

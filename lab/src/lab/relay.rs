@@ -73,8 +73,12 @@ impl Relay {
         };
         thread::scope(|scope| {
             scope.spawn(|| {
-                let next = || command.take(Duration::MAX).unwrap_or_else(|_| refusal(&format!("{name} has died")));
-                while Some(next()).is_some_and(|got| reply(caller, &got).is_ok() && got.code.is_none()) {}
+                loop {
+                    let got = command.take(Duration::MAX).unwrap_or_else(|_| refusal(&format!("{name} has died")));
+                    if reply(caller, &got).is_err() || got.code.is_some() {
+                        break;
+                    }
+                }
                 command.kill();
             });
             while let Ok((kind, _, payload)) = read_frame(&mut from_caller) {

@@ -62,12 +62,12 @@ impl Cache {
         let refuse = |problem| Error::BadArchive { path: file.into(), problem };
         let staged = self.with_progress(&format!("Reading {}", file.display()), |progress| {
             let staged = self.reserve("import", progress)?;
-            unpack(reader, staged.path()).map_err(refuse)?;
+            unpack(reader, staged.folder.path()).map_err(refuse)?;
             Ok(staged)
         })?;
         for mut step in downloads() {
             step.title = step.title.replace("Fetching", "Importing");
-            let from = staged.path().join(&step.folder);
+            let from = staged.folder.path().join(&step.folder);
             self.provide(&step, |dirs| fs::rename(&from, &dirs.out).at("move", &from))?;
         }
         Ok(())

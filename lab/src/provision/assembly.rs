@@ -133,15 +133,8 @@ impl Cache {
         }
         let root = recipe.root.as_ref().map(|root| root_image(&toolchain, root, folder)).transpose()?;
         let additions = recipe.additions.iter().map(|&it| self.addition(it)).collect::<Result<_>>()?;
-        Ok(Assembly {
-            parts,
-            release: kernel.release()?,
-            modules: names,
-            build_folder,
-            additions,
-            root,
-            _scratch: scratch,
-        })
+        let release = kernel.release()?;
+        Ok(Assembly { parts, release, modules: names, build_folder, additions, root, _scratch: scratch })
     }
 }
 

@@ -15,7 +15,6 @@ use tempfile::TempDir;
 use crate::error::{Error, IoContext, Result};
 
 /// Something that is fetched or built as a whole.
-#[derive(Clone)]
 pub(crate) struct Step {
     /// The folder's name, hash included.
     pub folder: String,
@@ -108,14 +107,14 @@ impl Cache {
             let reservation = self.reserve(&step.folder, progress)?;
             let folder = self.root.join(&step.folder);
             if !is_done() {
-                let [out, scratch] = ["out", "scratch"].map(|name| reservation.path().join(name));
+                let [out, scratch] = ["out", "scratch"].map(|name| reservation.folder.path().join(name));
                 for new in [&out, &scratch] {
                     fs::create_dir(new).at("create", new)?;
                 }
                 let dirs = BuildDirs { out, scratch, progress: progress.clone() };
                 build(&dirs)?;
                 // A folder that is old, or has lost a file, is replaced.
-                fs::rename(&folder, reservation.path().join("old")).ok();
+                fs::rename(&folder, reservation.folder.path().join("old")).ok();
                 fs::rename(&dirs.out, &folder).at("create", &folder)?;
             }
             Ok(folder)
@@ -161,14 +160,8 @@ impl Cache {
 
 /// A lock, and a folder that goes when the lock does.
 pub(crate) struct Reservation {
-    folder: TempDir,
+    pub folder: TempDir,
     _lock: File,
-}
-
-impl Reservation {
-    pub fn path(&self) -> &Path {
-        self.folder.path()
-    }
 }
 
 #[cfg(test)]

@@ -54,7 +54,7 @@ impl Cache {
             return Ok(self.root().display().to_string());
         }
         if nearest == self.root() && nearest.is_dir() {
-            return match initramfs::is_ready(self, KernelSeries::default()) {
+            return match initramfs::is_ready(self) {
                 true => Ok(format!("{}, read-only", nearest.display())),
                 false => Err(format!(
                     "{} is read-only and not whole; ask its owner to run `qibemu setup`",
@@ -68,12 +68,12 @@ impl Cache {
     fn check_accelerator(&self, qemu: Option<qemu::Qemu>) -> Result<String, String> {
         let state = match AcceleratorChoice::from_env().map_err(|error| error.to_string())? {
             AcceleratorChoice::Only(Accelerator::Tcg) => "TCG, as QIBEMU_ACCEL asks",
-            AcceleratorChoice::Only(Accelerator::Kvm) if kvm::opens() => "KVM, as QIBEMU_ACCEL asks",
+            AcceleratorChoice::Only(Accelerator::Kvm) if kvm::open().is_ok() => "KVM, as QIBEMU_ACCEL asks",
             AcceleratorChoice::Only(Accelerator::Kvm) => {
                 return Err("QIBEMU_ACCEL asks for KVM, and this user cannot open /dev/kvm; unset it".into());
             }
             AcceleratorChoice::Auto => match qemu.and_then(|qemu| kvm::remembered(self, &qemu.path)) {
-                _ if !kvm::opens() => "TCG, since this user cannot open /dev/kvm",
+                _ if kvm::open().is_err() => "TCG, since this user cannot open /dev/kvm",
                 Some(Accelerator::Kvm) => "KVM",
                 Some(Accelerator::Tcg) => "TCG, since a guest with an adapter failed or was slow under KVM",
                 None => "KVM if a guest with an adapter works under it, which the next start will try; else TCG",

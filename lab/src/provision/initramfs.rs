@@ -100,15 +100,14 @@ pub fn provide(cache: &Cache, toolchain: &Toolchain, kernel: &Kernel) -> Result<
     Ok(cache.provide(&step, |dirs| write_cpio(&files, &dirs.out.join(IMAGE)))?.join(IMAGE))
 }
 
-/// Whether a cache that cannot be written to has it. In any other, this would make it.
-pub fn is_ready(read_only: &Cache, series: KernelSeries) -> bool {
-    let parts = read_only.find(&toolchain::step()).and_then(|_| toolchain::provide(read_only).ok());
-    parts
-        .zip(kernel::find(read_only, series))
-        .is_some_and(|(tools, kernel)| provide(read_only, &tools, &kernel).is_ok())
+/// Whether a cache that cannot be written to has it for the default kernel. In any other, this would make it.
+pub fn is_ready(read_only: &Cache) -> bool {
+    let Some(kernel) = kernel::find(read_only, KernelSeries::default()) else { return false };
+    read_only.find(&toolchain::step()).is_some()
+        && toolchain::provide(read_only).is_ok_and(|tools| provide(read_only, &tools, &kernel).is_ok())
 }
 
-/// The same in `folder`, for a kernel that is not worth a place in the cache.
+/// The initramfs in `folder`, for a kernel that is not worth a place in the cache.
 pub fn make(cache: &Cache, toolchain: &Toolchain, kernel: &Kernel, folder: &Path) -> Result<PathBuf> {
     write_cpio(&contents(cache, toolchain, kernel)?, &folder.join(IMAGE)).map(|()| folder.join(IMAGE))
 }

@@ -60,12 +60,8 @@ impl FromStr for AcceleratorChoice {
     }
 }
 
-/// Whether this user may use `/dev/kvm`.
-pub fn opens() -> bool {
-    open().is_ok()
-}
-
-fn open() -> std::io::Result<fs::File> {
+/// Fails unless this user may use `/dev/kvm`.
+pub fn open() -> std::io::Result<fs::File> {
     fs::File::options().read(true).write(true).open(DEVICE)
 }
 
@@ -83,7 +79,7 @@ pub fn remembered(cache: &Cache, qemu: &Path) -> Option<Accelerator> {
 
 pub fn select(cache: &Cache, choice: AcceleratorChoice, parts: &Parts) -> Result<Accelerator> {
     match choice {
-        AcceleratorChoice::Auto if opens() => choose(cache, parts),
+        AcceleratorChoice::Auto if open().is_ok() => choose(cache, parts),
         AcceleratorChoice::Auto | AcceleratorChoice::Only(Accelerator::Tcg) => Ok(Accelerator::Tcg),
         AcceleratorChoice::Only(Accelerator::Kvm) => require(cache, parts).map(|()| Accelerator::Kvm),
     }

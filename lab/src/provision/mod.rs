@@ -1,4 +1,4 @@
-//! Fetches and builds what guests boot from. Each module is the recipe of one step in the cache.
+//! Fetches and builds what guests boot from. Most modules are the recipe of one step in the cache.
 
 /// The path and the text of each of these files under `guest/`.
 macro_rules! guest_files {
@@ -14,21 +14,17 @@ mod doctor;
 mod initramfs;
 mod kernel;
 mod kvm;
-mod libvirt_host;
 mod linux_source;
 mod module;
 mod modules_disk;
-mod openssh;
 mod own_kernel;
 mod program;
 mod psm;
 mod qemu;
-mod sigrok;
-mod systemd_root;
+mod test_tools;
 mod toolchain;
 mod tools;
 mod tree;
-mod tshark;
 
 use std::path::PathBuf;
 use std::thread;

@@ -152,14 +152,11 @@ fn provide_headers(cache: &Cache, series: KernelSeries, release: &str) -> Result
         };
         // The headers depend on a compiler and on the kernel itself, and the cache has both.
         let (root, bare) = (dirs.out.join("tree"), [specific.as_str(), &common, &kbuild]);
-        debian::extract_with(cache, dirs, kernel::suite(series), &["make", "libelf1"], &bare, &root).map_err(
-            |error| match error {
-                Error::Download { output, .. } => {
-                    Error::Download { what: "the headers", advice: HEADERS_ADVICE, output }
-                }
-                other => other,
-            },
-        )?;
+        let extracted = debian::extract_with(cache, dirs, kernel::suite(series), &["make", "libelf1"], &bare, &root);
+        extracted.map_err(|error| match error {
+            Error::Download { output, .. } => Error::Download { what: "the headers", advice: HEADERS_ADVICE, output },
+            other => other,
+        })?;
 
         // Debian 12 keeps some libraries outside /usr, where no launcher looks.
         for library in tree::list(&root.join("lib/x86_64-linux-gnu")).unwrap_or_default() {

@@ -82,16 +82,14 @@ fn release_of(image: &Path) -> Option<String> {
     const MAGIC: usize = 0x202;
     const VERSION_POINTER: usize = 0x20e;
     const POINTER_BASE: usize = 0x200;
+    if !image.is_file() {
+        return None;
+    }
     let mut start = Vec::new();
-    Some(image)
-        .filter(|image| image.is_file())
-        .and_then(|it| File::open(it).ok())?
-        .take(128 << 10)
-        .read_to_end(&mut start)
-        .ok()?;
+    File::open(image).ok()?.take(128 << 10).read_to_end(&mut start).ok()?;
     start.get(MAGIC..)?.strip_prefix(b"HdrS")?;
-    let version =
-        start.get(POINTER_BASE + usize::from(u16::from_le_bytes(*start.get(VERSION_POINTER..)?.first_chunk()?))..)?;
+    let pointer = u16::from_le_bytes(*start.get(VERSION_POINTER..)?.first_chunk()?);
+    let version = start.get(POINTER_BASE + usize::from(pointer)..)?;
     let release = str::from_utf8(version.split(|byte| b" \0".contains(byte)).next()?).ok()?;
     // It becomes the name of a folder.
     (release.starts_with(|first: char| first.is_ascii_digit()) && !release.contains('/')).then(|| release.into())

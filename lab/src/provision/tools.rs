@@ -23,12 +23,8 @@ pub fn step() -> Step {
 
 fn step_with(extra: &[&str]) -> Step {
     let title = if extra.is_empty() { String::new() } else { format!(" and {}", extra.join(", ")) };
-    Step::new(
-        "tools",
-        format!("Fetching the guest tools{title}"),
-        &[&["1", RDMA, SYSTEM, SHELL], extra].concat(),
-        &[IMAGE],
-    )
+    let inputs = [&["1", RDMA, SYSTEM, SHELL], extra].concat();
+    Step::new("tools", format!("Fetching the guest tools{title}"), &inputs, &[IMAGE])
 }
 
 /// The disk, with these `extra` packages.

@@ -1,7 +1,6 @@
 //! What every test is given: the binary, a folder for logs, a judge, and the user's kernel if there is one.
 
 use std::ffi::OsString;
-use std::fmt;
 use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
@@ -26,7 +25,7 @@ pub fn set_step_timeout(timeout: Duration) {
 }
 
 /// Where the suite, or one boot within it, runs.
-#[derive(Clone, Debug)]
+#[derive(Clone)]
 pub struct TestEnv {
     /// The `qibemu` binary under test.
     pub qibemu: PathBuf,
@@ -75,12 +74,6 @@ pub struct OwnKernel {
     pub iommu: bool,
     /// Where each guest leaves its gcov data.
     pub coverage: Option<PathBuf>,
-}
-
-impl fmt::Debug for OwnKernel {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.kernel.fmt(f)
-    }
 }
 
 /// A test cannot run on this kernel. `qibemu test` reports it as skipped; on Debian's kernels it is a failure.

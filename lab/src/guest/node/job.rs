@@ -58,7 +58,7 @@ impl Job<'_> {
 
     /// Sends a signal to the command's process group.
     pub fn signal(&self, signal: Signal) -> Result<()> {
-        self.node.channel.kill(self.id, signal as i32).map_err(|_| self.node.exit_error())
+        self.node.channel.kill(self.id, signal).map_err(|_| self.node.exit_error())
     }
 
     pub fn is_running(&self) -> bool {
@@ -104,7 +104,7 @@ impl Job<'_> {
 impl Drop for Job<'_> {
     fn drop(&mut self) {
         if !self.detached && self.is_running() {
-            self.node.channel.kill(self.id, Signal::SIGKILL as i32).ok();
+            self.node.channel.kill(self.id, Signal::SIGKILL).ok();
         }
         self.node.channel.forget(self.id);
     }
