@@ -31,12 +31,8 @@ pub(crate) struct Record(BTreeMap<String, String>);
 
 impl Record {
     pub(crate) fn new(text: &str) -> Self {
-        Self(
-            rows(text, r"^\s*([\w ]+):?\.+(.*)$")
-                .into_iter()
-                .map(|[name, value]| (name.into(), value.into()))
-                .collect(),
-        )
+        let fields = rows(text, r"^\s*([\w ]+):?\.+(.*)$");
+        Self(fields.into_iter().map(|[name, value]| (name.into(), value.into())).collect())
     }
 
     /// The records of a text in which `heading` starts each.

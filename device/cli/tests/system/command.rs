@@ -2,6 +2,8 @@
 
 use std::fs;
 use std::io::{BufRead, BufReader, Read};
+use std::os::unix::fs::PermissionsExt;
+use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
 use qibemu_lab::{Cache, KernelSeries, Module};
@@ -20,6 +22,11 @@ impl Ended {
         texts.iter().for_each(|text| assert_contains(&self.stderr, text));
         self
     }
+
+    /// The folder that the last line of a failed run names.
+    pub fn logs(&self) -> Outcome<&Path> {
+        Ok(Path::new(self.stderr.trim_end().rsplit_once(" are in ").ok_or("no folder")?.1))
+    }
 }
 
 /// Runs in the log folder. `words` is shell text.
@@ -35,8 +42,17 @@ pub fn finish(command: &mut Command) -> Outcome<Ended> {
     Ok(Ended { code: output.status.code(), stdout: text(&output.stdout), stderr: text(&output.stderr) })
 }
 
+pub fn call(env: &TestEnv, words: &str) -> Outcome<Ended> {
+    finish(&mut qibemu(env, words))
+}
+
 pub fn run(env: &TestEnv, words: &str) -> Outcome<Ended> {
-    finish(&mut qibemu(env, &format!("run --logs logs {words}")))
+    call(env, &format!("run --logs logs {words}"))
+}
+
+pub fn write_script(path: &Path, text: &str) -> Outcome {
+    fs::write(path, text)?;
+    Ok(fs::set_permissions(path, PermissionsExt::from_mode(0o755))?)
 }
 
 /// Builds a module with this `body` for its init, as `NAME.ko` in the log folder.

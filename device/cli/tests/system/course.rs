@@ -88,13 +88,8 @@ fn typical_mistakes_are_named(env: &mut TestEnv) -> Outcome {
         assert_contains(&solution, right);
         let report = check(&mut classroom, env, lesson, &solution.replace(right, wrong))?;
         let hint = report.goals.iter().find_map(|goal| goal.hint.as_ref());
-        let told = report
-            .problem
-            .iter()
-            .chain([&report.output])
-            .chain(report.mistakes.first())
-            .chain(hint)
-            .any(|text| text.contains(words));
+        let texts = [report.problem.as_ref(), Some(&report.output), report.mistakes.first(), hint];
+        let told = texts.into_iter().flatten().any(|text| text.contains(words));
         assert!(!report.passed && told, "{words:?} is not in {report:#?}");
     }
     Ok(())

@@ -1,57 +1,50 @@
 //! One test for each file in qemu-configs/. A file that has none gets one that fails.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use qibemu_suite::{Group, Machine, Outcome, Tag, Test, TestEnv, assert_contains, step_timeout};
+use qibemu_lab::Cache;
+use qibemu_suite::{Group, Machine, Outcome, Shell, Tag, Test, TestEnv, assert_contains};
 
+use crate::command::{call, finish, qibemu, write_script};
 use crate::debian_host;
 
 const SCRIPT: &str = "run-guest.sh";
 const DOMAIN: &str = "libvirt-domain.xml";
 const UNIT: &str = "qibemu.service";
-const MPI: &str = "mpi";
-const PSM: &str = "psm";
-const PSM_MPI: &str = "psm-mpi";
 const WORKFLOW: &str = "github-workflow.yml";
 const FRAGMENT: &str = "kernel.config";
-const NETWORKD: &str = "networkd";
 const SCENARIOS: &str = "scenarios";
 const TOPOLOGIES: &str = "topologies";
 
 pub fn group() -> Group {
-    let test = |name: String| {
-        let body: fn(&mut TestEnv) -> Outcome = match name.as_str() {
-            SCRIPT => |env| the_script_explains_what_is_missing(env).and_then(|()| the_script_boots_a_guest(env)),
-            DOMAIN => |env| the_domain_matches_qemu_args(env).and_then(|()| libvirt_starts_the_domain(env)),
-            UNIT => the_unit_serves_its_group,
-            NETWORKD => |env| crate::runs::systemd_networkd_runs_ipoib_in_the_users_own_root(env, &example(NETWORKD)),
-            MPI => |env| the_check_holds(env, MPI),
-            PSM => |env| the_check_holds(env, PSM),
-            PSM_MPI => |env| the_check_holds(env, PSM_MPI),
-            WORKFLOW => the_workflow_calls_qibemu_rightly,
-            FRAGMENT => the_fragment_is_what_kconfig_prints,
-            SCENARIOS => every_scenario_fits_two_adapters,
-            TOPOLOGIES => every_topology_passes_the_check,
-            _ => |_| Err(format!("this file has no test; add one to {}", file!()).into()),
-        };
-        let tags = match name.as_str() {
-            SCRIPT => vec![Tag::Deferred],
-            NETWORKD | MPI | PSM | PSM_MPI => vec![Tag::Long],
-            _ => Vec::new(),
-        };
-        Test { name: name.leak(), body, tags }
-    };
-    let files = fs::read_dir(example("")).expect("the tests run in a checkout");
-    let mut names: Vec<_> = files.map(|file| file.unwrap().file_name().to_string_lossy().into_owned()).collect();
-    // So that a file which goes missing fails too.
-    let known = [SCRIPT, DOMAIN, UNIT, MPI, PSM, PSM_MPI, WORKFLOW, FRAGMENT, NETWORKD, SCENARIOS, TOPOLOGIES];
-    names.extend(known.map(String::from));
-    names.sort();
-    names.dedup();
-    Group::Separate { name: "examples", tests: names.into_iter().map(test).collect() }
+    let test = |name, tags: &[Tag], body: fn(&mut TestEnv) -> Outcome| Test { name, body, tags: tags.into() };
+    let mut tests = vec![
+        test(SCRIPT, &[Tag::Deferred], |env| {
+            the_script_explains_what_is_missing(env).and_then(|()| the_script_boots_a_guest(env))
+        }),
+        test(DOMAIN, &[], |env| the_domain_matches_qemu_args(env).and_then(|()| libvirt_starts_the_domain(env))),
+        test(UNIT, &[], the_unit_serves_its_group),
+        test("networkd", &[Tag::Long], systemd_networkd_runs_ipoib_in_the_users_own_root),
+        test("mpi", &[Tag::Long], |env| the_check_holds(env, "mpi")),
+        test("psm", &[Tag::Long], |env| the_check_holds(env, "psm")),
+        test("psm-mpi", &[Tag::Long], |env| the_check_holds(env, "psm-mpi")),
+        test(WORKFLOW, &[], the_workflow_calls_qibemu_rightly),
+        test(FRAGMENT, &[], the_fragment_is_what_kconfig_prints),
+        test(SCENARIOS, &[], every_scenario_fits_two_adapters),
+        test(TOPOLOGIES, &[], every_topology_passes_the_check),
+    ];
+    let untested = |_: &mut TestEnv| Err(format!("this file has no test; add one to {}", file!()).into());
+    for file in fs::read_dir(example("")).expect("the tests run in a checkout") {
+        let name = file.unwrap().file_name().to_string_lossy().into_owned();
+        if !tests.iter().any(|test| test.name == name) {
+            tests.push(test(name.leak(), &[], untested));
+        }
+    }
+    tests.sort_by_key(|test| test.name);
+    Group::Separate { name: "examples", tests }
 }
 
 fn example(name: &str) -> PathBuf {
@@ -61,9 +54,9 @@ fn example(name: &str) -> PathBuf {
 /// Runs a line of shell that an example gives, with this build as `qibemu`.
 fn shell(env: &TestEnv, folder: &Path, line: &str) -> Outcome<String> {
     let script = format!(r#"qibemu() {{ "$QIBEMU" "$@"; }}; {line}"#);
-    let output = Command::new("sh").args(["-c", &script]).env("QIBEMU", &env.qibemu).current_dir(folder).output()?;
-    assert!(output.status.success(), "{line}\n{}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
+    let ended = finish(Command::new("sh").args(["-c", &script]).env("QIBEMU", &env.qibemu).current_dir(folder))?;
+    assert_eq!(ended.code, Some(0), "{line}\n{}", ended.stderr);
+    Ok(ended.stdout)
 }
 
 /// Runs the line in which an example's `check.sh` says how to start it.
@@ -71,6 +64,14 @@ fn the_check_holds(env: &TestEnv, name: &str) -> Outcome {
     let script = fs::read_to_string(example(name).join("check.sh"))?;
     let line = script.lines().find_map(|line| line.strip_prefix("#   ")).ok_or("it does not say how to run it")?;
     assert_contains(&shell(env, &example(name), line)?, "all holds");
+    Ok(())
+}
+
+fn systemd_networkd_runs_ipoib_in_the_users_own_root(env: &mut TestEnv) -> Outcome {
+    let root = Cache::from_env()?.systemd_root()?;
+    let mut command = qibemu(env, "run --nodes 2 --board qle7342 --timeout 300");
+    command.arg("--logs").arg(env.log_dir.join("logs")).arg("--root").arg(root).args(["--", "./check.sh"]);
+    assert_contains(&finish(command.current_dir(example("networkd")))?.assert(0, &[]).stdout, "all holds");
     Ok(())
 }
 
@@ -118,15 +119,14 @@ fn the_script_boots_a_guest(env: &TestEnv) -> Outcome {
     })?;
     let (node, server) = (&lab.nodes()[0], &lab.servers()[0]);
     node.load_driver()?;
-    assert_contains(&node.check("ibstat", step_timeout())?, "InfiniPath_QLE7340");
+    assert_contains(&node.sh("ibstat")?, "InfiniPath_QLE7340");
     assert_eq!(server.incidents()?.latest, []);
     Ok(())
 }
 
 fn the_script_explains_what_is_missing(env: &TestEnv) -> Outcome {
     let (server, old_qemu) = (env.serve(1)?, env.log_dir.join("old-qemu"));
-    fs::write(&old_qemu, "#!/bin/sh\necho 'QEMU emulator version 10.1.0 (Debian)'\n")?;
-    fs::set_permissions(&old_qemu, PermissionsExt::from_mode(0o755))?;
+    write_script(&old_qemu, "#!/bin/sh\necho 'QEMU emulator version 10.1.0 (Debian)'\n")?;
     let (socket, nothing) = (&server.sockets()[0], &env.log_dir.join("nothing"));
     let cases = [
         (&old_qemu, socket, "is version 10.1.0"),
@@ -134,9 +134,7 @@ fn the_script_explains_what_is_missing(env: &TestEnv) -> Outcome {
         (&old_qemu, nothing, "qibemu serve"),
     ];
     for (qemu, socket, advice) in cases {
-        let output = Command::new(example(SCRIPT)).env("QEMU", qemu).arg(socket).output()?;
-        assert_eq!(output.status.code(), Some(1));
-        assert_contains(&String::from_utf8(output.stderr)?, advice);
+        finish(Command::new(example(SCRIPT)).env("QEMU", qemu).arg(socket))?.assert(1, &[advice]);
     }
     Ok(())
 }
@@ -160,9 +158,7 @@ fn the_unit_serves_its_group(env: &mut TestEnv) -> Outcome {
 }
 
 fn the_domain_matches_qemu_args(env: &TestEnv) -> Outcome {
-    let output =
-        Command::new(&env.qibemu).args(["qemu-args", "--libvirt", "--socket", "/run/qibemu/node1.sock"]).output()?;
-    let printed = String::from_utf8(output.stdout)?.replace("&quot;", "\"");
+    let printed = call(env, "qemu-args --libvirt --socket /run/qibemu/node1.sock")?.stdout.replace("&quot;", "\"");
     assert_contains(&printed, "vfio-user-pci");
     let domain = fs::read_to_string(example(DOMAIN))?;
     printed.lines().for_each(|line| assert_contains(&domain, line));

@@ -1,15 +1,15 @@
 //! How qibemu uses its host: the accelerator, `doctor`, packages, and the arguments for a QEMU of one's own.
 
 use std::fs;
-use std::os::unix::fs::{PermissionsExt, symlink};
+use std::os::unix::fs::symlink;
 use std::path::PathBuf;
 use std::process::{Command, Stdio};
 
 use qibemu_lab::{Cache, Scratch};
-use qibemu_suite::{Group, Machine, Outcome, TestEnv, assert_contains, step_timeout, tests};
+use qibemu_suite::{Group, Machine, Outcome, Shell, TestEnv, assert_contains, tests};
 use serde_json::json;
 
-use crate::command::{Ended, finish, qibemu, run};
+use crate::command::{Ended, finish, qibemu, run, write_script};
 
 /// What QEMU says when the printed arguments make it refuse.
 pub const NO_MIGRATION: &str = "Migration is disabled";
@@ -64,8 +64,7 @@ impl Host {
                 symlink(cache.root().join(&name), host.path("cache").join(&name))?;
             }
         }
-        fs::write(host.path("qemu"), MOCK_QEMU)?;
-        fs::set_permissions(host.path("qemu"), PermissionsExt::from_mode(0o755))?;
+        write_script(&host.path("qemu"), MOCK_QEMU)?;
         Ok(host)
     }
 
@@ -121,7 +120,7 @@ fn a_guest_with_the_printed_arguments_cannot_migrate_or_be_saved(env: &mut TestE
         let answer = monitor.execute("human-monitor-command", json!({ "command-line": line }))?;
         assert_contains(&answer.to_string(), NO_MIGRATION);
     }
-    let devices = node.check("lspci -n", step_timeout())?;
+    let devices = node.sh("lspci -n")?;
     assert!(devices.contains("1077:7322") && !devices.contains("00:18."), "{devices}");
     Ok(())
 }

@@ -11,7 +11,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use qibemu_suite::{Group, Outcome, TestEnv, assert_contains, tests, wait_for};
 
-use crate::command::{await_end, finish, qibemu, start};
+use crate::command::{await_end, call, finish, qibemu, start};
 use crate::verdicts::{BARE, plant};
 
 pub fn group() -> Group {
@@ -68,10 +68,10 @@ fn an_output_that_is_another_file_is_refused(env: &mut TestEnv) -> Outcome {
         ("run --logs logs --trace logs/server.log", "same file"),
         ("run --logs .", "server.log is in the way"),
     ] {
-        finish(&mut qibemu(env, words))?.assert(200, &[cause]);
+        call(env, words)?.assert(200, &[cause]);
         assert_eq!([text(&env.log_dir, "mine")?, text(&env.log_dir, "server.log")?], ["mine"; 2], "{words}");
     }
-    finish(&mut qibemu(env, "run --logs logs --kernel /dev/null"))?.assert(125, &[]);
+    call(env, "run --logs logs --kernel /dev/null")?.assert(125, &[]);
     let verdict = File::options().append(true).open(env.log_dir.join("logs/verdict.txt"))?;
     finish(qibemu(env, "run --logs logs").stdout(verdict))?.assert(200, &["same file"]);
     Ok(())
@@ -80,7 +80,7 @@ fn an_output_that_is_another_file_is_refused(env: &mut TestEnv) -> Outcome {
 fn a_later_round_spares_the_logs_of_a_failed_one(env: &mut TestEnv) -> Outcome {
     let script = "'mkdir /results/once || exit 0; echo first; exit 3'";
     let words = format!("{BARE} --repeat 2 --bad-if never --results out -- sh -c {script}");
-    finish(&mut qibemu(env, &words))?.assert(125, &["run 2 of 2"]);
+    call(env, &words)?.assert(125, &["run 2 of 2"]);
     assert_eq!(text(&env.log_dir, "logs/command.log")?, "first\n");
     assert_contains(&text(&env.log_dir, "logs/round-2/verdict.txt")?, "passed");
     Ok(())
@@ -93,7 +93,7 @@ fn an_interrupted_run_leaves_its_findings(env: &mut TestEnv) -> Outcome {
     let child = start(qibemu(env, words).process_group(0))?;
     kill(Pid::from_raw(-child.id().cast_signed()), Signal::SIGTERM)?;
     let ended = await_end(child)?;
-    let logs = Path::new(ended.stderr.trim_end().rsplit_once(" are in ").ok_or("no folder")?.1);
+    let logs = ended.logs()?;
     assert_eq!(ended.code, None, "it dies of the signal");
     for findings in [&ended.stderr, &text(logs, "verdict.txt")?] {
         assert_contains(findings, "interrupted by SIGTERM\nnode1: the kernel reported:\n    planted: early");
@@ -121,7 +121,7 @@ fn assert_reports(env: &TestEnv, words: &[&str]) -> Outcome {
 fn a_refused_or_interrupted_suite_leaves_valid_reports(env: &mut TestEnv) -> Outcome {
     const TEST: &str = "test --logs logs --junit a.xml --ktap a.tap";
     for (words, code, cause) in [("--kernel /dev/null", 125, "not a bzImage"), ("no-such", 200, "no test has such")] {
-        finish(&mut qibemu(env, &format!("{TEST} {words}")))?.assert(code, &[cause]);
+        call(env, &format!("{TEST} {words}"))?.assert(code, &[cause]);
         assert_reports(env, &[cause])?;
     }
     let child = start(&mut qibemu(env, &format!("{TEST} --kernel 6.1 stock::rc_pingpong")))?;

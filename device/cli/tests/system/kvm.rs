@@ -7,7 +7,7 @@ use std::time::Duration;
 use qibemu_course::{Folder, LESSONS};
 use qibemu_lab::qemu_args::MemorySize;
 use qibemu_lab::{Accelerator, Addition, Cache, Guest, KernelSeries, Lab, Parts, Plan};
-use qibemu_suite::{Group, Outcome, Tag, TestEnv, assert_contains, step_timeout, tests};
+use qibemu_suite::{Group, Outcome, Shell, Tag, TestEnv, assert_contains, tests};
 
 /// Each access to a register passes through two hypervisors, one of them emulated.
 const NESTED_TIMEOUT: Duration = Duration::from_secs(3600);
@@ -80,7 +80,7 @@ fn nested(env: &TestEnv, words: &str) -> Outcome<String> {
     let guest = Guest { launcher, memory: MemorySize::mib(3072), adapters: Vec::new(), ..Guest::new(parts) };
     let lab = Lab::start(Plan::new(Vec::new(), vec![guest]), &env.judge, &env.log_dir)?;
     let host = &lab.nodes()[0];
-    host.check(MOUNT_SHARES, step_timeout())?;
+    host.sh(MOUNT_SHARES)?;
     let script = format!(
         "set -o pipefail; cd /logs
          QIBEMU_CACHE=/cache QIBEMU_ACCEL=kvm /build/qibemu {words} 2>&1 | tee nested.log"

@@ -2,16 +2,14 @@
 
 use std::fs::{self, File};
 use std::io::{Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::process::{Command, Stdio};
 
 use nix::pty::{Winsize, openpty};
-use qibemu_lab::Cache;
 use qibemu_suite::{Group, Outcome, TestEnv, assert_contains, step_timeout, tests, wait_for};
 
-use crate::command::{Ended, await_qemu, children, finish, module, module_from, qibemu, run};
+use crate::command::{Ended, await_qemu, call, children, finish, module, module_from, qibemu, run, write_script};
 
 pub fn group() -> Group {
     let tests = tests![
@@ -97,9 +95,9 @@ fn a_script_of_a_user_who_is_not_root_drives_two_nodes(env: &mut TestEnv) -> Out
 }
 
 fn a_failed_command_gives_1_and_leaves_what_repeats_it(env: &mut TestEnv) -> Outcome {
-    let ended = finish(&mut qibemu(env, "run --kernel 6.1 -- false \"it's\""))?;
+    let ended = call(env, "run --kernel 6.1 -- false \"it's\"")?;
     ended.assert(1, &["FAILED: `false` exited with 1", "node1: a known false alarm: memcpy"]);
-    let logs = Path::new(ended.stderr.trim_end().rsplit_once(" are in ").ok_or("no folder")?.1);
+    let logs = ended.logs()?;
     assert_contains(&fs::read_to_string(logs.join("node1.kernel.log"))?, "Linux version 6.1.");
     assert_contains(&fs::read_to_string(logs.join("server.log"))?, "node1");
     assert_contains(&fs::read_to_string(logs.join("repeat.sh"))?, r"run --kernel 6.1 -- false 'it'\''s'");
@@ -126,7 +124,7 @@ fn a_kernel_that_cannot_be_tested_gives_125(env: &mut TestEnv) -> Outcome {
     image[0x202..0x206].copy_from_slice(b"HdrS");
     image[0x20f] = 1;
     fs::write(env.log_dir.join("bzImage"), [&image[..], b"6.6.6 (a@b)\0"].concat())?;
-    let config = finish(&mut qibemu(env, "kconfig"))?.stdout.replace("CONFIG_SQUASHFS=y", "");
+    let config = call(env, "kconfig")?.stdout.replace("CONFIG_SQUASHFS=y", "");
     fs::write(env.log_dir.join("config-6.6.6"), config)?;
     run(env, "--kernel bzImage")?.assert(125, &["Linux 6.6.6 lacks CONFIG_SQUASHFS;"]);
     Ok(())
@@ -136,14 +134,14 @@ fn a_broken_rig_gives_200(env: &mut TestEnv) -> Outcome {
     for verb in ["run", "test"] {
         finish(qibemu(env, verb).env("QIBEMU_QEMU", env.log_dir.join("none")))?
             .assert(200, &["the rig is broken: QIBEMU_QEMU"]);
-        finish(&mut qibemu(env, &format!("{verb} --kernal 6.1")))?.assert(200, &["--kernel"]);
+        call(env, &format!("{verb} --kernal 6.1"))?.assert(200, &["--kernel"]);
     }
     run(env, "--kernel 6.1 --no-driver -- ./nothing.sh")?.assert(200, &["no program `./nothing.sh`"]);
     let (_, unread) = std::io::pipe()?;
     assert_eq!(qibemu(env, "run --kernel /dev/null").stderr(unread).status()?.code(), Some(125));
     run(env, "--scenario missing.toml")?.assert(200, &["missing.toml"]);
     run(env, "--package 'a;b'")?.assert(200, &["not the name of a Debian package"]);
-    finish(&mut qibemu(env, "test no-such-test"))?.assert(200, &["no test has such a name"]);
+    call(env, "test no-such-test")?.assert(200, &["no test has such a name"]);
     Ok(())
 }
 
@@ -200,8 +198,7 @@ fn a_kernel_that_leaves_the_iommu_off_gives_125(env: &mut TestEnv) -> Outcome {
 }
 
 fn the_suite_runs_behind_an_iommu(env: &mut TestEnv) -> Outcome {
-    let ended =
-        finish(&mut qibemu(env, "test --iommu --kernel 6.1 --logs logs stock::ud_data stock::the_driver_reloads"))?;
+    let ended = call(env, "test --iommu --kernel 6.1 --logs logs stock::ud_data stock::the_driver_reloads")?;
     assert_contains(&ended.assert(0, &[]).stdout, "2 passed, 0 failed, 0 skipped");
     let log = fs::read_to_string(env.log_dir.join("logs/stock/ud_data_arrives_intact/node2.kernel.log"))?;
     assert_contains(&log, "0000:01:00.0: Adding to iommu group");
@@ -210,7 +207,7 @@ fn the_suite_runs_behind_an_iommu(env: &mut TestEnv) -> Outcome {
 
 fn the_suite_keeps_clear_of_the_drivers_faults_behind_an_iommu(env: &mut TestEnv) -> Outcome {
     let tests = "sends_by_sdma the_psm_checker dma_reaches_above_4_gib a_halted_sdma_engine a_failed_read";
-    let ended = finish(&mut qibemu(env, &format!("test --iommu --logs logs {tests}")))?;
+    let ended = call(env, &format!("test --iommu --logs logs {tests}"))?;
     assert_contains(&ended.assert(0, &[]).stdout, "3 passed, 0 failed, 2 skipped");
     assert_contains(&ended.stdout, "which ib_qib maps wrongly behind an IOMMU");
     Ok(())
@@ -345,16 +342,14 @@ fn node1_waits_for_a_debugger(env: &mut TestEnv) -> Outcome {
 }
 
 fn the_suite_runs_from_the_binary_and_writes_its_reports(env: &mut TestEnv) -> Outcome {
-    let ended =
-        finish(&mut qibemu(env, "test --kernel 6.1 --junit a.xml --ktap a.tap stock::rc_pingpong kernel_queue_pairs"))?;
+    let ended = call(env, "test --kernel 6.1 --junit a.xml --ktap a.tap stock::rc_pingpong kernel_queue_pairs")?;
     assert_contains(&ended.assert(0, &[]).stdout, "2 passed, 0 failed, 0 skipped");
     assert_contains(
         &fs::read_to_string(env.log_dir.join("a.xml"))?,
         r#"<testcase classname="stock" name="rc_pingpong""#,
     );
     assert_contains(&fs::read_to_string(env.log_dir.join("a.tap"))?, "  ok 1 rc_pingpong\n");
-    let ended =
-        finish(&mut qibemu(env, "test --logs logs --param max_srqs=0 --fail-fast stock::srq_pingpong stock::write"))?;
+    let ended = call(env, "test --logs logs --param max_srqs=0 --fail-fast stock::srq_pingpong stock::write")?;
     assert_contains(&ended.assert(1, &["FAILED: stock::srq_pingpong"]).stdout, "0 passed, 1 failed");
     Ok(())
 }
@@ -377,7 +372,7 @@ fn a_driver_that_does_not_build_gives_125_and_the_first_error(env: &mut TestEnv)
 }
 
 fn the_suite_passes_on_the_latest_kernel(env: &mut TestEnv) -> Outcome {
-    assert_contains(&finish(&mut qibemu(env, "test --kernel latest"))?.assert(0, &[]).stdout, " 0 failed, 0 skipped");
+    assert_contains(&call(env, "test --kernel latest")?.assert(0, &[]).stdout, " 0 failed, 0 skipped");
     Ok(())
 }
 
@@ -391,17 +386,8 @@ fn only_a_kernel_that_was_tried_can_fail_ci(env: &mut TestEnv) -> Outcome {
         ("echo Linux 7.3.8+deb13-amd64; echo State: Down", 1, "FAILED"),
         ("echo cannot fetch base-files 13.8+deb13u2; exit 200", 1, "FAILED"),
     ] {
-        fs::write(&mock, format!("#!/bin/sh\n{line}\n"))?;
-        fs::set_permissions(&mock, PermissionsExt::from_mode(0o755))?;
+        write_script(&mock, &format!("#!/bin/sh\n{line}\n"))?;
         finish(Command::new(&script).env("QIBEMU", &mock))?.assert(code, &[told]);
     }
-    Ok(())
-}
-
-pub fn systemd_networkd_runs_ipoib_in_the_users_own_root(env: &TestEnv, example: &Path) -> Outcome {
-    let root = Cache::from_env()?.systemd_root()?;
-    let mut command = qibemu(env, "run --nodes 2 --board qle7342 --timeout 300");
-    command.arg("--logs").arg(env.log_dir.join("logs")).arg("--root").arg(root).args(["--", "./check.sh"]);
-    assert_contains(&finish(command.current_dir(example))?.assert(0, &[]).stdout, "all holds");
     Ok(())
 }

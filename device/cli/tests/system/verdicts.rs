@@ -2,7 +2,6 @@
 
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
-use std::os::unix::fs::PermissionsExt;
 use std::os::unix::process::CommandExt;
 use std::process::{Child, Stdio};
 use std::thread::sleep;
@@ -13,7 +12,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use qibemu_suite::{Group, Outcome, TestEnv, assert_contains, tests};
 
-use crate::command::{await_end, children, finish, module_from, qibemu, run, start};
+use crate::command::{await_end, call, children, finish, module_from, qibemu, run, start, write_script};
 
 /// The quickest boot.
 pub const BARE: &str = "run --logs logs --kernel 6.1 --no-driver";
@@ -81,7 +80,7 @@ fn stray_dma_gives_1_at_any_level_of_the_servers_log(env: &mut TestEnv) -> Outco
 
 /// `scripts/dev/test-detectors` sees them fire.
 fn the_config_fragment_has_the_detectors_of_hangs(env: &mut TestEnv) -> Outcome {
-    let fragment = finish(&mut qibemu(env, "kconfig"))?.stdout;
+    let fragment = call(env, "kconfig")?.stdout;
     for option in ["DEBUG_KERNEL", "DETECT_HUNG_TASK", "SOFTLOCKUP_DETECTOR", "HARDLOCKUP_DETECTOR"] {
         assert_contains(&fragment, &format!("\nCONFIG_{option}=y\n"));
     }
@@ -110,9 +109,8 @@ fn a_script_that_cannot_be_read_or_started_gives_200(env: &mut TestEnv) -> Outco
     for (script, code) in
         [("#!/bin/sh\r\n", 200), ("#!/usr/bin/env python9\n", 200), ("#! /usr/bin/env sh\nexit 127\n", 1)]
     {
-        fs::write(&path, script)?;
-        fs::set_permissions(&path, PermissionsExt::from_mode(0o755))?;
-        finish(&mut qibemu(env, &format!("{BARE} -- ./script")))?.assert(code, &["./script"]);
+        write_script(&path, script)?;
+        call(env, &format!("{BARE} -- ./script"))?.assert(code, &["./script"]);
     }
     Ok(())
 }
@@ -142,7 +140,7 @@ fn a_recording_with_nowhere_to_go_gives_200(env: &mut TestEnv) -> Outcome {
     for words in ["--capture -", "--trace -", "--trace /dev/stdout"] {
         run(env, words)?.assert(200, &["give it a file"]);
     }
-    finish(&mut qibemu(env, &format!("{BARE} --trace /dev/full")))?.assert(200, &["No space left"]);
+    call(env, &format!("{BARE} --trace /dev/full"))?.assert(200, &["No space left"]);
     Ok(())
 }
 

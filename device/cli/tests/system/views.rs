@@ -7,6 +7,8 @@ use qibemu_lab::Cache;
 use qibemu_suite::{Group, Outcome, Tag, TestEnv, assert_contains, tests};
 use serde_json::Value;
 
+use crate::command::{call, finish};
+
 /// Two screens of a terminal that is 40 lines high.
 const MAX_STORY_LINES: usize = 80;
 
@@ -15,15 +17,8 @@ pub fn group() -> Group {
         .tagged(Tag::Deferred)
 }
 
-fn output(command: &mut Command, words: &str, env: &TestEnv) -> Outcome<String> {
-    let output =
-        command.args(words.split(' ')).current_dir(&env.log_dir).stdin(std::process::Stdio::null()).output()?;
-    assert!(output.status.success(), "{words}: {}", String::from_utf8_lossy(&output.stderr));
-    Ok(String::from_utf8(output.stdout)?)
-}
-
 fn a_probe_becomes_a_story_a_timeline_and_waves_that_sigrok_reads(env: &mut TestEnv) -> Outcome {
-    let qibemu = |words| output(&mut Command::new(&env.qibemu), words, env);
+    let qibemu = |words| call(env, words).map(|ended| ended.assert(0, &[]).stdout.clone());
     let guid = qibemu("run --slow-start --trace probe.jsonl -- cat /sys/class/infiniband/qib0/node_guid")?;
     let guid: Vec<_> =
         guid.trim().replace(':', "").as_bytes().chunks(2).map(String::from_utf8_lossy).map(String::from).collect();
@@ -47,7 +42,8 @@ fn a_probe_becomes_a_story_a_timeline_and_waves_that_sigrok_reads(env: &mut Test
     assert_contains(&waves, "node1_MSIX0");
     fs::write(env.log_dir.join("probe.vcd"), waves)?;
     let words = "-I vcd:compress=100 -i probe.vcd -P i2c:scl=node1_SCL:sda=node1_SDA -A i2c=address-read:data-read";
-    let decoded = output(&mut Command::new(Cache::from_env()?.sigrok()?), words, env)?.to_lowercase();
+    let mut sigrok = Command::new(Cache::from_env()?.sigrok()?);
+    let decoded = finish(sigrok.args(words.split(' ')).current_dir(&env.log_dir))?.assert(0, &[]).stdout.to_lowercase();
     let eeprom = decoded.split_once("address read: 51").ok_or_else(|| format!("no EEPROM in:\n{decoded}"))?.1;
     let bytes: Vec<_> = eeprom.lines().filter_map(|line| Some(line.split_once("data read: ")?.1)).collect();
     assert_eq!(bytes[3..11], guid);

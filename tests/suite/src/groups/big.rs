@@ -5,7 +5,7 @@ use qibemu_lab::qemu_args::MemorySize;
 
 use super::{data_arrives_intact, two_hundred_short_reads_all_finish};
 use crate::parse::rows;
-use crate::{Group, Layout, Machine, Outcome, Subnet, Tag, address, step_timeout, tests};
+use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, Tag, address, step_timeout, tests};
 
 pub(super) fn group() -> Group {
     // On q35, all but 2 GiB of this lies above 4 GiB, and Linux allocates from there first.
@@ -25,7 +25,7 @@ pub(super) fn group() -> Group {
 }
 
 fn every_vcpu_can_send(subnet: &mut Subnet) -> Outcome {
-    assert_eq!(subnet.on_each(|_, node| node.check("nproc", step_timeout()))?, ["4\n", "2\n"]);
+    assert_eq!(subnet.sh_on_each("nproc")?, ["4\n", "2\n"]);
     let checkers = |server: &str| {
         format!(
             "for cpu in 0 1 2 3; do \
@@ -35,7 +35,7 @@ fn every_vcpu_can_send(subnet: &mut Subnet) -> Outcome {
         )
     };
     let servers = subnet.node(1).spawn(&checkers(""))?;
-    let report = subnet.node(2).check(&checkers(&address(1)), step_timeout())?;
+    let report = subnet.node(2).sh(&checkers(&address(1)))?;
     assert_eq!(report.matches("all intact").count(), 8, "{report}");
     Ok(servers.check(step_timeout()).map(drop)?)
 }

@@ -31,7 +31,7 @@ fn each_has_its_own_port_and_lid(subnet: &mut Subnet) -> Outcome {
 fn each_pings_every_other(subnet: &mut Subnet) -> Outcome {
     let all: Vec<_> = (1..=GUESTS).map(address).collect();
     let script = format!("for to in {}; do ping -c 1 -w 100 -s 5000 $to || exit; done", all.join(" "));
-    for text in subnet.on_each(|_, node| node.check(&script, step_timeout()))? {
+    for text in subnet.sh_on_each(&script)? {
         assert_eq!(text.matches("5008 bytes from").count(), GUESTS, "{text}");
     }
     Ok(())

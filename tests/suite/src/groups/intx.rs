@@ -2,7 +2,7 @@
 //! to back, with no switch, and node1 runs OpenSM.
 
 use super::{a_few_short_reads_all_finish, data_arrives_intact, two_hundred_short_reads_all_finish};
-use crate::{Group, Layout, Machine, Manager, Outcome, Shell, Subnet, assert_contains, step_timeout, tests};
+use crate::{Group, Layout, Machine, Manager, Outcome, Shell, Subnet, assert_contains, tests};
 
 pub(super) fn group() -> Group {
     // With no MSI, Linux leaves AER to the firmware. The driver of 6.1 still asks for it.
@@ -22,7 +22,7 @@ pub(super) fn group() -> Group {
 
 fn interrupts_come_through_the_io_apic(subnet: &mut Subnet) -> Outcome {
     for node in subnet.nodes() {
-        let lines = node.check("grep ib_qib /proc/interrupts", step_timeout())?;
+        let lines = node.sh("grep ib_qib /proc/interrupts")?;
         assert_eq!(lines.lines().count(), 1, "{lines}");
         assert_contains(&lines, "IO-APIC");
         assert_ne!(lines.split_whitespace().nth(1), Some("0"), "{lines}");

@@ -21,7 +21,7 @@ mod user_contexts;
 mod verbs;
 mod wire;
 
-use crate::{Group, Outcome, Subnet, assert_contains, step_timeout};
+use crate::{Group, Outcome, Subnet, assert_contains};
 
 /// Every group, in the order in which they run.
 pub fn groups() -> Vec<Group> {
@@ -46,7 +46,7 @@ pub fn groups() -> Vec<Group> {
 
 /// Runs one of our checking programs on every guest.
 fn holds_on_each(subnet: &Subnet, command: &str) -> Outcome {
-    let outputs = subnet.on_each(|_, node| node.check(&format!("exec {command}"), step_timeout()))?;
+    let outputs = subnet.sh_on_each(&format!("exec {command}"))?;
     outputs.iter().for_each(|output| assert_contains(output, "all holds"));
     Ok(())
 }

@@ -3,7 +3,7 @@
 use super::data_arrives_intact;
 use super::lanes::{all_eight_lanes_carry_data, the_arbiter_serves_lanes_by_priority_and_weight};
 use super::recording::tshark_and_the_trace_show_a_bring_up_ipoib_and_rc;
-use crate::{Group, Layout, Machine, Outcome, Subnet, assert_contains, step_timeout, tests};
+use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, assert_contains, tests};
 
 pub(super) fn group() -> Group {
     // The driver raises `rcvhdrcnt` to the least that it allows.
@@ -37,14 +37,14 @@ fn special_trigger_sends_everything_by_pio(subnet: &mut Subnet) -> Outcome {
 
 fn ibmtu_sets_the_mtu(subnet: &mut Subnet) -> Outcome {
     for node in subnet.nodes() {
-        assert_contains(&node.check("ibv_devinfo | grep active_mtu", step_timeout())?, "2048");
+        assert_contains(&node.sh("ibv_devinfo | grep active_mtu")?, "2048");
     }
     subnet.check_data("--transport ud").map(drop)
 }
 
 fn krcvqs_spreads_queue_pairs_over_two_contexts(subnet: &mut Subnet) -> Outcome {
     let counts = || -> Outcome<Vec<u64>> {
-        let lines = subnet.node(2).check("grep kctx /proc/interrupts", step_timeout())?;
+        let lines = subnet.node(2).sh("grep kctx /proc/interrupts")?;
         lines.lines().map(|line| Ok(line.split_whitespace().nth(1).unwrap_or_default().parse()?)).collect()
     };
     let before = counts()?;
@@ -52,7 +52,7 @@ fn krcvqs_spreads_queue_pairs_over_two_contexts(subnet: &mut Subnet) -> Outcome 
     let after = counts()?;
     assert!(after.len() == 2 && after[0] > before[0] && after[1] > before[1], "{before:?} to {after:?}");
     // The driver leaves context 0 out of this file.
-    assert_contains(&subnet.node(2).check("cat /sys/kernel/debug/ib_qib/qib0/ctx_stats", step_timeout())?, "\n  2:");
+    assert_contains(&subnet.node(2).sh("cat /sys/kernel/debug/ib_qib/qib0/ctx_stats")?, "\n  2:");
     Ok(())
 }
 

@@ -5,8 +5,7 @@ use qibemu_lab::{Addition, Cache};
 
 use super::user_contexts::needs_mapped_queues;
 use crate::{
-    BackgroundTraffic, Outcome, Shell, Skip, Subnet, Test, address, assert_contains, step_timeout, tests, wait_for,
-    wait_for_value,
+    BackgroundTraffic, Outcome, Shell, Skip, Subnet, Test, address, assert_contains, tests, wait_for, wait_for_value,
 };
 
 /// Enough for a message to be cut into several windows of expected buffers.
@@ -112,7 +111,7 @@ fn psm_and_verbs_share_the_port_and_outlive_a_killed_job(subnet: &mut Subnet) ->
     wait_for_value("the free contexts", vec![free[0], free[1] - 1], || free_contexts(subnet))?;
     sender.kill()?;
     wait_for_value("the free contexts", free, || free_contexts(subnet))?;
-    subnet.on_each(|_, node| node.check("rm -f /dev/shm/psm_shm.*", step_timeout()))?;
+    subnet.sh_on_each("rm -f /dev/shm/psm_shm.*")?;
 
     check(subnet, BRIEF)?;
     verbs.finish(subnet).map(drop)

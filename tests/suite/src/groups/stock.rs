@@ -1,9 +1,7 @@
 //! Both kernels as they come, with one vCPU each, on one switch under OpenSM.
 
 use super::{a_few_short_reads_all_finish, diagnostics, psm, two_hundred_short_reads_all_finish, user_contexts, verbs};
-use crate::{
-    Group, Layout, Machine, Manager, OpenSm, Outcome, PORT, Subnet, address, assert_contains, step_timeout, tests,
-};
+use crate::{Group, Layout, Machine, Manager, OpenSm, Outcome, Shell, Subnet, address, assert_contains, tests};
 
 pub(super) fn group() -> Group {
     let mut tests = tests![
@@ -40,8 +38,8 @@ pub(super) fn group() -> Group {
 fn both_kernels_see_a_qle7340(subnet: &mut Subnet) -> Outcome {
     for (node, release) in subnet.nodes().iter().zip(["6.12.", "6.1."]) {
         let release = subnet.env().own_kernel.as_ref().map_or(release, |own_kernel| &own_kernel.assembly.release);
-        assert!(node.check("uname -r", step_timeout())?.starts_with(release));
-        let ibstat = node.check("ibstat", step_timeout())?;
+        assert!(node.sh("uname -r")?.starts_with(release));
+        let ibstat = node.sh("ibstat")?;
         for fact in ["CA type: InfiniPath_QLE7340\n", "Hardware version: 2\n", "Rate: 40\n", "Node GUID: 0x001175"] {
             assert_contains(&ibstat, fact);
         }
@@ -51,14 +49,11 @@ fn both_kernels_see_a_qle7340(subnet: &mut Subnet) -> Outcome {
 
 fn opensm_makes_both_ports_active(subnet: &mut Subnet) -> Outcome {
     let (node1, node2) = (subnet.node(1), subnet.node(2));
-    let manager = node1.check("ibstat -p", step_timeout())?.trim().replace("0x00", "0x");
-    assert_contains(&node1.check("ibstat", step_timeout())?, "State: Active");
-    assert_contains(&node2.check("ibstat", step_timeout())?, "State: Active");
-    assert_contains(&node2.check("sminfo", step_timeout())?, &format!("sm guid {manager},"));
-    assert_ne!(
-        node1.check(&format!("cat {PORT}/lid"), step_timeout())?,
-        node2.check(&format!("cat {PORT}/lid"), step_timeout())?
-    );
+    let manager = node1.sh("ibstat -p")?.trim().replace("0x00", "0x");
+    assert_contains(&node1.sh("ibstat")?, "State: Active");
+    assert_contains(&node2.sh("ibstat")?, "State: Active");
+    assert_contains(&node2.sh("sminfo")?, &format!("sm guid {manager},"));
+    assert_ne!(node1.sysfs("lid")?, node2.sysfs("lid")?);
     OpenSm(node1).await_log("SUBNET UP", 1)?;
     OpenSm(node1).check_log()
 }
@@ -66,10 +61,7 @@ fn opensm_makes_both_ports_active(subnet: &mut Subnet) -> Outcome {
 fn ipoib_carries_small_and_large_pings(subnet: &mut Subnet) -> Outcome {
     for (node, size) in subnet.nodes().iter().zip([1, 60001]) {
         let other = address(if node.name() == "node1" { 2 } else { 1 });
-        assert_contains(
-            &node.check(&format!("ping -c 5 -i 0.2 -w 60 -s {size} {other}"), step_timeout())?,
-            " 5 received",
-        );
+        assert_contains(&node.sh(&format!("ping -c 5 -i 0.2 -w 60 -s {size} {other}"))?, " 5 received");
     }
     Ok(())
 }
@@ -163,7 +155,7 @@ fn the_checker_keeps_the_drivers_surplus_inside_its_buffer(subnet: &mut Subnet) 
 /// The driver sends subnet management packets by PIO, and the payload of all others by SDMA (`qib_verbs_send`).
 fn both_pio_and_sdma_carry_data(subnet: &mut Subnet) -> Outcome {
     let before = subnet.sent()?;
-    assert_contains(&subnet.node(2).check("smpquery -D nodeinfo 0,1,1", step_timeout())?, "0x7322");
+    assert_contains(&subnet.node(2).sh("smpquery -D nodeinfo 0,1,1")?, "0x7322");
     subnet.check_data("--op send --max-size 1048576 --rounds 2")?;
     for (before, after) in before.into_iter().zip(subnet.sent()?) {
         assert!(after.pio_bytes - before.pio_bytes >= 256, "{before:?} to {after:?}");
@@ -173,15 +165,15 @@ fn both_pio_and_sdma_carry_data(subnet: &mut Subnet) -> Outcome {
 }
 
 fn the_driver_reloads(subnet: &mut Subnet) -> Outcome {
-    subnet.node(2).check("rmmod ib_qib && [ ! -e /sys/class/infiniband/qib0 ]", step_timeout())?;
+    subnet.node(2).sh("rmmod ib_qib && [ ! -e /sys/class/infiniband/qib0 ]")?;
     subnet.node(2).load_driver()?;
     subnet.await_ipoib()?;
     subnet.check_data("--max-size 100000").map(drop)
 }
 
 fn a_new_qemu_takes_over_the_socket(subnet: &mut Subnet) -> Outcome {
-    let guid = subnet.node(2).check("ibstat -p", step_timeout())?;
+    let guid = subnet.node(2).sh("ibstat -p")?;
     subnet.replace_last_node()?;
-    assert_eq!(subnet.node(2).check("ibstat -p", step_timeout())?, guid);
+    assert_eq!(subnet.node(2).sh("ibstat -p")?, guid);
     subnet.check_data("--max-size 100000").map(drop)
 }

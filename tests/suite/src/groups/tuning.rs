@@ -3,7 +3,7 @@
 use qibemu_control::Sent;
 
 use super::psm;
-use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, Tag, assert_contains, field, step_timeout, tests};
+use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, Tag, assert_contains, field, tests};
 
 pub(super) fn group() -> Group {
     let tests = tests![
@@ -22,9 +22,7 @@ pub(super) fn group() -> Group {
 }
 
 fn reload(subnet: &Subnet, parameters: &str) -> Outcome {
-    subnet
-        .on_each(|_, node| node.check(&format!("rmmod ib_qib && modprobe ib_qib {parameters}"), step_timeout()))
-        .map(drop)
+    subnet.sh_on_each(&format!("rmmod ib_qib && modprobe ib_qib {parameters}")).map(drop)
 }
 
 fn verbs_work_with(subnet: &Subnet, parameters: &str) -> Outcome {

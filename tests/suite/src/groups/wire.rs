@@ -149,11 +149,7 @@ fn the_driver_drops_a_wrong_q_key(subnet: &mut Subnet) -> Outcome {
 }
 
 fn rc_data_arrives_intact_on_a_lossy_link(subnet: &mut Subnet) -> Outcome {
-    let recoveries = || {
-        subnet.on_each(|_, node| {
-            node.check(&format!("cd {}/diag_counters; cat rc_resends rc_dupreq", crate::PORT), step_timeout())
-        })
-    };
+    let recoveries = || subnet.sh_on_each(&format!("cd {}/diag_counters; cat rc_resends rc_dupreq", crate::PORT));
     let before = recoveries()?;
     subnet.play(include_str!("../../scenarios/lossy-link.toml"))?;
     subnet.check_data(RC_RUN)?;
@@ -192,14 +188,8 @@ fn replies_go_wrong(subnet: &Subnet, filter: &str, query: &str, sound: &str, fai
 }
 
 fn a_path_query_sees_lost_late_and_failing_replies(subnet: &mut Subnet) -> Outcome {
-    let query = "saquery --src-to-dst 1:2 -t";
-    replies_go_wrong(
-        subnet,
-        "--attribute PathRecord",
-        query,
-        "PathRecord dump",
-        ["no-resources", "SA_ERR_NO_RESOURCES"],
-    )
+    let (filter, query) = ("--attribute PathRecord", "saquery --src-to-dst 1:2 -t");
+    replies_go_wrong(subnet, filter, query, "PathRecord dump", ["no-resources", "SA_ERR_NO_RESOURCES"])
 }
 
 fn an_smp_sees_lost_late_and_failing_replies(subnet: &mut Subnet) -> Outcome {

@@ -65,6 +65,11 @@ impl Subnet {
         Ok(in_parallel(self.nodes(), action)?)
     }
 
+    /// Runs a script that must exit with 0 on all guests in parallel, and returns what each prints.
+    pub fn sh_on_each(&self, script: &str) -> Outcome<Vec<String>> {
+        self.on_each(|_, node| node.check(script, step_timeout()))
+    }
+
     /// Waits until each guest's first port is Active, gives it its [`address`], and waits until it can ping node1.
     pub fn await_ipoib(&self) -> Outcome {
         // A neighbour may have a new address. Flushing one that is still being sought would fail a bystander's `connect`.

@@ -39,10 +39,11 @@ impl Subnet {
         let listening = format!(r#"[[ "$(</proc/net/tcp)$(</proc/net/tcp6)" =~ :{MEETING_PORT:04X}\ 0+:0000\ 0A ]]"#);
         let (server, start) = (node.spawn(command)?, Instant::now());
         // If the server ends or never listens, the client's failure says so.
-        while server.is_running()
-            && start.elapsed() < step_timeout()
-            && !node.run(&listening, step_timeout())?.success()
-        {}
+        while server.is_running() && start.elapsed() < step_timeout() {
+            if node.run(&listening, step_timeout())?.success() {
+                break;
+            }
+        }
         Ok(server)
     }
 

@@ -8,9 +8,7 @@ mod link;
 
 use qibemu_lab::Node;
 
-use crate::{
-    Group, Layout, Machine, Outcome, Shell, Subnet, address, assert_contains, step_timeout, wait_for, wait_for_value,
-};
+use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, address, assert_contains, wait_for, wait_for_value};
 
 const TOPOLOGY: &str = r#"version = 1
 adapters = [{ name = "node1", lid = 1 }, { name = "node2", lid = 2 }, { name = "idle", lid = 3 }]
@@ -31,7 +29,7 @@ pub(super) fn group() -> Group {
 
 fn mount_ipathfs(subnet: &Subnet) -> Outcome {
     let mount = "mkdir -p /tmp/ipathfs && { [ -e /tmp/ipathfs/0 ] || mount -t ipathfs none /tmp/ipathfs; }";
-    subnet.on_each(|_, node| node.check(mount, step_timeout())).map(drop)
+    subnet.sh_on_each(mount).map(drop)
 }
 
 fn add(subnet: &Subnet, fault: &str) -> Outcome {

@@ -4,12 +4,8 @@ use crate::{Outcome, Shell, Subnet, address, assert_contains};
 
 /// Each guest finds the other afresh, pings it with unfragmented packets as large as `mtu`, and checks the answers.
 fn ping_both_ways(subnet: &Subnet, mtu: u32) -> Outcome {
-    subnet.on_each(|own, node| {
-        node.check(
-            &format!("ip address replace fd00::{own}/64 dev ib0 nodad && ip neigh flush dev ib0"),
-            crate::step_timeout(),
-        )
-    })?;
+    let script = |own| format!("ip address replace fd00::{own}/64 dev ib0 nodad && ip neigh flush dev ib0");
+    subnet.on_each(|own, node| node.check(&script(own), crate::step_timeout()))?;
     for (own, other) in [(1, 2), (2, 1)] {
         for (target, headers) in [(address(other), 28), (format!("fd00::{other}"), 48)] {
             let ping = format!("ping -M do -p 5aa5c3 -s {} {target}", mtu - headers);

@@ -25,9 +25,8 @@ fn sequence_numbers(card: &Card) -> Outcome<[u64; 2]> {
     let table = card.sh("rdma resource show qp link qib0/2")?;
     let find = |name: &str| {
         let rest = table.lines().find(|line| line.contains(name)).and_then(|line| line.split_once("state RTS sq-psn "));
-        Outcome::Ok(number(
-            rest.and_then(|(_, rest)| rest.split(' ').next()).ok_or_else(|| format!("no {name} in:\n{table}"))?,
-        ))
+        let psn = rest.and_then(|(_, rest)| rest.split(' ').next()).ok_or_else(|| format!("no {name} in:\n{table}"))?;
+        Outcome::Ok(number(psn))
     };
     Ok([find("lqpn 0 type SMI")?, find("lqpn 1 type GSI")?])
 }
@@ -103,12 +102,8 @@ fn a_group_is_heard_only_while_it_is_attached(subnet: &mut Subnet) -> Outcome {
 
 /// Whether IPoIB's broadcast group is in port 2's tree. The probe has the wrong Q_Key, and so goes no further.
 fn hears_broadcasts(card: &Card) -> Outcome<bool> {
-    let counts = || {
-        Ok::<_, Box<dyn std::error::Error>>([
-            card.read("2/counters/multicast_rcv_packets")?,
-            card.read("2/diag_counters/pkt_drops")?,
-        ])
-    };
+    let counts =
+        || Outcome::Ok([card.read("2/counters/multicast_rcv_packets")?, card.read("2/diag_counters/pkt_drops")?]);
     let before = counts()?;
     send_to_group(card, "--dlid 0xc000 --dgid ff12:401b:ffff::ffff:ffff")?;
     wait_for("the probe to be counted", || counts().map(|now| (now != before).then_some(now[0] > before[0])))

@@ -4,7 +4,7 @@ use super::DEVICE;
 use super::port::{ALL, Port, SECOND};
 use super::traffic::answer;
 use super::watch::Watch;
-use crate::{Outcome, Shell, Subnet, Test, field, step_timeout, tests, wait_for_value};
+use crate::{Outcome, Shell, Subnet, Test, field, tests, wait_for_value};
 
 /// The bits of `init_ibport`, with the one that `ib_cm` adds.
 pub const USUAL_MASK: u32 = 0x0761_0868;
@@ -55,11 +55,10 @@ fn is_sm_is_set_while_issm_is_open(subnet: &mut Subnet) -> Outcome {
 
 fn communication_management_is_supported_while_ib_cm_is_loaded(subnet: &mut Subnet) -> Outcome {
     let mut watch = Watch::start(subnet)?;
-    let everywhere = |script: &str| subnet.on_each(|_, node| node.check(script, step_timeout()));
-    with_trap_144(subnet, &ALL, || everywhere("rmmod rdma_ucm rdma_cm ib_ipoib ib_cm"))?;
+    with_trap_144(subnet, &ALL, || subnet.sh_on_each("rmmod rdma_ucm rdma_cm ib_ipoib ib_cm"))?;
     await_mask(subnet, &mut watch, &ALL, USUAL_MASK & !IS_COMMUNICATION_MANAGEMENT_SUPPORTED)?;
 
-    with_trap_144(subnet, &ALL, || everywhere("modprobe -a ib_ipoib rdma_ucm"))?;
+    with_trap_144(subnet, &ALL, || subnet.sh_on_each("modprobe -a ib_ipoib rdma_ucm"))?;
     await_mask(subnet, &mut watch, &ALL, USUAL_MASK)?;
     watch.finish()
 }
@@ -67,7 +66,7 @@ fn communication_management_is_supported_while_ib_cm_is_loaded(subnet: &mut Subn
 fn a_new_node_description_reaches_the_sa(subnet: &mut Subnet) -> Outcome {
     for start in ["Rack 7, ", "Intel Infiniband HCA "] {
         let write = format!("echo -n \"{start}$HOSTNAME\" >{DEVICE}/node_desc");
-        with_trap_144(subnet, &ALL, || subnet.on_each(|_, node| node.check(&write, step_timeout())))?;
+        with_trap_144(subnet, &ALL, || subnet.sh_on_each(&write))?;
         for port in SECOND {
             let (wanted, lid) = (format!("{start}node{}", port.node), port.lid(subnet)?);
             assert_eq!(port.guest(subnet).sysfs("../../node_desc")?, wanted);

@@ -58,7 +58,7 @@ fn datagrams_are_counted_to_the_word(subnet: &mut Subnet) -> Outcome {
     // From the LRH to the ICRC: 32 bytes and the payload.
     const DATAGRAM_WORDS: u64 = (32 + 1000) / 4;
     const MAD_WORDS: u64 = (32 + 256) / 4;
-    subnet.on_each(|_, node| node.check("ip link set ib1 down", step_timeout()))?;
+    subnet.sh_on_each("ip link set ib1 down")?;
     let before = [at_rest(subnet, SECOND[0])?, at_rest(subnet, SECOND[1])?];
     subnet.pair(&format!("ibv_ud_pingpong --ib-port 2 --events --size 1000 --iters {DATAGRAMS}"))?;
     for (port, before) in SECOND.into_iter().zip(before) {

@@ -41,7 +41,7 @@ fn a_partition_carries_traffic_for_its_members_only(subnet: &mut Subnet) -> Outc
 
     set_second_key(subnet, &mut watch, &SECOND[..1], "0x8123")?;
     subnet.node(2).until(PING)?;
-    subnet.on_each(|_, node| node.check("ip link delete child", step_timeout()))?;
+    subnet.sh_on_each("ip link delete child")?;
     restore_keys(subnet, &mut watch)
 }
 

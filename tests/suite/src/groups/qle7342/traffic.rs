@@ -24,13 +24,8 @@ impl Subnet {
             );
             node.wait_until(&script, step_timeout())
         })?;
-        self.node(2).wait_until(&format!("ping -c 1 -W 1 {}", second_address(1)), step_timeout())?;
+        self.node(2).until(&format!("ping -c 1 -W 1 {}", second_address(1)))?;
         Ok(())
-    }
-
-    pub(super) fn await_both_ipoibs(&self) -> Outcome {
-        self.await_ipoib()?;
-        self.await_second_ipoib()
     }
 
     /// Runs the checker with these options on node1 and on node2, and returns how each ended.

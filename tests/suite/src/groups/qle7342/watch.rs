@@ -7,7 +7,7 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use super::port::{ALL, Port};
 use super::{DEVICE, EVENTS};
-use crate::{Outcome, Subnet, step_timeout, wait_for};
+use crate::{Outcome, Subnet, wait_for};
 
 const WATCHED: &str = "state phys_state lid lid_mask_count sm_lid sm_sl cap_mask pkeys/* gids/*";
 
@@ -81,7 +81,8 @@ impl<'subnet> Watch<'subnet> {
     pub fn finish(&mut self) -> Outcome {
         self.expected.extend(self.at_start.clone().into_iter().filter(|(key, _)| !key.contains(" event ")));
         self.check()?;
-        self.subnet.await_both_ipoibs()
+        self.subnet.await_ipoib()?;
+        self.subnet.await_second_ipoib()
     }
 }
 
@@ -89,7 +90,7 @@ fn look(subnet: &Subnet) -> Outcome<Facts> {
     let files = WATCHED.replace(' ', ",");
     let script = format!("cd {DEVICE}/ports && exec grep '' {EVENTS} /proc/portcache */{{{files}}}");
     let mut facts = Facts::new();
-    for (node, text) in (1..).zip(subnet.on_each(|_, node| node.check(&script, step_timeout()))?) {
+    for (node, text) in (1..).zip(subnet.sh_on_each(&script)?) {
         for (file, line) in text.lines().filter_map(|line| line.split_once(':')) {
             let words: Vec<_> = line.split_whitespace().collect();
             match (file, &words[..], file.split_once('/')) {
