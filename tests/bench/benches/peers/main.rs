@@ -25,7 +25,7 @@ struct Args {
     /// Only the contenders whose names match
     #[arg(long, default_value = "")]
     over: regex::Regex,
-    /// How many times to take each of the headline measures. The others get three at most
+    /// How many times to take each of the headline measures. The others get three at most, except between two builds
     #[arg(long, default_value = "7", value_parser = clap::value_parser!(u16).range(1..))]
     repeats: u16,
     /// More for the guests' kernels
@@ -59,14 +59,15 @@ fn main() -> anyhow::Result<()> {
     let contenders =
         Vec::from_iter(testbed.contenders.iter().copied().filter(|it| args.over.is_match(&it.to_string())));
     for measure in Measure::all().filter(|measure| args.filter.is_match(&measure.to_string())) {
-        let repeats = if measure.is_headline() { args.repeats } else { args.repeats.min(3) };
+        let takes_all =
+            |contender: Contender| measure.is_headline() || args.beside.is_some() && contender.unit().is_some();
         let mut trials = Vec::new();
         for &contender in contenders.iter().filter(|&&contender| measure.suits(contender)) {
             trials.push((Row::new(measure, contender), measure.calibrate(&testbed, contender)?));
         }
         // Interleaved, so that a slow minute of the host costs every contender alike.
-        for _ in 0..repeats {
-            for (row, iterations) in &mut trials {
+        for round in 0..args.repeats {
+            for (row, iterations) in trials.iter_mut().filter(|(row, _)| round < 3 || takes_all(row.contender)) {
                 row.add(measure.take(&testbed, row.contender, *iterations)?);
             }
         }
