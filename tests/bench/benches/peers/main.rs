@@ -59,8 +59,9 @@ fn main() -> anyhow::Result<()> {
     let contenders =
         Vec::from_iter(testbed.contenders.iter().copied().filter(|it| args.over.is_match(&it.to_string())));
     for measure in Measure::all().filter(|measure| args.filter.is_match(&measure.to_string())) {
-        let takes_all =
-            |contender: Contender| measure.is_headline() || args.beside.is_some() && contender.unit().is_some();
+        let takes_all = |contender: testbed::Contender| {
+            measure.is_headline() || args.beside.is_some() && contender.unit().is_some()
+        };
         let mut trials = Vec::new();
         for &contender in contenders.iter().filter(|&&contender| measure.suits(contender)) {
             trials.push((Row::new(measure, contender), measure.calibrate(&testbed, contender)?));
