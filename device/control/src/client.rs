@@ -113,7 +113,7 @@ fn exchange<T: DeserializeOwned>(stream: &UnixStream, request: &Request, timeout
     let mut reader = BufReader::new(stream.take(MAX_REPLY_BYTES));
     // An adapter's socket answers too, but in binary and with no end of line.
     if !reader.fill_buf()?.starts_with(br#"{"ok""#) {
-        return Err(io::Error::other("it does not speak the control protocol"));
+        return Err(io::Error::other("it has stopped, or does not speak the control protocol"));
     }
     let mut line = Vec::new();
     reader.read_until(b'\n', &mut line)?;

@@ -3,8 +3,6 @@
 //! A [`Request`] is a command of `qibemu ctl`, a line of JSON on the control socket, or a step of a [`scenario`]. A
 //! [`Client`] sends one and returns its reply. That JSON is a promise: fields may be added, never changed. [`execute`] and
 //! the [`Player`] carry requests out on a system. Nothing here starts a thread or reads a clock.
-//!
-//! A new fault needs no change here: see [`qibemu_faults`].
 
 #![forbid(unsafe_code)]
 

@@ -9,8 +9,14 @@ use std::str::FromStr;
 
 use qibemu_faults::{Error, as_text};
 use qibemu_mad::{Gid, Guid, parse_hex, parse_number};
+use serde::{Deserialize, Deserializer};
 
 as_text!(Prefix, MKey, Wide, Bytes);
+
+/// Refuses a JSON number, which a client may have rounded.
+pub(crate) fn from_string<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(deserializer: D) -> Result<T, D::Error> {
+    String::deserialize(deserializer)?.parse().map_err(serde::de::Error::custom)
+}
 
 /// The upper half of every GID of a subnet.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -105,6 +111,7 @@ impl fmt::Display for Bytes {
 mod tests {
     use qibemu_faults::values::{lid, pkey};
     use qibemu_mad::{Lid, PKey};
+    use serde_json::json;
 
     use super::*;
 
@@ -116,6 +123,14 @@ mod tests {
         assert_eq!("fe80::".parse(), Ok(Prefix(0xfe80 << 48)));
         for text in ["fe80::1", "fe80::/48", "0x1fec0000000000001", ""] {
             assert!(text.parse::<Prefix>().is_err(), "{text}");
+        }
+    }
+
+    #[test]
+    fn the_manager_takes_no_key_or_prefix_as_a_json_number() {
+        for (action, key) in [("set-mkey", "key"), ("set-prefix", "prefix")] {
+            let is_read = |value| crate::SmRequest::deserialize(json!({ "action": action, key: value })).is_ok();
+            assert_eq!([json!("0x10"), json!(16)].map(is_read), [true, false]);
         }
     }
 

@@ -32,7 +32,7 @@ fn neither_the_fabric_nor_a_crate_under_mad_needs_clap_or_the_registers() {
 }
 
 #[test]
-fn nothing_below_the_server_has_a_thread_or_reads_a_clock() {
+fn nothing_that_the_server_depends_on_has_a_thread_or_reads_a_clock() {
     let devices = entries(&repository().join("device")).filter(|it| !it.ends_with("server") && !it.ends_with("cli"));
     let crates = entries(&repository().join("mad")).chain(devices).chain([repository().join("regs")]);
     let mut paths: Vec<_> = crates.map(|folder| folder.join("src")).collect();

@@ -73,7 +73,7 @@ impl Simulation {
 
     pub fn scenario(&self, request: &ScenarioRequest) -> Result<ScenarioStatus, String> {
         let refuse = |_: &_| Err("a simulation records to no file".into());
-        self.player.execute(&self.system, self.now(), request, &refuse).map_err(|cause| cause.to_string())
+        self.player.execute(&self.system, || self.now(), request, &refuse).map_err(|cause| cause.to_string())
     }
 
     /// Starts a scenario of format 1, given without its version.

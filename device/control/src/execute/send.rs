@@ -25,7 +25,8 @@ pub struct SendJob {
 struct Exchange {
     packet: Packet,
     reply_id: ReplyId,
-    deadline: Time,
+    /// Set at the first poll, since sending may take a while.
+    deadline: Option<Time>,
 }
 
 impl SendJob {
@@ -55,9 +56,10 @@ impl SendJob {
 
     /// The answer, once the reply has come or the wait for it is over.
     pub fn poll(&mut self, network: &Network<impl AdapterHost>, now: Time) -> Result<Option<Sent>, Refusal> {
-        let Self { request, from, exchange, .. } = &*self;
+        let Self { request, from, exchange, .. } = self;
+        let deadline = *exchange.deadline.get_or_insert(now + request.reply_timeout(&exchange.packet));
         let reply = network.subnet().reply(exchange.reply_id).cloned();
-        if reply.is_none() && now < exchange.deadline {
+        if reply.is_none() && now < deadline {
             return Ok(None);
         }
         network.subnet().change(now, |subnet| subnet.forget_reply(exchange.reply_id));
@@ -98,7 +100,7 @@ impl Exchange {
             network.subnet().change(now, |subnet| subnet.forget_reply(reply_id));
             return Err(format!("{} cannot send it: {cause}", network.topology.port_name(from)).into());
         }
-        Ok(Self { deadline: now + request.reply_timeout(&packet), packet, reply_id })
+        Ok(Self { packet, reply_id, deadline: None })
     }
 }
 

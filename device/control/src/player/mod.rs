@@ -66,10 +66,11 @@ impl Player {
     }
 
     /// Carries out a request. `check_recording` refuses a capture or a trace that could never start.
+    /// Checking a long file takes a while, so `now` is asked for afterwards.
     pub fn execute(
         &self,
         system: &System<impl AdapterHost>,
-        now: Time,
+        now: impl Fn() -> Time,
         request: &ScenarioRequest,
         check_recording: &dyn Fn(&Request) -> Result<(), Refusal>,
     ) -> Result<ScenarioStatus, Refusal> {
@@ -88,14 +89,14 @@ impl Player {
                 if let Some(seed) = self.seed.or(scenario.seed) {
                     system.faults.set_seed(seed);
                 }
-                let progress = Progress::new(now, scenario);
+                let progress = Progress::new(now(), scenario);
                 *play = Some(Play { progress, watches: BTreeMap::new(), jobs: BTreeMap::new() });
             }
             (ScenarioRequest::Stop {}, Some(play)) => play.progress.stop(),
             _ => {}
         }
         let Some(play) = &mut *play else { return Ok(ScenarioStatus::default()) };
-        self.settle(system, now, play);
+        self.settle(system, now(), play);
         system.scenario_waker.wake_now();
         Ok(status(topology, &play.progress.scenario, play.progress.stages(), !play.progress.is_over()))
     }
@@ -116,6 +117,7 @@ impl Player {
     pub fn run(&self, system: &System<impl AdapterHost>, now: Time) -> Vec<RecordingStep> {
         let mut recordings = Vec::new();
         let Some(play) = &mut *self.play.lock() else { return recordings };
+        play.poll_jobs(system, now);
         self.settle(system, now, play);
         while play.progress.steps_at(&Stage::Running).len() < MAX_RUNNING_STEPS
             && let Some((index, request)) = play.begin_next(|request| !is_immediate(request))
@@ -124,11 +126,11 @@ impl Player {
                 Request::Capture(_) | Request::Trace(_) => recordings.push(RecordingStep { index, request }),
                 _ => play.start(system, now, index, request),
             }
+            // A job's first poll follows at once, with a fresh time.
+            system.scenario_waker.wake_now();
         }
-        // A step that has ended may have made others due.
-        let any_ended = play.poll_jobs(system, now);
         let polls = !play.jobs.is_empty() || play.events().any(|it| matches!(it, Event::State { .. }));
-        let times = [play.progress.deadline(), polls.then_some(now + POLL_INTERVAL), any_ended.then_some(now)];
+        let times = [play.progress.deadline(), polls.then_some(now + POLL_INTERVAL)];
         times.into_iter().flatten().for_each(|time| system.scenario_waker.wake_by(time));
         recordings
     }
@@ -198,19 +200,13 @@ impl Play {
         }
     }
 
-    /// True if any has ended.
-    fn poll_jobs(&mut self, system: &System<impl AdapterHost>, now: Time) -> bool {
-        let (jobs, mut any_ended) = (mem::take(&mut self.jobs), false);
-        for (index, mut job) in jobs {
+    fn poll_jobs(&mut self, system: &System<impl AdapterHost>, now: Time) {
+        for (index, mut job) in mem::take(&mut self.jobs) {
             match job.poll(system, now) {
                 Ok(false) => _ = self.jobs.insert(index, job),
-                outcome => {
-                    self.finish(now, index, outcome.map(drop));
-                    any_ended = true;
-                }
+                outcome => self.finish(now, index, outcome.map(drop)),
             }
         }
-        any_ended
     }
 
     fn finish(&mut self, now: Time, index: usize, outcome: Result<(), Refusal>) {

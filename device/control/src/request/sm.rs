@@ -5,7 +5,7 @@ use qibemu_mad::link::PortState;
 use qibemu_mad::{Guid, Lid, PKey};
 use serde::{Deserialize, Serialize};
 
-use crate::values::{MKey, Prefix};
+use crate::values::{MKey, Prefix, from_string};
 
 /// A request to the built-in subnet manager.
 #[derive(Clone, Debug, Serialize, Deserialize, clap::Subcommand)]
@@ -74,6 +74,7 @@ pub enum SmRequest {
     SetPrefix {
         /// Such as 0xfec0000000000001 or fec0:0:0:1::
         #[arg(value_name = "HEX")]
+        #[serde(deserialize_with = "from_string")]
         prefix: Prefix,
         /// Send no ClientReregister, which leaves the guests' caches stale
         #[arg(long)]
@@ -86,6 +87,7 @@ pub enum SmRequest {
         #[arg(long, value_name = "NODE[:PORT]")]
         port: Option<String>,
         /// In hex. 0 lifts the protection
+        #[serde(deserialize_with = "from_string")]
         key: MKey,
         /// What an SMP without the key may do: 0, read all; 1, read all but the key; 2 or 3, nothing
         #[arg(long, default_value_t = 0, value_name = "LEVEL", value_parser = number::<u8>)]

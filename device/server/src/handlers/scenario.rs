@@ -8,7 +8,7 @@ use qibemu_system::Task;
 use crate::runtime::{Runtime, clock};
 
 pub(crate) fn scenario(runtime: &Runtime, request: &ScenarioRequest) -> Result<ScenarioStatus, Refusal> {
-    runtime.player.execute(&runtime.system, clock::now(), request, &|it| runtime.recordings.check(it))
+    runtime.player.execute(&runtime.system, clock::now, request, &|it| runtime.recordings.check(it))
 }
 
 /// The scenario's thread.

@@ -70,37 +70,37 @@ impl<R: Read> Reader<R> {
                 1..=MAX_LINE_BYTES => {}
                 _ => return Err(ReadError::TooLong(self.number)),
             }
-            if !matches!(self.content(), [] | [b'#', ..] | [b'/', b'/', ..]) {
-                return self.parse().map(Some);
+            if !matches!(content(&self.line), [] | [b'#', ..] | [b'/', b'/', ..]) {
+                return parse(&self.line, self.number).map(Some);
             }
         }
     }
+}
 
-    fn content(&self) -> &[u8] {
-        self.line.strip_prefix("\u{feff}".as_bytes()).unwrap_or(&self.line).trim_ascii()
+fn content(text: &[u8]) -> &[u8] {
+    text.strip_prefix("\u{feff}".as_bytes()).unwrap_or(text).trim_ascii()
+}
+
+/// It is apart from the generic reader, so that it is compiled in this crate, which is optimised.
+fn parse(text: &[u8], line: u64) -> Result<Line<'_>, ReadError> {
+    let is_unfinished = !text.ends_with(b"\n") && content(text).starts_with(b"{");
+    let json = str::from_utf8(content(text)).map_err(|error| match error.error_len() {
+        None if is_unfinished => ReadError::CutOff(line),
+        _ => ReadError::NotText(line),
+    })?;
+    let parsed = serde_json::from_str::<Record>(json);
+    // Another version's first record need not fit ours in any other way.
+    if matches!(parsed, Err(_) | Ok(Record { what: What::Start(_) | What::Unknown, .. }))
+        && let Ok(Preamble { format, version }) = serde_json::from_str(json)
+        && format == FORMAT
+        && version != VERSION
+    {
+        return Err(ReadError::Version { line, version });
     }
-
-    fn parse(&self) -> Result<Line<'_>, ReadError> {
-        let line = self.number;
-        let is_unfinished = !self.line.ends_with(b"\n") && self.content().starts_with(b"{");
-        let json = str::from_utf8(self.content()).map_err(|error| match error.error_len() {
-            None if is_unfinished => ReadError::CutOff(line),
-            _ => ReadError::NotText(line),
-        })?;
-        let parsed = serde_json::from_str::<Record>(json);
-        // Another version's first record need not fit ours in any other way.
-        if matches!(parsed, Err(_) | Ok(Record { what: What::Start(_) | What::Unknown, .. }))
-            && let Ok(Preamble { format, version }) = serde_json::from_str(json)
-            && format == FORMAT
-            && version != VERSION
-        {
-            return Err(ReadError::Version { line, version });
-        }
-        match parsed {
-            Ok(record) => Ok(Line { record, json }),
-            Err(error) if is_unfinished && error.is_eof() => Err(ReadError::CutOff(line)),
-            Err(error) => Err(ReadError::NotRecord { line, cause: describe(&error) }),
-        }
+    match parsed {
+        Ok(record) => Ok(Line { record, json }),
+        Err(error) if is_unfinished && error.is_eof() => Err(ReadError::CutOff(line)),
+        Err(error) => Err(ReadError::NotRecord { line, cause: describe(&error) }),
     }
 }
 
