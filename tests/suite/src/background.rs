@@ -2,7 +2,7 @@
 //!
 //! It lives in the guests alone, as loops and files, so that a test is free to replace any other guest meanwhile.
 
-use crate::{Outcome, Shell, Subnet, address, step_timeout, wait_for};
+use crate::{Outcome, Shell, Subnet, address, wait_for};
 
 /// What the checker says of data that is not what was sent, as against data that never came.
 const WRONG_DATA: &str = "the byte at offset|guard byte|, not 0x";
@@ -39,7 +39,7 @@ impl BackgroundTraffic {
     /// How many runs have passed. It is an error if one has not.
     pub fn runs(&self, subnet: &Subnet) -> Outcome<usize> {
         let script = format!("cd {} && [ ! -e failed ] && mapfile <runs && printf ${{#MAPFILE[@]}}", self.folder());
-        let output = subnet.node(self.client).run(&script, step_timeout())?;
+        let output = subnet.node(self.client).try_sh(&script)?;
         if output.success() {
             return Ok(output.stdout.parse()?);
         }

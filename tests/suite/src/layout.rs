@@ -2,7 +2,7 @@
 
 use qibemu_lab::{Plan, ServerPlan, log_folder};
 
-use crate::{Machine, OpenSm, Outcome, PORT, Shell, Subnet, TestEnv};
+use crate::{Machine, OpenSm, Outcome, PORT, Subnet, TestEnv};
 
 /// Who makes the ports Active.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -42,9 +42,7 @@ impl Layout {
     pub fn boot(&self, env: &TestEnv) -> Outcome<Subnet> {
         let subnet = Subnet::start(env, self.plan(env)?, &self.machines)?;
         if self.manager == Manager::OpenSm {
-            for node in subnet.nodes() {
-                node.until(&format!("grep INIT {PORT}/state"))?;
-            }
+            subnet.until_on_each(&format!("grep INIT {PORT}/state"))?;
             OpenSm::start(subnet.node(1), "")?;
         }
         subnet.await_ipoib()?;

@@ -25,6 +25,15 @@ pub fn field<'text>(output: &'text str, name: &str) -> Outcome<&'text str> {
     Ok(value.trim_start_matches([':', '.', '\t']))
 }
 
+/// Counters by name.
+pub(crate) type Counts = BTreeMap<String, u64>;
+
+/// What `grep ''` prints of files that hold a number each.
+pub(crate) fn counts(text: &str) -> Outcome<Counts> {
+    let lines = text.lines().filter_map(|line| line.split_once(':'));
+    lines.map(|(name, count)| Ok((name.into(), count.parse()?))).collect()
+}
+
 /// Lines of the form `Name:.....value` or `name.....value`.
 #[derive(Debug)]
 pub(crate) struct Record(BTreeMap<String, String>);

@@ -21,6 +21,13 @@ pub struct Test<Fixture> {
     pub tags: Vec<Tag>,
 }
 
+impl<Fixture> Test<Fixture> {
+    /// For a table of tests that differ only in data.
+    pub fn new(name: &'static str, body: fn(&mut Fixture) -> Outcome) -> Self {
+        Self { name, body, tags: Vec::new() }
+    }
+}
+
 /// Makes a list of [`Test`]s from function names, each after its [`Tag`]s: `tests![quick, #[Long] slow]`.
 #[macro_export]
 macro_rules! tests {

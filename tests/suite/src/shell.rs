@@ -3,9 +3,9 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use qibemu_lab::Node;
+use qibemu_lab::{Node, Output};
 
-use crate::{Outcome, step_timeout};
+use crate::{Outcome, assert_contains, step_timeout};
 
 /// The sysfs folder of a guest's first port.
 pub const PORT: &str = "/sys/class/infiniband/qib0/ports/1";
@@ -38,12 +38,25 @@ pub trait Shell {
     /// Runs a bash script that must exit with 0, and returns its standard output.
     fn sh(&self, script: &str) -> Outcome<String>;
 
+    /// Runs a bash script that may fail.
+    fn try_sh(&self, script: &str) -> Outcome<Output>;
+
     /// Runs a bash script until it exits with 0, and returns that run's standard output.
     fn until(&self, script: &str) -> Outcome<String>;
+
+    /// As [`Self::sh`], and the output must hold `wanted`.
+    fn assert_prints(&self, script: &str, wanted: &str) -> Outcome {
+        self.sh(script).map(|output| assert_contains(&output, wanted))
+    }
 
     /// A file's text, less the newline. A relative path starts at [`PORT`]: `lid`, `../2/state`, `../../node_guid`.
     fn sysfs(&self, path: &str) -> Outcome<String> {
         Ok(self.sh(&format!("cd {PORT} && cat {path}"))?.trim_end().into())
+    }
+
+    /// The same for a file that holds a decimal number.
+    fn number(&self, path: &str) -> Outcome<u64> {
+        Ok(self.sysfs(path)?.parse()?)
     }
 
     /// Waits until [`Self::sysfs`] gives `wanted`.
@@ -55,6 +68,10 @@ pub trait Shell {
 impl Shell for Node {
     fn sh(&self, script: &str) -> Outcome<String> {
         Ok(self.check(script, step_timeout())?)
+    }
+
+    fn try_sh(&self, script: &str) -> Outcome<Output> {
+        Ok(self.run(script, step_timeout())?)
     }
 
     fn until(&self, script: &str) -> Outcome<String> {

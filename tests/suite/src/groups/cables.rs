@@ -5,7 +5,7 @@ use std::path::PathBuf;
 use qibemu_control::Status;
 use qibemu_lab::{Cache, ServerPlan, Signal, Tunnel};
 
-use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, Tag, TestEnv, tests, wait_for_value};
+use crate::{Group, Layout, Machine, Outcome, Subnet, Tag, TestEnv, tests, wait_for_value};
 
 pub fn group() -> Group {
     Group::Separate { name: "cables", tests: tests![rc_traffic_crosses_ssh_and_outlasts_its_death] }
@@ -72,8 +72,5 @@ fn carries_checked_traffic(subnet: &Subnet) -> Outcome {
 fn is_split(subnet: &Subnet) -> Outcome {
     wait_for_value("the cable's ends", [false; 2], || on_both(subnet, |status| status.cables[0].connected))?;
     wait_for_value("the managers", ["master"; 2], || manager_states(subnet))?;
-    for node in subnet.nodes() {
-        node.until("[[ $(ibhosts | wc -l) = 1 && $(ibswitches | wc -l) = 1 ]]")?;
-    }
-    Ok(())
+    subnet.until_on_each("[[ $(ibhosts | wc -l) = 1 && $(ibswitches | wc -l) = 1 ]]")
 }

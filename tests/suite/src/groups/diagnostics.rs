@@ -3,7 +3,7 @@
 
 use qibemu_chip::Leds;
 
-use super::user_contexts::{check, needs_mapped_queues};
+use super::user_contexts::{check, check_queues, needs_mapped_queues};
 use crate::{Outcome, PORT, Shell, Subnet, Test, assert_contains, tests, wait_for_value};
 
 pub(super) fn tests() -> Vec<Test<Subnet>> {
@@ -26,8 +26,7 @@ fn the_diagnostic_device_reads_and_writes_registers(subnet: &mut Subnet) -> Outc
 }
 
 fn a_diagnostic_packet_arrives(subnet: &mut Subnet) -> Outcome {
-    needs_mapped_queues(subnet)?;
-    check(subnet, "diagnostic-packet")
+    check_queues(subnet, "diagnostic-packet")
 }
 
 /// Runs a script in ipathfs. The mount ends with it, or it would keep the driver loaded.

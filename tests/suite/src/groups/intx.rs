@@ -31,7 +31,6 @@ fn interrupts_come_through_the_io_apic(subnet: &mut Subnet) -> Outcome {
 }
 
 fn each_adapter_is_the_others_neighbour(subnet: &mut Subnet) -> Outcome {
-    assert_contains(&subnet.node(1).sh("smpquery -D nodedesc 0,1")?, "HCA node2");
-    assert_contains(&subnet.node(2).sh("smpquery -D nodedesc 0,1")?, "HCA node1");
-    Ok(())
+    subnet.node(1).assert_prints("smpquery -D nodedesc 0,1", "HCA node2")?;
+    subnet.node(2).assert_prints("smpquery -D nodedesc 0,1", "HCA node1")
 }

@@ -2,7 +2,7 @@
 
 use qibemu_lab::qemu_args::QemuArgs;
 
-use crate::{Group, Machine, Outcome, Tag, TestEnv, assert_contains, step_timeout, tests};
+use crate::{Group, Machine, Outcome, Shell, Tag, TestEnv, assert_contains, tests};
 
 pub(super) fn group() -> Group {
     Group::Separate { name: "misuse", tests: tests![ram_that_is_not_shared_gets_one_message] }.tagged(Tag::Deferred)
@@ -17,7 +17,7 @@ fn ram_that_is_not_shared_gets_one_message(env: &mut TestEnv) -> Outcome {
     })?;
     let (node, server) = (&lab.nodes()[0], &lab.servers()[0]);
     // The probe may pass or fail, but must end.
-    node.run("modprobe ib_qib", step_timeout())?;
+    node.try_sh("modprobe ib_qib")?;
     let incidents = server.incidents()?.latest;
     assert_eq!(incidents.len(), 1, "{incidents:#?}");
     assert_contains(&incidents[0].text, "share=on");

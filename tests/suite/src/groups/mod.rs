@@ -7,7 +7,6 @@ mod diagnostics;
 mod eight;
 mod fat_tree;
 mod intx;
-mod lanes;
 mod lifecycle;
 mod misuse;
 mod parameters;
@@ -22,6 +21,23 @@ mod verbs;
 mod wire;
 
 use crate::{Group, Outcome, Subnet, assert_contains};
+
+/// Each error counter that an adapter has: its names in perfquery and in sysfs, and its bit in CounterSelect
+/// (InfiniBand 16.1.3.5).
+const ERROR_COUNTERS: [(&str, &str, u8); 9] = [
+    ("SymbolErrorCounter", "symbol_error", 0),
+    ("LinkErrorRecoveryCounter", "link_error_recovery", 1),
+    ("LinkDownedCounter", "link_downed", 2),
+    ("PortRcvErrors", "port_rcv_errors", 3),
+    ("PortRcvRemotePhysicalErrors", "port_rcv_remote_physical_errors", 4),
+    ("PortXmitDiscards", "port_xmit_discards", 6),
+    ("LocalLinkIntegrityErrors", "local_link_integrity_errors", 9),
+    ("ExcessiveBufferOverrunErrors", "excessive_buffer_overrun_errors", 10),
+    ("VL15Dropped", "VL15_dropped", 11),
+];
+
+/// The length of a MAD's packet, from the LRH to the ICRC.
+const MAD_WORDS: u64 = (32 + 256) / 4;
 
 /// Every group, in the order in which they run.
 pub fn groups() -> Vec<Group> {

@@ -93,10 +93,9 @@ fn psm_makes_up_for_lost_packets_at_16_mib(subnet: &mut Subnet) -> Outcome {
 
 fn psm_and_verbs_share_the_port_and_outlive_a_killed_job(subnet: &mut Subnet) -> Outcome {
     install(subnet)?;
-    let free_contexts = |subnet: &Subnet| -> Outcome<Vec<u32>> {
-        subnet.nodes().iter().map(|node| Ok(node.sysfs("../../nfreectxts")?.parse()?)).collect()
-    };
-    let (free, received) = (free_contexts(subnet)?, kdeth(subnet, "node1")?.expected_packets);
+    let free_contexts =
+        || subnet.nodes().iter().map(|node| node.number("../../nfreectxts")).collect::<Outcome<Vec<_>>>();
+    let (free, received) = (free_contexts()?, kdeth(subnet, "node1")?.expected_packets);
     let verbs = BackgroundTraffic::start(subnet, 1, 2)?;
 
     let endless = "exec qibemu-psmcheck --bandwidth --size 4194304 --rounds 1000000 --tcp-port 18600";
@@ -104,13 +103,13 @@ fn psm_and_verbs_share_the_port_and_outlive_a_killed_job(subnet: &mut Subnet) ->
         (subnet.node(1).spawn(endless)?, subnet.node(2).spawn(&format!("{endless} {}", address(1)))?);
     wait_for("PSM's stream", || Ok((kdeth(subnet, "node1")?.expected_packets > received + 3000).then_some(())))?;
     verbs.await_progress(subnet)?;
-    assert_eq!(free_contexts(subnet)?, [free[0] - 1, free[1] - 1]);
+    assert_eq!(free_contexts()?, [free[0] - 1, free[1] - 1]);
 
     // The receiver goes first, so that packets are on their way to the pages that it had pinned.
     receiver.kill()?;
-    wait_for_value("the free contexts", vec![free[0], free[1] - 1], || free_contexts(subnet))?;
+    wait_for_value("the free contexts", vec![free[0], free[1] - 1], free_contexts)?;
     sender.kill()?;
-    wait_for_value("the free contexts", free, || free_contexts(subnet))?;
+    wait_for_value("the free contexts", free, free_contexts)?;
     subnet.sh_on_each("rm -f /dev/shm/psm_shm.*")?;
 
     check(subnet, BRIEF)?;

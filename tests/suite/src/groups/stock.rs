@@ -1,21 +1,13 @@
 //! Both kernels as they come, with one vCPU each, on one switch under OpenSM.
 
 use super::{a_few_short_reads_all_finish, diagnostics, psm, two_hundred_short_reads_all_finish, user_contexts, verbs};
-use crate::{Group, Layout, Machine, Manager, OpenSm, Outcome, Shell, Subnet, address, assert_contains, tests};
+use crate::{Group, Layout, Machine, Manager, OpenSm, Outcome, Shell, Subnet, Test, address, assert_contains, tests};
 
 pub(super) fn group() -> Group {
-    let mut tests = tests![
-        both_kernels_see_a_qle7340,
-        opensm_makes_both_ports_active,
-        ipoib_carries_small_and_large_pings,
-        rc_pingpong,
-        uc_pingpong,
-        ud_pingpong,
-        srq_pingpong,
-        write_bandwidth,
-        read_bandwidth,
-        send_bandwidth,
-        atomic_bandwidth,
+    let mut tests =
+        tests![both_kernels_see_a_qle7340, opensm_makes_both_ports_active, ipoib_carries_small_and_large_pings];
+    tests.extend(standard_programs());
+    tests.extend(tests![
         rc_data_arrives_intact_up_to_8_mib,
         uc_data_arrives_intact,
         ud_data_arrives_intact,
@@ -29,7 +21,7 @@ pub(super) fn group() -> Group {
         a_new_qemu_takes_over_the_socket,
         #[Long]
         two_hundred_short_reads_all_finish,
-    ];
+    ]);
     tests.extend([verbs::tests(), user_contexts::tests(), psm::tests(), diagnostics::tests()].into_iter().flatten());
     let layout = Layout { manager: Manager::OpenSm, ..Layout::of([Machine::NEW, Machine::OLD]) };
     Group::Shared { name: "stock", layout, tests }
@@ -50,9 +42,8 @@ fn both_kernels_see_a_qle7340(subnet: &mut Subnet) -> Outcome {
 fn opensm_makes_both_ports_active(subnet: &mut Subnet) -> Outcome {
     let (node1, node2) = (subnet.node(1), subnet.node(2));
     let manager = node1.sh("ibstat -p")?.trim().replace("0x00", "0x");
-    assert_contains(&node1.sh("ibstat")?, "State: Active");
-    assert_contains(&node2.sh("ibstat")?, "State: Active");
-    assert_contains(&node2.sh("sminfo")?, &format!("sm guid {manager},"));
+    subnet.each_prints("ibstat", "State: Active")?;
+    node2.assert_prints("sminfo", &format!("sm guid {manager},"))?;
     assert_ne!(node1.sysfs("lid")?, node2.sysfs("lid")?);
     OpenSm(node1).await_log("SUBNET UP", 1)?;
     OpenSm(node1).check_log()
@@ -61,46 +52,27 @@ fn opensm_makes_both_ports_active(subnet: &mut Subnet) -> Outcome {
 fn ipoib_carries_small_and_large_pings(subnet: &mut Subnet) -> Outcome {
     for (node, size) in subnet.nodes().iter().zip([1, 60001]) {
         let other = address(if node.name() == "node1" { 2 } else { 1 });
-        assert_contains(&node.sh(&format!("ping -c 5 -i 0.2 -w 60 -s {size} {other}"))?, " 5 received");
+        node.assert_prints(&format!("ping -c 5 -i 0.2 -w 60 -s {size} {other}"), " 5 received")?;
     }
     Ok(())
+}
+
+fn standard_programs() -> [Test<Subnet>; 8] {
+    [
+        Test::new("rc_pingpong", |subnet| pingpong(subnet, "ibv_rc_pingpong")),
+        Test::new("uc_pingpong", |subnet| pingpong(subnet, "ibv_uc_pingpong")),
+        Test::new("ud_pingpong", |subnet| pingpong(subnet, "ibv_ud_pingpong")),
+        Test::new("srq_pingpong", |subnet| pingpong(subnet, "ibv_srq_pingpong")),
+        Test::new("write_bandwidth", |subnet| subnet.perftest("ib_write_bw", 65536, 1000)),
+        Test::new("read_bandwidth", |subnet| subnet.perftest("ib_read_bw", 65536, 1000)),
+        Test::new("send_bandwidth", |subnet| subnet.perftest("ib_send_bw", 65536, 1000)),
+        Test::new("atomic_bandwidth", |subnet| subnet.perftest("ib_atomic_bw", 8, 1000)),
+    ]
 }
 
 fn pingpong(subnet: &Subnet, command: &str) -> Outcome {
     assert_contains(&subnet.pair(&format!("{command} --events --iters 200"))?, "200 iters in");
     Ok(())
-}
-
-fn rc_pingpong(subnet: &mut Subnet) -> Outcome {
-    pingpong(subnet, "ibv_rc_pingpong")
-}
-
-fn uc_pingpong(subnet: &mut Subnet) -> Outcome {
-    pingpong(subnet, "ibv_uc_pingpong")
-}
-
-fn ud_pingpong(subnet: &mut Subnet) -> Outcome {
-    pingpong(subnet, "ibv_ud_pingpong")
-}
-
-fn srq_pingpong(subnet: &mut Subnet) -> Outcome {
-    pingpong(subnet, "ibv_srq_pingpong")
-}
-
-fn write_bandwidth(subnet: &mut Subnet) -> Outcome {
-    subnet.perftest("ib_write_bw", 65536, 1000)
-}
-
-fn read_bandwidth(subnet: &mut Subnet) -> Outcome {
-    subnet.perftest("ib_read_bw", 65536, 1000)
-}
-
-fn send_bandwidth(subnet: &mut Subnet) -> Outcome {
-    subnet.perftest("ib_send_bw", 65536, 1000)
-}
-
-fn atomic_bandwidth(subnet: &mut Subnet) -> Outcome {
-    subnet.perftest("ib_atomic_bw", 8, 1000)
 }
 
 fn operations_in(report: &str) -> Vec<&str> {
@@ -155,7 +127,7 @@ fn the_checker_keeps_the_drivers_surplus_inside_its_buffer(subnet: &mut Subnet) 
 /// The driver sends subnet management packets by PIO, and the payload of all others by SDMA (`qib_verbs_send`).
 fn both_pio_and_sdma_carry_data(subnet: &mut Subnet) -> Outcome {
     let before = subnet.sent()?;
-    assert_contains(&subnet.node(2).sh("smpquery -D nodeinfo 0,1,1")?, "0x7322");
+    subnet.node(2).assert_prints("smpquery -D nodeinfo 0,1,1", "0x7322")?;
     subnet.check_data("--op send --max-size 1048576 --rounds 2")?;
     for (before, after) in before.into_iter().zip(subnet.sent()?) {
         assert!(after.pio_bytes - before.pio_bytes >= 256, "{before:?} to {after:?}");

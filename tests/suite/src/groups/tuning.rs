@@ -36,10 +36,6 @@ fn all_works_with(subnet: &mut Subnet, parameters: &str) -> Outcome {
     psm::check(subnet, psm::BRIEF).map(drop)
 }
 
-fn each_prints(subnet: &Subnet, script: &str, wanted: &str) -> Outcome {
-    subnet.nodes().iter().try_for_each(|node| node.sh(script).map(|output| assert_contains(&output, wanted)))
-}
-
 fn num_vls_sets_the_lanes(subnet: &mut Subnet) -> Outcome {
     for (count, lanes) in [(1, "VL0"), (4, "VL0-3")] {
         all_works_with(subnet, &format!("num_vls={count}"))?;
@@ -50,12 +46,12 @@ fn num_vls_sets_the_lanes(subnet: &mut Subnet) -> Outcome {
 
 fn singleport_leaves_out_the_second_port(subnet: &mut Subnet) -> Outcome {
     all_works_with(subnet, "singleport=1")?;
-    each_prints(subnet, "ibstat", "Number of ports: 1\n")
+    subnet.each_prints("ibstat", "Number of ports: 1\n")
 }
 
 fn krcvq01_no_msi_receives_by_the_general_interrupt(subnet: &mut Subnet) -> Outcome {
     all_works_with(subnet, "krcvq01_no_msi=1 krcvqs=1")?;
-    each_prints(subnet, "echo $(grep -c kctx /proc/interrupts) of their own", "0 of their own")
+    subnet.each_prints("echo $(grep -c kctx /proc/interrupts) of their own", "0 of their own")
 }
 
 fn rcvhdrentsize_and_rcvhdrsize_shape_the_header_queue(subnet: &mut Subnet) -> Outcome {
@@ -68,7 +64,7 @@ fn rcvhdrentsize_and_rcvhdrsize_shape_the_header_queue(subnet: &mut Subnet) -> O
 
 fn cfgctxts_limits_the_contexts(subnet: &mut Subnet) -> Outcome {
     all_works_with(subnet, "cfgctxts=4 krcvqs=1")?;
-    each_prints(subnet, "cat /sys/class/infiniband/qib0/nctxts", "2\n")
+    subnet.each_prints("cat /sys/class/infiniband/qib0/nctxts", "2\n")
 }
 
 /// A KDETH header has four bits for the context, and the queue pair's number holds the fifth.

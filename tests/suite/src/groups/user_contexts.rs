@@ -1,15 +1,15 @@
 //! The contexts that programs open through `/dev/ipath`. These tests need no boot of their own.
 
-use crate::{Outcome, Skip, Subnet, Test, tests};
+use crate::{Outcome, Skip, Subnet, Test};
 
 pub(super) fn tests() -> Vec<Test<Subnet>> {
-    tests![
-        user_contexts_are_taken_and_given_back,
-        two_files_share_a_user_context,
-        a_user_context_pins_and_releases_pages,
-        a_user_context_sends_by_pio_and_wakes_for_packets,
-        a_user_context_sends_by_sdma,
-        a_user_context_cannot_forge_a_packet,
+    vec![
+        Test::new("user_contexts_are_taken_and_given_back", |subnet| check_many(subnet, "contexts")),
+        Test::new("two_files_share_a_user_context", |subnet| check_many(subnet, "sharing")),
+        Test::new("a_user_context_pins_and_releases_pages", |subnet| check(subnet, "pinning")),
+        Test::new("a_user_context_sends_by_pio_and_wakes_for_packets", |subnet| check_queues(subnet, "pio")),
+        Test::new("a_user_context_sends_by_sdma", |subnet| check_queues(subnet, "sdma")),
+        Test::new("a_user_context_cannot_forge_a_packet", check_forgery),
     ]
 }
 
@@ -27,32 +27,18 @@ pub(super) fn check(subnet: &mut Subnet, name: &str) -> Outcome {
     super::holds_on_each(subnet, &format!("qibemu-ipathcheck {name}"))
 }
 
-fn user_contexts_are_taken_and_given_back(subnet: &mut Subnet) -> Outcome {
-    // The driver wants a CPU for each context.
+/// For a check that opens several contexts. The driver wants a CPU for each.
+fn check_many(subnet: &mut Subnet, name: &str) -> Outcome {
     subnet.allow_message("no cpus avail for affinity")?;
-    check(subnet, "contexts")
+    check(subnet, name)
 }
 
-fn two_files_share_a_user_context(subnet: &mut Subnet) -> Outcome {
-    subnet.allow_message("no cpus avail for affinity")?;
-    check(subnet, "sharing")
-}
-
-fn a_user_context_pins_and_releases_pages(subnet: &mut Subnet) -> Outcome {
-    check(subnet, "pinning")
-}
-
-fn a_user_context_sends_by_pio_and_wakes_for_packets(subnet: &mut Subnet) -> Outcome {
+pub(super) fn check_queues(subnet: &mut Subnet, name: &str) -> Outcome {
     needs_mapped_queues(subnet)?;
-    check(subnet, "pio")
+    check(subnet, name)
 }
 
-fn a_user_context_sends_by_sdma(subnet: &mut Subnet) -> Outcome {
-    needs_mapped_queues(subnet)?;
-    check(subnet, "sdma")
-}
-
-fn a_user_context_cannot_forge_a_packet(subnet: &mut Subnet) -> Outcome {
+fn check_forgery(subnet: &mut Subnet) -> Outcome {
     needs_mapped_queues(subnet)?;
     let before = subnet.register("node1", "TxHeadersErrCnt_0")?;
     check(subnet, "forgery")?;

@@ -2,14 +2,14 @@
 
 use qibemu_lab::Module;
 
-use crate::{Outcome, Shell, Subnet, Test, tests};
+use crate::{Outcome, Shell, Subnet, Test};
 
 pub(super) fn tests() -> Vec<Test<Subnet>> {
-    tests![
-        queue_pairs_of_each_type_go_through_their_states,
-        verbs_refuse_what_is_too_large_or_in_use,
-        queues_hold_what_they_promise_across_their_ends,
-        kernel_queue_pairs_keep_the_same_rules,
+    vec![
+        Test::new("queue_pairs_of_each_type_go_through_their_states", |subnet| check(subnet, "states")),
+        Test::new("verbs_refuse_what_is_too_large_or_in_use", |subnet| check(subnet, "refusals")),
+        Test::new("queues_hold_what_they_promise_across_their_ends", check_rings),
+        Test::new("kernel_queue_pairs_keep_the_same_rules", check_in_the_kernel),
     ]
 }
 
@@ -17,20 +17,12 @@ pub(super) fn check(subnet: &Subnet, name: &str) -> Outcome {
     super::holds_on_each(subnet, &format!("qibemu-qpcheck {name}"))
 }
 
-fn queue_pairs_of_each_type_go_through_their_states(subnet: &mut Subnet) -> Outcome {
-    check(subnet, "states")
-}
-
-fn verbs_refuse_what_is_too_large_or_in_use(subnet: &mut Subnet) -> Outcome {
-    check(subnet, "refusals")
-}
-
-fn queues_hold_what_they_promise_across_their_ends(subnet: &mut Subnet) -> Outcome {
+fn check_rings(subnet: &mut Subnet) -> Outcome {
     ["send", "receive", "shared", "completion"].iter().try_for_each(|ring| check(subnet, &format!("{ring}-queue")))?;
     subnet.allow_message("CQ is full!")
 }
 
-fn kernel_queue_pairs_keep_the_same_rules(subnet: &mut Subnet) -> Outcome {
+fn check_in_the_kernel(subnet: &mut Subnet) -> Outcome {
     for number in 1..=subnet.nodes().len() {
         let file = subnet.put_module(number, &Module::KERNEL_QP)?;
         subnet.node(number).sh(&format!("insmod {file} && rmmod kernelqp || ! dmesg | grep kernelqp:"))?;

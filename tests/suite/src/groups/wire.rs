@@ -86,10 +86,6 @@ fn two_pings_are_lost(subnet: &Subnet, number: usize, words: &str, count: impl F
     wait_for_value(&format!("the count of {words}"), before + 2, count)
 }
 
-fn counter(subnet: &Subnet, number: usize, name: &str) -> Outcome<u64> {
-    Ok(subnet.node(number).sysfs(&format!("counters/{name}"))?.parse()?)
-}
-
 /// A field of what one of the standard diagnostics prints.
 fn field(subnet: &Subnet, number: usize, command: &str, name: &str) -> Outcome<u64> {
     Ok(subnet.node(number).sh(&format!("{command} | grep -oP '^{name}:\\.*\\K[0-9]+'"))?.trim().parse()?)
@@ -124,7 +120,7 @@ fn a_reordered_ping_is_answered_after_the_next(subnet: &mut Subnet) -> Outcome {
 
 fn bad_crcs_and_lengths_count_as_receive_errors(subnet: &mut Subnet) -> Outcome {
     for (number, words) in [(1, "corrupt"), (2, "corrupt --crc vcrc"), (1, "truncate --bytes 8")] {
-        two_pings_are_lost(subnet, number, words, || counter(subnet, number, "port_rcv_errors"))?;
+        two_pings_are_lost(subnet, number, words, || subnet.node(number).number("counters/port_rcv_errors"))?;
     }
     Ok(())
 }
@@ -173,7 +169,7 @@ fn rc_gives_up_when_every_packet_is_lost(subnet: &mut Subnet) -> Outcome {
 fn replies_go_wrong(subnet: &Subnet, filter: &str, query: &str, sound: &str, failure: [&str; 2]) -> Outcome {
     let ask = |words: &str, timeout: u32| -> Outcome<String> {
         subnet.only_fault(&format!("{words} {filter} --replies --node node1 --direction in"))?;
-        let output = subnet.node(1).run(&format!("{query} {timeout}"), step_timeout())?;
+        let output = subnet.node(1).try_sh(&format!("{query} {timeout}"))?;
         assert_ne!(subnet.take_hits()?, [0], "{words}");
         Ok(output.stdout + &output.stderr)
     };
@@ -219,17 +215,18 @@ fn the_driver_answers_hand_made_mads(subnet: &mut Subnet) -> Outcome {
     assert_eq!(send("--to node1 --attribute PortInfo --modify --field vl_high_limit=5")?.status, Some(0));
     assert_eq!(field(subnet, 1, "smpquery -D portinfo 0", "VLHighLimit")?, 5);
 
-    let strays = || -> Outcome<u64> { Ok(subnet.node(2).sysfs("diag_counters/pkt_drops")?.parse()?) };
+    let strays = || subnet.node(2).number("diag_counters/pkt_drops");
     let before = strays()?;
     subnet.ctl("send packet --to node2 --qp 0x7776 --size 64 --count 3")?;
     wait_for_value("the packets for no queue pair", before + 3, strays)
 }
 
 fn one_link_down_and_up_counts_once_and_ipoib_heals(subnet: &mut Subnet) -> Outcome {
-    assert_eq!(counter(subnet, 1, "link_downed")?, 0);
+    let falls = |number| subnet.node(number).number("counters/link_downed");
+    assert_eq!(falls(1)?, 0);
     subnet.play(include_str!("../../scenarios/pull-cable.toml"))?;
     subnet.node(2).until(&format!("ping -c 1 -W 1 {}", address(1)))?;
     heals(subnet)?;
-    assert_eq!([counter(subnet, 1, "link_downed")?, counter(subnet, 2, "link_downed")?], [1, 0]);
+    assert_eq!([falls(1)?, falls(2)?], [1, 0]);
     Ok(())
 }

@@ -10,7 +10,7 @@ use qibemu_lab::{Attach, Cache, KernelChoice, Lab, Module, Monitor, Node, Plan, 
 use regex::Regex;
 
 pub(crate) use self::logs::LogsNotClean;
-use crate::{Machine, Outcome, OwnKernel, PORT, Skip, TestEnv, step_timeout};
+use crate::{Machine, Outcome, OwnKernel, PORT, Shell, Skip, TestEnv, step_timeout};
 
 /// The IPoIB address of the guest with this number, counting from 1.
 pub fn address(number: usize) -> String {
@@ -68,6 +68,16 @@ impl Subnet {
     /// Runs a script that must exit with 0 on all guests in parallel, and returns what each prints.
     pub fn sh_on_each(&self, script: &str) -> Outcome<Vec<String>> {
         self.on_each(|_, node| node.check(script, step_timeout()))
+    }
+
+    /// [`Shell::assert_prints`] on one guest after another.
+    pub fn each_prints(&self, script: &str, wanted: &str) -> Outcome {
+        self.nodes().iter().try_for_each(|node| node.assert_prints(script, wanted))
+    }
+
+    /// [`Shell::until`] on one guest after another.
+    pub fn until_on_each(&self, script: &str) -> Outcome {
+        self.nodes().iter().try_for_each(|node| node.until(script).map(drop))
     }
 
     /// Waits until each guest's first port is Active, gives it its [`address`], and waits until it can ping node1.

@@ -6,7 +6,7 @@ use qibemu_chip::Traffic;
 use qibemu_lab::{Job, Output};
 
 use super::{Subnet, address};
-use crate::{Outcome, assert_contains, step_timeout};
+use crate::{Outcome, Shell, assert_contains, step_timeout};
 
 /// The TCP port on which perftest, the pingpongs and the checker all meet.
 const MEETING_PORT: u16 = 18515;
@@ -27,7 +27,7 @@ impl Subnet {
     /// As [`Self::pair`], but returns how the server and the client ended, whatever that was.
     pub fn try_pair(&self, command: &str) -> Outcome<[Output; 2]> {
         let server = self.listen(command)?;
-        let client = self.node(2).run(&format!("{command} {}", address(1)), step_timeout())?;
+        let client = self.node(2).try_sh(&format!("{command} {}", address(1)))?;
         match server.wait(step_timeout()) {
             Ok(server) => Ok([server, client]),
             Err(error) => Err(format!("{error}\nThe client ended: {client:?}").into()),
@@ -40,7 +40,7 @@ impl Subnet {
         let (server, start) = (node.spawn(command)?, Instant::now());
         // If the server ends or never listens, the client's failure says so.
         while server.is_running() && start.elapsed() < step_timeout() {
-            if node.run(&listening, step_timeout())?.success() {
+            if node.try_sh(&listening)?.success() {
                 break;
             }
         }

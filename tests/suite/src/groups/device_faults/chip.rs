@@ -1,7 +1,6 @@
 //! Faults of a chip.
 
-use super::{add, assert_data_is_intact, clear, holds_data_back};
-use super::{mount_ipathfs, number, statistic};
+use super::{add, assert_data_is_intact, clear, holds_data_back, mount_ipathfs, statistic};
 use crate::{Outcome, Shell, Subnet, Test, address, assert_contains, step_timeout, tests, wait_for_value};
 
 pub fn tests() -> Vec<Test<Subnet>> {
@@ -27,7 +26,7 @@ fn data_outlasts(subnet: &Subnet, fault: &str) -> Outcome {
 
 /// The same with a fault that hits an RDMA write, which must then be sent again.
 fn rc_makes_up_for(subnet: &Subnet, fault: &str) -> Outcome {
-    let resends = || subnet.nodes().iter().map(|node| number(node, "diag_counters/rc_resends")).sum::<Outcome<u64>>();
+    let resends = || subnet.nodes().iter().map(|node| node.number("diag_counters/rc_resends")).sum::<Outcome<u64>>();
     let before = resends()?;
     data_outlasts(subnet, &format!("{fault} --opcode rc-rdma-write-only --skip 10"))?;
     assert!(resends()? > before, "{fault}");
@@ -97,7 +96,7 @@ fn a_lost_interrupt_stops_reception_until_it_is_cleared(subnet: &mut Subnet) -> 
     add(subnet, "lost-interrupt --node node1 --cause receive --first 1")?;
     let patient = node.spawn(&ping(100))?;
     wait_for_value("the hits", 1, || subnet.first_hits())?;
-    assert_contains(&node.run(&ping(1), step_timeout())?.stdout, " 0 received");
+    assert_contains(&node.try_sh(&ping(1))?.stdout, " 0 received");
     assert!(patient.is_running());
     clear(subnet, 1)?;
     assert_contains(&patient.check(step_timeout())?, " 1 received");

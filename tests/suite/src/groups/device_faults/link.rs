@@ -1,7 +1,7 @@
 //! Faults of a link.
 
-use super::{add, assert_data_is_intact, clear, holds_data_back, number, statistic};
-use crate::{Outcome, Shell, Subnet, Test, assert_contains, step_timeout, tests, wait_for_value};
+use super::{add, assert_data_is_intact, clear, holds_data_back, statistic};
+use crate::{Outcome, Shell, Subnet, Test, assert_contains, tests, wait_for_value};
 
 const FULL_RATE: &str = "40 Gb/sec (4X QDR)";
 const LINK_DOWNED: &str = "counters/link_downed";
@@ -28,7 +28,7 @@ fn carries_data_at(subnet: &Subnet, rate: &str) -> Outcome {
 }
 
 fn symbol_errors_are_counted(subnet: &mut Subnet) -> Outcome {
-    let count = || number(subnet.node(2), "counters/symbol_error");
+    let count = || subnet.node(2).number("counters/symbol_error");
     let before = count()?;
     add(subnet, "symbol-errors --node node2 --count 7 --period 10ms --first 3")?;
     wait_for_value("the hits", 3, || subnet.first_hits())?;
@@ -38,13 +38,13 @@ fn symbol_errors_are_counted(subnet: &mut Subnet) -> Outcome {
 
 fn error_recovery_keeps_the_port_active_and_the_data_whole(subnet: &mut Subnet) -> Outcome {
     let node = subnet.node(2);
-    let recoveries = || number(node, "counters/link_error_recovery");
-    let (before, falls) = (recoveries()?, number(node, LINK_DOWNED)?);
+    let recoveries = || node.number("counters/link_error_recovery");
+    let (before, falls) = (recoveries()?, node.number(LINK_DOWNED)?);
     add(subnet, "error-recovery --node switch1:2 --period 200ms --first 5")?;
     assert_data_is_intact(subnet)?;
     wait_for_value("link_error_recovery", before + 5, recoveries)?;
-    assert_eq!((node.sysfs("state")?.as_str(), number(node, LINK_DOWNED)?), ("4: ACTIVE", falls));
-    assert_eq!(super::counters::perfquery(node, "4 2")?["LinkErrorRecoveryCounter"], 5);
+    assert_eq!((node.sysfs("state")?.as_str(), node.number(LINK_DOWNED)?), ("4: ACTIVE", falls));
+    assert_eq!(super::counters::perfquery(node, "4 2")?.number("LinkErrorRecoveryCounter"), 5);
     clear(subnet, 5)
 }
 
@@ -57,24 +57,24 @@ fn credit_starvation_holds_data_back(subnet: &mut Subnet) -> Outcome {
 
 fn a_link_stays_down_until_the_fault_is_cleared(subnet: &mut Subnet) -> Outcome {
     let node = subnet.node(2);
-    let falls = number(node, LINK_DOWNED)?;
+    let falls = node.number(LINK_DOWNED)?;
     add(subnet, "link-down --node node2")?;
     node.await_sysfs("state phys_state", "1: DOWN\n2: Polling")?;
     node.await_sysfs("/sys/class/net/ib0/carrier", "0")?;
     clear(subnet, 1)?;
     carries_data_at(subnet, FULL_RATE)?;
-    assert_eq!(number(node, LINK_DOWNED)?, falls + 1);
+    assert_eq!(node.number(LINK_DOWNED)?, falls + 1);
     Ok(())
 }
 
 fn a_flap_heals_by_itself(subnet: &mut Subnet) -> Outcome {
     let node = subnet.node(2);
-    let carrier_losses = || number(node, "/sys/class/net/ib0/carrier_down_count");
-    let (falls, losses) = (number(node, LINK_DOWNED)?, carrier_losses()?);
+    let carrier_losses = || node.number("/sys/class/net/ib0/carrier_down_count");
+    let (falls, losses) = (node.number(LINK_DOWNED)?, carrier_losses()?);
     add(subnet, "flap --node switch1:2 --time 1ms")?;
     wait_for_value("IPoIB to notice", true, || Ok(carrier_losses()? > losses))?;
     carries_data_at(subnet, FULL_RATE)?;
-    assert_eq!(number(node, LINK_DOWNED)?, falls + 1);
+    assert_eq!(node.number(LINK_DOWNED)?, falls + 1);
     clear(subnet, 1)
 }
 
@@ -112,7 +112,7 @@ fn a_pulled_module_disables_the_port_until_it_is_back(subnet: &mut Subnet) -> Ou
     let node = subnet.node(2);
     add(subnet, "pull-module --node node2")?;
     node.await_sysfs("state phys_state", "1: DOWN\n3: Disabled")?;
-    assert_contains(&node.run("cat /tmp/ipathfs/0/qsfp1", step_timeout())?.stderr, "No such device");
+    assert_contains(&node.try_sh("cat /tmp/ipathfs/0/qsfp1")?.stderr, "No such device");
     clear(subnet, 1)?;
     carries_data_at(subnet, FULL_RATE)
 }

@@ -8,7 +8,7 @@ mod link;
 
 use qibemu_lab::Node;
 
-use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, address, assert_contains, wait_for, wait_for_value};
+use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, address, wait_for, wait_for_value};
 
 const TOPOLOGY: &str = r#"version = 1
 adapters = [{ name = "node1", lid = 1 }, { name = "node2", lid = 2 }, { name = "idle", lid = 3 }]
@@ -42,11 +42,6 @@ fn clear(subnet: &Subnet, expected_hits: u64) -> Outcome {
     subnet.ctl("fault clear").map(drop)
 }
 
-/// A number in the port's sysfs folder.
-fn number(node: &Node, path: &str) -> Outcome<u64> {
-    Ok(node.sysfs(path)?.parse()?)
-}
-
 /// One of the driver's own statistics, or of the chip's counters for the port, by its name in ipathfs.
 fn statistic(node: &Node, name: &str) -> Outcome<u64> {
     let table = node.sh("cd /tmp/ipathfs && paste <(cat driver_stats_names 0/portcounter_names) \
@@ -66,13 +61,13 @@ fn holds_data_back(subnet: &Subnet, fault: &str) -> Outcome {
     // Datagrams for a closed port are counted with no socket whose buffer could overflow.
     let arrived =
         || Outcome::Ok(subnet.node(2).sh("awk '/^Udp: [0-9]/ { printf $3 }' /proc/net/snmp")?.parse::<u64>()?);
-    let (waits, before) = (number(node, "diag_counters/dmawait")?, arrived()?);
+    let (waits, before) = (node.number("diag_counters/dmawait")?, arrived()?);
     // The neighbour must be known before, and stay so.
     node.sh(&format!("ping -c 1 {peer} && ip neigh change {peer} dev ib0 nud permanent"))?;
     add(subnet, fault)?;
     node.sh(&format!("for _ in {{1..200}}; do echo >/dev/udp/{peer}/9; done"))?;
-    wait_for("the ring to fill", || Ok((number(node, "diag_counters/dmawait")? > waits).then_some(())))?;
-    assert_contains(&node.sh("smpquery nodedesc 2")?, "node2");
+    wait_for("the ring to fill", || Ok((node.number("diag_counters/dmawait")? > waits).then_some(())))?;
+    node.assert_prints("smpquery nodedesc 2", "node2")?;
     assert_eq!(arrived()?, before);
     clear(subnet, 1)?;
     wait_for_value("the datagrams that have arrived", before + 200, arrived)?;

@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 
 use super::known::{CABLES, End, NODES, named, with_guid};
 use crate::parse::{Record, number, rows};
-use crate::{Outcome, Shell, Subnet, address, assert_contains, step_timeout, wait_for};
+use crate::{Outcome, Shell, Subnet, address, step_timeout, wait_for};
 
 /// IPoIB's broadcast group in the default partition (RFC 4391).
 const BROADCAST: &str = "ff12:401b:ffff::ffff:ffff";
@@ -103,9 +103,9 @@ pub(super) fn mckey_joins_receives_and_leaves(subnet: &mut Subnet) -> Outcome {
     let joined = subnet.node(1).until("grep joined /tmp/mckey")?;
     let [[mgid, lid]] = rows(&joined, r"dgid: (\S+) mlid (0x\w+)")[..] else { panic!("{joined}") };
     assert_eq!(mlid(subnet, mgid)?, Some(number(lid)));
-    assert_contains(&subnet.node(2).sh(&format!("{} -S 1000 -s", mckey(2)))?, joined.trim());
+    subnet.node(2).assert_prints(&format!("{} -S 1000 -s", mckey(2)), joined.trim())?;
     receiver.check(step_timeout())?;
-    assert_contains(&subnet.node(1).sh("cat /tmp/mckey")?, "data transfers complete");
+    subnet.node(1).assert_prints("cat /tmp/mckey", "data transfers complete")?;
     wait_for("the group to go", || Ok(mlid(subnet, mgid)?.is_none().then_some(())))?;
     assert_eq!(tree(subnet, number(lid))?, BTreeSet::new());
     Ok(())

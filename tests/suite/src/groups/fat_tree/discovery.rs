@@ -127,7 +127,6 @@ pub(super) fn smpquery_reads_switches_stand_ins_and_guests(subnet: &mut Subnet) 
 pub(super) fn ibping_gets_answers(subnet: &mut Subnet) -> Outcome {
     let _server = subnet.node(2).spawn("ibping --Server")?;
     subnet.node(1).until("ibping -c 1 2 | grep ' 1 received'")?;
-    assert_contains(&subnet.node(1).sh("ibping -c 1 2")?, "Pong from node2");
-    assert_contains(&subnet.node(1).sh("ibping --flood -c 100 -t 30000 2")?, "100 packets transmitted, 100 received");
-    Ok(())
+    subnet.node(1).assert_prints("ibping -c 1 2", "Pong from node2")?;
+    subnet.node(1).assert_prints("ibping --flood -c 100 -t 30000 2", "100 packets transmitted, 100 received")
 }

@@ -1,22 +1,10 @@
 //! The `z_` fields. The chip's counters are never cleared: a reset notes their values, and later readings subtract those.
 
-use super::MAD_WORDS;
 use super::card::{Card, on_each_card};
 use super::datagrams::multicast_both_ways;
+use super::tally::tally_each_card;
+use crate::groups::{ERROR_COUNTERS, MAD_WORDS};
 use crate::{Outcome, Subnet, Test, tests, wait_for_value};
-
-/// Each error counter that has a baseline, and its bit in CounterSelect (InfiniBand 16.1.3.5).
-const ERRORS: [(&str, u8); 9] = [
-    ("symbol_error", 0),
-    ("link_error_recovery", 1),
-    ("link_downed", 2),
-    ("port_rcv_errors", 3),
-    ("port_rcv_remote_physical_errors", 4),
-    ("port_xmit_discards", 6),
-    ("local_link_integrity_errors", 9),
-    ("excessive_buffer_overrun_errors", 10),
-    ("VL15_dropped", 11),
-];
 
 /// In the order of their bits in PortCountersExtended, each with what one MAD and its reply add to it.
 const TRAFFIC: [(&str, u64); 8] = [
@@ -49,26 +37,29 @@ fn read<T, const N: usize>(card: &Card, counters: [(&str, T); N]) -> Outcome<[u6
 }
 
 fn set_in_the_chip(card: &Card, values: [u64; 9]) -> Outcome {
-    let set = |((name, _), value)| card.fault(&format!("set-counter --node NODE:2 --counter {name} --value {value}"));
-    ERRORS.into_iter().zip(values).try_for_each(|each| set(each)?.clear())
+    for ((_, name, _), value) in ERROR_COUNTERS.into_iter().zip(values) {
+        card.fault(&format!("set-counter --node NODE:2 --counter {name} --value {value}"))?.clear()?;
+    }
+    Ok(())
 }
 
 fn each_error_counter_is_reset_alone_and_counts_on(subnet: &mut Subnet) -> Outcome {
     const BASE: u64 = 100;
     const RISES: [u64; 9] = [1, 2, 3, 4, 5, 6, 7, 8, 9];
+    let errors = ERROR_COUNTERS.map(|(_, name, bit)| (name, bit));
     on_each_card(subnet, |card| {
         set_in_the_chip(card, [BASE; 9])?;
         reset(card, "PortCounters", 0xfff)?;
         set_in_the_chip(card, RISES.map(|rise| BASE + rise))?;
         let mut expected = RISES;
-        assert_eq!(read(card, ERRORS)?, expected);
-        for (index, (name, bit)) in ERRORS.into_iter().enumerate() {
+        assert_eq!(read(card, errors)?, expected);
+        for (index, (name, bit)) in errors.into_iter().enumerate() {
             reset(card, "PortCounters", 1 << bit)?;
             expected[index] = 0;
-            assert_eq!(read(card, ERRORS)?, expected, "after the reset of {name}");
+            assert_eq!(read(card, errors)?, expected, "after the reset of {name}");
         }
         set_in_the_chip(card, [BASE + 10; 9])?;
-        assert_eq!(read(card, ERRORS)?, RISES.map(|rise| 10 - rise));
+        assert_eq!(read(card, errors)?, RISES.map(|rise| 10 - rise));
         reset(card, "PortCounters", 0xfff)
     })
 }
@@ -95,8 +86,7 @@ fn each_traffic_counter_is_reset_alone_and_counts_on(subnet: &mut Subnet) -> Out
 }
 
 fn a_link_that_comes_up_forgets_its_symbol_errors(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         card.fault("symbol-errors --node NODE:2 --count 7")?.clear()?;
         tally.expect(&[("2/symbol_error", 7)])?;
         card.ctl("link down NODE:2")?;

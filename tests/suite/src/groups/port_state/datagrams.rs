@@ -1,6 +1,7 @@
 //! Where an arriving packet goes: QP0, QP1, another queue pair, the multicast tree, or nowhere.
 
 use super::card::{Card, on_each_card};
+use super::tally::tally_each_card;
 use crate::parse::number;
 use crate::{Outcome, Subnet, Test, step_timeout, tests, wait_for, wait_for_value};
 
@@ -43,8 +44,7 @@ fn qp0_and_qp1_each_answer_their_own_mads(subnet: &mut Subnet) -> Outcome {
 }
 
 fn unicast_packets_are_counted_at_both_ends(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         card.post("--transport ud --count 5 send")?;
         tally.expect(&[
             ("1/unicast_xmit_packets", 5),
@@ -56,8 +56,7 @@ fn unicast_packets_are_counted_at_both_ends(subnet: &mut Subnet) -> Outcome {
 }
 
 fn a_packet_that_fits_no_queue_pair_is_dropped(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         card.ctl("send packet --to NODE:2 --qp 0x7777 --count 3")?;
         tally.expect(&[("2/pkt_drops", 3), ("2/unicast_rcv_packets", 0), ("2/port_xmit_packets", 0)])?;
         // These find their queue pair, but on the other one's lane, or with too little for a MAD.
@@ -86,8 +85,7 @@ pub fn multicast_both_ways(card: &Card, meanwhile: impl FnOnce() -> Outcome) -> 
 }
 
 fn a_group_is_heard_only_while_it_is_attached(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         send_to_group(card, GROUP)?;
         tally.expect(&[("2/pkt_drops", 1), ("2/multicast_rcv_packets", 0), ("2/unicast_xmit_packets", 0)])?;
         multicast_both_ways(card, || {

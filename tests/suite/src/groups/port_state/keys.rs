@@ -2,6 +2,7 @@
 
 use super::SPARE_PKEY;
 use super::card::{Card, numbers, on_each_card};
+use super::tally::tally_each_card;
 use crate::{Outcome, Subnet, Test, tests, wait_for, wait_for_value};
 
 pub const MKEY: u64 = 0xc0ff_ee11;
@@ -158,8 +159,7 @@ fn a_p_key_that_passes_the_chip_but_not_the_queue_pair_is_a_violation(subnet: &m
 /// Nothing in the driver raises `qkey_violations`.
 fn a_wrong_q_key_is_dropped_and_never_counted(subnet: &mut Subnet) -> Outcome {
     const GET: &str = "--attribute PortCounters --field port_select=2";
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         card.tell(&format!("{GET} --qkey 0x1234"))?;
         card.ask(GET)?;
         tally.expect(&[("2/unicast_rcv_packets", 2), ("2/unicast_xmit_packets", 1)])?;

@@ -19,9 +19,6 @@ use crate::{Group, Layout, Machine, Outcome, Subnet, Tag};
 /// A partition that the second ports are in, and that no queue pair uses.
 const SPARE_PKEY: &str = "0x8123";
 
-/// From the LRH to the ICRC.
-const MAD_WORDS: u64 = (32 + 256) / 4;
-
 pub(super) fn group() -> Group {
     let layout = Layout { serve_args: &["--board", "qle7342"], prepare, ..Layout::of([Machine::NEW, Machine::OLD]) };
     let topics = [

@@ -1,6 +1,7 @@
 //! The counters of the RC transport. Port 1 is the requester, and the MTU is 1024.
 
-use super::card::{ends_with, on_each_card};
+use super::card::ends_with;
+use super::tally::tally_each_card;
 use crate::parse::number;
 use crate::{Outcome, Subnet, Test, step_timeout, tests};
 
@@ -25,8 +26,7 @@ pub fn tests() -> Vec<Test<Subnet>> {
 }
 
 fn each_ack_is_counted_until_the_count_is_zeroed(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         card.post("--count 5 write")?;
         tally.expect(&[("1/rc_acks", 5), ("2/unicast_xmit_packets", 5)])?;
         card.sh("echo 0 >1/diag_counters/rc_acks")?;
@@ -37,8 +37,7 @@ fn each_ack_is_counted_until_the_count_is_zeroed(subnet: &mut Subnet) -> Outcome
 }
 
 fn an_ack_behind_a_read_response_is_queued(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         let stall = card.fault("sdma-stall --node NODE:2")?;
         let job = card.start_post("read write")?;
         tally.expect(&[("2/rc_qacks", 1)])?;
@@ -51,8 +50,7 @@ fn an_ack_behind_a_read_response_is_queued(subnet: &mut Subnet) -> Outcome {
 }
 
 fn an_ack_for_a_request_that_is_being_resent_delays_its_completion(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         let (hold, stall) = (card.fault(HOLD_ACKS)?, card.fault("sdma-stall --node NODE:1 --skip 1")?);
         card.post_and_stay("--ack-timeout 16 write", || {
             hold.await_hits(1)?;
@@ -70,8 +68,7 @@ fn an_ack_for_a_request_that_is_being_resent_delays_its_completion(subnet: &mut 
 
 /// A new queue pair may send one message before an ACK tells it how many receives its peer has.
 fn a_second_send_waits_for_credit(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         let hold = card.fault(HOLD_ACKS)?;
         let job = card.start_post("send send")?;
         tally.expect(&[("1/rc_crwaits", 1), ("2/unicast_rcv_packets", 1)])?;
@@ -83,8 +80,7 @@ fn a_second_send_waits_for_credit(subnet: &mut Subnet) -> Outcome {
 
 /// With a fault set, some requests must succeed, and raise these counters.
 fn survive(subnet: &Subnet, fault: &str, requests: &str, rises: &[(&str, u64)]) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         let fault = card.fault(fault)?;
         card.post(requests)?;
         tally.expect(rises)?;
@@ -110,8 +106,7 @@ fn a_lost_ack_draws_a_timeout_and_a_duplicate(subnet: &mut Subnet) -> Outcome {
 }
 
 fn a_request_that_arrives_twice_is_a_duplicate(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         let fault = card.fault("duplicate --node NODE:1 --direction out --opcode rc")?;
         // The copy is acknowledged too, and the requester does not count that.
         card.post_and_stay("write", || {
@@ -122,8 +117,7 @@ fn a_request_that_arrives_twice_is_a_duplicate(subnet: &mut Subnet) -> Outcome {
 }
 
 fn each_retry_follows_a_timeout(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         let fault = card.fault(DROP_REQUESTS)?;
         ends_with(card.start_post("--ack-timeout 14 --retries 2 write")?, "transport retry counter exceeded")?;
         tally.expect(&[("1/rc_timeouts", 3), ("1/rc_resends", 2)])?;
@@ -132,8 +126,7 @@ fn each_retry_follows_a_timeout(subnet: &mut Subnet) -> Outcome {
 }
 
 fn a_send_with_no_receive_draws_rnr_naks(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         ends_with(card.start_post("--receives 0 --rnr-retries 3 send")?, "RNR retry counter exceeded")?;
         tally.expect(&[("1/rnr_naks", 4), ("1/rc_resends", 3)])
     })
@@ -142,8 +135,7 @@ fn a_send_with_no_receive_draws_rnr_naks(subnet: &mut Subnet) -> Outcome {
 fn each_fatal_nak_is_counted(subnet: &mut Subnet) -> Outcome {
     let naks =
         [(0x61, "remote invalid request error"), (0x62, "remote access error"), (0x63, "remote operation error")];
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         let fault = card.fault(DROP_REQUESTS)?;
         for (requests, (syndrome, status)) in (1..).zip(naks) {
             let job = card.start_post("--ack-timeout 25 write >/tmp/ends")?;
@@ -159,8 +151,7 @@ fn each_fatal_nak_is_counted(subnet: &mut Subnet) -> Outcome {
 
 /// `qib_rc_rcv` takes the queue pair to Error first, and `qib_send_rc_ack` sends nothing in that state.
 fn the_driver_itself_sends_no_fatal_nak(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         let job = card.start_post("--wrong-rkey --ack-timeout 18 --retries 0 write")?;
         ends_with(job, "transport retry counter exceeded")?;
         tally.expect(&[("2/unicast_rcv_packets", 1), ("2/port_xmit_packets", 0), ("1/rc_timeouts", 1)])

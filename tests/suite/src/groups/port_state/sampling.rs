@@ -6,8 +6,8 @@
 use std::thread;
 use std::time::{Duration, Instant};
 
-use super::MAD_WORDS;
 use super::card::{Card, Fields, numbers, on_each_card};
+use crate::groups::MAD_WORDS;
 use crate::{Outcome, Subnet, Test, tests};
 
 const TICK: Duration = Duration::from_nanos(4);

@@ -3,6 +3,7 @@
 use std::collections::BTreeMap;
 
 use super::card::{Card, on_each_card};
+use super::tally::tally_each_card;
 use crate::{Outcome, Subnet, Test, step_timeout, tests};
 
 pub fn tests() -> Vec<Test<Subnet>> {
@@ -15,8 +16,7 @@ pub fn tests() -> Vec<Test<Subnet>> {
 }
 
 fn a_message_to_the_ports_own_lid_loops_back(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         card.post("--to 1 --size 5000 send write read")?;
         tally.expect(&[("1/loop_pkts", 3), ("1/port_xmit_packets", 0)])?;
         card.post("--to 1 --transport ud --count 4 send")?;
@@ -25,8 +25,7 @@ fn a_message_to_the_ports_own_lid_loops_back(subnet: &mut Subnet) -> Outcome {
 }
 
 fn an_unaligned_buffer_is_copied_for_each_packet(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         for (offset, copies) in [(4, 0), (1, 3)] {
             card.post(&format!("--offset {offset} --size 3072 write"))?;
             tally.expect(&[("1/unaligned", copies), ("1/rc_acks", 1)])?;
@@ -37,8 +36,7 @@ fn an_unaligned_buffer_is_copied_for_each_packet(subnet: &mut Subnet) -> Outcome
 
 /// The ring holds 255 descriptors, and each of these packets takes two.
 fn a_full_ring_makes_a_queue_pair_wait(subnet: &mut Subnet) -> Outcome {
-    on_each_card(subnet, |card| {
-        let mut tally = card.tally()?;
+    tally_each_card(subnet, |card, tally| {
         for (packets, waits) in [(127, 0), (128, 1)] {
             let stall = card.fault("sdma-stall --node NODE:1")?;
             let job = card.start_post(&format!("--transport uc --count {packets} write-imm"))?;

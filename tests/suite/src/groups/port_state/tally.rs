@@ -2,13 +2,9 @@
 //!
 //! A test says how far each step raises which. The other error and diagnostic counters must stand still.
 
-use std::collections::BTreeMap;
-
-use super::card::Card;
-use crate::{Outcome, wait_for};
-
-/// The files of `counters` and `diag_counters`, by such keys as `1/rc_acks`.
-pub type Counts = BTreeMap<String, u64>;
+use super::card::{Card, on_each_card};
+use crate::parse::{Counts, counts};
+use crate::{Outcome, Subnet, wait_for};
 
 pub struct Tally<'card> {
     card: &'card Card<'card>,
@@ -16,12 +12,16 @@ pub struct Tally<'card> {
     rises: Counts,
 }
 
+/// Runs a test on all cards in parallel, each with a tally that starts with the test.
+pub fn tally_each_card(subnet: &Subnet, test: impl Fn(&Card, &mut Tally) -> Outcome + Sync) -> Outcome {
+    on_each_card(subnet, |card| test(card, &mut card.tally()?))
+}
+
 impl Card<'_> {
+    /// The files of `counters` and `diag_counters`, by such keys as `1/rc_acks`.
     pub fn counts(&self) -> Outcome<Counts> {
         let text = self.sh("exec grep '' ?/counters/* ?/diag_counters/*")?;
-        let text = text.replace("diag_counters/", "").replace("counters/", "");
-        let lines = text.lines().filter_map(|line| line.split_once(':'));
-        lines.map(|(name, count)| Ok((name.into(), count.parse()?))).collect()
+        counts(&text.replace("diag_counters/", "").replace("counters/", ""))
     }
 
     pub fn tally(&self) -> Outcome<Tally<'_>> {

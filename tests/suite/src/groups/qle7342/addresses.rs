@@ -108,9 +108,7 @@ fn a_new_prefix_reaches_the_cache(subnet: &mut Subnet) -> Outcome {
     subnet.ctl(&format!("sm set-prefix {PREFIX:#x}"))?;
     expect_prefix(&mut watch, PREFIX);
     watch.check()?;
-    for node in subnet.nodes() {
-        node.until("[[ $(</sys/class/net/ib0/address) = ??:??:??:??:fe:c0:00:00:00:00:73:22:* ]]")?;
-    }
+    subnet.until_on_each("[[ $(</sys/class/net/ib0/address) = ??:??:??:??:fe:c0:00:00:00:00:73:22:* ]]")?;
     subnet.await_ipoib()?;
     subnet.second_ports_talk("--gid-index 0")?;
     restore_prefix(subnet, &mut watch)

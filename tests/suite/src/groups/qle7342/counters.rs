@@ -1,12 +1,10 @@
 //! The files of `counters` and `diag_counters`, against traffic of a known size.
 
-use std::collections::BTreeMap;
-
 use super::port::{ALL, Port, SECOND};
 use super::traffic::assert_intact;
+use crate::groups::MAD_WORDS;
+use crate::parse::Counts;
 use crate::{Outcome, Shell, Subnet, Test, step_timeout, tests, wait_for, wait_for_value};
-
-type Counts = BTreeMap<String, u64>;
 
 /// What a sound link leaves at 0. The driver never fills in the last four.
 const ERRORS: &str = "symbol_error link_error_recovery port_rcv_errors port_rcv_remote_physical_errors \
@@ -57,7 +55,6 @@ fn datagrams_are_counted_to_the_word(subnet: &mut Subnet) -> Outcome {
     const DATAGRAMS: u64 = 100;
     // From the LRH to the ICRC: 32 bytes and the payload.
     const DATAGRAM_WORDS: u64 = (32 + 1000) / 4;
-    const MAD_WORDS: u64 = (32 + 256) / 4;
     subnet.sh_on_each("ip link set ib1 down")?;
     let before = [at_rest(subnet, SECOND[0])?, at_rest(subnet, SECOND[1])?];
     subnet.pair(&format!("ibv_ud_pingpong --ib-port 2 --events --size 1000 --iters {DATAGRAMS}"))?;
@@ -82,7 +79,7 @@ fn broadcasts_are_counted_as_multicast(subnet: &mut Subnet) -> Outcome {
         };
         let [sent, received] = both()?;
         // Nobody answers these.
-        from.guest(subnet).run(&format!("ping -b -c {PINGS} -i 0.002 -W 0.01 10.73.23.255"), step_timeout())?;
+        from.guest(subnet).try_sh(&format!("ping -b -c {PINGS} -i 0.002 -W 0.01 10.73.23.255"))?;
         // The first ports share the group, so more may arrive.
         wait_for_value("the multicast counts", [PINGS; 2], || {
             both().map(|now| [now[0] - sent, (now[1] - received).min(PINGS)])
@@ -111,8 +108,7 @@ fn diagnostic_counters_follow_the_transport(subnet: &mut Subnet) -> Outcome {
     }
 
     let server = subnet.node(2).spawn("exec qibemu-datacheck --port 2")?;
-    let client =
-        subnet.node(2).run("exec qibemu-datacheck --port 2 --op send --max-size 0 127.0.0.1", step_timeout())?;
+    let client = subnet.node(2).try_sh("exec qibemu-datacheck --port 2 --op send --max-size 0 127.0.0.1")?;
     assert_intact(&[server.wait(step_timeout())?, client]);
     assert!(read(SECOND[1])?["loop_pkts"] > 0);
     Ok(())

@@ -37,7 +37,7 @@ fn a_partition_carries_traffic_for_its_members_only(subnet: &mut Subnet) -> Outc
 
     set_second_key(subnet, &mut watch, &SECOND[..1], "0x8456")?;
     subnet.second_ports_cannot_talk("--pkey-index 1")?;
-    assert!(!subnet.node(2).run(PING, step_timeout())?.success(), "a ping reached a port outside the partition");
+    assert!(!subnet.node(2).try_sh(PING)?.success(), "a ping reached a port outside the partition");
 
     set_second_key(subnet, &mut watch, &SECOND[..1], "0x8123")?;
     subnet.node(2).until(PING)?;

@@ -1,12 +1,12 @@
 //! The four ports, and what their guests and the server say of each.
 
-use std::collections::BTreeMap;
 use std::fmt;
 
 use qibemu_control::PortStatus;
 use qibemu_lab::Node;
 
 use super::DEVICE;
+use crate::parse::{Counts, counts};
 use crate::{Outcome, Shell, Subnet, field};
 
 /// Prints as `ctl` takes it: `node1:2`.
@@ -46,14 +46,12 @@ impl Port {
 
     /// One of the files in `counters`.
     pub fn counter(self, subnet: &Subnet, name: &str) -> Outcome<u64> {
-        Ok(self.sysfs(subnet, &format!("counters/{name}"))?.parse()?)
+        self.guest(subnet).number(&format!("{}/counters/{name}", self.folder()))
     }
 
     /// The numbers in one of its folders, such as `counters`, by name.
-    pub fn numbers(self, subnet: &Subnet, folder: &str) -> Outcome<BTreeMap<String, u64>> {
-        let text = self.guest(subnet).sh(&format!("cd {}/{folder} && grep '' *", self.folder()))?;
-        let lines = text.lines().filter_map(|line| line.split_once(':'));
-        lines.map(|(name, number)| Ok((name.into(), number.parse()?))).collect()
+    pub fn numbers(self, subnet: &Subnet, folder: &str) -> Outcome<Counts> {
+        counts(&self.guest(subnet).sh(&format!("cd {}/{folder} && grep '' *", self.folder()))?)
     }
 
     pub fn status(self, subnet: &Subnet) -> Outcome<PortStatus> {

@@ -5,7 +5,7 @@ use std::thread;
 use super::port::{ALL, FIRST, Port, SECOND};
 use super::traffic::{assert_intact, second_address};
 use super::watch::Watch;
-use crate::{Outcome, Subnet, Test, address, step_timeout, tests, wait_for_value};
+use crate::{Outcome, Shell, Subnet, Test, address, step_timeout, tests, wait_for_value};
 
 pub fn tests() -> Vec<Test<Subnet>> {
     tests![
@@ -54,7 +54,7 @@ fn both_ports_carry_data_at_once_and_across(subnet: &mut Subnet) -> Outcome {
 fn one_port_reaches_the_other_through_the_switch(subnet: &mut Subnet) -> Outcome {
     let (node, [before, _]) = (subnet.node(1), sent(subnet, SECOND[0])?);
     let server = node.spawn("exec qibemu-datacheck --port 1")?;
-    let client = node.run("exec qibemu-datacheck --port 2 --op write --max-size 65536 127.0.0.1", step_timeout())?;
+    let client = node.try_sh("exec qibemu-datacheck --port 2 --op write --max-size 65536 127.0.0.1")?;
     assert_intact(&[server.wait(step_timeout())?, client]);
     assert!(sent(subnet, SECOND[0])?[0] > before + 65536);
     Ok(())

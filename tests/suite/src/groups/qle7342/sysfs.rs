@@ -13,7 +13,7 @@ use super::capabilities::USUAL_MASK;
 use super::port::{ALL, FIRST, Port, SECOND, in_groups};
 use super::traffic::{answer, no_answer};
 use super::watch::{Watch, differences};
-use crate::{Outcome, Shell, Subnet, Test, assert_contains, step_timeout, tests};
+use crate::{Outcome, Shell, Subnet, Test, assert_contains, tests};
 
 const WRITE_ONLY: &str = "error: Permission denied";
 const INVALID: &str = "error: Invalid argument";
@@ -30,7 +30,7 @@ pub fn tests() -> Vec<Test<Subnet>> {
 
 /// Compares the text, or the error, of each file that `grep -r` finds with these `arguments` in `folder`.
 fn assert_files(node: &Node, folder: &str, arguments: &str, wanted: &[(String, String)]) -> Outcome {
-    let output = node.run(&format!("cd {folder} && exec grep -rH '' {arguments}"), step_timeout())?;
+    let output = node.try_sh(&format!("cd {folder} && exec grep -rH '' {arguments}"))?;
     let texts = output.stdout.lines().filter_map(|line| line.split_once(':')).map(|(name, text)| (name, text.into()));
     let errors = output.stderr.lines().filter_map(|line| line.strip_prefix("grep: ")?.split_once(':'));
     let all = texts.chain(errors.map(|(name, error)| (name, format!("error:{error}"))));
@@ -132,10 +132,7 @@ fn the_mad_and_verbs_devices_name_their_ports(subnet: &mut Subnet) -> Outcome {
 }
 
 fn assert_write_refused(node: &Node, path: &str, text: &str) -> Outcome {
-    assert_contains(
-        &node.run(&format!("echo {text} >{path}"), step_timeout())?.stderr,
-        "write error: Invalid argument",
-    );
+    assert_contains(&node.try_sh(&format!("echo {text} >{path}"))?.stderr, "write error: Invalid argument");
     Ok(())
 }
 

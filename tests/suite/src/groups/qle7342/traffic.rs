@@ -31,8 +31,7 @@ impl Subnet {
     /// Runs the checker with these options on node1 and on node2, and returns how each ended.
     pub(super) fn try_checker(&self, options: [&str; 2], meeting_address: &str) -> Outcome<[Output; 2]> {
         let server = self.node(1).spawn(&format!("exec qibemu-datacheck {}", options[0]))?;
-        let client =
-            self.node(2).run(&format!("exec qibemu-datacheck {} {meeting_address}", options[1]), step_timeout())?;
+        let client = self.node(2).try_sh(&format!("exec qibemu-datacheck {} {meeting_address}", options[1]))?;
         Ok([server.wait(step_timeout())?, client])
     }
 
@@ -62,7 +61,7 @@ pub fn answer(node: &Node, tool: &str, arguments: &str) -> Outcome<String> {
 
 /// One of infiniband-diags must get no answer.
 pub fn no_answer(node: &Node, tool: &str, arguments: &str) -> Outcome {
-    let output = node.run(&format!("exec {tool} --timeout 150 {arguments}"), step_timeout())?;
+    let output = node.try_sh(&format!("exec {tool} --timeout 150 {arguments}"))?;
     assert!(!output.success(), "`{tool} {arguments}` on {} was answered:\n{}", node.name(), output.stdout);
     assert_contains(&output.stderr, "_do_madrpc failed");
     Ok(())
