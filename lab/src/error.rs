@@ -19,8 +19,6 @@ pub enum Error {
     NoCacheFolder,
     #[error("cannot keep the cache in {}: {cause}; set XDG_CACHE_HOME or QIBEMU_CACHE to another folder, or ask its owner to run `qibemu setup`", path.display())]
     CacheUnusable { path: PathBuf, cause: String },
-    #[error("{0:?} is not a kernel series that qibemu provides; choose 6.12, 6.1 or latest")]
-    UnknownKernel(String),
     #[error("{0:?} is not an accelerator; --accel and QIBEMU_ACCEL take auto, kvm or tcg")]
     UnknownAccelerator(String),
     #[error("KVM was asked for, and does not work on this host; mend it, or ask for tcg or auto. {0}")]

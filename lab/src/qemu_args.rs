@@ -97,13 +97,9 @@ pub struct QemuArgs {
 }
 
 impl QemuArgs {
-    pub fn new(memory: MemorySize) -> Self {
-        Self { memory, sockets: Vec::new(), has_iommu: false }
-    }
-
-    /// Gives the machine an IOMMU, or none. Its kernel must then be told to use it.
-    pub fn iommu(self, has_iommu: bool) -> Self {
-        Self { has_iommu, ..self }
+    /// With an IOMMU, the guest's kernel must be told to use it.
+    pub fn new(memory: MemorySize, has_iommu: bool) -> Self {
+        Self { memory, sockets: Vec::new(), has_iommu }
     }
 
     /// Adds the adapter that is served at `socket`. The Nth gets the QEMU id `qibemu-hcaN`, counting from 1.
@@ -145,13 +141,9 @@ impl QemuArgs {
     }
 
     fn machine_words(&self) -> Vec<String> {
-        let memory = self.memory;
-        let machine = [
-            ("-machine", "q35,memory-backend=qibemu-ram".to_owned()),
-            ("-m", memory.to_string()),
-            ("-object", format!("memory-backend-memfd,id=qibemu-ram,size={memory},share=on")),
-        ];
-        machine.into_iter().flat_map(|(option, value)| [option.to_owned(), value]).collect()
+        let size = self.memory.to_string();
+        let ram = format!("memory-backend-memfd,id=qibemu-ram,size={size},share=on");
+        ["-machine", "q35,memory-backend=qibemu-ram", "-m", &size, "-object", &ram].map(String::from).into()
     }
 
     fn devices(&self, adapter: fn(usize, &str) -> Value) -> Vec<String> {
@@ -224,7 +216,7 @@ mod tests {
     const AWKWARD: &str = "/tmp/it's \"a\", b=<c>&$(d) `e`\\\n{f,g}é";
 
     fn machine() -> QemuArgs {
-        QemuArgs::new(MemorySize::mib(1536))
+        QemuArgs::new(MemorySize::mib(1536), false)
     }
 
     fn socket_in(device: &str) -> serde_json::Value {
@@ -252,7 +244,7 @@ mod tests {
 
     #[test]
     fn an_iommu_comes_before_the_devices_behind_it() {
-        let machine = machine().adapter("/a".as_ref()).unwrap().iommu(true);
+        let machine = QemuArgs { has_iommu: true, ..machine() }.adapter("/a".as_ref()).unwrap();
         assert!(machine.device_words()[1].starts_with("intel-iommu,caching-mode=on"));
         assert!(machine.libvirt().contains("intel-iommu"));
     }

@@ -23,8 +23,9 @@ const START_TIMEOUT: Duration = Duration::from_secs(60);
 pub struct Server {
     process: Process,
     qibemu: PathBuf,
-    sockets: Vec<PathBuf>,
-    control: PathBuf,
+    /// The vfio-user sockets of node1, node2 and so on.
+    pub sockets: Vec<PathBuf>,
+    pub control: PathBuf,
     log: PathBuf,
     /// The counts of the incidents that a judge has been given.
     reported: Mutex<Incidents>,
@@ -58,17 +59,8 @@ impl Server {
         Ok(server)
     }
 
-    /// The vfio-user sockets of node1, node2 and so on.
-    pub fn sockets(&self) -> &[PathBuf] {
-        &self.sockets
-    }
-
     pub fn process_id(&self) -> u32 {
         self.process.id()
-    }
-
-    pub fn control(&self) -> &Path {
-        &self.control
     }
 
     /// Moves its log to another folder of the same file system.
@@ -112,19 +104,17 @@ impl Server {
     /// Ends the capture and the trace, so that a failure to write their last bytes is among the incidents.
     pub(crate) fn stop_recordings(&self, judge: &Judge, timeout: Duration) -> Result<()> {
         let client = self.client(timeout);
-        let stops: [(_, &dyn Fn() -> _); 2] = [
-            ("capture", &|| client.capture(CaptureRequest::Stop {})),
-            ("trace", &|| client.trace(TraceRequest::Stop {})),
-        ];
-        for (name, stop) in stops {
-            match stop() {
-                Ok(RecordingStatus { lost: lost @ 1.., .. }) => judge.note(format!("the {name} lacks {lost} records")),
-                // The server refuses if there is none.
-                Ok(_) | Err(qibemu_control::Error::Refused(_)) => {}
-                Err(cause) => return Err(self.request_error(cause)),
+        let check = |name: &str, stopped| match stopped {
+            Ok(RecordingStatus { lost: lost @ 1.., .. }) => {
+                judge.note(format!("the {name} lacks {lost} records"));
+                Ok(())
             }
-        }
-        Ok(())
+            // The server refuses if there is none.
+            Ok(_) | Err(qibemu_control::Error::Refused(_)) => Ok(()),
+            Err(cause) => Err(self.request_error(cause)),
+        };
+        check("capture", client.capture(CaptureRequest::Stop {}))?;
+        check("trace", client.trace(TraceRequest::Stop {}))
     }
 
     /// Runs `qibemu ctl` with `args` against this server, and returns what it prints.

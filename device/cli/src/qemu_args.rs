@@ -26,7 +26,7 @@ pub struct Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<()> {
-    let mut machine = QemuArgs::new(args.memory).iommu(args.iommu);
+    let mut machine = QemuArgs::new(args.memory, args.iommu);
     for socket in args.sockets {
         // libvirt starts QEMU in another folder.
         machine = machine.adapter(&if args.libvirt { path::absolute(socket)? } else { socket })?;

@@ -115,7 +115,7 @@ pub fn shell(ShellArgs { node, lab_args }: ShellArgs) -> anyhow::Result<Verdict>
         node.to_ascii_lowercase().trim_start_matches("node").parse().ok().filter(|it| (1..=nodes).contains(it));
     let number: usize = number.ok_or_else(|| anyhow::anyhow!("there is no node {node:?} with --nodes {nodes}"))?;
     let action = |lab: &Lab, input: &Input| {
-        let control = lab.servers()[0].control();
+        let control = &lab.servers()[0].control;
         tell!("qibemu: from the host, give `qibemu ctl` or `qibemu top` --control {}", control.display());
         lab.run_command(&lab.nodes()[number - 1], &[], input, None).map(|_| None)
     };

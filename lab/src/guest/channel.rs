@@ -4,6 +4,7 @@
 //! each kind means.
 
 use std::collections::HashMap;
+use std::io::ErrorKind::InvalidData;
 use std::io::{self, BufReader, Read, Write};
 use std::net::Shutdown;
 use std::os::unix::net::UnixStream;
@@ -14,7 +15,7 @@ use std::{mem, thread};
 use nix::sys::signal::Signal;
 use parking_lot::{Condvar, Mutex};
 
-use crate::judge::{Health, KernelLog};
+use crate::judge::KernelLog;
 
 /// The largest payload, in either direction.
 pub(crate) const MAX_PAYLOAD: usize = 1 << 20;
@@ -125,11 +126,6 @@ impl Channel {
         Ok(job)
     }
 
-    pub fn open(&self, request: &[u8]) -> Result<JobId, WaitError> {
-        let job = self.new_job();
-        self.send(job, OPEN, request).map(|()| job)
-    }
-
     /// Waits until each of the guest's CPUs has answered, and all that its kernel has logged so far has arrived.
     pub fn examine(&self, shows_blocked_tasks: bool, timeout: Duration) -> Result<(), WaitError> {
         let job = self.new_job();
@@ -139,7 +135,7 @@ impl Channel {
         answered
     }
 
-    fn new_job(&self) -> JobId {
+    pub fn new_job(&self) -> JobId {
         let mut state = self.inbox.state.lock();
         state.last_job += 1;
         let job = JobId(state.last_job);
@@ -235,7 +231,7 @@ pub(crate) fn read_frame(reader: &mut impl Read) -> io::Result<(u32, JobId, Vec<
     reader.read_exact(header.as_flattened_mut())?;
     let [kind, job, length] = header.map(u32::from_le_bytes);
     if length as usize > MAX_PAYLOAD {
-        return Err(io::ErrorKind::InvalidData.into());
+        return Err(InvalidData.into());
     }
     let mut payload = vec![0; length as usize];
     reader.read_exact(&mut payload)?;
@@ -253,7 +249,10 @@ impl Inbox {
         match kind {
             READY => self.kernel_log.lock().start_boot(),
             LOG => self.kernel_log.lock().add(&payload),
-            HEALTH => self.kernel_log.lock().compare(Health::decode(&payload).ok_or(io::ErrorKind::InvalidData)?),
+            HEALTH => {
+                let (&[taint, warnings], []) = payload.as_chunks() else { return Err(InvalidData.into()) };
+                self.kernel_log.lock().compare(u64::from_le_bytes(taint), u64::from_le_bytes(warnings));
+            }
             _ => {}
         }
         let state = &mut *self.state.lock();
@@ -264,13 +263,11 @@ impl Inbox {
             }
             (STDOUT, Some(job)) => append(&mut job.stdout, &payload),
             (STDERR, Some(job)) => append(&mut job.stderr, &payload),
-            (EXIT, Some(job)) => {
-                job.code = Some(i32::from_le_bytes(payload.try_into().or(Err(io::ErrorKind::InvalidData))?));
-            }
+            (EXIT, Some(job)) => job.code = Some(i32::from_le_bytes(payload.try_into().or(Err(InvalidData))?)),
             (FED, Some(job)) => job.is_feeding = false,
             (ACCEPTED, Some(job)) => job.has_accepted = true,
             (STDOUT | STDERR | EXIT | FED | ACCEPTED, None) | (LOG | HEALTH, _) => {}
-            _ => return Err(io::ErrorKind::InvalidData.into()),
+            _ => return Err(InvalidData.into()),
         }
         self.changed.notify_all();
         Ok(())

@@ -40,7 +40,7 @@ pub struct Node {
     qemu: Process,
     pub(crate) channel: Arc<Channel>,
     kernel_log: Arc<Mutex<KernelLog>>,
-    guest: Guest,
+    pub guest: Guest,
     files: GuestFiles,
     judge: Judge,
     /// They must outlive QEMU, and the death of one is named as the cause of whatever then fails in the guest.
@@ -123,10 +123,6 @@ impl Node {
     /// QEMU's process.
     pub fn process_id(&self) -> u32 {
         self.qemu.id()
-    }
-
-    pub fn guest(&self) -> &Guest {
-        &self.guest
     }
 
     /// The folder that holds `NAME.kernel.log`, `NAME.console.log` and `NAME.qemu.log`.
@@ -240,22 +236,14 @@ impl Node {
     }
 
     fn timeout_error(&self, command: &str, timeout: Duration, output: &str) -> Error {
-        self.root_cause(Error::Timeout {
-            node: self.name().into(),
-            command: command.into(),
-            timeout,
-            output: tail(output),
-        })
+        let (node, command) = (self.name().into(), command.into());
+        self.root_cause(Error::Timeout { node, command, timeout, output: tail(output) })
     }
 
     fn guest_error(&self, what: String) -> Error {
         let console = self.files.log("console");
-        self.root_cause(Error::Guest {
-            node: self.name().into(),
-            what,
-            output: console_excerpt(&end_of_file(&console)),
-            console,
-        })
+        let output = console_excerpt(&end_of_file(&console));
+        self.root_cause(Error::Guest { node: self.name().into(), what, console, output })
     }
 
     /// Fails if the guest or a server has ended.
@@ -265,20 +253,15 @@ impl Node {
 
     /// Why the channel to the agent has closed.
     pub(crate) fn exit_error(&self) -> Error {
-        match self.qemu.wait(Duration::from_secs(5)) {
-            // QEMU also exits with 0 when it is told to end.
-            Some(status)
-                if status.success() && !end_of_file(&self.files.log("qemu")).contains("terminating on signal") =>
-            {
-                self.guest_error("panicked, reset or powered off".into())
-            }
-            Some(status) => self.root_cause(Error::QemuExited {
-                node: self.name().into(),
-                status: status.to_string(),
-                output: tail(&end_of_file(&self.files.log("qemu"))),
-            }),
-            None => self.guest_error("has stopped answering".into()),
+        let Some(status) = self.qemu.wait(Duration::from_secs(5)) else {
+            return self.guest_error("has stopped answering".into());
+        };
+        let said = end_of_file(&self.files.log("qemu"));
+        // QEMU also exits with 0 when it is told to end.
+        if status.success() && !said.contains("terminating on signal") {
+            return self.guest_error("panicked, reset or powered off".into());
         }
+        self.root_cause(Error::QemuExited { node: self.name().into(), status: status.to_string(), output: tail(&said) })
     }
 }
 

@@ -8,7 +8,7 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::channel::{CLOSE, Channel, JobId, MAX_PAYLOAD, OFFER, RESIZE, Received, WaitError};
+use super::channel::{CLOSE, Channel, JobId, MAX_PAYLOAD, OFFER, OPEN, RESIZE, Received, WaitError};
 use crate::host::stdio::StdWriter;
 
 /// The most input that the agent takes at once.
@@ -52,7 +52,8 @@ pub(crate) struct StreamingJob {
 impl StreamingJob {
     /// `request` comes from [`Launch::encode`].
     pub fn open(channel: &Arc<Channel>, request: &[u8]) -> Result<Self, WaitError> {
-        Ok(Self { channel: Arc::clone(channel), id: channel.open(request)? })
+        let id = channel.new_job();
+        channel.send(id, OPEN, request).map(|()| Self { channel: Arc::clone(channel), id })
     }
 
     /// A connection to the next program in the guest that calls the host.

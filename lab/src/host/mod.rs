@@ -1,4 +1,4 @@
-//! What a lab needs of its host: child processes, signals, log folders, and our own output and terminal.
+//! What a lab needs of its host: child processes, signals, log folders, and our own output.
 
 pub(crate) mod excerpt;
 pub mod interrupt;
@@ -7,4 +7,3 @@ pub(crate) mod pauses;
 pub(crate) mod process;
 #[macro_use]
 pub(crate) mod stdio;
-pub(crate) mod terminal;

@@ -28,9 +28,11 @@ macro_rules! tell {
 }
 
 /// Standard output or standard error. Writes are not buffered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
 pub enum StdWriter {
+    #[strum(to_string = "standard output")]
     Stdout,
+    #[strum(to_string = "standard error")]
     Stderr,
 }
 
@@ -77,15 +79,6 @@ impl StdWriter {
             Self::Stdout => FILES.0.as_fd(),
             Self::Stderr => FILES.1.as_fd(),
         }
-    }
-}
-
-impl fmt::Display for StdWriter {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Stdout => "standard output",
-            Self::Stderr => "standard error",
-        })
     }
 }
 

@@ -11,7 +11,7 @@ use super::verdict::{Failure, Verdict};
 use crate::error::{IoContext, Result};
 use crate::host::excerpt::read_end;
 use crate::host::log_folder;
-use crate::kernel_log::{LogLine, Reports, is_harmless};
+use crate::kernel_log::{HARMLESS, LogLine, Reports};
 
 /// How much of a log is saved. The judge gets all of it.
 const MAX_SAVED: usize = 256 << 20;
@@ -20,20 +20,6 @@ const MAX_CONSOLE: u64 = 1 << 20;
 /// The bits of the taint that show a bug, and what each means.
 const TAINTS: [(u32, &str); 5] =
     [(4, "a machine check"), (5, "bad memory"), (7, "an oops"), (9, "a warning"), (14, "a soft lockup")];
-
-/// A kernel's taint and its count of warnings. They show a bug even if its log is lost.
-#[derive(Clone, Copy)]
-pub(crate) struct Health {
-    taint: u64,
-    warnings: u64,
-}
-
-impl Health {
-    pub fn decode(bytes: &[u8]) -> Option<Self> {
-        let (&[taint, warnings], []) = bytes.as_chunks() else { return None };
-        Some(Self { taint: u64::from_le_bytes(taint), warnings: u64::from_le_bytes(warnings) })
-    }
-}
 
 pub struct KernelLog {
     node: String,
@@ -92,7 +78,7 @@ impl KernelLog {
             for line in lines {
                 boot.last_time = boot.last_time.max(line.time);
                 let is_reported = self.reports.add(&line);
-                if line.is_warning() && !is_reported && boot.is_up && !is_harmless(&line.text) {
+                if line.is_warning() && !is_reported && boot.is_up && !HARMLESS.is_match(&line.text) {
                     self.judge.add_finding(Finding::new(FindingKind::Message, &self.node, &line.text));
                 }
                 self.judge.check_parameters(&line.text);
@@ -102,8 +88,9 @@ impl KernelLog {
         self.pass_on(&all);
     }
 
-    /// Checks the kernel's own counts against the reports in its log so far.
-    pub(crate) fn compare(&mut self, Health { taint, warnings }: Health) {
+    /// Checks the kernel's taint and its count of warnings, which show a bug even if its log is lost, against the
+    /// reports in its log so far.
+    pub(crate) fn compare(&mut self, taint: u64, warnings: u64) {
         self.reports.flush();
         self.pass_on(&[]);
         let boot = self.boot.get_or_insert_default();

@@ -18,7 +18,6 @@ use qibemu_trace::{Incident, Incidents};
 use regex::Regex;
 
 pub use self::finding::{Finding, FindingKind};
-pub(crate) use self::log_reader::Health;
 pub use self::log_reader::KernelLog;
 use self::search::Search;
 pub use self::verdict::{Failure, Ruling, Verdict};

@@ -32,7 +32,7 @@ impl Kernel {
     }
 
     fn counts(mut self, taint: u64, warnings: u64) -> Self {
-        self.log.compare(Health::decode([taint, warnings].map(u64::to_le_bytes).as_flattened()).unwrap());
+        self.log.compare(taint, warnings);
         self
     }
 

@@ -33,14 +33,14 @@ pub(crate) enum Cause {
 }
 
 /// An oops has its cause, an error code and a count in one line. Older kernels put no word before the cause.
-const OOPS: &str = r"Oops|\S.*: [0-9a-f]{4} \[#\d+\]";
+const OOPS_LINE: &str = r"Oops|\S.*: [0-9a-f]{4} \[#\d+\]";
 /// The line of a WARN that names its place. From Linux 6.19 on, it names the CPU last.
 const WARN: &str = r"WARNING: (CPU: \d|.*, CPU#\d)";
 
 /// The first that matches counts. Lists, reference counts, debug objects and the DMA API report through a WARN.
 const HEADLINES: &[(&str, End, Cause)] = &[
     (WARN, Mark, Bug),
-    (OOPS, Mark, Bug),
+    (OOPS_LINE, Mark, Bug),
     ("kernel BUG at |Kernel panic - |(traps: )?PANIC: |Fixing recursive fault", Mark, Bug),
     ("(general protection fault|invalid opcode|divide error|stack segment|double fault)[:,]", Mark, Bug),
     ("BUG: K(ASAN|FENCE|CSAN|MSAN)|UBSAN: ", Rule, Bug),
@@ -86,7 +86,7 @@ const NO_HEADLINES: &str = "^WARNING: (Flushing system-wide workqueues|'bootconf
     |kernel stack (regs|frame pointer) at)";
 
 /// Lines at warning level that do not show a bug.
-const HARMLESS: &[&str] = &[
+const HARMLESS_LINES: &[&str] = &[
     // `qib_verify_pioperf` wants 1 GiB/s, which no trapped BAR can give.
     r"ib_qib [0-9a-f:.]+: qib[0-9]+: Performance problem: bandwidth to PIO buffers is only [0-9]+ MiB/sec$",
     // The network core says this when four packets reach `ipoib_rx_poll` just as it is finishing, on any adapter.
@@ -104,6 +104,17 @@ const HARMLESS: &[&str] = &[
     r"=*$|Disabling lock debugging due to kernel taint$|\[[\w ]+ overwritten\] 0x",
 ];
 
+pub(crate) static HARMLESS: LazyLock<RegexSet> = LazyLock::new(|| at_start(HARMLESS_LINES.iter().copied()));
+pub(crate) static OOPS: LazyLock<RegexSet> = LazyLock::new(|| at_start([OOPS_LINE]));
+/// The line of a WARN or a BUG that names the place. The message comes before it.
+pub(crate) static SITE: LazyLock<RegexSet> = LazyLock::new(|| at_start([WARN, "kernel BUG at ", "UBSAN: "]));
+
+/// The fortified `memcpy` raises these two on a real card too. Each is the message of a WARN.
+pub(crate) static FALSE_ALARM: LazyLock<Regex> = LazyLock::new(|| {
+    let sites = r#""&wqe->wr" at \S*drivers/infiniband/sw/rdmavt/qp\.c|"data" at (\S*/)?qib_verbs\.c"#;
+    Regex::new(&format!(r"^memcpy: detected field-spanning write \(size [0-9]+\) of single field ({sites}):")).unwrap()
+});
+
 fn at_start(patterns: impl IntoIterator<Item = &'static str>) -> RegexSet {
     RegexSet::new(patterns.into_iter().map(|pattern| format!("(?R)^(?:{pattern})").replace(r"\w", "[[:word:]]")))
         .expect("the patterns are ours")
@@ -115,30 +126,4 @@ pub(crate) fn classify(text: &str) -> Option<(End, Cause)> {
     static EXCEPT: LazyLock<Regex> = LazyLock::new(|| Regex::new(NO_HEADLINES).unwrap());
     let (_, end, cause) = HEADLINES[ALL.matches(text).iter().next()?];
     (!EXCEPT.is_match(text)).then_some((end, cause))
-}
-
-/// Whether it is the line of a WARN or a BUG that names the place. The message comes before it.
-pub(crate) fn is_site(text: &str) -> bool {
-    static LINE: LazyLock<RegexSet> = LazyLock::new(|| at_start([WARN, "kernel BUG at ", "UBSAN: "]));
-    LINE.is_match(text)
-}
-
-pub(crate) fn is_oops(text: &str) -> bool {
-    static LINE: LazyLock<RegexSet> = LazyLock::new(|| at_start([OOPS]));
-    LINE.is_match(text)
-}
-
-pub(crate) fn is_harmless(text: &str) -> bool {
-    static LINE: LazyLock<RegexSet> = LazyLock::new(|| at_start(HARMLESS.iter().copied()));
-    LINE.is_match(text)
-}
-
-/// The fortified `memcpy` raises these two on a real card too. Each is the message of a WARN.
-pub(crate) fn is_false_alarm(text: &str) -> bool {
-    static LINE: LazyLock<Regex> = LazyLock::new(|| {
-        let sites = r#""&wqe->wr" at \S*drivers/infiniband/sw/rdmavt/qp\.c|"data" at (\S*/)?qib_verbs\.c"#;
-        Regex::new(&format!(r"^memcpy: detected field-spanning write \(size [0-9]+\) of single field ({sites}):"))
-            .unwrap()
-    });
-    LINE.is_match(text)
 }

@@ -4,7 +4,7 @@ mod headlines;
 mod line;
 mod reports;
 
-pub(crate) use self::headlines::{Cause, is_harmless};
+pub(crate) use self::headlines::{Cause, HARMLESS};
 pub(crate) use self::line::LogLine;
 pub(crate) use self::reports::{Report, Reports};
 use crate::host::excerpt::{LINES, tail};

@@ -2,7 +2,7 @@
 
 use std::time::Duration;
 
-use super::headlines::{Cause, End, classify, is_false_alarm, is_oops, is_site};
+use super::headlines::{Cause, End, FALSE_ALARM, OOPS, SITE, classify};
 use super::line::{LogLine, WARNING_LEVEL};
 
 /// The most lines of a report whose end is not recognised, and the most reports under way at once.
@@ -47,7 +47,7 @@ impl Reports {
     /// Takes the next line, and says whether it is part of a report.
     pub fn add(&mut self, line: &LogLine) -> bool {
         self.end_where(|open| open.is_over_at(line.time));
-        if self.alarms.len() < MAX_OPEN && is_false_alarm(&line.text) {
+        if self.alarms.len() < MAX_OPEN && FALSE_ALARM.is_match(&line.text) {
             self.alarms.push(line.text.clone());
         }
         let index = match classify(&line.text) {
@@ -84,7 +84,7 @@ impl Reports {
         let awaiting = self.open.iter().position(|open| open.awaits_site && open.caller == line.caller);
         let index = match (awaiting, self.innermost(line)) {
             (Some(index), _) => index,
-            (None, Some(index)) if is_oops(&line.text) && self.open[index].leads_to_an_oops() => {
+            (None, Some(index)) if OOPS.is_match(&line.text) && self.open[index].leads_to_an_oops() => {
                 self.open[index].end = End::Mark;
                 return index;
             }
@@ -92,7 +92,7 @@ impl Reports {
         };
         let open = &mut self.open[index];
         let has_only_begun = std::mem::replace(&mut open.report.headline, line.text.clone()) == START;
-        open.awaits_site &= !is_site(&line.text);
+        open.awaits_site &= !SITE.is_match(&line.text);
         // An older kernel gives a watchdog's words as the message of a WARN.
         if cause != Cause::Bug {
             open.report.cause = cause;
@@ -141,7 +141,7 @@ impl Open {
 
     fn leads_to_an_oops(&self) -> bool {
         let Report { headline, lines, cause, false_alarm } = &self.report;
-        let has_stack_or_oops = lines.iter().any(|line| line.contains("Call Trace:") || is_oops(line));
+        let has_stack_or_oops = lines.iter().any(|line| line.contains("Call Trace:") || OOPS.is_match(line));
         headline.contains("BUG") && *cause == Cause::Bug && !has_stack_or_oops && false_alarm.is_none()
     }
 
@@ -159,7 +159,8 @@ impl Open {
 /// Whether a WARN's headline names the same file and line as a false alarm's message.
 fn announces(alarm: &str, headline: &str) -> bool {
     let site = alarm.rsplit_once(" (size").and_then(|(start, _)| start.rsplit(['/', ' ']).next());
-    is_site(headline) && headline.starts_with("WARNING: ") && headline.split(['/', ' ']).any(|word| Some(word) == site)
+    let is_warn = SITE.is_match(headline) && headline.starts_with("WARNING: ");
+    is_warn && headline.split(['/', ' ']).any(|word| Some(word) == site)
 }
 
 #[cfg(test)]

@@ -2,6 +2,7 @@
 
 use std::ffi::OsString;
 use std::io::Read;
+use std::path::PathBuf;
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
@@ -113,31 +114,22 @@ impl Lab {
         let root = if self.plan.root.is_some() { OWN_ROOT } else { "" };
         let configure = |_, node: &Node| {
             let run = |script: &str| {
-                node.exec(&["bash", "-c", script, "setup", root, &hosts, self.shares.place()], &[])?
+                node.exec(&["bash", "-c", script, "setup", root, &hosts, self.plan.working_folder()], &[])?
                     .check(COMMAND_TIMEOUT)
             };
             if let Some(path) = &self.plan.root {
-                run(include_str!("../../guest/own-root.sh")).map_err(|error| match error {
-                    Error::CommandFailed { code: 125, output, .. } => Error::UnfitKernel {
-                        path: path.clone(),
-                        problem: format!("needs a kernel with {}", output.trim()),
-                    },
-                    Error::CommandFailed { output, .. } => {
-                        Error::UnfitRoot { path: path.clone(), problem: format!("cannot be mounted:\n{output}") }
-                    }
-                    other => other,
-                })?;
+                run(include_str!("../../guest/own-root.sh")).map_err(|error| explain_mount(error, path.clone()))?;
             }
             run(NAME_NODES)?;
             self.plan.additions.iter().try_for_each(|archive| node.unpack(archive))?;
             if self.plan.network {
                 run(JOIN_NETWORK)?;
             }
-            self.shares.attach(node, root)
+            self.plan.attach_shares(node, root)
         };
         self.shares_are_copies = in_parallel(&self.nodes, configure)?.contains(&false);
         let nodes = self.nodes.iter().map(|node| (node.name().into(), Arc::clone(&node.channel))).collect();
-        let (qibemu, control) = (self.plan.servers[0].qibemu.clone(), self.servers[0].control().into());
+        let (qibemu, control) = (self.plan.servers[0].qibemu.clone(), self.servers[0].control.clone());
         Relay { nodes, variables: self.variables(), qibemu, control }.start();
         Ok(())
     }
@@ -206,6 +198,15 @@ impl Lab {
 
     /// A command in the user's folder, with the user's variables.
     pub(super) fn launch(&self, words: &[OsString]) -> Launch {
-        Launch { folder: self.shares.place().into(), variables: self.variables(), words: words.into() }
+        Launch { folder: self.plan.working_folder().into(), variables: self.variables(), words: words.into() }
+    }
+}
+
+/// Says whether the kernel or the root at `path` is why `own-root.sh` has failed.
+fn explain_mount(error: Error, path: PathBuf) -> Error {
+    let Error::CommandFailed { code, output, .. } = error else { return error };
+    match code {
+        125 => Error::UnfitKernel { path, problem: format!("needs a kernel with {}", output.trim()) },
+        _ => Error::UnfitRoot { path, problem: format!("cannot be mounted:\n{output}") },
     }
 }

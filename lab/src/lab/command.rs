@@ -6,14 +6,14 @@ use std::sync::Arc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use super::Lab;
+use super::input::{Input, RawTerminal};
 use super::output::Outputs;
-use super::{Input, Lab};
 use crate::error::Result;
 use crate::guest::channel::WaitError;
 use crate::guest::streaming::Mode;
 use crate::guest::{COMMAND_TIMEOUT, Node};
 use crate::host::stdio::StdWriter;
-use crate::host::terminal::RawTerminal;
 use crate::host::{interrupt, pauses};
 use crate::judge::{Failure, Verdict};
 use crate::server::Server;

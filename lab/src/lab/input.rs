@@ -1,10 +1,11 @@
-//! Our own standard input, remembered so that each round of a run can read it from its start.
+//! Our own standard input: remembered so that each round of a run can read it from its start, and raw for a shell.
 
 use std::io::{self, ErrorKind, IsTerminal, Read};
 use std::os::fd::AsFd;
 use std::sync::Arc;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
+use nix::sys::termios::{SetArg, Termios, cfmakeraw, tcgetattr, tcsetattr};
 use parking_lot::Mutex;
 
 /// Our standard input. It is read only as a command takes it, since a pipe may never close.
@@ -80,5 +81,30 @@ impl Read for Reader {
             }
             kept.bytes.extend(&into[..length]);
         }
+    }
+}
+
+/// The user's terminal while a guest has it, which passes every key on as it is typed. Dropping it puts it back.
+pub(super) struct RawTerminal(Termios);
+
+impl RawTerminal {
+    /// `None` if standard input is no terminal.
+    pub fn enter() -> Option<Self> {
+        let cooked = tcgetattr(io::stdin()).ok()?;
+        let mut raw = cooked.clone();
+        cfmakeraw(&mut raw);
+        tcsetattr(io::stdin(), SetArg::TCSADRAIN, &raw).ok().map(|()| Self(cooked))
+    }
+
+    /// The rows, then the columns, each as 16 bits in little-endian order.
+    pub fn size(&self) -> [u8; 4] {
+        let (rows, columns) = console::Term::stdout().size();
+        (u32::from(rows) | u32::from(columns) << 16).to_le_bytes()
+    }
+}
+
+impl Drop for RawTerminal {
+    fn drop(&mut self) {
+        tcsetattr(io::stdin(), SetArg::TCSADRAIN, &self.0).ok();
     }
 }

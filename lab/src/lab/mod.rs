@@ -21,7 +21,6 @@ pub use self::bring_up::address;
 pub use self::command::Ending;
 pub use self::input::Input;
 pub use self::plan::{Plan, ServerPlan};
-use self::shares::Shares;
 use crate::error::{IoContext, Result};
 use crate::guest::{Attach, Guest, GuestFiles, Node, with_path};
 use crate::host::process::{Scratch, in_parallel};
@@ -38,7 +37,6 @@ pub struct Lab {
     nodes: Vec<Node>,
     servers: Arc<[Server]>,
     plan: Plan,
-    shares: Shares,
     /// Whether the guests have copies of the shared folders, for lack of 9p.
     shares_are_copies: bool,
     log_dir: PathBuf,
@@ -61,7 +59,6 @@ impl Lab {
         let mut lab = Self {
             nodes: Vec::new(),
             servers: servers.into(),
-            shares: Shares { folder: plan.folder.clone(), results: plan.results.clone() },
             plan,
             shares_are_copies: false,
             log_dir: log_dir.into(),
@@ -76,7 +73,7 @@ impl Lab {
     }
 
     fn boot_node(&self, number: usize, guest: Guest, log_dir: &Path) -> Result<Node> {
-        let socket = |(server, adapter): (usize, usize)| self.servers[server].sockets()[adapter].clone();
+        let socket = |(server, adapter): (usize, usize)| self.servers[server].sockets[adapter].clone();
         let files = GuestFiles {
             name: format!("node{number}"),
             log_dir: log_dir.into(),
@@ -89,7 +86,7 @@ impl Lab {
 
     /// QEMU's arguments for what the guest with this number gets of the host: folders, network, debugger and root.
     fn devices(&self, number: usize) -> Result<Vec<OsString>> {
-        let mut args = self.shares.qemu_args();
+        let mut args = self.plan.share_args();
         if self.plan.network {
             args.extend(["-netdev", "user,id=user", "-device", "virtio-net-pci,netdev=user,romfile="].map(Into::into));
         }
@@ -139,7 +136,7 @@ impl Lab {
         let record = |error| self.judge.add_failure(Failure::of(&error, Verdict::Bad));
         let finish_node = |node: &Node| {
             node.sync_log(left.is_zero(), timeout)?;
-            if self.shares_are_copies { self.shares.collect(node) } else { Ok(()) }
+            if self.shares_are_copies { self.plan.collect_results(node) } else { Ok(()) }
         };
         in_parallel(&self.nodes, |_, node| finish_node(node).map_err(record)).ok();
         for server in self.servers.iter() {

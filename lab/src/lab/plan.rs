@@ -24,7 +24,7 @@ impl ServerPlan {
     }
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Plan {
     /// Nearly always one. Each presents the adapters that [`Guest::adapters`] ask of it, in the order of the guests.
     pub servers: Vec<ServerPlan>,
@@ -63,16 +63,9 @@ impl Plan {
             guests,
             boot_timeout: COMMAND_TIMEOUT,
             load_driver: true,
-            modules: Vec::new(),
             start_links: true,
             await_ports: true,
-            additions: Vec::new(),
-            root: None,
-            variables: Vec::new(),
-            folder: None,
-            results: None,
-            network: false,
-            gdb: None,
+            ..Self::default()
         }
     }
 

@@ -5,6 +5,7 @@
 use std::ffi::OsString;
 use std::path::{Component, Path, PathBuf};
 
+use super::plan::Plan;
 use crate::error::Result;
 use crate::guest::{COMMAND_TIMEOUT, Node, with_path};
 
@@ -26,13 +27,8 @@ const MOUNT: &str = r#"
     fi &&
     if [[ $3 ]]; then mount -t 9p -o $options results "$1/results"; fi"#;
 
-pub(super) struct Shares {
-    pub folder: Option<PathBuf>,
-    pub results: Option<PathBuf>,
-}
-
-impl Shares {
-    pub fn qemu_args(&self) -> Vec<OsString> {
+impl Plan {
+    pub(super) fn share_args(&self) -> Vec<OsString> {
         let shares = [("folder", "on", &self.folder), ("results", "off", &self.results)];
         let share = |(tag, read_only, path): (_, _, &Option<PathBuf>)| {
             let options =
@@ -43,7 +39,7 @@ impl Shares {
     }
 
     /// Where guests see the working folder: at the host's path, so that arguments which name it stay right.
-    pub fn place(&self) -> &str {
+    pub(super) fn working_folder(&self) -> &str {
         let is_free = |path: &&Path| match &path.components().skip(1).collect::<Vec<_>>()[..] {
             [] => false,
             [Component::Normal(top), rest @ ..] if SYSTEM_FOLDERS.iter().any(|system| top == system) => rest.len() > 1,
@@ -53,12 +49,12 @@ impl Shares {
     }
 
     /// Makes the folders appear under `root`. Says whether they are mounted, and not copies.
-    pub fn attach(&self, node: &Node, root: &str) -> Result<bool> {
+    pub(super) fn attach_shares(&self, node: &Node, root: &str) -> Result<bool> {
         if self.folder.is_none() && self.results.is_none() {
             return Ok(true);
         }
         let [has_results, has_folder] = [&self.results, &self.folder].map(|it| if it.is_some() { "yes" } else { "" });
-        let mount = ["bash", "-c", MOUNT, "mount", root, self.place(), has_results, has_folder];
+        let mount = ["bash", "-c", MOUNT, "mount", root, self.working_folder(), has_results, has_folder];
         let mounted = node.exec(&mount, &[])?.wait(COMMAND_TIMEOUT)?;
         if mounted.success() {
             return Ok(true);
@@ -66,7 +62,7 @@ impl Shares {
         let name = node.name();
         log::debug!("{name}: no 9p: {}", mounted.stderr);
         if let Some(folder) = &self.folder
-            && !node.copy_in(folder, &format!("{root}{}", self.place()), MAX_COPY)?
+            && !node.copy_in(folder, &format!("{root}{}", self.working_folder()), MAX_COPY)?
         {
             let limit = MAX_COPY >> 20;
             log::warn!(
@@ -77,7 +73,7 @@ impl Shares {
     }
 
     /// Copies the results out of a guest whose folders are not mounted.
-    pub fn collect(&self, node: &Node) -> Result<()> {
+    pub(super) fn collect_results(&self, node: &Node) -> Result<()> {
         self.results.as_ref().map_or(Ok(()), |results| node.copy_out(RESULTS, results))
     }
 }
@@ -88,7 +84,7 @@ mod tests {
 
     #[test]
     fn the_working_folder_keeps_its_path_unless_it_would_hide_the_guests_own() {
-        let place = |path: &str| Shares { folder: Some(path.into()), results: None }.place().to_owned();
+        let place = |path: &str| Plan { folder: Some(path.into()), ..Plan::default() }.working_folder().to_owned();
         for free in ["/home/a b/linux", "/tmp", "/usr/src/linux", "/root"] {
             assert_eq!(place(free), free);
         }

@@ -10,7 +10,7 @@ use flate2::write::GzEncoder;
 use tempfile::TempPath;
 
 use super::cache::Cache;
-use super::{downloads, qemu};
+use super::downloads;
 use crate::error::{Error, IoContext, Result};
 
 /// The first member. It lists the folders that follow, one a line.
@@ -36,7 +36,7 @@ impl Cache {
         let partial = File::create(&path).at("create", file)?;
         let path = TempPath::try_from_path(path).at("create", file)?;
         self.setup()?;
-        qemu::provide(self)?;
+        self.private_qemu()?;
         self.with_progress(&format!("Writing {}", file.display()), |_| self.pack(&partial).at("write", file))?;
         path.persist(file).map_err(|failure| failure.error).at("write", file)
     }
@@ -108,7 +108,7 @@ fn unpack(reader: impl io::BufRead, into: &Path) -> Result<(), String> {
 mod tests {
     use tempfile::TempDir;
 
-    use super::super::tree;
+    use super::super::{qemu, tree};
     use super::*;
 
     /// A cache whose every file holds `text`.

@@ -2,14 +2,12 @@
 //!
 //! A user's files change with each build, so what is made of them lasts for one run and stays out of the cache.
 
-use std::collections::BTreeMap;
 use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
 
 use super::cache::Cache;
-use super::carried::Target;
 use super::kernel::{self, Kernel};
 use super::kvm::AcceleratorChoice;
 use super::modules_disk::{DRIVER, Modules};
@@ -33,7 +31,7 @@ impl FromStr for KernelChoice {
     type Err = Infallible;
 
     fn from_str(text: &str) -> Result<Self, Infallible> {
-        Ok(text.parse().map_or_else(|_| Self::Own(text.into()), Self::Debian))
+        Ok(text.trim().parse().map_or_else(|_| Self::Own(text.into()), Self::Debian))
     }
 }
 
@@ -100,28 +98,20 @@ impl Cache {
         let folder = scratch.path();
         parts.root_image = tools::provide(self, &toolchain, &recipe.packages)?;
         let mut kernel = kernel::provide(self, &toolchain, series)?;
-        let (modules, build_folder) = match own {
-            Some(OwnKernel { image, modules, build_folder }) => {
-                parts.kernel = image;
-                (Some(modules), build_folder)
+        let modules = match &own {
+            Some(own) => {
+                parts.kernel = own.image.clone();
+                Some(own.modules.clone())
             }
-            None if recipe.modules.is_empty() && KernelSeries::STABLE.contains(&series) => (None, None),
-            None => (Some(unpack_modules(&toolchain, &kernel, folder)?), None),
+            None if recipe.modules.is_empty() && KernelSeries::STABLE.contains(&series) => None,
+            None => Some(unpack_modules(&toolchain, &kernel, folder)?),
         };
         let (mut names, mut unused_shim) = (Vec::new(), recipe.shim.as_deref());
         if let Some(modules) = modules {
-            let mut extra = BTreeMap::new();
-            for path in &recipe.modules {
-                let name = modules.examine(&toolchain, path)?;
-                extra.insert(name.clone(), path.clone());
-                names.push(name);
-            }
-            if !modules.has(DRIVER) && !extra.contains_key(DRIVER) {
-                let target = match recipe.kernel {
-                    KernelChoice::Debian(series) => Target::Debian(series),
-                    KernelChoice::Own(_) => Target::Own { image: &parts.kernel, build_folder: build_folder.as_deref() },
-                };
-                extra.insert(DRIVER.into(), self.carry(target, &modules, unused_shim.take())?);
+            names = recipe.modules.iter().map(|path| modules.examine(&toolchain, path)).collect::<Result<_>>()?;
+            let mut extra = Vec::from_iter(names.iter().cloned().zip(recipe.modules.clone()));
+            if !modules.has(DRIVER) && !names.iter().any(|name| name == DRIVER) {
+                extra.push((DRIVER.into(), self.carry(series, own.as_ref(), &modules, unused_shim.take())?));
             }
             modules.pack(&toolchain, &extra, folder, folder)?;
             kernel = Kernel { folder: folder.into() };
@@ -133,7 +123,7 @@ impl Cache {
         }
         let root = recipe.root.as_ref().map(|root| root_image(&toolchain, root, folder)).transpose()?;
         let additions = recipe.additions.iter().map(|&it| self.addition(it)).collect::<Result<_>>()?;
-        let release = kernel.release()?;
+        let (release, build_folder) = (kernel.release()?, own.and_then(|own| own.build_folder));
         Ok(Assembly { parts, release, modules: names, build_folder, additions, root, _scratch: scratch })
     }
 }
@@ -143,7 +133,7 @@ fn unpack_modules(toolchain: &Toolchain, kernel: &Kernel, scratch: &Path) -> Res
     let mut unsquashfs = Command::new(toolchain.extra_launcher(&scratch.join("launchers"), "unsquashfs")?);
     run_tool(unsquashfs.args(["-no-progress", "-dest"]).arg(&stock).arg(kernel.modules_image()))?;
     let config = Some(stock.join(format!("boot/config-{release}")));
-    Ok(Modules { config, folder: Some(stock.join("usr/lib/modules").join(&release)), release })
+    Ok(Modules { config, folder: stock.join("usr/lib/modules").join(&release), release })
 }
 
 fn root_image(toolchain: &Toolchain, root: &Path, scratch: &Path) -> Result<PathBuf> {
@@ -151,10 +141,8 @@ fn root_image(toolchain: &Toolchain, root: &Path, scratch: &Path) -> Result<Path
     if !path.is_dir() {
         return Ok(path);
     } else if path.join("sbin/init").symlink_metadata().is_err() {
-        return Err(Error::UnfitRoot {
-            path: root.into(),
-            problem: "has no sbin/init; install systemd-sysv or another init in it".into(),
-        });
+        let problem = "has no sbin/init; install systemd-sysv or another init in it".into();
+        return Err(Error::UnfitRoot { path: root.into(), problem });
     }
     let image = scratch.join("root.squashfs");
     toolchain.pack_root(&path, &image).map(|()| image)

@@ -38,7 +38,8 @@ impl Step {
 }
 
 /// Where a step is built.
-pub(crate) struct BuildDirs {
+pub(crate) struct BuildDirs<'cache> {
+    pub cache: &'cache Cache,
     /// Becomes the step's folder.
     pub out: PathBuf,
     /// Is thrown away.
@@ -85,33 +86,24 @@ impl Cache {
 
     /// The step's folder, built first if need be.
     pub(crate) fn provide(&self, step: &Step, build: impl FnOnce(&BuildDirs) -> Result<()>) -> Result<PathBuf> {
-        match self.find(step) {
-            Some(folder) => Ok(folder),
-            None => self.build_unless(|| self.find(step).is_some(), step, build),
-        }
+        self.find(step).map_or_else(|| self.build(step, false, build), Ok)
     }
 
     /// The step's folder, built anew. The old one stays until the new one is whole.
     pub(crate) fn renew(&self, step: &Step, build: impl FnOnce(&BuildDirs) -> Result<()>) -> Result<PathBuf> {
-        self.build_unless(|| false, step, build)
+        self.build(step, true, build)
     }
 
-    /// `is_done` is asked under the lock.
-    fn build_unless(
-        &self,
-        is_done: impl FnOnce() -> bool,
-        step: &Step,
-        build: impl FnOnce(&BuildDirs) -> Result<()>,
-    ) -> Result<PathBuf> {
+    fn build(&self, step: &Step, anew: bool, build: impl FnOnce(&BuildDirs) -> Result<()>) -> Result<PathBuf> {
         self.with_progress(&step.title, |progress| {
             let reservation = self.reserve(&step.folder, progress)?;
             let folder = self.root.join(&step.folder);
-            if !is_done() {
+            // Whoever had the lock before us may have built it.
+            if anew || self.find(step).is_none() {
                 let [out, scratch] = ["out", "scratch"].map(|name| reservation.folder.path().join(name));
-                for new in [&out, &scratch] {
-                    fs::create_dir(new).at("create", new)?;
-                }
-                let dirs = BuildDirs { out, scratch, progress: progress.clone() };
+                fs::create_dir(&out).at("create", &out)?;
+                fs::create_dir(&scratch).at("create", &scratch)?;
+                let dirs = BuildDirs { cache: self, out, scratch, progress: progress.clone() };
                 build(&dirs)?;
                 // A folder that is old, or has lost a file, is replaced.
                 fs::rename(&folder, reservation.folder.path().join("old")).ok();

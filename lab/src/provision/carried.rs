@@ -1,44 +1,44 @@
-//! The driver of Linux 6.12, built unedited for a kernel that has none. `guest/carried` holds what makes it fit.
+//! Modules that a kernel leaves out, built unedited from Debian's source of Linux 6.12: the driver, and soft-iWARP.
+//! `guest/carried` holds what makes the driver fit another kernel.
 
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use super::cache::Cache;
-use super::linux_source::borrowed;
+use super::cache::{Cache, Step};
+use super::debian::{self, Suite};
 use super::module::Module;
 use super::modules_disk::{DRIVER, Modules};
+use super::own_kernel::OwnKernel;
+use super::{toolchain, tree};
 use crate::error::{Error, IoContext, Result};
 use crate::guest::KernelSeries;
+use crate::host::process::run_tool;
 
-const OURS: [(&str, &str); 3] = [
-    ("Kbuild", include_str!("../../guest/carried/Kbuild")),
-    ("compat.h", include_str!("../../guest/carried/compat.h")),
-    ("probes.c", include_str!("../../guest/carried/probes.c")),
-];
-
-/// What the driver is built against.
-pub enum Target<'a> {
-    /// The headers of one of Debian's kernels.
-    Debian(KernelSeries),
-    /// A user's kernel, which may have no build folder.
-    Own { image: &'a Path, build_folder: Option<&'a Path> },
-}
+const PACKAGE: &str = "linux-source-6.12";
+const OURS: &[(&str, &str)] = guest_files!["carried/": "Kbuild", "compat.h", "probes.c"];
 
 impl Cache {
-    /// The driver for the kernel that has these `modules`. `shim` is a header of the user's, to follow ours.
-    pub(super) fn carry(&self, target: Target, modules: &Modules, shim: Option<&Path>) -> Result<PathBuf> {
+    /// The driver for the kernel that has these `modules`: the user's `own`, or else Debian's of this `series`.
+    /// `shim` is a header of the user's, to follow ours.
+    pub(super) fn carry(
+        &self,
+        series: KernelSeries,
+        own: Option<&OwnKernel>,
+        modules: &Modules,
+        shim: Option<&Path>,
+    ) -> Result<PathBuf> {
         let release = &modules.release;
         let lacks = |options: &str| Error::MissingOptions { release: release.clone(), options: options.into() };
         if !modules.has("rdmavt") {
             return Err(lacks("CONFIG_INFINIBAND_RDMAVT (and, before Linux 6.17, CONFIG_INFINIBAND_QIB)"));
         }
         let has_its_own = modules.config_names("CONFIG_INFINIBAND_QIB");
-        let built = match target {
-            Target::Debian(series) => self.with_driver(shim, |driver| self.module(series, driver)),
-            Target::Own { build_folder: None, .. } => Err(Error::NoDriver { release: release.clone() }),
-            Target::Own { image, build_folder: Some(folder) } => {
+        let built = match own {
+            None => self.with_driver(shim, |driver| self.module(series, driver)),
+            Some(OwnKernel { build_folder: None, .. }) => Err(Error::NoDriver { release: release.clone() }),
+            Some(OwnKernel { image, build_folder: Some(folder), .. }) => {
                 // A change to any header that the driver shares with the kernel changes one of these.
-                let marks = [image.into()].into_iter().chain(modules.files_of(&["ib_core", "rdmavt"]));
+                let marks = [image.clone()].into_iter().chain(modules.files_of(&["ib_core", "rdmavt"]));
                 self.with_driver(shim, |driver| self.module_for_build(folder, release, marks, driver))
             }
         };
@@ -57,9 +57,34 @@ impl Cache {
     fn with_driver(&self, shim: Option<&Path>, build: impl FnOnce(&Module) -> Result<PathBuf>) -> Result<PathBuf> {
         let shim = shim.map_or(Ok(String::new()), read_shim)?;
         let theirs = self.infiniband_files("hw/qib")?;
-        let files: Vec<_> = borrowed(&theirs).chain(OURS).chain([("shim.h", shim.as_str())]).collect();
+        let files: Vec<_> = borrowed(&theirs).chain(OURS.iter().copied()).chain([("shim.h", shim.as_str())]).collect();
         build(&Module { name: DRIVER, files: &files })
     }
+
+    /// Soft-iWARP, for Debian's 6.12.
+    pub fn soft_iwarp(&self) -> Result<PathBuf> {
+        let theirs = self.infiniband_files("sw/siw")?;
+        let kbuild = ("Kbuild", "CONFIG_RDMA_SIW := m\ninclude $(src)/Makefile\n");
+        let files: Vec<_> = borrowed(&theirs).chain([kbuild]).collect();
+        self.module(KernelSeries::V6_12, &Module { name: "siw", files: &files })
+    }
+
+    /// The name and text of each file in a folder of `drivers/infiniband`.
+    fn infiniband_files(&self, folder: &str) -> Result<Vec<(String, String)>> {
+        let step = Step::new("linux-source", "Fetching the source of Linux 6.12", &["1"], &["sw/siw/Makefile"]);
+        let source = self.provide(&step, |dirs| {
+            let (root, toolchain) = (dirs.scratch.join("tree"), toolchain::provide(self)?);
+            debian::extract_with(dirs, Suite::Trixie, "base-files", PACKAGE, &root)?;
+            let mut tar = toolchain.untar(&root.join(format!("usr/src/{PACKAGE}.tar.xz")), &dirs.out, 3);
+            run_tool(tar.arg(format!("{PACKAGE}/drivers/infiniband"))).map(drop)
+        })?;
+        let read = |path: PathBuf| Ok((tree::name(&path), fs::read_to_string(&path).at("read", &path)?));
+        tree::list(&source.join(folder))?.into_iter().map(read).collect()
+    }
+}
+
+fn borrowed(files: &[(String, String)]) -> impl Iterator<Item = (&str, &str)> {
+    files.iter().map(|(name, text)| (name.as_str(), text.as_str()))
 }
 
 fn read_shim(path: &Path) -> Result<String> {

@@ -43,31 +43,25 @@ pub fn check_host() -> Result<()> {
     if has_apt { Ok(()) } else { Err(Error::NoApt) }
 }
 
-/// Extracts `packages`, and all that they depend on, into the new folder `into`.
-pub fn extract(cache: &Cache, dirs: &BuildDirs, suite: Suite, packages: &[&str], into: &Path) -> Result<()> {
-    extract_with(cache, dirs, suite, packages, &[], into)
+/// Extracts `packages`, which spaces separate, and all that they depend on, into the new folder `into`.
+pub fn extract(dirs: &BuildDirs, suite: Suite, packages: &str, into: &Path) -> Result<()> {
+    extract_with(dirs, suite, packages, "", into)
 }
 
 /// As [`extract`], and adds the packages `bare` without those that they depend on. Of one that is named as `src:NAME`,
 /// the files of the source package are left in `into`.
-pub fn extract_with(
-    cache: &Cache,
-    dirs: &BuildDirs,
-    suite: Suite,
-    packages: &[&str],
-    bare: &[&str],
-    into: &Path,
-) -> Result<()> {
+pub fn extract_with(dirs: &BuildDirs, suite: Suite, packages: &str, bare: &str, into: &Path) -> Result<()> {
     check_host()?;
     let mirror = env::var("QIBEMU_MIRROR").ok().map(|url| url.trim().to_owned()).filter(|url| !url.is_empty());
     if let Some(text) = mirror.clone().filter(|url| !url.contains("://") || url.contains(char::is_whitespace)) {
         return Err(Error::BadMirror(text));
     }
-    let mut command = mmdebstrap(cache)?;
+    let mut command = mmdebstrap(dirs.cache)?;
     command.args(["--mode=chrootless", "--variant=extract", "--format=directory"]);
     // The second check is against install scripts that run as root outside a chroot, and extraction runs none.
     command.args(["--skip=check/signed-by", "--skip=check/chrootless"]);
-    command.arg(format!("--include={}", packages.join(","))).env("TMPDIR", &dirs.scratch);
+    let included = Vec::from_iter(packages.split_whitespace()).join(",");
+    command.arg(format!("--include={included}")).env("TMPDIR", &dirs.scratch);
 
     // The host's proxy settings still apply. apt's own user may not be able to enter the cache.
     let proxies = run_tool(Command::new("apt-config").args(["dump", "Acquire::http", "Acquire::https"]))?;
@@ -79,7 +73,7 @@ pub fn extract_with(
         command.arg(r#"--setup-hook=cd "$1/etc/apt" && sed -n "s/ trixie / trixie-backports /p" sources.list >sources.list.d/backports.list"#);
     }
     let apt_get = r#"APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get"#;
-    let (sources, bare): (Vec<&str>, Vec<&str>) = bare.iter().partition(|name| name.starts_with("src:"));
+    let (sources, bare): (Vec<&str>, Vec<&str>) = bare.split_whitespace().partition(|name| name.starts_with("src:"));
     if !sources.is_empty() {
         command.arg(
             r#"--setup-hook=cd "$1/etc/apt" && sed -n "s/^deb /deb-src /p" sources.list >sources.list.d/sources.list"#,
@@ -106,10 +100,9 @@ const SOURCES_ADVICE: &str = "mend this host's apt sources, or install mmdebstra
 
 /// The host's mmdebstrap, or else a private one.
 fn mmdebstrap(cache: &Cache) -> Result<Command> {
-    let on_host = which::which("mmdebstrap").is_ok() && Path::new("/").join(KEYRING).exists();
-    let mut command = Command::new("mmdebstrap");
-    let root = if on_host { "/".into() } else { fetch_mmdebstrap(cache)? };
-    if !on_host {
+    let (mut command, mut root) = (Command::new("mmdebstrap"), PathBuf::from("/"));
+    if which::which("mmdebstrap").is_err() || !root.join(KEYRING).exists() {
+        root = fetch_mmdebstrap(cache)?;
         // A minimal host lacks Perl's standard modules, which were then unpacked beside mmdebstrap.
         let modules = ["usr/share/perl", "usr/lib/x86_64-linux-gnu/perl"].map(|base| tree::list(&root.join(base)));
         let path = env::var_os("PATH").unwrap_or_default();

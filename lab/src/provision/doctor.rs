@@ -25,12 +25,10 @@ impl Cache {
 
         note("cache", self.check_folder());
         let qemu = self.check_qemu();
-        note(
-            "QEMU",
-            qemu.as_ref().map(|qemu| format!("{}, {}", qemu.version, qemu.path.display())).map_err(Clone::clone),
-        );
+        let described = qemu.as_ref().map(|qemu| format!("{}, {}", qemu.version, qemu.path.display()));
+        note("QEMU", described.map_err(Clone::clone));
         note("compiler", stored(toolchain::step()));
-        note("guest tools", stored(tools::step()));
+        note("guest tools", stored(tools::step(&[])));
         for series in KernelSeries::STABLE {
             let state = match kernel::find(self, series).and_then(|kernel| kernel.release().ok()) {
                 Some(release) => Ok(release),
@@ -50,19 +48,16 @@ impl Cache {
 
     fn check_folder(&self) -> Result<String, String> {
         let nearest = self.root().ancestors().find(|folder| folder.exists()).unwrap_or(self.root());
+        let shown = nearest.display();
         if nearest.is_dir() && access(nearest, AccessFlags::W_OK).is_ok() {
-            return Ok(self.root().display().to_string());
+            Ok(self.root().display().to_string())
+        } else if nearest != self.root() || !nearest.is_dir() {
+            Err(format!("{shown} is not a folder that you can write to; set XDG_CACHE_HOME to one"))
+        } else if initramfs::is_ready(self) {
+            Ok(format!("{shown}, read-only"))
+        } else {
+            Err(format!("{shown} is read-only and not whole; ask its owner to run `qibemu setup`"))
         }
-        if nearest == self.root() && nearest.is_dir() {
-            return match initramfs::is_ready(self) {
-                true => Ok(format!("{}, read-only", nearest.display())),
-                false => Err(format!(
-                    "{} is read-only and not whole; ask its owner to run `qibemu setup`",
-                    nearest.display()
-                )),
-            };
-        }
-        Err(format!("{} is not a folder that you can write to; set XDG_CACHE_HOME to one", nearest.display()))
     }
 
     fn check_accelerator(&self, qemu: Option<qemu::Qemu>) -> Result<String, String> {

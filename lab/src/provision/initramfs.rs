@@ -1,6 +1,5 @@
 //! The initramfs: our own guest programs, and the modules that init needs. It is quick to build and needs no network.
 
-use std::fs;
 use std::io::Cursor;
 use std::path::{Path, PathBuf};
 
@@ -27,7 +26,7 @@ struct Program {
 
 macro_rules! program {
     ($name:literal, $link:literal, $($file:literal),+) => {
-        Program { name: $name, link: $link, sources: guest_files![$($file),+] }
+        Program { name: $name, link: $link, sources: guest_files!["": $($file),+] }
     };
 }
 
@@ -130,7 +129,7 @@ fn write_cpio(files: &[(String, PathBuf)], archive: &Path) -> Result<()> {
     let mut entries: Vec<_> =
         folders.into_iter().map(|name| (NewcBuilder::new(name).mode(FOLDER), Cursor::default())).collect();
     for (name, path) in files {
-        entries.push((NewcBuilder::new(name).mode(EXECUTABLE), Cursor::new(fs::read(path).at("read", path)?)));
+        entries.push((NewcBuilder::new(name).mode(EXECUTABLE), Cursor::new(tree::read(path)?)));
     }
     tree::write(archive, cpio::write_cpio(entries.into_iter(), Vec::new()).at("write", archive)?)
 }

@@ -1,6 +1,5 @@
 //! A Debian kernel, unchanged but unpacked: decompressing is slow in a guest, so it is done once, here.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
@@ -63,18 +62,14 @@ pub fn find(cache: &Cache, series: KernelSeries) -> Option<Kernel> {
 }
 
 pub fn provide(cache: &Cache, toolchain: &Toolchain, series: KernelSeries) -> Result<Kernel> {
-    Ok(Kernel { folder: cache.provide(&step(series), |dirs| fetch(cache, toolchain, series, dirs))? })
+    Ok(Kernel { folder: cache.provide(&step(series), |dirs| fetch(toolchain, series, dirs))? })
 }
 
-pub fn renew(cache: &Cache, toolchain: &Toolchain, series: KernelSeries) -> Result<()> {
-    cache.renew(&step(series), |dirs| fetch(cache, toolchain, series, dirs)).map(drop)
-}
-
-fn fetch(cache: &Cache, toolchain: &Toolchain, series: KernelSeries, dirs: &BuildDirs) -> Result<()> {
+pub fn fetch(toolchain: &Toolchain, series: KernelSeries, dirs: &BuildDirs) -> Result<()> {
     let suite = suite(series);
     let modules = if suite == Suite::Bookworm { "lib/modules" } else { "usr/lib/modules" };
     let packages = dirs.scratch.join("packages");
-    debian::extract(cache, dirs, suite, &["linux-image-amd64"], &packages)?;
+    debian::extract(dirs, suite, "linux-image-amd64", &packages)?;
     let modules = tree::list(&packages.join(modules))?.pop().unwrap_or_default();
     let release = tree::name(&modules);
 
@@ -84,13 +79,13 @@ fn fetch(cache: &Cache, toolchain: &Toolchain, series: KernelSeries, dirs: &Buil
         KernelSeries::Latest => modules.join(stem),
     };
     unpack_image(toolchain, &boot("vmlinuz"), &dirs.out.join(IMAGE))?;
-    let modules = Modules { config: Some(boot("config")), folder: Some(modules), release };
-    modules.pack(toolchain, &BTreeMap::new(), &dirs.scratch, &dirs.out)
+    let modules = Modules { config: Some(boot("config")), folder: modules, release };
+    modules.pack(toolchain, &[], &dirs.scratch, &dirs.out)
 }
 
 /// Takes the ELF kernel out of a bzImage. QEMU starts it at its PVH entry.
 fn unpack_image(toolchain: &Toolchain, bz_image: &Path, elf: &Path) -> Result<()> {
-    let bytes = fs::read(bz_image).at("read", bz_image)?;
+    let bytes = tree::read(bz_image)?;
     let payload = payload_of(&bytes).ok_or(std::io::ErrorKind::InvalidData.into()).at("unpack", bz_image)?;
     let (program, extension) = if payload.starts_with(b"\xfd7zXZ") { ("xz", "xz") } else { ("zstd", "zst") };
     let packed = elf.with_extension(extension);

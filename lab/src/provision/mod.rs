@@ -1,8 +1,8 @@
 //! Fetches and builds what guests boot from. Most modules are the recipe of one step in the cache.
 
-/// The path and the text of each of these files under `guest/`.
+/// The path and the text of each of these files in a folder under `guest/`.
 macro_rules! guest_files {
-    ($($file:literal),+) => { &[$(($file, include_str!(concat!("../../guest/", $file)))),+] };
+    ($folder:literal: $($file:literal),+) => { &[$(($file, include_str!(concat!("../../guest/", $folder, $file)))),+] };
 }
 
 mod archive;
@@ -14,11 +14,9 @@ mod doctor;
 mod initramfs;
 mod kernel;
 mod kvm;
-mod linux_source;
 mod module;
 mod modules_disk;
 mod own_kernel;
-mod program;
 mod psm;
 mod qemu;
 mod test_tools;
@@ -49,7 +47,7 @@ impl Cache {
 
     fn parts_under(&self, choice: AcceleratorChoice, series: KernelSeries) -> Result<Parts> {
         let host_qemu = qemu::on_host()?;
-        let qemu = || host_qemu.map_or_else(|| qemu::provide(self), |found| Ok(found.path));
+        let qemu = || host_qemu.map_or_else(|| self.private_qemu(), |found| Ok(found.path));
         let (qemu, toolchain) = both(qemu, || toolchain::provide(self))?;
         let (root_image, kernel) =
             both(|| tools::provide(self, &toolchain, &[]), || kernel::provide(self, &toolchain, series))?;
@@ -64,15 +62,11 @@ impl Cache {
         Ok(Parts { accelerator: kvm::select(self, choice, &parts)?, ..parts })
     }
 
-    /// The QEMU in the cache, which runs on any Linux, a guest's included. It is fetched first if need be.
-    pub fn private_qemu(&self) -> Result<PathBuf> {
-        qemu::provide(self)
-    }
-
     /// Fetches Debian's backports kernel anew, and carries the driver to it. Returns its release.
     pub fn renew_latest(&self) -> Result<String> {
-        kernel::renew(self, &toolchain::provide(self)?, KernelSeries::Latest)?;
-        Ok(self.assemble(&Recipe::of(KernelChoice::Debian(KernelSeries::Latest)))?.release)
+        let (toolchain, latest) = (toolchain::provide(self)?, KernelSeries::Latest);
+        self.renew(&kernel::step(latest), |dirs| kernel::fetch(&toolchain, latest, dirs))?;
+        Ok(self.assemble(&Recipe::of(KernelChoice::Debian(latest)))?.release)
     }
 
     /// Provisions everything, for both stable kernels, and returns the QEMU that guests will run on.
@@ -85,7 +79,8 @@ impl Cache {
 
 /// The steps that need apt and a network. All else can be built from them.
 fn downloads() -> Vec<Step> {
-    [qemu::step(), toolchain::step(), tools::step()].into_iter().chain(KernelSeries::STABLE.map(kernel::step)).collect()
+    let kernels = KernelSeries::STABLE.map(kernel::step);
+    [qemu::step(), toolchain::step(), tools::step(&[])].into_iter().chain(kernels).collect()
 }
 
 /// Runs two steps in parallel.

@@ -1,16 +1,16 @@
 //! Kernel modules of our own, built on the host against the headers of the very kernel that the cache holds.
 
+use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
-use std::{env, fs};
 
 use sha2::{Digest, Sha256};
 
 use super::cache::{Cache, Step};
 use super::toolchain::{self, Toolchain};
 use super::{debian, kernel, tree};
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, Result};
 use crate::guest::KernelSeries;
 use crate::host::excerpt::tail;
 use crate::host::process::{Scratch, capture};
@@ -34,22 +34,10 @@ pub struct Module<'text> {
 
 impl Module<'static> {
     /// Shows the kernel's cache of each port's state, LMC, prefix, P_Keys and GIDs in `/proc/portcache`.
-    pub const PORT_CACHE: Self = Self {
-        name: "portcache",
-        files: &[
-            ("Kbuild", include_str!("../../guest/portcache/Kbuild")),
-            ("portcache.c", include_str!("../../guest/portcache/portcache.c")),
-        ],
-    };
+    pub const PORT_CACHE: Self = Self { name: "portcache", files: guest_files!["portcache/": "Kbuild", "portcache.c"] };
 
     /// Checks the queue pairs of kernel code as it loads.
-    pub const KERNEL_QP: Self = Self {
-        name: "kernelqp",
-        files: &[
-            ("Kbuild", include_str!("../../guest/kernelqp/Kbuild")),
-            ("kernelqp.c", include_str!("../../guest/kernelqp/kernelqp.c")),
-        ],
-    };
+    pub const KERNEL_QP: Self = Self { name: "kernelqp", files: guest_files!["kernelqp/": "Kbuild", "kernelqp.c"] };
 }
 
 impl Module<'_> {
@@ -57,7 +45,7 @@ impl Module<'_> {
     pub fn build_in(&self, folder: &Path, release: &str) -> Result<Vec<u8>> {
         let scratch = Scratch::new()?;
         let built = self.compile(Command::new("make").arg("-C").arg(folder), scratch.path(), release)?;
-        fs::read(&built).at("read", &built)
+        tree::read(&built)
     }
 
     fn compile(&self, make: &mut Command, source: &Path, release: &str) -> Result<PathBuf> {
@@ -119,7 +107,7 @@ impl Cache {
     ) -> Result<PathBuf> {
         let mut build = Sha256::new();
         for path in marks {
-            build.update(fs::read(&path).at("read", &path)?);
+            build.update(tree::read(&path)?);
         }
         let step = module.step(release, &[&format!("{:?}", build.finalize())]);
         let kept = self.provide(&step, |it| tree::write(&it.out.join(MODULE), module.build_in(folder, release)?))?;
@@ -151,8 +139,8 @@ fn provide_headers(cache: &Cache, series: KernelSeries, release: &str) -> Result
             KernelSeries::V6_1 => format!("linux-kbuild-{series}"),
         };
         // The headers depend on a compiler and on the kernel itself, and the cache has both.
-        let (root, bare) = (dirs.out.join("tree"), [specific.as_str(), &common, &kbuild]);
-        let extracted = debian::extract_with(cache, dirs, kernel::suite(series), &["make", "libelf1"], &bare, &root);
+        let (root, bare) = (dirs.out.join("tree"), format!("{specific} {common} {kbuild}"));
+        let extracted = debian::extract_with(dirs, kernel::suite(series), "make libelf1", &bare, &root);
         extracted.map_err(|error| match error {
             Error::Download { output, .. } => Error::Download { what: "the headers", advice: HEADERS_ADVICE, output },
             other => other,

@@ -28,23 +28,18 @@ pub const BOOT_MODULES: &str = "boot-modules";
 pub const RELEASE: &str = "release";
 
 /// A kernel's modules as they lie on the host.
+#[derive(Clone)]
 pub struct Modules {
     pub release: String,
     pub config: Option<PathBuf>,
-    /// The folder that holds `modules.order`. A kernel that has all built in needs none.
-    pub folder: Option<PathBuf>,
+    /// The folder that holds `modules.order`.
+    pub folder: PathBuf,
 }
 
 impl Modules {
     /// Writes into `out` all that a [`Kernel`](super::kernel::Kernel) has besides its image. The `extra` modules take
     /// the place of those with their names.
-    pub fn pack(
-        &self,
-        toolchain: &Toolchain,
-        extra: &BTreeMap<String, PathBuf>,
-        scratch: &Path,
-        out: &Path,
-    ) -> Result<()> {
+    pub fn pack(&self, toolchain: &Toolchain, extra: &[(String, PathBuf)], scratch: &Path, out: &Path) -> Result<()> {
         let (release, disk) = (&self.release, scratch.join("disk"));
         let usr = disk.join("usr");
         let to = usr.join("lib/modules").join(release);
@@ -58,7 +53,7 @@ impl Modules {
             tree::write(&to.join(list), self.list(list))?;
         }
         if let Some(config) = &self.config {
-            tree::write(&disk.join(format!("boot/config-{release}")), fs::read(config).at("read", config)?)?;
+            tree::write(&disk.join(format!("boot/config-{release}")), tree::read(config)?)?;
         }
         run_tool(toolchain.command("depmod").args(["-C", "/dev/null", "-b"]).arg(&usr).arg(release))?;
         copy_boot_modules(toolchain, &usr, release, &needed, &out.join(BOOT_MODULES))?;
@@ -88,8 +83,7 @@ impl Modules {
     }
 
     fn list(&self, name: &str) -> String {
-        let bytes = self.folder.as_ref().and_then(|folder| fs::read(folder.join(name)).ok());
-        String::from_utf8_lossy(&bytes.unwrap_or_default()).into()
+        String::from_utf8_lossy(&fs::read(self.folder.join(name)).unwrap_or_default()).into()
     }
 
     /// Each module's file and its place on the disk, by name.
@@ -99,9 +93,9 @@ impl Modules {
         let paths = lists.iter().flat_map(|list| list.lines()).filter_map(|line| line.split(':').next());
         let source = |path: &str| {
             let place = format!("{}.ko", stem(path).trim_start_matches("../"));
-            Some((module_name(path), (self.folder.as_ref()?.join(format!("{}.ko", stem(path))), place)))
+            (module_name(path), (self.folder.join(format!("{}.ko", stem(path))), place))
         };
-        paths.filter_map(source).collect()
+        paths.map(source).collect()
     }
 
     /// The name of a module that the user gave, if this kernel can load it.
@@ -190,7 +184,7 @@ fn copy_boot_modules(toolchain: &Toolchain, base: &Path, release: &str, names: &
     let modules = plan.lines().filter_map(|line| line.strip_prefix("insmod ")?.rsplit_once(".ko "));
     for (index, (stem, _)) in modules.filter(|(stem, _)| seen.insert(*stem)).enumerate() {
         let module = PathBuf::from(format!("{stem}.ko"));
-        tree::write(&to.join(format!("{index:02}-{}", tree::name(&module))), fs::read(&module).at("read", &module)?)?;
+        tree::write(&to.join(format!("{index:02}-{}", tree::name(&module))), tree::read(&module)?)?;
     }
     Ok(())
 }

@@ -61,11 +61,8 @@ impl OwnKernel {
                 return Err(Error::MissingOptions { release, options });
             }
         }
-        if folder.is_none() {
-            return Err(unfit(format!(
-                "has no modules; name its build folder, or put them in ../lib/modules/{release}"
-            )));
-        }
+        let advice = || format!("has no modules; name its build folder, or put them in ../lib/modules/{release}");
+        let folder = folder.ok_or_else(|| unfit(advice()))?;
         Ok(Self { image, modules: Modules { release, config, folder }, build_folder })
     }
 }

@@ -27,7 +27,7 @@ const OPEN_MPI: &str = "openmpi-bin openmpi-common libopenmpi3 libopenmpi-dev li
 /// Open MPI's components for other networks and for file systems. Each would warn of a library that guests lack.
 const FOREIGN_COMPONENTS: [&str; 7] = ["_ofi.", "_ucx.", "_psm2.", "_uct.", "_usnic.", "_openib.", "_romio"];
 
-const SOURCES: &[(&str, &str)] = guest_files!["meeting.h", "psm/message.h", "psm/psmcheck.c", "psm/mpicheck.c"];
+const SOURCES: &[(&str, &str)] = guest_files!["": "meeting.h", "psm/message.h", "psm/psmcheck.c", "psm/mpicheck.c"];
 
 /// Programs that guests get only on request.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -66,7 +66,7 @@ impl Cache {
         self.provide(&step, |dirs| {
             let helpers = &dirs.scratch;
             let root = helpers.join("tree");
-            debian::extract_with(self, dirs, Suite::Trixie, &["make", "patch"], &["src:infinipath-psm"], &root)?;
+            debian::extract_with(dirs, Suite::Trixie, "make patch", "src:infinipath-psm", &root)?;
             for name in ["make", "patch"] {
                 tree::write_launcher(helpers, name, "", &format!("usr/bin/{name}"))?;
             }
@@ -84,8 +84,8 @@ impl Cache {
         let inputs = ["1", OPEN_MPI, &FOREIGN_COMPONENTS.join(" ")];
         let step = Step::new("open-mpi", "Fetching Open MPI 4.1", &inputs, &["usr/bin/orterun"]);
         self.provide(&step, |dirs| {
-            let (root, packages) = (dirs.scratch.join("tree"), Vec::from_iter(OPEN_MPI.split_whitespace()));
-            debian::extract_with(self, dirs, Suite::Bookworm, &["sensible-utils"], &packages, &root)?;
+            let root = dirs.scratch.join("tree");
+            debian::extract_with(dirs, Suite::Bookworm, "sensible-utils", OPEN_MPI, &root)?;
             for folder in ["usr/bin", LIBRARIES, "usr/share/openmpi", "etc/openmpi"] {
                 tree::relocate(&root.join(folder), &dirs.out.join(folder))?;
             }
@@ -137,12 +137,11 @@ fn compile(toolchain: &Toolchain, helpers: &Path, source: &Path) -> Result<()> {
 fn install(source: &Path, root: &Path) -> Result<()> {
     for (folder, name, major) in [("", "libpsm_infinipath.so", 1), ("ipath", "libinfinipath.so", 4)] {
         let (built, soname) = (source.join(folder).join(name), format!("{name}.{major}"));
-        tree::write(&root.join(LIBRARIES).join(&soname), fs::read(&built).at("read", &built)?)?;
+        tree::write(&root.join(LIBRARIES).join(&soname), tree::read(&built)?)?;
         tree::link(&root.join(LIBRARIES).join(name), &soname)?;
     }
-    ["psm.h", "psm_mq.h"].map(|name| source.join(name)).iter().try_for_each(|header| {
-        tree::write(&root.join("usr/include").join(tree::name(header)), fs::read(header).at("read", header)?)
-    })
+    let copy = |header| tree::write(&root.join("usr/include").join(header), tree::read(&source.join(header))?);
+    ["psm.h", "psm_mq.h"].into_iter().try_for_each(copy)
 }
 
 fn pack(root: &Path, program: &Path, file: &Path) -> io::Result<()> {

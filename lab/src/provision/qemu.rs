@@ -41,15 +41,18 @@ pub fn find(cache: &Cache) -> Option<PathBuf> {
     cache.find(&step()).map(|folder| folder.join(LAUNCHER))
 }
 
-pub fn provide(cache: &Cache) -> Result<PathBuf> {
-    let folder = cache.provide(&step(), |dirs| {
-        let root = dirs.out.join("tree");
-        debian::extract(cache, dirs, Suite::TrixieBackports, &["qemu-system-x86/trixie-backports"], &root)?;
-        tree::remove(&root, &["usr/bin/qemu-system-i386", "usr/lib/x86_64-linux-gnu/gconv"]);
-        let program = r#"usr/bin/qemu-system-x86_64 -L "$tree/usr/share/qemu" -L "$tree/usr/share/seabios""#;
-        tree::write_launcher(&dirs.out, PROGRAM, r#"QEMU_MODULE_DIR="$lib/qemu""#, program)
-    })?;
-    Ok(folder.join(LAUNCHER))
+impl Cache {
+    /// The QEMU in the cache, which runs on any Linux, a guest's included. It is fetched first if need be.
+    pub fn private_qemu(&self) -> Result<PathBuf> {
+        let folder = self.provide(&step(), |dirs| {
+            let root = dirs.out.join("tree");
+            debian::extract(dirs, Suite::TrixieBackports, "qemu-system-x86/trixie-backports", &root)?;
+            tree::remove(&root, &["usr/bin/qemu-system-i386", "usr/lib/x86_64-linux-gnu/gconv"]);
+            let program = r#"usr/bin/qemu-system-x86_64 -L "$tree/usr/share/qemu" -L "$tree/usr/share/seabios""#;
+            tree::write_launcher(&dirs.out, PROGRAM, r#"QEMU_MODULE_DIR="$lib/qemu""#, program)
+        })?;
+        Ok(folder.join(LAUNCHER))
+    }
 }
 
 /// Runs a QEMU to see whether it will do. The error completes "QEMU ...".

@@ -15,7 +15,7 @@ const LIBVIRT_PACKAGES: &str = "coreutils dash libvirt-clients libvirt-daemon-dr
 const SYSTEMD_PACKAGES: &str = "base-files base-passwd coreutils dash dbus dnsmasq-base grep hostname iproute2 iputils-ping kmod \
     systemd-sysv udev util-linux";
 
-const SSH_PACKAGES: [&str; 4] = ["openssh-client", "openssh-server", "libnss-wrapper", "libuid-wrapper"];
+const SSH_PACKAGES: &str = "openssh-client openssh-server libnss-wrapper libuid-wrapper";
 const SSH_PROGRAMS: [&str; 5] =
     ["usr/bin/ssh", "usr/bin/ssh-keygen", "usr/sbin/sshd", "usr/lib/openssh/sshd-session", "usr/lib/openssh/sshd-auth"];
 
@@ -41,8 +41,7 @@ impl Cache {
         let step = Step::new("libvirt", "Fetching libvirt", &["1", LIBVIRT_PACKAGES], &["usr/bin/virsh"]);
         let folder = self.provide(&step, |dirs| {
             let (tree, usr) = (dirs.scratch.join("tree"), dirs.out.join("usr"));
-            let packages: Vec<_> = LIBVIRT_PACKAGES.split_whitespace().collect();
-            debian::extract(self, dirs, Suite::TrixieBackports, &packages, &tree)?;
+            debian::extract(dirs, Suite::TrixieBackports, LIBVIRT_PACKAGES, &tree)?;
             fs::create_dir_all(tree.join("usr/local")).at("create a folder in", &tree)?;
             fs::rename(tree.join("usr"), &usr).at("create", &usr)
         })?;
@@ -55,8 +54,7 @@ impl Cache {
         let step = Step::new("systemd-root", "Fetching a root with systemd", &inputs, &["root/usr/lib/systemd"]);
         let folder = self.provide(&step, |dirs| {
             let root = dirs.out.join("root");
-            let packages: Vec<_> = SYSTEMD_PACKAGES.split_whitespace().collect();
-            debian::extract(self, dirs, Suite::Trixie, &packages, &root)?;
+            debian::extract(dirs, Suite::Trixie, SYSTEMD_PACKAGES, &root)?;
             // No install script has run. systemd makes its own users at boot, but would stop to ask for a password.
             tree::relocate(&root.join("usr/share/base-passwd/passwd.master"), &root.join("etc/passwd"))?;
             tree::relocate(&root.join("usr/share/base-passwd/group.master"), &root.join("etc/group"))?;
@@ -67,11 +65,11 @@ impl Cache {
 
     /// The folder that holds `ssh`, `ssh-keygen`, `sshd` and its two helpers.
     pub(crate) fn openssh(&self) -> Result<PathBuf> {
-        let inputs = ["1", &SSH_PACKAGES.join(" "), SSH_WRAPPERS, SSH_ENVIRONMENT];
+        let inputs = ["1", SSH_PACKAGES, SSH_WRAPPERS, SSH_ENVIRONMENT];
         let step = Step::new("openssh", "Fetching OpenSSH", &inputs, &["bin/sshd", "tree/usr/sbin/sshd"]);
         let folder = self.provide(&step, |dirs| {
             let root = dirs.out.join("tree");
-            debian::extract(self, dirs, Suite::Trixie, &SSH_PACKAGES, &root)?;
+            debian::extract(dirs, Suite::Trixie, SSH_PACKAGES, &root)?;
             tree::write(&root.join("etc/passwd"), "qibemu:x:7322:7322::/nonexistent:/bin/false\n")?;
             tree::write(&root.join("etc/group"), "qibemu:x:7322:\n")?;
             SSH_PROGRAMS.into_iter().try_for_each(|program| {
@@ -84,23 +82,22 @@ impl Cache {
 
     /// The command line of the sigrok logic analyser.
     pub fn sigrok(&self) -> Result<PathBuf> {
-        let inputs = ["1", SIGROK_ENVIRONMENT];
-        let step = Step::new("sigrok", "Fetching sigrok", &inputs, &["bin/sigrok-cli", "tree/usr/bin/sigrok-cli"]);
-        let folder = self.provide(&step, |dirs| {
-            debian::extract(self, dirs, Suite::Trixie, &["sigrok-cli"], &dirs.out.join("tree"))?;
-            tree::write_launcher(&dirs.out, "sigrok-cli", SIGROK_ENVIRONMENT, "usr/bin/sigrok-cli")
-        })?;
-        Ok(folder.join("bin/sigrok-cli"))
+        let outputs = &["bin/sigrok-cli", "tree/usr/bin/sigrok-cli"];
+        self.launcher("sigrok", "sigrok-cli", SIGROK_ENVIRONMENT, outputs)
     }
 
     /// Wireshark's command line program.
     pub fn tshark(&self) -> Result<PathBuf> {
-        let step =
-            Step::new("tshark", "Fetching tshark", &["1", TSHARK_ENVIRONMENT], &["bin/tshark", "tree/usr/bin/tshark"]);
+        self.launcher("tshark", "tshark", TSHARK_ENVIRONMENT, &["bin/tshark", "tree/usr/bin/tshark"])
+    }
+
+    /// The launcher of a program whose package has the same name.
+    fn launcher(&self, name: &str, program: &str, environment: &str, outputs: &'static [&str]) -> Result<PathBuf> {
+        let step = Step::new(name, format!("Fetching {name}"), &["1", environment], outputs);
         let folder = self.provide(&step, |dirs| {
-            debian::extract(self, dirs, Suite::Trixie, &["tshark"], &dirs.out.join("tree"))?;
-            tree::write_launcher(&dirs.out, "tshark", TSHARK_ENVIRONMENT, "usr/bin/tshark")
+            debian::extract(dirs, Suite::Trixie, program, &dirs.out.join("tree"))?;
+            tree::write_launcher(&dirs.out, program, environment, &format!("usr/bin/{program}"))
         })?;
-        Ok(folder.join("bin/tshark"))
+        Ok(folder.join("bin").join(program))
     }
 }

@@ -17,11 +17,8 @@ const SYSTEM: &str =
     "base-files base-passwd netbase libc-bin kmod mount util-linux procps pciutils iproute2 iputils-ping kexec-tools";
 const SHELL: &str = "bash dash coreutils diffutils findutils grep sed mawk busybox";
 
-pub fn step() -> Step {
-    step_with(&[])
-}
-
-fn step_with(extra: &[&str]) -> Step {
+/// With these `extra` packages.
+pub fn step(extra: &[&str]) -> Step {
     let title = if extra.is_empty() { String::new() } else { format!(" and {}", extra.join(", ")) };
     let inputs = [&["1", RDMA, SYSTEM, SHELL], extra].concat();
     Step::new("tools", format!("Fetching the guest tools{title}"), &inputs, &[IMAGE])
@@ -35,11 +32,10 @@ pub fn provide(cache: &Cache, toolchain: &Toolchain, extra: &[String]) -> Result
         return Err(Error::BadPackage(name.clone()));
     }
     let extra = Vec::from_iter(extra.iter().map(String::as_str).collect::<BTreeSet<_>>());
-    let folder = cache.provide(&step_with(&extra), |dirs| {
+    let folder = cache.provide(&step(&extra), |dirs| {
         let root = dirs.scratch.join("tree");
-        let usual = [RDMA, SYSTEM, SHELL].into_iter().flat_map(str::split_whitespace);
-        let packages: Vec<_> = usual.chain(extra.iter().copied()).collect();
-        debian::extract(cache, dirs, Suite::Trixie, &packages, &root).map_err(|error| name_unknown(error, &extra))?;
+        let packages = format!("{RDMA} {SYSTEM} {SHELL} {}", extra.join(" "));
+        debian::extract(dirs, Suite::Trixie, &packages, &root).map_err(|error| name_unknown(error, &extra))?;
         if let Some(name) = extra.iter().find(|name| was_misread(name, &root)) {
             return Err(Error::NoSuchPackage(name.to_string()));
         }

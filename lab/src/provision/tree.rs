@@ -12,6 +12,10 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     fs::write(path, contents).at("write", path)
 }
 
+pub fn read(path: &Path) -> Result<Vec<u8>> {
+    fs::read(path).at("read", path)
+}
+
 /// Moves a file or folder, and makes the folder that it goes to if need be.
 pub fn relocate(from: &Path, to: &Path) -> Result<()> {
     make_parent(to)?;

@@ -58,7 +58,7 @@ impl TestEnv {
         let guests = vec![Guest { attach: Attach::ByLauncher, ..guest }];
         let mut plan = Plan::new(vec![ServerPlan::new(&self.qibemu, &["--sm", "none"])], guests);
         let servers = plan.serve(&self.log_dir)?;
-        plan.guests[0].launcher = launcher(&servers[0].sockets()[0])?;
+        plan.guests[0].launcher = launcher(&servers[0].sockets[0])?;
         Ok(Lab::boot(plan, servers, &self.judge, &self.log_dir)?)
     }
 }

@@ -127,7 +127,7 @@ fn the_script_boots_a_guest(env: &TestEnv) -> Outcome {
 fn the_script_explains_what_is_missing(env: &TestEnv) -> Outcome {
     let (server, old_qemu) = (env.serve(1)?, env.log_dir.join("old-qemu"));
     write_script(&old_qemu, "#!/bin/sh\necho 'QEMU emulator version 10.1.0 (Debian)'\n")?;
-    let (socket, nothing) = (&server.sockets()[0], &env.log_dir.join("nothing"));
+    let (socket, nothing) = (&server.sockets[0], &env.log_dir.join("nothing"));
     let cases = [
         (&old_qemu, socket, "is version 10.1.0"),
         (nothing, socket, "install QEMU"),

@@ -37,40 +37,6 @@ pub struct Job<'node> {
 impl Job<'_> {
     /// Waits for the end, whatever the exit code. Past `timeout` the command is killed, which is an error.
     pub fn wait(self, timeout: Duration) -> Result<Output> {
-        self.finish(timeout)
-    }
-
-    /// Waits for an exit code of 0, and returns the standard output.
-    pub fn check(self, timeout: Duration) -> Result<String> {
-        let Output { code, stdout, stderr } = self.finish(timeout)?;
-        if code == 0 {
-            return Ok(stdout);
-        }
-        let (node, command) = (self.node.name().into(), self.command.clone());
-        Err(self.node.root_cause(Error::CommandFailed { node, command, code, output: tail(&(stdout + &stderr)) }))
-    }
-
-    /// Kills the command's process group, and returns what it printed.
-    pub fn kill(self) -> Result<Output> {
-        self.signal(Signal::SIGKILL)?;
-        self.finish(COMMAND_TIMEOUT)
-    }
-
-    /// Sends a signal to the command's process group.
-    pub fn signal(&self, signal: Signal) -> Result<()> {
-        self.node.channel.kill(self.id, signal).map_err(|_| self.node.exit_error())
-    }
-
-    pub fn is_running(&self) -> bool {
-        self.node.channel.wait_exit(self.id, Duration::ZERO) == Err(WaitError::TimedOut)
-    }
-
-    /// Leaves the command running for as long as the guest does, and discards its output.
-    pub fn detach(mut self) {
-        self.detached = true;
-    }
-
-    fn finish(&self, timeout: Duration) -> Result<Output> {
         let node = self.node;
         let in_time = self.ends_within(timeout)?;
         if !in_time {
@@ -87,6 +53,37 @@ impl Job<'_> {
             Some(code) if in_time => Ok(Output { code, stdout, stderr }),
             _ => Err(node.timeout_error(&self.command, timeout, &(stdout + &stderr))),
         }
+    }
+
+    /// Waits for an exit code of 0, and returns the standard output.
+    pub fn check(self, timeout: Duration) -> Result<String> {
+        let (node, command) = (self.node, self.command.clone());
+        let Output { code, stdout, stderr } = self.wait(timeout)?;
+        if code == 0 {
+            return Ok(stdout);
+        }
+        let output = tail(&(stdout + &stderr));
+        Err(node.root_cause(Error::CommandFailed { node: node.name().into(), command, code, output }))
+    }
+
+    /// Kills the command's process group, and returns what it printed.
+    pub fn kill(self) -> Result<Output> {
+        self.signal(Signal::SIGKILL)?;
+        self.wait(COMMAND_TIMEOUT)
+    }
+
+    /// Sends a signal to the command's process group.
+    pub fn signal(&self, signal: Signal) -> Result<()> {
+        self.node.channel.kill(self.id, signal).map_err(|_| self.node.exit_error())
+    }
+
+    pub fn is_running(&self) -> bool {
+        self.node.channel.wait_exit(self.id, Duration::ZERO) == Err(WaitError::TimedOut)
+    }
+
+    /// Leaves the command running for as long as the guest does, and discards its output.
+    pub fn detach(mut self) {
+        self.detached = true;
     }
 
     /// Gives up at once if the guest or the server dies.

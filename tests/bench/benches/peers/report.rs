@@ -79,7 +79,7 @@ impl Report {
     pub fn new(testbed: &Testbed) -> anyhow::Result<Self> {
         let report = Self {
             host_cores: thread::available_parallelism()?.into(),
-            accelerator: format!("{:?}", testbed.node1().guest().parts.accelerator).to_uppercase(),
+            accelerator: format!("{:?}", testbed.node1().guest.parts.accelerator).to_uppercase(),
             kernel: testbed.node1().check("uname -r", TIMEOUT)?.trim().into(),
             copy_ceiling: measure::copy_ceiling(testbed)?,
             idle_core_share: 0.0,

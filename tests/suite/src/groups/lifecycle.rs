@@ -211,8 +211,8 @@ fn the_guest_reboots(subnet: &mut Subnet) -> Outcome {
 /// No reset comes between the two kernels, so the second finds the chip as the first has left it.
 fn the_guest_starts_another_kernel(subnet: &mut Subnet) -> Outcome {
     let node = subnet.node(VICTIM);
-    node.put("/tmp/kernel", &fs::read(&node.guest().parts.kernel)?, 0o644)?;
-    node.put("/tmp/initrd", &fs::read(&node.guest().parts.initramfs)?, 0o644)?;
+    node.put("/tmp/kernel", &fs::read(&node.guest.parts.kernel)?, 0o644)?;
+    node.put("/tmp/initrd", &fs::read(&node.guest.parts.initramfs)?, 0o644)?;
     // The kernel is an ELF file, which gets Linux's boot parameters only on request.
     node.sh(r#"kexec -c --load /tmp/kernel --args-linux --initrd /tmp/initrd --append "$(</proc/cmdline) second""#)?;
     let start = |node: &Node, _: &mut Monitor| node.spawn("kexec --exec --no-ifdown").map(|job| job.detach());

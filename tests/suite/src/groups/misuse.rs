@@ -12,7 +12,7 @@ fn ram_that_is_not_shared_gets_one_message(env: &mut TestEnv) -> Outcome {
     let guest = Machine::NEW.guest(env)?;
     let lab = env.boot_with(guest.clone(), |socket| {
         let machine = ["-machine", "q35", "-m", "1G"].map(String::from).into_iter();
-        let words = machine.chain(QemuArgs::new(guest.memory).adapter(socket)?.device_words());
+        let words = machine.chain(QemuArgs::new(guest.memory, false).adapter(socket)?.device_words());
         Ok(guest.launcher.into_iter().chain(words.map(Into::into)).collect())
     })?;
     let (node, server) = (&lab.nodes()[0], &lab.servers()[0]);
