@@ -67,16 +67,20 @@ pub enum Fault {
 
 impl Fault {
     pub fn fits(self, occasion: Occasion<'_>) -> bool {
-        match (self, occasion) {
-            (Self::SdmaHalt(_) | Self::SdmaStall, Occasion::Fetched(..))
-            | (Self::SendError(_), Occasion::Sending(..))
-            | (Self::ReceiveOverflow(Queue::Header), Occasion::Receiving(..)) => true,
-            (Self::ReceiveOverflow(Queue::Eager), Occasion::Receiving(_, packet)) => {
+        match self {
+            Self::SdmaHalt(_) | Self::SdmaStall => matches!(occasion, Occasion::Fetched(..)),
+            Self::SendError(_) => matches!(occasion, Occasion::Sending(..)),
+            Self::ReceiveOverflow(Queue::Header) => matches!(occasion, Occasion::Receiving(..)),
+            Self::ReceiveOverflow(Queue::Eager) => {
+                let Occasion::Receiving(_, packet) = occasion else { return false };
                 packet.payload_offset().is_some_and(|offset| offset < packet.bytes().len())
             }
-            (Self::LostInterrupt(cause), Occasion::Interrupt(causes)) => cause.is_none_or(|it| causes.any(it.bits())),
-            (Self::FailedDma(transfer), Occasion::Dma(purpose)) => transfer.is_none_or(|it| it == purpose.into()),
-            _ => false,
+            Self::LostInterrupt(cause) => {
+                matches!(occasion, Occasion::Interrupt(causes) if cause.is_none_or(|it| causes.any(it.bits())))
+            }
+            Self::FailedDma(transfer) => {
+                matches!(occasion, Occasion::Dma(purpose) if transfer.is_none_or(|it| it == purpose.into()))
+            }
         }
     }
 }

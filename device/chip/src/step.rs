@@ -20,6 +20,8 @@ pub(crate) enum DmaErrorCause {
     Injected,
 }
 
+/// One call into the chip: its time, its host, and the state that every engine may change. `Chip::step` makes one,
+/// lends it to the engines, and then derives the interrupts from what they have left in the registers.
 pub(crate) struct Step<'a> {
     pub now: Time,
     pub board: Board,
