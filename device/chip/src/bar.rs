@@ -4,7 +4,7 @@ use std::ops::Range;
 
 use qibemu_regs::layout::{AhbAccess, AhbTransaction, Control, DeviceErrors, IbcCtrlA};
 use qibemu_regs::layout::{PortRcvCtrl, PortSendCtrl, SendCtrl, SendDmaLenGen};
-use qibemu_regs::{BAR0_SIZE, Context, Location, Port, Reg, SendBuffer, Target};
+use qibemu_regs::{BAR0_SIZE, Context, Fidelity, Location, Port, Reg, SendBuffer, Target};
 use qibemu_trace::{Direction, Event, Mistake};
 
 use crate::defect::{Defect, STUCK_BIT};
@@ -50,9 +50,9 @@ impl Engines {
     pub fn read_bar(&mut self, step: &mut Step, offset: u64, data: &mut [u8]) {
         data.fill(0);
         for piece in pieces(offset, data.len()) {
-            let (direction, bytes) = (Direction::Read, &mut data[piece.data.clone()]);
-            let Some(target) = Target::at(piece.offset) else {
-                step.mistake(Mistake::NoRegister { direction, offset: piece.offset });
+            let (direction, offset, bytes) = (Direction::Read, piece.offset, &mut data[piece.data.clone()]);
+            let Some(target) = Target::at(offset) else {
+                step.mistake(Mistake::NoRegister { direction, offset });
                 continue;
             };
             // Send buffers are write-only, and read 0.
@@ -61,36 +61,24 @@ impl Engines {
                     self.ports[port.index()].counters.advance(step);
                 }
                 bytes.copy_from_slice(&step.regs[location].to_le_bytes()[piece.word.clone()]);
-                self.notices.register_used(step, location);
+                self.notice_use(step, location);
                 if let (Reg::IbcStatusA, Some(port)) = (location.reg(), location.port()) {
                     self.ports[port.index()].link.status_read(step.now);
                 }
             }
-            step.report(Event::Access {
-                direction,
-                target,
-                offset: piece.offset,
-                size: bytes.len(),
-                value: piece.place(bytes),
-            });
+            step.report(Event::Access { direction, target, offset, size: bytes.len(), value: piece.place(bytes) });
         }
     }
 
     pub fn write_bar(&mut self, step: &mut Step, offset: u64, data: &[u8]) {
         for piece in pieces(offset, data.len()) {
-            let (direction, bytes) = (Direction::Write, &data[piece.data.clone()]);
-            let Some(target) = Target::at(piece.offset) else {
-                step.mistake(Mistake::NoRegister { direction, offset: piece.offset });
+            let (direction, offset, bytes) = (Direction::Write, piece.offset, &data[piece.data.clone()]);
+            let Some(target) = Target::at(offset) else {
+                step.mistake(Mistake::NoRegister { direction, offset });
                 continue;
             };
             let store = Store { value: piece.place(bytes), covered: piece.place(&[0xff; WORD_BYTES]) };
-            step.report(Event::Access {
-                direction,
-                target,
-                offset: piece.offset,
-                size: bytes.len(),
-                value: store.value,
-            });
+            step.report(Event::Access { direction, target, offset, size: bytes.len(), value: store.value });
             match target {
                 Target::Register(location) => self.write_register(step, location, store),
                 Target::SendBuffer(buffer, offset) => {
@@ -111,7 +99,7 @@ impl Engines {
             Err(_) if location.reg() == Reg::RcvEgrIndexTail => return,
             Err(mistake) => return step.mistake(mistake),
         }
-        self.notices.register_changed(step, location, before);
+        self.notice_change(step, location, before);
         match (location.port(), location.context()) {
             // Linux also writes the registers of a port that the board lacks. They only keep their values.
             (Some(port), _) if !step.board.has(port) => {}
@@ -176,6 +164,30 @@ impl Engines {
         }
         if !before.shadow_enabled() {
             SendBuffers::update_shadow(step);
+        }
+    }
+
+    /// Reports the guest's first use of a register that is not fully modelled.
+    fn notice_use(&mut self, step: &mut Step, location: Location) {
+        let fidelity = location.reg().info().fidelity;
+        if fidelity != Fidelity::Modelled && self.noticed.insert((location.reg(), None)) {
+            step.report(Event::NotModelled { location, field: None, fidelity });
+        }
+    }
+
+    /// Likewise for each field that a write has changed.
+    /// A write that changes no bit does not count as a use, since drivers clear whole tables at probe.
+    fn notice_change(&mut self, step: &mut Step, location: Location, before: u64) {
+        let changed = before ^ step.regs[location];
+        if changed == 0 {
+            return;
+        }
+        self.notice_use(step, location);
+        for field in location.reg().info().fields {
+            let unmodelled = field.fidelity != Fidelity::Modelled && changed & field.mask() != 0;
+            if unmodelled && self.noticed.insert((location.reg(), Some(field.lsb))) {
+                step.report(Event::NotModelled { location, field: Some(field), fidelity: field.fidelity });
+            }
         }
     }
 }

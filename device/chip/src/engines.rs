@@ -1,12 +1,13 @@
 //! The chip's functional blocks, with the state that no register shows.
 
+use std::collections::HashSet;
+
 use qibemu_regs::{Port, Reg};
 use qibemu_trace::Event;
 
 use crate::board::{Identity, Wiring};
 use crate::fault::Injection;
 use crate::interrupts;
-use crate::notices::Notices;
 use crate::port::PortEngines;
 use crate::receive::Receiver;
 use crate::registers::RegisterFile;
@@ -19,7 +20,8 @@ pub(crate) struct Engines {
     pub buffers: SendBuffers,
     pub receiver: Receiver,
     pub ports: [PortEngines; 2],
-    pub notices: Notices,
+    /// What has been reported as not modelled: a register, or its field that starts at this bit.
+    pub noticed: HashSet<(Reg, Option<u8>)>,
 }
 
 impl Engines {
@@ -31,7 +33,7 @@ impl Engines {
             buffers: SendBuffers::default(),
             receiver: Receiver::default(),
             ports: Port::ALL.map(PortEngines::new),
-            notices: Notices::default(),
+            noticed: HashSet::new(),
         }
     }
 
@@ -51,7 +53,7 @@ impl Engines {
             Injection::ParityError(unit, port) => step.regs[Reg::HwErrStatus] |= unit.parity_error(port).0,
             Injection::SpuriousInterrupt(vector) => interrupts::send_spurious(step, vector),
             Injection::RepeatInterrupts => step.interrupts.acknowledge(step.regs, 0),
-            Injection::ResumeSdma(port) => self.ports[port.index()].sender.sdma.resume(),
+            Injection::ResumeSdma(port) => self.ports[port.index()].sender.sdma.stalled = false,
             Injection::ErrorRecovery(port) => self.ports[port.index()].link.recover(step),
             Injection::SymbolErrors(port, count) => step.count(Reg::SymbolErrCnt.of(port), count as usize),
             Injection::SetCounter(counter, value) => step.regs[counter] = value,

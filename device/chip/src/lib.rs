@@ -35,7 +35,6 @@ mod host;
 mod interrupt_state;
 mod interrupts;
 mod link;
-mod notices;
 mod pci;
 mod port;
 mod receive;
@@ -46,7 +45,7 @@ mod serdes;
 mod status;
 mod step;
 
-pub use board::{Board, Identity, UnknownBoard};
+pub use board::{Board, Identity};
 pub use chip::Chip;
 pub use defect::Defect;
 pub use fault::{Cause, Fault, Injection, Occasion, Queue, SdmaError, SendError, Transfer, Unit};

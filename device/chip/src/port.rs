@@ -97,7 +97,7 @@ impl PortEngines {
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        [self.link.deadline(), self.sender.sdma.deadline(), self.counters.deadline()].into_iter().flatten().min()
+        [self.link.deadline(), self.sender.sdma.idle_at, self.counters.deadline()].into_iter().flatten().min()
     }
 
     pub fn advance(&mut self, step: &mut Step) {

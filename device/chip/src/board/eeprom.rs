@@ -3,7 +3,9 @@
 use qibemu_mad::Guid;
 
 use super::i2c::Memory;
+use crate::defect::Defect;
 
+const ADDRESS: u8 = 0xa2;
 const SIZE: u8 = 128;
 
 const VERSION: usize = 0;
@@ -16,53 +18,24 @@ const DATE_MADE: usize = 24;
 const DATE_TESTED: usize = 32;
 const COMMENT: usize = 46;
 
-pub(super) struct Eeprom {
-    bytes: [u8; SIZE as usize],
-    offset: u8,
-    pub write_protected: bool,
-}
-
-impl Eeprom {
-    pub fn new(guid: Guid) -> Self {
-        let mut bytes = [0; SIZE as usize];
-        let mut put = |offset: usize, value: &[u8]| bytes[offset..][..value.len()].copy_from_slice(value);
-        put(VERSION, &[2]);
-        put(LENGTH, &[SIZE]);
-        put(GUID, &guid.0.to_be_bytes());
-        // With more, the driver would number a guest's later adapters on from this one, and skip their EEPROMs.
-        put(GUID_COUNT, &[1]);
-        put(SERIAL_NUMBER, serial_number(guid).as_bytes());
-        put(DATE_MADE, b"20100601");
-        put(DATE_TESTED, b"20100602");
-        // The driver looks for exactly this text.
-        put(COMMENT, b"Tested successfully");
-        bytes[CHECKSUM] = !byte_sum(&bytes);
-        Self { bytes, offset: 0, write_protected: true }
+pub(super) fn new(guid: Guid, defect: Option<Defect>) -> Memory {
+    let mut bytes = vec![0; SIZE.into()];
+    let mut put = |offset: usize, value: &[u8]| bytes[offset..][..value.len()].copy_from_slice(value);
+    put(VERSION, &[2]);
+    put(LENGTH, &[SIZE]);
+    put(GUID, &guid.0.to_be_bytes());
+    // With more, the driver would number a guest's later adapters on from this one, and skip their EEPROMs.
+    put(GUID_COUNT, &[1]);
+    put(SERIAL_NUMBER, serial_number(guid).as_bytes());
+    put(DATE_MADE, b"20100601");
+    put(DATE_TESTED, b"20100602");
+    // The driver looks for exactly this text.
+    put(COMMENT, b"Tested successfully");
+    bytes[CHECKSUM] = !byte_sum(&bytes);
+    if defect == Some(Defect::BadEepromChecksum) {
+        bytes[DATE_MADE] ^= 0x10;
     }
-
-    pub fn flip_a_bit(&mut self) {
-        self.bytes[DATE_MADE] ^= 0x10;
-    }
-}
-
-impl Memory for Eeprom {
-    fn address(&self) -> u8 {
-        0xa2
-    }
-
-    fn offset(&mut self) -> &mut u8 {
-        &mut self.offset
-    }
-
-    fn read(&self, offset: u8) -> u8 {
-        self.bytes[usize::from(offset % SIZE)]
-    }
-
-    fn write(&mut self, offset: u8, value: u8) {
-        if !self.write_protected {
-            self.bytes[usize::from(offset % SIZE)] = value;
-        }
-    }
+    Memory { address: ADDRESS, bytes, offset: 0, write_protected: true }
 }
 
 /// The 8-bit sum that both the EEPROM and the modules use as a checksum.

@@ -4,16 +4,24 @@
 //! address, and bytes, each answered by one acknowledge bit. A write's first byte sets the memory's offset.
 
 /// A device of up to 256 bytes.
-pub(super) trait Memory {
+pub(super) struct Memory {
     /// The address byte that it answers to, with the read bit clear.
-    fn address(&self) -> u8;
+    pub address: u8,
+    pub bytes: Vec<u8>,
     /// Its offset register, which advances after each byte.
-    fn offset(&mut self) -> &mut u8;
-    fn read(&self, offset: u8) -> u8;
-    fn write(&mut self, offset: u8, value: u8);
+    pub offset: u8,
+    pub write_protected: bool,
 }
 
-type Memories<'a> = [Option<&'a mut dyn Memory>];
+impl Memory {
+    fn next_byte(&mut self) -> &mut u8 {
+        let index = usize::from(self.offset) % self.bytes.len();
+        self.offset = self.offset.wrapping_add(1);
+        &mut self.bytes[index]
+    }
+}
+
+type Memories<'a> = [Option<&'a mut Memory>];
 
 const READ_BIT: u8 = 1;
 const BITS_PER_BYTE: u8 = 8;
@@ -82,10 +90,10 @@ impl Bus {
         if self.phase == Phase::Address && self.clocks == BITS_PER_BYTE {
             self.address = self.shift;
         }
-        let mut memory = memories.iter_mut().flatten().find(|memory| memory.address() == self.address & !READ_BIT);
+        let memory = memories.iter_mut().flatten().find(|memory| memory.address == self.address & !READ_BIT);
 
         if self.clocks == BITS_PER_BYTE {
-            self.pulled = memory.is_some_and(|memory| self.take_byte(*memory));
+            self.pulled = memory.is_some_and(|memory| self.take_byte(memory));
             return;
         }
         if self.clocks > BITS_PER_BYTE {
@@ -98,31 +106,21 @@ impl Bus {
                 same => same,
             };
             if self.phase == Phase::Read {
-                self.shift = memory.as_mut().map_or(0xff, |memory| {
-                    let offset = next_offset(**memory);
-                    memory.read(offset)
-                });
+                self.shift = memory.map_or(0xff, |memory| *memory.next_byte());
             }
         }
         self.pulled = self.phase == Phase::Read && self.shift & 0x80 == 0;
     }
 
     /// Returns whether the memory acknowledges. After a byte that it sent, that is up to the master.
-    fn take_byte(&self, memory: &mut dyn Memory) -> bool {
+    fn take_byte(&self, memory: &mut Memory) -> bool {
         match self.phase {
             Phase::Idle | Phase::Read => return false,
             Phase::Address => {}
-            Phase::Offset => *memory.offset() = self.shift,
-            Phase::Written => {
-                let offset = next_offset(memory);
-                memory.write(offset, self.shift);
-            }
+            Phase::Offset => memory.offset = self.shift,
+            Phase::Written if memory.write_protected => _ = memory.next_byte(),
+            Phase::Written => *memory.next_byte() = self.shift,
         }
         true
     }
-}
-
-fn next_offset(memory: &mut dyn Memory) -> u8 {
-    let offset = memory.offset();
-    std::mem::replace(offset, offset.wrapping_add(1))
 }

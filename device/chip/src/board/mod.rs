@@ -4,13 +4,10 @@ mod eeprom;
 mod i2c;
 mod qsfp;
 
-use std::str::FromStr;
-
 use qibemu_mad::Guid;
 use qibemu_regs::layout::{ExtCtrl, ExtStatus, Features, Pins, Revision};
 use qibemu_regs::{Port, Reg};
 
-use self::eeprom::Eeprom;
 use self::i2c::{Bus, Memory};
 use self::qsfp::Module;
 use crate::defect::Defect;
@@ -19,8 +16,8 @@ use crate::registers::RegisterFile;
 /// The board ID with [`Defect::WrongStraps`].
 const UNKNOWN_BOARD: u8 = 0x41;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display)]
-#[strum(serialize_all = "UPPERCASE")]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "UPPERCASE", ascii_case_insensitive, parse_err_ty = String, parse_err_fn = unknown_board)]
 pub enum Board {
     /// One port.
     #[default]
@@ -42,17 +39,8 @@ impl Board {
     }
 }
 
-#[derive(Debug, thiserror::Error)]
-#[error("{0:?} is not a board; the boards are qle7340 and qle7342")]
-pub struct UnknownBoard(String);
-
-impl FromStr for Board {
-    type Err = UnknownBoard;
-
-    fn from_str(name: &str) -> Result<Self, UnknownBoard> {
-        let named = |board: &Self| name.eq_ignore_ascii_case(&board.to_string());
-        [Self::Qle7340, Self::Qle7342].into_iter().find(named).ok_or_else(|| UnknownBoard(name.to_owned()))
-    }
+fn unknown_board(name: &str) -> String {
+    format!("{name:?} is not a board; the boards are qle7340 and qle7342")
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -68,7 +56,7 @@ pub(crate) struct Wiring {
     board: Board,
     defect: Option<Defect>,
     bus: Bus,
-    eeprom: Eeprom,
+    eeprom: Memory,
     modules: Vec<Module>,
     /// The pins after `GPIOInvert`, for finding edges.
     sensed: u16,
@@ -77,11 +65,7 @@ pub(crate) struct Wiring {
 impl Wiring {
     pub fn new(Identity { board, guid, defect }: Identity) -> Self {
         let modules = board.ports().iter().map(|&port| Module::new(guid, port)).collect();
-        let mut eeprom = Eeprom::new(guid);
-        if defect == Some(Defect::BadEepromChecksum) {
-            eeprom.flip_a_bit();
-        }
-        Self { board, defect, bus: Bus::default(), eeprom, modules, sensed: 0 }
+        Self { board, defect, bus: Bus::default(), eeprom: eeprom::new(guid, defect), modules, sensed: 0 }
     }
 
     /// Sets the board's ID, features and pin levels in a register file that has just been reset.
@@ -122,7 +106,7 @@ impl Wiring {
 
         self.eeprom.write_protected = pins.write_protect();
         let selected = self.modules.iter_mut().find(|module| module.is_selected(pins));
-        let mut memories = [Some(&mut self.eeprom as &mut dyn Memory), selected.map(|module| module as _)];
+        let mut memories = [Some(&mut self.eeprom), selected.map(|module| &mut module.memory)];
         pins.set_sda(self.bus.drive(pins.scl(), pins.sda(), &mut memories));
 
         let [low, high, ..] = pins.0.to_le_bytes();

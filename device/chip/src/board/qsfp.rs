@@ -24,6 +24,7 @@ const SERIAL_NUMBER: usize = 196;
 const DATE_AND_LOT: usize = 212;
 const EXTENDED_CHECKSUM: usize = 223;
 
+const ADDRESS: u8 = 0xa0;
 const QSFP: u8 = 0x0c;
 const ONE_PAGE_ONLY: u8 = 1 << 2;
 const PASSIVE_COPPER: u8 = 0xa0;
@@ -32,13 +33,12 @@ const SDR_DDR_AND_QDR: u8 = 0b111;
 pub(super) struct Module {
     port: Port,
     pub seated: bool,
-    bytes: [u8; 256],
-    offset: u8,
+    pub memory: Memory,
 }
 
 impl Module {
     pub fn new(adapter: Guid, port: Port) -> Self {
-        let mut bytes = [0; 256];
+        let mut bytes = vec![0; 256];
         let mut put = |offset: usize, value: &[u8]| bytes[offset..][..value.len()].copy_from_slice(value);
         let text = |value: &str| format!("{value:16}");
         put(IDENTIFIER, &[QSFP]);
@@ -56,7 +56,8 @@ impl Module {
         put(DATE_AND_LOT, b"10060101");
         bytes[BASE_CHECKSUM] = byte_sum(&bytes[UPPER_IDENTIFIER..BASE_CHECKSUM]);
         bytes[EXTENDED_CHECKSUM] = byte_sum(&bytes[OPTIONS..EXTENDED_CHECKSUM]);
-        Self { port, seated: true, bytes, offset: 0 }
+        // A passive cable has no controls and no other page to select.
+        Self { port, seated: true, memory: Memory { address: ADDRESS, bytes, offset: 0, write_protected: true } }
     }
 
     pub fn pull_presence_pin(&self, pins: &mut Pins) {
@@ -75,21 +76,4 @@ impl Module {
             Port::Two => !pins.select_1() && pins.reset_1(),
         }
     }
-}
-
-impl Memory for Module {
-    fn address(&self) -> u8 {
-        0xa0
-    }
-
-    fn offset(&mut self) -> &mut u8 {
-        &mut self.offset
-    }
-
-    fn read(&self, offset: u8) -> u8 {
-        self.bytes[usize::from(offset)]
-    }
-
-    /// A passive cable has no controls and no other page to select.
-    fn write(&mut self, _offset: u8, _value: u8) {}
 }

@@ -85,7 +85,7 @@ fn free_slots(head: u64, tail: u64, slots: u64) -> u64 {
 pub(crate) struct Queues {
     context: Context,
     sequence: u8,
-    interrupt_at: Option<Time>,
+    pub interrupt_at: Option<Time>,
 }
 
 impl Queues {
@@ -212,10 +212,6 @@ impl Queues {
         });
         let (tail, size) = (regs[self.reg(Reg::RcvEgrIndexTail)], self.eager_ring(regs, board).entries.into());
         [headers, Ring::new(format!("eager {}", self.context), self.eager_head(regs), tail, size)]
-    }
-
-    pub fn deadline(&self) -> Option<Time> {
-        self.interrupt_at
     }
 
     pub fn advance(&mut self, step: &mut Step) {

@@ -112,7 +112,7 @@ impl Receiver {
     }
 
     pub fn deadline(&self) -> Option<Time> {
-        self.0.iter().filter_map(Queues::deadline).min()
+        self.0.iter().filter_map(|queues| queues.interrupt_at).min()
     }
 
     pub fn advance(&mut self, step: &mut Step) {

@@ -9,7 +9,6 @@
 //! Only while the arbiter is on does send DMA fetch ahead, so that there are packets to choose among.
 
 mod arbiter;
-mod assembly;
 mod checks;
 mod launched;
 mod pio;

@@ -18,8 +18,7 @@ use qibemu_regs::layout::{Interrupts, Low16, PortErrors, PortSendCtrl, SendDmaHe
 use qibemu_regs::{Port, Reg};
 use qibemu_trace::{DmaPurpose, Mistake, SdmaMistake};
 
-use super::assembly::Assembly;
-use super::launched::Launched;
+use super::launched::{Assembly, Launched};
 use crate::defect::Defect;
 use crate::fault::{Fault, Occasion, SdmaError};
 use crate::registers::RegisterFile;
@@ -56,9 +55,9 @@ pub(crate) struct Sdma {
     /// The packet whose last descriptor has not come yet.
     assembly: Option<Assembly>,
     halted_by_error: bool,
-    stalled: bool,
+    pub stalled: bool,
     descriptors_since_progress: u16,
-    idle_at: Option<Time>,
+    pub idle_at: Option<Time>,
 }
 
 impl Sdma {
@@ -105,10 +104,6 @@ impl Sdma {
         self.head(regs) != self.tail(regs) && self.is_running(regs) && !self.stalled
     }
 
-    pub fn resume(&mut self) {
-        self.stalled = false;
-    }
-
     /// Works through descriptors until one ends a packet.
     pub fn fetch_packet(&mut self, step: &mut Step) -> Option<Launched> {
         for _ in 0..DESCRIPTORS_PER_CALL {
@@ -127,10 +122,6 @@ impl Sdma {
     pub fn ring_status(&self, regs: &RegisterFile) -> Option<Ring> {
         let [head, tail, size] = [self.head(regs), self.tail(regs), self.ring(regs).descriptors()].map(u64::from);
         Ring::new(format!("send DMA {}", self.port), head, tail, size)
-    }
-
-    pub fn deadline(&self) -> Option<Time> {
-        self.idle_at
     }
 
     pub fn advance(&mut self, step: &mut Step) {
