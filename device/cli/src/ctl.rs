@@ -1,26 +1,27 @@
 //! `qibemu ctl`: talks to a running server.
 
 use std::io::Write;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
-use clap::{Arg, ArgAction, ArgMatches, Command, FromArgMatches, Subcommand};
-use qibemu_control::{CableStatus, Client, NodeKind, NodeStatus, Request, Status};
+use clap::{Arg, ArgAction, ArgMatches, Command};
+use qibemu_control::{CableStatus, Client, FaultRequest, FaultStatus, NodeKind, NodeStatus, Request, Sent, Status};
 use qibemu_lab::StdWriter;
 use qibemu_trace::format::printable;
 use qibemu_trace::{Incident, Incidents};
+use serde_json::to_string_pretty;
 
-use crate::{faults, recording, regs, scenario, table};
+use crate::{recording, regs, scenario, table};
 
 /// The flags that only this program acts on, and that no request carries: the command, the flag and its help.
 const FLAGS: [(&str, &str, &str); 8] = [
-    ("ctl status", "all", "Show switches and stand-ins too"),
-    ("ctl status", "json", "Print JSON, with every node and more detail"),
-    ("ctl read", "json", "Print JSON"),
-    ("ctl incidents", "json", "Print JSON"),
-    ("ctl fault list", "json", "Print JSON"),
-    ("ctl send", "json", "Print JSON"),
-    ("ctl scenario load", "wait", "Return when its last step is done, and fail unless every step is"),
-    ("ctl scenario status", "json", "Print JSON"),
+    ("qibemu ctl status", "all", "Show switches and stand-ins too"),
+    ("qibemu ctl status", "json", "Print JSON, with every node and more detail"),
+    ("qibemu ctl read", "json", "Print JSON"),
+    ("qibemu ctl incidents", "json", "Print JSON"),
+    ("qibemu ctl fault list", "json", "Print JSON"),
+    ("qibemu ctl send", "json", "Print JSON"),
+    ("qibemu ctl scenario load", "wait", "Return when its last step is done, and fail unless every step is"),
+    ("qibemu ctl scenario status", "json", "Print JSON"),
 ];
 
 /// Look into a running `qibemu serve`, and change its subnet
@@ -30,42 +31,11 @@ pub struct Args {
     #[arg(long, value_name = "PATH", global = true)]
     control: Option<PathBuf>,
     #[command(subcommand)]
-    invocation: Invocation,
-}
-
-/// A request, and the arguments of its innermost command, among which are its [`FLAGS`].
-struct Invocation(Request, ArgMatches);
-
-impl FromArgMatches for Invocation {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let mut innermost = matches;
-        while let Some((_, inner)) = innermost.subcommand() {
-            innermost = inner;
-        }
-        Ok(Self(Request::from_arg_matches(matches)?, innermost.clone()))
-    }
-
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|new| *self = new)
-    }
-}
-
-impl Subcommand for Invocation {
-    fn augment_subcommands(command: Command) -> Command {
-        with_flags(Request::augment_subcommands(command), "ctl")
-    }
-
-    fn augment_subcommands_for_update(command: Command) -> Command {
-        Self::augment_subcommands(command)
-    }
-
-    fn has_subcommand(name: &str) -> bool {
-        Request::has_subcommand(name)
-    }
+    request: Request,
 }
 
 /// Adds the [`FLAGS`] of `command`, which is run as `words`, and of all below it.
-fn with_flags(command: Command, words: &str) -> Command {
+pub fn with_flags(command: Command, words: &str) -> Command {
     let flags = FLAGS.iter().filter(|(owner, ..)| *owner == words);
     let flags = flags.map(|&(_, flag, help)| Arg::new(flag).long(flag).help(help).action(ArgAction::SetTrue));
     command.args(flags.map(|flag| flag.global(true))).mut_subcommands(|below| {
@@ -74,37 +44,44 @@ fn with_flags(command: Command, words: &str) -> Command {
     })
 }
 
-pub fn run(Args { control, invocation: Invocation(request, matches) }: Args) -> anyhow::Result<()> {
+/// `matches` is the whole command line, whose innermost command has the [`FLAGS`].
+pub fn run(Args { control, request }: Args, mut matches: &ArgMatches) -> anyhow::Result<()> {
+    while let Some((_, inner)) = matches.subcommand() {
+        matches = inner;
+    }
     let client = Client::new(control.map_or_else(qibemu_server::default_path, Ok)?);
     let flag = |name| matches!(matches.try_get_one(name), Ok(Some(true)));
     let json = flag("json");
-    match request {
-        Request::Status { node } => {
-            let status = client.status(node.as_deref())?;
-            let text = if json { serde_json::to_string_pretty(&status)? } else { summary(&status, flag("all")) };
-            Ok(writeln!(StdWriter::Stdout, "{text}")?)
-        }
-        Request::Read { node, registers } => regs::read(&client, &node, &registers, json),
+    let text = match request {
+        Request::Status { node } if json => to_string_pretty(&client.status(node.as_deref())?)?,
+        Request::Status { node } => summary(&client.status(node.as_deref())?, flag("all")),
+        Request::Read { node, registers } if json => to_string_pretty(&client.read(&node, &registers)?)?,
+        Request::Read { node, registers } => regs::describe(&client.read(&node, &registers)?.registers),
         Request::Activity {} => unreachable!("no command line gives this request"),
-        Request::Incidents { after } => {
-            let incidents = client.incidents(after)?;
-            let text = if json { serde_json::to_string_pretty(&incidents)? } else { describe_incidents(&incidents) };
-            Ok(writeln!(StdWriter::Stdout, "{text}")?)
-        }
-        Request::Capture(request) => recording::capture(&client, request),
-        Request::Trace(request) => recording::trace(&client, request),
-        Request::Link(request) => Ok(client.link(request)?),
-        Request::Sm(request) => Ok(client.sm(request)?),
-        Request::Fault(request) => faults::fault(&client, request, json),
-        Request::Send(request) => faults::send(&client, request, json),
-        Request::Scenario(mut request) => {
-            // The request has the file's name as UTF-8, which its path need not be.
-            if let Some(path) = matches.try_get_raw("file").ok().flatten().and_then(|mut values| values.next()) {
-                scenario::read_into(&mut request, path.as_ref())?;
+        Request::Incidents { after } if json => to_string_pretty(&client.incidents(after)?)?,
+        Request::Incidents { after } => describe_incidents(&client.incidents(after)?),
+        Request::Capture(request) => return recording::capture(&client, request),
+        Request::Trace(request) => return recording::trace(&client, request),
+        Request::Link(request) => return Ok(client.link(request)?),
+        Request::Sm(request) => return Ok(client.sm(request)?),
+        Request::Fault(request) => {
+            let list = client.fault(request.clone())?;
+            match request {
+                FaultRequest::Add(_) => list.faults.iter().map(|it| it.id.to_string()).collect(),
+                FaultRequest::Clear { .. } => return Ok(()),
+                FaultRequest::List {} if json => to_string_pretty(&list)?,
+                FaultRequest::List {} => describe_faults(&list.faults),
             }
-            scenario::run(&client, request, json, flag("wait"))
         }
-    }
+        Request::Send(request) if json => to_string_pretty(&client.send(request)?)?,
+        Request::Send(request) => describe_sent(&client.send(request)?),
+        Request::Scenario(request) => {
+            // The request has the file's name as UTF-8, which its path need not be.
+            let path = matches.try_get_raw("file").ok().flatten().and_then(|mut values| values.next());
+            return scenario::run(&client, request, path.map(Path::new), json, flag("wait"));
+        }
+    };
+    Ok(writeln!(StdWriter::Stdout, "{text}")?)
 }
 
 /// A table of ports, then a line for each that is not Active, for each manager and for each cable to another server.
@@ -160,4 +137,23 @@ fn describe_incidents(Incidents { counts, latest }: &Incidents) -> String {
     let row = |Incident { number, kind, text }: &Incident| vec![number.to_string(), kind.to_string(), printable(text)];
     let rows = table::plain(&["NUMBER", "KIND", "TEXT"], latest.iter().map(row));
     format!("{rows}\n\nSince the server started: {}.", counts.join(", "))
+}
+
+fn describe_faults(faults: &[FaultStatus]) -> String {
+    if faults.is_empty() {
+        return "No fault is set.".into();
+    }
+    let row = |FaultStatus { id, matched, hits, fault }: &FaultStatus| {
+        vec![id.to_string(), matched.to_string(), hits.to_string(), fault.to_string()]
+    };
+    table::plain(&["ID", "MATCHED", "HITS", "FAULT"], faults.iter().map(row))
+}
+
+fn describe_sent(sent: &Sent) -> String {
+    let summary = format!("{} sent {}", sent.from, sent.packet.text.lines().next().unwrap_or_default());
+    match &sent.reply {
+        Some(reply) => format!("{summary}\nReply: {}", reply.text),
+        None if sent.waited => format!("{summary}\nNo reply came."),
+        None => summary,
+    }
 }

@@ -95,17 +95,17 @@ pub struct LabArgs {
     #[command(flatten)]
     pub kernel: KernelArgs,
     #[command(flatten)]
-    guests: GuestArgs,
+    pub guests: GuestArgs,
     #[command(flatten)]
     subnet: SubnetArgs,
 }
 
 #[derive(clap::Args)]
 #[command(next_help_heading = "The guests")]
-struct GuestArgs {
+pub struct GuestArgs {
     /// How many guests, each with one adapter
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=64))]
-    nodes: u8,
+    pub nodes: u8,
     /// The vCPUs of each
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
     cpus: u8,
@@ -147,7 +147,7 @@ struct GuestArgs {
     slow_start: bool,
     /// Have node1 wait for gdb on this socket before it boots. Nothing then times out
     #[arg(long, value_name = "SOCKET", num_args = 0..=1, require_equals = true, default_missing_value = "qibemu.gdb")]
-    gdb: Option<PathBuf>,
+    pub gdb: Option<PathBuf>,
 }
 
 /// `qibemu serve` checks these.
@@ -193,14 +193,6 @@ pub fn variable(mut text: OsString) -> Result<OsString, String> {
 }
 
 impl LabArgs {
-    pub fn nodes(&self) -> usize {
-        self.guests.nodes.into()
-    }
-
-    pub fn awaits_debugger(&self) -> bool {
-        self.guests.gdb.is_some()
-    }
-
     fn recipe(&self) -> Recipe {
         let GuestArgs { packages, root, psm, psm_mpi, .. } = &self.guests;
         let wanted = [(psm | psm_mpi).then_some(Addition::Psm), psm_mpi.then_some(Addition::OpenMpi)];
@@ -271,7 +263,7 @@ impl LabArgs {
             results,
             network: guests.network,
             gdb: guests.gdb.clone(),
-            ..assembly.plan(ServerPlan { qibemu, args: subnet.words() }, vec![guest; self.nodes()])
+            ..assembly.plan(ServerPlan { qibemu, args: subnet.words() }, vec![guest; guests.nodes.into()])
         };
         Ok((plan, assembly))
     }

@@ -5,7 +5,7 @@ use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use qibemu_course::{Classroom, Folder, LESSONS, Learner, Lesson, Report};
+use qibemu_course::{Classroom, Folder, LESSONS, Lesson, Report};
 use qibemu_lab::{StdWriter, Verdict};
 use qibemu_server::Defect;
 use qibemu_trace::format::printable;
@@ -122,7 +122,7 @@ fn check(lesson: Option<Lesson>, all: bool, json: bool, seed: u64, folder: &Fold
     if !all {
         lessons.drain(..lessons.len() - 1);
     }
-    let mut classroom = Classroom::new(env::current_exe().context("cannot find this program")?, Learner::new(seed))?;
+    let mut classroom = Classroom::new(env::current_exe().context("cannot find this program")?, seed)?;
     let mut reports = Vec::new();
     for lesson in lessons {
         if !json {

@@ -1,12 +1,9 @@
-//! The `qibemu` command. Each verb has a module of its own.
+//! The `qibemu` command. Each verb has a module, which a few small ones share.
 
 mod ctl;
 mod demo;
-mod doctor;
-mod faults;
 mod files;
 mod help;
-mod kconfig;
 mod lab_args;
 mod learn;
 mod qemu_args;
@@ -30,7 +27,7 @@ use std::process::ExitCode;
 use std::{env, io, panic};
 
 use anstream::{AutoStream, ColorChoice};
-use clap::{CommandFactory, FromArgMatches, Parser};
+use clap::{ArgMatches, CommandFactory, FromArgMatches, Parser};
 use qibemu_lab::{StdWriter, Verdict, tell};
 use qibemu_trace::format::printable_lines;
 
@@ -45,9 +42,9 @@ enum Verb {
     Run(run::Args),
     Shell(run::ShellArgs),
     Test(test::Args),
-    Kconfig(kconfig::Args),
+    Kconfig(setup::KconfigArgs),
     Setup(setup::Args),
-    Doctor(doctor::Args),
+    Doctor(setup::DoctorArgs),
     Serve(serve::Args),
     QemuArgs(qemu_args::Args),
     Ctl(ctl::Args),
@@ -62,15 +59,16 @@ enum Verb {
 }
 
 fn command() -> clap::Command {
-    help::with_examples(Verb::command(), "qibemu")
+    help::with_examples(ctl::with_flags(Verb::command(), "qibemu"), "qibemu")
 }
 
 fn main() -> ExitCode {
     // A bisect would take the usual 1, 2 and 101 for a bad kernel.
     let judges = env::args_os().nth(1).is_some_and(|verb| JUDGES.iter().any(|judge| verb == *judge));
     let failure = |usual: u8| ExitCode::from(if judges { Verdict::RigBroken.code() } else { usual });
-    let outcome = match command().try_get_matches().and_then(|matches| Verb::from_arg_matches(&matches)) {
-        Ok(verb) => panic::catch_unwind(panic::AssertUnwindSafe(|| dispatch(verb))),
+    let parsed = command().try_get_matches().and_then(|matches| Ok((Verb::from_arg_matches(&matches)?, matches)));
+    let outcome = match parsed {
+        Ok((verb, matches)) => panic::catch_unwind(panic::AssertUnwindSafe(|| dispatch(verb, &matches))),
         Err(error) if error.use_stderr() => {
             print_styled(StdWriter::Stderr, &error);
             return failure(2);
@@ -108,7 +106,7 @@ fn print_styled(mut stream: StdWriter, message: &clap::Error) {
     if has_colour(stream) { write!(stream, "{}", text.ansi()) } else { write!(stream, "{text}") }.ok();
 }
 
-fn dispatch(verb: Verb) -> anyhow::Result<Verdict> {
+fn dispatch(verb: Verb, matches: &ArgMatches) -> anyhow::Result<Verdict> {
     let mut logger = env_logger::Builder::from_env(env_logger::Env::default().default_filter_or("info,vfio_user=warn"));
     // `serve` starts the logger itself, behind a queue.
     if !matches!(verb, Verb::Serve(_)) {
@@ -122,11 +120,11 @@ fn dispatch(verb: Verb) -> anyhow::Result<Verdict> {
         Verb::Run(args) => return interruptible(|| run::run(args)),
         Verb::Shell(args) => return interruptible(|| run::shell(args)),
         Verb::Test(args) => return interruptible(|| test::run(args)),
-        Verb::Kconfig(args) => kconfig::run(args),
+        Verb::Kconfig(args) => setup::kconfig(args),
         Verb::Setup(args) => setup::run(args),
-        Verb::Doctor(args) => doctor::run(args),
+        Verb::Doctor(_) => setup::doctor(),
         Verb::Serve(args) => return serve::run(args, logger),
-        Verb::Ctl(args) => ctl::run(args),
+        Verb::Ctl(args) => ctl::run(args, matches),
         Verb::QemuArgs(args) => qemu_args::run(args),
         Verb::Topology(args) => topology::run(args),
         Verb::Top(args) => top::run(args),
@@ -136,7 +134,13 @@ fn dispatch(verb: Verb) -> anyhow::Result<Verdict> {
         Verb::Completions(args) => help::completions(args),
         Verb::Man(args) => help::man(args),
     };
-    quiet_if_unread(outcome).map(|()| Verdict::Passed)
+    match outcome {
+        // A reader that has seen enough, such as `head`, is no failure.
+        Err(error) if error.downcast_ref().map(io::Error::kind) == Some(io::ErrorKind::BrokenPipe) => {
+            Ok(Verdict::Passed)
+        }
+        outcome => outcome.map(|()| Verdict::Passed),
+    }
 }
 
 /// Ctrl-C and its like end such a verb only once it has saved its findings.
@@ -145,12 +149,4 @@ fn interruptible(verb: impl FnOnce() -> anyhow::Result<Verdict>) -> anyhow::Resu
     let outcome = verb();
     qibemu_lab::interrupt::reraise();
     outcome
-}
-
-/// A reader that has seen enough, such as `head`, is no failure.
-fn quiet_if_unread(outcome: anyhow::Result<()>) -> anyhow::Result<()> {
-    let is_unread = |error: &anyhow::Error| {
-        error.downcast_ref().is_some_and(|it: &io::Error| it.kind() == io::ErrorKind::BrokenPipe)
-    };
-    outcome.or_else(|error| if is_unread(&error) { Ok(()) } else { Err(error) })
 }

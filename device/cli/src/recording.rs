@@ -1,43 +1,11 @@
-//! The capture and the trace: the options of `serve`, and `ctl capture` and `ctl trace`.
+//! `qibemu ctl capture` and `ctl trace`.
 
 use std::io::Write;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::ensure;
-use qibemu_control::{CaptureRequest, Client, Status, TraceRequest};
-use qibemu_control::{CaptureSpec, RecordingState, RecordingStatus, TraceSpec};
+use qibemu_control::{CaptureRequest, Client, RecordingState, RecordingStatus, Status, TraceRequest};
 use qibemu_lab::StdWriter;
-
-/// The options of `serve`.
-#[derive(clap::Args)]
-#[group(skip)]
-pub struct Options {
-    /// Write every packet to this file or FIFO, for Wireshark; - is standard output
-    #[arg(long, value_name = "FILE")]
-    capture: Option<PathBuf>,
-    /// Capture only what enters or leaves this node or port; repeat it for more
-    #[arg(long, alias = "capture-node", value_name = "NODE[:PORT]", value_delimiter = ',', requires = "capture")]
-    capture_port: Vec<String>,
-    /// Write every event to this file or FIFO, for `qibemu trace`; - is standard output
-    #[arg(long, value_name = "FILE")]
-    trace: Option<PathBuf>,
-    /// Trace only this node; repeat it for more
-    #[arg(long, value_name = "NODE", value_delimiter = ',', requires = "trace")]
-    trace_node: Vec<String>,
-    /// Trace only records of these kinds, such as link,drop,mistake
-    #[arg(long, value_name = "KIND", value_delimiter = ',', requires = "trace")]
-    trace_kind: Vec<String>,
-}
-
-impl Options {
-    pub fn specs(self) -> (Option<CaptureSpec>, Option<TraceSpec>) {
-        let file = |path: PathBuf| if path.as_os_str() == "-" { "/dev/stdout".into() } else { path };
-        (
-            self.capture.map(|path| CaptureSpec { path: file(path), ports: self.capture_port }),
-            self.trace.map(|path| TraceSpec { path: file(path), nodes: self.trace_node, kinds: self.trace_kind }),
-        )
-    }
-}
 
 pub fn capture(client: &Client, mut request: CaptureRequest) -> anyhow::Result<()> {
     if let CaptureRequest::Start(spec) = &mut request {

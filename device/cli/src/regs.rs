@@ -2,7 +2,7 @@
 
 use std::io::Write;
 
-use qibemu_control::{Client, Reading};
+use qibemu_control::Reading;
 use qibemu_lab::StdWriter;
 use qibemu_mad::parse_number;
 use qibemu_regs::{Reg, Target};
@@ -34,7 +34,7 @@ pub struct Args {
 pub fn run(Args { name, value, search, markdown, fidelity }: Args) -> anyhow::Result<()> {
     let text = match (name, search) {
         _ if markdown => qibemu_trace::views::reference::markdown(),
-        _ if fidelity => qibemu_trace::views::fidelity::markdown(),
+        _ if fidelity => qibemu_trace::views::reference::fidelity(),
         (Some(name), _) => explain(&name, value)?,
         (_, Some(words)) => {
             list(registers::search(&words)).ok_or_else(|| anyhow::anyhow!("no register has {words:?}"))?
@@ -69,8 +69,8 @@ fn list(all: Vec<Reg>) -> Option<String> {
     (!all.is_empty()).then(|| table::plain(&["OFFSET", "REGISTER", "MEANING"], all.iter().map(row)))
 }
 
-pub fn read(client: &Client, node: &str, registers: &[String], json: bool) -> anyhow::Result<()> {
-    let readings = client.read(node, registers)?;
+/// The table of `ctl read`.
+pub fn describe(readings: &[Reading]) -> String {
     let row = |Reading { register, offset, value }: &Reading| {
         let fields = match Target::at(offset.0) {
             Some(Target::Register(location)) => location.reg().info().decode(value.0).to_string(),
@@ -78,9 +78,5 @@ pub fn read(client: &Client, node: &str, registers: &[String], json: bool) -> an
         };
         vec![offset.to_string(), register.clone(), value.to_string(), fields]
     };
-    let text = match json {
-        true => serde_json::to_string_pretty(&readings)?,
-        false => table::plain(&["OFFSET", "REGISTER", "VALUE", "FIELDS"], readings.registers.iter().map(row)),
-    };
-    Ok(writeln!(StdWriter::Stdout, "{text}")?)
+    table::plain(&["OFFSET", "REGISTER", "VALUE", "FIELDS"], readings.iter().map(row))
 }

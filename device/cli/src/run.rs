@@ -87,7 +87,7 @@ fn pattern(text: &str) -> Result<Regex, regex::Error> {
 }
 
 pub fn run(Args { command, timeout, repeat, rules, lab_args }: Args) -> anyhow::Result<Verdict> {
-    let timeout = Some(timeout).filter(|timeout| !timeout.is_zero() && !lab_args.awaits_debugger());
+    let timeout = Some(timeout).filter(|timeout| !timeout.is_zero() && lab_args.guests.gdb.is_none());
     let action = |lab: &Lab, input: &Input| {
         let name = command[0].display();
         let (verdict, reason) = match lab.run_command(&lab.nodes()[0], &command, input, timeout)? {
@@ -110,7 +110,7 @@ pub fn run(Args { command, timeout, repeat, rules, lab_args }: Args) -> anyhow::
 }
 
 pub fn shell(ShellArgs { node, lab_args }: ShellArgs) -> anyhow::Result<Verdict> {
-    let nodes = lab_args.nodes();
+    let nodes = usize::from(lab_args.guests.nodes);
     let number =
         node.to_ascii_lowercase().trim_start_matches("node").parse().ok().filter(|it| (1..=nodes).contains(it));
     let number: usize = number.ok_or_else(|| anyhow::anyhow!("there is no node {node:?} with --nodes {nodes}"))?;

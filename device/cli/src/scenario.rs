@@ -12,16 +12,18 @@ use crate::{files, table};
 
 const POLL_INTERVAL: Duration = Duration::from_millis(50);
 
-/// Gives a request the text of the file that its command line names.
-pub fn read_into(request: &mut ScenarioRequest, path: &Path) -> anyhow::Result<()> {
-    if let ScenarioRequest::Load(file) | ScenarioRequest::Check(file) = request {
+/// `path` is the file that the command line names, if it names one.
+pub fn run(
+    client: &Client,
+    mut request: ScenarioRequest,
+    path: Option<&Path>,
+    json: bool,
+    wait: bool,
+) -> anyhow::Result<()> {
+    if let (ScenarioRequest::Load(file) | ScenarioRequest::Check(file), Some(path)) = (&mut request, path) {
         files::check_distinct(&[("the scenario", path)], &[files::standard_output()])?;
         *file = ScenarioFile::read(path)?;
     }
-    Ok(())
-}
-
-pub fn run(client: &Client, request: ScenarioRequest, json: bool, wait: bool) -> anyhow::Result<()> {
     let mut status = client.scenario(request.clone())?;
     let text = match request {
         ScenarioRequest::Load(_) => {

@@ -4,7 +4,7 @@ use std::path::{Path, PathBuf};
 
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::sys::signal::{SigSet, Signal};
-use qibemu_control::{Role, ScenarioFile};
+use qibemu_control::{CaptureSpec, Role, ScenarioFile, TraceSpec};
 use qibemu_lab::{StdWriter, Verdict, tell};
 use qibemu_mad::Guid;
 use qibemu_server::{Board, BrokenSpec, CableSpec, Config, LogQueue, Server, SocketGroup, SocketSpec};
@@ -43,8 +43,21 @@ pub struct Args {
     /// The --cable-listen socket of another server, or one that `ssh -L` forwards to it; both can be repeated
     #[arg(long, value_name = "[NODE:PORT=]PATH", value_parser = cable(Role::Connect))]
     cable_connect: Vec<CableSpec>,
-    #[command(flatten)]
-    recording: crate::recording::Options,
+    /// Write every packet to this file or FIFO, for Wireshark; - is standard output
+    #[arg(long, value_name = "FILE")]
+    capture: Option<PathBuf>,
+    /// Capture only what enters or leaves this node or port; repeat it for more
+    #[arg(long, alias = "capture-node", value_name = "NODE[:PORT]", value_delimiter = ',', requires = "capture")]
+    capture_port: Vec<String>,
+    /// Write every event to this file or FIFO, for `qibemu trace`; - is standard output
+    #[arg(long, value_name = "FILE")]
+    trace: Option<PathBuf>,
+    /// Trace only this node; repeat it for more
+    #[arg(long, value_name = "NODE", value_delimiter = ',', requires = "trace")]
+    trace_node: Vec<String>,
+    /// Trace only records of these kinds, such as link,drop,mistake
+    #[arg(long, value_name = "KIND", value_delimiter = ',', requires = "trace")]
+    trace_kind: Vec<String>,
     /// The socket for `qibemu ctl` [default: $XDG_RUNTIME_DIR/qibemu/control]
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
@@ -91,11 +104,11 @@ fn check_files(config: &Config, scenario: Option<&Path>) -> anyhow::Result<()> {
 }
 
 pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<Verdict> {
-    let (capture, trace) = args.recording.specs();
+    let file = |path: PathBuf| if path.as_os_str() == "-" { "/dev/stdout".into() } else { path };
     let config = Config {
         sockets: args.sockets,
-        capture,
-        trace,
+        capture: args.capture.map(|path| CaptureSpec { path: file(path), ports: args.capture_port }),
+        trace: args.trace.map(|path| TraceSpec { path: file(path), nodes: args.trace_node, kinds: args.trace_kind }),
         board: args.board,
         broken: args.broken,
         topology: args.topology,

@@ -1,9 +1,9 @@
-//! `qibemu setup`: fill the cache, or carry it to another host.
+//! `qibemu setup`, `doctor` and `kconfig`: the verbs that get a host and a kernel ready for guests.
 
 use std::io::Write;
 use std::path::PathBuf;
 
-use qibemu_lab::{Addition, Cache, StdWriter};
+use qibemu_lab::{Addition, Cache, Check, DEBUG_KCONFIG, KCONFIG, StdWriter};
 
 use crate::files;
 
@@ -55,4 +55,40 @@ pub fn run(args: Args) -> anyhow::Result<()> {
         writeln!(StdWriter::Stdout, "The latest kernel is Linux {}", cache.renew_latest()?)?;
     }
     Ok(writeln!(StdWriter::Stdout, "Ready in {}\nQEMU: {}", cache.root().display(), qemu.display())?)
+}
+
+/// Say what guests need that is missing, and how to get it
+#[derive(clap::Args)]
+#[command(
+    after_help = "Changes nothing. Exits with 1 if guests cannot boot from what is there:\n  qibemu doctor || qibemu setup"
+)]
+pub struct DoctorArgs {}
+
+pub fn doctor() -> anyhow::Result<()> {
+    let checks = Cache::from_env()?.examine();
+    for Check { subject, state } in &checks {
+        let (Ok(detail) | Err(detail)) = state;
+        writeln!(StdWriter::Stdout, "{:<8}{subject:<13}{detail}", if state.is_ok() { "ok" } else { "PROBLEM" })?;
+    }
+    anyhow::ensure!(checks.iter().all(|check| check.state.is_ok()), "this host is not ready to boot guests");
+    Ok(())
+}
+
+const KCONFIG_EXAMPLES: &str = "\
+The smallest kernel, which is the quickest to bisect:
+  qibemu kconfig >qibemu.config && make KCONFIG_ALLCONFIG=qibemu.config allnoconfig
+On top of a config that you have:
+  qibemu kconfig >qibemu.config && scripts/kconfig/merge_config.sh .config qibemu.config";
+
+/// Print the options that a kernel needs for `qibemu run` and `qibemu test`
+#[derive(clap::Args)]
+#[command(after_help = KCONFIG_EXAMPLES)]
+pub struct KconfigArgs {
+    /// Add KASAN, lockdep and DMA debugging
+    #[arg(long)]
+    debug: bool,
+}
+
+pub fn kconfig(KconfigArgs { debug }: KconfigArgs) -> anyhow::Result<()> {
+    Ok(write!(StdWriter::Stdout, "{KCONFIG}{}", if debug { DEBUG_KCONFIG } else { "" })?)
 }

@@ -114,7 +114,8 @@ fn read(
     name: &str,
     sink: &mut Sink,
 ) -> anyhow::Result<()> {
-    let mut nodes = NodeCheck { unseen: args.node.iter().map(|it| it.node.as_str()).collect(), seen: BTreeSet::new() };
+    // Only the trace's end can show that a `--node` is not in it.
+    let (mut unseen, mut seen) = (Vec::from_iter(args.node.iter().map(|it| &it.node)), BTreeSet::new());
     let (mut is_empty, mut unknown, mut lost) = (true, 0_u64, 0_u64);
     let ending = loop {
         if reader.may_wait() {
@@ -129,7 +130,12 @@ fn read(
         if let What::Lost { count } = line.record.what {
             lost = lost.saturating_add(count);
         }
-        line.record.node.iter().for_each(|node| nodes.saw(node));
+        if let Some(node) = &line.record.node {
+            unseen.retain(|wanted| !wanted.eq_ignore_ascii_case(node));
+            if !unseen.is_empty() && seen.len() < LISTED_NODES {
+                seen.insert(node.clone());
+            }
+        }
         // Keeping the start record makes the output a trace that states its version.
         if filter.admits(&line.record) || args.json && matches!(line.record.what, What::Start(_)) {
             sink(Some(&line))?;
@@ -148,30 +154,10 @@ fn read(
     if lost > 0 && (args.perfetto || args.vcd) {
         log::warn!("{name} lacks {lost} records, which were lost as it was written");
     }
-    nodes.warn();
+    for node in unseen {
+        log::warn!("no record is of the node {node:?}; the trace has nodes such as {:?}", Vec::from_iter(&seen));
+    }
     Ok(())
-}
-
-/// Notices a `--node` that is not in the trace, which only the trace's end can show.
-struct NodeCheck<'a> {
-    unseen: Vec<&'a str>,
-    seen: BTreeSet<String>,
-}
-
-impl NodeCheck<'_> {
-    fn saw(&mut self, node: &str) {
-        self.unseen.retain(|wanted| !wanted.eq_ignore_ascii_case(node));
-        if !self.unseen.is_empty() && self.seen.len() < LISTED_NODES {
-            self.seen.insert(node.to_owned());
-        }
-    }
-
-    fn warn(&self) {
-        for node in &self.unseen {
-            let seen = Vec::from_iter(&self.seen);
-            log::warn!("no record is of the node {node:?}; the trace has nodes such as {seen:?}");
-        }
-    }
 }
 
 fn nanoseconds(text: &str) -> Result<u64, &'static str> {

@@ -5,17 +5,21 @@ use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
+use qibemu_chip::Board;
 use qibemu_control::{CaptureRequest, CaptureSpec, TraceRequest, TraceSpec};
 use qibemu_lab::qemu_args::MemorySize;
 use qibemu_lab::{Cache, Guest, Judge, KernelSeries, Lab, Plan, Scratch, ServerPlan, tail};
 use qibemu_trace::format::Reader;
 use serde::Serialize;
+use sha2::{Digest, Sha256};
 
 use crate::folder::kit;
 use crate::goals::{self, Goal};
 use crate::observed::Observed;
-use crate::{Error, Folder, Learner, Lesson};
+use crate::{Error, Folder, Lesson};
 
+/// The maker's part of a GUID.
+const QLOGIC: u64 = 0x0011_7500_0000_0000;
 const PROGRAM: &str = "/tmp/driver";
 const PROGRAM_SECONDS: &str = "30";
 const TIMEOUT: Duration = Duration::from_secs(120);
@@ -44,7 +48,8 @@ pub struct Report {
 /// Boots when it is first needed, and again for a lesson that needs another subnet.
 pub struct Classroom {
     qibemu: PathBuf,
-    learner: Learner,
+    board: Board,
+    guid_base: u64,
     cache: Cache,
     booted: Option<Booted>,
 }
@@ -57,9 +62,12 @@ struct Booted {
 }
 
 impl Classroom {
-    /// `qibemu` is the binary, which is run as the server.
-    pub fn new(qibemu: PathBuf, learner: Learner) -> Result<Self, Error> {
-        Ok(Self { qibemu, learner, cache: Cache::from_env()?, booted: None })
+    /// `qibemu` is the binary, which is run as the server. The learner's `seed` decides the board and every GUID.
+    pub fn new(qibemu: PathBuf, seed: u64) -> Result<Self, Error> {
+        let hash = Sha256::digest(format!("learner {seed}"));
+        let board = if hash[0] % 2 == 0 { Board::Qle7340 } else { Board::Qle7342 };
+        let guid_base = QLOGIC | u64::from(u16::from_le_bytes([hash[1], hash[2]])) << 24;
+        Ok(Self { qibemu, board, guid_base, cache: Cache::from_env()?, booted: None })
     }
 
     /// Builds, runs and judges a lesson, and leaves its trace and its capture in the folder.
@@ -91,18 +99,16 @@ impl Classroom {
         self.booted = booted.lab.nodes()[0].check_alive().is_ok().then_some(booted);
 
         report.output += &printed;
-        (report.goals, report.mistakes) = (goals::of(lesson, self.learner, &observed), observed.mistakes(lesson));
+        (report.goals, report.mistakes) = (goals::of(lesson, self.board, &observed), observed.mistakes(lesson));
         report.passed = problem.is_none() && report.mistakes.is_empty() && report.goals.iter().all(|goal| goal.met);
         Ok(Report { problem, ..report })
     }
 
     fn boot(&self, has_manager: bool) -> Result<Booted, Error> {
-        let (scratch, Learner { board, guid_base }) = (Scratch::new()?, self.learner);
+        let (scratch, Self { qibemu, board, guid_base, .. }) = (Scratch::new()?, self);
         let manager = if has_manager { "--sm=builtin" } else { "--sm=none" };
-        let server = ServerPlan::new(
-            &self.qibemu,
-            &[&format!("--board={board}"), &format!("--guid-base={guid_base:#x}"), manager],
-        );
+        let server =
+            ServerPlan::new(qibemu, &[&format!("--board={board}"), &format!("--guid-base={guid_base:#x}"), manager]);
         let guest = Guest {
             memory: MemorySize::mib(512),
             iommu: true,

@@ -1,5 +1,6 @@
 //! What each lesson must bring about on the chip, in the order in which a learner gets there.
 
+use qibemu_chip::Board;
 use qibemu_mad::link::PortState;
 use qibemu_mad::smp::{NodeInfo, PortInfo, Smp};
 use qibemu_mad::{Attribute, Method};
@@ -10,8 +11,8 @@ use qibemu_regs::{BAR0_SIZE, Reg};
 use qibemu_trace::format::i2c::{EEPROM, Transfer};
 use serde::Serialize;
 
+use crate::Lesson;
 use crate::observed::Observed;
-use crate::{Learner, Lesson};
 
 /// A ring with more entries would not wrap often enough to prove anything.
 const LONGEST_RING: u64 = 16;
@@ -34,10 +35,10 @@ fn answer(what: &'static str, seen: &Observed, right: u64, hint: &str) -> Goal {
     goal(what, seen.answer() == Some(right), format!("{given} {hint}"))
 }
 
-pub(crate) fn of(lesson: Lesson, learner: Learner, seen: &Observed) -> Vec<Goal> {
+pub(crate) fn of(lesson: Lesson, board: Board, seen: &Observed) -> Vec<Goal> {
     match lesson.number {
         1 => find(seen),
-        2 => identify(seen, learner),
+        2 => identify(seen, board),
         3 => i2c(seen),
         4 => interrupt(seen),
         5 => link(seen),
@@ -59,16 +60,16 @@ fn find(seen: &Observed) -> Vec<Goal> {
     ]
 }
 
-fn identify(seen: &Observed, learner: Learner) -> Vec<Goal> {
+fn identify(seen: &Observed, board: Board) -> Vec<Goal> {
     let revision = Revision(Reg::Revision.info().reset);
-    let right = 100 * learner.board.ports().len() as u64 + u64::from(10 * revision.major() + revision.minor());
+    let right = 100 * board.ports().len() as u64 + u64::from(10 * revision.major() + revision.minor());
     let walk = match seen.walked {
         0 => "Write each single bit to Scratch, and read it back.".into(),
         walked => format!("The bits {:#x} were never read back alone. Is the 1 that you shift 64 bits wide?", !walked),
     };
     vec![
         goal("A 1 walks through all of Scratch", seen.walked == u64::MAX, walk),
-        goal("Revision is read", seen.has_read(Reg::Revision), "`qibemu regs Revision` shows its fields."),
+        goal("Revision is read", seen.read.contains(&Reg::Revision), "`qibemu regs Revision` shows its fields."),
         answer("The ports and the revision are reported", seen, right, "It is 100 x ports + 10 x major + minor."),
     ]
 }

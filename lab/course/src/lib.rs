@@ -6,7 +6,6 @@
 mod classroom;
 mod folder;
 mod goals;
-mod learner;
 mod lesson;
 mod observed;
 
@@ -16,7 +15,6 @@ use std::path::PathBuf;
 pub use classroom::{Classroom, Report};
 pub use folder::Folder;
 pub use goals::Goal;
-pub use learner::Learner;
 pub use lesson::{LESSONS, Lesson};
 
 /// Why a lesson could not be started or judged. A learner's own mistakes are no errors: they go in a [`Report`].

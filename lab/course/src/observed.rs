@@ -25,7 +25,7 @@ pub(crate) struct Observed {
     pub guid: u64,
     /// Each register's last value, as written.
     written: HashMap<Location, u64>,
-    read: HashSet<Reg>,
+    pub read: HashSet<Reg>,
     /// The bits that were written to `Scratch` alone, and read back.
     pub walked: u64,
     pub i2c: Decoder,
@@ -149,10 +149,6 @@ impl Observed {
 
     pub fn carries(&self, bytes: &[u8]) -> bool {
         self.capture.windows(bytes.len()).any(|window| window == bytes)
-    }
-
-    pub fn has_read(&self, reg: Reg) -> bool {
-        self.read.contains(&reg)
     }
 
     pub fn has_touched(&self) -> bool {

@@ -30,66 +30,32 @@ pub enum SendPath {
 #[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {
     /// The guest read or wrote `size` bytes at `offset` in BAR0. `value` has them at their position in the word.
-    Access {
-        direction: Direction,
-        target: Target,
-        offset: u64,
-        size: usize,
-        value: u64,
-    },
-    ConfigWrite {
-        offset: u64,
-        data: &'a [u8],
-    },
+    Access { direction: Direction, target: Target, offset: u64, size: usize, value: u64 },
+    /// The guest wrote PCI configuration space. Reads are not reported.
+    ConfigWrite { offset: u64, data: &'a [u8] },
     /// The chip began to read or write guest memory. The transfer may yet fail.
-    Dma {
-        direction: Direction,
-        purpose: DmaPurpose,
-        address: u64,
-        length: usize,
-    },
+    Dma { direction: Direction, purpose: DmaPurpose, address: u64, length: usize },
     /// The chip sent an MSI-X message for these new causes.
-    Msix {
-        vector: u8,
-        causes: Interrupts,
-    },
-    Intx {
-        asserted: bool,
-        causes: Interrupts,
-    },
+    Msix { vector: u8, causes: Interrupts },
+    /// The INTx line changed its level, with these causes pending.
+    Intx { asserted: bool, causes: Interrupts },
     /// The level of a GPIO pin changed, whoever drove it.
     Pins(Pins),
-    Link {
-        port: Port,
-        physical: PhysicalState,
-        state: PortState,
-        rate: Option<Rate>,
-    },
-    Sent {
-        port: Port,
-        path: SendPath,
-        packet: &'a Packet,
-    },
+    /// A port's physical or logical state changed. It has a rate only while its link is up.
+    Link { port: Port, physical: PhysicalState, state: PortState, rate: Option<Rate> },
+    /// A packet passed the send checks, and left for the cable or the loopback.
+    Sent { port: Port, path: SendPath, packet: &'a Packet },
     /// A packet was placed whole in a context's queues.
-    Received {
-        port: Port,
-        context: Context,
-        packet: &'a Packet,
-    },
+    Received { port: Port, context: Context, packet: &'a Packet },
     /// A packet, or its payload, was lost.
-    Dropped {
-        port: Port,
-        reason: DropReason,
-        packet: &'a Packet,
-    },
+    Dropped { port: Port, reason: DropReason, packet: &'a Packet },
+    /// The guest broke a rule of the chip.
     Mistake(Mistake),
     /// The guest used a register, or one field of it, that is not fully modelled. Each is reported once.
-    NotModelled {
-        location: Location,
-        field: Option<&'static Field>,
-        fidelity: Fidelity,
-    },
+    NotModelled { location: Location, field: Option<&'static Field>, fidelity: Fidelity },
+    /// These errors, which `HwErrMask` enables, froze the chip.
     Frozen(HardwareErrors),
+    /// The chip was reset, through PCI or by its `Control` register.
     Reset,
 }
 

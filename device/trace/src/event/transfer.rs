@@ -1,7 +1,5 @@
 //! The direction of a register access or of DMA, and what DMA is for.
 
-use std::fmt;
-
 use strum::{IntoStaticStr, VariantNames};
 
 /// Which way data moves, as seen by the initiator of the transfer.
@@ -12,34 +10,24 @@ pub enum Direction {
     Write,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, IntoStaticStr, VariantNames)]
+/// A trace gives a variant's name, and a message its text.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, IntoStaticStr, VariantNames)]
 #[strum(serialize_all = "kebab-case")]
 pub enum DmaPurpose {
+    #[error("a descriptor (SendDmaBase)")]
     Descriptor,
-    /// The piece of a packet that a descriptor names.
+    #[error("a descriptor's data")]
     SendData,
+    #[error("the send DMA head (SendDmaHeadAddr)")]
     SendHead,
-    /// The copy of `SendBufAvail`.
+    #[error("the send buffer states (SendBufAvailAddr)")]
     SendBufferShadow,
+    #[error("a header queue entry (RcvHdrAddr)")]
     HeaderQueue,
+    #[error("a header queue's tail (RcvHdrTailAddr)")]
     HeaderTail,
-    /// A received payload, in the next free buffer.
+    #[error("an eager buffer (RcvEgrArray)")]
     EagerBuffer,
-    /// A received payload, in the buffer that its packet names.
+    #[error("an expected buffer (RcvTIDArray)")]
     ExpectedBuffer,
-}
-
-impl fmt::Display for DmaPurpose {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str(match self {
-            Self::Descriptor => "a descriptor (SendDmaBase)",
-            Self::SendData => "a descriptor's data",
-            Self::SendHead => "the send DMA head (SendDmaHeadAddr)",
-            Self::SendBufferShadow => "the send buffer states (SendBufAvailAddr)",
-            Self::HeaderQueue => "a header queue entry (RcvHdrAddr)",
-            Self::HeaderTail => "a header queue's tail (RcvHdrTailAddr)",
-            Self::EagerBuffer => "an eager buffer (RcvEgrArray)",
-            Self::ExpectedBuffer => "an expected buffer (RcvTIDArray)",
-        })
-    }
 }

@@ -72,9 +72,9 @@ impl Display for What {
             Self::Dma { direction, purpose, address, length } => {
                 write!(f, "{direction} {purpose}: {length} bytes at {address}")
             }
-            Self::Msix { vector, causes } => write!(f, "vector {vector}{}", Listed(causes)),
+            Self::Msix { vector, causes } => write!(f, "vector {vector}{}", listed(causes)),
             Self::Intx { asserted, causes } => {
-                write!(f, "{}{}", if *asserted { "rises" } else { "falls" }, Listed(causes))
+                write!(f, "{}{}", if *asserted { "rises" } else { "falls" }, listed(causes))
             }
             Self::Pins { levels } => {
                 let pins = Pins(levels.0);
@@ -86,7 +86,7 @@ impl Display for What {
             Self::Receive { context, packet } => write!(f, "into context {context}: {}", packet.text),
             Self::Drop { stage, reason, text, packet } => write!(f, "{stage}/{reason}, as {text}: {}", packet.text),
             Self::Mistake { text, .. } | Self::Unmodelled { text, .. } | Self::Note { text } => f.write_str(text),
-            Self::Freeze { errors } => write!(f, "by hardware errors{}", Listed(errors)),
+            Self::Freeze { errors } => write!(f, "by hardware errors{}", listed(errors)),
             Self::Lost { count } => write!(f, "{count} records are missing here"),
             Self::End { written, lost } => write!(f, "{written} records written, {lost} lost"),
             Self::Reset | Self::Unknown => Ok(()),
@@ -111,22 +111,13 @@ impl Display for Access {
             (0, size) => write!(f, " ({size} bytes)")?,
             (byte, size) => write!(f, "+{byte} ({size} bytes)")?,
         }
-        write!(f, " = {}{}", self.value, Listed(&self.fields))
+        write!(f, " = {}{}", self.value, listed(&self.fields))
     }
 }
 
 /// Fields as ` [IBLinkEn LinkCmd=0x2]`, or nothing. One that is 1 shows only its name.
-struct Listed<'a>(&'a Fields);
-
-impl Display for Listed<'_> {
-    fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let mut before = " [";
-        for (name, value) in self.0 {
-            write!(f, "{}{name}", std::mem::replace(&mut before, " "))?;
-            if *value != 1 {
-                write!(f, "={value:#x}")?;
-            }
-        }
-        f.write_str(if self.0.is_empty() { "" } else { "]" })
-    }
+fn listed(fields: &Fields) -> String {
+    let each =
+        fields.iter().map(|(name, &value)| if value == 1 { name.to_string() } else { format!("{name}={value:#x}") });
+    if fields.is_empty() { String::new() } else { format!(" [{}]", each.collect::<Vec<_>>().join(" ")) }
 }

@@ -1,11 +1,9 @@
 //! Views that explain registers and traces.
 //!
-//! [`registers`], [`reference`](mod@reference) and [`fidelity`] describe the register table. A [`Story`] groups a
+//! [`registers`] and [`reference`](mod@reference) describe the register table. A [`Story`] groups a
 //! trace into chapters, [`Perfetto`] puts those and their records on a timeline, and [`Waves`] draws the pins and the
 //! interrupt lines.
 
-pub mod fidelity;
-mod limit;
 mod perfetto;
 pub mod reference;
 pub mod registers;
@@ -13,7 +11,6 @@ mod story;
 mod topic;
 mod waves;
 
-pub use limit::TooLarge;
 pub use perfetto::Perfetto;
-pub use story::Story;
+pub use story::{Story, TooLarge};
 pub use waves::Waves;

@@ -36,14 +36,14 @@ impl<W: Write> Perfetto<W> {
         let kind = <&str>::from(Kind::from(what));
         let (track, label) = match what {
             What::Read(access) | What::Write(access) => {
-                (Track::Other("Other accesses", 0), format!("{kind} {}", access.register))
+                (Track("Other accesses", 100), format!("{kind} {}", access.register))
             }
-            What::Msix { .. } | What::Intx { .. } => (Track::Other("Interrupts taken", 1), what.to_string()),
-            What::Dma { purpose, .. } => (Track::Other("DMA", 2), purpose.to_string()),
-            What::Link { .. } => (Track::Other("Notes", 3), what.to_string()),
-            _ => (Track::Other("Notes", 3), kind.into()),
+            What::Msix { .. } | What::Intx { .. } => (Track("Interrupts taken", 101), what.to_string()),
+            What::Dma { purpose, .. } => (Track("DMA", 102), purpose.to_string()),
+            What::Link { .. } => (Track("Notes", 103), what.to_string()),
+            _ => (Track("Notes", 103), kind.into()),
         };
-        let (pid, tid) = self.ids(node, Topic::of(what).map_or(track, Track::Of))?;
+        let (pid, tid) = self.ids(node, Topic::of(what).map_or(track, Track::from))?;
         let (ts, args) = (micros(*ns), json!({ "text": what.to_string(), "port": record.port }));
         self.emit(&json!({ "ph": "i", "s": "t", "pid": pid, "tid": tid, "ts": ts, "name": label, "args": args }))
     }
@@ -52,9 +52,9 @@ impl<W: Write> Perfetto<W> {
     pub fn finish(mut self) -> io::Result<()> {
         for (node, story) in std::mem::take(&mut self.story.nodes) {
             for chapter in story.chapters.iter().filter(|chapter| chapter.to_ns > chapter.from_ns) {
-                let (pid, tid) = self.ids(&node, Track::Of(chapter.topic))?;
+                let (pid, tid) = self.ids(&node, Track::from(chapter.topic))?;
                 self.emit(&json!({
-                    "ph": "X", "pid": pid, "tid": tid, "name": chapter.topic.title(),
+                    "ph": "X", "pid": pid, "tid": tid, "name": <&str>::from(chapter.topic),
                     "ts": micros(chapter.from_ns), "dur": micros(chapter.to_ns - chapter.from_ns),
                     "args": { "accesses": chapter.accesses, "details": chapter.details() },
                 }))?;
@@ -65,18 +65,13 @@ impl<W: Write> Perfetto<W> {
     }
 
     /// The numbers of a process and a track, which get their names when they are first used.
-    fn ids(&mut self, node: &str, track: Track) -> io::Result<(usize, u8)> {
-        const FIRST_OTHER: u8 = 100;
+    fn ids(&mut self, node: &str, Track(title, tid): Track) -> io::Result<(usize, u8)> {
         let node: String = node.chars().take(MAX_DETAIL_CHARS).collect();
         let pid = 1 + self.nodes.iter().position(|known| *known == node).unwrap_or(self.nodes.len());
         if pid > self.nodes.len() {
             self.emit(&name(pid, 0, "process_name", &node))?;
             self.nodes.push(node);
         }
-        let (title, tid) = match track {
-            Track::Of(topic) => (topic.title(), topic as u8 + 1),
-            Track::Other(title, number) => (title, FIRST_OTHER + number),
-        };
         if self.tracks.insert((pid, tid)) {
             self.emit(&name(pid, tid, "thread_name", title))?;
         }
@@ -88,10 +83,13 @@ impl<W: Write> Perfetto<W> {
     }
 }
 
-#[derive(Clone, Copy)]
-enum Track {
-    Of(Topic),
-    Other(&'static str, u8),
+/// A title and a thread ID. Those of the topics come first.
+struct Track(&'static str, u8);
+
+impl From<Topic> for Track {
+    fn from(topic: Topic) -> Self {
+        Self(topic.into(), topic as u8 + 1)
+    }
 }
 
 fn name(pid: usize, tid: u8, what: &str, name: &str) -> Value {

@@ -7,7 +7,6 @@ use qibemu_mad::smp::Smp;
 use qibemu_mad::{Class, Datagram, Mad, Packet, Status};
 use qibemu_regs::layout::Pins;
 
-use super::limit::TooLarge;
 use super::topic::Topic;
 use crate::format::i2c::{Decoder, Transfer};
 use crate::format::{PacketFacts, Record, What, printable};
@@ -22,6 +21,14 @@ const MAX_NODES: usize = 4096;
 const MAX_DETAILS: usize = 12;
 pub(crate) const MAX_DETAIL_CHARS: usize = 240;
 const NAMED_REGISTERS: usize = 3;
+
+/// A view would need more memory than it may take.
+#[derive(Debug, thiserror::Error)]
+#[error("this view holds at most {limit} {what}; choose a part of the trace with --node, --from and --to")]
+pub struct TooLarge {
+    pub(super) limit: usize,
+    pub(super) what: &'static str,
+}
 
 /// Takes records, and prints as text.
 #[derive(Default)]
@@ -208,7 +215,7 @@ impl fmt::Display for Story {
             for chapter in story.chapters.iter().filter(|chapter| !chapter.is_minor()) {
                 let Chapter { topic, from_ns, to_ns, accesses, .. } = *chapter;
                 let (seconds, millis) = (from_ns / 1_000_000_000, from_ns / 1_000_000 % 1000);
-                let (span, title) = ((to_ns - from_ns).div_ceil(1_000_000), topic.title());
+                let (span, title) = ((to_ns - from_ns).div_ceil(1_000_000), <&str>::from(topic));
                 let count = if accesses == 0 { String::new() } else { accesses.to_string() };
                 writeln!(f, "{seconds:4}.{millis:03} {span:10} {count:>9}  {title}{}", chapter.registers())?;
                 chapter.details().iter().try_for_each(|detail| writeln!(f, "{:33}{detail}", ""))?;

@@ -4,49 +4,44 @@ use qibemu_regs::{Access as Rule, Reg};
 
 use crate::format::{Access, What};
 
-/// In the order of a timeline's tracks.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+/// Each with its title, in the order of a timeline's tracks.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, strum::IntoStaticStr)]
 pub(crate) enum Topic {
+    #[strum(to_string = "Configure PCI")]
     Pci,
+    #[strum(to_string = "Ask what the chip is and has")]
     Identity,
+    #[strum(to_string = "Reset, freeze and diagnostics")]
     Control,
+    #[strum(to_string = "Work the pins and the I2C bus")]
     Pins,
+    #[strum(to_string = "Tune the SerDes")]
     Serdes,
+    #[strum(to_string = "Route and unmask interrupts")]
     Interrupts,
+    #[strum(to_string = "Set up reception")]
     ReceiveSettings,
+    #[strum(to_string = "Fill the tables of receive buffers")]
     ReceiveBuffers,
+    #[strum(to_string = "Set up sending")]
     SendSettings,
+    #[strum(to_string = "Store into send buffers")]
     SendBuffers,
+    #[strum(to_string = "Set up send DMA")]
     SendDma,
+    #[strum(to_string = "Set up and watch the link")]
     Link,
+    #[strum(to_string = "Read the counters")]
     Counters,
+    #[strum(to_string = "Exchange MADs")]
     Management,
+    #[strum(to_string = "Move data")]
     Data,
+    #[strum(to_string = "Trouble")]
     Trouble,
 }
 
 impl Topic {
-    pub fn title(self) -> &'static str {
-        match self {
-            Self::Pci => "Configure PCI",
-            Self::Identity => "Ask what the chip is and has",
-            Self::Control => "Reset, freeze and diagnostics",
-            Self::Pins => "Work the pins and the I2C bus",
-            Self::Serdes => "Tune the SerDes",
-            Self::Interrupts => "Route and unmask interrupts",
-            Self::ReceiveSettings => "Set up reception",
-            Self::ReceiveBuffers => "Fill the tables of receive buffers",
-            Self::SendSettings => "Set up sending",
-            Self::SendBuffers => "Store into send buffers",
-            Self::SendDma => "Set up send DMA",
-            Self::Link => "Set up and watch the link",
-            Self::Counters => "Read the counters",
-            Self::Management => "Exchange MADs",
-            Self::Data => "Move data",
-            Self::Trouble => "Trouble",
-        }
-    }
-
     /// `None` for what goes with any work: flushes, doorbells, ring heads, DMA, and the taking of interrupts.
     pub fn of(what: &What) -> Option<Self> {
         match what {

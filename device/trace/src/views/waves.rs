@@ -8,7 +8,7 @@ use std::io::{self, Write};
 use qibemu_regs::layout::Pins;
 use vcd::{TimescaleUnit, Writer};
 
-use super::limit::TooLarge;
+use super::story::TooLarge;
 use crate::format::{Record, What};
 
 /// A dump names its signals first, so all changes wait in memory.
