@@ -32,7 +32,7 @@ enum Format {
 pub fn run(args: Args) -> anyhow::Result<()> {
     files::check_distinct(&[("the topology", &args.file)], &[files::standard_output()])?;
     let topology = Topology::load(&args.file, DEFAULT_GUID_BASE)?;
-    let mut warnings = topology.warnings();
+    let mut warnings = topology.warnings.clone();
     warnings.extend(topology.unreachable_from(&topology.manager_ports(&[])));
     if matches!(args.to, Some(Format::Ibnetdiscover)) && topology.nodes().iter().any(|node| node.manager) {
         warnings.push("the format of ibnetdiscover has no place for `manager`, which is left out".to_owned());

@@ -55,7 +55,9 @@ impl Assignment {
         let unreachable = config.manager.then(|| topology.unreachable_from(&[&managers[..], &stubs].concat()));
         let layout = Self { topology: Arc::new(topology), slots, managers, stubs };
 
-        for warning in [layout.topology.warnings(), layout.missing_ports(), unreachable.unwrap_or_default()].concat() {
+        for warning in
+            [layout.topology.warnings.clone(), layout.missing_ports(), unreachable.unwrap_or_default()].concat()
+        {
             log::warn!(target: "qibemu", "{warning}");
         }
         Ok(layout)

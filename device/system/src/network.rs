@@ -289,5 +289,5 @@ impl<H: AdapterHost> SubnetGuard<'_, H> {
 
 /// Tells a cable to another server what our port shows to it. True if that has changed.
 fn show_near_end(subnet: &Subnet, cable: &RemoteCable) -> bool {
-    cable.set_near_end(subnet.end_through_cable(cable.port))
+    cable.set_near_end(subnet.links().end_through_cable(cable.port))
 }

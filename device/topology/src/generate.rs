@@ -86,7 +86,7 @@ struct Builder {
 
 impl Builder {
     fn new(guid_base: Guid) -> Self {
-        Self { topology: Topology::empty(guid_base), adapters: 0, roles: Vec::new() }
+        Self { topology: Topology { guid_base, ..Topology::default() }, adapters: 0, roles: Vec::new() }
     }
 
     fn add(&mut self, kind: Kind, name: String, ports: u8) -> NodeId {

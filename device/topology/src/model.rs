@@ -130,23 +130,15 @@ pub struct Port {
     pub offer: Offer,
 }
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Topology {
     pub(crate) nodes: Vec<Node>,
     pub(crate) guid_base: Guid,
-    pub(crate) warnings: Vec<String>,
+    /// What was clamped or ignored on loading.
+    pub warnings: Vec<String>,
 }
 
 impl Topology {
-    pub(crate) fn empty(guid_base: Guid) -> Self {
-        Self { nodes: Vec::new(), guid_base, warnings: Vec::new() }
-    }
-
-    /// What was clamped or ignored on loading.
-    pub fn warnings(&self) -> Vec<String> {
-        self.warnings.clone()
-    }
-
     /// Every node, in the order of the file.
     pub fn nodes(&self) -> &[Node] {
         &self.nodes

@@ -2,7 +2,6 @@
 
 mod addresses;
 mod draft;
-mod index;
 mod net;
 mod source;
 mod toml;

@@ -1,9 +1,10 @@
 //! A port's counters. They only rise, unless a fault sets one: to reset a counter, an agent remembers its value.
 
+use std::collections::BTreeMap;
 use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
-use qibemu_mad::{MalformedMad, Packet};
+use qibemu_mad::{MalformedMad, Packet, PortNumber};
 
 use crate::drop::FabricDrop;
 
@@ -150,4 +151,39 @@ impl CounterSet {
     pub fn end_key_trap(&self) {
         self.key_trap_pending.store(false, Relaxed);
     }
+}
+
+/// PortCountersExtended is reset apart from the rest.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum View {
+    Basic,
+    Extended,
+}
+
+/// The value that each counter of a node had at its last reset. Agents show the count from there.
+#[derive(Default)]
+pub(crate) struct Resets(BTreeMap<(PortNumber, View, Counter), u64>);
+
+impl Resets {
+    pub fn read(&self, counters: &[CounterSet], port: PortNumber, view: View, counter: Counter) -> u64 {
+        match counters[usize::from(port.0)].get(counter) {
+            0 => 0,
+            count => count - self.0.get(&(port, view, counter)).unwrap_or(&0),
+        }
+    }
+
+    pub fn forget(&mut self, port: PortNumber, counter: Counter) {
+        self.0.remove(&(port, View::Basic, counter));
+    }
+
+    pub fn reset(&mut self, counters: &[CounterSet], port: PortNumber, view: View, counter: Counter) {
+        if let count @ 1.. = counters[usize::from(port.0)].get(counter) {
+            self.0.insert((port, view, counter), count);
+        }
+    }
+}
+
+/// A count in a field whose greatest value is `greatest`.
+pub(crate) fn saturated<T: TryFrom<u64>>(count: u64, greatest: T) -> T {
+    count.try_into().unwrap_or(greatest)
 }

@@ -1,15 +1,14 @@
 //! The state of one node: what its agents report and write, and what packets are checked against.
 
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use qibemu_mad::link::{PortState, Rate, Speeds, Widths};
 use qibemu_mad::smp::{Capabilities, NodeDescription, NodeInfo, NodeType, Smp};
 use qibemu_mad::{Gid, Mad, PortNumber, Time};
 
-use crate::counters::ErrorCounter;
-use crate::mkey::{Access, Leases};
+use crate::counters::{ErrorCounter, Resets};
 use crate::port::{GUID_ENTRIES, MANAGEMENT_PORT, PKEY_ENTRIES, Port};
-use crate::resets::Resets;
 use crate::switch::Switch;
 
 /// About a quarter of a second, as a power of 2 times 4.096 us. Agents share a thread with the managers.
@@ -28,7 +27,8 @@ pub struct Device {
     /// Without the two fields that depend on the port by which a request comes.
     pub(crate) info: NodeInfo,
     pub(crate) description: NodeDescription,
-    leases: Leases,
+    /// When the M_Key's protection ends, for each port that has seen a wrong key and no right one since.
+    pub(crate) leases: BTreeMap<PortNumber, Time>,
     pub(crate) resets: Resets,
 }
 
@@ -66,7 +66,7 @@ impl Device {
                 .with_partition_capacity(PKEY_ENTRIES)
                 .with_revision(1),
             description: NodeDescription::new(description),
-            leases: Leases::default(),
+            leases: BTreeMap::new(),
             resets: Resets::default(),
         }
     }
@@ -74,10 +74,6 @@ impl Device {
     /// Has the PMA show a counter's whole count again, as if it had never been reset.
     pub fn forget_reset(&mut self, port: PortNumber, counter: ErrorCounter) {
         self.resets.forget(port, counter.counter);
-    }
-
-    pub(crate) fn check_mkey(&mut self, now: Time, end_port: PortNumber, smp: &Smp) -> Access {
-        self.leases.check(now, end_port, &mut self.ports[usize::from(end_port.0)].info, smp)
     }
 
     /// The port that holds the LID and the keys for packets that come in by `port`.

@@ -27,16 +27,16 @@ pub enum Outcome {
 }
 
 /// The agents of one node, with the state that they act on.
-pub struct Agents<'a, N> {
+pub struct Agents<'a> {
     /// Identifies the node in `traps`.
-    pub node: N,
+    pub node: usize,
     pub device: &'a mut Device,
     /// By port number.
     pub counters: &'a [CounterSet],
-    pub traps: &'a mut Traps<N>,
+    pub traps: &'a mut Traps,
 }
 
-impl<N: Copy + Ord> Agents<'_, N> {
+impl Agents<'_> {
     /// Acts on a MAD that came in by the port `input`. `has_manager` says whether a manager runs on its end port.
     pub fn receive(&mut self, now: Time, input: PortNumber, datagram: &Datagram, has_manager: bool) -> Outcome {
         let mad = &datagram.mad;
@@ -90,7 +90,7 @@ impl<N: Copy + Ord> Agents<'_, N> {
         } else {
             let (device, counters) = (&mut *self.device, self.counters);
             let mut sma = Sma { device, counters, input, smp: &smp, access, link_update: None };
-            Outcome::Answer(sma.answer().into(), sma.link_update)
+            Outcome::Answer(sma.answer().unwrap_or_else(|status| smp.response(status)).into(), sma.link_update)
         }
     }
 }

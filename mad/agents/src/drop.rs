@@ -69,3 +69,9 @@ pub enum FabricDrop {
     #[error("faults hold back too many packets already")]
     TooManyHeld,
 }
+
+/// One check of a packet or a request. It fails with `otherwise` unless the condition holds.
+#[inline]
+pub fn require<E>(condition: bool, otherwise: E) -> Result<(), E> {
+    if condition { Ok(()) } else { Err(otherwise) }
+}

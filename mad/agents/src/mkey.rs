@@ -1,10 +1,11 @@
 //! The M_Key, which protects a port from managers that do not know it (14.2.4).
 
-use std::collections::BTreeMap;
 use std::time::Duration;
 
-use qibemu_mad::smp::{PortInfo, Smp};
+use qibemu_mad::smp::Smp;
 use qibemu_mad::{Method, PortNumber, Time};
+
+use crate::device::Device;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Access {
@@ -14,19 +15,16 @@ pub(crate) enum Access {
     Refused,
 }
 
-/// When the protection ends, for each port that has seen a wrong key and no right one since.
-#[derive(Default)]
-pub(crate) struct Leases(BTreeMap<PortNumber, Time>);
-
-impl Leases {
+impl Device {
     /// Checks an SMP for an end port. Only an SMP can observe that a lease has expired, so leases need no timer.
-    pub fn check(&mut self, now: Time, port: PortNumber, info: &mut PortInfo, smp: &Smp) -> Access {
-        if self.0.get(&port).is_some_and(|&end| end <= now) {
-            self.0.remove(&port);
-            info.set_mkey_protection(0);
+    pub(crate) fn check_mkey(&mut self, now: Time, port: PortNumber, smp: &Smp) -> Access {
+        if self.leases.get(&port).is_some_and(|&end| end <= now) {
+            self.leases.remove(&port);
+            self[port].info.set_mkey_protection(0);
         }
+        let info = self[port].info;
         if info.mkey() == 0 || info.mkey() == smp.mkey() {
-            self.0.remove(&port);
+            self.leases.remove(&port);
             return Access::Granted;
         }
         match (smp.method(), info.mkey_protection()) {
@@ -34,7 +32,7 @@ impl Leases {
             (Method::GET, 1) => Access::KeyHidden,
             _ => {
                 if let seconds @ 1.. = info.mkey_lease_seconds() {
-                    self.0.entry(port).or_insert(now + Duration::from_secs(seconds.into()));
+                    self.leases.entry(port).or_insert(now + Duration::from_secs(seconds.into()));
                 }
                 Access::Refused
             }

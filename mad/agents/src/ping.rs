@@ -3,7 +3,7 @@
 use qibemu_mad::smp::NodeDescription;
 use qibemu_mad::{Attribute, Class, Mad, Method, Status};
 
-use crate::require::require;
+use crate::drop::require;
 
 pub(crate) const CLASS: Class = Class(0x32);
 const OUI: [u8; 3] = [0x00, 0x14, 0x05];

@@ -6,10 +6,9 @@ use qibemu_mad::pma::{
 use qibemu_mad::{Attribute, Mad, Method, PortNumber, Status};
 
 use crate::counters::Counter::{self, *};
-use crate::counters::CounterSet;
+use crate::counters::{CounterSet, View, saturated};
 use crate::device::{Device, RESPONSE_TIME};
-use crate::require::require;
-use crate::resets::{View, saturated};
+use crate::drop::require;
 
 const CLASS_VERSION: u8 = 1;
 /// The capability of a PMA that counts dropped MADs for QP1.

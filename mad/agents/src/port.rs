@@ -16,6 +16,7 @@ pub(crate) const ARBITRATION_ENTRIES: u8 = 8;
 const IDLE_RATE: Rate = Rate { width: Widths::X4, speed: Speeds::SDR };
 
 /// A port of a switch or an adapter. A table takes no memory until a manager writes it.
+#[derive(Default)]
 pub struct Port {
     /// Its PortInfo, without the counts of violations and the fields that depend on the request.
     pub info: PortInfo,
@@ -51,15 +52,7 @@ impl Port {
             .with_operational_vls(VlCount::EIGHT)
             .with_low_arbitration_capacity(ARBITRATION_ENTRIES)
             .with_high_arbitration_capacity(ARBITRATION_ENTRIES);
-        let mut port = Self {
-            info,
-            guid,
-            pkeys: None,
-            sl_to_vl: Vec::new(),
-            arbitration: [None, None],
-            guids: None,
-            starved: false,
-        };
+        let mut port = Self { info, guid, ..Self::default() };
         port.link_down(PhysicalState::POLLING);
         port
     }

@@ -7,13 +7,12 @@ use qibemu_mad::smp::{
 };
 use qibemu_mad::{AttributeId, Lid, Mad, Method, PKey, PortNumber, Status, Vl};
 
-use crate::counters::{Counter, CounterSet};
+use crate::counters::{Counter, CounterSet, View, saturated};
 use crate::device::Device;
+use crate::drop::require;
 use crate::mkey::Access;
 use crate::port::{ARBITRATION_ENTRIES, MANAGEMENT_PORT};
 use crate::port_info::{set_addresses, set_filters, set_link, set_state};
-use crate::require::require;
-use crate::resets::{View, saturated};
 use crate::switch::Switch;
 
 /// In the modifier of PortInfo: the manager knows speeds above QDR.
@@ -42,11 +41,7 @@ pub(crate) struct Sma<'a> {
 }
 
 impl Sma<'_> {
-    pub fn answer(&mut self) -> Smp {
-        self.dispatch().unwrap_or_else(|status| self.smp.response(status))
-    }
-
-    fn dispatch(&mut self) -> Result<Smp, Status> {
+    pub fn answer(&mut self) -> Result<Smp, Status> {
         let smp = self.smp;
         require(Mad::from(*smp).class_version() == Smp::CLASS_VERSION, Status::BAD_VERSION)?;
         require(matches!(smp.method(), Method::GET | Method::SET), Status::UNSUPPORTED_METHOD)?;

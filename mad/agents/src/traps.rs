@@ -12,8 +12,8 @@ use crate::notices;
 
 /// A trap that is under way. A port has at most one of each number.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub struct TrapId<N> {
-    pub node: N,
+pub struct TrapId {
+    pub node: usize,
     /// The end port that sends it.
     pub port: PortNumber,
     trap: Trap,
@@ -25,23 +25,18 @@ struct Pending {
     due: Time,
 }
 
-/// The traps of any number of nodes, on one schedule. `N` identifies a node.
-pub struct Traps<N> {
-    pending: BTreeMap<TrapId<N>, Pending>,
-    schedule: BTreeSet<(Time, TrapId<N>)>,
+/// The traps of any number of nodes, on one schedule. The caller numbers the nodes.
+#[derive(Default)]
+pub struct Traps {
+    pending: BTreeMap<TrapId, Pending>,
+    schedule: BTreeSet<(Time, TrapId)>,
     /// When each port may next report a wrong key. Senders choose how often that happens, so it needs a limit.
-    quiet_until: BTreeMap<(N, PortNumber), Time>,
+    quiet_until: BTreeMap<(usize, PortNumber), Time>,
     transactions: u64,
 }
 
-impl<N> Default for Traps<N> {
-    fn default() -> Self {
-        Self { pending: BTreeMap::new(), schedule: BTreeSet::new(), quiet_until: BTreeMap::new(), transactions: 0 }
-    }
-}
-
-impl<N: Copy + Ord> Traps<N> {
-    pub(crate) fn raise(&mut self, now: Time, node: N, port: PortNumber, notice: Notice) {
+impl Traps {
+    pub(crate) fn raise(&mut self, now: Time, node: usize, port: PortNumber, notice: Notice) {
         let id = TrapId { node, port, trap: notice.trap() };
         let mut due = now;
         if notices::is_about_security(&notice) {
@@ -56,7 +51,7 @@ impl<N: Copy + Ord> Traps<N> {
     }
 
     /// Ends the trap with this transaction. Returns whether there was one.
-    pub(crate) fn repress(&mut self, node: N, port: PortNumber, transaction: u64) -> bool {
+    pub(crate) fn repress(&mut self, node: usize, port: PortNumber, transaction: u64) -> bool {
         let [first, last] = [0, u16::MAX].map(|number| TrapId { node, port, trap: Trap(number) });
         let found = self.pending.range(first..=last).find(|(_, pending)| pending.transaction == transaction);
         found.map(|(&id, _)| id).and_then(|id| self.remove(id)).is_some()
@@ -67,12 +62,12 @@ impl<N: Copy + Ord> Traps<N> {
     }
 
     /// The first trap that is due, for [`Self::transmit`].
-    pub fn due(&self, now: Time) -> Option<TrapId<N>> {
+    pub fn due(&self, now: Time) -> Option<TrapId> {
         self.schedule.first().filter(|(due, _)| *due <= now).map(|&(_, id)| id)
     }
 
     /// Schedules a trap's next repeat. Returns the datagram to send, unless the port of its `device` is down.
-    pub fn transmit(&mut self, now: Time, id: TrapId<N>, device: &Device) -> Option<Datagram> {
+    pub fn transmit(&mut self, now: Time, id: TrapId, device: &Device) -> Option<Datagram> {
         let (pending, info) = (self.remove(id)?, &device[id.port].info);
         let due = now + interval(info);
         if notices::is_about_security(&pending.notice) {
@@ -87,13 +82,13 @@ impl<N: Copy + Ord> Traps<N> {
         (info.state() != PortState::DOWN).then_some(datagram)
     }
 
-    fn insert(&mut self, id: TrapId<N>, pending: Pending) {
+    fn insert(&mut self, id: TrapId, pending: Pending) {
         self.remove(id);
         self.schedule.insert((pending.due, id));
         self.pending.insert(id, pending);
     }
 
-    fn remove(&mut self, id: TrapId<N>) -> Option<Pending> {
+    fn remove(&mut self, id: TrapId) -> Option<Pending> {
         let pending = self.pending.remove(&id)?;
         self.schedule.remove(&(pending.due, id));
         Some(pending)

@@ -98,13 +98,11 @@ impl Exchange {
     }
 
     pub fn answered(&mut self, request: SmpRequest) {
-        if self.remove(request).is_some_and(|entry| entry.again) {
+        let again = self.entries.get(&request).is_some_and(|entry| entry.again);
+        self.abandon(request);
+        if again {
             self.ask(request.at, request.kind);
         }
-    }
-
-    pub fn abandon(&mut self, request: SmpRequest) {
-        self.remove(request);
     }
 
     pub fn abandon_port(&mut self, at: PortKey) {
@@ -169,8 +167,8 @@ impl Exchange {
         from_there.take_while(move |request| request.at == at).map(|request| request.kind)
     }
 
-    fn remove(&mut self, request: SmpRequest) -> Option<Entry> {
-        let entry = self.entries.remove(&request)?;
+    pub fn abandon(&mut self, request: SmpRequest) {
+        let Some(entry) = self.entries.remove(&request) else { return };
         if let Some((transaction, due)) = entry.sent {
             self.by_transaction.remove(&transaction);
             self.timers.remove(&(due, transaction));
@@ -179,7 +177,6 @@ impl Exchange {
         if entry.waits_over == 0 {
             self.release(request.kind);
         }
-        Some(entry)
     }
 
     fn release(&mut self, kind: SmpKind) {

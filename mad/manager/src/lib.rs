@@ -12,16 +12,13 @@ mod exchange;
 mod lids;
 mod manager;
 mod request;
-mod role;
 mod routing;
 mod settings;
 mod smp;
-mod status;
 mod sweep_state;
 mod tickets;
 mod tree;
 mod view;
 
-pub use manager::Manager;
+pub use manager::{ManagedPort, Manager, ManagerStatus};
 pub use request::{ExpectedPort, Request, RequestError, Ticket};
-pub use status::{ManagedPort, ManagerStatus};

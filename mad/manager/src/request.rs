@@ -12,72 +12,33 @@ use crate::lids::UNICAST_LIDS;
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Request {
     /// Gives a port this base LID.
-    SetLid {
-        port: Guid,
-        lid: Lid,
-    },
+    SetLid { port: Guid, lid: Lid },
     /// Gives adapters' ports 2 to the power `lmc` LIDs each.
-    SetLmc {
-        port: Option<Guid>,
-        lmc: u8,
-    },
+    SetLmc { port: Option<Guid>, lmc: u8 },
     /// Replaces a port's P_Key table. Without a key of the default partition, 0x7fff is added at the end.
-    SetPKeys {
-        port: Guid,
-        keys: Vec<PKey>,
-    },
+    SetPKeys { port: Guid, keys: Vec<PKey> },
     /// Limits the MTU of a port's link.
-    SetMtu {
-        port: Option<Guid>,
-        mtu: Mtu,
-    },
-    SetGuids {
-        port: Guid,
-        aliases: Vec<Guid>,
-        reregister: bool,
-    },
+    SetMtu { port: Option<Guid>, mtu: Mtu },
+    /// Replaces the GUIDs that follow a port's own in its table.
+    SetGuids { port: Guid, aliases: Vec<Guid>, reregister: bool },
     /// Holds a port at Init or Armed. Active ends that.
-    SetState {
-        port: Guid,
-        state: PortState,
-    },
-    SetPrefix {
-        prefix: u64,
-        reregister: bool,
-    },
+    SetState { port: Guid, state: PortState },
+    /// Changes the upper half of every port's GIDs.
+    SetPrefix { prefix: u64, reregister: bool },
     /// Protects ports with an M_Key. A key of 0 lifts that.
-    SetMKey {
-        port: Option<Guid>,
-        key: u64,
-        protection: u8,
-        lease_seconds: u16,
-    },
+    SetMKey { port: Option<Guid>, key: u64, protection: u8, lease_seconds: u16 },
     /// Changes the service level on which ports address the manager.
-    SetSmSl {
-        port: Option<Guid>,
-        sl: u8,
-    },
+    SetSmSl { port: Option<Guid>, sl: u8 },
     /// Lets ports send one trap in 4.096 us times 2 to the power `exponent`.
-    SetSubnetTimeout {
-        port: Option<Guid>,
-        exponent: u8,
-    },
+    SetSubnetTimeout { port: Option<Guid>, exponent: u8 },
     /// Replaces the SL-to-VL table of an adapter's port. Service levels past the end of the list use VL0.
-    SetSlToVl {
-        port: Guid,
-        lanes: Vec<Vl>,
-    },
-    SetVlHighLimit {
-        port: Guid,
-        limit: u8,
-    },
+    SetSlToVl { port: Guid, lanes: Vec<Vl> },
+    /// Limits how much an adapter's port sends at high priority before low priority gets a turn.
+    SetVlHighLimit { port: Guid, limit: u8 },
     /// Sends ClientReregister.
-    Reregister {
-        port: Option<Guid>,
-    },
-    SetPriority {
-        priority: u8,
-    },
+    Reregister { port: Option<Guid> },
+    /// Changes this manager's rank in the election. A standby takes this request too.
+    SetPriority { priority: u8 },
     /// Reads the whole subnet again, and repairs what differs.
     Sweep,
 }
@@ -138,13 +99,13 @@ pub enum RequestError {
     Failed { port: Guid, cause: String },
 }
 
-pub(crate) fn within<T: Copy + PartialOrd + Into<usize>>(
+pub(crate) fn within(
     what: &'static str,
-    value: T,
-    range: RangeInclusive<T>,
+    value: impl Into<u16>,
+    range: RangeInclusive<u16>,
 ) -> Result<(), RequestError> {
     let (least, greatest) = ((*range.start()).into(), (*range.end()).into());
-    if range.contains(&value) { Ok(()) } else { Err(RequestError::OutOfRange { what, least, greatest }) }
+    if range.contains(&value.into()) { Ok(()) } else { Err(RequestError::OutOfRange { what, least, greatest }) }
 }
 
 pub(crate) fn fits(what: &'static str, given: usize, room: usize) -> Result<(), RequestError> {

@@ -35,16 +35,8 @@ impl<T> PerPort<T> {
             None => *self = Self::new(value),
         }
     }
-}
 
-impl<T: Copy> PerPort<T> {
-    pub fn get(&self, port: Guid) -> T {
-        *self.exceptions.get(&port).unwrap_or(&self.usual)
-    }
-}
-
-impl<T> PerPort<Vec<T>> {
-    pub fn as_slice(&self, port: Guid) -> &[T] {
+    pub fn get(&self, port: Guid) -> &T {
         self.exceptions.get(&port).unwrap_or(&self.usual)
     }
 }

@@ -20,7 +20,7 @@ pub struct SweepState {
     pub admin_is_stale: bool,
     /// Switches whose tables may not be what the view says.
     pub stale_switches: BTreeSet<NodeKey>,
-    smp_counts: HashMap<PortKey, u8>,
+    pub smp_counts: HashMap<PortKey, u8>,
 }
 
 impl SweepState {
@@ -30,10 +30,6 @@ impl SweepState {
 
     pub fn finish(&mut self) {
         (self.is_awake, self.smp_counts) = (false, HashMap::new());
-    }
-
-    pub fn clear_smp_counts(&mut self) {
-        self.smp_counts.clear();
     }
 
     pub fn subnet_changed(&mut self) {

@@ -6,7 +6,9 @@ use std::time::Duration;
 use qibemu_mad::{Guid, Time};
 
 use crate::error::PortError;
+use crate::exchange::Exchange;
 use crate::request::{RequestError, Ticket};
+use crate::view::View;
 
 /// How long a port may take to come back, when a request has brought its link down.
 const RETURN_WAIT: Duration = Duration::from_secs(30);
@@ -19,13 +21,6 @@ struct Scope {
     port: Option<Guid>,
     /// The port was in the subnet when the request came, and is waited for until then.
     expected_by: Option<Time>,
-}
-
-/// How far the subnet has come with a request's port.
-pub enum Progress {
-    Busy,
-    Absent,
-    Done,
 }
 
 #[derive(Default)]
@@ -42,16 +37,18 @@ impl Tickets {
         Ticket(self.issued)
     }
 
-    pub fn is_empty(&self) -> bool {
-        self.open.is_empty()
-    }
-
     /// Ends the requests that a sweep has finished with.
-    pub fn review(&mut self, now: Time, progress: impl Fn(Option<Guid>) -> Progress) {
-        self.close_each(|_, scope| match (progress(scope.port), scope.port.zip(scope.expected_by)) {
-            (Progress::Busy, _) => None,
-            (Progress::Absent, Some((port, by))) => (by <= now).then_some(Err(RequestError::Absent(port))),
-            _ => Some(Ok(())),
+    pub fn review(&mut self, now: Time, view: &View, exchange: &Exchange) {
+        self.close_each(|_, scope| {
+            let is_busy = match scope.port.map(|port| (port, view.by_guid.get(&port))) {
+                None => exchange.open().any(|request| request.kind.concerns_port()),
+                Some((_, Some(&at))) => view[at].peer.into_iter().chain([at]).any(|end| exchange.is_busy(end)),
+                Some((port, None)) => match scope.expected_by {
+                    Some(by) => return (by <= now).then_some(Err(RequestError::Absent(port))),
+                    None => false,
+                },
+            };
+            (!is_busy).then_some(Ok(()))
         });
     }
 

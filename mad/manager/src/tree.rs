@@ -63,11 +63,6 @@ impl View {
         Ok(key)
     }
 
-    pub fn link(&mut self, near: PortKey, far: PortKey) {
-        self[near].peer = Some(far);
-        self[far].peer = Some(near);
-    }
-
     /// Forgets a port's link. Returns the ports that could be reached only through it, which are gone.
     pub fn unlink(&mut self, near: PortKey) -> Vec<(PortKey, Port)> {
         let Some(far) = self[near].peer else { return Vec::new() };

@@ -109,11 +109,6 @@ impl Node {
 }
 
 impl Switch {
-    /// The port by which packets for `lid` leave.
-    pub fn route(&self, lid: Lid) -> Option<PortNumber> {
-        self.linear.get(usize::from(lid.0)).copied().filter(|&port| port != LinearForwarding::NO_ROUTE)
-    }
-
     pub fn linear_block(&self, block: u16) -> LinearForwarding {
         let entries = self.linear.get(usize::from(block) * LinearForwarding::ENTRIES..).unwrap_or_default();
         entries.iter().copied().chain(std::iter::repeat(LinearForwarding::NO_ROUTE)).collect()
@@ -214,7 +209,8 @@ impl View {
                 return Some(path);
             }
             if let Some(switch) = &self.node(at.node)?.switch {
-                at.number = switch.route(to)?;
+                at.number =
+                    *switch.linear.get(usize::from(to.0)).filter(|&&port| port != LinearForwarding::NO_ROUTE)?;
                 path.push(at);
             } else if path.len() > 1 {
                 return None;

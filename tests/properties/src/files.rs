@@ -49,7 +49,7 @@ impl Files {
             Ok(topology) => topology,
             Err(error) => return assert_names_place(&error.to_string(), &self.server.path("").display().to_string()),
         };
-        topology.warnings().iter().for_each(|warning| assert_is_plain(warning));
+        topology.warnings.iter().for_each(|warning| assert_is_plain(warning));
         topology.unreachable_from(&topology.manager_ports(&[]));
         assert_is_plain(&topology.to_dot().replace(['\n', '\t'], ""));
         for text in [topology.to_toml(), topology.to_ibnetdiscover()] {

@@ -21,33 +21,33 @@ pub(super) enum LinkEvent {
     External(PortId, Change),
 }
 
-pub(super) struct Links {
+pub struct Links {
     fabric: Arc<Fabric>,
     external_ends: HashMap<PortId, End>,
     /// Both ends of each cable that has been pulled.
     unplugged: HashSet<PortId>,
     /// By both ends of each cable that has a fault: what it can still train to.
     limits: HashMap<PortId, Offer>,
-    pub events: Vec<LinkEvent>,
+    pub(super) events: Vec<LinkEvent>,
 }
 
 impl Links {
     /// Trains the links between internal nodes.
-    pub fn new(fabric: &Arc<Fabric>) -> Self {
+    pub(super) fn new(fabric: &Arc<Fabric>) -> Self {
         let (external_ends, unplugged, limits, events) = Default::default();
         let mut links = Self { fabric: Arc::clone(fabric), external_ends, unplugged, limits, events };
         fabric.topology.cables().for_each(|(near, _)| links.train(near));
         links
     }
 
-    pub fn set_end(&mut self, port: PortId, end: End) {
+    pub(super) fn set_end(&mut self, port: PortId, end: End) {
         if self.fabric.device(port.node).is_none() {
             self.record_external_end(port, end);
             self.train(port);
         }
     }
 
-    pub fn set_cable(&mut self, port: PortId, plugged: bool) {
+    pub(super) fn set_cable(&mut self, port: PortId, plugged: bool) {
         for end in self.fabric.topology.port(port).peer.into_iter().chain([port]) {
             if plugged {
                 self.unplugged.remove(&end);
@@ -58,7 +58,7 @@ impl Links {
         self.train(port);
     }
 
-    pub fn set_limit(&mut self, port: PortId, limit: Option<Offer>) {
+    pub(super) fn set_limit(&mut self, port: PortId, limit: Option<Offer>) {
         if self.limit(port) == limit {
             return;
         }
@@ -75,13 +75,14 @@ impl Links {
     }
 
     /// Trains the link of an internal port again, after taking the port down if `down_to` is given.
-    pub fn retrain(&mut self, port: PortId, down_to: Option<PhysicalState>) {
+    pub(super) fn retrain(&mut self, port: PortId, down_to: Option<PhysicalState>) {
         if let Some(physical) = down_to {
             self.change_internal(port, |port| port.link_down(physical));
         }
         self.train(port);
     }
 
+    /// Whether the port has a cable that has not been pulled.
     pub fn is_plugged(&self, port: PortId) -> bool {
         self.fabric.topology.port(port).peer.is_some() && !self.unplugged.contains(&port)
     }
@@ -90,6 +91,7 @@ impl Links {
         self.limits.get(&port).copied()
     }
 
+    /// A port's end of its link, be the port internal or external.
     pub fn end(&self, port: PortId) -> End {
         match self.fabric.device(port.node) {
             Some(device) => device.read()[port.number].end(),
@@ -97,6 +99,7 @@ impl Links {
         }
     }
 
+    /// The same as the far port sees it, through a cable that may be pulled or limited.
     pub fn end_through_cable(&self, port: PortId) -> End {
         if !self.has_signal(port) {
             return End::Silent;

@@ -11,7 +11,8 @@ use crate::data::Fabric;
 
 pub(super) struct HostedManager {
     pub port: PortId,
-    manager: Manager,
+    /// A call that may give it something to send must go through [`Self::manager_mut`].
+    pub manager: Manager,
     /// The manager has been called since it last had nothing to send.
     may_transmit: bool,
     /// The priority that other managers have been told of.
@@ -24,10 +25,6 @@ impl HostedManager {
         info.set_capabilities(info.capabilities() | Capabilities::IS_SM);
         let manager = Manager::new(fabric.topology.port(port).guid, &preferred_lids(&fabric.topology), now);
         Self { port, announced_priority: manager.status().priority, manager, may_transmit: true }
-    }
-
-    pub fn manager(&self) -> &Manager {
-        &self.manager
     }
 
     pub fn manager_mut(&mut self) -> &mut Manager {
@@ -50,10 +47,6 @@ impl HostedManager {
         let datagram = self.may_transmit.then(|| self.manager.poll_transmit(now)).flatten();
         self.may_transmit = datagram.is_some();
         datagram
-    }
-
-    pub fn poll_log(&mut self) -> Option<(log::Level, String)> {
-        self.manager.poll_log()
     }
 
     /// Whether another manager is master, and has yet to hear of a change in this one's priority.

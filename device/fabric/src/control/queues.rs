@@ -12,26 +12,14 @@ use crate::data::{ControlWork, Sink};
 /// What the subnet has for its caller.
 #[derive(Debug)]
 pub enum Output {
-    Packet {
-        port: PortId,
-        packet: Packet,
-    },
+    /// A packet has reached this external port.
+    Packet { port: PortId, packet: Packet },
     /// The link of this external port has changed. Tell the port, and then always call `Subnet::set_end`.
-    Link {
-        port: PortId,
-        change: Change,
-    },
+    Link { port: PortId, change: Change },
     /// A packet was dropped at this port, which has counted it.
-    Dropped {
-        port: PortId,
-        reason: FabricDrop,
-        packet: Packet,
-    },
-    Log {
-        node: NodeId,
-        level: log::Level,
-        text: String,
-    },
+    Dropped { port: PortId, reason: FabricDrop, packet: Packet },
+    /// A line of the log of the manager on this node.
+    Log { node: NodeId, level: log::Level, text: String },
 }
 
 #[derive(Default)]

@@ -25,7 +25,7 @@ const BATCH: usize = 512;
 pub struct Subnet {
     fabric: Arc<Fabric>,
     links: Links,
-    traps: Traps<NodeId>,
+    traps: Traps,
     managers: Vec<HostedManager>,
     replies: Replies,
     queues: Queues,
@@ -108,7 +108,7 @@ impl Subnet {
     /// The next output. Take them all after each of the other calls.
     pub fn poll(&mut self) -> Option<Output> {
         let log = |hosted: &mut HostedManager| {
-            hosted.poll_log().map(|(level, text)| Output::Log { node: hosted.port.node, level, text })
+            hosted.manager.poll_log().map(|(level, text)| Output::Log { node: hosted.port.node, level, text })
         };
         self.queues.outputs.pop_front().or_else(|| self.managers.iter_mut().find_map(log))
     }
@@ -130,7 +130,7 @@ impl Subnet {
     }
 
     pub fn managers(&self) -> impl Iterator<Item = (PortId, &Manager)> {
-        self.managers.iter().map(|hosted| (hosted.port, hosted.manager()))
+        self.managers.iter().map(|hosted| (hosted.port, &hosted.manager))
     }
 
     pub fn manager_mut(&mut self, port: PortId) -> Option<&mut Manager> {
@@ -142,20 +142,14 @@ impl Subnet {
         self.managers.iter_mut().for_each(|hosted| hosted.manager_mut().remember(request.clone()));
     }
 
+    pub fn links(&self) -> &Links {
+        &self.links
+    }
+
     /// Sets an external port's end of its link. It is silent at first.
     pub fn set_end(&mut self, now: Time, port: PortId, end: End) {
         self.links.set_end(port, end);
         self.report_link_events(now);
-    }
-
-    /// A port's end of its link, be the port internal or external.
-    pub fn end(&self, port: PortId) -> End {
-        self.links.end(port)
-    }
-
-    /// A port's end of its link as the far port sees it, through a cable that may be pulled or limited.
-    pub fn end_through_cable(&self, port: PortId) -> End {
-        self.links.end_through_cable(port)
     }
 
     /// Plugs or pulls the cable that has an end at this port.
@@ -164,19 +158,10 @@ impl Subnet {
         self.report_link_events(now);
     }
 
-    /// Whether the port has a cable that has not been pulled.
-    pub fn is_plugged(&self, port: PortId) -> bool {
-        self.links.is_plugged(port)
-    }
-
     /// Limits what the cable at this port can train to, or lifts the limit. A change takes the link down to retrain.
     pub fn limit_cable(&mut self, now: Time, port: PortId, limit: Option<Offer>) {
         self.links.set_limit(port, limit);
         self.report_link_events(now);
-    }
-
-    pub fn cable_limit(&self, port: PortId) -> Option<Offer> {
-        self.links.limit(port)
     }
 
     /// Puts these wire faults in force, in place of the old. Packets held by a fault that is gone go on their way.
@@ -291,16 +276,17 @@ impl Subnet {
     /// Returns whether a trap was due.
     fn send_due_trap(&mut self) -> bool {
         let Some(trap) = self.traps.due(self.now) else { return false };
-        let datagram = self.traps.transmit(self.now, trap, &self.fabric.internal(trap.node).read());
+        let node = NodeId(trap.node);
+        let datagram = self.traps.transmit(self.now, trap, &self.fabric.internal(node).read());
         if let Some(datagram) = datagram {
-            self.fabric.send(trap.node.port(trap.port.0), datagram, &mut self.queues);
+            self.fabric.send(node.port(trap.port.0), datagram, &mut self.queues);
         }
         true
     }
 
     /// The node is locked only during `work`, so that what its agents answer can then be sent through it.
-    fn with_agents<T>(&mut self, node: NodeId, work: impl FnOnce(Agents<NodeId>) -> T) -> T {
+    fn with_agents<T>(&mut self, node: NodeId, work: impl FnOnce(Agents) -> T) -> T {
         let device = &mut self.fabric.internal(node).write();
-        work(Agents { node, device, counters: self.fabric.node_counters(node), traps: &mut self.traps })
+        work(Agents { node: node.0, device, counters: self.fabric.node_counters(node), traps: &mut self.traps })
     }
 }

@@ -13,8 +13,7 @@ use qibemu_topology::{Kind, NodeId, PortId, Topology};
 
 use super::faults::{Crossing, WireFaults};
 use super::hop::{Discard, Hop, Next, dlid};
-use super::sink::{ControlWork, Sink, Task};
-use super::tap::{Tap, TapEvent};
+use super::sink::{ControlWork, Sink, Tap, TapEvent, Task};
 
 /// A manager reaches 63 hops each way, so no valid route comes near this many.
 const MAX_HOPS: usize = 256;

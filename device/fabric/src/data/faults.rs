@@ -26,14 +26,12 @@ pub struct Crossing {
 pub enum Effect {
     /// Carry it, as it now is.
     Pass,
+    /// Lose it, and count that on the port that sent it.
     Drop,
     /// Carry it, and then a copy.
     Duplicate,
     /// Carry it after `time`, or as soon as `overtakers` others have crossed.
-    Hold {
-        time: Duration,
-        overtakers: Option<u32>,
-    },
+    Hold { time: Duration, overtakers: Option<u32> },
 }
 
 /// A fault on cables. It is called under a lock of the fabric, so it must neither wait nor call the fabric.

@@ -7,10 +7,8 @@ mod held;
 mod hop;
 mod port_checks;
 mod sink;
-mod tap;
 
 pub use self::fabric::{Fabric, is_replicated};
 pub use self::faults::{Crossing, Effect, WireFault};
 pub(crate) use self::sink::Task;
-pub use self::sink::{ControlWork, Sink};
-pub use self::tap::{Tap, TapEvent};
+pub use self::sink::{ControlWork, Sink, Tap, TapEvent};

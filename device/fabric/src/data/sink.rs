@@ -1,6 +1,7 @@
-//! What comes out of the data path.
+//! What comes out of the data path: results for its caller, and events for a capture or a trace.
 
 use qibemu_agents::FabricDrop;
+use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_mad::smp::Notice;
 use qibemu_mad::{Datagram, Packet};
 use qibemu_topology::PortId;
@@ -32,4 +33,26 @@ pub(crate) enum Task {
     StartTimers,
     /// A packet for a queue pair that the node lacks. It may be the reply to one that a user sent.
     Unclaimed(Packet),
+}
+
+/// Where a packet is. Each unicast packet, and each last copy of a multicast, is `Arrived` or `Dropped` once.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TapEvent {
+    /// It starts from this port, and switches will copy it.
+    Multicast(PortId),
+    /// It goes onto this port's cable.
+    Left(PortId),
+    /// It comes off this port's cable.
+    Entered(PortId),
+    /// It has reached an external port, or the agents behind this one.
+    Arrived(PortId),
+    /// It got no further than this port.
+    Dropped(PortId, FabricDrop),
+}
+
+/// Watches, on whichever thread does the work. It must neither wait nor call the fabric.
+pub trait Tap: Send + Sync {
+    fn packet(&self, event: TapEvent, packet: &Packet);
+    /// The link of an internal port has come up or gone down.
+    fn link(&self, port: PortId, physical: PhysicalState, state: PortState, rate: Option<Rate>);
 }

@@ -23,16 +23,16 @@ impl Snapshot<'_> {
 
     fn why_down(&self, port: PortId, peer: PortId) -> String {
         let (topology, subnet) = (&self.network.topology, &self.subnet);
-        if !subnet.is_plugged(port) {
+        if !subnet.links().is_plugged(port) {
             return format!("its cable is pulled; `qibemu ctl link up {}` plugs it in", topology.port_name(port));
         }
-        let limit = subnet.cable_limit(port);
+        let limit = subnet.links().limit(port);
         if limit == Some(NO_SIGNAL) {
             return "a fault holds its link down; `qibemu ctl fault list` shows it".into();
         }
         self.why_silent(port).or_else(|| self.why_silent(peer)).unwrap_or_else(|| {
             let allowed = topology.port(port).offer;
-            match [subnet.end(port), subnet.end(peer)] {
+            match [subnet.links().end(port), subnet.links().end(peer)] {
                 [End::Training(near), End::Training(far)] if near.and(allowed).agree(far).is_none() => {
                     "its two ends and the cable have no width or speed in common".into()
                 }

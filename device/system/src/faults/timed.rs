@@ -154,7 +154,7 @@ fn recover(network: &Network<impl AdapterHost>, now: Time, end: PortId) {
     match network.chip_port(end) {
         Some((adapter, port)) => adapter.inject(network, now, Injection::ErrorRecovery(port)),
         None => network.subnet().change(now, |subnet| {
-            subnet.add_to_counter(end, ErrorCounter::RECOVERIES, (subnet.end(end) == End::Up).into());
+            subnet.add_to_counter(end, ErrorCounter::RECOVERIES, (subnet.links().end(end) == End::Up).into());
         }),
     }
 }

@@ -6,7 +6,7 @@ use qibemu_mad::link::End;
 use crate::{ms, send, traffic};
 
 fn is_up(simulation: &Simulation, port: &str) -> bool {
-    simulation.system.network.subnet().end(simulation.port(port)) == End::Up
+    simulation.system.network.subnet().links().end(simulation.port(port)) == End::Up
 }
 
 /// The milliseconds, of so many, at whose start the stand-in's link is down.

@@ -28,7 +28,7 @@ fn times_count_from_the_start_and_delays_from_the_step_before() {
     simulation.play("steps = [{ at = '1h', do = 'link down node3' }, { delay = '20ms', do = 'link up node3' }]");
     let is_plugged_after = |span| {
         simulation.run_for(span);
-        simulation.system.network.subnet().is_plugged(simulation.port("node3"))
+        simulation.system.network.subnet().links().is_plugged(simulation.port("node3"))
     };
     assert_eq!([ms(3_599_999), ms(1), ms(19), ms(1)].map(is_plugged_after), [true, false, false, true]);
 }

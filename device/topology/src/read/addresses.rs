@@ -19,13 +19,6 @@ pub(super) struct Given {
     pub first_port_offset: u64,
 }
 
-impl Given {
-    pub fn new(place: Place) -> Self {
-        let (port_guids, lids) = (BTreeMap::new(), BTreeMap::new());
-        Self { place, guid: None, system_guid: None, port_guids, lids, first_port_offset: 0 }
-    }
-}
-
 /// The GUIDs in use. Nodes and ports have a space each, since a port often shares its node's.
 #[derive(Default)]
 struct Taken<'a> {

@@ -7,10 +7,10 @@ use qibemu_mad::Guid;
 
 use super::addresses::{Given, assign_guids, assign_lids};
 use super::source::Place;
-use crate::lookup::no_such_port;
+use crate::lookup::{no_such_port, unknown_node};
 use crate::model::MAX_DESCRIPTION;
 use crate::rate::Limit;
-use crate::{DEFAULT_GUID_BASE, Error, Kind, MAX_LIDS, MAX_PORTS, Node, NodeId, PortId, Topology};
+use crate::{Error, Kind, MAX_LIDS, MAX_PORTS, Node, NodeId, PortId, Topology};
 
 /// The most ports in a file, cabled or not.
 pub(super) const MAX_TOTAL_PORTS: usize = 1_000_000;
@@ -23,6 +23,7 @@ struct Cable {
     limit: Limit,
 }
 
+#[derive(Default)]
 pub(super) struct Draft {
     /// It has no GUIDs and no LIDs until [`Draft::finish`].
     pub topology: Topology,
@@ -32,13 +33,6 @@ pub(super) struct Draft {
     total_ports: usize,
     /// Each kind of warning, with its first place and its count.
     warnings: BTreeMap<&'static str, (Place, usize)>,
-}
-
-impl Default for Draft {
-    fn default() -> Self {
-        let topology = Topology::empty(DEFAULT_GUID_BASE);
-        Self { topology, given: Vec::new(), cables: HashMap::new(), total_ports: 0, warnings: BTreeMap::new() }
-    }
 }
 
 #[inline]
@@ -59,7 +53,8 @@ impl Draft {
         };
         self.total_ports += usize::from(ports);
         check_totals(self.given.len() + 1, self.total_ports).map_err(|cause| place.error(cause))?;
-        self.given.push(Given::new(place.clone()));
+        let (place, port_guids, lids) = (place.clone(), BTreeMap::new(), BTreeMap::new());
+        self.given.push(Given { place, guid: None, system_guid: None, port_guids, lids, first_port_offset: 0 });
         Ok(self.topology.push(Node::new(name, kind, ports, Guid(0))))
     }
 
@@ -155,5 +150,39 @@ impl Draft {
         };
         self.topology.warnings = self.warnings.into_iter().map(warning).collect();
         Ok(self.topology)
+    }
+}
+
+/// Nodes by what a file calls them.
+#[derive(Default)]
+pub(super) struct Index {
+    exact: HashMap<String, NodeId>,
+    /// `None` where names differ only in letter case.
+    folded: HashMap<String, Option<NodeId>>,
+}
+
+fn fold(name: &str) -> String {
+    name.trim().to_lowercase()
+}
+
+impl Index {
+    pub fn insert(&mut self, name: String, id: NodeId) {
+        self.folded.entry(fold(&name)).and_modify(|only| *only = None).or_insert(Some(id));
+        self.exact.insert(name, id);
+    }
+
+    /// The node with just this name.
+    pub fn exact(&self, name: &str) -> Option<NodeId> {
+        self.exact.get(name).copied()
+    }
+
+    /// The node with this name, or else the only one that has it but for letter case and outer spaces.
+    pub fn find(&self, name: &str) -> Result<NodeId, String> {
+        let found = self.exact(name).or_else(|| self.exact(name.trim())).or_else(|| *self.folded.get(&fold(name))?);
+        found.ok_or_else(|| {
+            let mut known: Vec<_> = self.exact.keys().map(String::as_str).collect();
+            known.sort_unstable();
+            unknown_node(name, known.into_iter())
+        })
     }
 }

@@ -13,12 +13,11 @@ use std::rc::Rc;
 use qibemu_mad::{Guid, Lid};
 
 use self::comment::number_after;
-use self::cursor::End;
+use self::cursor::{End, qualify};
 pub(super) use self::line::starts_node;
-use self::line::{Command, Line, NodeLine, NodeType, PortLine};
-use self::settings::NodeSettings;
-use super::draft::{Draft, MAX_TOTAL_PORTS};
-use super::index::Index;
+use self::line::{Command, Line, NodeLine, PortLine};
+use self::settings::{NodeSettings, NodeType};
+use super::draft::{Draft, Index, MAX_TOTAL_PORTS};
 use super::source::{Place, read_text};
 use crate::rate::Limit;
 use crate::{Error, Kind, NodeId, PortId};
@@ -37,7 +36,7 @@ pub(super) fn read(path: &Path, text: &str, budget: usize) -> Result<Draft, Erro
 struct Link {
     place: Place,
     near: PortId,
-    far: End<String>,
+    far: End,
     far_guid: Option<Guid>,
     far_lid: Option<u64>,
     limit: Limit,
@@ -58,7 +57,7 @@ struct Reader {
     /// What its peers call a node. That is where a node-name map shows for adapters.
     labels: HashMap<String, String>,
     links: Vec<Link>,
-    commands: Vec<(Place, Command<String>)>,
+    commands: Vec<(Place, Command)>,
 }
 
 impl Reader {
@@ -67,31 +66,21 @@ impl Reader {
             // Joined files have byte-order marks between them, and text from a web page has no-break spaces.
             let text = &text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
             let place = Place { file: file.clone(), line: number };
-            match line::parse(text).map_err(|cause| place.error(cause))? {
+            match line::parse(text, &mut self.settings).map_err(|cause| place.error(cause))? {
                 Line::Nothing => {}
                 Line::Unknown => self.draft.warn(&place, "lines that are no part of the format are ignored"),
                 Line::Chassis => self.grouped = true,
                 Line::Node(node) => self.current = Some(self.node(&place, &node)?),
-                Line::Port(port) => self.port(place.clone(), &port)?,
+                Line::Port(port) => self.port(place.clone(), port)?,
                 Line::Alias(number, name) => {
                     let port = self.current_port(&place, number)?;
                     if self.aliases.insert(format!("{}@{name}", self.settings.module), port).is_some() {
                         return Err(place.error(format!("duplicate alias {name:?}")));
                     }
                 }
-                Line::Setting(setting) => self.settings.apply(setting),
                 Line::Include(name) => self.include(&place, name, depth + 1)?,
                 Line::Do(None) => self.draft.warn(&place, "`do` lines but Link, Unlink and Baselid are ignored"),
-                Line::Do(Some(command)) => {
-                    let command = match command {
-                        Command::Link(a, b) => {
-                            Command::Link(self.settings.qualify_end(&a), self.settings.qualify_end(&b))
-                        }
-                        Command::Unlink(end) => Command::Unlink(self.settings.qualify_end(&end)),
-                        Command::BaseLid(end, lid) => Command::BaseLid(self.settings.qualify_end(&end), lid),
-                    };
-                    self.commands.push((place.clone(), command));
-                }
+                Line::Do(Some(command)) => self.commands.push((place.clone(), command)),
             }
             if self.links.len() + self.commands.len() + self.aliases.len() > MAX_TOTAL_PORTS {
                 return Err(place.error(format!("a topology may have at most {MAX_TOTAL_PORTS} port and `do` lines")));
@@ -123,9 +112,9 @@ impl Reader {
     }
 
     fn node(&mut self, place: &Place, line: &NodeLine) -> Result<NodeId, Error> {
-        let (key, guid_in_id) = (self.settings.qualify(line.id), names::guid_in(line.id));
+        let (key, guid_in_id) = (qualify(&self.settings.module, line.id), names::guid_in(line.id));
         let settings = &mut self.settings;
-        let guid = settings.take_guid(line, guid_in_id);
+        let guid = settings.take_guid(line.node_type, line.ports, guid_in_id);
         let (vendor_id, system_guid) = (settings.vendor_id.take(), settings.system_guid.take());
         let (device_id, port_guid) = (settings.device_id, settings.port_guid.take());
         if let Some(other) = self.ids.exact(&key) {
@@ -161,8 +150,8 @@ impl Reader {
         self.draft.port(place, self.current.ok_or_else(orphan)?, number)
     }
 
-    fn port(&mut self, place: Place, line: &PortLine) -> Result<(), Error> {
-        let (near, far) = (self.current_port(&place, line.number)?, self.settings.qualify_end(&line.peer));
+    fn port(&mut self, place: Place, line: PortLine) -> Result<(), Error> {
+        let (near, far) = (self.current_port(&place, line.number)?, line.peer);
         if self.draft.topology.node(near.node).kind == Kind::Adapter {
             let guids = &mut self.draft.given[near.node.0].port_guids;
             guids.extend(line.guid.map(|guid| (near.number.0, (guid, place.clone()))));
@@ -205,7 +194,7 @@ impl Reader {
         })
     }
 
-    fn find_port(&self, place: &Place, end: &End<String>) -> Result<PortId, Error> {
+    fn find_port(&self, place: &Place, end: &End) -> Result<PortId, Error> {
         match self.aliases.get(&end.id) {
             Some(&port) => Ok(port),
             None => self.draft.port(place, self.find_node(place, &end.id)?, end.number.unwrap_or(1)),
@@ -242,7 +231,7 @@ impl Reader {
         Ok(())
     }
 
-    fn run(&mut self, place: &Place, command: &Command<String>) -> Result<(), Error> {
+    fn run(&mut self, place: &Place, command: &Command) -> Result<(), Error> {
         match command {
             Command::Link(a, b) => {
                 let ends = [self.find_port(place, a)?, self.find_port(place, b)?];

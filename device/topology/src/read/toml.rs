@@ -13,8 +13,7 @@ use toml::Spanned;
 use toml::de::{DeTable, Deserializer, ValueDeserializer};
 
 use self::schema::{CableEntry, File, NodeEntry, PerPort, Scalar};
-use super::draft::Draft;
-use super::index::Index;
+use super::draft::{Draft, Index};
 use super::source::Place;
 use crate::generate::USUAL_PORTS;
 use crate::model::check_name;

@@ -22,7 +22,7 @@ fn managers_reach_all_of_each_example() {
         let managers = topology.manager_ports(&[]);
         assert_eq!(topology.cables().count(), cables, "{name}");
         assert_eq!(managers.iter().map(|&port| topology.port_name(port)).collect::<Vec<_>>().join(" "), hosts);
-        assert_eq!([topology.warnings(), topology.unreachable_from(&managers)].concat(), [""; 0], "{name}");
+        assert_eq!([topology.warnings.clone(), topology.unreachable_from(&managers)].concat(), [""; 0], "{name}");
     }
 }
 

@@ -55,7 +55,7 @@ fn cables(topology: &Topology) -> Vec<String> {
 
 /// The warnings, from the line number on.
 fn warnings(topology: &Topology) -> Vec<String> {
-    topology.warnings().iter().map(|warning| warning.split_once("/file:").unwrap().1.to_owned()).collect()
+    topology.warnings.iter().map(|warning| warning.split_once("/file:").unwrap().1.to_owned()).collect()
 }
 
 #[test]

@@ -100,7 +100,7 @@ impl Manager {
         self.last_beyond.insert((self.view[near].guid, near.number), info.port_guid());
         self.view[near].error = None;
         if self.view[near].peer != Some(far) {
-            self.view.link(near, far);
+            (self.view[near].peer, self.view[far].peer) = (Some(far), Some(near));
             self.view[near].has_tables = false;
             self.sweep.topology_changed();
         }

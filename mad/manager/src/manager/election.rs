@@ -8,9 +8,8 @@ use log::Level;
 use qibemu_mad::smp::{Capabilities, SmControl, SmInfo, SmState, Smp};
 use qibemu_mad::{Datagram, Guid, Method, Status, Time};
 
-use super::state::Manager;
+use super::state::{FailedManager, Manager, Role};
 use crate::request::RequestError;
-use crate::role::{FailedManager, Role};
 use crate::smp::{SmpKind, SmpRequest};
 use crate::view::{NodeKey, PortKey, View};
 

@@ -6,10 +6,9 @@ use qibemu_mad::link::PortState;
 use qibemu_mad::smp::{GuidInfo, PKeyTable, SlToVl};
 use qibemu_mad::{Gid, Guid, Lid, PKey, Time, Vl};
 
-use super::state::Manager;
+use super::state::{Manager, Role};
 use crate::lids::{LidRange, UNICAST_LIDS};
 use crate::request::{ExpectedPort, Request, RequestError, Ticket, fits, within};
-use crate::role::Role;
 use crate::settings::MKey;
 use crate::view::PortKey;
 

@@ -1,21 +1,49 @@
 //! What the manager's host calls: MADs in and out, timers, and status.
 
+use std::collections::BTreeMap;
 use std::time::Duration;
 
 use qibemu_mad::link::PortState;
-use qibemu_mad::smp::{Notice, SmInfo, Smp};
+use qibemu_mad::smp::{Notice, SmInfo, SmState, Smp};
 use qibemu_mad::{Attribute, Class, Datagram, Guid, Lid, Method, PortNumber, Time};
 
-use super::state::Manager;
+use super::state::{Manager, Role};
 use crate::error::PortError;
 use crate::lids::Lids;
-use crate::role::Role;
 use crate::smp::SmpKind;
-use crate::status::{ManagedPort, ManagerStatus};
 
 /// How often other managers are polled.
 const TICK: Duration = Duration::from_secs(1);
 const TICKS_PER_SWEEP: u64 = 5;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct ManagerStatus {
+    /// Its place in the election. It prints as `discovering`, `standby`, `master` or `not-active`.
+    pub state: SmState,
+    /// The GUID of its port.
+    pub guid: Guid,
+    /// The LID of its port, or 0.
+    pub lid: Lid,
+    pub priority: u8,
+    /// The port GUID of the master, which may be this one.
+    pub master: Option<Guid>,
+    /// The sweeps that it has finished, not counting the periodic ones that found nothing.
+    pub sweeps: u64,
+    /// It has nothing to do but wait for timers and silent ports.
+    pub idle: bool,
+    pub nodes: usize,
+    pub prefix: u64,
+}
+
+/// What the manager last saw of an end port.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct ManagedPort {
+    pub capability_mask: u32,
+    /// How many traps of each number it has sent.
+    pub traps: BTreeMap<u16, u64>,
+    /// Why the manager has not made it Active.
+    pub why: Option<String>,
+}
 
 impl Manager {
     /// A manager of priority 0 on the port `guid`, which starts by discovering. `preferred_lids` go by port GUID.
@@ -111,7 +139,7 @@ impl Manager {
         self.poll_managers();
         match (self.role, self.view.own) {
             (Role::Master { .. }, _) if !self.sweep.is_awake => {
-                self.review_tickets();
+                self.tickets.review(self.now, &self.view, &self.exchange);
                 if self.ticks >= TICKS_PER_SWEEP {
                     self.ticks = 0;
                     self.light_sweep();
@@ -163,7 +191,7 @@ impl Manager {
         let port = self.view.port(self.find(guid)?).filter(|port| port.is_read)?;
         let far = port.peer.map(|peer| &self.view[peer]);
         let held = |guid: Guid| {
-            let state = Some(self.settings.state.get(guid)).filter(|&state| state != PortState::ACTIVE)?;
+            let state = Some(*self.settings.state.get(guid)).filter(|&state| state != PortState::ACTIVE)?;
             Some(format!("`qibemu ctl sm set-state` holds its link at {state}"))
         };
         let why = port.error.map(|error| error.to_string()).or_else(|| held(guid)).or_else(|| held(far?.guid));

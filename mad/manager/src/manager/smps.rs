@@ -24,7 +24,7 @@ impl Manager {
             SmpKind::SetPKeys => smp.with_attribute(&self.wanted_pkeys(at).iter().copied().collect::<PKeyTable>()),
             SmpKind::SetGuids => {
                 let guid = self.view[at].guid;
-                let aliases = self.settings.aliases.as_slice(guid).iter().copied();
+                let aliases = self.settings.aliases.get(guid).iter().copied();
                 smp.with_attribute(&[guid].into_iter().chain(aliases).collect::<GuidInfo>())
             }
             SmpKind::SetSlToVl => smp.with_attribute(self.settings.sl_to_vl.get(&self.view[at].guid)?),

@@ -2,14 +2,13 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
 
-use qibemu_mad::smp::SmInfo;
+use qibemu_mad::smp::{SmInfo, SmState};
 use qibemu_mad::{Datagram, Guid, Lid, PortNumber, Time};
 
 use crate::admin::Administrator;
 use crate::error::PortError;
 use crate::exchange::Exchange;
 use crate::lids::Lids;
-use crate::role::{FailedManager, Role};
 use crate::settings::Settings;
 use crate::sweep_state::SweepState;
 use crate::tickets::Tickets;
@@ -21,6 +20,37 @@ const SM_KEY: u64 = 1;
 const MAX_WAITING: usize = 4096;
 /// Twice as many as there are LIDs. Past that, the ports that have left are forgotten.
 const MAX_HISTORIES: usize = 2 * Lid::FIRST_MULTICAST.0 as usize;
+
+/// A manager's place in the election (14.4.1).
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(super) enum Role {
+    #[default]
+    Discovering,
+    /// It polls `master`, whose ActCount was last `activity`.
+    Standby { master: Guid, activity: u32, stalled_polls: u8 },
+    /// `predecessor` has handed over, and is yet to be acknowledged.
+    Master { other_master_since: Option<Time>, predecessor: Option<Guid> },
+    /// Another manager has disabled it.
+    NotActive,
+}
+
+/// A manager that answers, but did not lead the subnet when it should have.
+#[derive(Clone, Copy)]
+pub(super) struct FailedManager {
+    pub last_seen: SmInfo,
+    pub ignored_until: Time,
+}
+
+impl Role {
+    pub fn state(self) -> SmState {
+        match self {
+            Self::Discovering => SmState::DISCOVERING,
+            Self::Standby { .. } => SmState::STANDBY,
+            Self::Master { .. } => SmState::MASTER,
+            Self::NotActive => SmState::NOT_ACTIVE,
+        }
+    }
+}
 
 /// What is remembered of an end port even after it has left the view.
 #[derive(Default)]

@@ -13,7 +13,6 @@ use crate::error::PortError;
 use crate::lids::Claim;
 use crate::routing::Routing;
 use crate::smp::SmpKind;
-use crate::tickets::Progress;
 use crate::view::{Port, PortKey};
 
 impl Manager {
@@ -45,7 +44,7 @@ impl Manager {
         }
         self.sweep.finish();
         self.sweeps += 1;
-        self.review_tickets();
+        self.tickets.review(self.now, &self.view, &self.exchange);
     }
 
     fn assign_lids(&mut self) {
@@ -108,7 +107,7 @@ impl Manager {
     fn step_state(&mut self, at: PortKey) -> bool {
         let Some(peer) = self.view[at].peer.filter(|&peer| self.is_ready(peer)) else { return false };
         let (near, far) = (&self.view[at], &self.view[peer]);
-        let wanted = self.settings.state.get(near.guid).min(self.settings.state.get(far.guid));
+        let wanted = *self.settings.state.get(near.guid).min(self.settings.state.get(far.guid));
         // An adapter sends as soon as it is Active, so its switch must be by then.
         let waits_for_switch = !self.view.is_switch(at.node) && self.view.is_switch(peer.node);
         let peer_needs = if waits_for_switch { PortState::ACTIVE } else { PortState::ARMED };
@@ -130,21 +129,5 @@ impl Manager {
             self.exchange.ask(at, SmpKind::Reregister);
         }
         port.needs_reregistration
-    }
-
-    pub(super) fn review_tickets(&mut self) {
-        if self.tickets.is_empty() {
-            return;
-        }
-        let mut tickets = mem::take(&mut self.tickets);
-        tickets.review(self.now, |port| {
-            let is_busy = match port.map(|port| self.find(port)) {
-                Some(None) => return Progress::Absent,
-                Some(Some(at)) => self.view[at].peer.into_iter().chain([at]).any(|end| self.exchange.is_busy(end)),
-                None => self.exchange.open().any(|request| request.kind.concerns_port()),
-            };
-            if is_busy { Progress::Busy } else { Progress::Done }
-        });
-        self.tickets = tickets;
     }
 }

@@ -20,16 +20,16 @@ impl Manager {
                 .with_lid(own.base)
                 .with_lmc(own.lmc)
                 .with_sm_lid(manager.base)
-                .with_sm_sl(self.settings.sm_sl.get(port.guid))
+                .with_sm_sl(*self.settings.sm_sl.get(port.guid))
                 .with_prefix(self.settings.prefix)
-                .with_subnet_timeout(self.settings.subnet_timeout.get(port.guid))
+                .with_subnet_timeout(*self.settings.subnet_timeout.get(port.guid))
                 .with_vl_high_limit(high_limit)
                 .with_mkey(mkey.key)
                 .with_mkey_protection(mkey.protection)
                 .with_mkey_lease_seconds(mkey.lease_seconds);
         }
         if let Some(far) = port.peer.map(|peer| &self.view[peer]).filter(|far| far.is_read) {
-            let mtu = |port: &Port| port.info.mtu_capacity().min(self.settings.mtu.get(port.guid)).max(Mtu::B256);
+            let mtu = |port: &Port| port.info.mtu_capacity().min(*self.settings.mtu.get(port.guid)).max(Mtu::B256);
             let lanes = |port: &Port| port.info.vl_capacity().clamp(VlCount::ONE, VlCount::FIFTEEN);
             info = info.with_neighbor_mtu(mtu(port).min(mtu(far))).with_operational_vls(lanes(port).min(lanes(far)));
             if self.view.is_switch(at.node) {
@@ -41,12 +41,12 @@ impl Manager {
     }
 
     pub(super) fn wanted_pkeys(&self, at: PortKey) -> &[PKey] {
-        self.key_holder(at).map_or(&[PKey::DEFAULT], |holder| self.settings.pkeys.as_slice(holder))
+        self.key_holder(at).map_or(&[PKey::DEFAULT], |holder| self.settings.pkeys.get(holder))
     }
 
     /// A switch has one LID.
     pub(super) fn wanted_lmc(&self, port: Guid) -> u8 {
-        if self.is_switch_guid(port) { 0 } else { self.settings.lmc.get(port) }
+        if self.is_switch_guid(port) { 0 } else { *self.settings.lmc.get(port) }
     }
 
     /// The end port whose P_Keys this one has: itself, or the adapter whose packets it checks.

@@ -3,8 +3,9 @@
 use qibemu_mad::{Guid, parse_number};
 
 /// `"ID"[PORT]`.
-pub(super) struct End<Id> {
-    pub id: Id,
+pub(super) struct End {
+    /// With its module, as [`qualify`] gives it.
+    pub id: String,
     pub number: Option<u64>,
 }
 
@@ -54,8 +55,8 @@ impl<'a> Cursor<'a> {
         Some(number)
     }
 
-    pub fn end(&mut self) -> Result<End<&'a str>, String> {
-        Ok(End { id: self.id()?, number: self.port() })
+    pub fn end(&mut self, module: &str) -> Result<End, String> {
+        Ok(End { id: qualify(module, self.id()?), number: self.port() })
     }
 
     /// What may follow a port number: `[ext N]`, its label on a chassis, and `(GUID)`. A GUID of 0 is unknown.
@@ -70,5 +71,14 @@ impl<'a> Cursor<'a> {
         let digits;
         (digits, self.0) = self.0.split_once(')').ok_or("expected `)` after the port's GUID")?;
         digits.parse().map(|guid: Guid| (guid.0 != 0).then_some(guid)).map_err(|error| error.to_string())
+    }
+}
+
+/// An ID as seen from outside its module: `MODULE#NODE`, or `MODULE@ALIAS`.
+pub(super) fn qualify(module: &str, id: &str) -> String {
+    match module {
+        _ if id.starts_with('@') => format!("{module}{id}"),
+        _ if module.is_empty() || id.contains(['#', '@']) => id.to_owned(),
+        _ => format!("{module}#{id}"),
     }
 }

@@ -4,21 +4,15 @@ use qibemu_mad::Guid;
 
 use super::comment::Comment;
 use super::cursor::{Cursor, End};
+use super::settings::{Limits, NodeSettings, NodeType, node_type};
 use crate::rate::Limit;
 
 /// How the lines begin that `ibnetdiscover` prints besides the topology: headings, progress and complaints.
 const IGNORED_PREFIXES: [&str; 9] =
     ["non-chassis", "hostname:", "dr path", "ibwarn:", "iberror:", "src/", "libibnetdisc/", "discovered", "pdebug"];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum NodeType {
-    Switch,
-    Adapter,
-    Router,
-}
-
 pub(super) enum Line<'a> {
-    /// Blank, a comment, or progress output.
+    /// Blank, a comment, progress output, or a setting.
     Nothing,
     Unknown,
     Chassis,
@@ -26,10 +20,9 @@ pub(super) enum Line<'a> {
     Port(PortLine<'a>),
     /// `@[PORT] "NAME"`: a name by which other modules reach this port.
     Alias(u64, &'a str),
-    Setting(Setting<'a>),
     Include(&'a str),
     /// A console command, or `None` if it has no bearing here.
-    Do(Option<Command<&'a str>>),
+    Do(Option<Command>),
 }
 
 pub(super) struct NodeLine<'a> {
@@ -42,64 +35,16 @@ pub(super) struct NodeLine<'a> {
 pub(super) struct PortLine<'a> {
     pub number: u64,
     pub guid: Option<Guid>,
-    pub peer: End<&'a str>,
+    pub peer: End,
     pub peer_guid: Option<Guid>,
     pub limits: Limits,
     pub comment: Comment<'a>,
 }
 
-pub(super) enum Command<Id> {
-    Link(End<Id>, End<Id>),
-    Unlink(End<Id>),
-    BaseLid(End<Id>, u64),
-}
-
-pub(super) enum Setting<'a> {
-    VendorId(u32),
-    DeviceId(u16),
-    SystemGuid(Guid),
-    /// The GUID of the next node of this type, and of a switch's port 0.
-    Guid(NodeType, Guid, Option<Guid>),
-    /// The same, counted from the last one that was set.
-    GuidOffset(NodeType, u64),
-    Limits(Limits),
-    Module(&'a str),
-}
-
-/// A width, a speed and an extended speed, where they are stated.
-#[derive(Clone, Copy, Default)]
-pub(super) struct Limits([Option<Limit>; 3]);
-
-impl Limits {
-    /// These, with `defaults` for those that are not stated.
-    pub fn or(self, defaults: Self) -> Self {
-        Self(std::array::from_fn(|index| self.0[index].or(defaults.0[index])))
-    }
-
-    pub fn combined(self) -> Limit {
-        self.0.into_iter().flatten().fold(Limit::NONE, Limit::and)
-    }
-
-    /// Sets one from PortInfo's bits. Returns whether `key` names one.
-    fn set(&mut self, key: &str, value: &mut Cursor) -> Result<bool, String> {
-        let (index, read, name): (_, fn(u64) -> Option<Limit>, _) = match key {
-            "w" | "width" => (0, Limit::width_bits, "width: 1 is 1X and 2 is 4X"),
-            "s" | "speed" => (1, Limit::speed_bits, "speed: 1 is SDR, 2 is DDR and 4 is QDR"),
-            "e" | "extspeed" => (2, Limit::extended_speed_bits, "extended speed"),
-            _ => return Ok(false),
-        };
-        self.0[index] = Some(value.number().and_then(read).ok_or(format!("{key}= is not followed by a {name}"))?);
-        Ok(true)
-    }
-}
-
-fn node_type(word: &str) -> Option<NodeType> {
-    match word {
-        "switch" => Some(NodeType::Switch),
-        "ca" | "hca" => Some(NodeType::Adapter),
-        "rt" | "router" => Some(NodeType::Router),
-        _ => None,
-    }
+pub(super) enum Command {
+    Link(End, End),
+    Unlink(End),
+    BaseLid(End, u64),
 }
 
 /// Whether a line begins like a node's: a type and a port count.
@@ -108,7 +53,8 @@ pub(in crate::read) fn starts_node(text: &str) -> bool {
     node_type(&cursor.word()).is_some() && cursor.number().is_some()
 }
 
-pub(super) fn parse(text: &str) -> Result<Line<'_>, String> {
+/// A line that is a setting goes into `settings`.
+pub(super) fn parse<'a>(text: &'a str, settings: &mut NodeSettings) -> Result<Line<'a>, String> {
     let mut cursor = Cursor(text);
     let is_progress = text.split(['"', '#']).next().is_some_and(|start| start.contains("->"));
     let begins = |start: &&str| text.trim_start().get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start));
@@ -120,7 +66,7 @@ pub(super) fn parse(text: &str) -> Result<Line<'_>, String> {
         return if is_alias {
             Ok(Line::Alias(number, cursor.id()?))
         } else {
-            port_line(number, cursor).map(Line::Port)
+            port_line(number, cursor, &settings.module).map(Line::Port)
         };
     }
     let word = cursor.word();
@@ -135,11 +81,11 @@ pub(super) fn parse(text: &str) -> Result<Line<'_>, String> {
     match word.as_str() {
         "chassis" => return Ok(Line::Chassis),
         "include" => return cursor.id().map(Line::Include),
-        "do" => return command(cursor).map(Line::Do),
+        "do" => return command(cursor, &settings.module).map(Line::Do),
         _ => {}
     }
-    if let Some(setting) = setting(&word, cursor.clone())? {
-        return Ok(Line::Setting(setting));
+    if settings.set(&word, cursor.clone())? {
+        return Ok(Line::Nothing);
     }
     // To pass over either of these would lose a cable, or give a node's ports to the node before it.
     let is_misspelt = ["switch", "hca", "router"].iter().any(|known| strsim::osa_distance(&word, known) == 1);
@@ -158,9 +104,9 @@ pub(super) fn parse(text: &str) -> Result<Line<'_>, String> {
     Ok(Line::Unknown)
 }
 
-fn port_line(number: u64, mut cursor: Cursor) -> Result<PortLine, String> {
+fn port_line<'a>(number: u64, mut cursor: Cursor<'a>, module: &str) -> Result<PortLine<'a>, String> {
     let guid = cursor.port_details()?;
-    let (peer, peer_guid) = (cursor.end()?, cursor.port_details()?);
+    let (peer, peer_guid) = (cursor.end(module)?, cursor.port_details()?);
     let mut limits = Limits::default();
     while !cursor.at_end() {
         let (rest, key) = (cursor.0, cursor.word());
@@ -173,35 +119,11 @@ fn port_line(number: u64, mut cursor: Cursor) -> Result<PortLine, String> {
     Ok(PortLine { number, guid, peer, peer_guid, limits: limits.or(shown.unwrap_or_default()), comment })
 }
 
-fn setting<'a>(key: &str, mut cursor: Cursor<'a>) -> Result<Option<Setting<'a>>, String> {
-    let relative = cursor.eat('+');
-    if !cursor.eat('=') && !relative {
-        return Ok(None);
-    }
-    let mut number = |bits: u32| {
-        let fitting = cursor.number().filter(|number| number.checked_shr(bits).unwrap_or(0) == 0);
-        fitting.ok_or(format!("{key}= is not followed by a number of up to {bits} bits, such as 0x2c9"))
-    };
-    let guid_of = key.trim_end_matches('s').strip_suffix("guid").and_then(node_type);
-    Ok(Some(match (key, guid_of) {
-        (_, Some(node_type)) if relative => Setting::GuidOffset(node_type, number(64)?),
-        (_, Some(node_type)) => Setting::Guid(node_type, Guid(number(64)?), cursor.port_details()?),
-        ("sysimgguid", _) => Setting::SystemGuid(Guid(number(64)?)),
-        ("vendid", _) => Setting::VendorId(number(24)?.try_into().unwrap_or_default()),
-        ("devid", _) => Setting::DeviceId(number(16)?.try_into().unwrap_or_default()),
-        ("module", _) => Setting::Module(cursor.id()?),
-        _ => {
-            let mut limits = Limits::default();
-            return Ok(limits.set(key, &mut cursor)?.then_some(Setting::Limits(limits)));
-        }
-    }))
-}
-
-fn command(mut cursor: Cursor<'_>) -> Result<Option<Command<&str>>, String> {
+fn command(mut cursor: Cursor, module: &str) -> Result<Option<Command>, String> {
     Ok(Some(match cursor.word().as_str() {
-        "link" => Command::Link(cursor.end()?, cursor.end()?),
-        "unlink" => Command::Unlink(cursor.end()?),
-        "baselid" => Command::BaseLid(cursor.end()?, cursor.number().ok_or("expected a LID after the port")?),
+        "link" => Command::Link(cursor.end(module)?, cursor.end(module)?),
+        "unlink" => Command::Unlink(cursor.end(module)?),
+        "baselid" => Command::BaseLid(cursor.end(module)?, cursor.number().ok_or("expected a LID after the port")?),
         _ => return Ok(None),
     }))
 }
