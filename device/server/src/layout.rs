@@ -5,76 +5,51 @@ use std::path::{self, PathBuf};
 use std::sync::Arc;
 
 use qibemu_chip::{Board, Defect, Identity};
-use qibemu_topology::{Kind, NodeId, PortId, Topology};
+use qibemu_mad::Guid;
+use qibemu_system::Layout;
+use qibemu_topology::{DEFAULT_GUID_BASE, Kind, NodeId, PortId, Topology};
 
-use crate::config::{CableSpec, Config, SocketSpec};
+use crate::config::{CableSpec, Config, SocketSpec, blind_defect};
 use crate::error::Error;
 
-/// A subnet, and what plays each part in it.
-pub(crate) struct Assignment {
-    pub topology: Arc<Topology>,
-    /// In the order of their sockets.
-    pub slots: Vec<Slot>,
-    /// The ports with a built-in subnet manager.
-    pub managers: Vec<PortId>,
-    /// For each cable to another server, the port of the stub that stands for its far end.
-    pub stubs: Vec<PortId>,
-}
+/// The host of each adapter is given as the path of its socket, and they come in the order of the sockets.
+///
+/// Logs a warning for each thing that will not work as the user may expect.
+pub(crate) fn lay_out(config: &Config) -> Result<Layout<PathBuf>, Error> {
+    let guid_base = config.guid_base.unwrap_or(DEFAULT_GUID_BASE);
+    let (mut topology, nodes) = match &config.topology {
+        Some(path) => {
+            let topology = Topology::load(path, guid_base)?;
+            let nodes = assign(&topology, &config.sockets)?;
+            (topology, nodes)
+        }
+        None => (star(config, guid_base)?, (0..config.sockets.len()).map(NodeId).collect()),
+    };
+    let stubs = add_stubs(&mut topology, &config.cables)?;
+    let defects = defects(&topology, &nodes, config)?;
+    let (mut adapters, mut warnings) = (Vec::new(), topology.warnings.clone());
+    for (&node, socket) in nodes.iter().zip(&config.sockets) {
+        let smallest = if topology.node(node).port_count() > 1 { Board::Qle7342 } else { Board::Qle7340 };
+        // The driver takes the GUID of port 1 for the node's too.
+        let (board, guid) = (config.board.unwrap_or(smallest), topology.port(node.port(1)).guid);
+        let identity = Identity { board, guid, defect: defects.get(&node).copied() };
+        adapters.push((node, identity, path::absolute(&socket.path).unwrap_or_else(|_| socket.path.clone())));
 
-/// An adapter of the topology that a chip plays.
-pub(crate) struct Slot {
-    pub node: NodeId,
-    pub socket: PathBuf,
-    pub identity: Identity,
-}
-
-impl Assignment {
-    /// Logs a warning for each thing that will not work as the user may expect.
-    pub fn of(config: &Config) -> Result<Self, Error> {
-        let (mut topology, nodes) = match &config.topology {
-            Some(path) => {
-                let topology = Topology::load(path, config.guid_base)?;
-                let nodes = assign(&topology, &config.sockets)?;
-                (topology, nodes)
-            }
-            None => (star(config)?, (0..config.sockets.len()).map(NodeId).collect()),
-        };
-        let stubs = add_stubs(&mut topology, &config.cables)?;
-        let defects = defects(&topology, &nodes, config)?;
-        let slot = |(&node, socket): (&NodeId, &SocketSpec)| {
-            let smallest = if topology.node(node).port_count() > 1 { Board::Qle7342 } else { Board::Qle7340 };
-            // The driver takes the GUID of port 1 for the node's too.
-            let (board, guid) = (config.board.unwrap_or(smallest), topology.port(node.port(1)).guid);
-            let identity = Identity { board, guid, defect: defects.get(&node).copied() };
-            Slot { node, socket: path::absolute(&socket.path).unwrap_or_else(|_| socket.path.clone()), identity }
-        };
-        let slots = nodes.iter().zip(&config.sockets).map(slot).collect();
+        let missing = topology.ports_of(node).skip(board.ports().len());
+        for port in missing.filter(|&port| topology.port(port).peer.is_some()) {
+            let name = topology.port_name(port);
+            warnings.push(format!("{name} has a cable, but a {board} has no such port, so that link stays down"));
+        }
+    }
+    let mut managers = Vec::new();
+    if !config.no_manager {
         let external: Vec<_> = nodes.into_iter().chain(stubs.iter().map(|stub| stub.node)).collect();
-        let managers = if config.manager { topology.manager_ports(&external) } else { Vec::new() };
+        managers = topology.manager_ports(&external);
         // Another server's manager may come in by any of the cables.
-        let unreachable = config.manager.then(|| topology.unreachable_from(&[&managers[..], &stubs].concat()));
-        let layout = Self { topology: Arc::new(topology), slots, managers, stubs };
-
-        for warning in
-            [layout.topology.warnings.clone(), layout.missing_ports(), unreachable.unwrap_or_default()].concat()
-        {
-            log::warn!(target: "qibemu", "{warning}");
-        }
-        Ok(layout)
+        warnings.extend(topology.unreachable_from(&[&managers[..], &stubs].concat()));
     }
-
-    /// A warning for each cable to a port that its board lacks.
-    fn missing_ports(&self) -> Vec<String> {
-        let mut warnings = Vec::new();
-        for Slot { node, identity: Identity { board, .. }, .. } in &self.slots {
-            let missing = self.topology.ports_of(*node).skip(board.ports().len());
-            for port in missing.filter(|&port| self.topology.port(port).peer.is_some()) {
-                let name = self.topology.port_name(port);
-                warnings.push(format!("{name} has a cable, but a {board} has no such port, so that link stays down"));
-            }
-        }
-        warnings
-    }
+    warnings.iter().for_each(|warning| log::warn!(target: "qibemu", "{warning}"));
+    Ok(Layout { topology: Arc::new(topology), adapters, stubs, managers })
 }
 
 fn defects(topology: &Topology, adapters: &[NodeId], config: &Config) -> Result<BTreeMap<NodeId, Defect>, Error> {
@@ -82,18 +57,19 @@ fn defects(topology: &Topology, adapters: &[NodeId], config: &Config) -> Result<
     for spec in &config.broken {
         let named = spec.node.as_deref().map(|name| topology.find_node(name)).transpose()?;
         let node = named.or(adapters.first().copied()).filter(|node| adapters.contains(node)).ok_or(Error::NoBoard)?;
-        if defects.insert(node, spec.defect(config.seed).ok_or(Error::NoSeed)?).is_some() {
+        let defect = spec.defect.or(config.seed.map(blind_defect)).ok_or(Error::NoSeed)?;
+        if defects.insert(node, defect).is_some() {
             return Err(Error::TwoDefects(topology.node(node).name.clone()));
         }
     }
     Ok(defects)
 }
 
-fn star(config: &Config) -> Result<Topology, Error> {
+fn star(config: &Config, guid_base: Guid) -> Result<Topology, Error> {
     let name = |(socket, nth): (&SocketSpec, usize)| socket.node.clone().unwrap_or_else(|| format!("node{nth}"));
     let names: Vec<_> = config.sockets.iter().zip(1..).map(name).collect();
     let ports_each = config.board.unwrap_or_default().ports().last().map_or(1, |port| port.number());
-    Ok(Topology::star(&names, ports_each, config.cables.len(), config.guid_base)?)
+    Ok(Topology::star(&names, ports_each, config.cables.len(), guid_base)?)
 }
 
 /// Gives each cable a stub: at the port that it names, or else at the first free one that no cable names.

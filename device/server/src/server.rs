@@ -12,7 +12,7 @@ use vfio_user::ServerBackend;
 use crate::config::Config;
 use crate::error::{Error, RecordingError};
 use crate::handlers;
-use crate::layout::Assignment;
+use crate::layout::lay_out;
 use crate::process::socket::{self, SocketFile};
 use crate::process::{confinement, control_path};
 use crate::remote::CableSocket;
@@ -41,7 +41,7 @@ impl Server {
     pub fn start(config: &Config) -> Result<Self, Error> {
         config.check_sockets()?;
         confinement::reserve_descriptors(config).map_err(|errno| Error::Resources(errno.into()))?;
-        let runtime = Arc::new(Runtime::new(config, Assignment::of(config)?).map_err(Error::Resources)?);
+        let runtime = Arc::new(Runtime::new(config, lay_out(config)?).map_err(Error::Resources)?);
         let scenario = |action: fn(_) -> ScenarioRequest| {
             let outcome = config.scenario.clone().map(|file| handlers::scenario(&runtime, &action(file))).transpose();
             outcome.map_err(|cause| Error::Scenario(cause.to_string()))

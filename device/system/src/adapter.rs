@@ -16,7 +16,7 @@ use qibemu_regs::{Port, Reg};
 use qibemu_topology::{NodeId, PortId};
 use qibemu_trace::{Event, FabricDrop};
 
-use crate::back_pressure::{Credit, ReceiveQueue, STALL_TIMEOUT};
+use crate::back_pressure::{CHIP_STALL_MILLIS, Credit, ReceiveQueue};
 use crate::chip_faults::HostWithFaults;
 use crate::host::{AdapterHost, Direction};
 use crate::scheduler::TaskWaker;
@@ -56,7 +56,7 @@ struct PortState {
     port: Port,
     end: End,
     credit: Arc<Credit>,
-    queue: ReceiveQueue,
+    queue: ReceiveQueue<CHIP_STALL_MILLIS>,
     /// Packets that were on their way here when the link fell.
     lost: u64,
     /// Since when data has waited for credit.
@@ -70,7 +70,7 @@ impl<H: AdapterHost> Adapter<H> {
             port,
             end: chip.link_end(port),
             credit: Arc::new(Credit::new(waker.clone())),
-            queue: ReceiveQueue::new(STALL_TIMEOUT),
+            queue: ReceiveQueue::default(),
             lost: 0,
             stalled_since: None,
         });
@@ -79,13 +79,9 @@ impl<H: AdapterHost> Adapter<H> {
         Self { id, name, identity, state: Mutex::new(state), batch: Mutex::default(), waker }
     }
 
-    fn port_id(&self, port: Port) -> PortId {
-        self.id.port(port.number())
-    }
-
     /// The ports of its board, which may be more or fewer than the topology gives it.
     pub(crate) fn port_ids(&self) -> impl Iterator<Item = PortId> {
-        self.identity.board.ports().iter().map(|&port| self.port_id(port))
+        self.identity.board.ports().iter().map(|port| self.id.port(port.number()))
     }
 
     /// The chip's port with this number, if the board has one.
@@ -204,7 +200,7 @@ impl<H: AdapterHost> Adapter<H> {
     }
 
     pub(crate) fn arm(&self, fault: Fault, armed: &Arc<Armed>) {
-        self.state.lock().bus.arm(fault, armed);
+        self.state.lock().bus.faults.push((fault, Arc::clone(armed)));
     }
 
     pub(crate) fn disarm(&self, uplink: &impl Uplink, now: Time, armed: &Armed) {
@@ -268,7 +264,7 @@ impl<H: AdapterHost> Adapter<H> {
                 let (credit, mut pulls) = (Arc::clone(&state.ports[port.index()].credit), 0..PACKETS_PER_TURN);
                 while state.fill(port, &mut pulls, &mut batch) {
                     let now = state.now;
-                    let carry = || uplink.carry(now, self.port_id(port), &credit, batch.drain(..));
+                    let carry = || uplink.carry(now, self.id.port(port.number()), &credit, batch.drain(..));
                     if let Some(receiver) = MutexGuard::unlocked(&mut state, carry) {
                         state.bus.host.note_receiver(receiver);
                     }
@@ -310,8 +306,9 @@ impl<H: AdapterHost> State<H> {
             let end = self.chip.link_end(port.port);
             if mem::replace(&mut port.end, end) != end {
                 self.ends_changed = true;
-                port.queue.waiting().for_each(|packet| report_link_loss(&mut self.bus, port.port, packet));
-                port.lost += port.queue.clear() as u64;
+                let lost = port.queue.clear();
+                lost.iter().for_each(|packet| report_link_loss(&mut self.bus, port.port, packet));
+                port.lost += lost.len() as u64;
             }
         }
     }

@@ -15,8 +15,8 @@ const FULL: usize = 64;
 /// Agents and managers cannot be stopped, so past this a queue overflows. All adapters' batches fit below it.
 const LIMIT: usize = 16 * 1024;
 /// How long a chip may take no packet before it overflows. RC's usual timeout is longer.
-pub(crate) const STALL_TIMEOUT: Duration = Duration::from_millis(20);
-/// How many times that long a receiver may keep senders stopped at one go. Else one that takes a packet now and then,
+pub(crate) const CHIP_STALL_MILLIS: u64 = 20;
+/// How many stall timeouts a receiver may keep senders stopped at one go. Else one that takes a packet now and then,
 /// and has agents refill its queue, would stop for good each port that ever sends it a broadcast.
 const LONGEST_STOP: u32 = 25;
 
@@ -48,8 +48,9 @@ impl Credit {
 pub(crate) trait Receive: FnMut(&Packet, WhenFull) -> Result<(), NoRoom> {}
 impl<F: FnMut(&Packet, WhenFull) -> Result<(), NoRoom>> Receive for F {}
 
-pub(crate) struct ReceiveQueue {
-    stall_timeout: Duration,
+/// It overflows once its receiver has taken no packet for `STALL_MILLIS`.
+#[derive(Default)]
+pub(crate) struct ReceiveQueue<const STALL_MILLIS: u64> {
     queue: VecDeque<Packet>,
     stopped: Vec<Arc<Credit>>,
     /// When they go free, whether or not the queue has shrunk.
@@ -60,18 +61,8 @@ pub(crate) struct ReceiveQueue {
     overflowing: bool,
 }
 
-impl ReceiveQueue {
-    /// A queue whose receiver may take no packet for so long.
-    pub fn new(stall_timeout: Duration) -> Self {
-        Self {
-            stall_timeout,
-            queue: VecDeque::new(),
-            stopped: Vec::new(),
-            release: None,
-            deadline: None,
-            overflowing: false,
-        }
-    }
+impl<const STALL_MILLIS: u64> ReceiveQueue<STALL_MILLIS> {
+    const STALL_TIMEOUT: Duration = Duration::from_millis(STALL_MILLIS);
 
     /// When to call [`Self::drain`]. That starts the timers, since a sender's idea of the time may be long past.
     pub fn deadline(&self) -> Option<Time> {
@@ -101,12 +92,12 @@ impl ReceiveQueue {
         if self.queue.is_empty() {
             return;
         }
-        let mut deadline = self.deadline.unwrap_or(now + self.stall_timeout);
+        let mut deadline = self.deadline.unwrap_or(now + Self::STALL_TIMEOUT);
         if !self.stopped.is_empty() {
-            self.release.get_or_insert(now + LONGEST_STOP * self.stall_timeout);
+            self.release.get_or_insert(now + LONGEST_STOP * Self::STALL_TIMEOUT);
         }
         while self.queue.pop_front_if(|packet| receive(packet, WhenFull::Wait).is_ok()).is_some() {
-            deadline = now + self.stall_timeout;
+            deadline = now + Self::STALL_TIMEOUT;
         }
         if deadline <= now || self.queue.len() > FULL / 2 && self.release.is_some_and(|release| release <= now) {
             self.overflowing = true;
@@ -121,14 +112,10 @@ impl ReceiveQueue {
         }
     }
 
-    pub fn waiting(&self) -> impl Iterator<Item = &Packet> {
-        self.queue.iter()
-    }
-
-    /// Starts afresh, and tells how many packets that lost.
-    pub fn clear(&mut self) -> usize {
+    /// Starts afresh, and gives the packets that this lost.
+    pub fn clear(&mut self) -> VecDeque<Packet> {
         self.restore_credit();
-        std::mem::replace(self, Self::new(self.stall_timeout)).queue.len()
+        std::mem::take(self).queue
     }
 
     fn restore_credit(&mut self) {
@@ -146,7 +133,7 @@ mod tests {
 
     /// A port with a chip that has room for so many data packets, and one sender.
     struct Rig {
-        queue: ReceiveQueue,
+        queue: ReceiveQueue<CHIP_STALL_MILLIS>,
         credit: Arc<Credit>,
         now: Time,
         chip: FakeChip,
@@ -176,7 +163,7 @@ mod tests {
     impl Rig {
         fn new() -> Self {
             let credit = Arc::new(Credit::new(TaskWaker::unused()));
-            Self { queue: ReceiveQueue::new(STALL_TIMEOUT), credit, now: Time::ZERO, chip: FakeChip::default() }
+            Self { queue: ReceiveQueue::default(), credit, now: Time::ZERO, chip: FakeChip::default() }
         }
 
         fn send(&mut self, lane: u8, tags: std::ops::Range<u8>) {
@@ -262,14 +249,14 @@ mod tests {
     fn a_sender_that_does_not_stop_meets_a_limit() {
         let mut rig = Rig::new();
         (0..129).for_each(|_| rig.send(0, 0..128));
-        assert_eq!((rig.chip.dropped, rig.queue.clear()), (128, 16 * 1024));
+        assert_eq!((rig.chip.dropped, rig.queue.clear().len()), (128, 16 * 1024));
     }
 
     #[test]
     fn clearing_frees_the_sender() {
         let mut rig = Rig::new();
         rig.send(0, 0..64);
-        assert_eq!(rig.queue.clear(), 64);
+        assert_eq!(rig.queue.clear().len(), 64);
         assert!(rig.may_send_data());
         assert_eq!(rig.queue.deadline(), None);
     }

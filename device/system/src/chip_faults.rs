@@ -15,20 +15,12 @@ use crate::host::Observer;
 pub(crate) struct HostWithFaults<H> {
     pub host: H,
     /// Oldest first.
-    faults: Vec<(Fault, Arc<Armed>)>,
-    node: NodeId,
-    observer: Arc<dyn Observer>,
+    pub faults: Vec<(Fault, Arc<Armed>)>,
+    pub node: NodeId,
+    pub observer: Arc<dyn Observer>,
 }
 
 impl<H> HostWithFaults<H> {
-    pub fn new(host: H, node: NodeId, observer: Arc<dyn Observer>) -> Self {
-        Self { host, faults: Vec::new(), node, observer }
-    }
-
-    pub fn arm(&mut self, fault: Fault, armed: &Arc<Armed>) {
-        self.faults.push((fault, Arc::clone(armed)));
-    }
-
     /// Takes a fault out, if it is here, and returns what ends its effect.
     pub fn disarm(&mut self, armed: &Armed) -> Vec<Injection> {
         let Some(position) = self.faults.iter().position(|(_, it)| it.id == armed.id) else { return Vec::new() };

@@ -74,7 +74,7 @@ impl<H: AdapterHost> Network<H> {
             adapter_index[node.0] = Some(index);
             subnet.expect_adapter(node);
             let name = topology.node(node).name.clone();
-            let bus = HostWithFaults::new(host, node, Arc::clone(&observer));
+            let bus = HostWithFaults { host, faults: Vec::new(), node, observer: Arc::clone(&observer) };
             adapters.push(Adapter::new(node, name, identity, bus, waker(Task::Adapter(index))));
         }
         Self {

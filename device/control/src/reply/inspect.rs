@@ -56,7 +56,7 @@ pub struct Drops {
 }
 
 /// An event that `qibemu top` lists.
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub struct RecentEvent {
     /// When, since the server started.
     pub seconds: f64,

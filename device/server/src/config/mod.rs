@@ -1,7 +1,6 @@
 //! What the user asks a server to be.
 
-mod broken;
-mod sockets;
+mod specs;
 
 use std::collections::HashSet;
 use std::path::PathBuf;
@@ -9,15 +8,13 @@ use std::path::PathBuf;
 use qibemu_chip::Board;
 use qibemu_control::{CaptureSpec, Role, ScenarioFile, TraceSpec};
 use qibemu_mad::Guid;
-use qibemu_topology::DEFAULT_GUID_BASE;
 
-pub use self::broken::{BrokenSpec, blind_defect, defect_named};
-pub use self::sockets::{CableSpec, SocketGroup, SocketSpec};
+pub use self::specs::{BrokenSpec, CableSpec, SocketGroup, SocketSpec, blind_defect, defect_named};
 use crate::error::Error;
 use crate::file_id::FileId;
 use crate::limits::MAX_ADAPTERS;
 
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Default)]
 pub struct Config {
     pub sockets: Vec<SocketSpec>,
     /// The board of every adapter. Without one, each gets the smallest that has its ports.
@@ -25,10 +22,10 @@ pub struct Config {
     pub broken: Vec<BrokenSpec>,
     /// The file that describes the subnet. Without one, every port is on one switch.
     pub topology: Option<PathBuf>,
-    /// The start of the range from which nodes with no GUID of their own get one.
-    pub guid_base: Guid,
-    /// Whether the built-in subnet manager runs.
-    pub manager: bool,
+    /// The start of the range from which nodes with no GUID of their own get one, if it is not the usual one.
+    pub guid_base: Option<Guid>,
+    /// Leaves the built-in subnet manager out.
+    pub no_manager: bool,
     /// The control socket. Without one, the server takes the default path if that is free.
     pub control: Option<PathBuf>,
     /// Who else may use the adapters' sockets.
@@ -43,27 +40,6 @@ pub struct Config {
     pub scenario: Option<ScenarioFile>,
     /// Whether the whole process gives up, for good, the system calls that serving does not need.
     pub confine: bool,
-}
-
-impl Default for Config {
-    fn default() -> Self {
-        Self {
-            sockets: Vec::new(),
-            board: None,
-            broken: Vec::new(),
-            topology: None,
-            guid_base: DEFAULT_GUID_BASE,
-            manager: true,
-            control: None,
-            socket_group: None,
-            capture: None,
-            trace: None,
-            cables: Vec::new(),
-            seed: None,
-            scenario: None,
-            confine: false,
-        }
-    }
 }
 
 impl Config {

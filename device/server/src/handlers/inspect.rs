@@ -1,6 +1,6 @@
 //! Looks into the chips without their noticing: `ctl read`, and what `qibemu top` shows.
 
-use qibemu_control::{Activity, AdapterActivity, Drops, Reading, Readings, RecentEvent, Refusal};
+use qibemu_control::{Activity, AdapterActivity, Reading, Readings, Refusal};
 use qibemu_regs::{Location, Reg};
 use qibemu_system::Network;
 use qibemu_trace::format::Hex;
@@ -35,7 +35,6 @@ pub(super) fn read(network: &Network<Bus>, node: &str, registers: &[String]) -> 
 
 pub(super) fn activity(runtime: &Runtime, cables: &[CableSocket]) -> Activity {
     let network = &runtime.system.network;
-    let (journal, name) = (&runtime.recordings.journal, |node| network.topology.node(node).name.clone());
     let snapshot = Snapshot::take(runtime, cables);
     let ports: Vec<_> = network.adapters.iter().map(|it| status::node(&snapshot, it.id).ports).collect();
     drop(snapshot);
@@ -43,22 +42,5 @@ pub(super) fn activity(runtime: &Runtime, cables: &[CableSocket]) -> Activity {
         let (interrupts, rings) = adapter.inspect(|chip| (chip.peek(Reg::InterruptCnt.info().offset), chip.rings()));
         AdapterActivity { name: adapter.name.clone(), ports, interrupts, rings }
     });
-    let entries = journal.entries();
-    let drops = entries.drops.into_iter().map(|((node, stage, reason), packets)| Drops {
-        node: name(node),
-        stage: stage.into(),
-        reason: reason.into(),
-        packets,
-    });
-    let events = entries.notes.into_iter().map(|(age, node, text)| RecentEvent {
-        seconds: age.as_secs_f64(),
-        node: name(node),
-        text,
-    });
-    Activity {
-        seconds: journal.age().as_secs_f64(),
-        adapters: adapters.collect(),
-        drops: drops.collect(),
-        events: events.collect(),
-    }
+    runtime.recordings.journal.activity(adapters.collect())
 }

@@ -55,7 +55,9 @@ fn program(may_connect: bool) -> Result<BpfProgram, BackendError> {
         SeccompCondition::new(index, SeccompCmpArgLen::Dword, masked, value.cast_unsigned().into())
     };
     let masked = |index, mask, value| SeccompRule::new(vec![bits(index, mask, value)?]);
-    let one_of = |index, values: &[c_int]| values.iter().map(|&value| masked(index, !0, value)).collect();
+    let one_of = |index, values: &[c_int]| -> Result<Vec<_>, _> {
+        values.iter().map(|&value| masked(index, !0, value)).collect()
+    };
     let file_commands = [libc::F_GETFD, libc::F_SETFD, libc::F_GETFL, libc::F_SETFL, libc::F_DUPFD_CLOEXEC];
 
     let mut rules: BTreeMap<_, _> = FREE.iter().chain(FREE_OLD).map(|&call| (call, Vec::new())).collect();
@@ -63,22 +65,17 @@ fn program(may_connect: bool) -> Result<BpfProgram, BackendError> {
         (libc::SYS_clone, vec![masked(0, libc::CLONE_THREAD, libc::CLONE_THREAD)?]),
         (libc::SYS_mmap, vec![masked(2, libc::PROT_EXEC, 0)?]),
         (libc::SYS_mprotect, vec![masked(2, libc::PROT_EXEC, 0)?]),
-    ]);
-    let choices: [(c_long, Result<Vec<_>, BackendError>); 7] = [
         // For `abort`
-        (libc::SYS_tgkill, one_of(0, &[process::id().cast_signed()])),
+        (libc::SYS_tgkill, one_of(0, &[process::id().cast_signed()])?),
         // For a recording into a file that others could read
-        (libc::SYS_fchmod, one_of(1, &[PRIVATE.cast_signed()])),
-        (libc::SYS_fcntl, one_of(1, &file_commands)),
-        (libc::SYS_ioctl, one_of(1, &[FIONBIO])),
-        (libc::SYS_prctl, one_of(0, &[libc::PR_SET_NAME])),
+        (libc::SYS_fchmod, one_of(1, &[PRIVATE.cast_signed()])?),
+        (libc::SYS_fcntl, one_of(1, &file_commands)?),
+        (libc::SYS_ioctl, one_of(1, &[FIONBIO])?),
+        (libc::SYS_prctl, one_of(0, &[libc::PR_SET_NAME])?),
         // 0 is the calling thread.
-        (libc::SYS_sched_setattr, one_of(0, &[0])),
-        (libc::SYS_sched_getattr, one_of(0, &[0])),
-    ];
-    for (call, choices) in choices {
-        rules.insert(call, choices?);
-    }
+        (libc::SYS_sched_setattr, one_of(0, &[0])?),
+        (libc::SYS_sched_getattr, one_of(0, &[0])?),
+    ]);
     if may_connect {
         let kind = !(libc::SOCK_CLOEXEC | libc::SOCK_NONBLOCK);
         let unix_stream = SeccompRule::new(vec![bits(0, !0, libc::AF_UNIX)?, bits(1, kind, libc::SOCK_STREAM)?])?;

@@ -2,30 +2,28 @@
 
 use std::collections::{BTreeMap, VecDeque};
 use std::fmt::Display;
-use std::time::{Duration, Instant};
+use std::sync::Arc;
+use std::time::Instant;
 
 use parking_lot::Mutex;
-use qibemu_topology::NodeId;
+use qibemu_control::{Activity, AdapterActivity, Drops, RecentEvent};
+use qibemu_topology::{NodeId, Topology};
 use qibemu_trace::{DropReason, Event, FabricDrop};
 
 const KEPT_NOTES: usize = 50;
 
 pub(crate) struct Journal {
     started: Instant,
-    entries: Mutex<Entries>,
-}
-
-#[derive(Clone, Default)]
-pub(crate) struct Entries {
+    topology: Arc<Topology>,
     /// By node, stage and reason.
-    pub drops: BTreeMap<(NodeId, &'static str, &'static str), u64>,
-    /// Oldest first, each with its time since the server started.
-    pub notes: VecDeque<(Duration, NodeId, String)>,
+    drops: Mutex<BTreeMap<(NodeId, &'static str, &'static str), u64>>,
+    /// Oldest first.
+    notes: Mutex<VecDeque<RecentEvent>>,
 }
 
 impl Journal {
-    pub fn new() -> Self {
-        Self { started: Instant::now(), entries: Mutex::default() }
+    pub fn new(topology: Arc<Topology>) -> Self {
+        Self { started: Instant::now(), topology, drops: Mutex::default(), notes: Mutex::default() }
     }
 
     /// The events of the data path pass with one comparison.
@@ -42,23 +40,28 @@ impl Journal {
         // Every broadcast ends so at some port, and nothing is wrong.
         let is_routine = matches!(reason, DropReason::Fabric(FabricDrop::NoOtherMember | FabricDrop::NoQueuePair));
         if !is_routine {
-            *self.entries.lock().drops.entry((node, reason.into(), reason.name())).or_default() += 1;
+            *self.drops.lock().entry((node, reason.into(), reason.name())).or_default() += 1;
         }
     }
 
     pub fn note(&self, node: NodeId, text: &dyn Display) {
-        let (text, notes) = (text.to_string(), &mut self.entries.lock().notes);
-        notes.push_back((self.age(), node, text));
+        let (node, text) = (self.topology.node(node).name.clone(), text.to_string());
+        let mut notes = self.notes.lock();
+        notes.push_back(RecentEvent { seconds: self.started.elapsed().as_secs_f64(), node, text });
         if notes.len() > KEPT_NOTES {
             notes.pop_front();
         }
     }
 
-    pub fn age(&self) -> Duration {
-        self.started.elapsed()
-    }
-
-    pub fn entries(&self) -> Entries {
-        self.entries.lock().clone()
+    pub fn activity(&self, adapters: Vec<AdapterActivity>) -> Activity {
+        let counts = self.drops.lock().clone();
+        let drops = counts.into_iter().map(|((node, stage, reason), packets)| Drops {
+            node: self.topology.node(node).name.clone(),
+            stage: stage.into(),
+            reason: reason.into(),
+            packets,
+        });
+        let events = self.notes.lock().clone().into();
+        Activity { seconds: self.started.elapsed().as_secs_f64(), adapters, drops: drops.collect(), events }
     }
 }

@@ -5,14 +5,185 @@
 //! from what the fabric's tap sees.
 
 mod capture;
-mod format;
 mod journal;
 mod outlet;
 mod pcapng;
 mod recorder;
-mod recordings;
 mod run;
 mod trace;
 mod writer;
 
-pub(crate) use self::recordings::Recordings;
+use std::fmt::Display;
+use std::io;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use log::Level;
+use parking_lot::Mutex;
+use qibemu_control::{CaptureRequest, CaptureSpec, RecordingStatus, Refusal, Request, TraceRequest, TraceSpec};
+use qibemu_fabric::{Tap, TapEvent};
+use qibemu_mad::Packet;
+use qibemu_mad::link::{PhysicalState, PortState, Rate};
+use qibemu_system::{Layout, Observer};
+use qibemu_topology::{NodeId, PortId, Topology};
+use qibemu_trace::format::{Adapter, What};
+use qibemu_trace::{Event, FabricDrop};
+
+use self::journal::Journal;
+use self::outlet::OCCUPIED;
+use self::pcapng::Pcapng;
+use self::recorder::{Pending, Recorder};
+use self::run::Format;
+use self::trace::JsonLines;
+use crate::config::Config;
+use crate::error::RecordingError;
+use crate::file_id::FileId;
+use crate::process::logging::NodeLog;
+
+/// A server's two outputs, and its journal. While an output is off, each call for it costs one atomic load.
+pub(crate) struct Recordings {
+    pub capture: Recorder<Pcapng>,
+    pub trace: Recorder<JsonLines>,
+    pub journal: Journal,
+    /// The files that the server was started from, and what each is.
+    inputs: Vec<(&'static str, PathBuf)>,
+    topology: Arc<Topology>,
+    /// As a trace's first record lists them.
+    adapters: Vec<Adapter>,
+    managers_log: Mutex<NodeLog>,
+}
+
+impl Recordings {
+    pub fn new(config: &Config, Layout { topology, adapters, .. }: &Layout<PathBuf>) -> Self {
+        let topology_file = config.topology.clone().map(|path| ("topology", path));
+        let scenario_file = config.scenario.as_ref().map(|scenario| ("scenario", scenario.file.clone().into()));
+        let adapters = adapters.iter().map(|(node, identity, _)| Adapter {
+            name: topology.node(*node).name.clone(),
+            board: identity.board.to_string(),
+            guid: identity.guid.to_string(),
+        });
+        Self {
+            capture: Recorder::default(),
+            trace: Recorder::default(),
+            journal: Journal::new(Arc::clone(topology)),
+            inputs: topology_file.into_iter().chain(scenario_file).collect(),
+            topology: Arc::clone(topology),
+            adapters: adapters.collect(),
+            managers_log: Mutex::new(NodeLog::new("subnet".into())),
+        }
+    }
+
+    /// Refuses a recording that could never start.
+    pub fn check(&self, request: &Request) -> Result<(), Refusal> {
+        match request {
+            Request::Capture(CaptureRequest::Start(spec)) => {
+                pcapng::plan(spec, &self.topology)?;
+                self.check_path(Pcapng::NAME, &spec.path, None)?;
+            }
+            Request::Trace(TraceRequest::Start(spec)) => {
+                trace::plan(spec, &self.topology, &self.adapters)?;
+                self.check_path(JsonLines::NAME, &spec.path, None)?;
+            }
+            _ => {}
+        }
+        Ok(())
+    }
+
+    /// Starts or stops the capture or the trace.
+    pub fn execute(&self, request: &Request) -> Result<Option<RecordingStatus>, Refusal> {
+        match request {
+            Request::Capture(CaptureRequest::Start(spec)) => {
+                self.prepare(Some(spec), None)?.into_iter().for_each(Pending::commit);
+                Ok(self.capture.status())
+            }
+            Request::Trace(TraceRequest::Start(spec)) => {
+                self.prepare(None, Some(spec))?.into_iter().for_each(Pending::commit);
+                Ok(self.trace.status())
+            }
+            Request::Capture(CaptureRequest::Stop {}) => Ok(Some(self.capture.stop()?)),
+            Request::Trace(TraceRequest::Stop {}) => Ok(Some(self.trace.stop()?)),
+            _ => Err("that is no request about a recording".into()),
+        }
+    }
+
+    /// Keeps a recording out of the server's inputs, its log, and the file of the `other` recording.
+    fn check_path(&self, name: &'static str, path: &Path, other: Option<PathBuf>) -> Result<(), RecordingError> {
+        let Some(id) = FileId::of(path) else { return Ok(()) };
+        let is_it = |other: &Path| FileId::of(other).as_ref() == Some(&id);
+        let inputs = self.inputs.iter().map(|(what, path)| (*what, path.as_path()));
+        let log = Some(("log", Path::new("/dev/stderr"))).filter(|(_, log)| log.is_file());
+        let cause = match inputs.chain(log).find(|(_, taken)| is_it(taken)) {
+            Some((what, _)) => format!("it is the same file as the server's {what}"),
+            None if other.is_some_and(|other| is_it(&other)) => OCCUPIED.into(),
+            None => return Ok(()),
+        };
+        Err(RecordingError::Open { name, path: path.to_owned(), cause: io::Error::other(cause) })
+    }
+
+    /// Begins to take items. No file loses a byte until each result is committed.
+    pub fn prepare(
+        &self,
+        capture: Option<&CaptureSpec>,
+        trace: Option<&TraceSpec>,
+    ) -> Result<Vec<Pending<'_>>, RecordingError> {
+        let capture = capture.map(|spec| pcapng::plan(spec, &self.topology)).transpose()?;
+        let trace = trace.map(|spec| trace::plan(spec, &self.topology, &self.adapters)).transpose()?;
+        let mut pending = Vec::new();
+        if let Some(plan) = capture {
+            self.check_path(Pcapng::NAME, &plan.path, self.trace.path_in_use())?;
+            pending.push(self.capture.prepare(plan)?);
+        }
+        if let Some(plan) = trace {
+            self.check_path(JsonLines::NAME, &plan.path, self.capture.path_in_use())?;
+            pending.push(self.trace.prepare(plan)?);
+        }
+        Ok(pending)
+    }
+
+    /// Writes out what waits. It fails if any recording has, since the server started.
+    pub fn finish(&self) -> Result<(), RecordingError> {
+        let (capture, trace) = (self.capture.finish(), self.trace.finish());
+        capture.and(trace)
+    }
+
+    /// Takes an event of the chip that plays `node`.
+    #[inline]
+    pub fn event(&self, node: NodeId, event: &Event<'_>) {
+        self.journal.event(node, event);
+        self.trace.offer(|scope| scope.entry(node, event.port().map(|port| port.number()), || event.into()));
+    }
+
+    /// Words for people, such as what a built-in manager says of its work.
+    fn note(&self, node: NodeId, text: &dyn Display) {
+        self.journal.note(node, text);
+        self.trace.offer(|scope| scope.entry(node, None, || What::Note { text: text.to_string() }));
+    }
+}
+
+impl Tap for Recordings {
+    fn packet(&self, event: TapEvent, packet: &Packet) {
+        self.capture.offer(|scope| scope.frame(event, packet));
+    }
+
+    fn link(&self, port: PortId, physical: PhysicalState, state: PortState, rate: Option<Rate>) {
+        self.trace.offer(|scope| scope.entry(port.node, Some(port.number.0), || What::link(physical, state, rate)));
+    }
+}
+
+impl Observer for Recordings {
+    fn dropped(&self, port: PortId, reason: FabricDrop, packet: &Packet) {
+        self.journal.dropped(port.node, reason.into());
+        self.trace.offer(|scope| scope.entry(port.node, Some(port.number.0), || What::dropped(reason.into(), packet)));
+        log::debug!(target: "qibemu", "{} dropped a packet because {reason}: {packet}", self.topology.port_name(port));
+    }
+
+    fn manager_note(&self, node: NodeId, level: Level, text: &dyn Display) {
+        self.note(node, text);
+        self.managers_log.lock().write(level, &format_args!("{}: {text}", self.topology.node(node).name));
+    }
+
+    fn chip_fault(&self, node: NodeId, fault: u64) {
+        self.note(node, &format_args!("fault {fault} strikes"));
+        log::debug!(target: "qibemu", "{}: fault {fault} strikes", self.topology.node(node).name);
+    }
+}

@@ -28,7 +28,7 @@ pub(super) struct Outlet {
 /// An outlet whose file still holds what it held. Dropping it removes a file that was made for it.
 pub(super) struct Reserved {
     /// `None` for a FIFO that nobody reads.
-    outlet: Option<Outlet>,
+    pub outlet: Option<Outlet>,
     replaces: bool,
     created: Option<PathBuf>,
 }
@@ -56,10 +56,6 @@ impl Reserved {
             }
         }
         Ok(this)
-    }
-
-    pub fn has_reader(&self) -> bool {
-        self.outlet.is_some()
     }
 
     /// Empties the file.

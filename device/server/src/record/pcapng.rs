@@ -19,7 +19,7 @@ use qibemu_control::CaptureSpec;
 use qibemu_topology::{PortId, Topology};
 
 use super::capture::{Frame, Scope, Way};
-use super::format::{Format, PROGRAM, Plan};
+use super::run::{Format, PROGRAM, Plan};
 use crate::error::RecordingError;
 
 const ERF_HEADER_BYTES: u16 = 16;

@@ -1,29 +1,24 @@
 //! Starts and stops one kind of recording, while any thread feeds it.
 
 use std::path::{self, PathBuf};
-use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
-use std::sync::{Arc, OnceLock, mpsc};
+use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
 use qibemu_control::{RecordingState, RecordingStatus};
 
-use super::format::{Format, Plan};
 use super::outlet::{Outlet, Reserved};
-use super::run::Run;
+use super::run::{Format, Plan, Run, Summary};
 use super::writer::Writer;
 use crate::error::RecordingError;
 
 pub(crate) struct Recorder<F: Format> {
-    /// Only a hint, which spares the locks while nothing is recorded.
-    is_on: Arc<AtomicBool>,
+    summary: Arc<Summary>,
     /// It stays after its end, for its status.
     latest: RwLock<Option<Arc<Run<F>>>>,
     /// Held while a file opens, which may take long. No guest's thread takes it.
     starting: Mutex<()>,
-    /// The first that failed, which a later one does not make good.
-    failure: Arc<OnceLock<(PathBuf, String)>>,
 }
 
 /// A recording that takes items, and has not touched its file yet. Dropping it calls the recording off.
@@ -42,14 +37,14 @@ impl Pending<'_> {
 
 impl<F: Format> Default for Recorder<F> {
     fn default() -> Self {
-        Self { is_on: Arc::default(), latest: RwLock::default(), starting: Mutex::default(), failure: Arc::default() }
+        Self { summary: Arc::default(), latest: RwLock::default(), starting: Mutex::default() }
     }
 }
 
 impl<F: Format> Recorder<F> {
     #[inline]
     pub fn is_on(&self) -> bool {
-        self.is_on.load(Relaxed)
+        self.summary.is_on.load(Relaxed)
     }
 
     /// Queues the item that `make` gives, if a recording runs. It never waits for the writer.
@@ -77,15 +72,15 @@ impl<F: Format> Recorder<F> {
         }
         let refusal = |cause| RecordingError::Open { name: F::NAME, path: path.clone(), cause };
         let (reserved, path) = (Reserved::open(&path).map_err(refusal)?, path::absolute(&path).map_err(refusal)?);
-        let state = if reserved.has_reader() { RecordingState::Running } else { RecordingState::Waiting };
-        let run = Arc::new(Run::new(path, scope, state, Arc::clone(&self.is_on), Arc::clone(&self.failure)));
+        let state = if reserved.outlet.is_some() { RecordingState::Running } else { RecordingState::Waiting };
+        let run = Arc::new(Run::new(path, scope, state, Arc::clone(&self.summary)));
 
-        let (writer, (go, outlet)) = (Writer::new(Arc::clone(&run), format), mpsc::channel());
-        let write = move || outlet.recv().map(|outlet| writer.run(outlet));
+        let (shared, (writer, outlet)) = (Arc::clone(&run), mpsc::channel());
+        let write = move || outlet.recv().map(|outlet| Writer::run(shared, format, outlet));
         thread::Builder::new().name(F::NAME.into()).spawn(write).map_err(refusal)?;
         *self.latest.write() = Some(run);
-        self.is_on.store(true, Relaxed);
-        Ok(Pending { reserved, writer: go, _turn })
+        self.summary.is_on.store(true, Relaxed);
+        Ok(Pending { reserved, writer, _turn })
     }
 
     /// The file of a recording that has not ended.
@@ -96,7 +91,7 @@ impl<F: Format> Recorder<F> {
 
     /// Stops for good. It fails if any recording has.
     pub(super) fn finish(&self) -> Result<(), RecordingError> {
-        match (self.stop(), self.failure.get().cloned()) {
+        match (self.stop(), self.summary.failure.get().cloned()) {
             (_, Some((path, cause))) => Err(RecordingError::Failed { name: F::NAME, path, cause }),
             (Ok(_) | Err(RecordingError::NotRunning(_)), None) => Ok(()),
             (Err(error), None) => Err(error),

@@ -1,4 +1,4 @@
-//! One recording: the bounded queue to its writer, and its counts.
+//! One recording: its format, the bounded queue to its writer, and its counts.
 
 use std::collections::VecDeque;
 use std::mem;
@@ -11,19 +11,54 @@ use std::time::{Duration, Instant};
 use parking_lot::{Condvar, Mutex};
 use qibemu_control::{RecordingState, RecordingStatus};
 
-use super::format::Format;
 use crate::error::RecordingError;
 
 /// How long `stop` waits for a disk. A control client waits longer.
 const STOP_TIMEOUT: Duration = Duration::from_secs(8);
+
+pub(super) const PROGRAM: &str = concat!("qibemu ", env!("CARGO_PKG_VERSION"));
+
+/// Turns items into bytes. Each time counts from the start of the recording.
+pub(crate) trait Format: Send + 'static {
+    type Item: Send;
+    /// What chooses the items.
+    type Scope: Send + Sync;
+    /// What users call such a recording, and its items.
+    const NAME: &str;
+    const ITEMS: &str;
+    /// How many items may wait.
+    const QUEUE: usize;
+
+    /// What each reader gets first.
+    fn begin(&mut self, out: &mut Vec<u8>);
+    fn item(&mut self, time: Duration, item: Self::Item, out: &mut Vec<u8>);
+    /// So many items are missing here.
+    fn gap(&mut self, time: Duration, lost: u64, out: &mut Vec<u8>);
+    fn end(&mut self, _time: Duration, _written: u64, _lost: u64, _out: &mut Vec<u8>) {}
+}
+
+/// A recording whose names have been checked.
+pub(super) struct Plan<F: Format> {
+    pub path: PathBuf,
+    pub scope: F::Scope,
+    pub format: F,
+}
+
+/// What each run leaves for its recorder.
+#[derive(Default)]
+pub(super) struct Summary {
+    /// Only a hint, which spares the locks while nothing is recorded.
+    pub is_on: AtomicBool,
+    /// The first that failed, which a later one does not make good.
+    pub failure: OnceLock<(PathBuf, String)>,
+}
 
 /// One recording, as its feeders and its writer share it.
 pub(super) struct Run<F: Format> {
     pub path: PathBuf,
     pub scope: F::Scope,
     started: Instant,
-    is_on: Arc<AtomicBool>,
-    failure: Arc<OnceLock<(PathBuf, String)>>,
+    summary: Arc<Summary>,
     shared: Mutex<Shared<F::Item>>,
     ended: Condvar,
 }
@@ -45,16 +80,10 @@ pub(super) struct Batch<Item> {
 }
 
 impl<F: Format> Run<F> {
-    pub fn new(
-        path: PathBuf,
-        scope: F::Scope,
-        state: RecordingState,
-        is_on: Arc<AtomicBool>,
-        failure: Arc<OnceLock<(PathBuf, String)>>,
-    ) -> Self {
+    pub fn new(path: PathBuf, scope: F::Scope, state: RecordingState, summary: Arc<Summary>) -> Self {
         let status = RecordingStatus { path: path.display().to_string(), state, written: 0, lost: 0, error: None };
         let shared = Mutex::new(Shared { items: VecDeque::new(), refused: 0, closed_at: None, status });
-        Self { path, scope, started: Instant::now(), is_on, failure, shared, ended: Condvar::new() }
+        Self { path, scope, started: Instant::now(), summary, shared, ended: Condvar::new() }
     }
 
     pub fn stop(&self) -> Result<RecordingStatus, RecordingError> {
@@ -108,12 +137,12 @@ impl<F: Format> Run<F> {
     /// The writer's last act. What still waits is lost. `tell` hears the outcome before anyone who waits for it.
     pub fn end(&self, error: Option<String>, tell: impl FnOnce(&RecordingStatus)) {
         let mut shared = self.shared.lock();
-        self.is_on.store(false, Relaxed);
+        self.summary.is_on.store(false, Relaxed);
         shared.closed_at.get_or_insert_with(Instant::now);
         let left = mem::take(&mut shared.items);
         shared.status.lost += left.len() as u64;
         shared.status.state = if error.is_some() { RecordingState::Failed } else { RecordingState::Stopped };
-        error.iter().for_each(|cause| _ = self.failure.set((self.path.clone(), cause.clone())));
+        error.iter().for_each(|cause| _ = self.summary.failure.set((self.path.clone(), cause.clone())));
         shared.status.error = error;
         tell(&shared.status);
         self.ended.notify_all();

@@ -8,7 +8,7 @@ use qibemu_control::TraceSpec;
 use qibemu_topology::{NodeId, Topology};
 use qibemu_trace::format::{self, Adapter, Kinds, Record, Start, What};
 
-use super::format::{Format, PROGRAM, Plan};
+use super::run::{Format, PROGRAM, Plan};
 use crate::error::RecordingError;
 
 pub(super) fn plan(

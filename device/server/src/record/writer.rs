@@ -10,9 +10,8 @@ use log::Level;
 use nix::sys::signal::{SigSet, Signal};
 use qibemu_control::RecordingState;
 
-use super::format::Format;
 use super::outlet::{Outlet, TICK_MILLIS};
-use super::run::Run;
+use super::run::{Format, Run};
 
 const CHUNK_BYTES: usize = 64 * 1024;
 /// After a batch with fewer items the writer pauses, so that feeders never need to wake it.
@@ -36,16 +35,14 @@ pub(super) struct Writer<F: Format> {
 }
 
 impl<F: Format> Writer<F> {
-    pub fn new(run: Arc<Run<F>>, format: F) -> Self {
+    /// The thread. It begins with the `first` reader, if there is one yet.
+    pub fn run(run: Arc<Run<F>>, format: F, first: io::Result<Option<Outlet>>) {
         let (taken_items, chunk, ends, gap, warned) = Default::default();
-        Self { run, format, taken_items, chunk, ends, gap, warned }
-    }
-
-    pub fn run(mut self, first: io::Result<Option<Outlet>>) {
+        let mut writer = Self { run, format, taken_items, chunk, ends, gap, warned };
         // Past `ulimit -f` a write then fails, where it would have killed the server.
         let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
-        let error = first.and_then(|first| self.serve_readers(first)).err().map(|error| error.to_string());
-        self.run.end(error, |status| {
+        let error = first.and_then(|first| writer.serve_readers(first)).err().map(|error| error.to_string());
+        writer.run.end(error, |status| {
             let usual = if status.lost > 0 { Level::Warn } else { Level::Info };
             let level = if status.error.is_some() { Level::Error } else { usual };
             log::log!(target: "qibemu", level, "the {} to {:?} {status}", F::NAME, status.path);

@@ -19,7 +19,7 @@ const RANGE: u64 = 1 << 24;
 /// The GUIDs of this server, and of those at the ends of its cables. All its cables share it.
 pub struct Roster {
     server: ServerId,
-    topology: Arc<Topology>,
+    pub topology: Arc<Topology>,
     guids: BTreeMap<Guid, NodeId>,
     /// By our port.
     neighbours: Mutex<BTreeMap<PortId, Peer>>,
@@ -45,15 +45,11 @@ impl Roster {
         Self { server: ServerId(RandomState::new().hash_one(())), topology, guids, neighbours: Mutex::default() }
     }
 
-    pub fn port_name(&self, port: PortId) -> String {
-        self.topology.port_name(port)
-    }
-
     /// All that we say on the cable of `port` before our verdict.
     pub fn greeting(&self, port: PortId) -> Vec<u8> {
         let (mut out, guids) = (frame::preamble(), self.guids.keys().copied().collect::<Vec<_>>());
         let count = u32::try_from(guids.len()).expect("a topology is bounded");
-        Frame::Hello { server: self.server, guids: count, port: self.port_name(port) }.encode(&mut out);
+        Frame::Hello { server: self.server, guids: count, port: self.topology.port_name(port) }.encode(&mut out);
         // This offers to count hops, in a way that a server which cannot takes no notice of.
         Frame::Guids(Vec::new()).encode(&mut out);
         guids.chunks(GUIDS_PER_FRAME).for_each(|chunk| Frame::Guids(chunk.to_vec()).encode(&mut out));
@@ -72,7 +68,7 @@ impl Roster {
         let clash = ours.or_else(|| {
             others.find_map(|(&other_port, other)| {
                 let guid = *other.guids.intersection(&peer.guids).min()?;
-                let [first, second] = [other_port, port].map(|port| self.port_name(port));
+                let [first, second] = [other_port, port].map(|port| self.topology.port_name(port));
                 Some((guid, format!("the servers cabled to {first} and to {second} both have the GUID {guid}")))
             })
         });
@@ -96,33 +92,30 @@ fn free_base<'a>(clash: Guid, known: impl Iterator<Item = &'a Guid>) -> u64 {
     bases.find(|base| !taken.contains(&(base / RANGE))).expect("there are more ranges than GUIDs")
 }
 
-/// Collects the far end's greeting.
-#[derive(Default)]
-pub struct Greeting {
-    peer: Option<Peer>,
-    guids_left: usize,
-}
-
-impl Greeting {
-    /// Gives the peer with the frame that completes it.
-    pub fn receive(&mut self, frame: Frame) -> Result<Option<Peer>, CableError> {
-        match (frame, &mut self.peer) {
-            (Frame::Refuse(reason), _) => return Err(CableError::Refused(reason)),
-            (Frame::Hello { guids, .. }, None) if guids > MAX_GUIDS => {
-                return Err(ProtocolError::Violation("more GUIDs than a subnet can hold").into());
+impl Peer {
+    /// Takes the far end's greeting from its frames.
+    pub fn read(mut next_frame: impl FnMut() -> Result<Frame, CableError>) -> Result<Self, CableError> {
+        let unexpected = |frame| match frame {
+            Frame::Refuse(reason) => CableError::Refused(reason),
+            _ => ProtocolError::Violation("a greeting that is out of order").into(),
+        };
+        let (server, port, mut guids_left) = match next_frame()? {
+            Frame::Hello { server, port, guids: count @ ..=MAX_GUIDS } => (server, port, count as usize),
+            Frame::Hello { .. } => return Err(ProtocolError::Violation("more GUIDs than a subnet can hold").into()),
+            other => return Err(unexpected(other)),
+        };
+        let mut peer = Self { server, port, counts_hops: false, guids: HashSet::new() };
+        while guids_left > 0 {
+            match next_frame()? {
+                Frame::Guids(guids) if guids.len() <= guids_left => {
+                    guids_left -= guids.len();
+                    peer.counts_hops |= guids.is_empty();
+                    peer.guids.extend(guids);
+                }
+                other => return Err(unexpected(other)),
             }
-            (Frame::Hello { server, guids, port }, None) => {
-                (self.peer, self.guids_left) =
-                    (Some(Peer { server, port, counts_hops: false, guids: HashSet::new() }), guids as usize);
-            }
-            (Frame::Guids(guids), Some(peer)) if guids.len() <= self.guids_left => {
-                self.guids_left -= guids.len();
-                peer.counts_hops |= guids.is_empty();
-                peer.guids.extend(guids);
-            }
-            _ => return Err(ProtocolError::Violation("a greeting that is out of order").into()),
         }
-        Ok(self.peer.take_if(|_| self.guids_left == 0))
+        Ok(peer)
     }
 }
 
@@ -143,9 +136,9 @@ mod tests {
     }
 
     fn heard((roster, ports): &(Roster, [PortId; 2])) -> Peer {
-        let (mut decoder, mut greeting) = (Decoder::default(), Greeting::default());
+        let mut decoder = Decoder::default();
         decoder.feed(&roster.greeting(ports[0]));
-        std::iter::from_fn(|| decoder.next_frame().unwrap()).find_map(|frame| greeting.receive(frame).unwrap()).unwrap()
+        Peer::read(|| Ok(decoder.next_frame()?.unwrap())).unwrap()
     }
 
     #[test]
@@ -187,8 +180,8 @@ mod tests {
         let hello = |guids| Frame::Hello { server: ServerId(1), guids, port: String::new() };
         let two = || Frame::Guids(vec![Guid(1), Guid(2)]);
         for frames in [vec![two()], vec![hello(1), two()], vec![hello(2), hello(2)], vec![hello(MAX_GUIDS + 1)]] {
-            let mut greeting = Greeting::default();
-            assert!(frames.into_iter().try_for_each(|frame| greeting.receive(frame).map(drop)).is_err());
+            let mut frames = frames.into_iter();
+            assert!(Peer::read(|| Ok(frames.next().unwrap())).is_err());
         }
     }
 }

@@ -13,14 +13,15 @@ use qibemu_system::remote::RemoteCable;
 use qibemu_system::remote::frame::{self, Decoder, Frame, ProtocolError};
 
 use super::error::{CableError, PEER_TIMEOUT};
-use super::handshake::{Greeting, Roster};
-use crate::runtime::{Runtime, Timer, clock};
+use super::handshake::{Peer, Roster};
+use crate::runtime::Runtime;
+use crate::runtime::clock::{self, Timer};
 
 /// A side that has nothing to say still speaks this often.
 const HEARTBEAT: Duration = Duration::from_secs(1);
 const READ_BYTES: usize = 64 << 10;
 
-pub(super) struct Transport<'a> {
+struct Transport<'a> {
     runtime: &'a Runtime,
     cable: &'a RemoteCable,
     timer: &'a Timer,
@@ -34,57 +35,44 @@ pub(super) struct Transport<'a> {
     output: Vec<u8>,
     last_read: Time,
     last_written: Time,
-    /// What the end of the stream means by now.
-    hangup: CableError,
 }
 
-impl<'a> Transport<'a> {
-    /// For the system's cable with this index.
-    pub fn new(
-        runtime: &'a Runtime,
-        index: usize,
-        stream: UnixStream,
-        listener: Option<&'a UnixListener>,
-        roster: &'a Roster,
-    ) -> Self {
-        let cable = &runtime.system.network.cables[index];
-        Self {
-            runtime,
-            cable,
-            timer: runtime.timers.of(Task::Cable(index)),
-            roster,
-            stream,
-            listener,
-            buffer: vec![0; READ_BYTES],
-            decoder: Decoder::default(),
-            output: roster.greeting(cable.port),
-            last_read: clock::now(),
-            last_written: clock::now(),
-            hangup: CableError::HungUpEarly,
-        }
+/// Serves a connection of the system's cable with this index, and tells what ended it. `connected` gets the far
+/// port's name.
+pub(super) fn serve(
+    runtime: &Runtime,
+    index: usize,
+    stream: UnixStream,
+    listener: Option<&UnixListener>,
+    roster: &Roster,
+    connected: impl FnOnce(String),
+) -> CableError {
+    if let Err(error) = stream.set_nonblocking(true) {
+        return CableError::of_socket(error.kind());
     }
+    let cable = &runtime.system.network.cables[index];
+    let mut transport = Transport {
+        runtime,
+        cable,
+        timer: runtime.timers.of(Task::Cable(index)),
+        roster,
+        stream,
+        listener,
+        buffer: vec![0; READ_BYTES],
+        decoder: Decoder::default(),
+        output: roster.greeting(cable.port),
+        last_read: clock::now(),
+        last_written: clock::now(),
+    };
+    let Err(error) = transport.greet().map(connected).and_then(|()| transport.carry());
+    error
+}
 
-    /// Serves the connection for as long as it lasts, and tells what ended it. `connected` gets the far port's name.
-    pub fn serve(mut self, connected: impl FnOnce(String)) -> CableError {
-        if let Err(error) = self.stream.set_nonblocking(true) {
-            return CableError::of_socket(error.kind());
-        }
-        let Err(error) = self.greet().and_then(|peer| {
-            self.hangup = CableError::Lost;
-            connected(peer);
-            self.carry()
-        });
-        error
-    }
-
+impl Transport<'_> {
     /// Returns the name of the far port once both sides have accepted.
     fn greet(&mut self) -> Result<String, CableError> {
-        let (deadline, mut greeting) = (clock::now() + PEER_TIMEOUT, Greeting::default());
-        let peer = loop {
-            if let Some(peer) = greeting.receive(self.await_frame(deadline)?)? {
-                break peer;
-            }
-        };
+        let deadline = clock::now() + PEER_TIMEOUT;
+        let peer = Peer::read(|| self.await_frame(deadline))?;
         let name = peer.port.clone();
         self.cable.tell_hops(peer.counts_hops);
         let verdict = self.roster.admit(self.cable.port, peer);
@@ -109,7 +97,7 @@ impl<'a> Transport<'a> {
             }
             self.write();
             self.wait(deadline);
-            self.read()?;
+            self.read().map_err(|_| CableError::HungUpEarly)?;
         }
     }
 
@@ -149,7 +137,7 @@ impl<'a> Transport<'a> {
                 Ok(())
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(()),
-            _ => Err(self.hangup.clone()),
+            _ => Err(CableError::Lost),
         }
     }
 
@@ -180,7 +168,7 @@ impl<'a> Transport<'a> {
     fn turn_away(&mut self) {
         match self.listener.map(UnixListener::accept) {
             Some(Ok((mut other, _))) => {
-                let (mut refusal, port) = (frame::preamble(), self.roster.port_name(self.cable.port));
+                let (mut refusal, port) = (frame::preamble(), self.roster.topology.port_name(self.cable.port));
                 Frame::Refuse(format!("{port} has a cable already; give each cable a socket of its own"))
                     .encode(&mut refusal);
                 // A new socket has room for this much, and whether the other reads it is its own affair.

@@ -37,7 +37,7 @@ pub(crate) struct Batching {
     saw_run: bool,
     lean_rounds: u32,
     stopped_at: Option<Time>,
-    last_receiver: Option<NodeId>,
+    pub last_receiver: Option<NodeId>,
 }
 
 impl Batching {
@@ -51,10 +51,6 @@ impl Batching {
         self.packets[direction as usize] = self.packets[direction as usize].saturating_add(1);
         self.run = (direction, if self.run.0 == direction { self.run.1 % RUN + 1 } else { 1 });
         self.saw_run |= self.run.1 == RUN;
-    }
-
-    pub fn note_receiver(&mut self, node: NodeId) {
-        self.last_receiver = Some(node);
     }
 
     /// The node that got this stream's last packet.
@@ -157,7 +153,7 @@ mod tests {
             [|batching| _ = batching.stream(0, 6), |batching| _ = batching.0.stop_polling(batching.1)];
         for end in endings {
             let mut batching = Clocked::new();
-            batching.0.note_receiver(NodeId(3));
+            batching.0.last_receiver = Some(NodeId(3));
             batching.stream(32, 2);
             assert_eq!(batching.0.streams_to(), Some(NodeId(3)));
             end(&mut batching);

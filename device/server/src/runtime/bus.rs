@@ -117,7 +117,7 @@ impl AdapterHost for Bus {
     }
 
     fn note_receiver(&mut self, node: NodeId) {
-        self.batching.note_receiver(node);
+        self.batching.last_receiver = Some(node);
     }
 
     #[inline]

@@ -8,9 +8,7 @@ mod parking;
 mod session;
 mod state;
 mod threads;
-mod timer;
 
 pub(crate) use self::bus::Bus;
 pub(crate) use self::session::Session;
 pub(crate) use self::state::Runtime;
-pub(crate) use self::timer::Timer;

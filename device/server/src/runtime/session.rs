@@ -7,10 +7,8 @@ use std::time::Duration;
 use std::{fmt, io, thread};
 
 use log::Level;
-use qibemu_chip::CONFIG_SPACE_SIZE;
-use qibemu_regs::BAR0_SIZE;
 use qibemu_system::{Adapter, Network};
-use vfio_bindings::bindings::vfio::{VFIO_PCI_BAR0_REGION_INDEX as BAR0, VFIO_PCI_CONFIG_REGION_INDEX as CONFIG};
+use vfio_bindings::bindings::vfio::VFIO_PCI_BAR0_REGION_INDEX as BAR0;
 use vfio_user::{Command, DmaMapFlags, DmaUnmapFlags, ServerBackend};
 
 use super::bus::Bus;
@@ -113,9 +111,13 @@ impl<'a> Session<'a> {
         self.adapter.with_host(|bus| bus.log.write(Level::Warn, &message));
     }
 
-    fn fits(&self, region: u32, offset: u64, length: usize) -> bool {
-        let size = self.region_size(region);
-        offset < size && length as u64 <= size - offset
+    #[inline]
+    fn check_access(&self, kind: &str, region: u32, offset: u64, length: usize) -> io::Result<()> {
+        let size = vfio::region_size(region);
+        if offset < size && length as u64 <= size - offset {
+            return Ok(());
+        }
+        Err(self.refuse(format_args!("a {kind} of {length} bytes at {offset:#x} of region {region}")))
     }
 
     /// The client gets only an error number, so the log tells the user why.
@@ -129,10 +131,7 @@ impl<'a> Session<'a> {
 impl ServerBackend for Session<'_> {
     fn region_read(&mut self, region: u32, offset: u64, data: &mut [u8]) -> io::Result<()> {
         self.attach();
-        let length = data.len();
-        if !self.fits(region, offset, length) {
-            return Err(self.refuse(format_args!("a read of {length} bytes at {offset:#x} of region {region}")));
-        }
+        self.check_access("read", region, offset, data.len())?;
         if region == BAR0 {
             self.adapter.read_bar(self.network, clock::now(), offset, data);
         } else {
@@ -143,10 +142,7 @@ impl ServerBackend for Session<'_> {
 
     fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
         self.attach();
-        let length = data.len();
-        if !self.fits(region, offset, length) {
-            return Err(self.refuse(format_args!("a write of {length} bytes at {offset:#x} of region {region}")));
-        }
+        self.check_access("write", region, offset, data.len())?;
         let (Runtime { system, player, .. }, now) = (self.runtime, clock::now());
         if region == BAR0 {
             self.adapter.write_bar(self.network, now, offset, data);
@@ -173,13 +169,8 @@ impl ServerBackend for Session<'_> {
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {
         self.attach();
         let range = if flags.contains(UNMAP_ALL) { 0..u64::MAX } else { address..address.saturating_add(size) };
-        let files = self.adapter.with_host(|bus| {
-            let files = bus.memory.hold_files();
-            bus.memory.unmap(range);
-            files
-        });
-        // Outside the lock.
-        drop(files);
+        // The files are dropped outside the lock.
+        drop(self.adapter.with_host(|bus| bus.memory.unmap(range)));
         Ok(())
     }
 
@@ -196,10 +187,9 @@ impl ServerBackend for Session<'_> {
         self.attach();
         let may_change_unmask_fd = !fds.is_empty();
         // Closing some other kind of descriptor can block, so that is refused outside the lock.
-        let result = fds.into_iter().map(interrupts::adopt_eventfd).collect::<Result<_, _>>().and_then(|fds| {
-            let request = interrupts::Request { index, flags, start, count, fds };
-            self.adapter.with_host(|bus| bus.interrupts.configure(request))
-        });
+        let adopted = fds.iter().try_for_each(interrupts::adopt_eventfd);
+        let result = adopted
+            .and_then(|()| self.adapter.with_host(|bus| bus.interrupts.configure(index, flags, start, count, fds)));
         if may_change_unmask_fd {
             self.adapter.wake();
         }
@@ -210,14 +200,6 @@ impl ServerBackend for Session<'_> {
 }
 
 impl Device for Session<'_> {
-    fn region_size(&self, index: u32) -> u64 {
-        match index {
-            BAR0 => BAR0_SIZE,
-            CONFIG => CONFIG_SPACE_SIZE as u64,
-            _ => 0,
-        }
-    }
-
     fn refused(&mut self, command: u16, why: &str) {
         match Command::n(command) {
             Some(command) => self.warn(format_args!("refused a {command:?} message: {why}")),

@@ -2,6 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::io;
+use std::os::fd::AsFd;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -12,13 +13,11 @@ use qibemu_system::{Layout, System, Task};
 use qibemu_topology::NodeId;
 
 use super::bus::Bus;
-use super::clock;
+use super::clock::{self, Timers};
 use super::parking::Parking;
 use super::threads::Threads;
-use super::timer::Timers;
 use crate::config::Config;
-use crate::layout::Assignment;
-use crate::process::{raw_fd, scheduling};
+use crate::process::scheduling;
 use crate::record::Recordings;
 use crate::vfio::Connection;
 
@@ -41,17 +40,18 @@ pub(crate) struct AdapterSocket {
 }
 
 impl Runtime {
-    pub fn new(config: &Config, assignment: Assignment) -> io::Result<Self> {
-        let recordings = Arc::new(Recordings::new(config, &assignment));
-        let Assignment { topology, slots, managers, stubs } = assignment;
+    pub fn new(config: &Config, layout: Layout<PathBuf>) -> io::Result<Self> {
+        let recordings = Arc::new(Recordings::new(config, &layout));
+        let Layout { topology, adapters: slots, managers, stubs } = layout;
         let timers = Arc::new(Timers::new(slots.len(), stubs.len())?);
-        let bus = |node| Bus::new(node, topology.node(node).name.clone(), Arc::clone(&recordings));
-        let adapters = slots.iter().map(|slot| (slot.node, slot.identity, bus(slot.node))).collect();
+        let (mut adapters, mut sockets) = (Vec::new(), BTreeMap::new());
+        for (node, identity, path) in slots {
+            adapters.push((node, identity, Bus::new(node, topology.node(node).name.clone(), Arc::clone(&recordings))));
+            sockets.insert(node, AdapterSocket { path, parking: Parking::new() });
+        }
         let layout = Layout { topology, adapters, stubs, managers };
-        let system =
-            System::new(clock::now(), layout, Arc::<Timers>::clone(&timers), Arc::<Recordings>::clone(&recordings));
-        let sockets = slots.into_iter().map(|it| (it.node, AdapterSocket { path: it.socket, parking: Parking::new() }));
-        let (player, sockets) = (Player::new(&system, config.seed), sockets.collect());
+        let system = System::new(clock::now(), layout, timers.clone(), recordings.clone());
+        let player = Player::new(&system, config.seed);
         Ok(Self { system, player, recordings, sockets, timers, threads: Threads::default() })
     }
 
@@ -88,7 +88,7 @@ impl Runtime {
         while !self.threads.is_stopping() {
             let unmask_fd = adapter.with_host(|bus| bus.interrupts.poll_unmask_fd());
             if !self.system.run(clock::now(), task) {
-                self.timers.of(task).wait(unmask_fd.as_deref().map(raw_fd::borrow));
+                self.timers.of(task).wait(unmask_fd.as_deref().map(AsFd::as_fd));
             }
         }
     }

@@ -3,9 +3,11 @@
 use std::io;
 
 use nix::errno::Errno;
+use qibemu_chip::CONFIG_SPACE_SIZE;
+use qibemu_regs::BAR0_SIZE;
 use vfio_bindings::bindings::vfio::{
-    VFIO_DEVICE_FLAGS_PCI, VFIO_DEVICE_FLAGS_RESET, VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_READ,
-    VFIO_REGION_INFO_FLAG_WRITE,
+    VFIO_DEVICE_FLAGS_PCI, VFIO_DEVICE_FLAGS_RESET, VFIO_PCI_BAR0_REGION_INDEX, VFIO_PCI_CONFIG_REGION_INDEX,
+    VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE,
 };
 use vfio_user::{Command, DmaMapFlags, DmaUnmapFlags, ServerBackend};
 
@@ -18,11 +20,17 @@ use super::message::{
 };
 
 pub(crate) trait Device: ServerBackend {
-    /// The size of the region with this index, which is 0 for one that the device lacks.
-    fn region_size(&self, index: u32) -> u64;
-
     /// Takes note of a request that was refused before it reached the device.
     fn refused(&mut self, command: u16, why: &str);
+}
+
+/// It is 0 for a region that the device lacks.
+pub(crate) fn region_size(index: u32) -> u64 {
+    match index {
+        VFIO_PCI_BAR0_REGION_INDEX => BAR0_SIZE,
+        VFIO_PCI_CONFIG_REGION_INDEX => CONFIG_SPACE_SIZE as u64,
+        _ => 0,
+    }
 }
 
 enum Refusal {
@@ -66,17 +74,14 @@ pub fn is_posted_store(header: Header, fd_count: usize) -> bool {
 #[inline]
 pub fn run(device: &mut impl Device, message: Message, reply: &mut Vec<u8>) -> Result<(), Errno> {
     let command = message.header.command;
-    dispatch(device, message, reply).map_err(|refusal| match refusal {
-        Refusal::Malformed(why) => {
-            device.refused(command, why);
-            Errno::EINVAL
-        }
-        Refusal::Unsupported => {
-            device.refused(command, "it is not supported");
-            Errno::ENOTSUP
-        }
-        Refusal::ByDevice => Errno::EINVAL,
-    })
+    let (errno, why) = match dispatch(device, message, reply) {
+        Ok(()) => return Ok(()),
+        Err(Refusal::ByDevice) => return Err(Errno::EINVAL),
+        Err(Refusal::Malformed(why)) => (Errno::EINVAL, why),
+        Err(Refusal::Unsupported) => (Errno::ENOTSUP, "it is not supported"),
+    };
+    device.refused(command, why);
+    Err(errno)
 }
 
 #[inline]
@@ -136,7 +141,7 @@ fn dispatch(device: &mut impl Device, message: Message, reply: &mut Vec<u8>) -> 
                 return Err(Refusal::Malformed("there is no such region"));
             }
             // No region can be mapped: one that could would make QEMU wait for a reply to every write.
-            let size = device.region_size(index);
+            let size = region_size(index);
             let flags = if size > 0 { VFIO_REGION_INFO_FLAG_READ | VFIO_REGION_INFO_FLAG_WRITE } else { 0 };
             RegionInfo { argsz: RegionInfo::ARGSZ, flags, index, cap_offset: 0, size, offset: 0 }.append_to(reply);
         }

@@ -1,20 +1,22 @@
-//! A client's socket, and what has been read from it.
+//! Serves a client's socket: reads its messages, many to a system call, and answers those that ask for it.
 
+use std::io::Write;
 use std::mem;
 use std::os::unix::net::UnixStream;
 use std::panic::{self, AssertUnwindSafe};
 use std::sync::Arc;
+use std::time::{Duration, Instant};
 
 use super::commands::{self, Device};
-use super::error::ProtocolError;
 use super::inbox::Inbox;
+use super::message::{CLIENT_TIMEOUT, ProtocolError};
 
 /// Only its own thread may wait on it or answer it. Any thread that borrows it may carry out its posted stores.
 ///
 /// It may hold the client's descriptors, so dropping it can block.
 pub(crate) struct Connection {
-    pub(super) stream: Arc<UnixStream>,
-    pub(super) inbox: Inbox,
+    stream: Arc<UnixStream>,
+    inbox: Inbox,
     /// How a borrower's read ended, if that has left something to the connection's own thread.
     left: Option<Result<bool, ProtocolError>>,
 }
@@ -25,12 +27,12 @@ impl Connection {
     }
 
     /// Moves out all that it holds.
-    pub(super) fn take(&mut self) -> Self {
+    fn take(&mut self) -> Self {
         Self { stream: Arc::clone(&self.stream), inbox: mem::take(&mut self.inbox), left: self.left.take() }
     }
 
     /// Takes in more, unless a borrower has. False if the client has left.
-    pub(super) fn fill(&mut self, may_wait: bool) -> Result<bool, ProtocolError> {
+    fn fill(&mut self, may_wait: bool) -> Result<bool, ProtocolError> {
         self.left.take().unwrap_or_else(|| self.inbox.fill(&self.stream, may_wait))
     }
 
@@ -50,6 +52,65 @@ impl Connection {
         self.left = (!is_done).then_some(outcome);
         is_done
     }
+}
+
+/// A device that works in rounds: all the requests that have arrived, and then what follows from them.
+pub(crate) trait Rounds: Device {
+    /// Called before any request but a posted store. Closing its descriptors, freeing its memory or writing its reply
+    /// may take as long as the client likes.
+    fn may_block(&mut self);
+
+    /// Called once the requests that had arrived are done. It gives the pause before the next look at the socket, or
+    /// `None` to sleep until something comes.
+    fn end_round(&mut self) -> Option<Duration>;
+
+    /// Lets about so much time pass, in which another thread may borrow the connection.
+    fn pause(&mut self, connection: Connection, pause: Duration) -> Connection;
+}
+
+/// Serves a client until it leaves.
+pub(crate) fn serve(connection: &mut Connection, device: &mut impl Rounds) -> Result<(), ProtocolError> {
+    panic::catch_unwind(AssertUnwindSafe(|| exchange(connection, device))).unwrap_or(Err(ProtocolError::Unhandled))
+}
+
+fn exchange(connection: &mut Connection, device: &mut impl Rounds) -> Result<(), ProtocolError> {
+    let client = Arc::clone(&connection.stream);
+    let mut stream = &*client;
+    stream.set_read_timeout(Some(CLIENT_TIMEOUT))?;
+    stream.set_write_timeout(Some(CLIENT_TIMEOUT))?;
+    let deadline = Instant::now() + CLIENT_TIMEOUT;
+    let (mut body, mut reply, mut has_agreed, mut pause) = (Vec::new(), Vec::new(), false, None);
+    while connection.fill(pause.is_none()).map_err(|error| error.or_on_timeout(ProtocolError::HandshakeTimeout))? {
+        while let Some(message) = connection.inbox.take_if(|_, _| true)? {
+            let header = message.header;
+            if !commands::is_posted_store(header, message.fds.len()) {
+                device.may_block();
+            }
+            body.clear();
+            let outcome = if has_agreed {
+                commands::run(device, message, &mut body)
+            } else {
+                commands::agree_on_version(&message, &mut body).ok_or(ProtocolError::NoVersion)?;
+                has_agreed = true;
+                Ok(stream.set_read_timeout(None)?)
+            };
+            if header.wants_reply() {
+                reply.clear();
+                header.append_reply(outcome.map(|()| &body[..]), &mut reply);
+                let written = stream.write_all(&reply);
+                written.map_err(|error| ProtocolError::Io(error).or_on_timeout(ProtocolError::WriteTimeout))?;
+            }
+        }
+        if !has_agreed {
+            let left = Some(deadline.saturating_duration_since(Instant::now())).filter(|left| !left.is_zero());
+            stream.set_read_timeout(Some(left.ok_or(ProtocolError::HandshakeTimeout)?))?;
+        }
+        pause = device.end_round();
+        if let Some(pause) = pause {
+            *connection = device.pause(connection.take(), pause);
+        }
+    }
+    Ok(())
 }
 
 #[cfg(test)]
@@ -86,9 +147,6 @@ mod tests {
     }
 
     impl Device for Panicking {
-        fn region_size(&self, _: u32) -> u64 {
-            8
-        }
         fn refused(&mut self, _: u16, _: &str) {}
     }
 

@@ -8,8 +8,7 @@ use std::os::unix::net::UnixStream;
 
 use rustix::net::{RecvAncillaryBuffer, RecvAncillaryMessage, RecvFlags, ReturnFlags, recvmsg};
 
-use super::error::ProtocolError;
-use super::message::{Header, MAX_FDS, MAX_MESSAGE_BYTES};
+use super::message::{Header, MAX_FDS, MAX_MESSAGE_BYTES, ProtocolError};
 
 /// What Linux lets one call send. Any that found no room would be closed inside the read, and closing can block.
 const MOST_FDS_PER_READ: usize = 253;
@@ -38,7 +37,7 @@ impl Inbox {
         Self { buffer: vec![0; USUAL_CAPACITY], ..Self::default() }
     }
 
-    /// Takes in more, once [`Self::take`] has found no whole message. False if the client has left.
+    /// Takes in more, once [`Self::take_if`] has found no whole message. False if the client has left.
     pub fn fill(&mut self, stream: &UnixStream, may_wait: bool) -> Result<bool, ProtocolError> {
         // What is left is the start of one message, to which all the descriptors that are left belong.
         self.buffer.copy_within(self.start..self.end, 0);
@@ -70,13 +69,7 @@ impl Inbox {
         self.start == self.end
     }
 
-    /// The next message, if all of it has arrived.
-    #[inline]
-    pub fn take(&mut self) -> Result<Option<Message<'_>>, ProtocolError> {
-        self.take_if(|_, _| true)
-    }
-
-    /// The same, if it is also `wanted` with that number of descriptors.
+    /// The next message, if all of it has arrived and it is `wanted` with that number of descriptors.
     #[inline]
     pub fn take_if(
         &mut self,

@@ -1,9 +1,9 @@
 //! Interrupts, as eventfds that the client hands over.
 
 use std::fs::{self, File};
-use std::io;
+use std::io::{self, Read, Write};
 use std::mem;
-use std::os::fd::AsRawFd;
+use std::os::fd::{AsFd, AsRawFd};
 use std::sync::Arc;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -18,9 +18,6 @@ use vfio_bindings::bindings::vfio::{
     VFIO_PCI_MSIX_IRQ_INDEX as MSIX,
 };
 use vfio_user::IrqInfo;
-use vmm_sys_util::eventfd::EventFd;
-
-use crate::process::raw_fd;
 
 /// The kinds of interrupt, by index. QEMU wants the error interrupt to exist; signalling it would stop the guest.
 pub(crate) const KINDS: [IrqInfo; 4] = [
@@ -29,16 +26,6 @@ pub(crate) const KINDS: [IrqInfo; 4] = [
     IrqInfo { index: MSIX, flags: VFIO_IRQ_INFO_EVENTFD, count: MSIX_VECTORS as u32 },
     IrqInfo { index: ERROR, flags: VFIO_IRQ_INFO_EVENTFD, count: 1 },
 ];
-
-/// A SET_IRQS message.
-pub(crate) struct Request {
-    pub index: u32,
-    pub flags: u32,
-    pub start: u32,
-    pub count: u32,
-    /// Each comes from [`adopt_eventfd`].
-    pub fds: Vec<EventFd>,
-}
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum RequestError {
@@ -54,7 +41,7 @@ pub(crate) enum RequestError {
 
 #[derive(Default)]
 struct MsixVector {
-    fd: Option<Arc<EventFd>>,
+    fd: Option<Arc<File>>,
     /// Raised while it had no eventfd. QEMU sends that only when the guest first unmasks the vector.
     held: bool,
 }
@@ -62,9 +49,9 @@ struct MsixVector {
 /// A level, sent as VFIO does: one signal masks the line until the client unmasks it.
 #[derive(Default)]
 struct Intx {
-    fd: Option<EventFd>,
+    fd: Option<File>,
     /// Under KVM the kernel signals this in place of an unmask message.
-    unmask_fd: Option<Arc<EventFd>>,
+    unmask_fd: Option<Arc<File>>,
     asserted: bool,
     masked: bool,
 }
@@ -80,7 +67,7 @@ pub(crate) struct Interrupts {
 /// MSI-X messages that are ready to go.
 #[derive(Default)]
 #[must_use]
-pub(crate) struct Messages(SmallVec<[Arc<EventFd>; 4]>);
+pub(crate) struct Messages(SmallVec<[Arc<File>; 4]>);
 
 impl Messages {
     pub fn send(self) {
@@ -130,7 +117,7 @@ impl Interrupts {
     }
 
     /// Takes an unmask that KVM has signalled. Returns the eventfd to watch for the next.
-    pub fn poll_unmask_fd(&mut self) -> Option<Arc<EventFd>> {
+    pub fn poll_unmask_fd(&mut self) -> Option<Arc<File>> {
         if self.intx.unmask_fd.as_deref().is_some_and(take_signal) {
             self.intx.masked = false;
             self.update_intx();
@@ -145,7 +132,15 @@ impl Interrupts {
         self.due = 0;
     }
 
-    pub fn configure(&mut self, Request { index, flags, start, count, fds }: Request) -> Result<(), RequestError> {
+    /// Carries out a SET_IRQS message. Each descriptor must have passed [`adopt_eventfd`].
+    pub fn configure(
+        &mut self,
+        index: u32,
+        flags: u32,
+        start: u32,
+        count: u32,
+        fds: Vec<File>,
+    ) -> Result<(), RequestError> {
         let available = KINDS.get(index as usize).ok_or(RequestError::OutOfRange)?.count;
         let end = start.checked_add(count).filter(|&end| end <= available).ok_or(RequestError::OutOfRange)?;
         if !fds.is_empty() && fds.len() != count as usize {
@@ -177,27 +172,27 @@ impl Interrupts {
 }
 
 /// Makes sure that the descriptor is an eventfd that does not block.
-pub(crate) fn adopt_eventfd(file: File) -> Result<EventFd, RequestError> {
+pub(crate) fn adopt_eventfd(file: &File) -> Result<(), RequestError> {
     if fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?.as_os_str() != "anon_inode:[eventfd]" {
         return Err(RequestError::BadFds);
     }
-    fcntl(&file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(io::Error::from)?;
-    Ok(raw_fd::into_eventfd(file))
+    fcntl(file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(io::Error::from)?;
+    Ok(())
 }
 
-fn signal(eventfd: &EventFd) {
+fn signal(mut eventfd: &File) {
     // With a full counter, the client has a signal waiting anyway.
     if is_ready(eventfd, PollFlags::POLLOUT) {
-        let _ = eventfd.write(1);
+        let _ = eventfd.write(&1u64.to_ne_bytes());
     }
 }
 
-fn take_signal(eventfd: &EventFd) -> bool {
-    is_ready(eventfd, PollFlags::POLLIN) && eventfd.read().is_ok()
+fn take_signal(mut eventfd: &File) -> bool {
+    is_ready(eventfd, PollFlags::POLLIN) && eventfd.read(&mut [0; 8]).is_ok()
 }
 
 /// The client shares the descriptor's flags, and can make it block again. We would then wait with the adapter's lock.
-fn is_ready(eventfd: &EventFd, event: PollFlags) -> bool {
-    let mut fds = [PollFd::new(raw_fd::borrow(eventfd), event)];
+fn is_ready(eventfd: &File, event: PollFlags) -> bool {
+    let mut fds = [PollFd::new(eventfd.as_fd(), event)];
     poll(&mut fds, PollTimeout::ZERO) == Ok(1) && fds[0].revents() == Some(event)
 }

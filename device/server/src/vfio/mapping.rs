@@ -8,7 +8,6 @@
 
 use std::collections::BTreeMap;
 use std::fs::File;
-use std::ops::Deref;
 use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicBool, Ordering, compiler_fence};
 use std::sync::{Arc, Mutex, MutexGuard, Once, PoisonError};
@@ -44,7 +43,9 @@ impl Damage {
 }
 
 /// Unlike a region that `vm-memory` maps, it holds no descriptor.
-pub(crate) struct Mapping(MmapRegion);
+pub(crate) struct Mapping {
+    pub region: MmapRegion,
+}
 
 impl Mapping {
     pub fn new(file: &File, size: usize, writable: bool, damage: Damage) -> io::Result<Self> {
@@ -61,24 +62,15 @@ impl Mapping {
         register().insert(start.addr(), (size, damage));
         // SAFETY: that is the mapping just made, and it lasts until `drop`.
         let region = unsafe { MmapRegion::build_raw(start.cast(), size, protection, flags) };
-        Ok(Self(region.expect("a mapping starts on a page")))
-    }
-}
-
-impl Deref for Mapping {
-    type Target = MmapRegion;
-
-    #[inline]
-    fn deref(&self) -> &MmapRegion {
-        &self.0
+        Ok(Self { region: region.expect("a mapping starts on a page") })
     }
 }
 
 impl Drop for Mapping {
     fn drop(&mut self) {
-        register().remove(&self.as_ptr().addr());
+        register().remove(&self.region.as_ptr().addr());
         // SAFETY: the mapping is ours, and every slice of it borrows `self`.
-        unsafe { libc::munmap(self.as_ptr().cast(), self.size()) };
+        unsafe { libc::munmap(self.region.as_ptr().cast(), self.region.size()) };
     }
 }
 

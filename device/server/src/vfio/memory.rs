@@ -55,7 +55,7 @@ pub(crate) struct Inode {
 pub(crate) struct MappedFile {
     id: Inode,
     writable: bool,
-    region: Mapping,
+    mapping: Mapping,
 }
 
 #[derive(Clone)]
@@ -81,7 +81,8 @@ impl Window {
     fn slice(&self, address: u64, length: usize, access: DmaMapFlags) -> Option<VolatileSlice<'_>> {
         let (within, left) = (address.checked_sub(self.addresses.start)?, self.addresses.end.checked_sub(address)?);
         (length as u64 <= left && self.access.contains(access)).then_some(())?;
-        self.file.region.as_volatile_slice().subslice(usize::try_from(self.file_offset + within).ok()?, length).ok()
+        let offset = usize::try_from(self.file_offset + within).ok()?;
+        self.file.mapping.region.as_volatile_slice().subslice(offset, length).ok()
     }
 }
 
@@ -131,31 +132,33 @@ impl Memory {
         }
         let id = Inode { device: metadata.dev(), inode: metadata.ino() };
         self.files.retain(|file| file.strong_count() > 0);
-        let known = self
-            .files
-            .iter()
-            .filter_map(Weak::upgrade)
-            .find(|known| (known.id, known.writable) == (id, writable) && known.region.size() as u64 >= needed);
-        if let Some(known) = known {
-            return Ok(known);
+        let known: Vec<_> = self.files.iter().filter_map(Weak::upgrade).collect();
+        let fits =
+            |it: &MappedFile| (it.id, it.writable) == (id, writable) && it.mapping.region.size() as u64 >= needed;
+        if let Some(known) = known.iter().find(|it| fits(it)) {
+            return Ok(Arc::clone(known));
         }
         if self.files.len() >= MAX_FILES {
             return Err(MapError::TooMany);
         }
         let share = ADDRESS_SPACE / (self.neighbours + 1);
-        let used: u64 = self.files.iter().filter_map(Weak::upgrade).map(|known| known.region.size() as u64).sum();
+        let used: u64 = known.iter().map(|it| it.mapping.region.size() as u64).sum();
         if metadata.len() > share - used {
             return Err(MapError::TooLarge { size: metadata.len(), share });
         }
         let size = usize::try_from(metadata.len()).map_err(io::Error::other)?;
-        let region = Mapping::new(file, size, writable, self.damage.clone())?;
-        let mapped = Arc::new(MappedFile { id, writable, region });
+        let mapping = Mapping::new(file, size, writable, self.damage.clone())?;
+        let mapped = Arc::new(MappedFile { id, writable, mapping });
         self.files.push(Arc::downgrade(&mapped));
         Ok(mapped)
     }
 
     /// Withdraws a range, which may cover many maps, parts of maps, or none.
-    pub fn unmap(&mut self, range: Range<u64>) {
+    ///
+    /// Every file stays mapped while the result lives. Giving back a large guest's RAM takes seconds, which must not
+    /// pass under a lock that other adapters wait for.
+    pub fn unmap(&mut self, range: Range<u64>) -> Vec<Arc<MappedFile>> {
+        let files = self.files.iter().filter_map(Weak::upgrade).collect();
         self.recent = None;
         while !range.is_empty()
             && let Some((start, map)) = self.last_map_below(range.end).filter(|(_, map)| map.end > range.start)
@@ -171,12 +174,7 @@ impl Memory {
                 self.maps.insert(start, Map { end: range.start, ..map });
             }
         }
-    }
-
-    /// Keeps every file mapped while the result lives. Giving back a large guest's RAM takes seconds, which must not
-    /// pass under a lock that other adapters wait for.
-    pub fn hold_files(&self) -> Vec<Arc<MappedFile>> {
-        self.files.iter().filter_map(Weak::upgrade).collect()
+        files
     }
 
     /// Withdraws every map if a file has failed us, and says whether one has. Call it after any error.
@@ -248,10 +246,8 @@ impl Memory {
             let file = map.file.clone().ok_or(AccessError::Unshared)?;
             let window = Window { addresses: start..map.end, access: map.access, file, file_offset: map.file_offset };
             let part = usize::try_from(map.end - address).map_or(length - done, |left| left.min(length - done));
-            copy(
-                self.recent.insert(window).slice(address, part, access).ok_or(AccessError::Refused)?,
-                done..done + part,
-            );
+            let memory = self.recent.insert(window).slice(address, part, access).ok_or(AccessError::Refused)?;
+            copy(memory, done..done + part);
             done += part;
         }
         Ok(())

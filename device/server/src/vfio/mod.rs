@@ -5,16 +5,13 @@
 
 mod commands;
 mod connection;
-mod error;
 mod inbox;
 pub mod interrupts;
 mod mapping;
 pub mod memory;
 mod message;
-mod serve;
 pub mod sharing;
 
-pub(crate) use self::commands::Device;
-pub(crate) use self::connection::Connection;
-pub(crate) use self::error::ProtocolError;
-pub(crate) use self::serve::{Rounds, serve};
+pub(crate) use self::commands::{Device, region_size};
+pub(crate) use self::connection::{Connection, Rounds, serve};
+pub(crate) use self::message::ProtocolError;

@@ -62,7 +62,7 @@ impl Faults {
             match action.chip_fault().zip(network.adapter(target.node)) {
                 Some((fault, adapter)) => adapter.arm(fault, &armed),
                 None => {
-                    self.timed.lock().add(network, now, &armed, action, ports(network, target));
+                    self.timed.lock().add(network, now, Arc::clone(&armed), action.clone(), ports(network, target));
                     self.waker.wake_now();
                 }
             }
@@ -109,11 +109,9 @@ fn check_target(network: &Network<impl AdapterHost>, target: Target, action: &De
     let require = |holds: bool, otherwise: &str| if holds { Ok(()) } else { Err(Error(format!("{name} {otherwise}"))) };
     require(!ports.is_empty(), "has no such port on its board")?;
     let has_cable = ports.iter().any(|&port| network.peer(port).is_some());
-    if !matches!(action, LinkDown {} | Flap { .. } | FewerLanes {} | LowerSpeed { .. }) {
-        require(network.cable(target.node).is_none(), "stands for another server: set the fault there")?;
-    }
     match action {
         LinkDown {} | Flap { .. } | FewerLanes {} | LowerSpeed { .. } => require(has_cable, "has no cable there"),
+        _ if network.cable(target.node).is_some() => require(false, "stands for another server: set the fault there"),
         SymbolErrors { .. } | ErrorRecovery { .. } | CreditStarvation {} => require(has_cable, "has no cable there"),
         SetCounter { counter, .. } => counters::check(counter, is_adapter),
         _ if !is_adapter => require(false, "has no chip: this fault is for an adapter with a socket"),

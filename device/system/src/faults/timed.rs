@@ -34,11 +34,10 @@ impl TimedFaults {
         &mut self,
         network: &Network<impl AdapterHost>,
         now: Time,
-        armed: &Arc<Armed>,
-        action: &DeviceAction,
+        armed: Arc<Armed>,
+        action: DeviceAction,
         ports: Vec<PortId>,
     ) {
-        let (armed, action) = (Arc::clone(armed), action.clone());
         let mut entry = Entry { armed, action, ports: ports.clone(), due: Some(now), down_until: None };
         entry.advance(network, now);
         self.0.push(entry);

@@ -6,10 +6,9 @@
 use std::collections::VecDeque;
 use std::mem;
 use std::sync::Arc;
-use std::time::Duration;
 
 use qibemu_chip::{Lanes, NoRoom, WhenFull};
-use qibemu_mad::link::{Change, End};
+use qibemu_mad::link::End;
 use qibemu_mad::{Packet, Time};
 
 use super::frame::{self, Frame, MAX_PACKET_BYTES, ProtocolError};
@@ -20,7 +19,7 @@ const WINDOW: u32 = 256;
 /// The most packets that are passed on at once, and the fewest that are worth a write for their credit alone.
 const BATCH: u32 = 16;
 /// How long the far end may take no data before we discard. It has to outlast a round trip between continents.
-const STALL_TIMEOUT: Duration = Duration::from_millis(400);
+const STALL_MILLIS: u64 = 400;
 /// The data in one write, which is all that VL15 cannot overtake on this side of the socket.
 const DATA_BYTES: usize = 64 << 10;
 /// The VL15 packets that may wait in each direction. More are lost, as on any link.
@@ -36,10 +35,11 @@ pub struct Counts {
     pub dropped: u64,
 }
 
+#[derive(Default)]
 pub struct Connection {
     link: Link,
     /// Data that the outbox has no room for. It stops its senders, as at an adapter's port.
-    waiting: ReceiveQueue,
+    waiting: ReceiveQueue<STALL_MILLIS>,
     outbox: Outbox,
     arrived_management: VecDeque<Packet>,
     arrived_data: VecDeque<Packet>,
@@ -48,8 +48,6 @@ pub struct Connection {
     /// What the far end has said of its next packet.
     next_hops: u8,
     counts: Counts,
-    /// The stub's end as of the last event.
-    end: End,
     end_changed: bool,
 }
 
@@ -101,23 +99,8 @@ impl Outbox {
 }
 
 impl Connection {
-    pub fn new() -> Self {
-        Self {
-            link: Link::default(),
-            waiting: ReceiveQueue::new(STALL_TIMEOUT),
-            outbox: Outbox::default(),
-            arrived_management: VecDeque::new(),
-            arrived_data: VecDeque::new(),
-            credit_owed: 0,
-            next_hops: 0,
-            counts: Counts::default(),
-            end: End::Silent,
-            end_changed: false,
-        }
-    }
-
     pub fn end(&self) -> End {
-        self.end
+        self.link.end()
     }
 
     pub fn counts(&self) -> Counts {
@@ -130,15 +113,6 @@ impl Connection {
         (mem::take(&mut self.end_changed), mem::take(&mut self.outbox.discards))
     }
 
-    /// True if that is a change.
-    pub fn set_near_end(&mut self, end: End) -> bool {
-        self.with_link(|link| link.set_near_end(end))
-    }
-
-    pub fn change_link(&mut self, change: Change) {
-        self.with_link(|link| link.change(change));
-    }
-
     pub fn disconnect(&mut self) {
         self.with_link(Link::disconnect);
         (self.outbox.in_flight, self.credit_owed, self.next_hops) = (0, 0, 0);
@@ -149,14 +123,14 @@ impl Connection {
     }
 
     /// No packet outlives the round in which it was sent.
-    fn with_link<R>(&mut self, touch: impl FnOnce(&mut Link) -> R) -> R {
+    pub fn with_link<R>(&mut self, touch: impl FnOnce(&mut Link) -> R) -> R {
+        let before = self.end();
         let result = touch(&mut self.link);
-        let end = self.link.end();
-        if mem::replace(&mut self.end, end) != end {
+        if self.end() != before {
             self.end_changed = true;
-            if end == End::Silent {
+            if self.end() == End::Silent {
                 let Outbox { management, data, discards, .. } = &mut self.outbox;
-                *discards += self.waiting.clear() as u64 + management.clear() + data.clear();
+                *discards += self.waiting.clear().len() as u64 + management.clear() + data.clear();
                 self.counts.dropped += self.arrived_management.drain(..).count() as u64;
                 while self.pop_data().is_some() {
                     self.counts.dropped += 1;
@@ -168,19 +142,16 @@ impl Connection {
 
     /// Takes a packet from our subnet.
     pub fn send(&mut self, packet: Packet, sender: &Arc<Credit>) {
-        if self.end == End::Up && packet.bytes().len() <= MAX_PACKET_BYTES && packet.hops() < MAX_HOPS {
+        if self.end() == End::Up && packet.bytes().len() <= MAX_PACKET_BYTES && packet.hops() < MAX_HOPS {
             self.waiting.arrive(packet, sender, |packet, full| self.outbox.put(packet, full));
         } else {
             self.outbox.discards += 1;
         }
     }
 
-    /// Readies the data that has waited, or gives it up.
-    pub fn advance(&mut self, now: Time) {
+    /// Readies the data that has waited, or gives it up. Says when to call again.
+    pub fn advance(&mut self, now: Time) -> Option<Time> {
         self.waiting.drain(now, |packet, full| self.outbox.put(packet, full));
-    }
-
-    pub fn deadline(&self) -> Option<Time> {
         self.waiting.deadline()
     }
 
@@ -224,7 +195,7 @@ impl Connection {
             return Err(ProtocolError::Violation("more packets than it had credit for"));
         }
         self.counts.received += 1;
-        if self.end == End::Silent || (management && self.arrived_management.len() >= MANAGEMENT_PACKETS as usize) {
+        if self.end() == End::Silent || (management && self.arrived_management.len() >= MANAGEMENT_PACKETS as usize) {
             self.counts.dropped += 1;
             self.credit_owed += u32::from(!management);
         } else if management {
@@ -237,7 +208,7 @@ impl Connection {
 
     /// Moves a few of the packets that have arrived, on the lanes that our subnet takes now, to `batch`.
     pub fn take_arrivals(&mut self, lanes: Lanes, batch: &mut Vec<Packet>) {
-        if self.end == End::Up {
+        if self.end() == End::Up {
             batch.extend(self.arrived_management.drain(..));
             if lanes == Lanes::All {
                 batch.extend((0..BATCH).map_while(|_| self.pop_data()));

@@ -35,7 +35,7 @@ pub struct RemoteCable {
 impl RemoteCable {
     pub(crate) fn new(stub: PortId, topology: &Topology, waker: TaskWaker) -> Self {
         let (port, credit) = (topology.port(stub).peer.expect("a stub has a cable"), Credit::new(waker.clone()));
-        Self { port, stub, connection: Mutex::new(Connection::new()), credit: Arc::new(credit), waker }
+        Self { port, stub, connection: Mutex::default(), credit: Arc::new(credit), waker }
     }
 
     /// Says whether the far end takes [`Frame::Hops`].
@@ -61,12 +61,11 @@ impl RemoteCable {
     /// one frame.
     pub fn advance(&self, uplink: &impl Uplink, now: Time, heartbeat: bool, output: &mut Vec<u8>) {
         let mut connection = self.connection.lock();
-        connection.advance(now);
+        if let Some(deadline) = connection.advance(now) {
+            self.waker.wake_by(deadline);
+        }
         if output.is_empty() {
             connection.take_output(heartbeat, output);
-        }
-        if let Some(deadline) = connection.deadline() {
-            self.waker.wake_by(deadline);
         }
         drop(connection);
         self.report(uplink);
@@ -99,7 +98,7 @@ impl RemoteCable {
     }
 
     pub(crate) fn change_link(&self, change: Change) {
-        self.connection.lock().change_link(change);
+        self.connection.lock().with_link(|link| link.change(change));
         self.waker.wake_now();
     }
 
@@ -107,7 +106,7 @@ impl RemoteCable {
     ///
     /// It must be called after each `change_link` too. True if the end has changed, which may have changed the stub's.
     pub(crate) fn set_near_end(&self, end: End) -> bool {
-        let has_changed = self.connection.lock().set_near_end(end);
+        let has_changed = self.connection.lock().with_link(|link| link.set_near_end(end));
         if has_changed {
             self.waker.wake_now();
         }

@@ -17,7 +17,7 @@ pub fn start(adapters: u8) -> (Server, TempDir) {
     let config = Config {
         sockets: (0..adapters).map(socket).collect(),
         control: Some(folder.path().join("control")),
-        manager: false,
+        no_manager: true,
         ..Config::default()
     };
     (Server::start(&config).unwrap(), folder)

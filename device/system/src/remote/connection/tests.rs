@@ -1,9 +1,10 @@
 //! Two connections, joined in memory and run in virtual time.
 
 use std::ops::Range;
+use std::time::Duration;
 
 use qibemu_mad::Time;
-use qibemu_mad::link::{Rate, Speeds, Widths};
+use qibemu_mad::link::{Change, Rate, Speeds, Widths};
 use qibemu_topology::FULL_RATE;
 
 use super::*;
@@ -36,17 +37,17 @@ fn pass(from: &mut Connection, to: &mut Connection) {
 impl Rig {
     fn new() -> Self {
         let sender = Arc::new(Credit::new(TaskWaker::unused()));
-        let mut rig = Self { near: Connection::new(), far: Connection::new(), sender, now: Time::ZERO };
+        let mut rig = Self { near: Connection::default(), far: Connection::default(), sender, now: Time::ZERO };
         rig.train_near();
-        rig.far.change_link(TRAINED);
+        rig.far.with_link(|link| link.change(TRAINED));
         rig
     }
 
     fn train_near(&mut self) {
-        self.near.set_near_end(End::Training(FULL_RATE));
-        self.far.set_near_end(End::Training(FULL_RATE));
+        self.near.with_link(|link| link.set_near_end(End::Training(FULL_RATE)));
+        self.far.with_link(|link| link.set_near_end(End::Training(FULL_RATE)));
         (0..3).for_each(|_| self.after(0));
-        self.near.change_link(TRAINED);
+        self.near.with_link(|link| link.change(TRAINED));
     }
 
     fn send(&mut self, lane: u8, tags: Range<u16>) {
@@ -99,7 +100,7 @@ fn a_stalled_far_end_ends_in_counted_discards_until_it_moves() {
     rig.send(0, 0..400);
     rig.after(400);
     rig.send(0, 400..410);
-    assert_eq!((rig.near.take_changes().1, rig.sender.lanes(), rig.near.deadline()), (154, Lanes::All, None));
+    assert_eq!((rig.near.take_changes().1, rig.sender.lanes(), rig.near.waiting.deadline()), (154, Lanes::All, None));
 
     while !rig.take(Lanes::All).is_empty() {}
     rig.after(0);
@@ -118,10 +119,10 @@ fn a_sender_that_ignores_its_credit_meets_a_limit() {
 #[test]
 fn the_stall_timeout_is_as_long_after_a_flap() {
     let mut rig = Rig::new();
-    rig.near.change_link(Change::Lost);
+    rig.near.with_link(|link| link.change(Change::Lost));
     rig.train_near();
     rig.send(0, 0..257);
-    assert_eq!(rig.near.deadline(), Some(rig.now + Duration::from_millis(400)));
+    assert_eq!(rig.near.waiting.deadline(), Some(rig.now + Duration::from_millis(400)));
 }
 
 #[test]
@@ -131,7 +132,7 @@ fn a_flap_loses_the_old_packets_and_no_credit() {
     rig.after(0);
     rig.send(0, 100..400);
     rig.send(15, 0..1);
-    rig.near.change_link(Change::Lost);
+    rig.near.with_link(|link| link.change(Change::Lost));
     assert_eq!(rig.sender.lanes(), Lanes::All);
     rig.train_near();
     assert_eq!([rig.near.counts().dropped, rig.far.counts().dropped], [301, 100]);
@@ -139,7 +140,7 @@ fn a_flap_loses_the_old_packets_and_no_credit() {
     rig.send(0, 1000..1256);
     rig.after(0);
     assert_eq!((rig.far.counts().received, rig.take(Lanes::All)), (356, vec![]), "the far side has yet to train");
-    rig.far.change_link(TRAINED);
+    rig.far.with_link(|link| link.change(TRAINED));
     assert_eq!(rig.take(Lanes::All)[0], 1000);
 }
 

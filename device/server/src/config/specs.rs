@@ -1,4 +1,4 @@
-//! The sockets of adapters and cables, as the command line gives them.
+//! Sockets, cables and defects, as the command line gives them.
 
 use std::ffi::{OsStr, OsString};
 use std::os::unix::ffi::OsStrExt;
@@ -6,7 +6,10 @@ use std::path::PathBuf;
 use std::str::FromStr;
 
 use nix::unistd::Group;
+use qibemu_chip::Defect;
 use qibemu_control::Role;
+use sha2::{Digest, Sha256};
+use strum::VariantArray;
 
 use crate::error::Error;
 use crate::limits::MAX_PATH_BYTES;
@@ -75,4 +78,36 @@ impl FromStr for SocketGroup {
         let id = named.or(name.parse().ok()).filter(|&id| id != u32::MAX);
         Ok(Self { name: name.to_owned(), id: id.ok_or_else(|| Error::NoSuchGroup(name.to_owned()))? })
     }
+}
+
+/// `[NODE=]DEFECT`: the value of `--broken`.
+#[derive(Clone, Debug)]
+pub struct BrokenSpec {
+    /// With none, the first adapter.
+    pub(crate) node: Option<String>,
+    /// With none, the seed chooses.
+    pub(crate) defect: Option<Defect>,
+}
+
+/// The defect that `blind` gives. Seeds in a row give no hint of one another's.
+pub fn blind_defect(seed: u64) -> Defect {
+    Defect::VARIANTS[usize::from(Sha256::digest(seed.to_le_bytes())[0]) % Defect::VARIANTS.len()]
+}
+
+impl FromStr for BrokenSpec {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let (node, name) = text.rsplit_once('=').map_or((None, text), |(node, name)| (Some(node.trim().into()), name));
+        let defect = if name.trim().eq_ignore_ascii_case("blind") { None } else { Some(defect_named(name)?) };
+        Ok(Self { node, defect })
+    }
+}
+
+/// The defect with this name, however its words are joined.
+pub fn defect_named(name: &str) -> Result<Defect, String> {
+    name.trim().replace(['_', ' '], "-").parse().map_err(|_| {
+        let names: Vec<_> = Defect::VARIANTS.iter().map(Defect::to_string).collect();
+        format!("there is no such defect; they are {}", names.join(", "))
+    })
 }
