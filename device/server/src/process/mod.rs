@@ -4,6 +4,7 @@ pub mod confinement;
 pub mod control_path;
 pub mod incidents;
 pub mod logging;
+pub mod raw_fd;
 pub mod scheduling;
 #[cfg(all(any(target_arch = "x86_64", target_arch = "aarch64"), target_endian = "little"))]
 mod seccomp;

@@ -2,15 +2,17 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::{AsFd, BorrowedFd};
+use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::LazyLock;
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
-use nix::sys::timerfd::{ClockId, Expiration, TimerFd, TimerFlags, TimerSetTimeFlags};
 use parking_lot::Mutex;
 use qibemu_mad::Time;
 use qibemu_system::{Scheduler, Task};
+use vmm_sys_util::timerfd::TimerFd;
+
+use crate::process::raw_fd;
 
 static START: LazyLock<Instant> = LazyLock::new(Instant::now);
 
@@ -47,23 +49,25 @@ impl Scheduler for Timers {
 ///
 /// It is a timerfd: that has no slack, and setting it does not wake the sleeper just to sleep again.
 pub(crate) struct Timer {
-    fd: TimerFd,
-    set_for: Mutex<Option<Time>>,
+    /// With the time that it is set for.
+    setter: Mutex<(TimerFd, Option<Time>)>,
+    /// The same timer, to wait for without the lock.
+    reader: OwnedFd,
 }
 
 impl Timer {
     fn new() -> io::Result<Self> {
-        Ok(Self { fd: TimerFd::new(ClockId::CLOCK_MONOTONIC, TimerFlags::TFD_CLOEXEC)?, set_for: Mutex::default() })
+        let timer = TimerFd::new()?;
+        Ok(Self { reader: raw_fd::borrow(&timer).try_clone_to_owned()?, setter: Mutex::new((timer, None)) })
     }
 
     /// Expires at `deadline` or before. It costs a system call only if that is earlier than promised so far.
     pub fn expire_by(&self, deadline: Time) {
-        let mut set_for = self.set_for.lock();
+        let (timer, set_for) = &mut *self.setter.lock();
         if set_for.is_none_or(|set_for| deadline < set_for) {
             *set_for = Some(deadline);
             // A delay of zero would stop the timer.
-            let delay = (deadline - now()).max(Duration::from_nanos(1));
-            self.fd.set(Expiration::OneShot(delay.into()), TimerSetTimeFlags::empty()).expect("the delay is valid");
+            timer.reset((deadline - now()).max(Duration::from_nanos(1)), None).expect("the delay is valid");
         }
     }
 
@@ -72,20 +76,20 @@ impl Timer {
         match other {
             Some(other) => self.wait_for_any(&mut vec![PollFd::new(other, PollFlags::POLLIN)]),
             None => {
-                self.fd.wait().expect("the timer is open");
-                *self.set_for.lock() = None;
+                rustix::io::retry_on_intr(|| rustix::io::read(&self.reader, &mut [0; 8])).expect("the timer is open");
+                self.setter.lock().1 = None;
             }
         }
     }
 
     /// Like [`Self::wait`], for any events. Afterwards `others` say which of them have come.
     pub fn wait_for_any<'a>(&'a self, others: &mut Vec<PollFd<'a>>) {
-        others.push(PollFd::new(self.fd.as_fd(), PollFlags::POLLIN));
+        others.push(PollFd::new(self.reader.as_fd(), PollFlags::POLLIN));
         let polled = poll(others, PollTimeout::NONE);
         if others.pop().is_some_and(|timer| polled.is_ok() && timer.any() == Some(true)) {
             // Another thread may have set it anew since the poll, and a read would then wait for the timer alone.
-            let mut set_for = self.set_for.lock();
-            self.fd.unset().expect("the timer is open");
+            let (timer, set_for) = &mut *self.setter.lock();
+            timer.clear().expect("the timer is open");
             *set_for = None;
         }
     }

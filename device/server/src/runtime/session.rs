@@ -187,9 +187,9 @@ impl ServerBackend for Session<'_> {
         self.attach();
         let may_change_unmask_fd = !fds.is_empty();
         // Closing some other kind of descriptor can block, so that is refused outside the lock.
-        let adopted = fds.iter().try_for_each(interrupts::adopt_eventfd);
+        let adopted: Result<_, _> = fds.into_iter().map(interrupts::adopt_eventfd).collect();
         let result = adopted
-            .and_then(|()| self.adapter.with_host(|bus| bus.interrupts.configure(index, flags, start, count, fds)));
+            .and_then(|fds| self.adapter.with_host(|bus| bus.interrupts.configure(index, flags, start, count, fds)));
         if may_change_unmask_fd {
             self.adapter.wake();
         }

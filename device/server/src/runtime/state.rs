@@ -2,7 +2,6 @@
 
 use std::collections::BTreeMap;
 use std::io;
-use std::os::fd::AsFd;
 use std::panic::{self, AssertUnwindSafe};
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -17,7 +16,7 @@ use super::clock::{self, Timers};
 use super::parking::Parking;
 use super::threads::Threads;
 use crate::config::Config;
-use crate::process::scheduling;
+use crate::process::{raw_fd, scheduling};
 use crate::record::Recordings;
 use crate::vfio::Connection;
 
@@ -88,7 +87,7 @@ impl Runtime {
         while !self.threads.is_stopping() {
             let unmask_fd = adapter.with_host(|bus| bus.interrupts.poll_unmask_fd());
             if !self.system.run(clock::now(), task) {
-                self.timers.of(task).wait(unmask_fd.as_deref().map(AsFd::as_fd));
+                self.timers.of(task).wait(unmask_fd.as_deref().map(raw_fd::borrow));
             }
         }
     }

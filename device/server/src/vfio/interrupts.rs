@@ -1,9 +1,9 @@
 //! Interrupts, as eventfds that the client hands over.
 
 use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io;
 use std::mem;
-use std::os::fd::{AsFd, AsRawFd};
+use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
 use nix::fcntl::{FcntlArg, OFlag, fcntl};
@@ -18,6 +18,9 @@ use vfio_bindings::bindings::vfio::{
     VFIO_PCI_MSIX_IRQ_INDEX as MSIX,
 };
 use vfio_user::IrqInfo;
+use vmm_sys_util::eventfd::EventFd;
+
+use crate::process::raw_fd;
 
 /// The kinds of interrupt, by index. QEMU wants the error interrupt to exist; signalling it would stop the guest.
 pub(crate) const KINDS: [IrqInfo; 4] = [
@@ -41,7 +44,7 @@ pub(crate) enum RequestError {
 
 #[derive(Default)]
 struct MsixVector {
-    fd: Option<Arc<File>>,
+    fd: Option<Arc<EventFd>>,
     /// Raised while it had no eventfd. QEMU sends that only when the guest first unmasks the vector.
     held: bool,
 }
@@ -49,9 +52,9 @@ struct MsixVector {
 /// A level, sent as VFIO does: one signal masks the line until the client unmasks it.
 #[derive(Default)]
 struct Intx {
-    fd: Option<File>,
+    fd: Option<EventFd>,
     /// Under KVM the kernel signals this in place of an unmask message.
-    unmask_fd: Option<Arc<File>>,
+    unmask_fd: Option<Arc<EventFd>>,
     asserted: bool,
     masked: bool,
 }
@@ -67,7 +70,7 @@ pub(crate) struct Interrupts {
 /// MSI-X messages that are ready to go.
 #[derive(Default)]
 #[must_use]
-pub(crate) struct Messages(SmallVec<[Arc<File>; 4]>);
+pub(crate) struct Messages(SmallVec<[Arc<EventFd>; 4]>);
 
 impl Messages {
     pub fn send(self) {
@@ -117,7 +120,7 @@ impl Interrupts {
     }
 
     /// Takes an unmask that KVM has signalled. Returns the eventfd to watch for the next.
-    pub fn poll_unmask_fd(&mut self) -> Option<Arc<File>> {
+    pub fn poll_unmask_fd(&mut self) -> Option<Arc<EventFd>> {
         if self.intx.unmask_fd.as_deref().is_some_and(take_signal) {
             self.intx.masked = false;
             self.update_intx();
@@ -132,14 +135,14 @@ impl Interrupts {
         self.due = 0;
     }
 
-    /// Carries out a SET_IRQS message. Each descriptor must have passed [`adopt_eventfd`].
+    /// Carries out a SET_IRQS message. Each descriptor comes from [`adopt_eventfd`].
     pub fn configure(
         &mut self,
         index: u32,
         flags: u32,
         start: u32,
         count: u32,
-        fds: Vec<File>,
+        fds: Vec<EventFd>,
     ) -> Result<(), RequestError> {
         let available = KINDS.get(index as usize).ok_or(RequestError::OutOfRange)?.count;
         let end = start.checked_add(count).filter(|&end| end <= available).ok_or(RequestError::OutOfRange)?;
@@ -172,27 +175,27 @@ impl Interrupts {
 }
 
 /// Makes sure that the descriptor is an eventfd that does not block.
-pub(crate) fn adopt_eventfd(file: &File) -> Result<(), RequestError> {
+pub(crate) fn adopt_eventfd(file: File) -> Result<EventFd, RequestError> {
     if fs::read_link(format!("/proc/self/fd/{}", file.as_raw_fd()))?.as_os_str() != "anon_inode:[eventfd]" {
         return Err(RequestError::BadFds);
     }
-    fcntl(file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(io::Error::from)?;
-    Ok(())
+    fcntl(&file, FcntlArg::F_SETFL(OFlag::O_NONBLOCK)).map_err(io::Error::from)?;
+    Ok(raw_fd::into_eventfd(file))
 }
 
-fn signal(mut eventfd: &File) {
+fn signal(eventfd: &EventFd) {
     // With a full counter, the client has a signal waiting anyway.
     if is_ready(eventfd, PollFlags::POLLOUT) {
-        let _ = eventfd.write(&1u64.to_ne_bytes());
+        let _ = eventfd.write(1);
     }
 }
 
-fn take_signal(mut eventfd: &File) -> bool {
-    is_ready(eventfd, PollFlags::POLLIN) && eventfd.read(&mut [0; 8]).is_ok()
+fn take_signal(eventfd: &EventFd) -> bool {
+    is_ready(eventfd, PollFlags::POLLIN) && eventfd.read().is_ok()
 }
 
 /// The client shares the descriptor's flags, and can make it block again. We would then wait with the adapter's lock.
-fn is_ready(eventfd: &File, event: PollFlags) -> bool {
-    let mut fds = [PollFd::new(eventfd.as_fd(), event)];
+fn is_ready(eventfd: &EventFd, event: PollFlags) -> bool {
+    let mut fds = [PollFd::new(raw_fd::borrow(eventfd), event)];
     poll(&mut fds, PollTimeout::ZERO) == Ok(1) && fds[0].revents() == Some(event)
 }
