@@ -1,17 +1,15 @@
 //! What a server answers.
 
-mod inspect;
-mod recording;
 mod sent;
 mod status;
 
+use qibemu_chip::Ring;
 use qibemu_faults::Fault;
+use qibemu_trace::format::Hex;
 use serde::{Deserialize, Serialize};
 
-pub use self::inspect::{Activity, AdapterActivity, Drops, Reading, Readings, RecentEvent};
-pub use self::recording::{RecordingState, RecordingStatus};
 pub use self::sent::{PacketView, Sent};
-pub use self::status::{CableStatus, ManagerStatus, NodeKind, NodeStatus, PortStatus, Role, Status};
+pub use self::status::*;
 
 /// `ok`, with one of `result` and `error`.
 #[derive(Serialize, Deserialize)]
@@ -72,4 +70,63 @@ pub struct StepStatus {
     /// `waiting`, `running`, `done`, `failed` or `skipped`.
     pub state: String,
     pub error: Option<String>,
+}
+
+/// Registers' values, all from one moment.
+#[derive(Serialize, Deserialize)]
+pub struct Readings {
+    /// In the order in which they were asked for.
+    pub registers: Vec<Reading>,
+}
+
+/// One 64-bit word.
+#[derive(Serialize, Deserialize)]
+pub struct Reading {
+    pub register: String,
+    /// Its offset in BAR0.
+    pub offset: Hex,
+    pub value: Hex,
+}
+
+#[derive(Default, Serialize, Deserialize)]
+pub struct Activity {
+    /// The time since the server started.
+    pub seconds: f64,
+    /// In the order of their sockets.
+    pub adapters: Vec<AdapterActivity>,
+    /// Since the server started.
+    pub drops: Vec<Drops>,
+    /// The latest, oldest first.
+    pub events: Vec<RecentEvent>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub struct AdapterActivity {
+    pub name: String,
+    pub ports: Vec<PortStatus>,
+    /// The interrupts since its last reset.
+    pub interrupts: u64,
+    /// The rings that are in use.
+    pub rings: Vec<Ring>,
+}
+
+/// The packets that one node has dropped for one reason.
+#[derive(Serialize, Deserialize)]
+pub struct Drops {
+    pub node: String,
+    /// As in a trace.
+    pub stage: String,
+    /// As in a trace.
+    pub reason: String,
+    pub packets: u64,
+}
+
+/// An event that `qibemu top` lists.
+#[derive(Clone, Serialize, Deserialize)]
+pub struct RecentEvent {
+    /// When, since the server started.
+    pub seconds: f64,
+    pub node: String,
+    /// What, in words for people.
+    pub text: String,
 }
