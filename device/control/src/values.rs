@@ -11,7 +11,10 @@ use qibemu_faults::{Error, as_text};
 use qibemu_mad::{Gid, Guid, parse_hex, parse_number};
 use serde::{Deserialize, Deserializer};
 
-as_text!(Prefix, MKey, Wide, Bytes);
+as_text!(Prefix, "{:#018x}");
+as_text!(MKey, "{:#018x}");
+as_text!(Wide, "{:#x}");
+as_text!(Bytes);
 
 /// Refuses a JSON number, which a client may have rounded.
 pub(crate) fn from_string<'de, D: Deserializer<'de>, T: FromStr<Err = String>>(deserializer: D) -> Result<T, D::Error> {
@@ -37,12 +40,6 @@ impl FromStr for Prefix {
     }
 }
 
-impl fmt::Display for Prefix {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#018x}", self.0)
-    }
-}
-
 /// The key that an SMP must carry to configure a protected port. It is in hex, with or without `0x`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct MKey(pub u64);
@@ -52,12 +49,6 @@ impl FromStr for MKey {
 
     fn from_str(text: &str) -> Result<Self, String> {
         parse_hex(text).map(Self).ok_or_else(|| "an M_Key has up to 16 hex digits".into())
-    }
-}
-
-impl fmt::Display for MKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#018x}", self.0)
     }
 }
 
@@ -77,12 +68,6 @@ impl FromStr for Wide {
     fn from_str(text: &str) -> Result<Self, String> {
         let number = parse_number(text).or_else(|| text.trim().parse().ok().map(Ipv6Addr::to_bits));
         number.map(Self).ok_or_else(|| "give a number in decimal or in hex after 0x, or a GID such as fe80::1".into())
-    }
-}
-
-impl fmt::Display for Wide {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:#x}", self.0)
     }
 }
 

@@ -148,11 +148,6 @@ impl DeviceAction {
         })
     }
 
-    /// Whether it has occasions, among which `--skip`, `--every`, `--rate` and `--first` choose.
-    pub(crate) fn chooses(&self) -> bool {
-        self.chip_fault().is_some() || self.period().is_some()
-    }
-
     /// Whether its occasions are packets, among which a [`Filter`](crate::Filter) can choose.
     pub(crate) fn strikes_packets(&self) -> bool {
         matches!(

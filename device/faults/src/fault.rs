@@ -83,7 +83,8 @@ impl Fault {
                 require(may_filter, format!("{kind} does not choose among packets"))?;
                 require(self.filter.direction.is_none(), format!("{kind} has a direction of its own"))?;
                 action.check()?;
-                let may_sample = action.chooses() || self.sampling == Sampling::default();
+                let has_occasions = action.chip_fault().is_some() || action.period().is_some();
+                let may_sample = has_occasions || self.sampling == Sampling::default();
                 require(may_sample, format!("{kind} takes none of skip, every, rate and first"))?;
             }
         }

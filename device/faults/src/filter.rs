@@ -65,7 +65,10 @@ impl Filter {
 
     /// Whether a packet matches, whichever cable it is on.
     pub fn matches_packet(&self, packet: &Packet) -> bool {
-        self.matches_headers(packet) && self.matches_mad(packet)
+        self.vl.is_none_or(|vl| packet.lrh().is_some_and(|lrh| lrh.vl().0 == vl))
+            && self.qp.is_none_or(|qp| packet.bth().is_some_and(|bth| bth.destination_qp().0 == qp))
+            && self.opcode.as_ref().is_none_or(|all| packet.bth().is_some_and(|bth| all.0.contains(&bth.opcode())))
+            && self.matches_mad(packet)
     }
 
     pub(crate) fn matches_crossing(&self, target: Option<Target>, Crossing { from, to, is_first }: Crossing) -> bool {
@@ -73,12 +76,6 @@ impl Filter {
             (self.direction != Some(Direction::In) && target.includes(from))
                 || (self.direction != Some(Direction::Out) && target.includes(to))
         })
-    }
-
-    fn matches_headers(&self, packet: &Packet) -> bool {
-        self.vl.is_none_or(|vl| packet.lrh().is_some_and(|lrh| lrh.vl().0 == vl))
-            && self.qp.is_none_or(|qp| packet.bth().is_some_and(|bth| bth.destination_qp().0 == qp))
-            && self.opcode.as_ref().is_none_or(|all| packet.bth().is_some_and(|bth| all.0.contains(&bth.opcode())))
     }
 
     fn matches_mad(&self, packet: &Packet) -> bool {

@@ -1,6 +1,5 @@
 //! Numbers, keys, times and rates, as people write them.
 
-use std::fmt;
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -10,10 +9,17 @@ use serde::de::Error as _;
 use serde::{Deserialize, Deserializer};
 use serde_json::Value;
 
-/// Implements serde for these types by their `Display` and `FromStr`, so that JSON holds the text of the command line.
+/// Implements serde for a type by its `Display` and `FromStr`, so that JSON holds the text of the command line.
+/// With a format, it implements `Display` too, which prints the type's one field.
 #[macro_export]
 macro_rules! as_text {
-    ($($name:ty),*) => {$(
+    ($name:ty $(, $format:literal)?) => {
+        $(impl std::fmt::Display for $name {
+            fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+                write!(f, $format, self.0)
+            }
+        })?
+
         impl serde::Serialize for $name {
             fn serialize<S: serde::Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
                 serializer.collect_str(self)
@@ -25,7 +31,7 @@ macro_rules! as_text {
                 $crate::values::from_text(deserializer)
             }
         }
-    )*};
+    };
 }
 
 /// Deserialises a value from its text, or from a number.
@@ -74,13 +80,7 @@ impl FromStr for Span {
     }
 }
 
-impl fmt::Display for Span {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{:?}", self.0)
-    }
-}
-
-as_text!(Span);
+as_text!(Span, "{:?}");
 
 /// A probability.
 #[derive(Clone, Copy, Debug, PartialEq, serde::Serialize)]
@@ -114,10 +114,4 @@ impl FromStr for HexPKey {
     }
 }
 
-impl fmt::Display for HexPKey {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
-as_text!(HexPKey);
+as_text!(HexPKey, "{}");

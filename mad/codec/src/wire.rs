@@ -149,25 +149,15 @@ macro_rules! shown {
 }
 
 /// A fixed-size structure that holds its own bytes, so reserved bits survive parsing and emitting.
-///
-/// A field `name: Type = OFFSET, LENGTH;` (in bits) gets `name()`, `set_name()` and `with_name()`. With `, hex` after
-/// its length it prints in hex. `also` names further methods whose values print after the fields.
-macro_rules! wire_format {
-    ($(#[$meta:meta])* pub struct $name:ident[$size:literal] {
-        $($(#[$field_meta:meta])* $field:ident: $type:ty = $offset:literal, $length:literal $(, $style:ident)?;)*
-    } $(also $($part:ident),+)?) => {
+macro_rules! wire_bytes {
+    ($(#[$meta:meta])* $name:ident, $size:expr) => {
         $(#[$meta])*
         #[derive(Clone, Copy, PartialEq, Eq, Hash)]
         pub struct $name([u8; $size]);
 
-        $(const _: () = assert!($crate::wire::fits::<$type>($offset, $length, $size));)*
-
         impl $name {
             /// Its length on the wire, in bytes.
             pub const SIZE: usize = $size;
-            /// Its fields.
-            pub const FIELDS: &'static [$crate::Field] =
-                &[$($crate::Field { name: stringify!($field), offset: $offset, length: $length }),*];
 
             /// Reads it from the start of `bytes`, if they are long enough.
             #[inline]
@@ -180,6 +170,32 @@ macro_rules! wire_format {
             pub fn as_bytes(&self) -> &[u8; $size] {
                 &self.0
             }
+        }
+
+        impl Default for $name {
+            fn default() -> Self {
+                Self([0; $size])
+            }
+        }
+    };
+}
+
+/// A structure of named fields.
+///
+/// A field `name: Type = OFFSET, LENGTH;` (in bits) gets `name()`, `set_name()` and `with_name()`. With `, hex` after
+/// its length it prints in hex. `also` names further methods whose values print after the fields.
+macro_rules! wire_format {
+    ($(#[$meta:meta])* pub struct $name:ident[$size:literal] {
+        $($(#[$field_meta:meta])* $field:ident: $type:ty = $offset:literal, $length:literal $(, $style:ident)?;)*
+    } $(also $($part:ident),+)?) => {
+        wire_bytes!($(#[$meta])* $name, $size);
+
+        $(const _: () = assert!($crate::wire::fits::<$type>($offset, $length, $size));)*
+
+        impl $name {
+            /// Its fields.
+            pub const FIELDS: &'static [$crate::Field] =
+                &[$($crate::Field { name: stringify!($field), offset: $offset, length: $length }),*];
 
             /// Its bytes in wire order, to change.
             #[inline]
@@ -210,12 +226,6 @@ macro_rules! wire_format {
             )*}
         }
 
-        impl Default for $name {
-            fn default() -> Self {
-                Self([0; $size])
-            }
-        }
-
         impl std::fmt::Debug for $name {
             fn fmt(&self, f: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
                 f.debug_struct(stringify!($name))
@@ -227,28 +237,14 @@ macro_rules! wire_format {
     };
 }
 
-/// A structure that is `COUNT` entries of `BITS` bits each, and holds its own bytes.
+/// A structure that is `COUNT` entries of `BITS` bits each.
 macro_rules! wire_table {
     ($(#[$meta:meta])* pub struct $name:ident([$type:ty; $count:literal]), $bits:literal;) => {
-        $(#[$meta])*
-        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-        pub struct $name([u8; $count * $bits / 8]);
+        wire_bytes!($(#[$meta])* $name, $count * $bits / 8);
 
         impl $name {
-            /// Its length on the wire, in bytes.
-            pub const SIZE: usize = $count * $bits / 8;
             /// How many entries it has.
             pub const ENTRIES: usize = $count;
-
-            /// Reads it from the start of `bytes`, if they are long enough.
-            pub fn parse(bytes: &[u8]) -> Option<Self> {
-                bytes.first_chunk().copied().map(Self)
-            }
-
-            /// Its bytes in wire order.
-            pub fn as_bytes(&self) -> &[u8; Self::SIZE] {
-                &self.0
-            }
 
             /// Its entries, in order.
             pub fn entries(&self) -> [$type; $count] {
@@ -264,12 +260,6 @@ macro_rules! wire_table {
                     $crate::wire::set(&mut table.0, index * $bits, $bits, entry);
                 }
                 table
-            }
-        }
-
-        impl Default for $name {
-            fn default() -> Self {
-                Self([0; Self::SIZE])
             }
         }
 

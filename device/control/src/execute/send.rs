@@ -17,12 +17,8 @@ pub struct SendJob {
     request: SendRequest,
     from: PortId,
     destination: Lid,
-    /// Whether `exchange` is the Get that comes before a change.
+    /// Whether `packet` is the Get that comes before a change.
     is_reading: bool,
-    exchange: Exchange,
-}
-
-struct Exchange {
     packet: Packet,
     reply_id: ReplyId,
     /// Set at the first poll, since sending may take a while.
@@ -44,30 +40,28 @@ impl SendJob {
         }
         let context = context(network, from, destination);
         let (packet, is_reading) = match &request.content {
-            Content::Mad(spec) if let Some(get) = spec.preceding_get() => {
-                (get.packet(get.mad(context, None)?, context)?, true)
-            }
+            Content::Mad(spec) if let Some(get) = spec.preceding_get() => (get.packet(context, None)?, true),
             _ => (request.packet(context)?, false),
         };
         let count = request.count.filter(|_| !is_reading).unwrap_or(1);
-        let exchange = Exchange::start(network, now, &request, from, packet, count)?;
-        Ok(Self { request, from, destination, is_reading, exchange })
+        let reply_id = send(network, now, &request, from, &packet, count)?;
+        Ok(Self { request, from, destination, is_reading, packet, reply_id, deadline: None })
     }
 
     /// The answer, once the reply has come or the wait for it is over.
     pub fn poll(&mut self, network: &Network<impl AdapterHost>, now: Time) -> Result<Option<Sent>, Refusal> {
-        let Self { request, from, exchange, .. } = self;
-        let deadline = *exchange.deadline.get_or_insert(now + request.reply_timeout(&exchange.packet));
-        let reply = network.subnet().reply(exchange.reply_id).cloned();
+        let timeout = self.request.reply_timeout(&self.packet);
+        let deadline = *self.deadline.get_or_insert(now + timeout);
+        let reply = network.subnet().reply(self.reply_id).cloned();
         if reply.is_none() && now < deadline {
             return Ok(None);
         }
-        network.subnet().change(now, |subnet| subnet.forget_reply(exchange.reply_id));
-        let (Content::Mad(spec), true) = (&request.content, self.is_reading) else {
+        network.subnet().change(now, |subnet| subnet.forget_reply(self.reply_id));
+        let (Content::Mad(spec), true) = (&self.request.content, self.is_reading) else {
             return Ok(Some(Sent {
-                from: network.topology.port_name(*from),
-                packet: PacketView::of(&exchange.packet),
-                waited: !request.reply_timeout(&exchange.packet).is_zero(),
+                from: network.topology.port_name(self.from),
+                packet: PacketView::of(&self.packet),
+                waited: !timeout.is_zero(),
                 reply: reply.as_ref().map(PacketView::of),
             }));
         };
@@ -76,32 +70,30 @@ impl SendJob {
         if PacketView::status_of(&current.mad) != Status::OK {
             return Err(format!("the Get that comes before the change failed: {}", current.mad).into());
         }
-        let context = context(network, *from, self.destination);
-        let packet = spec.packet(spec.mad(context, Some(&current.mad))?, context)?;
-        self.exchange = Exchange::start(network, now, request, *from, packet, request.count.unwrap_or(1))?;
-        self.is_reading = false;
+        let context = context(network, self.from, self.destination);
+        let packet = spec.packet(context, Some(&current.mad))?;
+        self.reply_id = send(network, now, &self.request, self.from, &packet, self.request.count.unwrap_or(1))?;
+        (self.packet, self.deadline, self.is_reading) = (packet, None, false);
         Ok(None)
     }
 }
 
-impl Exchange {
-    fn start(
-        network: &Network<impl AdapterHost>,
-        now: Time,
-        request: &SendRequest,
-        from: PortId,
-        packet: Packet,
-        count: u32,
-    ) -> Result<Self, Refusal> {
-        let is_raw = matches!(request.content, Content::Raw { .. });
-        let reply_id = network.subnet().change(now, |subnet| subnet.expect_reply(from.node, &packet));
-        let send = |_| network.subnet().change(now, |subnet| subnet.send_as_is(now, from, &packet, !is_raw));
-        if let Err(cause) = (0..count).try_for_each(send) {
-            network.subnet().change(now, |subnet| subnet.forget_reply(reply_id));
-            return Err(format!("{} cannot send it: {cause}", network.topology.port_name(from)).into());
-        }
-        Ok(Self { packet, reply_id, deadline: None })
+fn send(
+    network: &Network<impl AdapterHost>,
+    now: Time,
+    request: &SendRequest,
+    from: PortId,
+    packet: &Packet,
+    count: u32,
+) -> Result<ReplyId, Refusal> {
+    let is_raw = matches!(request.content, Content::Raw { .. });
+    let reply_id = network.subnet().change(now, |subnet| subnet.expect_reply(from.node, packet));
+    let send_one = |_| network.subnet().change(now, |subnet| subnet.send_as_is(now, from, packet, !is_raw));
+    if let Err(cause) = (0..count).try_for_each(send_one) {
+        network.subnet().change(now, |subnet| subnet.forget_reply(reply_id));
+        return Err(format!("{} cannot send it: {cause}", network.topology.port_name(from)).into());
     }
+    Ok(reply_id)
 }
 
 fn context(network: &Network<impl AdapterHost>, from: PortId, destination: Lid) -> SendContext {

@@ -79,7 +79,37 @@ fn resolve(
     request: SmRequest,
 ) -> Result<(ManagerRequest, Option<Target>), Refusal> {
     let mut target = None;
-    let change = translate(request, |text| Ok(target.insert(Target::find(network, &text)?).guid))?;
+    let mut find = |text: String| Target::find(network, &text).map(|found| target.insert(found).guid);
+    let change = match request {
+        SmRequest::SetLid { port, lid } => ManagerRequest::SetLid { port: find(port)?, lid },
+        SmRequest::SetLmc { port, lmc } => ManagerRequest::SetLmc { port: port.map(find).transpose()?, lmc },
+        SmRequest::SetPkeys { port, keys } => ManagerRequest::SetPKeys { port: find(port)?, keys },
+        SmRequest::SetMtu { port, bytes } => ManagerRequest::SetMtu {
+            port: port.map(find).transpose()?,
+            mtu: Mtu::from_bytes(bytes).ok_or("an MTU is 256, 512, 1024, 2048 or 4096")?,
+        },
+        SmRequest::SetGuids { port, guids, no_reregister } => {
+            ManagerRequest::SetGuids { port: find(port)?, aliases: guids, reregister: !no_reregister }
+        }
+        SmRequest::SetState { port, state } => ManagerRequest::SetState { port: find(port)?, state: state.into() },
+        SmRequest::SetPrefix { prefix, no_reregister } => {
+            ManagerRequest::SetPrefix { prefix: prefix.0, reregister: !no_reregister }
+        }
+        SmRequest::SetMkey { port, key, protection, lease } => {
+            ManagerRequest::SetMKey { port: port.map(find).transpose()?, key: key.0, protection, lease_seconds: lease }
+        }
+        SmRequest::SetSmSl { port, sl } => ManagerRequest::SetSmSl { port: port.map(find).transpose()?, sl },
+        SmRequest::SetSubnetTimeout { port, exponent } => {
+            ManagerRequest::SetSubnetTimeout { port: port.map(find).transpose()?, exponent }
+        }
+        SmRequest::SetSl2vl { port, lanes } => {
+            ManagerRequest::SetSlToVl { port: find(port)?, lanes: lanes.into_iter().map(Vl).collect() }
+        }
+        SmRequest::SetVlHighLimit { port, limit } => ManagerRequest::SetVlHighLimit { port: find(port)?, limit },
+        SmRequest::Reregister { port } => ManagerRequest::Reregister { port: port.map(find).transpose()? },
+        SmRequest::SetPriority { priority } => ManagerRequest::SetPriority { priority },
+        SmRequest::Sweep {} => ManagerRequest::Sweep,
+    };
     Ok((change, target))
 }
 
@@ -170,40 +200,4 @@ fn managers_for(
         return Err("no cable leads from that port to a built-in subnet manager".into());
     }
     Ok(chosen)
-}
-
-fn translate(
-    request: SmRequest,
-    mut find: impl FnMut(String) -> Result<Guid, Refusal>,
-) -> Result<ManagerRequest, Refusal> {
-    Ok(match request {
-        SmRequest::SetLid { port, lid } => ManagerRequest::SetLid { port: find(port)?, lid },
-        SmRequest::SetLmc { port, lmc } => ManagerRequest::SetLmc { port: port.map(find).transpose()?, lmc },
-        SmRequest::SetPkeys { port, keys } => ManagerRequest::SetPKeys { port: find(port)?, keys },
-        SmRequest::SetMtu { port, bytes } => ManagerRequest::SetMtu {
-            port: port.map(find).transpose()?,
-            mtu: Mtu::from_bytes(bytes).ok_or("an MTU is 256, 512, 1024, 2048 or 4096")?,
-        },
-        SmRequest::SetGuids { port, guids, no_reregister } => {
-            ManagerRequest::SetGuids { port: find(port)?, aliases: guids, reregister: !no_reregister }
-        }
-        SmRequest::SetState { port, state } => ManagerRequest::SetState { port: find(port)?, state: state.into() },
-        SmRequest::SetPrefix { prefix, no_reregister } => {
-            ManagerRequest::SetPrefix { prefix: prefix.0, reregister: !no_reregister }
-        }
-        SmRequest::SetMkey { port, key, protection, lease } => {
-            ManagerRequest::SetMKey { port: port.map(find).transpose()?, key: key.0, protection, lease_seconds: lease }
-        }
-        SmRequest::SetSmSl { port, sl } => ManagerRequest::SetSmSl { port: port.map(find).transpose()?, sl },
-        SmRequest::SetSubnetTimeout { port, exponent } => {
-            ManagerRequest::SetSubnetTimeout { port: port.map(find).transpose()?, exponent }
-        }
-        SmRequest::SetSl2vl { port, lanes } => {
-            ManagerRequest::SetSlToVl { port: find(port)?, lanes: lanes.into_iter().map(Vl).collect() }
-        }
-        SmRequest::SetVlHighLimit { port, limit } => ManagerRequest::SetVlHighLimit { port: find(port)?, limit },
-        SmRequest::Reregister { port } => ManagerRequest::Reregister { port: port.map(find).transpose()? },
-        SmRequest::SetPriority { priority } => ManagerRequest::SetPriority { priority },
-        SmRequest::Sweep {} => ManagerRequest::Sweep,
-    })
 }

@@ -5,9 +5,9 @@
 
 mod check;
 mod job;
+mod play;
 mod watch;
 
-use std::collections::BTreeMap;
 use std::mem;
 use std::sync::atomic::AtomicBool;
 use std::sync::atomic::Ordering::Relaxed;
@@ -18,12 +18,13 @@ use qibemu_mad::Time;
 use qibemu_system::{AdapterHost, System};
 use qibemu_topology::{NodeId, Topology};
 
-use self::job::{Job, is_immediate};
-use self::watch::{Store, Watch};
+use self::job::is_immediate;
+use self::play::{Play, Stage};
+use self::watch::Store;
 use crate::error::Refusal;
 use crate::reply::{ScenarioStatus, StepStatus};
 use crate::request::{Request, ScenarioRequest};
-use crate::scenario::{Event, Progress, Scenario, Stage};
+use crate::scenario::{Event, Scenario};
 
 /// How often a job, or a port whose state a step waits for, is looked at.
 const POLL_INTERVAL: Duration = Duration::from_millis(5);
@@ -45,14 +46,6 @@ pub struct RecordingStep {
     /// For [`Player::finish`].
     pub index: usize,
     pub request: Request,
-}
-
-struct Play {
-    progress: Progress,
-    /// By step.
-    watches: BTreeMap<usize, Watch>,
-    /// By step.
-    jobs: BTreeMap<usize, Job>,
 }
 
 impl Player {
@@ -80,8 +73,8 @@ impl Player {
         }
         let mut play = self.play.lock();
         match (request, &mut *play) {
-            (ScenarioRequest::Load(_), Some(Play { progress, .. })) if !progress.is_over() => {
-                let file = &progress.scenario.file;
+            (ScenarioRequest::Load(_), Some(play)) if !play.is_over() => {
+                let file = &play.scenario.file;
                 return Err(format!("{file} is still running: end it with `qibemu ctl scenario stop`").into());
             }
             (ScenarioRequest::Load(file), _) => {
@@ -89,16 +82,15 @@ impl Player {
                 if let Some(seed) = self.seed.or(scenario.seed) {
                     system.faults.set_seed(seed);
                 }
-                let progress = Progress::new(now(), scenario);
-                *play = Some(Play { progress, watches: BTreeMap::new(), jobs: BTreeMap::new() });
+                *play = Some(Play::new(now(), scenario));
             }
-            (ScenarioRequest::Stop {}, Some(play)) => play.progress.stop(),
+            (ScenarioRequest::Stop {}, Some(play)) => play.stop(),
             _ => {}
         }
         let Some(play) = &mut *play else { return Ok(ScenarioStatus::default()) };
         self.settle(system, now(), play);
         system.scenario_waker.wake_now();
-        Ok(status(topology, &play.progress.scenario, play.progress.stages(), !play.progress.is_over()))
+        Ok(status(topology, &play.scenario, &play.stages, !play.is_over()))
     }
 
     /// Call it after each store of a guest to BAR0, with no lock held.
@@ -119,7 +111,7 @@ impl Player {
         let Some(play) = &mut *self.play.lock() else { return recordings };
         play.poll_jobs(system, now);
         self.settle(system, now, play);
-        while play.progress.steps_at(&Stage::Running).len() < MAX_RUNNING_STEPS
+        while play.steps_at(&Stage::Running).len() < MAX_RUNNING_STEPS
             && let Some((index, request)) = play.begin_next(|request| !is_immediate(request))
         {
             match request {
@@ -129,8 +121,9 @@ impl Player {
             // A job's first poll follows at once, with a fresh time.
             system.scenario_waker.wake_now();
         }
-        let polls = !play.jobs.is_empty() || play.events().any(|it| matches!(it, Event::State { .. }));
-        let times = [play.progress.deadline(), polls.then_some(now + POLL_INTERVAL)];
+        let awaits_state = |&index: &usize| matches!(play.scenario.steps[index].event, Some(Event::State { .. }));
+        let polls = !play.jobs.is_empty() || play.watches.keys().any(awaits_state);
+        let times = [play.deadline(), polls.then_some(now + POLL_INTERVAL)];
         times.into_iter().flatten().for_each(|time| system.scenario_waker.wake_by(time));
         recordings
     }
@@ -146,12 +139,12 @@ impl Player {
     /// Does each immediate step that is due, and each that becomes so.
     fn settle(&self, system: &System<impl AdapterHost>, now: Time, play: &mut Play) {
         loop {
-            play.progress.advance(now);
+            play.advance(now);
             let mut old = mem::take(&mut play.watches);
-            let watching = play.progress.steps_at(&Stage::Watching).into_iter();
+            let watching = play.steps_at(&Stage::Watching).into_iter();
             play.watches = watching.map(|index| (index, old.remove(&index).unwrap_or_default())).collect();
             // The flags rise before a step is done, so that no store which the step provokes is missed.
-            let coming = play.progress.scenario.steps.iter().zip(play.progress.stages());
+            let coming = play.scenario.steps.iter().zip(&play.stages);
             let coming = coming.filter(|(_, stage)| matches!(stage, Stage::Waiting | Stage::Watching));
             let nodes: Vec<_> = coming.filter_map(|(step, _)| watch::cause(step.event.as_ref()?)).collect();
             for adapter in &system.network.adapters {
@@ -163,58 +156,6 @@ impl Player {
             let Some((index, request)) = play.begin_next(is_immediate) else { return };
             play.start(system, now, index, request);
         }
-    }
-}
-
-impl Play {
-    fn events(&self) -> impl Iterator<Item = &Event> {
-        self.watches.keys().filter_map(|&index| self.progress.scenario.steps[index].event.as_ref())
-    }
-
-    /// Looks for the events that a store may have caused, or else for all. True if any has come.
-    fn look(&mut self, system: &System<impl AdapterHost>, now: Time, store: Option<Store>) -> bool {
-        let steps = &self.progress.scenario.steps;
-        let is_concerned = |event: &&Event| store.is_none_or(|store| watch::cause(event) == Some(store.node));
-        let has_come = |index: &usize, watch: &mut Watch| {
-            steps[*index].event.as_ref().filter(is_concerned).is_some_and(|event| watch.has_come(system, event, store))
-        };
-        let come: Vec<_> = self.watches.extract_if(.., has_come).map(|(index, _)| index).collect();
-        come.iter().for_each(|&index| self.progress.notice(now, index));
-        !come.is_empty()
-    }
-
-    /// Begins the first step that is due and `wanted`.
-    fn begin_next(&mut self, wanted: impl Fn(&Request) -> bool) -> Option<(usize, Request)> {
-        let Scenario { file, steps, .. } = &self.progress.scenario;
-        let mut due = self.progress.steps_at(&Stage::Due).into_iter();
-        let (index, request) = due.find_map(|at| Some((at, steps[at].command.clone().filter(&wanted)?)))?;
-        log::info!(target: "qibemu", "{file}:{}: {}", steps[index].line, steps[index].words);
-        self.progress.begin(index);
-        Some((index, request))
-    }
-
-    fn start(&mut self, system: &System<impl AdapterHost>, now: Time, index: usize, request: Request) {
-        match Job::start(system, now, request) {
-            Ok(Some(job)) => _ = self.jobs.insert(index, job),
-            outcome => self.finish(now, index, outcome.map(drop)),
-        }
-    }
-
-    fn poll_jobs(&mut self, system: &System<impl AdapterHost>, now: Time) {
-        for (index, mut job) in mem::take(&mut self.jobs) {
-            match job.poll(system, now) {
-                Ok(false) => _ = self.jobs.insert(index, job),
-                outcome => self.finish(now, index, outcome.map(drop)),
-            }
-        }
-    }
-
-    fn finish(&mut self, now: Time, index: usize, outcome: Result<(), Refusal>) {
-        if let Err(cause) = &outcome {
-            let Scenario { file, steps, .. } = &self.progress.scenario;
-            log::error!(target: "qibemu", "{file}:{}: the step failed, and none follows it: {cause}", steps[index].line);
-        }
-        self.progress.finish(now, index, outcome.map_err(|cause| cause.to_string()));
     }
 }
 

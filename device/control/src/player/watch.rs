@@ -1,9 +1,10 @@
 //! Looks out for the event of a scenario's step.
 
+use qibemu_mad::link::PortState;
 use qibemu_system::{AdapterHost, Network, System};
 use qibemu_topology::{NodeId, PortId};
 
-use crate::scenario::{Event, PortSnapshot};
+use crate::scenario::Event;
 
 /// A guest's store to BAR0.
 #[derive(Clone, Copy)]
@@ -11,6 +12,29 @@ pub(super) struct Store<'a> {
     pub node: NodeId,
     pub offset: u64,
     pub data: &'a [u8],
+}
+
+/// A port at one moment.
+#[derive(Clone, Copy, Debug)]
+pub(super) struct PortSnapshot {
+    state: PortState,
+    /// How often its link has gone down.
+    falls: u64,
+}
+
+impl PortSnapshot {
+    /// Whether the port has been in the `wanted` state since `last`. A port goes up through the states in order, so one
+    /// that lay between the two is not missed.
+    fn has_passed(self, last: Self, wanted: PortState) -> bool {
+        let lowest = if self.falls != last.falls {
+            PortState::DOWN
+        } else if self.state < last.state {
+            self.state.min(PortState::INIT)
+        } else {
+            last.state
+        };
+        (lowest..=self.state).contains(&wanted)
+    }
 }
 
 /// What has been seen since a step began to wait.

@@ -31,29 +31,6 @@ pub struct Write {
     value: Option<u64>,
 }
 
-/// A port at one moment.
-#[derive(Clone, Copy, Debug)]
-pub struct PortSnapshot {
-    pub state: PortState,
-    /// How often its link has gone down.
-    pub falls: u64,
-}
-
-impl PortSnapshot {
-    /// Whether the port has been in the `wanted` state since `last`. A port goes up through the states in order, so one
-    /// that lay between the two is not missed.
-    pub fn has_passed(self, last: Self, wanted: PortState) -> bool {
-        let lowest = if self.falls != last.falls {
-            PortState::DOWN
-        } else if self.state < last.state {
-            self.state.min(PortState::INIT)
-        } else {
-            last.state
-        };
-        (lowest..=self.state).contains(&wanted)
-    }
-}
-
 impl Event {
     pub(super) fn read(mut table: Table, topology: &Topology) -> Result<Self, Error> {
         table.allow(&["port", "state", "node", "register", "field", "value", "count", "fault", "hits"])?;

@@ -2,7 +2,6 @@
 
 mod document;
 mod event;
-mod progress;
 mod request;
 mod value;
 
@@ -14,9 +13,7 @@ use qibemu_topology::Topology;
 use qibemu_trace::names::letters;
 
 use self::document::{Document, Entry, Place, Table};
-pub(crate) use self::event::{Event, PortSnapshot};
-pub(crate) use self::progress::{Progress, Stage};
-use self::request::Grammar;
+pub(crate) use self::event::Event;
 use crate::request::{FaultRequest, Request, ScenarioFile};
 
 /// The version of the format. Files of every earlier one must stay readable.
@@ -85,7 +82,7 @@ impl Scenario {
         if tables.is_empty() || tables.len() > MAX_STEPS {
             return Err(root.error(format!("a scenario has 1 to {MAX_STEPS} steps, each under [[step]]")));
         }
-        let (mut steps, grammar) = (Vec::new(), Grammar::new());
+        let (mut steps, grammar) = (Vec::new(), request::grammar());
         for table in tables {
             steps.push(Step::read(table, &steps, &grammar, topology)?);
         }
@@ -106,7 +103,7 @@ impl Scenario {
 }
 
 impl Step {
-    fn read(mut table: Table, earlier: &[Self], grammar: &Grammar, topology: &Topology) -> Result<Self, Error> {
+    fn read(mut table: Table, earlier: &[Self], grammar: &clap::Command, topology: &Topology) -> Result<Self, Error> {
         let places = table.places();
         let time = |entry: Option<Entry>| entry.map(|it| it.parse(str::parse::<Span>).map(|time| time.0)).transpose();
         let named = |name: &str| earlier.iter().position(|it| it.name.as_deref().map(letters) == Some(letters(name)));
@@ -126,7 +123,7 @@ impl Step {
         let (name, delay) = (name.transpose()?, time(table.take("delay")?)?);
         let (mut command, words) = match table.take("do")? {
             Some(action) => {
-                let (command, words) = grammar.read(&action, table.clone(), &STEP_KEYS)?;
+                let (command, words) = request::read(grammar, &action, table.clone(), &STEP_KEYS)?;
                 (Some(command), words)
             }
             None => {

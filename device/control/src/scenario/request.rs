@@ -21,73 +21,74 @@ const COMMANDS: [&str; 6] = ["fault", "link", "sm", "send", "capture", "trace"];
 const TAGS: [&str; 3] = ["command", "action", "kind"];
 
 /// The commands that a step may have, with their arguments.
-pub(super) struct Grammar(Command);
+pub(super) fn grammar() -> Command {
+    let all = Request::augment_subcommands(Command::new("ctl"));
+    let commands = COMMANDS.iter().filter_map(|name| all.find_subcommand(name).cloned());
+    let mut root = Command::new("ctl").disable_help_flag(true).disable_help_subcommand(true).subcommands(commands);
+    root.build();
+    root
+}
 
-impl Grammar {
-    pub fn new() -> Self {
-        let all = Request::augment_subcommands(Command::new("ctl"));
-        let commands = COMMANDS.iter().filter_map(|name| all.find_subcommand(name).cloned());
-        let mut root = Command::new("ctl").disable_help_flag(true).disable_help_subcommand(true).subcommands(commands);
-        root.build();
-        Self(root)
-    }
+/// The request that the entry for `do` begins and the `rest` of its step completes, and its command line for people
+/// to read. `step_keys` have been taken from the step already.
+pub(super) fn read(
+    grammar: &Command,
+    action: &Entry,
+    mut rest: Table,
+    step_keys: &[&str],
+) -> Result<(Request, String), Error> {
+    let mut words = action.parse(shell_words::split)?;
+    words.drain(..words.iter().take_while(|word| ["qibemu", "ctl"].contains(&word.as_str())).count());
+    let (command, depth) = find(grammar, &mut words).map_err(|cause| action.error(cause))?;
+    let in_words = match_words(command, &words[depth..]).map_err(|cause| action.error(cause))?;
+    let own_keys = command.get_arguments().map(key_of).filter(|key| !step_keys.contains(key));
+    rest.allow(&step_keys.iter().copied().chain(own_keys).collect::<Vec<_>>())?;
 
-    /// The request that the entry for `do` begins and the `rest` of its step completes, and its command line for people
-    /// to read. `step_keys` have been taken from the step already.
-    pub fn read(&self, action: &Entry, mut rest: Table, step_keys: &[&str]) -> Result<(Request, String), Error> {
-        let mut words = action.parse(shell_words::split)?;
-        words.drain(..words.iter().take_while(|word| ["qibemu", "ctl"].contains(&word.as_str())).count());
-        let (command, depth) = self.find(&mut words).map_err(|cause| action.error(cause))?;
-        let in_words = match_words(command, &words[depth..]).map_err(|cause| action.error(cause))?;
-        let own_keys = command.get_arguments().map(key_of).filter(|key| !step_keys.contains(key));
-        rest.allow(&step_keys.iter().copied().chain(own_keys).collect::<Vec<_>>())?;
-
-        let mut fields: Map<_, _> =
-            TAGS.iter().zip(&words[..depth]).map(|(tag, word)| (tag.to_string(), word.as_str().into())).collect();
-        for arg in command.get_arguments() {
-            let (key, id) = (key_of(arg), arg.get_id().as_str());
-            let mut values = Vec::new();
-            if in_words.value_source(id) == Some(ValueSource::CommandLine) {
-                for text in in_words.get_raw(id).into_iter().flatten() {
-                    values.push(value::read(arg, &text.to_string_lossy()).map_err(|it| action.error(it))?);
-                }
+    let mut fields: Map<_, _> =
+        TAGS.iter().zip(&words[..depth]).map(|(tag, word)| (tag.to_string(), word.as_str().into())).collect();
+    for arg in command.get_arguments() {
+        let (key, id) = (key_of(arg), arg.get_id().as_str());
+        let mut values = Vec::new();
+        if in_words.value_source(id) == Some(ValueSource::CommandLine) {
+            for text in in_words.get_raw(id).into_iter().flatten() {
+                values.push(value::read(arg, &text.to_string_lossy()).map_err(|it| action.error(it))?);
             }
-            let entry = rest.take(key)?;
-            for (item, text) in entry.as_ref().map(|entry| texts(arg, entry)).transpose()?.unwrap_or_default() {
-                for part in text.split(|it| Some(it) == arg.get_value_delimiter()) {
-                    values.push(value::read(arg, part).map_err(|cause| item.error(cause))?);
-                }
-                words.push(as_typed(arg, text));
+        }
+        let entry = rest.take(key)?;
+        for (item, text) in entry.as_ref().map(|entry| texts(arg, entry)).transpose()?.unwrap_or_default() {
+            for part in text.split(|it| Some(it) == arg.get_value_delimiter()) {
+                values.push(value::read(arg, part).map_err(|cause| item.error(cause))?);
             }
-            let place = entry.as_ref().unwrap_or(action);
-            let value = match (values.len(), arg.get_action()) {
-                (0, _) if arg.is_required_set() => return Err(place.error(format!("the command needs {key}"))),
-                (0, _) => continue,
-                (_, ArgAction::Append) => values.into(),
-                (1, _) => values.remove(0),
-                (count, _) => return Err(place.error(format!("{key} takes one value, but the step gives it {count}"))),
-            };
-            fields.insert(id.replace('_', "-"), value);
+            words.push(as_typed(arg, text));
         }
-        let request = Request::deserialize(fields).map_err(|cause| action.error(cause))?;
-        Ok((request, shell_words::join(&words)))
+        let place = entry.as_ref().unwrap_or(action);
+        let value = match (values.len(), arg.get_action()) {
+            (0, _) if arg.is_required_set() => return Err(place.error(format!("the command needs {key}"))),
+            (0, _) => continue,
+            (_, ArgAction::Append) => values.into(),
+            (1, _) => values.remove(0),
+            (count, _) => return Err(place.error(format!("{key} takes one value, but the step gives it {count}"))),
+        };
+        fields.insert(id.replace('_', "-"), value);
     }
+    let request = Request::deserialize(fields).map_err(|cause| action.error(cause))?;
+    Ok((request, shell_words::join(&words)))
+}
 
-    /// The command that the first words name, and how many they are. It puts them in lower case.
-    fn find(&self, words: &mut [String]) -> Result<(&Command, usize), Error> {
-        let (mut command, mut depth) = (&self.0, 0);
-        while command.has_subcommands() {
-            let choices = command.get_subcommands().map(|it| it.get_name().to_owned());
-            let Some(word) = words.get_mut(depth) else {
-                let choices = choices.collect::<Vec<_>>().join(", ");
-                return Err(Error(format!("do needs another word; the choices are {choices}")));
-            };
-            word.make_ascii_lowercase();
-            command = command.find_subcommand(&word).ok_or_else(|| Error::unknown("word", word, choices))?;
-            depth += 1;
-        }
-        Ok((command, depth))
+/// The command that the first words name, and how many they are. It puts them in lower case.
+fn find<'a>(grammar: &'a Command, words: &mut [String]) -> Result<(&'a Command, usize), Error> {
+    let (mut command, mut depth) = (grammar, 0);
+    while command.has_subcommands() {
+        let choices = command.get_subcommands().map(|it| it.get_name().to_owned());
+        let Some(word) = words.get_mut(depth) else {
+            let choices = choices.collect::<Vec<_>>().join(", ");
+            return Err(Error(format!("do needs another word; the choices are {choices}")));
+        };
+        word.make_ascii_lowercase();
+        command = command.find_subcommand(&word).ok_or_else(|| Error::unknown("word", word, choices))?;
+        depth += 1;
     }
+    Ok((command, depth))
 }
 
 /// Sorts the options and values in `do` by their arguments, as text. None is required, since a key may give it.

@@ -80,8 +80,7 @@ impl MadSpec {
         }
     }
 
-    /// The MAD. Its fields are written over the attribute of `current`, which answered [`Self::preceding_get`].
-    pub fn mad(&self, context: SendContext, current: Option<&Mad>) -> Result<Mad, Error> {
+    fn mad(&self, context: SendContext, current: Option<&Mad>) -> Result<Mad, Error> {
         let class = self.class();
         let (version, method) = match class {
             Class::CONNECTION => (2, Method::SEND),
@@ -133,8 +132,9 @@ impl MadSpec {
         self.modify.then(|| Self { method: Some(MethodName(Method::GET)), transaction: None, ..self.clone() })
     }
 
-    /// The packet that carries a MAD.
-    pub fn packet(&self, mad: Mad, context: SendContext) -> Result<Packet, Error> {
+    /// Its fields are written over the attribute of `current`, which answered [`Self::preceding_get`].
+    pub fn packet(&self, context: SendContext, current: Option<&Mad>) -> Result<Packet, Error> {
+        let mad = self.mad(context, current)?;
         let (vl, qp, qkey) = match mad.class().is_subnet_management() {
             true => (Vl::MANAGEMENT, Qpn::SMI, 0),
             false => (Vl(0), Qpn::GSI, Datagram::GSI_QKEY),

@@ -80,7 +80,7 @@ impl SendRequest {
         require(self.count.is_none_or(|it| (1..=MAX_COUNT).contains(&it)), format!("count is 1 to {MAX_COUNT}"))?;
         require(self.wait.is_none_or(|wait| wait <= MAX_WAIT), format!("wait is at most {MAX_WAIT}"))?;
         match &self.content {
-            Content::Mad(spec) => spec.packet(spec.mad(context, None)?, context),
+            Content::Mad(spec) => spec.packet(context, None),
             Content::Packet(spec) => spec.packet(context),
             Content::Raw { hex: Bytes(bytes), with_crcs } => {
                 let length = bytes.len().saturating_sub(if *with_crcs { Crcs::SIZE } else { 0 });

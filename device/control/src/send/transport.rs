@@ -75,9 +75,6 @@ pub struct TransportSpec {
     pub addresses: Addresses,
 }
 
-/// A field of an extended header: its key, its bytes, and the value that the user gave.
-type HeaderField = (&'static str, usize, Option<u128>);
-
 impl TransportSpec {
     pub(super) fn packet(&self, context: SendContext) -> Result<Packet, Error> {
         let opcode = match self.opcode.as_ref().map(|opcodes| &opcodes.0[..]) {
@@ -99,21 +96,6 @@ impl TransportSpec {
         self.addresses.wrap(context, Vl(0), false, bth, &[self.extended_headers(opcode, size)?, payload].concat())
     }
 
-    fn header_fields(&self) -> [HeaderField; 10] {
-        [
-            ("qkey", 4, self.qkey.map(Into::into)),
-            ("source-qp", 3, self.source_qp.map(Into::into)),
-            ("address", 8, self.address.map(|it| it.0)),
-            ("rkey", 4, self.rkey.map(Into::into)),
-            ("length", 4, self.length.map(Into::into)),
-            ("operand", 8, self.operand.map(|it| it.0)),
-            ("compare", 8, self.compare.map(|it| it.0)),
-            ("syndrome", 1, self.syndrome.map(Into::into)),
-            ("msn", 3, self.msn.map(Into::into)),
-            ("immediate", 4, self.immediate.map(Into::into)),
-        ]
-    }
-
     /// What lies between the BTH and the payload (9.3).
     fn extended_headers(&self, opcode: Opcode, payload_bytes: usize) -> Result<Vec<u8>, Error> {
         let keys: &[&str] = match (opcode, opcode.extended_header_bytes()) {
@@ -128,8 +110,21 @@ impl TransportSpec {
             (_, 16) => &["address", "rkey", "length"],
             _ => &["address", "rkey", "length", "immediate"],
         };
+        // Each field's key, its bytes, and the value that the user gave.
+        let fields: [(_, usize, Option<u128>); _] = [
+            ("qkey", 4, self.qkey.map(Into::into)),
+            ("source-qp", 3, self.source_qp.map(Into::into)),
+            ("address", 8, self.address.map(|it| it.0)),
+            ("rkey", 4, self.rkey.map(Into::into)),
+            ("length", 4, self.length.map(Into::into)),
+            ("operand", 8, self.operand.map(|it| it.0)),
+            ("compare", 8, self.compare.map(|it| it.0)),
+            ("syndrome", 1, self.syndrome.map(Into::into)),
+            ("msn", 3, self.msn.map(Into::into)),
+            ("immediate", 4, self.immediate.map(Into::into)),
+        ];
         let mut bytes = Vec::new();
-        for (key, width, given) in self.header_fields() {
+        for (key, width, given) in fields {
             if !keys.contains(&key) {
                 require(given.is_none(), format!("{opcode} has no {key}"))?;
                 continue;
