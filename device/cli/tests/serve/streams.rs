@@ -109,7 +109,7 @@ fn a_descriptor_that_is_slow_to_close_holds_up_only_its_sender() {
         pair[end].bus.client.stream.send_with_fds(&[&access(command, flags, 1)[..]], &fds).unwrap();
         drop(socket);
         server.signal(Signal::SIGCONT);
-        // A request to the other end would end the loan before the server came to this one.
+        // A request to the other end would make the server give the connection back before the server came to this one.
         thread::sleep(FLOW);
         pair[1 - end].bus.write(SCRATCH, 7);
         assert_eq!(pair[1 - end].bus.read(SCRATCH), 7);
