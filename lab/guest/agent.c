@@ -17,6 +17,7 @@
 #include <sys/signalfd.h>
 #include <sys/socket.h>
 #include <sys/stat.h>
+#include <sys/ttydefaults.h>
 #include <sys/un.h>
 #include <sys/wait.h>
 #include <unistd.h>
@@ -38,9 +39,12 @@ struct job {
 	char *unfed;
 	size_t unfed_length, untaken;
 	bool is_offering;
+	/* Its owner on the host is gone, so its output is discarded. */
+	bool is_abandoned;
 };
 
-static struct job jobs[MAX_JOBS];
+/* The slots from `jobs_end` on are free. Visiting all of them on each turn would be slow under TCG. */
+static struct job jobs[MAX_JOBS], *jobs_end = jobs;
 static int port, next_input, calls;
 /* The user's own root, where streams run. Other jobs are the lab's, and stay with its tools. */
 static int own_root = -1;
@@ -77,12 +81,24 @@ static void close_once(int *fd)
 	*fd = -1;
 }
 
-static void end(struct job *job, int32_t code)
+static bool is_free(const struct job *job)
 {
-	tell(EXIT, job->id, &code, sizeof code);
+	return !job->state && job->pipe[0] < 0 && job->pipe[1] < 0;
+}
+
+static void drop_input(struct job *job)
+{
 	close_once(&job->input);
 	free(job->unfed);
 	job->unfed = NULL;
+	job->unfed_length = 0;
+	job->is_offering = false;
+}
+
+static void end(struct job *job, int32_t code)
+{
+	tell(EXIT, job->id, &code, sizeof code);
+	drop_input(job);
 	job->state = ENDED;
 }
 
@@ -168,18 +184,20 @@ static void run(uint32_t id, enum mode mode, char *words, size_t length)
 	int ours[3] = { -1, -1, -1 }, theirs[3] = { -1, -1, -1 };
 	pid_t pid;
 
-	while (job < jobs + MAX_JOBS && (job->state || job->pipe[0] >= 0 || job->pipe[1] >= 0))
+	while (job < jobs_end && !is_free(job))
 		job++;
+	if (job == jobs_end && job < jobs + MAX_JOBS)
+		*jobs_end++ = (struct job){ .pipe = { -1, -1 }, .input = -1 };
 	if (job == jobs + MAX_JOBS) {
 		refuse(id, "too many are running");
 	} else if (mode == CALLER) {
-		*job = (struct job){ id, LISTENING, 0, { -1, -1 }, true, -1, NULL, 0, 0, false };
+		*job = (struct job){ id, LISTENING, 0, { -1, -1 }, .is_stream = true, .input = -1 };
 	} else if (!make_files(mode, ours, theirs) || (pid = fork()) < 0) {
 		refuse(id, strerror(errno));
 		for (int fd = 0; fd < 3; fd++)
 			close(ours[fd]);
 	} else if (pid) {
-		*job = (struct job){ id, RUNNING, pid, { ours[1], ours[2] }, mode, ours[0], NULL, 0, 0, false };
+		*job = (struct job){ id, RUNNING, pid, { ours[1], ours[2] }, .is_stream = mode, .input = ours[0] };
 	} else {
 		become(mode, words, length, theirs);
 	}
@@ -251,6 +269,44 @@ static void act_on(struct job *job, enum kind kind, const void *payload, size_t 
 	}
 }
 
+static void abandon(struct job *job)
+{
+	if (job->state != RUNNING) {
+		signal_job(job, SIGKILL);
+		return;
+	}
+	/* Closing a terminal would hang its command up. */
+	if (isatty(job->input) && write(job->input, &(char){ CEOF }, 1) < 0)
+		errno = 0;
+	drop_input(job);
+	job->untaken = 0;
+	job->is_abandoned = true;
+}
+
+static void abandon_all_but(const uint32_t *owned, size_t count)
+{
+	for (struct job *job = jobs; job < jobs_end; job++) {
+		size_t i = 0;
+
+		while (i < count && owned[i] != job->id)
+			i++;
+		if (job->state && i == count)
+			abandon(job);
+	}
+}
+
+/* The guest may be saved during this wait, so the frame that ends it may come from another host process. */
+static void hold(uint32_t id)
+{
+	struct header header;
+
+	drain_log();
+	tell(EXIT, id, &(int32_t){ 0 }, sizeof(int32_t));
+	receive(&header, sizeof header);
+	if (header.kind != RELEASE || header.length)
+		errx(1, "frame %u came during a hold", header.kind);
+}
+
 /* The first process becomes the init of the user's root, and a child carries on as the agent. */
 static void hand_over(const char *root)
 {
@@ -290,13 +346,22 @@ static void serve_request(void)
 	case EXAMINE:
 		examine(header.job, payload[0]);
 		break;
+	case HOLD:
+		hold(header.job);
+		break;
+	case RELEASE:
+		/* The hold was that of an earlier boot. */
+		break;
+	case ABANDON:
+		abandon_all_but((const uint32_t *)payload, header.length / sizeof(uint32_t));
+		break;
 	case CLOSE:
 	case OFFER:
 	case KILL:
 	case FEED:
 	case TAKEN:
 	case RESIZE:
-		for (struct job *job = jobs; job < jobs + MAX_JOBS; job++)
+		for (struct job *job = jobs; job < jobs_end; job++)
 			if (job->state && job->id == header.job)
 				act_on(job, header.kind, payload, header.length);
 		break;
@@ -311,7 +376,7 @@ static bool forward(struct job *job, int stream)
 	char chunk[CHUNK];
 	ssize_t length = read(job->pipe[stream], chunk, sizeof chunk);
 
-	if (length > 0 && job->state) {
+	if (length > 0 && job->state && !job->is_abandoned) {
 		tell(STDOUT + stream, job->id, chunk, length);
 		job->untaken += job->is_stream ? length : 0;
 	} else if (!length || (length < 0 && errno != EAGAIN)) {
@@ -340,7 +405,7 @@ static void reap(int signals)
 	if (read(signals, &info, sizeof info) < 0)
 		err(1, "signalfd");
 	for (pid_t pid; (pid = waitpid(-1, &status, WNOHANG)) > 0;)
-		for (struct job *job = jobs; job < jobs + MAX_JOBS; job++)
+		for (struct job *job = jobs; job < jobs_end; job++)
 			if (job->state == RUNNING && job->pid == pid)
 				finish(job, status);
 }
@@ -381,10 +446,10 @@ enum { OUT, ERRORS, IN, PER_JOB };
 
 static void watch(const struct job *job, struct pollfd files[PER_JOB])
 {
-	bool is_held = job->state && job->untaken >= WINDOW;
+	bool is_stalled = job->state && job->untaken >= WINDOW;
 
-	files[OUT] = (struct pollfd){ job->state == LISTENING ? calls : is_held ? -1 : job->pipe[0], POLLIN, 0 };
-	files[ERRORS] = (struct pollfd){ is_held ? -1 : job->pipe[1], POLLIN, 0 };
+	files[OUT] = (struct pollfd){ job->state == LISTENING ? calls : is_stalled ? -1 : job->pipe[0], POLLIN, 0 };
+	files[ERRORS] = (struct pollfd){ is_stalled ? -1 : job->pipe[1], POLLIN, 0 };
 	files[IN] = (struct pollfd){ job->unfed_length || job->is_offering ? job->input : -1, POLLOUT, 0 };
 }
 
@@ -404,8 +469,8 @@ static void attend(struct job *job, const struct pollfd files[PER_JOB])
 
 int main(void)
 {
-	enum { SIGNALS = PER_JOB * MAX_JOBS, PORT, KMSG, WATCHED };
-	static struct pollfd watched[WATCHED];
+	enum { SIGNALS, PORT, KMSG, JOBS };
+	static struct pollfd watched[JOBS + PER_JOB * MAX_JOBS];
 	sigset_t blocked;
 
 	sigemptyset(&blocked);
@@ -419,20 +484,22 @@ int main(void)
 	watched[PORT] = (struct pollfd){ .fd = port, .events = POLLIN };
 	open_kernel_log();
 	watched[KMSG] = (struct pollfd){ .fd = kmsg, .events = POLLIN };
-	for (int i = 0; i < MAX_JOBS; i++)
-		jobs[i] = (struct job){ .pipe = { -1, -1 }, .input = -1 };
 	tell(READY, 0, "", 0);
 	tell_health();
 
 	for (;;) {
-		for (int i = 0; i < MAX_JOBS; i++)
-			watch(&jobs[i], &watched[PER_JOB * i]);
-		if (poll(watched, WATCHED, -1) < 0)
+		while (jobs_end > jobs && is_free(jobs_end - 1))
+			jobs_end--;
+		int count = jobs_end - jobs;
+
+		for (int i = 0; i < count; i++)
+			watch(&jobs[i], &watched[JOBS + PER_JOB * i]);
+		if (poll(watched, JOBS + PER_JOB * count, -1) < 0)
 			continue;
 		if (watched[KMSG].revents)
 			forward_log();
-		for (int i = 0; i < MAX_JOBS; i++)
-			attend(&jobs[i], &watched[PER_JOB * i]);
+		for (int i = 0; i < count; i++)
+			attend(&jobs[i], &watched[JOBS + PER_JOB * i]);
 		if (watched[SIGNALS].revents)
 			reap(watched[SIGNALS].fd);
 		if (watched[PORT].revents)

@@ -13,6 +13,9 @@ enum kind {
 	EXAMINE,   /* one byte: whether to log the blocked tasks first. The log so far, HEALTH and EXIT come back */
 	CLOSE,     /* one byte: the output, 0 or 1, that has lost its reader */
 	OFFER,     /* the first byte of a stream's input. ACCEPTED comes back only if the command reads it */
+	HOLD,      /* EXIT comes back. Then the agent sends nothing, and the host nothing but RELEASE */
+	RELEASE,
+	ABANDON, /* the jobs that still have an owner, 32 bits each. The others lose their input and output */
 	READY = 16,
 	STDOUT,
 	STDERR,

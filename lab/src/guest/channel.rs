@@ -1,7 +1,9 @@
 //! The host's end of the channel to a guest's agent (guest/agent.c), which carries many commands at once.
 //!
-//! A frame is three little-endian 32-bit words (kind, job, length), then that many bytes. guest/frames.h says what
-//! each kind means.
+//! One thread reads the socket and another writes it, so a guest that is stuck blocks no sender.
+
+mod frames;
+mod hold;
 
 use std::collections::HashMap;
 use std::io::ErrorKind::InvalidData;
@@ -13,45 +15,24 @@ use std::time::Duration;
 use std::{mem, thread};
 
 use nix::sys::signal::Signal;
-use parking_lot::{Condvar, Mutex};
+use parking_lot::{Condvar, Mutex, MutexGuard};
+use serde::{Deserialize, Serialize};
 
+pub(crate) use self::frames::*;
+use self::hold::Hold;
+pub(crate) use self::hold::SavedChannel;
 use crate::judge::KernelLog;
 
-/// The largest payload, in either direction.
-pub(crate) const MAX_PAYLOAD: usize = 1 << 20;
 /// Of each output that nobody has taken yet, at least the last so many bytes are kept, and at most twice that.
 const KEPT_OUTPUT: usize = 16 << 20;
+/// Streams wait while so many bytes are queued for the guest.
+const MAX_UNSENT: usize = 4 << 20;
 /// The exit code of a command that a reboot has ended.
 const KILLED: i32 = 128 + 9;
 const WRITE_TIMEOUT: Duration = Duration::from_secs(60);
 
-// To the guest.
-const INPUT: u32 = 1;
-const RUN: u32 = 2;
-const KILL: u32 = 3;
-pub(crate) const OPEN: u32 = 4;
-pub(crate) const FEED: u32 = 5;
-const TAKEN: u32 = 6;
-pub(crate) const RESIZE: u32 = 7;
-const HAND_OVER: u32 = 8;
-const EXAMINE: u32 = 9;
-pub(crate) const CLOSE: u32 = 10;
-pub(crate) const OFFER: u32 = 11;
-// From the guest.
-const READY: u32 = 16;
-pub(crate) const STDOUT: u32 = 17;
-pub(crate) const STDERR: u32 = 18;
-pub(crate) const EXIT: u32 = 19;
-const FED: u32 = 20;
-const LOG: u32 = 21;
-const HEALTH: u32 = 22;
-pub(crate) const ACCEPTED: u32 = 23;
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash)]
-pub(crate) struct JobId(u32);
-
 /// What has come back from one command.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Received {
     pub stdout: Vec<u8>,
     pub stderr: Vec<u8>,
@@ -83,40 +64,64 @@ struct State {
     closed: bool,
     last_job: u32,
     jobs: HashMap<JobId, Received>,
+    /// Whole frames for the writing thread.
+    unsent: Vec<u8>,
+    hold: Option<Hold>,
 }
 
-struct Inbox {
+impl State {
+    fn new_job(&mut self) -> JobId {
+        self.last_job += 1;
+        let job = JobId(self.last_job);
+        self.jobs.insert(job, Received::default());
+        job
+    }
+
+    /// Whether a stream may go on. What is sent to a closed channel takes no room.
+    fn has_room(&self) -> bool {
+        self.closed || (self.hold.is_none() && self.unsent.len() < MAX_UNSENT)
+    }
+}
+
+struct Shared {
     state: Mutex<State>,
     changed: Condvar,
+    /// Wakes the writing thread.
+    queued: Condvar,
     kernel_log: Arc<Mutex<KernelLog>>,
 }
 
 pub(crate) struct Channel {
-    writer: Mutex<UnixStream>,
-    inbox: Arc<Inbox>,
+    shared: Arc<Shared>,
 }
 
 impl Channel {
     pub fn new(stream: UnixStream, kernel_log: Arc<Mutex<KernelLog>>) -> io::Result<Self> {
+        Self::start(stream, kernel_log, State::default())
+    }
+
+    fn start(stream: UnixStream, kernel_log: Arc<Mutex<KernelLog>>, state: State) -> io::Result<Self> {
         stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
         let mut reader = BufReader::new(stream.try_clone()?);
-        let inbox = Arc::new(Inbox { state: Mutex::default(), changed: Condvar::new(), kernel_log });
-        let filled = Arc::clone(&inbox);
+        let shared = Arc::new(Shared { state: state.into(), changed: Condvar::new(), queued: Condvar::new(), kernel_log });
+        let (reading, writing) = (Arc::clone(&shared), Arc::clone(&shared));
         thread::spawn(move || {
-            while filled.receive(&mut reader).is_ok() {}
-            filled.state.lock().closed = true;
-            filled.changed.notify_all();
+            while reading.receive(&mut reader).is_ok() {}
+            reading.state.lock().closed = true;
+            reading.changed.notify_all();
+            reading.queued.notify_all();
         });
-        Ok(Self { writer: Mutex::new(stream), inbox })
+        thread::spawn(move || writing.write_queued(&stream));
+        Ok(Self { shared })
     }
 
     pub fn boots(&self) -> u32 {
-        self.inbox.state.lock().boots
+        self.shared.state.lock().boots
     }
 
     /// Waits for the agent of this boot, counting from 1.
     pub fn wait_ready(&self, boot: u32, timeout: Duration) -> Result<(), WaitError> {
-        self.wait_for(timeout, |state| state.boots >= boot)
+        self.wait_for(timeout, |state| state.boots >= boot).map(drop)
     }
 
     /// Starts a command. `argv` holds its words, each ended by a NUL.
@@ -136,36 +141,29 @@ impl Channel {
     }
 
     pub fn new_job(&self) -> JobId {
-        let mut state = self.inbox.state.lock();
-        state.last_job += 1;
-        let job = JobId(state.last_job);
-        state.jobs.insert(job, Received::default());
-        job
+        self.shared.state.lock().new_job()
     }
 
     /// Gives a streaming job one piece of input, or none for its end, once it has taken the last.
-    pub fn feed(&self, job: JobId, piece: &[u8]) -> Result<(), WaitError> {
-        self.wait_for(Duration::MAX, |state| !state.jobs[&job].is_feeding || state.jobs[&job].code.is_some())?;
-        let mut state = self.inbox.state.lock();
+    pub fn feed(&self, job: JobId, piece: &[u8], timeout: Duration) -> Result<(), WaitError> {
+        let is_ready = |state: &State| state.jobs[&job].code.is_some() || (state.has_room() && !state.jobs[&job].is_feeding);
+        let mut state = self.wait_for(timeout, is_ready)?;
         state.jobs.get_mut(&job).filter(|job| job.code.is_none()).ok_or(WaitError::Closed)?.is_feeding =
             !piece.is_empty();
-        drop(state);
-        self.send(job, FEED, piece)
+        self.queue(&mut state, &frame(FEED, job, piece))
     }
 
     /// Waits for a streaming job's next output or its end, and lets the guest send as much again.
     pub fn take(&self, job: JobId, timeout: Duration) -> Result<Received, WaitError> {
         let has_changed =
             |got: &Received| !got.stdout.is_empty() || !got.stderr.is_empty() || got.code.is_some() || got.has_accepted;
-        self.wait_for(timeout, |state| has_changed(&state.jobs[&job]))?;
-        let mut state = self.inbox.state.lock();
+        let mut state = self.wait_for(timeout, |state| state.has_room() && has_changed(&state.jobs[&job]))?;
         let got = state.jobs.get_mut(&job).ok_or(WaitError::Closed)?;
         let taken = Received { stdout: mem::take(&mut got.stdout), stderr: mem::take(&mut got.stderr), ..*got };
         got.has_accepted = false;
-        drop(state);
         let length = u32::try_from(taken.stdout.len() + taken.stderr.len()).expect("it is bounded by KEPT_OUTPUT");
         // If the guest has died, its last output is still returned.
-        self.send(job, TAKEN, &length.to_le_bytes()).ok();
+        self.queue(&mut state, &frame(TAKEN, job, &length.to_le_bytes())).ok();
         Ok(taken)
     }
 
@@ -174,7 +172,7 @@ impl Channel {
     }
 
     pub fn is_closed(&self) -> bool {
-        self.inbox.state.lock().closed
+        self.shared.state.lock().closed
     }
 
     /// Waits until all that the guest sent before its end has been dealt with.
@@ -187,22 +185,22 @@ impl Channel {
     }
 
     pub fn wait_exit(&self, job: JobId, timeout: Duration) -> Result<(), WaitError> {
-        self.wait_for(timeout, |state| state.jobs[&job].code.is_some())
+        self.wait_for(timeout, |state| state.jobs[&job].code.is_some()).map(drop)
     }
 
     pub fn received<T>(&self, job: JobId, look: impl FnOnce(&Received) -> T) -> T {
-        look(&self.inbox.state.lock().jobs[&job])
+        look(&self.shared.state.lock().jobs[&job])
     }
 
     pub fn forget(&self, job: JobId) {
-        self.inbox.state.lock().jobs.remove(&job);
+        self.shared.state.lock().jobs.remove(&job);
     }
 
-    fn wait_for(&self, timeout: Duration, done: impl Fn(&State) -> bool) -> Result<(), WaitError> {
-        let mut state = self.inbox.state.lock();
-        self.inbox.changed.wait_while_for(&mut state, |state| !done(state) && !state.closed, timeout);
+    fn wait_for(&self, timeout: Duration, done: impl Fn(&State) -> bool) -> Result<MutexGuard<'_, State>, WaitError> {
+        let mut state = self.shared.state.lock();
+        self.shared.changed.wait_while_for(&mut state, |state| !done(state) && !state.closed, timeout);
         match (done(&state), state.closed) {
-            (true, _) => Ok(()),
+            (true, _) => Ok(state),
             (false, true) => Err(WaitError::Closed),
             (false, false) => Err(WaitError::TimedOut),
         }
@@ -213,37 +211,39 @@ impl Channel {
     }
 
     fn send_all<'a>(&self, job: JobId, frames: impl IntoIterator<Item = (u32, &'a [u8])>) -> Result<(), WaitError> {
-        let mut writer = self.writer.lock();
-        for (kind, payload) in frames {
-            if writer.write_all(&frame(kind, job, payload)).is_err() {
-                // Half a frame may have gone out, so nothing can follow it.
-                writer.shutdown(Shutdown::Both).ok();
-                return Err(WaitError::Closed);
-            }
+        let mut state = self.shared.state.lock();
+        frames.into_iter().try_for_each(|(kind, payload)| self.queue(&mut state, &frame(kind, job, payload)))
+    }
+
+    fn queue(&self, state: &mut State, frames: &[u8]) -> Result<(), WaitError> {
+        if state.closed {
+            return Err(WaitError::Closed);
         }
+        state.hold.as_mut().map_or(&mut state.unsent, |hold| &mut hold.deferred).extend(frames);
+        self.shared.queued.notify_one();
         Ok(())
     }
 }
 
-/// The kind, job and payload of the next frame.
-pub(crate) fn read_frame(reader: &mut impl Read) -> io::Result<(u32, JobId, Vec<u8>)> {
-    let mut header = [[0; 4]; 3];
-    reader.read_exact(header.as_flattened_mut())?;
-    let [kind, job, length] = header.map(u32::from_le_bytes);
-    if length as usize > MAX_PAYLOAD {
-        return Err(InvalidData.into());
+impl Shared {
+    fn write_queued(&self, mut stream: &UnixStream) {
+        let mut state = self.state.lock();
+        loop {
+            self.queued.wait_while(&mut state, |state| state.unsent.is_empty() && !state.closed);
+            let frames = mem::take(&mut state.unsent);
+            if state.closed {
+                return;
+            } else if frames.len() >= MAX_UNSENT {
+                self.changed.notify_all();
+            }
+            if MutexGuard::unlocked(&mut state, || stream.write_all(&frames)).is_err() {
+                // Half a frame may have gone out, so nothing can follow it.
+                stream.shutdown(Shutdown::Both).ok();
+                return;
+            }
+        }
     }
-    let mut payload = vec![0; length as usize];
-    reader.read_exact(&mut payload)?;
-    Ok((kind, JobId(job), payload))
-}
 
-pub(crate) fn frame(kind: u32, job: JobId, payload: &[u8]) -> Vec<u8> {
-    let length = u32::try_from(payload.len()).expect("callers keep to MAX_PAYLOAD");
-    [[kind, job.0, length].map(u32::to_le_bytes).as_flattened(), payload].concat()
-}
-
-impl Inbox {
     fn receive(&self, reader: &mut impl Read) -> io::Result<()> {
         let (kind, job, payload) = read_frame(reader)?;
         match kind {
@@ -282,20 +282,26 @@ fn append(output: &mut Vec<u8>, bytes: &[u8]) {
 }
 
 #[cfg(test)]
-mod tests {
+pub(crate) mod tests {
     use super::*;
 
-    const LONG: Duration = Duration::from_secs(60);
+    pub(crate) const LONG: Duration = Duration::from_secs(60);
 
-    fn pair() -> (Channel, UnixStream) {
+    /// A channel, new or restored, and the agent's end of it.
+    pub(crate) fn connect(saved: Option<&SavedChannel>) -> (Channel, UnixStream) {
         let (host, guest) = UnixStream::pair().unwrap();
-        let kernel_log = KernelLog::unsaved("node1", crate::judge::Judge::default());
-        (Channel::new(host, Arc::new(kernel_log.into())).unwrap(), guest)
+        guest.set_read_timeout(Some(LONG)).unwrap();
+        let kernel_log = Arc::new(KernelLog::unsaved("node1", crate::judge::Judge::default()).into());
+        let channel = match saved {
+            Some(saved) => Channel::restored(host, kernel_log, saved),
+            None => Channel::new(host, kernel_log),
+        };
+        (channel.unwrap(), guest)
     }
 
     #[test]
     fn a_command_goes_out_after_its_input() {
-        let (channel, mut guest) = pair();
+        let (channel, mut guest) = connect(None);
         channel.run(b"cat\0", b"hi").unwrap();
         let mut sent = [0; 30];
         guest.read_exact(&mut sent).unwrap();
@@ -304,7 +310,7 @@ mod tests {
 
     #[test]
     fn interleaved_output_reaches_the_right_job() {
-        let (channel, mut guest) = pair();
+        let (channel, mut guest) = connect(None);
         let [a, b] = [b"a\0", b"b\0"].map(|argv| channel.run(argv, &[]).unwrap());
         let frames: [(_, _, &[u8]); 5] = [
             (STDOUT, a, b"1"),
@@ -329,7 +335,7 @@ mod tests {
         for nonsense in
             [vec![0xff; 12], frame(99, JobId(0), &[]), frame(EXIT, JobId(1), b"x"), frame(HEALTH, JobId(0), b"x")]
         {
-            let (channel, mut guest) = pair();
+            let (channel, mut guest) = connect(None);
             channel.run(b"a\0", &[]).unwrap();
             guest.write_all(&nonsense).unwrap();
             assert_eq!(channel.wait_ready(1, LONG), Err(WaitError::Closed));

@@ -66,7 +66,7 @@ impl StreamingJob {
     }
 
     pub fn close_input(&self) {
-        self.channel.feed(self.id, &[]).ok();
+        self.channel.feed(self.id, &[], Duration::MAX).ok();
     }
 
     /// Gives it the first byte of its input. [`Received::has_accepted`] tells if it reads that.
@@ -97,7 +97,7 @@ impl StreamingJob {
 impl Write for &StreamingJob {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
         let Some(piece) = bytes.chunks(PIECE).next() else { return Ok(0) };
-        self.channel.feed(self.id, piece).map(|()| piece.len()).or(Err(io::ErrorKind::BrokenPipe.into()))
+        self.channel.feed(self.id, piece, Duration::MAX).map(|()| piece.len()).or(Err(io::ErrorKind::BrokenPipe.into()))
     }
 
     fn flush(&mut self) -> io::Result<()> {
