@@ -67,6 +67,7 @@ struct State {
     /// Whole frames for the writing thread.
     unsent: Vec<u8>,
     hold: Option<Hold>,
+    watcher: Option<thread::Thread>,
 }
 
 impl State {
@@ -103,12 +104,14 @@ impl Channel {
     fn start(stream: UnixStream, kernel_log: Arc<Mutex<KernelLog>>, state: State) -> io::Result<Self> {
         stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
         let mut reader = BufReader::new(stream.try_clone()?);
-        let shared = Arc::new(Shared { state: state.into(), changed: Condvar::new(), queued: Condvar::new(), kernel_log });
+        let shared =
+            Arc::new(Shared { state: state.into(), changed: Condvar::new(), queued: Condvar::new(), kernel_log });
         let (reading, writing) = (Arc::clone(&shared), Arc::clone(&shared));
         thread::spawn(move || {
             while reading.receive(&mut reader).is_ok() {}
-            reading.state.lock().closed = true;
-            reading.changed.notify_all();
+            let mut state = reading.state.lock();
+            state.closed = true;
+            reading.announce_change(&state);
             reading.queued.notify_all();
         });
         thread::spawn(move || writing.write_queued(&stream));
@@ -146,7 +149,8 @@ impl Channel {
 
     /// Gives a streaming job one piece of input, or none for its end, once it has taken the last.
     pub fn feed(&self, job: JobId, piece: &[u8], timeout: Duration) -> Result<(), WaitError> {
-        let is_ready = |state: &State| state.jobs[&job].code.is_some() || (state.has_room() && !state.jobs[&job].is_feeding);
+        let is_ready =
+            |state: &State| state.jobs[&job].code.is_some() || (state.has_room() && !state.jobs[&job].is_feeding);
         let mut state = self.wait_for(timeout, is_ready)?;
         state.jobs.get_mut(&job).filter(|job| job.code.is_none()).ok_or(WaitError::Closed)?.is_feeding =
             !piece.is_empty();
@@ -169,6 +173,16 @@ impl Channel {
 
     pub fn hand_over(&self, root: &str) -> Result<(), WaitError> {
         self.send(JobId::default(), HAND_OVER, format!("{root}\0").as_bytes())
+    }
+
+    /// Whether the channel is neither held nor behind with its writing.
+    pub fn has_room(&self) -> bool {
+        self.shared.state.lock().has_room()
+    }
+
+    /// Lets one thread wait for many channels.
+    pub fn unpark_on_change(&self, watcher: thread::Thread) {
+        self.shared.state.lock().watcher = Some(watcher);
     }
 
     pub fn is_closed(&self) -> bool {
@@ -226,6 +240,11 @@ impl Channel {
 }
 
 impl Shared {
+    fn announce_change(&self, state: &State) {
+        self.changed.notify_all();
+        state.watcher.iter().for_each(thread::Thread::unpark);
+    }
+
     fn write_queued(&self, mut stream: &UnixStream) {
         let mut state = self.state.lock();
         loop {
@@ -234,7 +253,7 @@ impl Shared {
             if state.closed {
                 return;
             } else if frames.len() >= MAX_UNSENT {
-                self.changed.notify_all();
+                self.announce_change(&state);
             }
             if MutexGuard::unlocked(&mut state, || stream.write_all(&frames)).is_err() {
                 // Half a frame may have gone out, so nothing can follow it.
@@ -269,7 +288,7 @@ impl Shared {
             (STDOUT | STDERR | EXIT | FED | ACCEPTED, None) | (LOG | HEALTH, _) => {}
             _ => return Err(InvalidData.into()),
         }
-        self.changed.notify_all();
+        self.announce_change(state);
         Ok(())
     }
 }

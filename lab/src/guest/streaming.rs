@@ -8,12 +8,8 @@ use std::time::Duration;
 
 use nix::sys::signal::Signal;
 
-use super::channel::{CLOSE, Channel, JobId, MAX_PAYLOAD, OFFER, OPEN, RESIZE, Received, WaitError};
+use super::channel::{CLOSE, Channel, JobId, MAX_FEED, MAX_PAYLOAD, OPEN, RESIZE, Received, WaitError};
 use crate::host::stdio::StdWriter;
-
-/// The most input that the agent takes at once.
-const PIECE: usize = 16 << 10;
-const CALLER: u8 = b'c';
 
 /// What a command's standard files are.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -56,22 +52,12 @@ impl StreamingJob {
         channel.send(id, OPEN, request).map(|()| Self { channel: Arc::clone(channel), id })
     }
 
-    /// A connection to the next program in the guest that calls the host.
-    pub fn listen(channel: &Arc<Channel>) -> Result<Self, WaitError> {
-        Self::open(channel, &[CALLER])
-    }
-
     pub fn take(&self, timeout: Duration) -> Result<Received, WaitError> {
         self.channel.take(self.id, timeout)
     }
 
     pub fn close_input(&self) {
         self.channel.feed(self.id, &[], Duration::MAX).ok();
-    }
-
-    /// Gives it the first byte of its input. [`Received::has_accepted`] tells if it reads that.
-    pub fn offer(&self, byte: u8) {
-        self.channel.send(self.id, OFFER, &[byte]).ok();
     }
 
     /// Breaks the pipe of that output.
@@ -96,7 +82,7 @@ impl StreamingJob {
 
 impl Write for &StreamingJob {
     fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
-        let Some(piece) = bytes.chunks(PIECE).next() else { return Ok(0) };
+        let Some(piece) = bytes.chunks(MAX_FEED).next() else { return Ok(0) };
         self.channel.feed(self.id, piece, Duration::MAX).map(|()| piece.len()).or(Err(io::ErrorKind::BrokenPipe.into()))
     }
 

@@ -130,7 +130,7 @@ impl Lab {
         self.shares_are_copies = in_parallel(&self.nodes, configure)?.contains(&false);
         let nodes = self.nodes.iter().map(|node| (node.name().into(), Arc::clone(&node.channel))).collect();
         let (qibemu, control) = (self.plan.servers[0].qibemu.clone(), self.servers[0].control.clone());
-        Relay { nodes, variables: self.variables(), qibemu, control }.start();
+        self.relay = Some(Relay { nodes, variables: self.variables(), qibemu, control }.start(None));
         Ok(())
     }
 

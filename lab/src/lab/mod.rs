@@ -21,6 +21,7 @@ pub use self::bring_up::address;
 pub use self::command::Ending;
 pub use self::input::Input;
 pub use self::plan::{Plan, ServerPlan};
+use self::relay::RunningRelay;
 use crate::error::{IoContext, Result};
 use crate::guest::{Attach, Guest, GuestFiles, Node, with_path};
 use crate::host::process::{Scratch, in_parallel};
@@ -34,6 +35,7 @@ const MAX_FINAL_CHECK: Duration = Duration::from_secs(60);
 /// A running lab. [`Lab::start`] boots it, [`Lab::bring_up`] makes it ready for a user's command, and [`Lab::finish`]
 /// completes what the judge knows. Dropping it stops the guests, and then the servers.
 pub struct Lab {
+    relay: Option<RunningRelay>,
     nodes: Vec<Node>,
     servers: Arc<[Server]>,
     plan: Plan,
@@ -57,6 +59,7 @@ impl Lab {
     /// The second half of [`Self::start`], for a caller that has work to do after [`Plan::serve`].
     pub fn boot(plan: Plan, servers: Vec<Server>, judge: &Judge, log_dir: &Path) -> Result<Self> {
         let mut lab = Self {
+            relay: None,
             nodes: Vec::new(),
             servers: servers.into(),
             plan,

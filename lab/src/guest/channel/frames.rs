@@ -8,6 +8,8 @@ use serde::{Deserialize, Serialize};
 
 /// The largest payload, in either direction.
 pub const MAX_PAYLOAD: usize = 1 << 20;
+/// The most input that a stream takes at once.
+pub const MAX_FEED: usize = 16 << 10;
 
 // To the guest.
 pub const INPUT: u32 = 1;

@@ -10,7 +10,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
-use super::{ABANDON, Channel, HOLD, JobId, RELEASE, State, WaitError, frame};
+use super::{ABANDON, Channel, HOLD, JobId, RELEASE, Received, State, WaitError, frame};
 use crate::judge::KernelLog;
 
 /// What the host must remember of the channel to a saved guest.
@@ -38,6 +38,11 @@ impl Channel {
         Self::start(stream, kernel_log, State { boots, last_job, hold, ..State::default() })
     }
 
+    /// Becomes the owner of a restored guest's job, with what it had sent at the save. This must precede the release.
+    pub fn adopt(&self, job: JobId, received: Received) {
+        self.shared.state.lock().jobs.insert(job, received);
+    }
+
     /// Waits until the agent has read all that was sent, and has sent its last frame, after the kernel's log so far.
     /// The guest runs on. From now until [`Self::release`], even if this fails, frames are queued and streams wait.
     pub fn hold(&self, timeout: Duration) -> Result<(), WaitError> {
@@ -50,7 +55,11 @@ impl Channel {
         drop(state);
         let is_held = |state: &State| {
             let has_ended = |job| state.jobs[&job].code.is_some();
-            !state.closed && state.hold.as_ref().is_some_and(|hold| hold.boot == state.boots && hold.request.is_none_or(has_ended))
+            !state.closed
+                && state
+                    .hold
+                    .as_ref()
+                    .is_some_and(|hold| hold.boot == state.boots && hold.request.is_none_or(has_ended))
         };
         self.wait_for(timeout, is_held).map(drop)
     }
@@ -74,7 +83,7 @@ impl Channel {
             frames.extend(frame(ABANDON, JobId::default(), &owned));
         }
         frames.extend(hold.deferred);
-        self.shared.changed.notify_all();
+        self.shared.announce_change(&state);
         self.queue(&mut state, &frames)
     }
 }
