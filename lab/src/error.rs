@@ -100,6 +100,8 @@ pub enum Error {
     CommandFailed { node: String, command: String, code: i32, output: String },
     #[error("{} is in the way, and qibemu did not write it; move it, or give --logs another folder", .0.display())]
     ForeignFile(PathBuf),
+    #[error("node{0} is not running; `qibemu lab restore` starts it again")]
+    NotRunning(usize),
     #[error("interrupted by {0}")]
     Interrupted(nix::sys::signal::Signal),
     #[error("a command for a guest must have a program, no NUL byte, and at most 1 MiB of arguments")]

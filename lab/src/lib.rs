@@ -35,11 +35,12 @@ mod tunnel;
 pub use error::{Error, Result};
 pub use guest::{Accelerator, Attach, Guest, Job, KernelSeries, Monitor, Node, Output, Parts};
 pub use host::excerpt::tail;
-pub use host::process::{Scratch, in_parallel};
+pub use host::process::{Scratch, in_parallel, is_stopped, poll};
 pub use host::stdio::StdWriter;
 pub use host::{interrupt, log_folder};
 pub use judge::{Failure, Finding, FindingKind, Judge, KernelLog, Rules, Ruling, Verdict};
-pub use lab::{Ending, Input, Lab, Plan, ServerPlan, address};
+pub use lab::{Ending, Input, Invocation, OutputLog, Progress, RunningCommand, Step, attend};
+pub use lab::{Lab, Plan, ServerPlan, address};
 pub use nix::sys::signal::Signal;
 pub use provision::{
     AcceleratorChoice, Addition, Assembly, Cache, Check, DEBUG_KCONFIG, KCONFIG, KernelChoice, Module, Recipe,

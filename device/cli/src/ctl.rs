@@ -1,15 +1,16 @@
 //! `qibemu ctl`: talks to a running server.
 
 use std::io::Write;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use clap::{Arg, ArgAction, ArgMatches, Command};
-use qibemu_control::{CableStatus, Client, FaultRequest, FaultStatus, NodeKind, NodeStatus, Request, Sent, Status};
+use qibemu_control::{CableStatus, FaultRequest, FaultStatus, NodeKind, NodeStatus, Request, Sent, Status};
 use qibemu_lab::StdWriter;
 use qibemu_trace::format::printable;
 use qibemu_trace::{Incident, Incidents};
 use serde_json::to_string_pretty;
 
+use crate::server_args::ServerArgs;
 use crate::{recording, regs, scenario, table};
 
 /// The flags that only this program acts on, and that no request carries: the command, the flag and its help.
@@ -24,12 +25,11 @@ const FLAGS: [(&str, &str, &str); 8] = [
     ("qibemu ctl scenario status", "json", "Print JSON"),
 ];
 
-/// Look into a running `qibemu serve`, and change its subnet
+/// Look into a running `qibemu serve` or lab, and change its subnet
 #[derive(clap::Args)]
 pub struct Args {
-    /// The server's control socket [default: $XDG_RUNTIME_DIR/qibemu/control]
-    #[arg(long, value_name = "PATH", global = true)]
-    control: Option<PathBuf>,
+    #[command(flatten)]
+    server: ServerArgs,
     #[command(subcommand)]
     request: Request,
 }
@@ -45,11 +45,11 @@ pub fn with_flags(command: Command, words: &str) -> Command {
 }
 
 /// `matches` is the whole command line, whose innermost command has the [`FLAGS`].
-pub fn run(Args { control, request }: Args, mut matches: &ArgMatches) -> anyhow::Result<()> {
+pub fn run(Args { server, request }: Args, mut matches: &ArgMatches) -> anyhow::Result<()> {
     while let Some((_, inner)) = matches.subcommand() {
         matches = inner;
     }
-    let client = Client::new(control.map_or_else(qibemu_server::default_path, Ok)?);
+    let client = server.client()?;
     let flag = |name| matches!(matches.try_get_one(name), Ok(Some(true)));
     let json = flag("json");
     let text = match request {

@@ -4,6 +4,7 @@ mod ctl;
 mod demo;
 mod files;
 mod help;
+mod lab;
 mod lab_args;
 mod learn;
 mod qemu_args;
@@ -15,6 +16,7 @@ mod run;
 mod run_logs;
 mod scenario;
 mod serve;
+mod server_args;
 mod setup;
 mod table;
 mod test;
@@ -32,7 +34,7 @@ use qibemu_lab::{StdWriter, Verdict, tell};
 use qibemu_trace::format::printable_lines;
 
 /// The verbs whose exit code is a verdict on a kernel, or on a learner's work.
-const JUDGES: [&str; 4] = ["run", "shell", "test", "learn"];
+const JUDGES: [&str; 5] = ["run", "shell", "lab", "test", "learn"];
 
 /// An InfiniBand adapter in software: the QLogic IBA7322 as a vfio-user server for QEMU
 #[derive(Parser)]
@@ -41,6 +43,8 @@ enum Verb {
     Demo(demo::Args),
     Run(run::Args),
     Shell(run::ShellArgs),
+    #[command(subcommand)]
+    Lab(lab::Command),
     Test(test::Args),
     Kconfig(setup::KconfigArgs),
     Setup(setup::Args),
@@ -119,6 +123,8 @@ fn dispatch(verb: Verb, matches: &ArgMatches) -> anyhow::Result<Verdict> {
         Verb::Demo(args) => demo::run(args),
         Verb::Run(args) => return interruptible(|| run::run(args)),
         Verb::Shell(args) => return interruptible(|| run::shell(args)),
+        Verb::Lab(lab::Command::List(args)) => lab::list(args),
+        Verb::Lab(command) => return lab::run(command),
         Verb::Test(args) => return interruptible(|| test::run(args)),
         Verb::Kconfig(args) => setup::kconfig(args),
         Verb::Setup(args) => setup::run(args),

@@ -6,7 +6,7 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use qibemu_lab::{Assembly, Ending, Failure, Input, Judge, Lab, Plan, Rules, Ruling, Verdict, interrupt, tell};
+use qibemu_lab::{Assembly, Failure, Input, Invocation, Judge, Lab, Plan, Rules, Ruling, Verdict, interrupt, tell};
 use regex::{Regex, RegexBuilder};
 
 use crate::lab_args::{KernelArgs, LabArgs};
@@ -78,46 +78,34 @@ impl RuleArgs {
     }
 }
 
-fn seconds(text: &str) -> Result<Duration, &'static str> {
+pub fn seconds(text: &str) -> Result<Duration, &'static str> {
     text.trim().parse().ok().and_then(|it| Duration::try_from_secs_f64(it).ok()).ok_or("it is a number of seconds")
 }
 
-fn pattern(text: &str) -> Result<Regex, regex::Error> {
+pub fn pattern(text: &str) -> Result<Regex, regex::Error> {
     RegexBuilder::new(text).multi_line(true).crlf(true).build()
 }
 
 pub fn run(Args { command, timeout, repeat, rules, lab_args }: Args) -> anyhow::Result<Verdict> {
     let timeout = Some(timeout).filter(|timeout| !timeout.is_zero() && lab_args.guests.gdb.is_none());
-    let action = |lab: &Lab, input: &Input| {
-        let name = command[0].display();
-        let (verdict, reason) = match lab.run_command(&lab.nodes()[0], &command, input, timeout)? {
-            Ending::Exited(0) => return Ok(None),
-            // A typing mistake would otherwise make every commit of a bisect bad.
-            Ending::Exited(126 | 127) if !lab.can_start(&command[0])? => (
-                Verdict::RigBroken,
-                format!("node1 has no program `{name}`, or it is not executable, or its interpreter is missing"),
-            ),
-            Ending::OutputLost(cause) => (Verdict::RigBroken, format!("`{name}` was cut short: {cause}")),
-            Ending::Exited(code) => (Verdict::Bad, format!("`{name}` exited with {code}")),
-            Ending::TimedOut => {
-                let limit = timeout.unwrap_or_default();
-                (Verdict::Bad, format!("`{name}` did not end within {limit:?}; --timeout gives it longer"))
-            }
-        };
-        Ok(Some(Failure { verdict, reason }))
-    };
-    rounds(&lab_args, &rules, &command, repeat, action)
+    let invocation = Invocation::new(0, command, timeout);
+    let action = |lab: &Lab, input: &Input| lab.failure_of(&invocation, lab.run_command(&invocation, input));
+    rounds(&lab_args, &rules, &invocation.words, repeat, action)
+}
+
+/// The index of the node that the user has named, as `node2` or `2`.
+pub fn node_index(name: &str, nodes: usize) -> anyhow::Result<usize> {
+    let number = name.to_ascii_lowercase().trim_start_matches("node").parse::<usize>().ok();
+    let index = number.and_then(|number| number.checked_sub(1)).filter(|&index| index < nodes);
+    index.ok_or_else(|| anyhow::anyhow!("there is no node {name:?} with --nodes {nodes}"))
 }
 
 pub fn shell(ShellArgs { node, lab_args }: ShellArgs) -> anyhow::Result<Verdict> {
-    let nodes = usize::from(lab_args.guests.nodes);
-    let number =
-        node.to_ascii_lowercase().trim_start_matches("node").parse().ok().filter(|it| (1..=nodes).contains(it));
-    let number: usize = number.ok_or_else(|| anyhow::anyhow!("there is no node {node:?} with --nodes {nodes}"))?;
+    let invocation = Invocation::new(node_index(&node, lab_args.guests.nodes.into())?, Vec::new(), None);
     let action = |lab: &Lab, input: &Input| {
         let control = &lab.servers()[0].control;
         tell!("qibemu: from the host, give `qibemu ctl` or `qibemu top` --control {}", control.display());
-        lab.run_command(&lab.nodes()[number - 1], &[], input, None).map(|_| None)
+        lab.run_command(&invocation, input).err()
     };
     tell!("qibemu: booting");
     rounds(&lab_args, &RuleArgs::default(), &[], 1, action)
@@ -131,7 +119,7 @@ fn rounds(
     rules: &RuleArgs,
     command: &[OsString],
     count: u32,
-    action: impl Fn(&Lab, &Input) -> qibemu_lab::Result<Option<Failure>>,
+    action: impl Fn(&Lab, &Input) -> Option<Failure>,
 ) -> anyhow::Result<Verdict> {
     let own_logs = rules.logs.as_deref().map(RunLogs::files_in).unwrap_or_default();
     let logs = own_logs.iter().map(|path| ("one of the logs", &**path));
@@ -159,7 +147,7 @@ fn rounds(
         let mut run_logs = first.take().map_or_else(|| RunLogs::new(logs.as_deref()), Ok)?;
         let judge = rules.judge(&lab_args.kernel, false);
         let mut ruling = match plan.gdb.iter().try_for_each(|socket| announce_debugger(socket, &assembly)) {
-            Ok(()) => run_once(&plan, &judge, &mut run_logs, &|lab| action(lab, &input)),
+            Ok(()) => run_once(&plan, &judge, &mut run_logs, &|lab| Ok(action(lab, &input))),
             Err(error) => early_ruling(&error),
         };
         if let Err(error) = run_logs.add_input(&input) {
@@ -203,7 +191,7 @@ pub fn run_once(plan: &Plan, judge: &Judge, run_logs: &mut RunLogs, action: &Act
 }
 
 /// Tells the user how to attach gdb.
-fn announce_debugger(socket: &Path, assembly: &Assembly) -> anyhow::Result<()> {
+pub fn announce_debugger(socket: &Path, assembly: &Assembly) -> anyhow::Result<()> {
     // QEMU would remove it.
     let is_taken = fs::symlink_metadata(socket).is_ok_and(|it| !it.file_type().is_socket());
     anyhow::ensure!(!is_taken, "{} is in the way; name another socket with --gdb=SOCKET", socket.display());

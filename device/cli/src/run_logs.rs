@@ -6,8 +6,9 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use qibemu_lab::{Failure, Input, Plan, Ruling, Scratch, Server, Verdict, log_folder, tell};
+use qibemu_lab::{Failure, Input, Plan, Ruling, Scratch, Server, StdWriter, Verdict, log_folder};
 use qibemu_trace::format::printable_lines;
+use serde::{Deserialize, Serialize};
 
 use crate::{files, repeat};
 
@@ -82,20 +83,28 @@ impl RunLogs {
         self.write_script(true)
     }
 
+    /// Keeps the folder, whatever the last ruling.
+    pub fn keep(&mut self) {
+        self.scratch.iter_mut().for_each(Scratch::keep);
+    }
+
     /// Tells the user of a ruling. Unless it is a pass, the folder stays.
-    pub fn report(mut self, mut ruling: Ruling) -> Verdict {
+    pub fn report(self, ruling: Ruling) -> Verdict {
+        self.conclude(ruling).tell()
+    }
+
+    /// As [`Self::report`], and leaves the telling to the caller.
+    pub fn conclude(mut self, mut ruling: Ruling) -> Conclusion {
         if let Err(error) = log_folder::write(&self.current.join(VERDICT), describe(&ruling)) {
             let Failure { verdict, reason } = Failure::of(&error, Verdict::RigBroken);
             ruling.add(verdict, reason);
         }
+        let conclusion = Conclusion::of(&ruling);
         if ruling.verdict == Verdict::Passed {
-            ruling.notes.iter().for_each(|line| tell!("qibemu: {}", printable_lines(line)));
-        } else {
-            self.scratch.iter_mut().for_each(Scratch::keep);
-            let folder = self.current.display();
-            tell!("{}qibemu: the logs, and {SCRIPT} to run this again, are in {folder}", describe(&ruling));
+            return conclusion;
         }
-        ruling.verdict
+        self.keep();
+        conclusion.and(&format!("the logs, and {SCRIPT} to run this again, are in {}", self.current.display()))
     }
 
     fn write_script(&self, has_input: bool) -> anyhow::Result<()> {
@@ -111,6 +120,40 @@ impl RunLogs {
     }
 }
 
+/// A verdict, with the lines that tell the user of it.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Conclusion {
+    pub verdict: Verdict,
+    pub text: String,
+}
+
+impl Conclusion {
+    /// Of a pass, only the notes are told.
+    pub fn of(ruling: &Ruling) -> Self {
+        let text = if ruling.verdict == Verdict::Passed { lines(&ruling.notes) } else { describe(ruling) };
+        Self { verdict: ruling.verdict, text }
+    }
+
+    /// One with nothing to tell yet.
+    pub fn new(verdict: Verdict) -> Self {
+        Self { verdict, text: String::new() }
+    }
+
+    pub fn and(self, line: &str) -> Self {
+        Self { text: self.text + &lines([line]), ..self }
+    }
+
+    pub fn tell(self) -> Verdict {
+        // The stream remembers a failure.
+        StdWriter::Stderr.write_all(self.text.as_bytes()).ok();
+        self.verdict
+    }
+}
+
+fn lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+    lines.into_iter().map(|line| format!("qibemu: {}\n", printable_lines(line.as_ref()))).collect()
+}
+
 fn describe(Ruling { verdict, reasons, notes }: &Ruling) -> String {
     let conclusion = match verdict {
         Verdict::Passed => "passed".into(),
@@ -118,6 +161,5 @@ fn describe(Ruling { verdict, reasons, notes }: &Ruling) -> String {
         Verdict::Untestable => format!("this kernel cannot be tested: {}", reasons.join("\n")),
         Verdict::RigBroken => format!("the rig is broken: {}", reasons.join("\n")),
     };
-    let lines = notes.iter().chain([&conclusion]);
-    lines.map(|line| format!("qibemu: {}\n", printable_lines(line))).collect()
+    lines(notes.iter().chain([&conclusion]))
 }

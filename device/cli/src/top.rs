@@ -3,7 +3,6 @@
 mod screen;
 
 use std::io::{self, BufWriter, IsTerminal};
-use std::path::PathBuf;
 use std::time::{Duration, Instant};
 
 use qibemu_control::Client;
@@ -13,20 +12,20 @@ use ratatui::backend::CrosstermBackend;
 use ratatui::crossterm::event::{self, KeyCode, KeyModifiers};
 
 use self::screen::Screen;
+use crate::server_args::ServerArgs;
 
 /// Watch a running server: ports, rates, rings, interrupts, drops and the latest events
 #[derive(clap::Args)]
 pub struct Args {
-    /// The server's control socket [default: $XDG_RUNTIME_DIR/qibemu/control]
-    #[arg(long, value_name = "PATH")]
-    control: Option<PathBuf>,
+    #[command(flatten)]
+    server: ServerArgs,
     /// The time between updates
     #[arg(long, value_name = "MILLISECONDS", default_value_t = 500, value_parser = clap::value_parser!(u64).range(50..=60_000))]
     interval: u64,
 }
 
-pub fn run(Args { control, interval }: Args) -> anyhow::Result<()> {
-    let client = Client::new(control.map_or_else(qibemu_server::default_path, Ok)?);
+pub fn run(Args { server, interval }: Args) -> anyhow::Result<()> {
+    let client = server.client()?;
     let mut screen = Screen::new(client.activity()?);
     anyhow::ensure!(io::stdout().is_terminal(), "top needs a terminal; `qibemu ctl status` prints plain text");
     ratatui::try_init()?;

@@ -28,7 +28,7 @@ mod vfio;
 pub use config::{BrokenSpec, CableSpec, Config, SocketGroup, SocketSpec, blind_defect, defect_named};
 pub use error::{Error, RecordingError};
 pub use file_id::FileId;
-pub use process::control_path::default_path;
+pub use process::control_path;
 pub use process::logging::{LogQueue, install_logger};
 pub use qibemu_chip::{Board, Defect, Ring};
 pub use server::Server;

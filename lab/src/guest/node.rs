@@ -251,6 +251,13 @@ impl Node {
         if self.channel.is_closed() { Err(self.exit_error()) } else { self.check_servers() }
     }
 
+    /// Gives the judge the last messages of a guest that has ended, without waiting until this is dropped.
+    pub(crate) fn read_console_if_dead(&self) {
+        if self.qemu.wait(Duration::ZERO).is_some() && self.channel.is_closed() {
+            self.kernel_log.lock().end_boot();
+        }
+    }
+
     /// Why the channel to the agent has closed.
     pub(crate) fn exit_error(&self) -> Error {
         let Some(status) = self.qemu.wait(Duration::from_secs(5)) else {

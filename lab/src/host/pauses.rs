@@ -3,13 +3,14 @@
 //! A guest's clock runs on meanwhile, so its watchdogs and timeouts then fire although its kernel did nothing wrong.
 
 use std::sync::LazyLock;
+use std::thread;
 use std::time::{Duration, Instant};
-use std::{fs, thread};
 
 use nix::time::{ClockId, clock_gettime};
 use parking_lot::Mutex;
 
 use super::interrupt::CHILDREN;
+use super::process::is_stopped;
 
 const INTERVAL: Duration = Duration::from_millis(250);
 /// A busy host wakes a sleeping thread long before this.
@@ -67,7 +68,6 @@ fn uptime() -> Duration {
 }
 
 fn has_stopped_child() -> bool {
-    let is_stopped = |stat: String| stat.rsplit_once(") ").is_some_and(|(_, state)| state.starts_with('T'));
     let children = Vec::from_iter(CHILDREN.lock().keys().copied());
-    children.iter().any(|child| fs::read_to_string(format!("/proc/{child}/stat")).is_ok_and(is_stopped))
+    children.into_iter().any(is_stopped)
 }

@@ -12,6 +12,7 @@ use std::time::{Duration, Instant};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
+use nix::sys::statfs::{TMPFS_MAGIC, statfs};
 use nix::unistd::{Pid, getpid, getppid};
 use parking_lot::Mutex;
 use tempfile::TempDir;
@@ -22,7 +23,7 @@ use super::log_folder;
 use crate::error::{Error, IoContext, Result};
 
 /// Calls `probe` until it returns something, or `timeout` has passed.
-pub(crate) fn poll<T>(timeout: Duration, interval: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
+pub fn poll<T>(timeout: Duration, interval: Duration, mut probe: impl FnMut() -> Option<T>) -> Option<T> {
     let start = Instant::now();
     loop {
         let answer = probe();
@@ -141,6 +142,12 @@ impl Drop for Process {
     }
 }
 
+/// Whether a signal has stopped this process.
+pub fn is_stopped(process: Pid) -> bool {
+    let stat = std::fs::read_to_string(format!("/proc/{process}/stat")).unwrap_or_default();
+    stat.rsplit_once(") ").is_some_and(|(_, state)| state.starts_with('T'))
+}
+
 fn pid_of(child: &Child) -> Pid {
     Pid::from_raw(child.id().cast_signed())
 }
@@ -156,12 +163,24 @@ impl Scratch {
     pub fn new() -> Result<Self> {
         // A socket's path has 107 bytes, of which this folder and a socket's name take about 30.
         let usable = |path: &std::path::PathBuf| path.is_absolute() && path.to_str().is_some_and(|p| p.len() <= 64);
-        let parent = Some(std::env::temp_dir()).filter(usable).unwrap_or_else(|| "/tmp".into());
+        Self::new_in(&Some(std::env::temp_dir()).filter(usable).unwrap_or_else(|| "/tmp".into()))
+    }
+
+    /// One for large files, which avoids a temporary folder that lies in RAM. Its path may be long.
+    pub fn on_disk() -> Result<Self> {
+        let is_disk =
+            |path: &&Path| path.is_absolute() && statfs(*path).is_ok_and(|it| it.filesystem_type() != TMPFS_MAGIC);
+        let usual = std::env::temp_dir();
+        let mut made = [&usual, Path::new("/var/tmp")].into_iter().filter(is_disk).flat_map(Self::new_in);
+        made.next().map_or_else(Self::new, Ok)
+    }
+
+    fn new_in(parent: &Path) -> Result<Self> {
         let folder = tempfile::Builder::new()
             .prefix("qibemu-")
             .permissions(std::os::unix::fs::PermissionsExt::from_mode(0o700))
-            .tempdir_in(&parent)
-            .at("create a folder in", &parent)?;
+            .tempdir_in(parent)
+            .at("create a folder in", parent)?;
         let cleaner = Command::new("/bin/sh")
             .args(["-c", r#"read -r _ || rm -rf -- "$0""#])
             .arg(folder.path())

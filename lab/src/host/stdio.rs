@@ -28,7 +28,7 @@ macro_rules! tell {
 }
 
 /// Standard output or standard error. Writes are not buffered.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, serde::Serialize, serde::Deserialize)]
 pub enum StdWriter {
     #[strum(to_string = "standard output")]
     Stdout,

@@ -4,6 +4,7 @@
 mod finding;
 mod log_reader;
 mod search;
+mod sharing;
 #[cfg(test)]
 mod tests;
 mod verdict;
@@ -20,6 +21,7 @@ use regex::Regex;
 pub use self::finding::{Finding, FindingKind};
 pub use self::log_reader::KernelLog;
 use self::search::Search;
+use self::sharing::Backlog;
 pub use self::verdict::{Failure, Ruling, Verdict};
 use crate::host::excerpt::{LINES, tail};
 use crate::host::{interrupt, pauses};
@@ -58,6 +60,7 @@ pub struct Rules {
 pub struct Judge {
     rules: Arc<Rules>,
     record: Arc<Mutex<Record>>,
+    backlog: Arc<Mutex<Option<Backlog>>>,
     /// The end of the host's last pause before there was a lab.
     earlier_pause: Option<Instant>,
 }
@@ -84,7 +87,7 @@ impl Default for Judge {
 
 impl Judge {
     pub fn new(rules: Rules) -> Self {
-        Self { rules: rules.into(), record: Arc::default(), earlier_pause: pauses::latest() }
+        Self { rules: rules.into(), record: Arc::default(), backlog: Arc::default(), earlier_pause: pauses::latest() }
     }
 
     /// A new judge with the same rules.
@@ -107,6 +110,7 @@ impl Judge {
 
     /// Takes the next bytes of one of the texts in which [`Rules::bad_if`] is sought.
     pub(crate) fn search(&self, source: &str, bytes: &[u8]) {
+        self.backlog.lock().iter_mut().for_each(|backlog| backlog.add(source, bytes));
         self.rules.bad_if.iter().for_each(|pattern| self.record.lock().search.add(pattern, source, bytes));
     }
 

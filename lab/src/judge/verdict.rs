@@ -1,9 +1,11 @@
 //! The outcome of a run. The exit codes are those that `git bisect run` reads.
 
+use serde::{Deserialize, Serialize};
+
 use crate::error::Error;
 
 /// From the best to the worst.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Verdict {
     Passed,
     /// The kernel does not boot, or lacks something.
@@ -26,7 +28,7 @@ impl Verdict {
 }
 
 /// What went wrong in a run, before the judge has weighed it.
-#[derive(Clone, Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Failure {
     /// The verdict that this failure alone would give.
     pub verdict: Verdict,

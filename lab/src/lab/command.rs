@@ -1,25 +1,23 @@
-//! Runs the user's command in a guest, joined to our own standard input, output and error.
+//! The guest's side of the user's command: its start, each step of it, and what its end means.
 
 use std::ffi::OsString;
-use std::io;
+use std::io::{self, IsTerminal, Write};
+use std::path::PathBuf;
 use std::sync::Arc;
-use std::thread;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
-use super::Lab;
-use super::input::{Input, RawTerminal};
-use super::output::Outputs;
-use crate::error::Result;
+use serde::{Deserialize, Serialize};
+
+use super::attend::{Ending, POLL_INTERVAL, Progress, Step, attend};
+use super::input::Input;
+use super::output::OutputLog;
+use super::{Lab, MAX_FINAL_CHECK, MIN_FINAL_CHECK};
+use crate::error::{Error, Result};
 use crate::guest::channel::WaitError;
-use crate::guest::streaming::Mode;
+use crate::guest::streaming::{Launch, Mode, StreamingJob};
 use crate::guest::{COMMAND_TIMEOUT, Node};
-use crate::host::stdio::StdWriter;
-use crate::host::{interrupt, pauses};
-use crate::judge::{Failure, Verdict};
-use crate::server::Server;
-
-/// The longest wait for the command or for a reader, between checks of the signals, the guests and the time.
-const POLL_INTERVAL: Duration = Duration::from_millis(200);
+use crate::host::process::in_parallel;
+use crate::judge::{Failure, Judge, Verdict};
 
 /// Takes a program's name, and answers if it can be run. A script needs its interpreter, which `env` may look for.
 const CAN_START: &str = r#"
@@ -27,81 +25,181 @@ const CAN_START: &str = r#"
     set -f -- $(sed -n '1s/^#!//p; q' "$file")
     case $1:$2 in :) ;; */env:[!-]*) command -v "$2" >/dev/null ;; *) [ -x "$1" ] ;; esac && echo yes"#;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Ending {
-    Exited(i32),
-    TimedOut,
-    /// It did not succeed, for a reason of the host's: its output had nowhere to go.
-    OutputLost(String),
+/// A command that the user has asked for.
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct Invocation {
+    /// The index of its node.
+    pub node: usize,
+    /// With none, it is a shell.
+    pub words: Vec<OsString>,
+    /// `NAME=VALUE`, on top of the plan's.
+    pub variables: Vec<OsString>,
+    /// The host's folder to run in, if that lies in the shared one.
+    pub folder: Option<OsString>,
+    pub timeout: Option<Duration>,
+    pub has_terminal: bool,
+}
+
+impl Invocation {
+    /// A shell gets a terminal if our standard input is one.
+    pub fn new(node: usize, words: Vec<OsString>, timeout: Option<Duration>) -> Self {
+        let has_terminal = words.is_empty() && io::stdin().is_terminal();
+        Self { node, words, variables: Vec::new(), folder: None, timeout, has_terminal }
+    }
+}
+
+/// An [`Invocation`] that has started. Dropping it kills the command, if that still runs.
+pub struct RunningCommand {
+    job: Arc<StreamingJob>,
+    node: usize,
+    log: OutputLog,
+    /// It searches the output.
+    judge: Judge,
+}
+
+impl RunningCommand {
+    /// The command's standard input, which ends when this is dropped.
+    pub fn input(&self) -> impl Write + Send + use<> {
+        CommandInput(Arc::clone(&self.job))
+    }
+
+    /// `lab` is the one that started it.
+    pub fn step(&self, lab: &Lab, step: Step) -> Result<Progress> {
+        match step {
+            Step::Take => match self.job.take(POLL_INTERVAL) {
+                Ok(got) => {
+                    let progress = Progress { stdout: got.stdout, stderr: got.stderr, code: got.code };
+                    return self.log.add(&progress, &self.judge).map(|()| progress);
+                }
+                Err(WaitError::Closed) => return Err(lab.node(self.node)?.exit_error()),
+                Err(WaitError::TimedOut) => {}
+            },
+            Step::Check => {
+                // The end of its own node shows once its last output has been taken.
+                let mut others = lab.nodes.iter().enumerate().filter(|(index, _)| *index != self.node);
+                others.try_for_each(|(_, node)| node.check_alive())?;
+                lab.servers.iter().try_for_each(|server| server.check())?;
+            }
+            Step::CloseOutput(output) => self.job.close_output(output),
+            Step::Resize(size) => self.job.resize(&size),
+        }
+        Ok(Progress::default())
+    }
+}
+
+impl Drop for RunningCommand {
+    /// Its input may be open for much longer.
+    fn drop(&mut self) {
+        self.job.kill();
+    }
+}
+
+struct CommandInput(Arc<StreamingJob>);
+
+impl Write for CommandInput {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        (&*self.0).write(bytes)
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}
+
+impl Drop for CommandInput {
+    fn drop(&mut self) {
+        self.0.close_input();
+    }
 }
 
 impl Lab {
-    /// Whether this word names a program that can be started on node1, as [`Self::run_command`] would look for it.
-    pub fn can_start(&self, program: &OsString) -> Result<bool> {
-        let words = ["sh".into(), "-c".into(), CAN_START.into(), "sh".into(), program.clone()];
-        let job = self.nodes[0].open(&self.launch(&words), Mode::Pipes)?;
-        let answer = io::read_to_string(job.reader(COMMAND_TIMEOUT));
-        Ok(!answer.map_err(|_| self.nodes[0].exit_error())?.is_empty())
+    /// Runs a command on our own standard files.
+    pub fn run_command(&self, invocation: &Invocation, input: &Input) -> Result<Ending, Failure> {
+        let failure = |error| Failure::of(&error, Verdict::Bad);
+        let log = OutputLog::create(&self.log_dir).map_err(failure)?;
+        let command = self.start_command(invocation, log, self.judge.clone()).map_err(failure)?;
+        let mut deadline = None;
+        let step = |step| command.step(self, step).map_err(failure);
+        let ending = attend(invocation, input, command.input(), step, &mut deadline);
+        *self.deadline.lock() = deadline;
+        ending
     }
 
-    /// Runs a command, or with no `words` a shell, on our own standard files.
-    pub fn run_command(
-        &self,
-        node: &Node,
-        words: &[OsString],
-        input: &Input,
-        timeout: Option<Duration>,
-    ) -> Result<Ending> {
-        let terminal = words.is_empty().then(RawTerminal::enter).flatten();
-        let mut outputs = Outputs::new(self.log_dir.join("command.log"), self.judge.clone())?;
-        let command =
-            Arc::new(node.open(&self.launch(words), if terminal.is_some() { Mode::Terminal } else { Mode::Pipes })?);
-        let (fed, mut input) = (Arc::clone(&command), input.reader(terminal.is_some()));
-        let judge = self.judge.clone();
-        thread::spawn(move || {
-            // A broken pipe is a command that has ended.
-            if let Err(cause) = io::copy(&mut input, &mut &*fed)
-                && cause.kind() != io::ErrorKind::BrokenPipe
-            {
-                let reason = format!("cannot read standard input: {cause}");
-                judge.add_failure(Failure { verdict: Verdict::RigBroken, reason });
+    /// Starts a command for [`attend`], which may be in another process.
+    pub fn start_command(&self, invocation: &Invocation, log: OutputLog, judge: Judge) -> Result<RunningCommand> {
+        let mode = if invocation.has_terminal { Mode::Terminal } else { Mode::Pipes };
+        let job = self.node(invocation.node)?.open(&self.launch_of(invocation, &invocation.words), mode)?;
+        Ok(RunningCommand { job: job.into(), node: invocation.node, log, judge })
+    }
+
+    /// What counts against the run, in the way that a command has ended.
+    pub fn failure_of(&self, invocation: &Invocation, ending: Result<Ending, Failure>) -> Option<Failure> {
+        let name = invocation.words.first().map_or("the shell".into(), |program| format!("`{}`", program.display()));
+        let (verdict, reason) = match ending {
+            Err(failure) => return Some(failure),
+            Ok(Ending::Exited(0)) => return None,
+            // A person's last command says nothing of the kernel.
+            Ok(Ending::Exited(_)) if invocation.has_terminal => return None,
+            Ok(Ending::Exited(code)) => match (code, invocation.words.first()) {
+                (126 | 127, Some(program)) => match self.can_start(invocation, program) {
+                    Ok(true) => (Verdict::Bad, format!("{name} exited with {code}")),
+                    // A typing mistake would otherwise make every commit of a bisect bad.
+                    Ok(false) => {
+                        let (node, or) =
+                            (invocation.node + 1, "or it is not executable, or its interpreter is missing");
+                        (Verdict::RigBroken, format!("node{node} has no program {name}, {or}"))
+                    }
+                    Err(error) => return Some(Failure::of(&error, Verdict::Bad)),
+                },
+                _ => (Verdict::Bad, format!("{name} exited with {code}")),
+            },
+            Ok(Ending::OutputLost(cause)) => (Verdict::RigBroken, format!("{name} was cut short: {cause}")),
+            Ok(Ending::TimedOut) => {
+                let limit = invocation.timeout.unwrap_or_default();
+                (Verdict::Bad, format!("{name} did not end within {limit:?}; --timeout gives it longer"))
             }
-            fed.close_input();
-        });
-        let (start, paused, mut size, mut code) = (Instant::now(), pauses::total(), None, None);
-        loop {
-            if let Some(new) = terminal.as_ref().map(RawTerminal::size).filter(|&new| size.replace(new) != Some(new)) {
-                command.resize(&new);
-            }
-            if outputs.is_empty() {
-                match command.take(POLL_INTERVAL) {
-                    Ok(got) => code = outputs.add(got.stdout, got.stderr).map(|()| got.code)?,
-                    Err(WaitError::Closed) => return Err(node.exit_error()),
-                    Err(WaitError::TimedOut) => {}
-                }
-            }
-            if let Err(loss) = outputs.deliver(POLL_INTERVAL, |unread| command.close_output(unread)) {
-                command.kill();
-                return Ok(Ending::OutputLost(loss.to_string()));
-            }
-            // Time in which we were stopped was not the command's.
-            let deadline =
-                timeout.and_then(|timeout| start.checked_add(timeout.saturating_add(pauses::total() - paused)));
-            *self.deadline.lock() = deadline;
-            match code.filter(|_| outputs.is_empty()) {
-                Some(0) => return Ok(Ending::Exited(0)),
-                Some(code) => return Ok(outputs.closed_reader().map_or(Ending::Exited(code), Ending::OutputLost)),
-                None => {}
-            }
-            interrupt::check()?;
-            self.nodes.iter().filter(|other| other.name() != node.name()).try_for_each(Node::check_alive)?;
-            self.servers.iter().try_for_each(Server::check)?;
-            if deadline.is_some_and(|deadline| Instant::now() > deadline) {
-                command.kill();
-                StdWriter::stop_waiting();
-                let cause = outputs.closed_reader().or_else(|| outputs.stall(start.elapsed()));
-                return Ok(cause.map_or(Ending::TimedOut, Ending::OutputLost));
-            }
+        };
+        Some(Failure { verdict, reason })
+    }
+
+    /// As the final check, for a lab that stays up. `left` is what is left of the command's time.
+    pub fn check_after_command(&self, left: Duration) -> Vec<Failure> {
+        let timeout = self.plan.scale(left.clamp(MIN_FINAL_CHECK, MAX_FINAL_CHECK));
+        let check = |_, node: &Node| Ok::<_, Error>(node.sync_log(left.is_zero(), timeout).err());
+        let mut errors = in_parallel(&self.nodes, check).unwrap_or_default();
+        self.nodes.iter().for_each(Node::read_console_if_dead);
+        errors.extend(self.servers.iter().map(|server| server.report_incidents(&self.judge, timeout).err()));
+        errors.iter().flatten().map(|error| Failure::of(error, Verdict::Bad)).collect()
+    }
+
+    /// Gives the judge what can be had without a guest's help, before the guests are replaced.
+    pub fn collect_last_findings(&self) -> Result<()> {
+        self.nodes.iter().for_each(Node::read_console_if_dead);
+        self.servers.iter().try_for_each(|server| server.report_incidents(&self.judge, MIN_FINAL_CHECK))
+    }
+
+    /// Whether this word names a program that can be started, as the command would look for it.
+    fn can_start(&self, invocation: &Invocation, program: &OsString) -> Result<bool> {
+        let words = ["sh".into(), "-c".into(), CAN_START.into(), "sh".into(), program.clone()];
+        let node = self.node(invocation.node)?;
+        let job = node.open(&self.launch_of(invocation, &words), Mode::Pipes)?;
+        let answer = io::read_to_string(job.reader(COMMAND_TIMEOUT));
+        Ok(!answer.map_err(|_| node.exit_error())?.is_empty())
+    }
+
+    fn node(&self, index: usize) -> Result<&Node> {
+        self.nodes.get(index).ok_or(Error::NotRunning(index + 1))
+    }
+
+    /// `words`, with the folder and the variables of `invocation`.
+    fn launch_of(&self, invocation: &Invocation, words: &[OsString]) -> Launch {
+        let mut launch = self.launch(words);
+        launch.variables.extend_from_slice(&invocation.variables);
+        if let (Some(folder), Some(shared)) = (&invocation.folder, &self.plan.folder)
+            && let Ok(within) = PathBuf::from(folder).strip_prefix(shared)
+        {
+            launch.folder = PathBuf::from(launch.folder).join(within).into();
         }
+        launch
     }
 }

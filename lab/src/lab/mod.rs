@@ -1,5 +1,6 @@
 //! A lab: servers, and guests whose adapters they present. Every guest that qibemu starts is started here.
 
+mod attend;
 mod bring_up;
 mod command;
 mod input;
@@ -17,9 +18,11 @@ use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 
+pub use self::attend::{Ending, Progress, Step, attend};
 pub use self::bring_up::address;
-pub use self::command::Ending;
+pub use self::command::{Invocation, RunningCommand};
 pub use self::input::Input;
+pub use self::output::OutputLog;
 pub use self::plan::{Plan, ServerPlan};
 use self::relay::RunningRelay;
 use crate::error::{IoContext, Result};

@@ -2,9 +2,13 @@
 
 use std::fs::File;
 use std::io::{self, ErrorKind, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
+use parking_lot::Mutex;
+
+use super::attend::Progress;
 use crate::error::{IoContext, Result};
 use crate::host::log_folder;
 use crate::host::stdio::StdWriter;
@@ -13,12 +17,33 @@ use crate::judge::Judge;
 /// How much is kept with the logs. The reader and the judge get all of it.
 const MAX_LOGGED: usize = 64 << 20;
 
+/// `command.log`. Its clones write to the same file.
+#[derive(Clone)]
+pub struct OutputLog {
+    path: PathBuf,
+    /// With the room that is left in it.
+    file: Arc<Mutex<(File, usize)>>,
+}
+
+impl OutputLog {
+    pub fn create(log_dir: &Path) -> Result<Self> {
+        let path = log_dir.join("command.log");
+        Ok(Self { file: Mutex::new((log_folder::create(&path)?, MAX_LOGGED)).into(), path })
+    }
+
+    pub(super) fn add(&self, Progress { stdout, stderr, .. }: &Progress, judge: &Judge) -> Result<()> {
+        for (source, bytes) in [(StdWriter::Stdout, stdout), (StdWriter::Stderr, stderr)] {
+            judge.search(&source.to_string(), bytes);
+            let (file, room) = &mut *self.file.lock();
+            file.write_all(&bytes[..bytes.len().min(*room)]).at("write", &self.path)?;
+            *room = room.saturating_sub(bytes.len());
+        }
+        Ok(())
+    }
+}
+
 pub(super) struct Outputs {
     queues: [Queue; 2],
-    log: File,
-    log_path: PathBuf,
-    log_room: usize,
-    judge: Judge,
 }
 
 struct Queue {
@@ -31,10 +56,9 @@ struct Queue {
 }
 
 impl Outputs {
-    pub fn new(log_path: PathBuf, judge: Judge) -> Result<Self> {
+    pub fn new() -> Self {
         let queue = |to| Queue { to, bytes: Vec::new(), delivered: 0, has_reader: true, waited: Duration::ZERO };
-        let queues = [StdWriter::Stdout, StdWriter::Stderr].map(queue);
-        Ok(Self { queues, log: log_folder::create(&log_path)?, log_path, log_room: MAX_LOGGED, judge })
+        Self { queues: [StdWriter::Stdout, StdWriter::Stderr].map(queue) }
     }
 
     pub fn is_empty(&self) -> bool {
@@ -42,18 +66,14 @@ impl Outputs {
     }
 
     /// Takes more, once it [is empty](Self::is_empty).
-    pub fn add(&mut self, stdout: Vec<u8>, stderr: Vec<u8>) -> Result<()> {
+    pub fn add(&mut self, stdout: Vec<u8>, stderr: Vec<u8>) {
         for (queue, bytes) in self.queues.iter_mut().zip([stdout, stderr]) {
-            self.judge.search(&queue.to.to_string(), &bytes);
-            self.log.write_all(&bytes[..bytes.len().min(self.log_room)]).at("write", &self.log_path)?;
-            self.log_room = self.log_room.saturating_sub(bytes.len());
             (queue.bytes, queue.delivered) = (bytes, 0);
         }
-        Ok(())
     }
 
     /// Writes what the readers take within about `slice` each. `unread` is told of one that has left.
-    pub fn deliver(&mut self, slice: Duration, unread: impl Fn(StdWriter)) -> io::Result<()> {
+    pub fn deliver(&mut self, slice: Duration, mut unread: impl FnMut(StdWriter)) -> io::Result<()> {
         for queue in &mut self.queues {
             let start = Instant::now();
             while !queue.is_empty() && start.elapsed() < slice {

@@ -18,6 +18,7 @@ pub fn group() -> Group {
         every_guide_has_a_test,
         own_qemu,
         inject_a_fault,
+        keep_a_lab,
         clone_a_fabric,
         teach_a_class,
         #[Long]
@@ -60,6 +61,12 @@ fn own_qemu(env: &mut TestEnv) -> Outcome {
 
 fn inject_a_fault(env: &mut TestEnv) -> Outcome {
     Shell::start(env, &[])?.follow_all(&Page::read("guide/inject-a-fault.md")?)
+}
+
+fn keep_a_lab(env: &mut TestEnv) -> Outcome {
+    let mut shell = Shell::start(env, &[])?;
+    shell.run("trap 'qibemu lab down &>/dev/null' EXIT")?;
+    shell.follow_all(&Page::read("guide/keep-a-lab.md")?)
 }
 
 fn clone_a_fabric(env: &mut TestEnv) -> Outcome {

@@ -9,6 +9,7 @@ mod guides;
 mod host;
 mod kept_files;
 mod kvm;
+mod labs;
 mod runs;
 mod verdicts;
 mod views;
@@ -25,6 +26,6 @@ fn main() -> ExitCode {
     let mut groups = qibemu_suite::groups();
     groups.extend([runs::group(), verdicts::group(), kept_files::group()]);
     groups.extend([examples::group(), course::group(), boards::group(), views::group()]);
-    groups.extend([guides::group(), host::group(), kvm::group()]);
+    groups.extend([guides::group(), host::group(), kvm::group(), labs::group()]);
     qibemu_suite::run(Arguments::from_args(), qibemu_suite::cases(&env, groups)).exit_code()
 }

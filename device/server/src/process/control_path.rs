@@ -28,8 +28,8 @@ fn default_folder() -> PathBuf {
     }
 }
 
-/// Refused if another user could have put a socket there.
-fn trusted_folder() -> Result<PathBuf, Error> {
+/// The user's folder for sockets, which may not exist yet. Refused if another user could have put one there.
+pub fn trusted_folder() -> Result<PathBuf, Error> {
     let folder = default_folder();
     match fs::symlink_metadata(&folder) {
         Ok(found) if !found.is_dir() || found.uid() != geteuid().as_raw() || found.mode() & 0o022 != 0 => {
@@ -39,7 +39,8 @@ fn trusted_folder() -> Result<PathBuf, Error> {
     }
 }
 
-fn create_folder() -> Result<PathBuf, Error> {
+/// Makes the [`trusted_folder`] if need be.
+pub fn create_folder() -> Result<PathBuf, Error> {
     let path = default_folder();
     match DirBuilder::new().mode(0o700).create(&path) {
         Err(cause) if cause.kind() != ErrorKind::AlreadyExists => Err(Error::Listen { path, cause }),
@@ -96,6 +97,11 @@ pub fn default_path() -> Result<PathBuf, Error> {
         [only] => Ok(only.clone()),
         several => Err(Error::WhichServer(several.iter().map(|path| choice(path)).collect())),
     }
+}
+
+/// For each server that [`default_path`] could mean, the option that names it.
+pub fn choices() -> Result<Vec<String>, Error> {
+    Ok(sockets_in(&trusted_folder()?).0.iter().map(|path| choice(path)).collect())
 }
 
 /// It asks the kernel, since a server that is stopped would not answer.

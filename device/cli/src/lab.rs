@@ -1,0 +1,55 @@
+//! `qibemu lab`: labs that stay up between commands.
+//!
+//! `up` starts a *holder*, a process of its own that has the [`qibemu_lab::Lab`]. The other verbs find it in the
+//! registry, and make requests on its socket.
+
+mod checkpoints;
+mod client;
+mod exec;
+mod holder;
+mod list;
+mod name;
+mod protocol;
+mod registry;
+mod requests;
+mod up;
+
+use qibemu_lab::Verdict;
+
+pub use self::list::list;
+pub use self::name::Name;
+pub use self::registry::Entry;
+use crate::interruptible;
+
+/// Keep a lab up, and run commands in it
+#[derive(clap::Subcommand)]
+#[command(after_help = "These have the exit codes of `qibemu run`.")]
+pub enum Command {
+    Up(Box<up::Args>),
+    Exec(exec::Args),
+    List(list::Args),
+    /// Judge the kernels a last time, and stop the lab
+    Down(Which),
+}
+
+#[derive(clap::Args)]
+pub struct Which {
+    /// The lab [default: the one named default, or else the only one]
+    #[arg(long)]
+    name: Option<Name>,
+}
+
+impl Which {
+    fn entry(&self) -> anyhow::Result<Entry> {
+        Entry::choose(self.name.as_ref())
+    }
+}
+
+pub fn run(command: Command) -> anyhow::Result<Verdict> {
+    match command {
+        Command::Up(args) => up::run(&args),
+        Command::Exec(args) => interruptible(|| exec::run(args)),
+        Command::List(args) => list(args).map(|()| Verdict::Passed),
+        Command::Down(which) => Ok(client::take_down(&which.entry()?)?.tell()),
+    }
+}

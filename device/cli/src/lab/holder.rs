@@ -1,0 +1,134 @@
+//! The life of a holder: it brings its lab up, serves requests until it is told to stop or its server dies, and rules.
+
+use std::os::unix::net::UnixListener;
+use std::path::{self, Path};
+use std::sync::{Arc, mpsc};
+use std::time::Duration;
+use std::{fs, thread};
+
+use anyhow::Context;
+use qibemu_lab::{Failure, Judge, Lab, OutputLog, Ruling, Scratch, Verdict, interrupt, log_folder};
+
+use super::checkpoints::Checkpoints;
+use super::registry::{Claim, Details, End, this_build};
+use super::requests::Held;
+use super::up::{Args, Starter};
+use crate::run::{announce_debugger, early_ruling};
+use crate::run_logs::{Conclusion, RunLogs};
+
+/// How often it looks for a signal, and at the server.
+const CHECK_INTERVAL: Duration = Duration::from_millis(200);
+
+pub fn hold(args: &Args, starter: Starter) -> anyhow::Result<Verdict> {
+    let claim = Claim::new(&args.name)?;
+    let mut logs = match RunLogs::new(args.rules.logs.as_deref()) {
+        Ok(logs) => logs,
+        Err(error) => {
+            claim.withdraw();
+            return Err(error);
+        }
+    };
+    let judge = args.rules.judge(&args.lab_args.kernel, false);
+    let lab = bring_up(args, &judge, &mut logs);
+    let served =
+        lab.and_then(|lab| serve(lab, args, &judge, logs.path(), &claim, starter).map_err(|it| early_ruling(&it)));
+    args.lab_args.guests.gdb.iter().filter(|socket| is_socket(socket)).for_each(|socket| _ = fs::remove_file(socket));
+    match served {
+        Ok(Served { ruling, was_asked, has_failed }) => {
+            let folder = path::absolute(logs.path())?;
+            if has_failed {
+                logs.keep();
+            }
+            let mut conclusion = logs.conclude(ruling);
+            if has_failed && conclusion.verdict == Verdict::Passed {
+                conclusion =
+                    conclusion.and(&format!("an earlier command failed; the logs are in {}", folder.display()));
+            }
+            let verdict = conclusion.verdict;
+            claim.end(&End { was_asked, conclusion }).map(|()| verdict)
+        }
+        Err(ruling) => {
+            claim.withdraw();
+            // An interrupted start leaves nothing behind.
+            Ok(if interrupt::check().is_ok() { logs.report(ruling) } else { Verdict::RigBroken })
+        }
+    }
+}
+
+fn is_socket(path: &Path) -> bool {
+    use std::os::unix::fs::FileTypeExt;
+    path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket())
+}
+
+/// A lab stays only if its boot has passed.
+fn bring_up(args: &Args, judge: &Judge, logs: &mut RunLogs) -> Result<Lab, Ruling> {
+    let mut prepare = || {
+        let (plan, assembly) = args.lab_args.prepare()?;
+        plan.gdb.iter().try_for_each(|socket| announce_debugger(socket, &assembly))?;
+        logs.serve(&plan).map(|servers| (plan, servers))
+    };
+    let (plan, servers) = prepare().map_err(|error| early_ruling(&error))?;
+    let mut lab = Lab::boot(plan, servers, judge, logs.path())
+        .map_err(|error| judge.rule(Some(Failure::of(&error, Verdict::Untestable))))?;
+    if let Err(failure) = lab.bring_up() {
+        lab.finish();
+        return Err(judge.rule(Some(failure)));
+    }
+    lab.check_after_command(Duration::MAX).into_iter().for_each(|failure| judge.add_failure(failure));
+    judge.keep_backlog();
+    let ruling = judge.rule(None);
+    if ruling.verdict != Verdict::Passed {
+        return Err(ruling);
+    }
+    Conclusion::of(&ruling).tell();
+    Ok(lab)
+}
+
+struct Served {
+    /// On what has happened since the last command.
+    ruling: Ruling,
+    was_asked: bool,
+    /// Whether the verdict on any request has sent the user to the logs.
+    has_failed: bool,
+}
+
+/// Fails only before the lab is detached.
+fn serve(lab: Lab, args: &Args, judge: &Judge, logs: &Path, claim: &Claim, starter: Starter) -> anyhow::Result<Served> {
+    let (folder, checkpoints, logs) = (Scratch::new()?, Checkpoints::new()?, path::absolute(logs)?);
+    let socket = folder.path().join("holder.sock");
+    let listener = UnixListener::bind(&socket).with_context(|| format!("cannot listen at {}", socket.display()))?;
+    let (own_log, output_log) = (log_folder::create(&logs.join("holder.log"))?, OutputLog::create(&logs)?);
+    claim.publish(&Details {
+        build: this_build()?,
+        nodes: lab.nodes().len(),
+        has_debugger: args.lab_args.guests.gdb.is_some(),
+        socket: socket.into(),
+        control: lab.servers()[0].control.clone().into(),
+        logs: logs.clone().into(),
+        checkpoints: checkpoints.path().into(),
+    })?;
+    starter.detach(&own_log)?;
+
+    let (ask_down, down) = mpsc::channel();
+    let held = Arc::new(Held::new(lab, judge.clone(), checkpoints, logs, output_log, ask_down));
+    let shared = Arc::clone(&held);
+    thread::spawn(move || accept(&listener, &shared));
+    let mut was_asked = false;
+    while !was_asked && interrupt::check().is_ok() && !held.has_lost_server() {
+        was_asked = down.recv_timeout(CHECK_INTERVAL).is_ok();
+    }
+    let has_failed = held.finish();
+    Ok(Served { ruling: judge.rule(None), was_asked, has_failed })
+}
+
+fn accept(listener: &UnixListener, held: &Arc<Held>) {
+    for stream in listener.incoming() {
+        let held = Arc::clone(held);
+        // An error in an answer means that its client has left.
+        let started = stream.and_then(|stream| thread::Builder::new().spawn(move || held.answer(&stream).ok()));
+        if let Err(error) = started {
+            log::warn!("cannot take a request: {error}");
+            thread::sleep(Duration::from_secs(1));
+        }
+    }
+}

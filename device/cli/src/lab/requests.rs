@@ -1,0 +1,217 @@
+//! How a holder answers requests, each on a thread of its own.
+
+use std::collections::BTreeMap;
+use std::io::{self, BufRead, BufReader, Write};
+use std::mem;
+use std::os::unix::net::UnixStream;
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::sync::mpsc;
+use std::time::Duration;
+
+use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
+use qibemu_lab::{Failure, Invocation, Judge, Lab, OutputLog, Progress, RunningCommand, Step, Verdict};
+
+use super::checkpoints::Checkpoints;
+use super::protocol::{ExecId, ExecRequest, Reply, Request, receive, send};
+use crate::run::pattern;
+use crate::run_logs::Conclusion;
+
+const RESTORED: &str = "`qibemu lab restore` has ended the command";
+const HELD: &str = "only `finish` takes it, and that never unlocks";
+
+/// A lab, and what its requests share. The locks are taken in this order, and none is held while waiting for a client.
+pub struct Held {
+    checkpoints: Mutex<Option<Checkpoints>>,
+    lab: RwLock<Option<Lab>>,
+    execs: Mutex<Execs>,
+    /// The lab's own, which keeps what happens while no command runs.
+    judge: Judge,
+    logs: PathBuf,
+    output_log: OutputLog,
+    has_failed: AtomicBool,
+    ask_down: mpsc::Sender<()>,
+}
+
+/// The commands that await their verdict.
+#[derive(Default)]
+struct Execs {
+    last: ExecId,
+    judges: BTreeMap<ExecId, Judge>,
+    /// Each waits for its [`Request::Input`].
+    inputs: BTreeMap<ExecId, Box<dyn Write + Send>>,
+}
+
+impl Held {
+    pub fn new(
+        lab: Lab,
+        judge: Judge,
+        checkpoints: Checkpoints,
+        logs: PathBuf,
+        output_log: OutputLog,
+        ask_down: mpsc::Sender<()>,
+    ) -> Self {
+        let (checkpoints, lab) = (Some(checkpoints).into(), Some(lab).into());
+        Self { checkpoints, lab, execs: Mutex::default(), judge, logs, output_log, has_failed: false.into(), ask_down }
+    }
+
+    fn lab(&self) -> MappedRwLockReadGuard<'_, Lab> {
+        RwLockReadGuard::map(self.lab.read(), |lab| lab.as_ref().expect(HELD))
+    }
+
+    pub fn has_lost_server(&self) -> bool {
+        self.lab().servers().iter().any(|server| server.check().is_err())
+    }
+
+    /// Makes the final check and stops the lab. Says whether a command has failed in it.
+    pub fn finish(&self) -> bool {
+        let (mut checkpoints, mut lab) = (self.checkpoints.lock(), self.lab.write());
+        self.abandon_all();
+        lab.take().iter_mut().for_each(Lab::finish);
+        checkpoints.take();
+        // Other requests now wait until this process exits. Their clients then find the reason in the registry.
+        mem::forget((checkpoints, lab));
+        self.has_failed.load(Ordering::Relaxed)
+    }
+
+    pub fn answer(&self, stream: &UnixStream) -> io::Result<()> {
+        let mut reader = BufReader::new(stream);
+        match receive(&mut reader)? {
+            Request::Exec { invocation, allowed, bad_if } => {
+                let allowed = allowed.iter().map(|text| pattern(text)).collect::<Result<_, _>>();
+                let bad_if = bad_if.as_deref().map(pattern).transpose();
+                let judge =
+                    self.judge.for_command(allowed.map_err(io::Error::other)?, bad_if.map_err(io::Error::other)?);
+                self.exec(&invocation, &judge, reader, stream)
+            }
+            Request::Input(id) => {
+                let input = self.execs.lock().inputs.remove(&id);
+                input.map_or(Ok(()), |mut input| io::copy(&mut reader, &mut input).map(drop))
+            }
+            Request::Down => {
+                let sent = send(stream, &Reply::GoingDown);
+                self.ask_down.send(()).ok();
+                sent
+            }
+        }
+    }
+
+    fn exec(&self, invocation: &Invocation, judge: &Judge, reader: impl BufRead, to: &UnixStream) -> io::Result<()> {
+        let lab = self.lab();
+        let id = self.register(judge);
+        let conclusion = match self.start(&lab, id, invocation, judge) {
+            Ok(command) => {
+                drop(lab);
+                let attended = self.attend(id, invocation, command, reader, to);
+                attended.inspect_err(|_| self.abandon(id))?
+            }
+            Err(error) => {
+                let conclusion = self.rule(&lab, id, Some(Failure::of(&error, Verdict::Bad)), Duration::MAX);
+                drop(lab);
+                conclusion
+            }
+        };
+        send(to, &Reply::Concluded(conclusion))
+    }
+
+    fn register(&self, judge: &Judge) -> ExecId {
+        let execs = &mut *self.execs.lock();
+        // What has happened so far belongs to the commands that are running, if there are any.
+        self.judge.pass_on(execs.judges.values());
+        execs.last.0 += 1;
+        execs.judges.insert(execs.last, judge.clone());
+        execs.last
+    }
+
+    fn start(
+        &self,
+        lab: &Lab,
+        id: ExecId,
+        invocation: &Invocation,
+        judge: &Judge,
+    ) -> qibemu_lab::Result<RunningCommand> {
+        lab.nodes().iter().try_for_each(|node| node.check_alive())?;
+        let command = lab.start_command(invocation, self.output_log.clone(), judge.clone())?;
+        self.execs.lock().inputs.insert(id, Box::new(command.input()));
+        Ok(command)
+    }
+
+    /// Takes the client's steps until it asks for the verdict.
+    fn attend(
+        &self,
+        id: ExecId,
+        invocation: &Invocation,
+        command: RunningCommand,
+        mut reader: impl BufRead,
+        mut to: &UnixStream,
+    ) -> io::Result<Conclusion> {
+        send(to, &Reply::Started(id))?;
+        loop {
+            match receive(&mut reader)? {
+                ExecRequest::Step(step) => match self.step(id, &command, step) {
+                    Ok(Progress { stdout, stderr, code }) => {
+                        send(to, &Reply::Progress { stdout: stdout.len() as u64, stderr: stderr.len() as u64, code })?;
+                        to.write_all(&[stdout, stderr].concat())?;
+                    }
+                    Err(failure) => send(to, &Reply::Failed(failure))?,
+                },
+                ExecRequest::End { ending, left } => {
+                    drop(command);
+                    let lab = self.lab();
+                    return Ok(if self.share_findings(id) {
+                        self.rule(&lab, id, lab.failure_of(invocation, ending), left)
+                    } else {
+                        Conclusion::new(Verdict::RigBroken).and(RESTORED)
+                    });
+                }
+            }
+        }
+    }
+
+    fn step(&self, id: ExecId, command: &RunningCommand, step: Step) -> Result<Progress, Failure> {
+        let lab = self.lab();
+        if !self.share_findings(id) {
+            return Err(Failure { verdict: Verdict::RigBroken, reason: RESTORED.into() });
+        }
+        command.step(&lab, step).map_err(|error| Failure::of(&error, Verdict::Bad))
+    }
+
+    /// Gives every running command what has happened, since any of them may be the cause. Says whether `id` is one.
+    fn share_findings(&self, id: ExecId) -> bool {
+        let execs = self.execs.lock();
+        self.judge.pass_on(execs.judges.values());
+        execs.judges.contains_key(&id)
+    }
+
+    fn rule(&self, lab: &Lab, id: ExecId, failure: Option<Failure>, left: Duration) -> Conclusion {
+        let failures = lab.check_after_command(left);
+        self.share_findings(id);
+        let judge = self.unregister(id).expect("a restore waits for the lab's lock");
+        failures.into_iter().for_each(|failure| judge.add_failure(failure));
+        let conclusion = Conclusion::of(&judge.rule(failure));
+        if conclusion.verdict == Verdict::Passed {
+            return conclusion;
+        }
+        self.has_failed.store(true, Ordering::Relaxed);
+        conclusion.and(&format!("the logs are in {}", self.logs.display()))
+    }
+
+    fn unregister(&self, id: ExecId) -> Option<Judge> {
+        let mut execs = self.execs.lock();
+        let (judge, input) = (execs.judges.remove(&id), execs.inputs.remove(&id));
+        // Closing an input writes to the guest.
+        drop(execs);
+        drop(input);
+        judge
+    }
+
+    /// A command that gets no verdict leaves its findings to the next.
+    fn abandon(&self, id: ExecId) {
+        self.unregister(id).inspect(|judge| judge.pass_on([&self.judge]));
+    }
+
+    fn abandon_all(&self) {
+        let ids = Vec::from_iter(self.execs.lock().judges.keys().copied());
+        ids.into_iter().for_each(|id| self.abandon(id));
+    }
+}
