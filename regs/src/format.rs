@@ -4,6 +4,7 @@ use crate::ids::Port;
 
 layouts! {
     /// The packet buffer control word, which goes before each packet in a send buffer (`qib_7322_setpbc_control`).
+    #[derive(serde::Serialize, serde::Deserialize)]
     Pbc {
         words "Length" 10:0 u16 = "The packet's length in 4-byte words, with the ICRC that the chip adds.";
         static_rate "StaticRate" 47:32 u16 = "A pause after the packet, to suit a slower receiver.", Inert;

@@ -2,8 +2,11 @@
 
 use std::fmt;
 
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize};
+
 /// One of the chip's two ports. The names of their registers end in `_0` and `_1`.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub enum Port {
     /// Port 1.
     One,
@@ -35,7 +38,8 @@ impl fmt::Display for Port {
 macro_rules! numbered {
     ($(#[$meta:meta])* $name:ident, $count:expr) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize)]
+        #[serde(transparent)]
         pub struct $name(pub(crate) u8);
 
         impl $name {
@@ -60,6 +64,12 @@ macro_rules! numbered {
             /// Its number, as an index.
             pub const fn index(self) -> usize {
                 self.0 as usize
+            }
+        }
+
+        impl<'de> Deserialize<'de> for $name {
+            fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+                Self::new(u8::deserialize(deserializer)?).ok_or_else(|| D::Error::custom("the chip has not so many"))
             }
         }
 

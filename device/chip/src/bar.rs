@@ -170,7 +170,7 @@ impl Engines {
     /// Reports the guest's first use of a register that is not fully modelled.
     fn notice_use(&mut self, step: &mut Step, location: Location) {
         let fidelity = location.reg().info().fidelity;
-        if fidelity != Fidelity::Modelled && self.noticed.insert((location.reg(), None)) {
+        if fidelity != Fidelity::Modelled && self.noticed.insert((location.reg().info().offset, None)) {
             step.report(Event::NotModelled { location, field: None, fidelity });
         }
     }
@@ -185,7 +185,7 @@ impl Engines {
         self.notice_use(step, location);
         for field in location.reg().info().fields {
             let unmodelled = field.fidelity != Fidelity::Modelled && changed & field.mask() != 0;
-            if unmodelled && self.noticed.insert((location.reg(), Some(field.lsb))) {
+            if unmodelled && self.noticed.insert((location.reg().info().offset, Some(field.lsb))) {
                 step.report(Event::NotModelled { location, field: Some(field), fidelity: field.fidelity });
             }
         }

@@ -7,13 +7,14 @@ use qibemu_mad::{Packet, Time};
 use qibemu_regs::layout::{ExtStatus, Pins};
 use qibemu_regs::{Port, Reg, Target};
 use qibemu_trace::Event;
+use serde::{Deserialize, Serialize};
 
 use crate::board::Identity;
 use crate::defect::Defect;
 use crate::engines::Engines;
 use crate::fault::Injection;
 use crate::host::Host;
-use crate::interrupt_state::InterruptState;
+use crate::interrupt_state::{InterruptState, bits, vector_of};
 use crate::interrupts;
 use crate::pci::ConfigSpace;
 use crate::port::PortEngines;
@@ -25,6 +26,7 @@ use crate::status::PortStatus;
 use crate::step::Step;
 
 /// One adapter: the chip on its board. No input makes a call panic or do unbounded work.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Chip {
     identity: Identity,
     regs: Box<RegisterFile>,
@@ -150,6 +152,12 @@ impl Chip {
 
     pub fn inject(&mut self, now: Time, host: &mut dyn Host, injection: Injection) {
         self.step(now, host, |engines, step| engines.inject(step, injection));
+    }
+
+    /// Signals the interrupts that are pending once more, to a host that has lost them. The chip does not notice.
+    pub fn replay_interrupts(&self, host: &mut dyn Host) {
+        bits(self.interrupts.announced).for_each(|bit| host.signal_msix(vector_of(&self.regs, bit)));
+        host.set_intx(self.interrupts.intx);
     }
 
     pub fn port_status(&self, port: Port) -> PortStatus {

@@ -4,6 +4,7 @@ use std::time::Duration;
 
 use qibemu_mad::{Packet, Time};
 use qibemu_regs::{Port, Reg};
+use serde::{Deserialize, Serialize};
 
 use crate::step::Step;
 
@@ -13,13 +14,14 @@ const SAMPLE_COUNTERS: [Reg; 5] =
     [Reg::PsRcvDataCount, Reg::PsRcvPktsCount, Reg::PsXmitDataCount, Reg::PsXmitPktsCount, Reg::PsXmitWaitCount];
 
 /// Each phase but the last has the time at which it ends.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 enum Sample {
     Waiting(Time),
     Running(Time),
     Done,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Counters {
     port: Port,
     sample: Sample,

@@ -1,11 +1,15 @@
 //! Hardware defects, for practising bring-up. Unlike a fault, a defect is there from power-on and is never cleared.
 //! Each block checks for those that concern it.
 
+use serde::{Deserialize, Serialize};
+
 /// The data line of [`Defect::StuckDataBit`].
 pub(crate) const STUCK_BIT: u64 = 1 << 57;
 
 /// What is wrong with a prototype board.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantArray)]
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::VariantArray, Serialize, Deserialize,
+)]
 #[strum(serialize_all = "kebab-case", ascii_case_insensitive)]
 pub enum Defect {
     /// One line of the bus that carries writes to the registers is always high.

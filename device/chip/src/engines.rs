@@ -1,9 +1,10 @@
 //! The chip's functional blocks, with the state that no register shows.
 
-use std::collections::HashSet;
+use std::collections::BTreeSet;
 
 use qibemu_regs::{Port, Reg};
 use qibemu_trace::Event;
+use serde::{Deserialize, Serialize};
 
 use crate::board::{Identity, Wiring};
 use crate::fault::Injection;
@@ -15,13 +16,14 @@ use crate::send::SendBuffers;
 use crate::step::Step;
 
 /// They reach the registers, the host and all else that they share through a [`Step`].
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Engines {
     pub wiring: Wiring,
     pub buffers: SendBuffers,
     pub receiver: Receiver,
     pub ports: [PortEngines; 2],
-    /// What has been reported as not modelled: a register, or its field that starts at this bit.
-    pub noticed: HashSet<(Reg, Option<u8>)>,
+    /// What has been reported as not modelled: the register at this offset, or its field that starts at this bit.
+    pub noticed: BTreeSet<(u64, Option<u8>)>,
 }
 
 impl Engines {
@@ -33,7 +35,7 @@ impl Engines {
             buffers: SendBuffers::default(),
             receiver: Receiver::default(),
             ports: Port::ALL.map(PortEngines::new),
-            noticed: HashSet::new(),
+            noticed: BTreeSet::new(),
         }
     }
 

@@ -2,11 +2,12 @@
 
 use qibemu_regs::layout::{IntRedirect, Interrupts};
 use qibemu_regs::{Location, Reg};
+use serde::{Deserialize, Serialize};
 
 use crate::pci::Vector;
 use crate::registers::RegisterFile;
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct InterruptState {
     /// The pending causes whose MSI-X message has been sent.
     pub announced: u64,

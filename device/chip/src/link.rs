@@ -14,6 +14,7 @@ use qibemu_mad::link::{Change, End, Offer, PhysicalState, PortState, Rate, Speed
 use qibemu_regs::layout::{IbcCtrlA, IbcCtrlB, IbcStatusA, PortErrors};
 use qibemu_regs::{Port, Reg};
 use qibemu_trace::Event;
+use serde::{Deserialize, Serialize};
 
 use crate::registers::RegisterFile;
 use crate::step::Step;
@@ -29,7 +30,7 @@ const UNSEEN_DOWN_TIME: Duration = Duration::from_secs(2);
 /// How long error recovery holds up a link. A guess, well below RC's usual timeout.
 const RECOVERY_TIME: Duration = Duration::from_millis(6);
 
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, Serialize, Deserialize)]
 enum State {
     Disabled,
     Polling,
@@ -38,6 +39,7 @@ enum State {
     Up(Rate, PortState),
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Link {
     port: Port,
     state: State,

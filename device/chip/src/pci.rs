@@ -1,6 +1,8 @@
 //! PCI configuration space: values, and beside them which bits software may set or clear.
 
 use qibemu_regs::{BAR0_SIZE, Reg};
+use serde::{Deserialize, Serialize};
+use serde_big_array::Array;
 
 use crate::defect::Defect;
 
@@ -92,11 +94,12 @@ const REGISTERS: &[Register] = &[
     control(AER + 0x14, 4, 0x2000, 0x31c1), // their mask
 ];
 
-pub(crate) struct ConfigSpace(Box<[u8; CONFIG_SPACE_SIZE]>);
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct ConfigSpace(Box<Array<u8, CONFIG_SPACE_SIZE>>);
 
 impl ConfigSpace {
     pub fn at_reset(defect: Option<Defect>) -> Self {
-        let mut bytes = Box::new([0; CONFIG_SPACE_SIZE]);
+        let mut bytes = Box::new(Array([0; CONFIG_SPACE_SIZE]));
         for register in REGISTERS {
             bytes[register.offset..][..register.size].copy_from_slice(&register.reset.to_le_bytes()[..register.size]);
         }

@@ -4,6 +4,7 @@ use qibemu_mad::{Guid, Lid, Packet, Time};
 use qibemu_regs::layout::{ExtCtrl, IbcCtrlB};
 use qibemu_regs::{Port, Reg};
 use qibemu_trace::{Event, SendPath};
+use serde::{Deserialize, Serialize};
 
 use crate::counters::Counters;
 use crate::headers::is_kdeth;
@@ -28,6 +29,7 @@ impl KdethTraffic {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct PortEngines {
     port: Port,
     pub link: Link,

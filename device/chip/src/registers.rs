@@ -5,7 +5,10 @@ use std::ops::{Index, IndexMut};
 use qibemu_regs::layout::HwDiagCtrl;
 use qibemu_regs::{Access, Location, Reg, SendBuffer};
 use qibemu_trace::Mistake;
+use serde::de::Error as _;
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
+#[derive(Clone)]
 pub(crate) struct RegisterFile([u64; Location::COUNT]);
 
 /// A store to some of a register's bytes.
@@ -55,6 +58,24 @@ impl RegisterFile {
     pub fn set_buffer_bit(&mut self, array: impl Into<Location>, buffer: SendBuffer) {
         let (word, bit) = buffer_bit(array.into(), buffer);
         self[word] |= bit;
+    }
+}
+
+impl Serialize for RegisterFile {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.0.as_slice().serialize(serializer)
+    }
+}
+
+/// Only in a box: it is too large to be passed along on a thread's stack.
+impl<'de> Deserialize<'de> for Box<RegisterFile> {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let (words, mut file) = (Vec::<u64>::deserialize(deserializer)?, RegisterFile::at_reset());
+        if words.len() != Location::COUNT {
+            return Err(D::Error::invalid_length(words.len(), &"a word for each register"));
+        }
+        file.0.copy_from_slice(&words);
+        Ok(file)
     }
 }
 

@@ -4,6 +4,8 @@
 
 use qibemu_regs::Port;
 use qibemu_regs::layout::{AhbAccess, AhbTransaction};
+use serde::{Deserialize, Serialize};
+use serde_big_array::Array;
 
 const CHANNELS: usize = 8;
 const REGISTERS_PER_CHANNEL: usize = 64;
@@ -12,7 +14,8 @@ const CALIBRATION_STATUS: u8 = 25;
 /// Calibration is done, and has not failed (`serdes_7322_init_new`).
 const CALIBRATED: u16 = 0x0200;
 
-pub(crate) struct Serdes(Box<[[u16; REGISTERS_PER_CHANNEL]; CHANNELS]>);
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Serdes(Box<[Array<u16, REGISTERS_PER_CHANNEL>; CHANNELS]>);
 
 /// The port whose SerDes is selected. The other targets are the PCIe SerDes, which is not modelled.
 pub(crate) fn selected_port(access: AhbAccess) -> Option<Port> {
@@ -43,6 +46,6 @@ pub(crate) fn transact(serdes: Option<&mut Serdes>, mut transaction: AhbTransact
 
 impl Default for Serdes {
     fn default() -> Self {
-        Self(Box::new([[0; REGISTERS_PER_CHANNEL]; CHANNELS]))
+        Self(Box::new([Array([0; REGISTERS_PER_CHANNEL]); CHANNELS]))
     }
 }

@@ -57,7 +57,11 @@ pub fn run(Args { server, request }: Args, mut matches: &ArgMatches) -> anyhow::
         Request::Status { node } => summary(&client.status(node.as_deref())?, flag("all")),
         Request::Read { node, registers } if json => to_string_pretty(&client.read(&node, &registers)?)?,
         Request::Read { node, registers } => regs::describe(&client.read(&node, &registers)?.registers),
-        Request::Activity {} => unreachable!("no command line gives this request"),
+        Request::Activity {}
+        | Request::Pause {}
+        | Request::Resume {}
+        | Request::Save { .. }
+        | Request::Restore { .. } => unreachable!("no command line gives this request"),
         Request::Incidents { after } if json => to_string_pretty(&client.incidents(after)?)?,
         Request::Incidents { after } => describe_incidents(&client.incidents(after)?),
         Request::Capture(request) => return recording::capture(&client, request),

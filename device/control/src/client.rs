@@ -2,7 +2,7 @@
 
 use std::io::{self, BufRead, BufReader, ErrorKind, Read, Write};
 use std::os::unix::net::UnixStream;
-use std::path::PathBuf;
+use std::path::{self, Path, PathBuf};
 use std::time::Duration;
 
 use qibemu_trace::Incidents;
@@ -91,6 +91,26 @@ impl Client {
         self.ask(&Request::Scenario(request))
     }
 
+    /// Returns once the server's clock and tasks stand still. Until [`Self::resume`] it signals no interrupt, but still
+    /// serves its clients' accesses.
+    pub fn pause(&self) -> Result<(), Error> {
+        self.ask(&Request::Pause {}).map(|Done {}| ())
+    }
+
+    pub fn resume(&self) -> Result<(), Error> {
+        self.ask(&Request::Resume {}).map(|Done {}| ())
+    }
+
+    /// Has a paused server write its state to a file.
+    pub fn save(&self, path: &Path) -> Result<(), Error> {
+        self.ask(&Request::Save { path: absolute(path)? }).map(|Done {}| ())
+    }
+
+    /// Has a paused server take the state in a file. With `renew_seed`, it keeps its own seed for later faults.
+    pub fn restore(&self, path: &Path, renew_seed: bool) -> Result<(), Error> {
+        self.ask(&Request::Restore { path: absolute(path)?, renew_seed }).map(|Done {}| ())
+    }
+
     fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {
         let work = if matches!(request, Request::Sm(_) | Request::Send(_)) { MANAGER_TIMEOUT } else { Duration::ZERO };
         let path = || self.path.clone();
@@ -101,6 +121,11 @@ impl Client {
         })?;
         reply.result.filter(|_| reply.ok).ok_or_else(|| Error::Refused(reply.error.unwrap_or_default()))
     }
+}
+
+/// The server has its own working directory.
+fn absolute(path: &Path) -> Result<PathBuf, Error> {
+    path::absolute(path).map_err(|cause| Error::Read { path: path.to_owned(), cause })
 }
 
 fn exchange<T: DeserializeOwned>(stream: &UnixStream, request: &Request, timeout: Duration) -> io::Result<Reply<T>> {

@@ -2,7 +2,8 @@
 //!
 //! A [`Request`] is a command of `qibemu ctl`, a line of JSON on the control socket, or a step of a [`scenario`]. A
 //! [`Client`] sends one and returns its reply. That JSON is a promise: fields may be added, never changed. [`execute`] and
-//! the [`Player`] carry requests out on a system. Nothing here starts a thread or reads a clock.
+//! the [`Player`] carry requests out on a system, and [`saved`] gives the state of both as bytes. Nothing here starts a
+//! thread or reads a clock.
 
 #![forbid(unsafe_code)]
 
@@ -12,6 +13,7 @@ pub mod execute;
 mod player;
 mod reply;
 mod request;
+pub mod saved;
 pub mod scenario;
 mod send;
 mod values;

@@ -14,5 +14,5 @@ mod data;
 
 pub use qibemu_agents::{ErrorCounter, FabricDrop, GUID_ENTRIES, PKEY_ENTRIES};
 
-pub use control::{Counters, NO_SIGNAL, Output, PortReport, ReplyId, Subnet};
+pub use control::{Counters, NO_SIGNAL, Output, PortReport, ReplyId, SavedSubnet, Subnet};
 pub use data::{ControlWork, Crossing, Effect, Fabric, Sink, Tap, TapEvent, WireFault, is_replicated};

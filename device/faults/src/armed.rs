@@ -6,15 +6,17 @@ use std::task::Waker;
 
 use qibemu_fabric::{Crossing, Effect, WireFault};
 use qibemu_mad::Packet;
+use qibemu_topology::Topology;
+use serde::{Deserialize, Serialize};
 
 use crate::random::{Hit, Stream};
-use crate::{Action, Fault, Sampling, Target};
+use crate::{Action, Error, Fault, Sampling, Target};
 
 /// A fault in force. An occasion is a packet that it matches, or another chance to act, such as the end of its period.
 /// Any thread may report one.
 #[derive(Debug)]
 pub struct Armed {
-    /// Its number. A server never gives one out twice.
+    /// Its number. A server gives one out twice only if it has gone back to a saved state.
     pub id: u64,
     /// As the user gave it.
     pub fault: Fault,
@@ -27,9 +29,40 @@ pub struct Armed {
     waker: Waker,
 }
 
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedFault {
+    id: u64,
+    #[serde(with = "crate::as_json")]
+    fault: Fault,
+    stream: u64,
+    matched: u64,
+    hits: u64,
+    wake_at: u64,
+}
+
 impl Armed {
     pub(crate) fn new(id: u64, fault: Fault, target: Option<Target>, stream: Stream, waker: Waker) -> Self {
         Self { id, fault, target, stream, matched: 0.into(), hits: 0.into(), wake_at: u64::MAX.into(), waker }
+    }
+
+    pub(crate) fn save(&self) -> SavedFault {
+        let (matched, hits, wake_at) = (self.matched(), self.hits(), self.wake_at.load(SeqCst));
+        SavedFault { id: self.id, fault: self.fault.clone(), stream: self.stream.0, matched, hits, wake_at }
+    }
+
+    pub(crate) fn restored(saved: SavedFault, topology: &Topology, waker: Waker) -> Result<Self, Error> {
+        let SavedFault { id, fault, stream, matched, hits, wake_at } = saved;
+        let (target, stream) = (fault.check(topology)?, Stream(stream));
+        Ok(Self {
+            id,
+            fault,
+            target,
+            stream,
+            matched: matched.into(),
+            hits: hits.into(),
+            wake_at: wake_at.into(),
+            waker,
+        })
     }
 
     /// Counts an occasion, and says whether the fault hits it, as its [`Sampling`] decides.

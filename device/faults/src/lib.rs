@@ -11,6 +11,7 @@
 pub mod values;
 
 mod armed;
+pub mod as_json;
 pub mod device;
 mod error;
 mod fault;
@@ -28,5 +29,5 @@ pub use error::{Error, refuse_unknown_keys, require};
 pub use fault::{Action, Fault, Sampling, check_name};
 pub use filter::{Filter, Target};
 pub use random::Hit;
-pub use table::Table;
+pub use table::{SavedTable, Table};
 pub use wire::WireAction;

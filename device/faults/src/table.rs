@@ -5,7 +5,9 @@ use std::task::Waker;
 
 use qibemu_fabric::WireFault;
 use qibemu_topology::Topology;
+use serde::{Deserialize, Serialize};
 
+use crate::armed::SavedFault;
 use crate::seed::stream_of;
 use crate::{Action, Armed, Error, Fault, require};
 
@@ -21,10 +23,33 @@ pub struct Table {
     waker: Waker,
 }
 
+#[derive(Serialize, Deserialize)]
+pub struct SavedTable {
+    seed: u64,
+    faults: Vec<SavedFault>,
+    added: u64,
+}
+
 impl Table {
     /// An empty table. See [`Armed::reaches`] for the waker.
     pub fn new(seed: u64, waker: Waker) -> Self {
         Self { seed, faults: Vec::new(), added: 0, waker }
+    }
+
+    pub fn save(&self) -> SavedTable {
+        SavedTable {
+            seed: self.seed,
+            faults: self.faults.iter().map(|armed| armed.save()).collect(),
+            added: self.added,
+        }
+    }
+
+    /// The table that was saved, with the waker of this one.
+    pub fn restored(&self, saved: SavedTable, topology: &Topology) -> Result<Self, Error> {
+        let SavedTable { seed, faults, added } = saved;
+        require(faults.len() <= MAX_FAULTS, format!("it has more than {MAX_FAULTS} faults"))?;
+        let faults = faults.into_iter().map(|saved| Armed::restored(saved, topology, self.waker.clone()).map(Arc::new));
+        Ok(Self { seed, faults: faults.collect::<Result<_, _>>()?, added, waker: self.waker.clone() })
     }
 
     pub fn faults(&self) -> &[Arc<Armed>] {

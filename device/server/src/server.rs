@@ -17,7 +17,7 @@ use crate::process::socket::{self, SocketFile};
 use crate::process::{confinement, control_path};
 use crate::remote::CableSocket;
 use crate::runtime::listener::Listener;
-use crate::runtime::{Runtime, Session, clock};
+use crate::runtime::{Runtime, Session};
 
 /// A running server. Dropping it finishes its recordings, ends its threads and removes its sockets.
 pub struct Server {
@@ -98,8 +98,8 @@ fn spawn_threads(
     control: Option<UnixListener>,
     control_warning: Option<String>,
 ) -> io::Result<()> {
-    runtime.spawn("subnet", |it| it.run_task(Task::Subnet, || it.system.network.subnet().advance(clock::now())))?;
-    runtime.spawn("faults", |it| it.run_task(Task::Faults, || it.system.run(clock::now(), Task::Faults)))?;
+    runtime.spawn("subnet", |it| it.run_task(Task::Subnet, || it.system.network.subnet().advance(it.clock.now())))?;
+    runtime.spawn("faults", |it| it.run_task(Task::Faults, || it.system.run(it.clock.now(), Task::Faults)))?;
     runtime.spawn("scenario", handlers::play_scenarios)?;
     for (index, socket) in listeners.into_iter().enumerate() {
         announce(runtime, index);

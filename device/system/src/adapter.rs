@@ -15,8 +15,9 @@ use qibemu_mad::{Packet, PortNumber, Time};
 use qibemu_regs::{Port, Reg};
 use qibemu_topology::{NodeId, PortId};
 use qibemu_trace::{Event, FabricDrop};
+use serde::{Deserialize, Serialize};
 
-use crate::back_pressure::{CHIP_STALL_MILLIS, Credit, ReceiveQueue};
+use crate::back_pressure::{CHIP_STALL_MILLIS, Credit, ReceiveQueue, SavedQueue};
 use crate::chip_faults::HostWithFaults;
 use crate::host::{AdapterHost, Direction};
 use crate::scheduler::TaskWaker;
@@ -60,6 +61,23 @@ struct PortState {
     /// Packets that were on their way here when the link fell.
     lost: u64,
     /// Since when data has waited for credit.
+    stalled_since: Option<Time>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedAdapter {
+    chip: Chip,
+    ports: Vec<SavedPort>,
+    now: Time,
+    ends_changed: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+struct SavedPort {
+    end: End,
+    starved: bool,
+    queue: SavedQueue,
+    lost: u64,
     stalled_since: Option<Time>,
 }
 
@@ -139,6 +157,12 @@ impl<H: AdapterHost> Adapter<H> {
         (look(&state.bus.host), self.identity.board.ports().iter().map(|&port| state.port_status(port)).collect())
     }
 
+    /// Signals the chip's pending interrupts to the host once more.
+    pub fn replay_interrupts(&self) {
+        let State { chip, bus, .. } = &mut *self.state.lock();
+        chip.replay_interrupts(&mut bus.host);
+    }
+
     /// Has its task run soon.
     pub fn wake(&self) {
         self.waker.wake_now();
@@ -207,6 +231,33 @@ impl<H: AdapterHost> Adapter<H> {
         self.access(uplink, now, |chip, now, bus| {
             bus.disarm(armed).into_iter().for_each(|it| chip.inject(now, bus, it))
         });
+    }
+
+    /// Those of its ports, in order.
+    pub(crate) fn credits(&self) -> Vec<Arc<Credit>> {
+        self.state.lock().ports.iter().map(|port| Arc::clone(&port.credit)).collect()
+    }
+
+    pub(crate) fn save(&self, credits: &[Arc<Credit>]) -> SavedAdapter {
+        let State { ref chip, bus: _, ref ports, now, ends_changed } = *self.state.lock();
+        let ports = ports.iter().map(|&PortState { port: _, end, ref credit, ref queue, lost, stalled_since }| {
+            SavedPort { end, starved: credit.is_starved(), queue: queue.save(credits), lost, stalled_since }
+        });
+        SavedAdapter { chip: chip.clone(), ports: ports.collect(), now, ends_changed }
+    }
+
+    /// The host stays, and hears nothing of it. No fault is armed afterwards.
+    pub(crate) fn restore(&self, saved: SavedAdapter, credits: &[Arc<Credit>]) {
+        let SavedAdapter { chip, ports, now, ends_changed } = saved;
+        let state = &mut *self.state.lock();
+        (state.chip, state.now, state.ends_changed) = (chip, now, ends_changed);
+        state.bus.faults.clear();
+        for (port, SavedPort { end, starved, queue, lost, stalled_since }) in state.ports.iter_mut().zip(ports) {
+            (port.end, port.lost, port.stalled_since) = (end, lost, stalled_since);
+            port.credit.starve(starved);
+            port.queue.restore(queue, credits);
+        }
+        self.waker.wake_now();
     }
 
     #[inline]

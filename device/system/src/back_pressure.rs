@@ -7,6 +7,7 @@ use std::time::Duration;
 
 use qibemu_chip::{Lanes, NoRoom, WhenFull};
 use qibemu_mad::{Packet, Time};
+use serde::{Deserialize, Serialize};
 
 use crate::scheduler::TaskWaker;
 
@@ -38,8 +39,12 @@ impl Credit {
         self.sender.wake_now();
     }
 
+    pub(crate) fn is_starved(&self) -> bool {
+        self.starved.load(Ordering::Acquire)
+    }
+
     pub(crate) fn lanes(&self) -> Lanes {
-        let withheld = self.full_receivers.load(Ordering::Acquire) != 0 || self.starved.load(Ordering::Acquire);
+        let withheld = self.full_receivers.load(Ordering::Acquire) != 0 || self.is_starved();
         if withheld { Lanes::Management } else { Lanes::All }
     }
 }
@@ -58,6 +63,16 @@ pub(crate) struct ReceiveQueue<const STALL_MILLIS: u64> {
     /// When the receiver counts as stalled, if it takes no packet.
     deadline: Option<Time>,
     /// The receiver has stalled, and the chip has had no room since.
+    overflowing: bool,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedQueue {
+    queue: VecDeque<Packet>,
+    /// Their places among all the network's credits.
+    stopped: Vec<usize>,
+    release: Option<Time>,
+    deadline: Option<Time>,
     overflowing: bool,
 }
 
@@ -116,6 +131,23 @@ impl<const STALL_MILLIS: u64> ReceiveQueue<STALL_MILLIS> {
     pub fn clear(&mut self) -> VecDeque<Packet> {
         self.restore_credit();
         std::mem::take(self).queue
+    }
+
+    /// `credits` has that of every sender.
+    pub fn save(&self, credits: &[Arc<Credit>]) -> SavedQueue {
+        let Self { ref queue, ref stopped, release, deadline, overflowing } = *self;
+        let place = |stopped| credits.iter().position(|credit| Arc::ptr_eq(credit, stopped));
+        let stopped = stopped.iter().filter_map(place).collect();
+        SavedQueue { queue: queue.clone(), stopped, release, deadline, overflowing }
+    }
+
+    /// Frees the senders that it has stopped, and stops those that the saved queue had.
+    pub fn restore(&mut self, saved: SavedQueue, credits: &[Arc<Credit>]) {
+        let SavedQueue { queue, stopped, release, deadline, overflowing } = saved;
+        self.restore_credit();
+        let stopped: Vec<_> = stopped.into_iter().filter_map(|place| credits.get(place).cloned()).collect();
+        stopped.iter().for_each(|credit| _ = credit.full_receivers.fetch_add(1, Ordering::AcqRel));
+        *self = Self { queue, stopped, release, deadline, overflowing };
     }
 
     fn restore_credit(&mut self) {

@@ -6,6 +6,7 @@ use std::mem;
 use parking_lot::Mutex;
 use qibemu_fabric::ControlWork;
 use qibemu_topology::PortId;
+use serde::{Deserialize, Serialize};
 
 use crate::scheduler::TaskWaker;
 
@@ -19,8 +20,8 @@ pub(crate) struct Inbox {
     pub waker: TaskWaker,
 }
 
-#[derive(Default)]
-struct Waiting {
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct Waiting {
     changed_ends: BTreeSet<PortId>,
     work: BTreeMap<PortId, VecDeque<ControlWork>>,
 }
@@ -46,6 +47,15 @@ impl Inbox {
 
     pub fn end_changed(&self, port: PortId) {
         self.waiting.lock().changed_ends.insert(port);
+        self.waker.wake_now();
+    }
+
+    pub fn save(&self) -> Waiting {
+        self.waiting.lock().clone()
+    }
+
+    pub fn restore(&self, saved: Waiting) {
+        *self.waiting.lock() = saved;
         self.waker.wake_now();
     }
 

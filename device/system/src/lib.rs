@@ -17,6 +17,7 @@ mod host;
 mod inbox;
 mod network;
 pub mod remote;
+mod saved;
 mod scheduler;
 mod uplink;
 
@@ -28,6 +29,7 @@ pub use adapter::Adapter;
 pub use faults::Faults;
 pub use host::{AdapterHost, Direction, Observer};
 pub use network::{Layout, Network, SubnetGuard};
+pub use saved::{SavedSystem, StateError};
 pub use scheduler::{Scheduler, Task, TaskWaker};
 pub use uplink::Uplink;
 

@@ -9,18 +9,19 @@ use std::vec::Drain;
 
 use parking_lot::{Mutex, MutexGuard};
 use qibemu_chip::Identity;
-use qibemu_fabric::{ControlWork, Fabric, Output, Sink, Subnet};
+use qibemu_fabric::{ControlWork, Fabric, Output, SavedSubnet, Sink, Subnet, WireFault};
 use qibemu_mad::link::{Change, End};
 use qibemu_mad::{Packet, Time};
 use qibemu_regs::Port;
 use qibemu_topology::{NodeId, PortId, Topology};
 use qibemu_trace::FabricDrop;
+use serde::{Deserialize, Serialize};
 
-use crate::adapter::Adapter;
+use crate::adapter::{Adapter, SavedAdapter};
 use crate::back_pressure::Credit;
 use crate::chip_faults::HostWithFaults;
 use crate::host::{AdapterHost, Observer};
-use crate::inbox::Inbox;
+use crate::inbox::{Inbox, Waiting};
 use crate::remote::RemoteCable;
 use crate::scheduler::{Scheduler, Task, TaskWaker};
 use crate::uplink::Uplink;
@@ -52,6 +53,14 @@ pub struct Network<H> {
     transactions: AtomicU64,
     /// By node: its place in `adapters`.
     adapter_index: Vec<Option<usize>>,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedNetwork {
+    adapters: Vec<SavedAdapter>,
+    subnet: SavedSubnet,
+    inbox: Waiting,
+    transactions: u64,
 }
 
 impl<H: AdapterHost> Network<H> {
@@ -131,6 +140,29 @@ impl<H: AdapterHost> Network<H> {
     /// A number that no other call has had, for the transaction ID of a MAD that a user sends.
     pub fn next_transaction(&self) -> u64 {
         self.transactions.fetch_add(1, Relaxed)
+    }
+
+    pub(crate) fn save(&self) -> SavedNetwork {
+        let credits = self.credits();
+        SavedNetwork {
+            adapters: self.adapters.iter().map(|adapter| adapter.save(&credits)).collect(),
+            subnet: self.subnet.lock().save(),
+            inbox: self.inbox.save(),
+            transactions: self.transactions.load(Relaxed),
+        }
+    }
+
+    pub(crate) fn restore(&self, saved: SavedNetwork, faults: Vec<Arc<dyn WireFault>>) {
+        let (SavedNetwork { adapters, subnet, inbox, transactions }, credits) = (saved, self.credits());
+        self.adapters.iter().zip(adapters).for_each(|(adapter, saved)| adapter.restore(saved, &credits));
+        self.subnet.lock().restore(subnet, faults);
+        self.inbox.restore(inbox);
+        self.transactions.store(transactions, Relaxed);
+    }
+
+    /// Those of all senders in a network with no cable to another server.
+    fn credits(&self) -> Vec<Arc<Credit>> {
+        self.adapters.iter().flat_map(Adapter::credits).chain([Arc::clone(&self.agents_credit)]).collect()
     }
 
     fn deliver(&self, now: Time, to: PortId, credit: &Arc<Credit>, packets: impl Iterator<Item = Packet>) {

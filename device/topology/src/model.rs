@@ -5,6 +5,7 @@ use std::ops::RangeInclusive;
 
 use qibemu_mad::link::{Offer, Speeds, Widths};
 use qibemu_mad::{Guid, Lid, PortNumber};
+use serde::{Deserialize, Serialize};
 
 /// The start of the range of 2^24 GUIDs that nodes draw from, unless they are given another.
 pub const DEFAULT_GUID_BASE: Guid = Guid(0x0011_7500_0000_0000);
@@ -29,7 +30,7 @@ const QLOGIC: u32 = 0x00_1175;
 pub struct Error(pub(crate) String);
 
 /// A node's place in [`Topology::nodes`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeId(pub usize);
 
 impl NodeId {
@@ -38,13 +39,13 @@ impl NodeId {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PortId {
     pub node: NodeId,
     pub number: PortNumber,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Kind {
     Switch,
     Adapter,
@@ -68,7 +69,7 @@ impl Kind {
     }
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Node {
     /// Unique, and made of letters, digits, `.`, `_` and `-`.
     pub name: String,
@@ -118,7 +119,7 @@ impl Node {
 }
 
 /// A port, and its end of a cable.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Port {
     /// Its PortGUID. All ports of a switch share one.
     pub guid: Guid,

@@ -5,10 +5,11 @@ use std::sync::atomic::Ordering::Relaxed;
 use std::sync::atomic::{AtomicBool, AtomicU64};
 
 use qibemu_mad::{MalformedMad, Packet, PortNumber};
+use serde::{Deserialize, Serialize};
 
 use crate::drop::FabricDrop;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum Counter {
     TransmitWords,
     TransmitUnicast,
@@ -104,7 +105,7 @@ impl ErrorCounter {
 }
 
 /// One port's counters, which any thread may add to.
-#[derive(Default)]
+#[derive(Default, Serialize, Deserialize)]
 pub struct CounterSet {
     counts: [AtomicU64; Counter::STORED],
     /// This end port has a trap about a wrong key under way.
@@ -151,17 +152,23 @@ impl CounterSet {
     pub fn end_key_trap(&self) {
         self.key_trap_pending.store(false, Relaxed);
     }
+
+    /// Takes the values of another set.
+    pub fn copy_from(&self, other: &Self) {
+        self.counts.iter().zip(&other.counts).for_each(|(count, other)| count.store(other.load(Relaxed), Relaxed));
+        self.key_trap_pending.store(other.key_trap_pending.load(Relaxed), Relaxed);
+    }
 }
 
 /// PortCountersExtended is reset apart from the rest.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub(crate) enum View {
     Basic,
     Extended,
 }
 
 /// The value that each counter of a node had at its last reset. Agents show the count from there.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct Resets(BTreeMap<(PortNumber, View, Counter), u64>);
 
 impl Resets {

@@ -6,6 +6,7 @@ use std::ops::{Index, IndexMut};
 use qibemu_mad::link::{PortState, Rate, Speeds, Widths};
 use qibemu_mad::smp::{Capabilities, NodeDescription, NodeInfo, NodeType, Smp};
 use qibemu_mad::{Gid, Mad, PortNumber, Time};
+use serde::{Deserialize, Serialize};
 
 use crate::counters::{ErrorCounter, Resets};
 use crate::port::{GUID_ENTRIES, MANAGEMENT_PORT, PKEY_ENTRIES, Port};
@@ -20,6 +21,7 @@ const SWITCH_PKEY_TRAP: Capabilities = Capabilities(1 << 12);
 const VENDOR_CLASSES: Capabilities = Capabilities(1 << 20);
 
 /// A switch or an adapter.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Device {
     pub switch: Option<Box<Switch>>,
     /// By port number. An adapter does not use the first.

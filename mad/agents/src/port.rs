@@ -3,6 +3,7 @@
 use qibemu_mad::link::{End, Mtu, Offer, PhysicalState, PortState, Rate, Speeds, Widths};
 use qibemu_mad::smp::{GuidInfo, PortInfo, SlToVl, VlArbitration, VlCount};
 use qibemu_mad::{Guid, Lid, PKey, PortNumber};
+use serde::{Deserialize, Serialize};
 
 /// The port by which a switch's agents and manager reach the switch.
 pub const MANAGEMENT_PORT: PortNumber = PortNumber(0);
@@ -16,7 +17,7 @@ pub(crate) const ARBITRATION_ENTRIES: u8 = 8;
 const IDLE_RATE: Rate = Rate { width: Widths::X4, speed: Speeds::SDR };
 
 /// A port of a switch or an adapter. A table takes no memory until a manager writes it.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Port {
     /// Its PortInfo, without the counts of violations and the fields that depend on the request.
     pub info: PortInfo,

@@ -4,6 +4,7 @@ use std::ops::Range;
 
 use qibemu_mad::smp::{LinearForwarding, MulticastForwarding, SwitchInfo};
 use qibemu_mad::{Lid, PortNumber};
+use serde::{Deserialize, Serialize};
 
 use crate::port::PKEY_ENTRIES;
 
@@ -14,6 +15,7 @@ const MASK_PORTS: u8 = 16;
 const NO_PORT: PortNumber = LinearForwarding::NO_ROUTE;
 
 /// What a switch has beyond its ports.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Switch {
     pub info: SwitchInfo,
     port_count: u8,

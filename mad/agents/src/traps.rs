@@ -6,12 +6,13 @@ use std::time::Duration;
 use qibemu_mad::link::PortState;
 use qibemu_mad::smp::{Attribute, Notice, PortInfo, Smp, Trap};
 use qibemu_mad::{Datagram, Method, PortNumber, Time};
+use serde::{Deserialize, Serialize};
 
 use crate::device::Device;
 use crate::notices;
 
 /// A trap that is under way. A port has at most one of each number.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct TrapId {
     pub node: usize,
     /// The end port that sends it.
@@ -19,6 +20,7 @@ pub struct TrapId {
     trap: Trap,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 struct Pending {
     notice: Notice,
     transaction: u64,
@@ -26,7 +28,7 @@ struct Pending {
 }
 
 /// The traps of any number of nodes, on one schedule. The caller numbers the nodes.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Traps {
     pending: BTreeMap<TrapId, Pending>,
     schedule: BTreeSet<(Time, TrapId)>,

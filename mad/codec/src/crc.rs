@@ -1,5 +1,7 @@
 //! The two CRCs that end a packet (7.8).
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Grh, Lrh, NextHeader};
 
 /// The variant CRC: polynomial 0x100b, bits taken lowest first, seeded with ones and complemented.
@@ -15,7 +17,7 @@ static VCRC: crc::Crc<u16, crc::Table<16>> = crc::Crc::<u16, crc::Table<16>>::ne
 });
 
 /// A packet's CRCs. Each goes on the wire with its low byte first.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Crcs {
     /// The invariant CRC, which covers what no switch or router may change.
     pub icrc: u32,

@@ -1,5 +1,7 @@
 //! A MAD with the addresses that carry it.
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Bth, Deth, Grh, Lid, Lrh, Mad, NextHeader, Opcode, PKey, Packet, Qpn, Vl};
 
 /// Why a packet for QP0 or QP1 is not a MAD (13.5.3).
@@ -24,7 +26,7 @@ pub enum MalformedMad {
 }
 
 /// A MAD in an unreliable datagram.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub struct Datagram {
     /// The destination.

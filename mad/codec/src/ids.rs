@@ -156,7 +156,7 @@ impl<'de> Deserialize<'de> for Guid {
 }
 
 /// A global identifier: a subnet prefix and a GUID, or a multicast group (4.1.1). It prints as an IPv6 address.
-#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Gid(pub u128);
 
 newtype_bits!(Gid);

@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 wire_code! {
     /// The logical state of a port, which decides what it may send and receive (7.2).
     pub struct PortState(u8) {
@@ -84,7 +86,7 @@ impl Mtu {
 }
 
 /// The widths and speeds that a port is willing to train to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Offer {
     /// The widths.
     pub widths: Widths,
@@ -108,7 +110,7 @@ impl Offer {
 }
 
 /// The width and speed of a trained link.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Rate {
     /// One width.
     pub width: Widths,
@@ -125,7 +127,7 @@ impl fmt::Display for Rate {
 /// What a port shows to its cable.
 ///
 /// A port reaches `Up` only through [`Change::Trained`]. So the far end cannot miss a drop, however short.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum End {
     /// It sends no signal.
     Silent,

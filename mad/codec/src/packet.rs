@@ -2,16 +2,19 @@
 
 use std::ops::{Deref, DerefMut};
 
+use serde::{Deserialize, Deserializer, Serialize};
+
 use crate::{Bth, Crcs, Grh, Lrh, NextHeader, Vl, crc};
 
 /// A packet: any bytes at all, from the LRH to the padded payload, and two CRCs.
 ///
 /// The CRCs of an undamaged packet are worked out only when someone asks for them.
-#[derive(Clone, Eq)]
+#[derive(Clone, Eq, Serialize)]
+#[serde(transparent)]
 pub struct Packet(Box<Parts>);
 
 /// Boxed, because a packet is moved many times, and a pointer is cheap to move.
-#[derive(Clone, Default, PartialEq, Eq)]
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
 struct Parts {
     buffer: Vec<u8>,
     /// What comes before this in `buffer` means nothing.
@@ -22,7 +25,7 @@ struct Parts {
 }
 
 /// Bytes that become a [`Packet`] with no copy. One that was a packet before needs no allocation either.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct PacketBuffer(Box<Parts>);
 
 impl PacketBuffer {
@@ -48,6 +51,16 @@ impl DerefMut for PacketBuffer {
     #[inline]
     fn deref_mut(&mut self) -> &mut Vec<u8> {
         &mut self.0.buffer
+    }
+}
+
+impl<'de> Deserialize<'de> for Packet {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let parts = Box::<Parts>::deserialize(deserializer)?;
+        if parts.start > parts.buffer.len() {
+            return Err(serde::de::Error::custom("a packet starts past its end"));
+        }
+        Ok(Self(parts))
     }
 }
 

@@ -104,7 +104,8 @@ macro_rules! newtype_bits {
 macro_rules! wire_code {
     ($(#[$meta:meta])* pub struct $name:ident($integer:ty) { $($constant:ident = $value:literal, $label:literal;)* }) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
+        #[derive(Clone, Copy, Default, PartialEq, Eq, PartialOrd, Ord, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(transparent)]
         pub struct $name(pub $integer);
 
         newtype_bits!($name);
@@ -152,8 +153,9 @@ macro_rules! shown {
 macro_rules! wire_bytes {
     ($(#[$meta:meta])* $name:ident, $size:expr) => {
         $(#[$meta])*
-        #[derive(Clone, Copy, PartialEq, Eq, Hash)]
-        pub struct $name([u8; $size]);
+        #[derive(Clone, Copy, PartialEq, Eq, Hash, serde::Serialize, serde::Deserialize)]
+        #[serde(transparent)]
+        pub struct $name(#[serde(with = "serde_big_array::BigArray")] [u8; $size]);
 
         impl $name {
             /// Its length on the wire, in bytes.

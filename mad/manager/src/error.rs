@@ -1,13 +1,14 @@
 //! What can keep the manager from finishing with a port.
 
 use qibemu_mad::{Guid, Status};
+use serde::{Deserialize, Serialize};
 
 /// A guest can pose as any number of switches. These limits bound the memory that this costs.
 pub const MAX_SWITCHES: usize = 8192;
 pub const MAX_PORTS: usize = 1 << 20;
 
 /// The manager leaves such a port alone until its next periodic sweep.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum PortError {
     #[error("the subnet manager has no answer from it: its driver is silent, or it wants another M_Key")]
     Timeout,

@@ -1,9 +1,10 @@
 //! The manager's SMPs that have no answer yet: their queue, their retries and their timeouts.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 use std::time::Duration;
 
 use qibemu_mad::Time;
+use serde::{Deserialize, Serialize};
 
 use crate::smp::{SmpKind, SmpRequest};
 use crate::view::PortKey;
@@ -19,7 +20,7 @@ const fn ms(count: u64) -> Duration {
     Duration::from_millis(count)
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Entry {
     /// Its transaction and the end of its present wait, once it has been sent.
     sent: Option<(u64, Time)>,
@@ -38,12 +39,12 @@ pub struct Attempt {
 }
 
 /// Holds each request at most once, so no flood of traps makes it grow past the size of the subnet.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Exchange {
     entries: BTreeMap<SmpRequest, Entry>,
     unsent: VecDeque<SmpRequest>,
     repeats: VecDeque<u64>,
-    by_transaction: HashMap<u64, SmpRequest>,
+    by_transaction: BTreeMap<u64, SmpRequest>,
     timers: BTreeSet<(Time, u64)>,
     transactions: u64,
     in_window: usize,

@@ -1,13 +1,14 @@
 //! Which LIDs belong to which port. A port keeps its LIDs while it is away, unless others need them.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 
 use qibemu_mad::{Guid, Lid};
+use serde::{Deserialize, Serialize};
 
 pub const UNICAST_LIDS: u16 = Lid::FIRST_MULTICAST.0 - 1;
 
 /// The LIDs of one port (7.11.1).
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct LidRange {
     pub base: Lid,
     pub lmc: u8,
@@ -36,12 +37,12 @@ pub struct Claim {
     pub present: Lid,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Lids {
-    ranges: HashMap<Guid, LidRange>,
+    ranges: BTreeMap<Guid, LidRange>,
     owners: BTreeMap<Lid, Guid>,
     /// The ports whose LIDs the user chose.
-    pinned: HashSet<Guid>,
+    pinned: BTreeSet<Guid>,
     /// Another manager may have given out LIDs since this one last did.
     pub is_taking_over: bool,
 }
@@ -83,7 +84,7 @@ impl Lids {
             }
         }
         if !self.place(&mut unplaced) {
-            let present: HashSet<_> = claims.iter().map(|claim| claim.port).collect();
+            let present: BTreeSet<_> = claims.iter().map(|claim| claim.port).collect();
             let absent: Vec<_> = self.ranges.keys().copied().filter(|port| !present.contains(port)).collect();
             absent.into_iter().for_each(|port| self.release(port));
             self.place(&mut unplaced);
@@ -104,7 +105,7 @@ impl Lids {
 
     /// Gives out the lowest free ranges. Leaves the claims that got none, and says whether all got one.
     fn place(&mut self, claims: &mut Vec<&Claim>) -> bool {
-        let mut next_base: HashMap<u8, u16> = HashMap::new();
+        let mut next_base: BTreeMap<u8, u16> = BTreeMap::new();
         claims.retain(|&&Claim { port, lmc, .. }| {
             let next = next_base.entry(lmc).or_insert(1 << lmc);
             while *next <= UNICAST_LIDS && !self.try_take(port, LidRange { base: Lid(*next), lmc }) {

@@ -4,12 +4,13 @@ use std::ops::RangeInclusive;
 
 use qibemu_mad::link::{Mtu, PortState};
 use qibemu_mad::{Guid, Lid, PKey, Vl};
+use serde::{Deserialize, Serialize};
 
 use crate::lids::UNICAST_LIDS;
 
 /// A change to the subnet. Ports go by port GUID, and `None` is every port. A setting outlasts sweeps and link
 /// flaps, and one for a port that is down waits for it.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub enum Request {
     /// Gives a port this base LID.
     SetLid { port: Guid, lid: Lid },
@@ -57,7 +58,7 @@ impl Request {
 }
 
 /// What an end port is like, as known without asking it.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ExpectedPort {
     /// Whether it is a switch's port 0.
     pub is_switch: bool,
@@ -68,17 +69,17 @@ pub struct ExpectedPort {
 }
 
 /// Identifies a request that was accepted, until its outcome has been taken.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct Ticket(pub(crate) u64);
 
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 pub enum RequestError {
     #[error("the built-in subnet manager is not the master")]
     NotMaster,
     #[error("{what} is {least} to {greatest}")]
-    OutOfRange { what: &'static str, least: usize, greatest: usize },
+    OutOfRange { what: String, least: usize, greatest: usize },
     #[error("the port has room for {room} {what}, not {given}")]
-    NoRoom { what: &'static str, room: usize, given: usize },
+    NoRoom { what: String, room: usize, given: usize },
     #[error("LID {lid} belongs to port {owner}")]
     LidTaken { lid: Lid, owner: Guid },
     #[error("the port has {count} LIDs, so its first must be a multiple of {count}")]
@@ -105,9 +106,13 @@ pub(crate) fn within(
     range: RangeInclusive<u16>,
 ) -> Result<(), RequestError> {
     let (least, greatest) = ((*range.start()).into(), (*range.end()).into());
-    if range.contains(&value.into()) { Ok(()) } else { Err(RequestError::OutOfRange { what, least, greatest }) }
+    if range.contains(&value.into()) {
+        Ok(())
+    } else {
+        Err(RequestError::OutOfRange { what: what.into(), least, greatest })
+    }
 }
 
 pub(crate) fn fits(what: &'static str, given: usize, room: usize) -> Result<(), RequestError> {
-    if given <= room { Ok(()) } else { Err(RequestError::NoRoom { what, room, given }) }
+    if given <= room { Ok(()) } else { Err(RequestError::NoRoom { what: what.into(), room, given }) }
 }

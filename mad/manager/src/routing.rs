@@ -5,6 +5,7 @@
 
 use qibemu_mad::smp::{LinearForwarding, MulticastForwarding, SwitchInfo};
 use qibemu_mad::{Lid, PortNumber};
+use serde::{Deserialize, Serialize};
 
 use crate::exchange::Exchange;
 use crate::smp::SmpKind;
@@ -17,6 +18,7 @@ const BLOCK: usize = LinearForwarding::ENTRIES;
 /// A set of the links of one switch, by their place in its list.
 type LinkSet = [u128; 2];
 
+#[derive(Clone, Serialize, Deserialize)]
 struct Vertex {
     key: NodeKey,
     /// The next switch and the port that leads there. Parallel cables stand side by side.
@@ -28,6 +30,7 @@ struct Vertex {
 }
 
 /// The tables that are still to be worked out, over a snapshot of the switches.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Routing {
     vertices: Vec<Vertex>,
     table_length: usize,

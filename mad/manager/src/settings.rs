@@ -1,17 +1,18 @@
 //! What the user has asked the subnet to be.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use qibemu_mad::link::{Mtu, PortState};
 use qibemu_mad::smp::SlToVl;
 use qibemu_mad::{Gid, Guid, PKey};
+use serde::{Deserialize, Serialize};
 
 use crate::request::ExpectedPort;
 
 /// About a second, as a power of 2 times 4.096 us. A port sends at most one trap in that time.
 const SUBNET_TIMEOUT: u8 = 18;
 
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 pub struct MKey {
     pub key: u64,
     pub protection: u8,
@@ -19,14 +20,15 @@ pub struct MKey {
 }
 
 /// A value for all ports, and the exceptions to it.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct PerPort<T> {
     usual: T,
-    pub exceptions: HashMap<Guid, T>,
+    pub exceptions: BTreeMap<Guid, T>,
 }
 
 impl<T> PerPort<T> {
     fn new(usual: T) -> Self {
-        Self { usual, exceptions: HashMap::new() }
+        Self { usual, exceptions: BTreeMap::new() }
     }
 
     pub fn set(&mut self, port: Option<Guid>, value: T) {
@@ -41,6 +43,7 @@ impl<T> PerPort<T> {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub struct Settings {
     pub prefix: u64,
     pub lmc: PerPort<u8>,
@@ -52,10 +55,10 @@ pub struct Settings {
     pub sm_sl: PerPort<u8>,
     pub subnet_timeout: PerPort<u8>,
     /// A port with no setting for one of these two keeps what it has.
-    pub sl_to_vl: HashMap<Guid, SlToVl>,
-    pub vl_high_limit: HashMap<Guid, u8>,
+    pub sl_to_vl: BTreeMap<Guid, SlToVl>,
+    pub vl_high_limit: BTreeMap<Guid, u8>,
     /// What requests are checked against while a port is not in the view.
-    pub expected: HashMap<Guid, ExpectedPort>,
+    pub expected: BTreeMap<Guid, ExpectedPort>,
 }
 
 impl Default for Settings {
@@ -70,9 +73,9 @@ impl Default for Settings {
             aliases: PerPort::new(Vec::new()),
             sm_sl: PerPort::new(0),
             subnet_timeout: PerPort::new(SUBNET_TIMEOUT),
-            sl_to_vl: HashMap::new(),
-            vl_high_limit: HashMap::new(),
-            expected: HashMap::new(),
+            sl_to_vl: BTreeMap::new(),
+            vl_high_limit: BTreeMap::new(),
+            expected: BTreeMap::new(),
         }
     }
 }

@@ -8,16 +8,17 @@ use qibemu_mad::smp::{
     SmInfo, SwitchInfo,
 };
 use qibemu_mad::{Attribute, AttributeId};
+use serde::{Deserialize, Serialize};
 
 use crate::view::PortKey;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct SmpRequest {
     pub at: PortKey,
     pub kind: SmpKind,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub enum SmpKind {
     /// The NodeInfo of whatever lies beyond the port.
     Probe,

@@ -1,6 +1,8 @@
 //! What a sweep remembers from one step to the next.
 
-use std::collections::{BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
+
+use serde::{Deserialize, Serialize};
 
 use crate::routing::Routing;
 use crate::view::{NodeKey, PortKey};
@@ -10,7 +12,7 @@ use crate::view::{NodeKey, PortKey};
 const MAX_SMPS_PER_PORT: u8 = 24;
 
 /// The work that the master has yet to do.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct SweepState {
     pub is_awake: bool,
     /// Links or LIDs have changed since the routes were worked out.
@@ -20,7 +22,7 @@ pub struct SweepState {
     pub admin_is_stale: bool,
     /// Switches whose tables may not be what the view says.
     pub stale_switches: BTreeSet<NodeKey>,
-    pub smp_counts: HashMap<PortKey, u8>,
+    pub smp_counts: BTreeMap<PortKey, u8>,
 }
 
 impl SweepState {
@@ -29,7 +31,7 @@ impl SweepState {
     }
 
     pub fn finish(&mut self) {
-        (self.is_awake, self.smp_counts) = (false, HashMap::new());
+        (self.is_awake, self.smp_counts) = (false, BTreeMap::new());
     }
 
     pub fn subnet_changed(&mut self) {

@@ -4,6 +4,7 @@ use std::collections::BTreeMap;
 use std::time::Duration;
 
 use qibemu_mad::{Guid, Time};
+use serde::{Deserialize, Serialize};
 
 use crate::error::PortError;
 use crate::exchange::Exchange;
@@ -15,7 +16,7 @@ const RETURN_WAIT: Duration = Duration::from_secs(30);
 /// The outcomes that are kept for callers who may never come for them.
 const MAX_OUTCOMES: usize = 1024;
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 struct Scope {
     /// `None` is every port.
     port: Option<Guid>,
@@ -23,7 +24,7 @@ struct Scope {
     expected_by: Option<Time>,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Tickets {
     issued: u64,
     open: BTreeMap<Ticket, Scope>,

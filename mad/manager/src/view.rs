@@ -1,12 +1,13 @@
 //! What the manager knows of the subnet. Every fact in it came in an SMP.
 
-use std::collections::{BTreeMap, HashMap};
+use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
 use qibemu_mad::smp::{
     LinearForwarding, MulticastForwarding, NodeDescription, NodeInfo, PortInfo, SlToVl, SmInfo, SwitchInfo,
 };
 use qibemu_mad::{Guid, Lid, PKey, PortNumber};
+use serde::{Deserialize, Serialize};
 
 use crate::error::PortError;
 
@@ -15,16 +16,16 @@ pub const BLOCK_GROUPS: u16 = 32;
 pub const MASK_PORTS: u8 = 16;
 
 /// A node's index in the view. It is valid while the node stays in the subnet, and may then go to another.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct NodeKey(pub usize);
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub struct PortKey {
     pub node: NodeKey,
     pub number: PortNumber,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Node {
     /// Its port GUID and local port are those of the port through which it was first seen.
     pub info: NodeInfo,
@@ -34,7 +35,7 @@ pub struct Node {
     pub ports: Vec<Option<Box<Port>>>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Switch {
     pub info: SwitchInfo,
     /// The output port of each LID.
@@ -47,7 +48,7 @@ pub struct Switch {
     pub upstream: Option<PortKey>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Port {
     /// The port GUID. All ports of a switch have that of port 0.
     pub guid: Guid,
@@ -71,7 +72,7 @@ pub struct Port {
     pub error: Option<PortError>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct View {
     pub prefix: u64,
     /// The manager's own port, once it has been read.
@@ -81,13 +82,13 @@ pub struct View {
     pub nodes: Vec<Option<Node>>,
     /// The places in `nodes` that are empty.
     pub vacant: Vec<NodeKey>,
-    pub by_node_guid: HashMap<Guid, NodeKey>,
+    pub by_node_guid: BTreeMap<Guid, NodeKey>,
     /// The switches among the nodes, and all the ports that nodes claim.
     pub switch_count: usize,
     pub port_count: usize,
     /// End ports by port GUID.
-    pub by_guid: HashMap<Guid, PortKey>,
-    pub by_alias: HashMap<Guid, PortKey>,
+    pub by_guid: BTreeMap<Guid, PortKey>,
+    pub by_alias: BTreeMap<Guid, PortKey>,
     /// End ports by each LID of their ranges.
     pub by_lid: BTreeMap<Lid, PortKey>,
 }

@@ -2,13 +2,14 @@
 
 use std::collections::BTreeMap;
 use std::fmt::Display;
+use std::mem;
 use std::sync::Arc;
 use std::time::Duration;
 
 use log::Level;
 use parking_lot::Mutex;
 use qibemu_chip::{Board, DmaError, Host, Identity, Vector};
-use qibemu_control::{Player, ScenarioFile, ScenarioRequest, ScenarioStatus};
+use qibemu_control::{Player, ScenarioFile, ScenarioRequest, ScenarioStatus, saved};
 use qibemu_fabric::{Tap, TapEvent};
 use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_mad::{Packet, Time};
@@ -82,15 +83,46 @@ impl Simulation {
         self.scenario(&ScenarioRequest::Load(file)).unwrap();
     }
 
-    /// A driver for each chip, once the manager has made their ports Active. Each sends to the other.
-    pub fn boot(&self) -> [Driver<SimulatedBus<'_>>; 2] {
-        let mut drivers = [0, 1].map(|index| {
-            let adapter = &self.system.network.adapters[index];
-            let mut driver = Driver::new(SimulatedBus { simulation: self, adapter });
-            driver.agent = Some(Agent::new(adapter.identity.guid, &adapter.name));
+    /// Its state, as in a file.
+    pub fn save(&self) -> Vec<u8> {
+        saved::save(&self.system, &self.player, self.now()).unwrap()
+    }
+
+    pub fn restore(&self, file: &[u8]) -> Result<(), String> {
+        *self.world.now.lock() = saved::restore(&self.system, &self.player, file).map_err(|cause| cause.to_string())?;
+        Ok(())
+    }
+
+    /// A new simulation that has been given only the saved state of this one, its guests' RAM and its trace.
+    #[must_use]
+    pub fn into_restored(self) -> Self {
+        let new = Self::new();
+        new.restore(&self.save()).unwrap();
+        for (old, new) in self.system.network.adapters.iter().zip(&new.system.network.adapters) {
+            old.with_host(|old| new.with_host(|new| mem::swap(&mut old.host, &mut new.host)));
+        }
+        *new.world.trace.lock() = mem::take(&mut self.world.trace.lock());
+        new
+    }
+
+    /// That of the adapter with this index.
+    pub fn bus(&self, index: usize) -> SimulatedBus<'_> {
+        SimulatedBus { simulation: self, adapter: &self.system.network.adapters[index] }
+    }
+
+    /// A driver for each chip, which has been set up and polls for a link.
+    pub fn load_drivers(&self) -> [Driver<SimulatedBus<'_>>; 2] {
+        [0, 1].map(|index| {
+            let mut driver = Driver::new(self.bus(index));
+            driver.agent = Some(Agent::new(driver.bus.adapter.identity.guid, &driver.bus.adapter.name));
             driver.set_up();
             driver
-        });
+        })
+    }
+
+    /// A driver for each chip, once the manager has made their ports Active. Each sends to the other.
+    pub fn boot(&self) -> [Driver<SimulatedBus<'_>>; 2] {
+        let mut drivers = self.load_drivers();
         self.run_until("both ports are Active", || {
             drivers.iter_mut().for_each(|driver| assert_eq!(driver.try_receive(), None));
             let is_idle = self.system.network.subnet().managers().all(|(_, manager)| manager.status().idle);

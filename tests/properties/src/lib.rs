@@ -9,12 +9,14 @@ mod chip;
 mod files;
 mod input;
 mod kmsg;
+mod saved;
 mod server;
 mod subnet;
 
 pub use chip::Chip;
 pub use files::Files;
 pub use kmsg::Kmsg;
+pub use saved::Saved;
 pub use server::{Cable, Control, Vfio};
 pub use subnet::Subnet;
 

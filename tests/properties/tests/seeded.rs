@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use qibemu_kit::samples;
-use qibemu_properties::{Cable, Chip, Control, Files, Kmsg, Subnet, Target, Vfio};
+use qibemu_properties::{Cable, Chip, Control, Files, Kmsg, Saved, Subnet, Target, Vfio};
 
 fn check<T: Target>(cases: u32, inputs: impl Strategy<Value = Vec<u8>>) {
     static HOOK: Once = Once::new();
@@ -84,6 +84,11 @@ fn any_file() {
         samples::TRACE_FORMAT_1,
     ];
     check::<Files>(600, edited(files));
+}
+
+#[test]
+fn any_saved_state() {
+    check::<Saved>(150, random(60));
 }
 
 #[test]

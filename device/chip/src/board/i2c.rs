@@ -3,7 +3,10 @@
 //! The driver is the master and makes every edge itself, through two GPIO pins. A transfer is START, a device
 //! address, and bytes, each answered by one acknowledge bit. A write's first byte sets the memory's offset.
 
+use serde::{Deserialize, Serialize};
+
 /// A device of up to 256 bytes.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Memory {
     /// The address byte that it answers to, with the read bit clear.
     pub address: u8,
@@ -27,7 +30,7 @@ const READ_BIT: u8 = 1;
 const BITS_PER_BYTE: u8 = 8;
 
 /// What the byte on the bus is.
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 enum Phase {
     /// No memory is addressed until the next START.
     #[default]
@@ -38,7 +41,7 @@ enum Phase {
     Read,
 }
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Bus {
     scl_low: bool,
     sda_low: bool,

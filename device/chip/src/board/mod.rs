@@ -7,6 +7,7 @@ mod qsfp;
 use qibemu_mad::Guid;
 use qibemu_regs::layout::{ExtCtrl, ExtStatus, Features, Pins, Revision};
 use qibemu_regs::{Port, Reg};
+use serde::{Deserialize, Serialize};
 
 use self::i2c::{Bus, Memory};
 use self::qsfp::Module;
@@ -16,7 +17,7 @@ use crate::registers::RegisterFile;
 /// The board ID with [`Defect::WrongStraps`].
 const UNKNOWN_BOARD: u8 = 0x41;
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString, Serialize, Deserialize)]
 #[strum(serialize_all = "UPPERCASE", ascii_case_insensitive, parse_err_ty = String, parse_err_fn = unknown_board)]
 pub enum Board {
     /// One port.
@@ -43,7 +44,7 @@ fn unknown_board(name: &str) -> String {
     format!("{name:?} is not a board; the boards are qle7340 and qle7342")
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Identity {
     pub board: Board,
     /// The GUID of the node and of port 1. Port 2 has the next one.
@@ -52,6 +53,7 @@ pub struct Identity {
 }
 
 /// The parts that are not in the chip, and so keep their state when it is reset.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Wiring {
     board: Board,
     defect: Option<Defect>,

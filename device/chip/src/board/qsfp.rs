@@ -3,6 +3,7 @@
 use qibemu_mad::Guid;
 use qibemu_regs::Port;
 use qibemu_regs::layout::Pins;
+use serde::{Deserialize, Serialize};
 
 use super::eeprom::{byte_sum, serial_number};
 use super::i2c::Memory;
@@ -30,6 +31,7 @@ const ONE_PAGE_ONLY: u8 = 1 << 2;
 const PASSIVE_COPPER: u8 = 0xa0;
 const SDR_DDR_AND_QDR: u8 = 0b111;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Module {
     port: Port,
     pub seated: bool,

@@ -14,6 +14,7 @@ use qibemu_regs::format::{FlowPsn, Kdeth, Rhf, TidEntry};
 use qibemu_regs::layout::{Interrupts, Low16, RcvAvailTimeOut, RcvCtrl, RcvHdrHead};
 use qibemu_regs::{Context, Location, Port, Reg};
 use qibemu_trace::{DmaPurpose, Mistake, ReceiveDrop};
+use serde::{Deserialize, Serialize};
 
 use super::checks::Admitted;
 use super::expected::{self, Placement};
@@ -82,6 +83,7 @@ fn free_slots(head: u64, tail: u64, slots: u64) -> u64 {
     head + (if head > tail { 0 } else { slots }) - tail - 1
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Queues {
     context: Context,
     sequence: u8,

@@ -10,6 +10,7 @@ use qibemu_mad::{Packet, Time};
 use qibemu_regs::layout::{DeviceErrors, PortRcvCtrl, RcvCtrl};
 use qibemu_regs::{Context, Port, Reg};
 use qibemu_trace::{Event, Mistake, ReceiveDrop};
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::context::Delivery;
 use self::context::Queues;
@@ -34,6 +35,7 @@ pub enum WhenFull {
 pub struct NoRoom;
 
 /// The receive contexts, which the ports share.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Receiver(Vec<Queues>);
 
 impl Default for Receiver {

@@ -6,6 +6,7 @@
 use qibemu_mad::Vl;
 use qibemu_regs::layout::VlWeight;
 use qibemu_regs::{Location, Port, Reg};
+use serde::{Deserialize, Serialize};
 
 use crate::registers::RegisterFile;
 
@@ -13,7 +14,7 @@ const WEIGHT_BYTES: usize = 64;
 const LIMIT_BYTES: usize = 4096;
 const NO_LIMIT: u8 = 255;
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Arbiter {
     high: Turn,
     low: Turn,
@@ -49,7 +50,7 @@ impl Arbiter {
 }
 
 /// The entry of a table that has the turn.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Copy, Default, Serialize, Deserialize)]
 struct Turn {
     entry: u16,
     used_weight: usize,

@@ -4,17 +4,19 @@ use qibemu_mad::{Packet, PacketBuffer};
 use qibemu_regs::SendBuffer;
 use qibemu_regs::format::{DescriptorControl, Pbc};
 use qibemu_trace::{SdmaMistake, SendPath};
+use serde::{Deserialize, Serialize};
 
 const CACHE_LINE: usize = 64;
 
 /// A packet as a driver hands it over.
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Launched {
     pub pbc: Pbc,
     pub packet: Packet,
     pub source: Source,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(crate) enum Source {
     Pio(SendBuffer),
     Sdma,
@@ -41,6 +43,7 @@ pub(super) fn pbc_of(image: &[u8]) -> Pbc {
 }
 
 /// What a send buffer would hold so far: the PBC, and then the packet.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct Assembly {
     buffer: PacketBuffer,
     /// The padding before the PBC.

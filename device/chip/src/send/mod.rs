@@ -22,6 +22,7 @@ use qibemu_regs::format::Pbc;
 use qibemu_regs::layout::{Control, PortSendCtrl, TxeStatus};
 use qibemu_regs::{Port, Reg, SendBuffer};
 use qibemu_trace::{Event, SendDrop};
+use serde::{Deserialize, Serialize};
 
 use self::arbiter::Arbiter;
 use self::launched::Launched;
@@ -40,6 +41,7 @@ pub enum Lanes {
 }
 
 /// A packet in the launch queue.
+#[derive(Clone, Serialize, Deserialize)]
 enum Queued {
     InBuffer(SendBuffer, Pbc),
     Fetched(Launched),
@@ -53,6 +55,7 @@ impl Queued {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Sender {
     port: Port,
     /// Oldest first.

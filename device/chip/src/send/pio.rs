@@ -9,6 +9,7 @@ use qibemu_regs::format::Pbc;
 use qibemu_regs::layout::{Control, DeviceErrors, SendCtrl};
 use qibemu_regs::{Location, Reg, SendBuffer};
 use qibemu_trace::{DmaPurpose, Mistake};
+use serde::{Deserialize, Serialize};
 
 use super::launched::{Launched, Source, pbc_of};
 use crate::registers::RegisterFile;
@@ -19,13 +20,14 @@ const BUSY: u64 = 0b10;
 const BUFFERS_PER_WORD: u8 = 32;
 const PADDED_SHADOW_BYTES: usize = 64;
 
-#[derive(Clone, Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Slot {
     /// The bytes up to the highest one stored. `None` while the buffer is free.
     image: Option<PacketBuffer>,
     is_launched: bool,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct SendBuffers(Vec<Slot>);
 
 impl Default for SendBuffers {

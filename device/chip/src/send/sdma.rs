@@ -17,6 +17,7 @@ use qibemu_regs::format::Descriptor;
 use qibemu_regs::layout::{Interrupts, Low16, PortErrors, PortSendCtrl, SendDmaHead, SendDmaLenGen, SendDmaStatus};
 use qibemu_regs::{Port, Reg};
 use qibemu_trace::{DmaPurpose, Mistake, SdmaMistake};
+use serde::{Deserialize, Serialize};
 
 use super::launched::{Assembly, Launched};
 use crate::defect::Defect;
@@ -49,6 +50,7 @@ impl From<SdmaMistake> for Halt {
     }
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Sdma {
     port: Port,
     generation: u8,

@@ -19,6 +19,7 @@ mod other_drivers;
 mod outputs;
 mod refusals;
 mod regs;
+mod saved;
 mod scenarios;
 mod sockets;
 mod streams;

@@ -4,6 +4,7 @@ use qibemu_fabric::ReplyId;
 use qibemu_mad::{Datagram, Lid, Packet, Status, Time};
 use qibemu_system::{AdapterHost, Network};
 use qibemu_topology::{Kind, PortId};
+use serde::{Deserialize, Serialize};
 
 use crate::error::Refusal;
 use crate::reply::{PacketView, Sent};
@@ -13,7 +14,9 @@ use crate::send::{Content, SendContext, SendRequest};
 const FIRST_TRANSACTION: u64 = 0x5e4d_0000_0000_0001;
 
 /// A packet that has been sent, and may be answered.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct SendJob {
+    #[serde(with = "qibemu_faults::as_json")]
     request: SendRequest,
     from: PortId,
     destination: Lid,

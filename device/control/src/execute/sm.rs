@@ -1,6 +1,6 @@
 //! Has the built-in subnet managers change the subnet.
 
-use std::collections::{HashMap, VecDeque};
+use std::collections::{BTreeMap, VecDeque};
 
 use qibemu_fabric::{GUID_ENTRIES, PKEY_ENTRIES, Subnet};
 use qibemu_mad::link::Mtu;
@@ -9,6 +9,7 @@ use qibemu_mad::{Guid, Time, Vl};
 use qibemu_manager::{ExpectedPort, Request as ManagerRequest, RequestError, Ticket};
 use qibemu_system::{AdapterHost, Network};
 use qibemu_topology::{Kind, PortId};
+use serde::{Deserialize, Serialize};
 
 use crate::client::MANAGER_TIMEOUT;
 use crate::error::Refusal;
@@ -19,6 +20,7 @@ use crate::request::SmRequest;
 const CHIP_PORT: ExpectedPort = ExpectedPort { is_switch: false, pkeys: 4, guids: 5 };
 
 /// A request that each manager it concerns carries out in turn.
+#[derive(Clone, Serialize, Deserialize)]
 pub struct SmJob {
     change: ManagerRequest,
     /// Those that have not begun.
@@ -114,8 +116,8 @@ fn resolve(
 }
 
 /// The end ports of this server to which cables lead from a manager.
-fn ports_around(network: &Network<impl AdapterHost>, manager: PortId) -> HashMap<Guid, ExpectedPort> {
-    let (topology, mut ports) = (&network.topology, HashMap::new());
+fn ports_around(network: &Network<impl AdapterHost>, manager: PortId) -> BTreeMap<Guid, ExpectedPort> {
+    let (topology, mut ports) = (&network.topology, BTreeMap::new());
     let reach = topology.reach_of(manager);
     for (id, node) in topology.entries().filter(|&(id, _)| network.cable(id).is_none()) {
         let is_switch = node.kind == Kind::Switch;

@@ -5,6 +5,7 @@ use std::time::Duration;
 use qibemu_mad::Time;
 use qibemu_mad::smp::SmState;
 use qibemu_system::{AdapterHost, System};
+use serde::{Deserialize, Serialize};
 
 use crate::error::Refusal;
 use crate::execute::{self, SendJob, SmJob};
@@ -14,8 +15,13 @@ use crate::request::{FaultRequest, Request, SmRequest};
 const ELECTION_TIMEOUT: Duration = Duration::from_secs(30);
 
 /// A step that waits for the subnet.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) enum Job {
-    AwaitElection { request: SmRequest, deadline: Time },
+    AwaitElection {
+        #[serde(with = "qibemu_faults::as_json")]
+        request: SmRequest,
+        deadline: Time,
+    },
     Sm(SmJob),
     Send(Box<SendJob>),
 }

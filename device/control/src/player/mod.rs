@@ -15,10 +15,11 @@ use std::time::Duration;
 
 use parking_lot::Mutex;
 use qibemu_mad::Time;
-use qibemu_system::{AdapterHost, System};
+use qibemu_system::{AdapterHost, SavedSystem, System};
 use qibemu_topology::{NodeId, Topology};
 
 use self::job::is_immediate;
+pub(crate) use self::play::SavedPlay;
 use self::play::{Play, Stage};
 use self::watch::Store;
 use crate::error::Refusal;
@@ -82,7 +83,7 @@ impl Player {
                 if let Some(seed) = self.seed.or(scenario.seed) {
                     system.faults.set_seed(seed);
                 }
-                *play = Some(Play::new(now(), scenario));
+                *play = Some(Play::new(now(), scenario, file.text.clone()));
             }
             (ScenarioRequest::Stop {}, Some(play)) => play.stop(),
             _ => {}
@@ -91,6 +92,12 @@ impl Player {
         self.settle(system, now(), play);
         system.scenario_waker.wake_now();
         Ok(status(topology, &play.scenario, &play.stages, !play.is_over()))
+    }
+
+    /// How far the scenario has got. Unlike [`Self::execute`], it does no step that is due.
+    pub fn status(&self, topology: &Topology) -> ScenarioStatus {
+        let play = self.play.lock();
+        play.as_ref().map(|play| status(topology, &play.scenario, &play.stages, !play.is_over())).unwrap_or_default()
     }
 
     /// Call it after each store of a guest to BAR0, with no lock held.
@@ -136,6 +143,41 @@ impl Player {
         system.scenario_waker.wake_now();
     }
 
+    /// Whether a [`RecordingStep`] has yet to be finished.
+    pub fn has_recording_step(&self) -> bool {
+        self.play.lock().as_ref().is_some_and(|play| play.steps_at(&Stage::Running).len() > play.jobs.len())
+    }
+
+    pub(crate) fn save(&self) -> Option<SavedPlay> {
+        self.play.lock().as_ref().map(Play::save)
+    }
+
+    /// Restores the system too. After an error neither has changed.
+    pub(crate) fn restore(
+        &self,
+        system: &System<impl AdapterHost>,
+        saved: Option<SavedPlay>,
+        saved_system: SavedSystem,
+    ) -> Result<(), Refusal> {
+        system.check_can_restore(&saved_system)?;
+        let restored = saved.map(|saved| Play::restored(saved, &system.network.topology)).transpose()?;
+        let mut play = self.play.lock();
+        system.restore(saved_system)?;
+        *play = restored;
+        self.watch_guests(system, play.as_ref());
+        Ok(())
+    }
+
+    /// Flags each adapter whose guest can bring about the event of a step to come.
+    fn watch_guests(&self, system: &System<impl AdapterHost>, play: Option<&Play>) {
+        let coming = play.into_iter().flat_map(|play| play.scenario.steps.iter().zip(&play.stages));
+        let coming = coming.filter(|(_, stage)| matches!(stage, Stage::Waiting | Stage::Watching));
+        let nodes: Vec<_> = coming.filter_map(|(step, _)| watch::cause(step.event.as_ref()?)).collect();
+        for adapter in &system.network.adapters {
+            self.watched[adapter.id.0].store(nodes.contains(&adapter.id), Relaxed);
+        }
+    }
+
     /// Does each immediate step that is due, and each that becomes so.
     fn settle(&self, system: &System<impl AdapterHost>, now: Time, play: &mut Play) {
         loop {
@@ -144,12 +186,7 @@ impl Player {
             let watching = play.steps_at(&Stage::Watching).into_iter();
             play.watches = watching.map(|index| (index, old.remove(&index).unwrap_or_default())).collect();
             // The flags rise before a step is done, so that no store which the step provokes is missed.
-            let coming = play.scenario.steps.iter().zip(&play.stages);
-            let coming = coming.filter(|(_, stage)| matches!(stage, Stage::Waiting | Stage::Watching));
-            let nodes: Vec<_> = coming.filter_map(|(step, _)| watch::cause(step.event.as_ref()?)).collect();
-            for adapter in &system.network.adapters {
-                self.watched[adapter.id.0].store(nodes.contains(&adapter.id), Relaxed);
-            }
+            self.watch_guests(system, Some(play));
             if play.look(system, now, None) {
                 continue;
             }

@@ -5,6 +5,8 @@ use std::mem;
 
 use qibemu_mad::Time;
 use qibemu_system::{AdapterHost, System};
+use qibemu_topology::Topology;
+use serde::{Deserialize, Serialize};
 
 use super::job::Job;
 use super::watch::{self, Store, Watch};
@@ -12,7 +14,7 @@ use crate::error::Refusal;
 use crate::request::Request;
 use crate::scenario::{Event, Scenario, Start};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Stage {
     /// Its time has not come, or the step before it is not done.
     Waiting,
@@ -33,18 +35,46 @@ pub(super) enum Stage {
 /// It holds stages, watches and jobs by the index of their step.
 pub(super) struct Play {
     pub scenario: Scenario,
+    /// What the scenario was read from.
+    text: String,
     began: Time,
     pub stages: Vec<Stage>,
     pub watches: BTreeMap<usize, Watch>,
     pub jobs: BTreeMap<usize, Job>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedPlay {
+    file: String,
+    text: String,
+    began: Time,
+    stages: Vec<Stage>,
+    watches: BTreeMap<usize, Watch>,
+    jobs: BTreeMap<usize, Job>,
+}
+
 impl Play {
-    pub fn new(now: Time, scenario: Scenario) -> Self {
+    pub fn new(now: Time, scenario: Scenario, text: String) -> Self {
         let stages = vec![Stage::Waiting; scenario.steps.len()];
-        let mut play = Self { scenario, began: now, stages, watches: BTreeMap::new(), jobs: BTreeMap::new() };
+        let mut play = Self { scenario, text, began: now, stages, watches: BTreeMap::new(), jobs: BTreeMap::new() };
         play.advance(now);
         play
+    }
+
+    pub fn save(&self) -> SavedPlay {
+        let Self { scenario, text, began, stages, watches, jobs } = self;
+        let (file, text, stages) = (scenario.file.clone(), text.clone(), stages.clone());
+        SavedPlay { file, text, began: *began, stages, watches: watches.clone(), jobs: jobs.clone() }
+    }
+
+    pub fn restored(saved: SavedPlay, topology: &Topology) -> Result<Self, Refusal> {
+        let SavedPlay { file, text, began, stages, watches, jobs } = saved;
+        let scenario = Scenario::parse(&file, &text, topology)?;
+        let steps = scenario.steps.len();
+        if stages.len() != steps || watches.keys().chain(jobs.keys()).any(|&index| index >= steps) {
+            return Err("its scenario has other steps than its player".into());
+        }
+        Ok(Self { scenario, text, began, stages, watches, jobs })
     }
 
     pub fn steps_at(&self, stage: &Stage) -> Vec<usize> {

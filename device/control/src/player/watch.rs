@@ -3,6 +3,7 @@
 use qibemu_mad::link::PortState;
 use qibemu_system::{AdapterHost, Network, System};
 use qibemu_topology::{NodeId, PortId};
+use serde::{Deserialize, Serialize};
 
 use crate::scenario::Event;
 
@@ -15,7 +16,7 @@ pub(super) struct Store<'a> {
 }
 
 /// A port at one moment.
-#[derive(Clone, Copy, Debug)]
+#[derive(Clone, Copy, Debug, Serialize, Deserialize)]
 pub(super) struct PortSnapshot {
     state: PortState,
     /// How often its link has gone down.
@@ -38,7 +39,7 @@ impl PortSnapshot {
 }
 
 /// What has been seen since a step began to wait.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Watch {
     last: Option<PortSnapshot>,
     writes: u64,

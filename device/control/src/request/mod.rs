@@ -61,6 +61,23 @@ pub enum Request {
     /// Play a file of such commands, each at a time or on an event
     #[command(subcommand)]
     Scenario(ScenarioRequest),
+    /// Stop the clock, the tasks and the interrupts
+    #[command(skip)]
+    Pause {},
+    /// Go on after a pause
+    #[command(skip)]
+    Resume {},
+    /// Write the state of a paused server to a file
+    #[command(skip)]
+    Save { path: PathBuf },
+    /// Give a paused server the state in a file
+    #[command(skip)]
+    Restore {
+        path: PathBuf,
+        /// Faults that are added later follow from this server's seed, and not from the saved one
+        #[serde(default)]
+        renew_seed: bool,
+    },
 }
 
 /// A change to a cable, which either of its ends can name.

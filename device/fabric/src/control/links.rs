@@ -1,11 +1,12 @@
 //! Link training: keeps the two ends of each cable in step.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use qibemu_agents::{Counter, Port};
 use qibemu_mad::link::{Change, End, Offer, PhysicalState, Speeds, Widths};
 use qibemu_topology::PortId;
+use serde::{Deserialize, Serialize};
 
 use crate::cable;
 use crate::data::Fabric;
@@ -23,19 +24,24 @@ pub(super) enum LinkEvent {
 
 pub struct Links {
     fabric: Arc<Fabric>,
-    external_ends: HashMap<PortId, End>,
-    /// Both ends of each cable that has been pulled.
-    unplugged: HashSet<PortId>,
-    /// By both ends of each cable that has a fault: what it can still train to.
-    limits: HashMap<PortId, Offer>,
+    pub(super) cables: Cables,
     pub(super) events: Vec<LinkEvent>,
+}
+
+/// What training depends on, beside the internal ports.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(super) struct Cables {
+    external_ends: BTreeMap<PortId, End>,
+    /// Both ends of each cable that has been pulled.
+    unplugged: BTreeSet<PortId>,
+    /// By both ends of each cable that has a fault: what it can still train to.
+    limits: BTreeMap<PortId, Offer>,
 }
 
 impl Links {
     /// Trains the links between internal nodes.
     pub(super) fn new(fabric: &Arc<Fabric>) -> Self {
-        let (external_ends, unplugged, limits, events) = Default::default();
-        let mut links = Self { fabric: Arc::clone(fabric), external_ends, unplugged, limits, events };
+        let mut links = Self { fabric: Arc::clone(fabric), cables: Cables::default(), events: Vec::new() };
         fabric.topology.cables().for_each(|(near, _)| links.train(near));
         links
     }
@@ -50,9 +56,9 @@ impl Links {
     pub(super) fn set_cable(&mut self, port: PortId, plugged: bool) {
         for end in self.fabric.topology.port(port).peer.into_iter().chain([port]) {
             if plugged {
-                self.unplugged.remove(&end);
+                self.cables.unplugged.remove(&end);
             } else {
-                self.unplugged.insert(end);
+                self.cables.unplugged.insert(end);
             }
         }
         self.train(port);
@@ -66,8 +72,8 @@ impl Links {
         for limit in [Some(NO_SIGNAL), limit] {
             for end in self.fabric.topology.port(port).peer.into_iter().chain([port]) {
                 match limit {
-                    Some(limit) => self.limits.insert(end, limit),
-                    None => self.limits.remove(&end),
+                    Some(limit) => self.cables.limits.insert(end, limit),
+                    None => self.cables.limits.remove(&end),
                 };
             }
             self.train(port);
@@ -84,18 +90,18 @@ impl Links {
 
     /// Whether the port has a cable that has not been pulled.
     pub fn is_plugged(&self, port: PortId) -> bool {
-        self.fabric.topology.port(port).peer.is_some() && !self.unplugged.contains(&port)
+        self.fabric.topology.port(port).peer.is_some() && !self.cables.unplugged.contains(&port)
     }
 
     pub fn limit(&self, port: PortId) -> Option<Offer> {
-        self.limits.get(&port).copied()
+        self.cables.limits.get(&port).copied()
     }
 
     /// A port's end of its link, be the port internal or external.
     pub fn end(&self, port: PortId) -> End {
         match self.fabric.device(port.node) {
             Some(device) => device.read()[port.number].end(),
-            None => self.external_ends.get(&port).copied().unwrap_or(End::Silent),
+            None => self.cables.external_ends.get(&port).copied().unwrap_or(End::Silent),
         }
     }
 
@@ -135,7 +141,7 @@ impl Links {
     }
 
     fn record_external_end(&mut self, port: PortId, end: End) {
-        let went_down = self.external_ends.insert(port, end) == Some(End::Up) && end != End::Up;
+        let went_down = self.cables.external_ends.insert(port, end) == Some(End::Up) && end != End::Up;
         self.fabric.counters(port).add(Counter::LinkDowned, went_down.into());
     }
 

@@ -6,9 +6,11 @@ use qibemu_mad::smp::Capabilities;
 use qibemu_mad::{Datagram, Guid, Lid, Time};
 use qibemu_manager::Manager;
 use qibemu_topology::{Kind, PortId, Topology};
+use serde::{Deserialize, Serialize};
 
 use crate::data::Fabric;
 
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct HostedManager {
     pub port: PortId,
     /// A call that may give it something to send must go through [`Self::manager_mut`].

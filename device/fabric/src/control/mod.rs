@@ -11,4 +11,4 @@ pub use self::links::NO_SIGNAL;
 pub use self::queues::Output;
 pub use self::replies::ReplyId;
 pub use self::report::{Counters, PortReport};
-pub use self::subnet::Subnet;
+pub use self::subnet::{SavedSubnet, Subnet};

@@ -2,16 +2,18 @@
 
 use qibemu_mad::{Class, Datagram, Mad, Packet};
 use qibemu_topology::NodeId;
+use serde::{Deserialize, Serialize};
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct ReplyId(u64);
 
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Replies {
     waits: Vec<Wait>,
     started: u64,
 }
 
+#[derive(Clone, Serialize, Deserialize)]
 struct Wait {
     id: ReplyId,
     node: NodeId,

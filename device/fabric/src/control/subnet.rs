@@ -10,13 +10,14 @@ use qibemu_mad::smp::Notice;
 use qibemu_mad::{Class, Datagram, Packet, Time};
 use qibemu_manager::{Manager, Request};
 use qibemu_topology::{NodeId, PortId, Topology};
+use serde::{Deserialize, Serialize};
 
-use super::links::{LinkEvent, Links};
+use super::links::{Cables, LinkEvent, Links};
 use super::managers::HostedManager;
 use super::queues::{Output, Queues};
 use super::replies::{Replies, ReplyId};
 use super::report::{Counters, PortReport};
-use crate::data::{ControlWork, Fabric, Sink, Task, WireFault};
+use crate::data::{ControlWork, Fabric, SavedFabric, Sink, Task, WireFault};
 
 /// The MADs that one call of [`Subnet::advance`] handles or sends: about a millisecond's worth.
 const BATCH: usize = 512;
@@ -30,6 +31,17 @@ pub struct Subnet {
     replies: Replies,
     queues: Queues,
     /// The last time that a caller gave.
+    now: Time,
+}
+
+/// The state of a [`Subnet`] and its fabric, but for the faults in force. The queues are empty between calls.
+#[derive(Serialize, Deserialize)]
+pub struct SavedSubnet {
+    fabric: SavedFabric,
+    cables: Cables,
+    traps: Traps,
+    managers: Vec<HostedManager>,
+    replies: Replies,
     now: Time,
 }
 
@@ -60,6 +72,28 @@ impl Subnet {
             let guid = topology.port(topology.end_port(peer)).guid;
             self.managers.iter_mut().for_each(|hosted| hosted.manager_mut().expect_adapter(guid, peer.number));
         }
+    }
+
+    /// Call it once all output has been taken, and while no thread carries a packet.
+    pub fn save(&self) -> SavedSubnet {
+        let Self { fabric, links, traps, managers, replies, queues: _, now } = self;
+        SavedSubnet {
+            fabric: fabric.save(),
+            cables: links.cables.clone(),
+            traps: traps.clone(),
+            managers: managers.clone(),
+            replies: replies.clone(),
+            now: *now,
+        }
+    }
+
+    /// Takes the state of a subnet that was made with the same arguments, and the wire faults that it had.
+    pub fn restore(&mut self, saved: SavedSubnet, faults: Vec<Arc<dyn WireFault>>) {
+        let SavedSubnet { fabric, cables, traps, managers, replies, now } = saved;
+        self.fabric.restore(fabric, faults);
+        self.fabric.wants_unclaimed.store(replies.wants_unclaimed(), Relaxed);
+        (self.links.cables, self.traps, self.managers, self.replies) = (cables, traps, managers, replies);
+        (self.queues, self.now) = (Queues::default(), now);
     }
 
     pub fn fabric(&self) -> Arc<Fabric> {

@@ -10,8 +10,10 @@ use qibemu_agents::{Counter, CounterSet, Device, FabricDrop, MANAGEMENT_PORT, Po
 use qibemu_mad::smp::{NodeInfo, NodeType};
 use qibemu_mad::{Datagram, Packet, Time};
 use qibemu_topology::{Kind, NodeId, PortId, Topology};
+use serde::{Deserialize, Serialize};
 
-use super::faults::{Crossing, WireFaults};
+use super::faults::{Crossing, WireFault, WireFaults};
+use super::held::Held;
 use super::hop::{Discard, Hop, Next, dlid};
 use super::sink::{ControlWork, Sink, Tap, TapEvent, Task};
 
@@ -37,6 +39,15 @@ struct Node {
     counters: Box<[CounterSet]>,
 }
 
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedFabric {
+    /// Those of the internal nodes, in order.
+    devices: Vec<Device>,
+    /// Those of every port, in order.
+    counters: Vec<CounterSet>,
+    held: Held,
+}
+
 /// What wire faults and the tap must know of a packet's path so far.
 #[derive(Default)]
 struct PathState {
@@ -59,6 +70,27 @@ impl Fabric {
         });
         let nodes = nodes.collect();
         Self { topology, nodes, tap: OnceLock::new(), faults: WireFaults::default(), wants_unclaimed: false.into() }
+    }
+
+    pub(crate) fn save(&self) -> SavedFabric {
+        let devices = self.all_devices().map(|device| device.read().clone()).collect();
+        let counters: Vec<_> = self.all_counters().map(|_| CounterSet::default()).collect();
+        counters.iter().zip(self.all_counters()).for_each(|(saved, counters)| saved.copy_from(counters));
+        SavedFabric { devices, counters, held: self.faults.held() }
+    }
+
+    pub(crate) fn restore(&self, saved: SavedFabric, faults: Vec<Arc<dyn WireFault>>) {
+        self.all_devices().zip(saved.devices).for_each(|(device, saved)| *device.write() = saved);
+        self.all_counters().zip(&saved.counters).for_each(|(counters, saved)| counters.copy_from(saved));
+        self.faults.restore(faults, saved.held);
+    }
+
+    fn all_devices(&self) -> impl Iterator<Item = &RwLock<Device>> {
+        self.nodes.iter().filter_map(|node| node.device.as_ref())
+    }
+
+    fn all_counters(&self) -> impl Iterator<Item = &CounterSet> {
+        self.nodes.iter().flat_map(|node| &node.counters)
     }
 
     /// Attaches the fabric's only tap.

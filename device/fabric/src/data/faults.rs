@@ -86,6 +86,16 @@ impl WireFaults {
         state.faults = faults;
     }
 
+    pub(super) fn held(&self) -> Held {
+        self.state.lock().held.clone()
+    }
+
+    pub(super) fn restore(&self, faults: Vec<Arc<dyn WireFault>>, held: Held) {
+        let mut state = self.state.lock();
+        self.any.store(!faults.is_empty(), Relaxed);
+        *state = State { faults, held };
+    }
+
     pub fn start_timers(&self, now: Time) {
         self.state.lock().held.start_timers(now);
     }

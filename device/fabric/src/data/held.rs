@@ -1,15 +1,17 @@
 //! The packets that faults are holding back.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 use std::time::Duration;
 
 use qibemu_mad::{Packet, Time};
 use qibemu_topology::PortId;
+use serde::{Deserialize, Serialize};
 
 /// The most packets that a fabric holds: about 17 MiB of the largest.
 const LIMIT: usize = 4096;
 
 /// A packet in the middle of a cable.
+#[derive(Clone, Serialize, Deserialize)]
 pub(super) struct HeldPacket {
     pub from: PortId,
     pub packet: Packet,
@@ -21,7 +23,7 @@ pub(super) struct HeldPacket {
 }
 
 /// The data path has no clock, so it only adds packets. The control path starts their timers.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct Held {
     /// Numbered as they come, with when each is due.
     packets: BTreeMap<u64, (HeldPacket, Option<Time>)>,
@@ -30,7 +32,7 @@ pub(super) struct Held {
     first_untimed: u64,
     schedule: BTreeSet<(Time, u64)>,
     /// The one packet from each port that waits to be overtaken.
-    reordered: HashMap<PortId, u64>,
+    reordered: BTreeMap<PortId, u64>,
 }
 
 impl Held {

@@ -8,6 +8,7 @@ mod hop;
 mod port_checks;
 mod sink;
 
+pub(crate) use self::fabric::SavedFabric;
 pub use self::fabric::{Fabric, is_replicated};
 pub use self::faults::{Crossing, Effect, WireFault};
 pub(crate) use self::sink::Task;

@@ -5,6 +5,7 @@ use qibemu_mad::link::{PhysicalState, PortState, Rate};
 use qibemu_mad::smp::Notice;
 use qibemu_mad::{Datagram, Packet};
 use qibemu_topology::PortId;
+use serde::{Deserialize, Serialize};
 
 /// Takes the results of carrying a packet. No lock of the fabric is held while it is called.
 pub trait Sink {
@@ -17,13 +18,13 @@ pub trait Sink {
 }
 
 /// Work that the data path leaves to the control path.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct ControlWork {
     pub(crate) port: PortId,
     pub(crate) task: Task,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Task {
     /// A MAD has come in by the port.
     Mad(Box<Datagram>),

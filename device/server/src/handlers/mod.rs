@@ -1,6 +1,7 @@
 //! The control socket, and the requests that need more than the system: its sockets, its recordings and its log.
 
 mod inspect;
+mod saved;
 mod snapshot;
 mod status;
 mod why;
@@ -11,7 +12,9 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use qibemu_control::execute::{self, SendJob, SmJob};
-use qibemu_control::{RecordingStep, Refusal, Reply, Request, ScenarioRequest, ScenarioStatus, send_line};
+use qibemu_control::{
+    Done, FaultRequest, RecordingStep, Refusal, Reply, Request, ScenarioRequest, ScenarioStatus, send_line,
+};
 use qibemu_mad::Time;
 use qibemu_system::Task;
 use serde::Serialize;
@@ -19,7 +22,7 @@ use serde::Serialize;
 use crate::limits::ACCEPT_RETRY;
 use crate::process::incidents;
 use crate::remote::CableSocket;
-use crate::runtime::{Runtime, clock};
+use crate::runtime::Runtime;
 
 const MAX_CLIENTS: usize = 32;
 /// Room for the longest scenario, with JSON's escapes.
@@ -72,30 +75,46 @@ fn serve_client(stream: &UnixStream, runtime: &Runtime, cables: &[CableSocket]) 
 }
 
 fn handle(stream: &UnixStream, runtime: &Runtime, cables: &[CableSocket], request: Request) -> io::Result<()> {
-    let (network, now) = (&runtime.system.network, clock::now());
+    let Runtime { system, clock, .. } = runtime;
+    let network = &system.network;
     match request {
         Request::Status { node } => answer(stream, status::gather(runtime, cables, node.as_deref())),
         Request::Read { node, registers } => answer(stream, inspect::read(network, &node, &registers)),
         Request::Activity {} => answer(stream, Ok(inspect::activity(runtime, cables))),
         Request::Incidents { after } => answer(stream, Ok(incidents::report(after.unwrap_or(0)))),
         Request::Capture(_) | Request::Trace(_) => answer(stream, runtime.recordings.execute(&request)),
-        Request::Link(request) => answer(stream, execute::link(network, now, &request)),
-        Request::Fault(request) => answer(stream, execute::fault(&runtime.system, now, request)),
-        Request::Scenario(request) => answer(stream, scenario(runtime, &request)),
+        Request::Link(request) => answer(stream, change(runtime, |now| execute::link(network, now, &request))),
+        Request::Fault(list @ FaultRequest::List {}) => answer(stream, execute::fault(system, clock.now(), list)),
+        Request::Fault(request) => answer(stream, change(runtime, |now| execute::fault(system, now, request))),
+        Request::Scenario(ScenarioRequest::Status {}) => answer(stream, Ok(runtime.player.status(&network.topology))),
+        Request::Scenario(request) => answer(stream, change(runtime, |_| scenario(runtime, &request))),
         Request::Sm(request) => {
-            let job = SmJob::start(network, now, request);
+            let job = change(runtime, |now| SmJob::start(network, now, request));
             answer(stream, job.and_then(|mut job| wait_for(runtime, |now| job.poll(network, now))))
         }
         Request::Send(request) => {
-            let job = SendJob::start(network, now, *request);
+            let job = change(runtime, |now| SendJob::start(network, now, *request));
             answer(stream, job.and_then(|mut job| wait_for(runtime, |now| job.poll(network, now))))
         }
+        Request::Pause {} => answer(stream, saved::pause(runtime)),
+        Request::Resume {} => {
+            runtime.resume();
+            answer(stream, Ok(Done {}))
+        }
+        Request::Save { path } => answer(stream, saved::save(runtime, &path)),
+        Request::Restore { path, renew_seed } => answer(stream, saved::restore(runtime, &path, renew_seed)),
     }
+}
+
+/// Does what may change the system, unless the server is paused.
+fn change<T>(runtime: &Runtime, act: impl FnOnce(Time) -> Result<T, Refusal>) -> Result<T, Refusal> {
+    let _running = runtime.unless_paused().ok_or("the server is paused: try again once it has resumed")?;
+    act(runtime.clock.now())
 }
 
 fn wait_for<T>(runtime: &Runtime, mut poll: impl FnMut(Time) -> Result<Option<T>, Refusal>) -> Result<T, Refusal> {
     loop {
-        match poll(clock::now())? {
+        match change(runtime, &mut poll)? {
             Some(answer) => return Ok(answer),
             None if runtime.threads.sleep(POLL_INTERVAL) => {}
             None => return Err("the server is stopping".into()),
@@ -115,21 +134,21 @@ fn refuse(stream: &UnixStream, error: String) -> io::Result<()> {
 }
 
 pub(crate) fn scenario(runtime: &Runtime, request: &ScenarioRequest) -> Result<ScenarioStatus, Refusal> {
-    runtime.player.execute(&runtime.system, clock::now, request, &|it| runtime.recordings.check(it))
+    runtime.player.execute(&runtime.system, || runtime.clock.now(), request, &|it| runtime.recordings.check(it))
 }
 
 /// The scenario's thread. It gives the player its time, and carries out the steps that need a file.
 pub(crate) fn play_scenarios(runtime: &Arc<Runtime>) {
-    let Runtime { system, player, threads, .. } = &**runtime;
+    let Runtime { system, player, threads, clock, .. } = &**runtime;
     runtime.run_task(Task::Scenario, || {
-        for RecordingStep { index, request } in player.run(system, clock::now()) {
+        for RecordingStep { index, request } in player.run(system, clock.now()) {
             let runtime = Arc::clone(runtime);
             let work = move || {
                 let outcome = runtime.recordings.execute(&request);
-                runtime.player.finish(&runtime.system, clock::now(), index, outcome.map(drop));
+                runtime.player.finish(&runtime.system, runtime.clock.now(), index, outcome.map(drop));
             };
             if let Err(error) = threads.spawn("step", work) {
-                player.finish(system, clock::now(), index, Err(format!("cannot start a thread: {error}").into()));
+                player.finish(system, clock.now(), index, Err(format!("cannot start a thread: {error}").into()));
             }
         }
         false

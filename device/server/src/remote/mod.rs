@@ -24,7 +24,7 @@ use self::handshake::Roster;
 use crate::config::CableSpec;
 use crate::error::Error;
 use crate::process::socket::{self, SocketFile};
-use crate::runtime::{Runtime, clock};
+use crate::runtime::Runtime;
 
 /// The pause between attempts to connect doubles from the first to the last.
 const FIRST_PAUSE: Duration = Duration::from_millis(50);
@@ -72,7 +72,7 @@ impl CableSocket {
         // The thread starts again here after a panic.
         disconnect();
         loop {
-            let started = clock::now();
+            let started = runtime.clock.now();
             let error = match self.open(runtime) {
                 Ok(stream) => {
                     let connected = |peer| self.note_peer(cable, Ok(peer));
@@ -85,7 +85,7 @@ impl CableSocket {
             }
             disconnect();
             self.note_peer(cable, Err(error));
-            if self.listener.is_some() || clock::now() - started > LAST_PAUSE {
+            if self.listener.is_some() || runtime.clock.now() - started > LAST_PAUSE {
                 pause = FIRST_PAUSE;
             }
             if !runtime.threads.sleep(pause) {

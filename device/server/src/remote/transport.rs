@@ -15,7 +15,7 @@ use qibemu_system::remote::frame::{self, Decoder, Frame, ProtocolError};
 use super::error::{CableError, PEER_TIMEOUT};
 use super::handshake::{Peer, Roster};
 use crate::runtime::Runtime;
-use crate::runtime::clock::{self, Timer};
+use crate::runtime::clock::Timer;
 
 /// A side that has nothing to say still speaks this often.
 const HEARTBEAT: Duration = Duration::from_secs(1);
@@ -61,8 +61,8 @@ pub(super) fn serve(
         buffer: vec![0; READ_BYTES],
         decoder: Decoder::default(),
         output: roster.greeting(cable.port),
-        last_read: clock::now(),
-        last_written: clock::now(),
+        last_read: runtime.clock.now(),
+        last_written: runtime.clock.now(),
     };
     let Err(error) = transport.greet().map(connected).and_then(|()| transport.carry());
     error
@@ -71,7 +71,7 @@ pub(super) fn serve(
 impl Transport<'_> {
     /// Returns the name of the far port once both sides have accepted.
     fn greet(&mut self) -> Result<String, CableError> {
-        let deadline = clock::now() + PEER_TIMEOUT;
+        let deadline = self.runtime.clock.now() + PEER_TIMEOUT;
         let peer = Peer::read(|| self.await_frame(deadline))?;
         let name = peer.port.clone();
         self.cable.tell_hops(peer.counts_hops);
@@ -92,7 +92,7 @@ impl Transport<'_> {
             if let Some(frame) = self.decoder.next_frame()? {
                 return Ok(frame);
             }
-            if clock::now() >= deadline {
+            if self.runtime.clock.now() >= deadline {
                 return Err(CableError::HandshakeTimeout);
             }
             self.write();
@@ -107,8 +107,8 @@ impl Transport<'_> {
             while let Some(frame) = self.decoder.next_frame()? {
                 cable.receive(frame)?;
             }
-            let mut busy = cable.forward(network, clock::now());
-            let (now, was_idle) = (clock::now(), self.output.is_empty());
+            let mut busy = cable.forward(network, self.runtime.clock.now());
+            let (now, was_idle) = (self.runtime.clock.now(), self.output.is_empty());
             cable.advance(network, now, now >= self.last_written + HEARTBEAT, &mut self.output);
             if was_idle && !self.output.is_empty() {
                 self.last_written = now;
@@ -133,7 +133,7 @@ impl Transport<'_> {
             _ if self.runtime.threads.is_stopping() => Err(CableError::Lost),
             Ok(count @ 1..) => {
                 self.decoder.feed(&self.buffer[..count]);
-                self.last_read = clock::now();
+                self.last_read = self.runtime.clock.now();
                 Ok(())
             }
             Err(error) if error.kind() == ErrorKind::WouldBlock => Ok(()),
@@ -146,7 +146,7 @@ impl Transport<'_> {
         let count = if self.output.is_empty() { 0 } else { self.stream.write(&self.output).unwrap_or(0) };
         if count > 0 {
             self.output.drain(..count);
-            self.last_written = clock::now();
+            self.last_written = self.runtime.clock.now();
         }
         count > 0
     }

@@ -44,7 +44,7 @@ impl Bus {
     /// Forgets the client, and returns what it has left behind. The log's rate limit stays.
     pub fn vacate(&mut self) -> (Memory, Interrupts) {
         (self.attached, self.explained_unshared) = (false, false);
-        (mem::take(&mut self.memory), mem::take(&mut self.interrupts))
+        (mem::take(&mut self.memory), self.interrupts.vacate())
     }
 
     /// Says, once for each client, that its RAM is out of reach.

@@ -3,7 +3,9 @@
 use std::collections::BTreeMap;
 use std::io;
 use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
-use std::sync::LazyLock;
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::{Duration, Instant};
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
@@ -14,20 +16,54 @@ use vmm_sys_util::timerfd::TimerFd;
 
 use crate::process::raw_fd;
 
-static START: LazyLock<Instant> = LazyLock::new(Instant::now);
+/// It runs with real time, except that it can be stopped, and set while it stands. Only one thread may do that at a time.
+pub(crate) struct Clock {
+    start: Instant,
+    /// What to add to the nanoseconds since `start`, modulo 2^64.
+    offset: AtomicU64,
+    /// The nanoseconds that it shows, or [`Self::RUNNING`].
+    stopped_at: AtomicU64,
+}
+
+impl Clock {
+    const RUNNING: u64 = u64::MAX;
+
+    pub fn new() -> Self {
+        Self { start: Instant::now(), offset: 0.into(), stopped_at: Self::RUNNING.into() }
+    }
+
+    #[inline]
+    pub fn now(&self) -> Time {
+        Time(Duration::from_nanos(match self.stopped_at.load(Acquire) {
+            Self::RUNNING => nanos(self.start.elapsed()).wrapping_add(self.offset.load(Relaxed)),
+            stopped_at => stopped_at,
+        }))
+    }
+
+    pub fn stop_at(&self, time: Time) {
+        self.stopped_at.store(nanos(time.0), Release);
+    }
+
+    /// Goes on from the time that it shows.
+    pub fn run(&self) {
+        self.offset.store(nanos(self.now().0).wrapping_sub(nanos(self.start.elapsed())), Relaxed);
+        self.stopped_at.store(Self::RUNNING, Release);
+    }
+}
 
 #[inline]
-pub(crate) fn now() -> Time {
-    Time(START.elapsed())
+#[allow(clippy::cast_possible_truncation, reason = "64 bits last for centuries")]
+fn nanos(time: Duration) -> u64 {
+    time.as_nanos() as u64
 }
 
 pub(crate) struct Timers(BTreeMap<Task, Timer>);
 
 impl Timers {
-    pub fn new(adapters: usize, cables: usize) -> io::Result<Self> {
+    pub fn new(clock: &Arc<Clock>, adapters: usize, cables: usize) -> io::Result<Self> {
         let tasks = (0..adapters).map(Task::Adapter).chain((0..cables).map(Task::Cable));
         let tasks = tasks.chain([Task::Subnet, Task::Faults, Task::Scenario]);
-        tasks.map(|task| Ok((task, Timer::new()?))).collect::<io::Result<_>>().map(Self)
+        tasks.map(|task| Ok((task, Timer::new(Arc::clone(clock))?))).collect::<io::Result<_>>().map(Self)
     }
 
     pub fn of(&self, task: Task) -> &Timer {
@@ -53,12 +89,13 @@ pub(crate) struct Timer {
     setter: Mutex<(TimerFd, Option<Time>)>,
     /// The same timer, to wait for without the lock.
     reader: OwnedFd,
+    clock: Arc<Clock>,
 }
 
 impl Timer {
-    fn new() -> io::Result<Self> {
+    fn new(clock: Arc<Clock>) -> io::Result<Self> {
         let timer = TimerFd::new()?;
-        Ok(Self { reader: raw_fd::borrow(&timer).try_clone_to_owned()?, setter: Mutex::new((timer, None)) })
+        Ok(Self { reader: raw_fd::borrow(&timer).try_clone_to_owned()?, setter: Mutex::new((timer, None)), clock })
     }
 
     /// Expires at `deadline` or before. It costs a system call only if that is earlier than promised so far.
@@ -67,7 +104,7 @@ impl Timer {
         if set_for.is_none_or(|set_for| deadline < set_for) {
             *set_for = Some(deadline);
             // A delay of zero would stop the timer.
-            timer.reset((deadline - now()).max(Duration::from_nanos(1)), None).expect("the delay is valid");
+            timer.reset((deadline - self.clock.now()).max(Duration::from_nanos(1)), None).expect("the delay is valid");
         }
     }
 

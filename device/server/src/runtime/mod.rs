@@ -5,6 +5,7 @@ mod bus;
 pub mod clock;
 pub mod listener;
 mod parking;
+mod pause;
 mod session;
 mod state;
 mod threads;

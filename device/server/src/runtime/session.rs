@@ -12,7 +12,6 @@ use vfio_bindings::bindings::vfio::VFIO_PCI_BAR0_REGION_INDEX as BAR0;
 use vfio_user::{Command, DmaMapFlags, DmaUnmapFlags, ServerBackend};
 
 use super::bus::Bus;
-use super::clock;
 use super::parking::Borrowed;
 use super::state::Runtime;
 use crate::vfio::interrupts::{self, Messages};
@@ -68,7 +67,7 @@ impl<'a> Session<'a> {
     /// The caller sends the interrupts: QEMU often takes this thread's core when it gets one, and the adapter's lock
     /// should not be held meanwhile.
     fn end_round_of(&self, adapter: &Adapter<Bus>) -> (Option<Duration>, Messages) {
-        let now = clock::now();
+        let now = self.runtime.clock.now();
         adapter.end_round(self.network, now, |bus| (bus.batching.end_round(now), bus.interrupts.take_due()))
     }
 
@@ -87,7 +86,7 @@ impl<'a> Session<'a> {
         self.may_block();
         if self.attached {
             // Giving back a large guest's RAM takes seconds, so it is dropped outside the lock.
-            drop(self.adapter.reset(self.network, clock::now(), Bus::vacate));
+            drop(self.adapter.reset(self.network, self.runtime.clock.now(), Bus::vacate));
             self.adapter.wake();
             log::info!(target: "qibemu", "{}: the client left; the adapter is reset and free", self.adapter.name);
         }
@@ -133,7 +132,7 @@ impl ServerBackend for Session<'_> {
         self.attach();
         self.check_access("read", region, offset, data.len())?;
         if region == BAR0 {
-            self.adapter.read_bar(self.network, clock::now(), offset, data);
+            self.adapter.read_bar(self.network, self.runtime.clock.now(), offset, data);
         } else {
             self.adapter.inspect(|chip| chip.read_config(offset, data));
         }
@@ -143,7 +142,7 @@ impl ServerBackend for Session<'_> {
     fn region_write(&mut self, region: u32, offset: u64, data: &[u8]) -> io::Result<()> {
         self.attach();
         self.check_access("write", region, offset, data.len())?;
-        let (Runtime { system, player, .. }, now) = (self.runtime, clock::now());
+        let (Runtime { system, player, .. }, now) = (self.runtime, self.runtime.clock.now());
         if region == BAR0 {
             self.adapter.write_bar(self.network, now, offset, data);
             player.note_store(system, now, self.adapter.id, offset, data);
@@ -177,7 +176,7 @@ impl ServerBackend for Session<'_> {
     /// DMA maps stay: QEMU does not send them again.
     fn reset(&mut self) -> io::Result<()> {
         self.attach();
-        self.adapter.reset(self.network, clock::now(), |bus| bus.interrupts.reset());
+        self.adapter.reset(self.network, self.runtime.clock.now(), |bus| bus.interrupts.reset());
         // QEMU resets the device once it has sent its maps, before the guest starts.
         self.check_sharing();
         Ok(())
@@ -211,22 +210,26 @@ impl Device for Session<'_> {
 impl Rounds for Session<'_> {
     fn may_block(&mut self) {
         self.borrowed = None;
-        let now = clock::now();
+        let now = self.runtime.clock.now();
         if self.adapter.with_host(|bus| bus.batching.stop_polling(now)) {
             self.adapter.end_round(self.network, now, |_| ());
         }
     }
 
     fn end_round(&mut self) -> Option<Duration> {
+        let Some(_running) = self.runtime.unless_paused() else {
+            self.borrowed = None;
+            return None;
+        };
         let Some(other) = self.poll_other_end() else {
-            self.adapter.send_round(self.network, clock::now());
+            self.adapter.send_round(self.network, self.runtime.clock.now());
             let (pause, interrupts) = self.end_round_of(self.adapter);
             interrupts.send();
             return pause;
         };
         // Both send before either interrupts, so that each guest learns of the whole round at once.
         let ends = [self.adapter, other];
-        ends.iter().for_each(|end| end.send_round(self.network, clock::now()));
+        ends.iter().for_each(|end| end.send_round(self.network, self.runtime.clock.now()));
         let [(ours, our_interrupts), (theirs, their_interrupts)] = ends.map(|end| self.end_round_of(end));
         their_interrupts.send();
         our_interrupts.send();

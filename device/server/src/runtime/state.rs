@@ -7,12 +7,13 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use parking_lot::RwLock;
 use qibemu_control::Player;
 use qibemu_system::{Layout, System, Task};
 use qibemu_topology::NodeId;
 
 use super::bus::Bus;
-use super::clock::{self, Timers};
+use super::clock::{Clock, Timers};
 use super::parking::Parking;
 use super::threads::Threads;
 use crate::config::Config;
@@ -28,8 +29,11 @@ pub(crate) struct Runtime {
     pub player: Player,
     pub recordings: Arc<Recordings>,
     pub sockets: BTreeMap<NodeId, AdapterSocket>,
+    pub clock: Arc<Clock>,
     pub timers: Arc<Timers>,
     pub threads: Threads,
+    /// Taken before any other lock. Whatever a pause must stop holds it for reading.
+    pub(super) is_paused: RwLock<bool>,
 }
 
 pub(crate) struct AdapterSocket {
@@ -42,16 +46,26 @@ impl Runtime {
     pub fn new(config: &Config, layout: Layout<PathBuf>) -> io::Result<Self> {
         let recordings = Arc::new(Recordings::new(config, &layout));
         let Layout { topology, adapters: slots, managers, stubs } = layout;
-        let timers = Arc::new(Timers::new(slots.len(), stubs.len())?);
+        let clock = Arc::new(Clock::new());
+        let timers = Arc::new(Timers::new(&clock, slots.len(), stubs.len())?);
         let (mut adapters, mut sockets) = (Vec::new(), BTreeMap::new());
         for (node, identity, path) in slots {
             adapters.push((node, identity, Bus::new(node, topology.node(node).name.clone(), Arc::clone(&recordings))));
             sockets.insert(node, AdapterSocket { path, parking: Parking::new() });
         }
         let layout = Layout { topology, adapters, stubs, managers };
-        let system = System::new(clock::now(), layout, timers.clone(), recordings.clone());
+        let system = System::new(clock.now(), layout, timers.clone(), recordings.clone());
         let player = Player::new(&system, config.seed);
-        Ok(Self { system, player, recordings, sockets, timers, threads: Threads::default() })
+        Ok(Self {
+            system,
+            player,
+            recordings,
+            sockets,
+            clock,
+            timers,
+            threads: Threads::default(),
+            is_paused: false.into(),
+        })
     }
 
     /// Starts a thread, which runs `work` again if it panics.
@@ -75,7 +89,7 @@ impl Runtime {
     /// Runs a task until the server stops. `turn` does a share of its work, and says whether more is left.
     pub fn run_task(&self, task: Task, mut turn: impl FnMut() -> bool) {
         while !self.threads.is_stopping() {
-            if !turn() {
+            if !self.unless_paused().is_some_and(|_running| turn()) {
                 self.timers.of(task).wait(None);
             }
         }
@@ -86,7 +100,7 @@ impl Runtime {
         let (task, adapter) = (Task::Adapter(index), &self.system.network.adapters[index]);
         while !self.threads.is_stopping() {
             let unmask_fd = adapter.with_host(|bus| bus.interrupts.poll_unmask_fd());
-            if !self.system.run(clock::now(), task) {
+            if !self.unless_paused().is_some_and(|_running| self.system.run(self.clock.now(), task)) {
                 self.timers.of(task).wait(unmask_fd.as_deref().map(raw_fd::borrow));
             }
         }

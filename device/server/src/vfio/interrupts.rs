@@ -65,6 +65,8 @@ pub(crate) struct Interrupts {
     intx: Intx,
     /// A bit for each vector that has a message to send.
     due: u32,
+    /// Nothing is signalled, and what is raised waits.
+    is_paused: bool,
 }
 
 /// MSI-X messages that are ready to go.
@@ -96,7 +98,7 @@ impl Interrupts {
     /// back: only a request from it withdraws an eventfd.
     pub fn take_due(&mut self) -> Messages {
         let mut messages = Messages::default();
-        while self.due != 0 {
+        while self.due != 0 && !self.is_paused {
             match self.vectors.get_mut(self.due.trailing_zeros() as usize) {
                 Some(MsixVector { fd: Some(fd), .. }) => messages.0.push(Arc::clone(fd)),
                 Some(vector) => vector.held = true,
@@ -113,7 +115,9 @@ impl Interrupts {
     }
 
     fn update_intx(&mut self) {
-        if let Intx { fd: Some(fd), asserted: true, masked: masked @ false, .. } = &mut self.intx {
+        if let Intx { fd: Some(fd), asserted: true, masked: masked @ false, .. } = &mut self.intx
+            && !self.is_paused
+        {
             *masked = true;
             signal(fd);
         }
@@ -126,6 +130,18 @@ impl Interrupts {
             self.update_intx();
         }
         self.intx.unmask_fd.clone()
+    }
+
+    /// The end of a pause signals what has waited.
+    pub fn set_paused(&mut self, is_paused: bool) {
+        self.is_paused = is_paused;
+        self.send_due();
+        self.update_intx();
+    }
+
+    /// Moves out all that belongs to the client. A pause stays.
+    pub fn vacate(&mut self) -> Self {
+        mem::replace(self, Self { is_paused: self.is_paused, ..Self::default() })
     }
 
     /// Forgets what was raised and not yet delivered. The eventfds stay.
@@ -153,14 +169,13 @@ impl Interrupts {
         match (index, flags & VFIO_IRQ_SET_DATA_TYPE_MASK, flags & VFIO_IRQ_SET_ACTION_TYPE_MASK, count) {
             (MSIX, NONE, TRIGGER, 0) => self.vectors = Default::default(),
             (MSIX, EVENTFD, TRIGGER, _) => {
-                for vector in &mut self.vectors[start as usize..end as usize] {
+                for (number, vector) in (start..).zip(&mut self.vectors[start as usize..end as usize]) {
                     vector.fd = fds.next().map(Arc::new);
-                    if let Some(fd) = &vector.fd
-                        && mem::take(&mut vector.held)
-                    {
-                        signal(fd);
+                    if vector.fd.is_some() && mem::take(&mut vector.held) {
+                        self.due |= 1 << number;
                     }
                 }
+                self.send_due();
             }
             (INTX, NONE, TRIGGER, 0) => self.intx = Intx { asserted: self.intx.asserted, ..Intx::default() },
             (INTX, EVENTFD, TRIGGER, 1) => self.intx.fd = fds.next(),

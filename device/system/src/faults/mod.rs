@@ -9,17 +9,19 @@
 mod counters;
 mod timed;
 
+use std::collections::BTreeMap;
 use std::ops::Deref;
 use std::sync::Arc;
 
 use parking_lot::Mutex;
-use qibemu_faults::{Action, Armed, DeviceAction, Error, Fault, Table, Target};
+use qibemu_faults::{Action, Armed, DeviceAction, Error, Fault, SavedTable, Table, Target};
 use qibemu_mad::Time;
 use qibemu_topology::PortId;
+use serde::{Deserialize, Serialize};
 
-use self::timed::TimedFaults;
+use self::timed::{SavedTimes, TimedFaults};
 use crate::host::AdapterHost;
-use crate::network::Network;
+use crate::network::{Network, SavedNetwork};
 use crate::scheduler::TaskWaker;
 
 pub struct Faults {
@@ -27,6 +29,12 @@ pub struct Faults {
     timed: Mutex<TimedFaults>,
     waker: TaskWaker,
     scenario_waker: TaskWaker,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedFaults {
+    table: SavedTable,
+    timed: BTreeMap<u64, SavedTimes>,
 }
 
 impl Faults {
@@ -92,6 +100,34 @@ impl Faults {
             log::info!(target: "qibemu", "fault {} is cleared, with a hit count of {}", armed.id, armed.hits());
         }
         Ok(cleared)
+    }
+
+    pub(crate) fn save(&self) -> SavedFaults {
+        SavedFaults { table: self.table.lock().save(), timed: self.timed.lock().save() }
+    }
+
+    /// Restores the network too, since the faults lie in its adapters and cables. After an error nothing has changed.
+    pub(crate) fn restore(
+        &self,
+        network: &Network<impl AdapterHost>,
+        saved: SavedFaults,
+        saved_network: SavedNetwork,
+    ) -> Result<(), Error> {
+        let (mut table, mut timed) = (self.table.lock(), self.timed.lock());
+        let restored = table.restored(saved.table, &network.topology)?;
+        restored.faults().iter().try_for_each(|armed| Self::check(network, &armed.fault))?;
+        (*table, *timed) = (restored, TimedFaults::default());
+        network.restore(saved_network, table.wire_faults());
+        for armed in table.faults() {
+            let (Some(target), Action::Device(action)) = (armed.target, &armed.fault.action) else { continue };
+            if let Some((fault, adapter)) = action.chip_fault().zip(network.adapter(target.node)) {
+                adapter.arm(fault, armed);
+            } else if let Some(&times) = saved.timed.get(&armed.id) {
+                timed.restore(Arc::clone(armed), action.clone(), ports(network, target), times);
+            }
+        }
+        self.waker.wake_now();
+        Ok(())
     }
 
     pub(crate) fn advance(&self, network: &Network<impl AdapterHost>, now: Time) {

@@ -1,6 +1,6 @@
 //! The faults of links and chips that happen once, happen with a period, or last until they are cleared.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use qibemu_chip::{Injection, Vector};
@@ -10,6 +10,7 @@ use qibemu_faults::{Armed, DeviceAction};
 use qibemu_mad::Time;
 use qibemu_mad::link::{End, Offer, Speeds, Widths};
 use qibemu_topology::{FULL_RATE, PortId};
+use serde::{Deserialize, Serialize};
 
 use super::counters;
 use crate::host::AdapterHost;
@@ -28,6 +29,13 @@ struct Entry {
     down_until: Option<Time>,
 }
 
+/// The times of an [`Entry`]. The rest follows from its fault.
+#[derive(Clone, Copy, Serialize, Deserialize)]
+pub(super) struct SavedTimes {
+    due: Option<Time>,
+    down_until: Option<Time>,
+}
+
 impl TimedFaults {
     /// Puts a fault in force. Its first occasion is now.
     pub fn add(
@@ -42,6 +50,19 @@ impl TimedFaults {
         entry.advance(network, now);
         self.0.push(entry);
         apply(network, now, &self.0, &ports);
+    }
+
+    /// By the number of each fault.
+    pub fn save(&self) -> BTreeMap<u64, SavedTimes> {
+        self.0
+            .iter()
+            .map(|&Entry { ref armed, due, down_until, .. }| (armed.id, SavedTimes { due, down_until }))
+            .collect()
+    }
+
+    /// Takes up a saved fault. The saved network has its effects already.
+    pub fn restore(&mut self, armed: Arc<Armed>, action: DeviceAction, ports: Vec<PortId>, times: SavedTimes) {
+        self.0.push(Entry { armed, action, ports, due: times.due, down_until: times.down_until });
     }
 
     /// Undoes what lasts of a fault, if it is here, unless another wants the same.

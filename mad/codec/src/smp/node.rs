@@ -2,6 +2,8 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
+
 use crate::{Guid, Lid, PortNumber};
 
 attributes! {
@@ -12,8 +14,8 @@ attributes! {
 }
 
 /// A node's name for people: UTF-8, padded with NUL (14.2.5.2).
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-pub struct NodeDescription([u8; Self::SIZE]);
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
+pub struct NodeDescription(#[serde(with = "serde_big_array::BigArray")] [u8; NodeDescription::SIZE]);
 
 impl NodeDescription {
     /// Its length on the wire, in bytes.

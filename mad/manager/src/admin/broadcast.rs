@@ -5,6 +5,7 @@ use std::collections::BTreeMap;
 use qibemu_mad::link::Mtu;
 use qibemu_mad::sa::{McMemberRecord, RateCode};
 use qibemu_mad::{Gid, Guid, PKey};
+use serde::{Deserialize, Serialize};
 
 use super::groups::Groups;
 use super::quality::Quality;
@@ -31,7 +32,7 @@ pub fn is_ipoib(mgid: Gid) -> bool {
     matches!(signature(mgid), 0x401b | 0x601b)
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Partitions {
     /// What every adapter of each partition can carry, by the full member's key.
     common: BTreeMap<PKey, Quality>,

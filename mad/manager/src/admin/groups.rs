@@ -1,9 +1,10 @@
 //! The multicast groups and their members.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap};
+use std::collections::{BTreeMap, BTreeSet};
 
 use qibemu_mad::sa::{JoinState, McMemberRecord, status};
 use qibemu_mad::{Gid, Guid, Lid, Status};
+use serde::{Deserialize, Serialize};
 
 use super::query::belongs;
 use crate::view::View;
@@ -14,20 +15,20 @@ const MAX_MEMBERSHIPS: usize = 65_536;
 const MAX_MEMBERSHIPS_OF_PORT: usize = 512;
 
 /// A port, and the GUID of its own under which it joined.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct MemberId {
     pub port: Guid,
     pub guid: Guid,
 }
 
-#[derive(Clone, Copy, Debug, Default)]
+#[derive(Clone, Copy, Debug, Default, Serialize, Deserialize)]
 pub struct Member {
     pub state: JoinState,
     /// Another port joined it.
     pub proxy: bool,
 }
 
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub struct Group {
     /// Its fields about a member are 0.
     pub record: McMemberRecord,
@@ -36,12 +37,12 @@ pub struct Group {
     pub members: BTreeMap<MemberId, Member>,
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Groups {
     by_lid: BTreeMap<Lid, Group>,
-    by_gid: HashMap<Gid, Lid>,
+    by_gid: BTreeMap<Gid, Lid>,
     /// How many memberships each port has, if any.
-    memberships: HashMap<Guid, usize>,
+    memberships: BTreeMap<Guid, usize>,
     total_memberships: usize,
     /// How many multicast LIDs every switch can forward. `None` if no switch sets a limit.
     capacity: Option<u16>,

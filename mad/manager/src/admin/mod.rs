@@ -17,6 +17,7 @@ use qibemu_mad::sa::{
     status,
 };
 use qibemu_mad::{Attribute, Datagram, Guid, Mad, Method, Status, Time, rmpp};
+use serde::{Deserialize, Serialize};
 
 use self::broadcast::Partitions;
 use self::groups::Groups;
@@ -28,7 +29,7 @@ use crate::view::View;
 const MAX_WAITING_ANSWERS: usize = 4096;
 
 /// The manager makes a new one each time that it becomes master, and calls it only while it is.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Administrator {
     pub groups: Groups,
     partitions: Partitions,

@@ -5,6 +5,7 @@ use std::cmp::min_by_key;
 use qibemu_mad::link::{Mtu, Rate};
 use qibemu_mad::sa::{Components, McMemberRecord, PathRecord, RateCode, Selector, status};
 use qibemu_mad::{PortNumber, Status};
+use serde::{Deserialize, Serialize};
 
 use super::query::Query;
 use crate::view::Port;
@@ -25,7 +26,7 @@ const RATES_FROM_FASTEST: [RateCode; 9] = [
     RateCode::GBPS_2_5,
 ];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quality {
     pub mtu: Mtu,
     pub rate: RateCode,

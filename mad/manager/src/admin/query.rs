@@ -2,6 +2,7 @@
 
 use qibemu_mad::sa::{Components, Record, SaMad, status};
 use qibemu_mad::{Attribute, Datagram, Gid, Lid, Method, PKey, Status, Time, rmpp};
+use serde::{Deserialize, Serialize};
 
 use crate::view::{Port, PortKey, View};
 
@@ -15,7 +16,7 @@ const MAX_WORK: usize = 1 << 18;
 const ASSURED_WORK: usize = 256;
 
 /// The work done lately. It drains at [`MAX_WORK`] a second.
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Budget {
     used: usize,
     drained_at: Option<Time>,

@@ -6,6 +6,7 @@ use std::time::Duration;
 use qibemu_mad::rmpp::{Header, Kind, Reason};
 use qibemu_mad::sa::{SaMad, status};
 use qibemu_mad::{Datagram, Status, Time};
+use serde::{Deserialize, Serialize};
 
 use super::query::{reply, response};
 
@@ -19,7 +20,7 @@ const MAX_TRANSFERS_TO_PORT: usize = 16;
 const MAX_BYTES: usize = 32 << 20;
 
 /// One table on its way. Segments count from 1.
-#[derive(Debug)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 struct Transfer {
     /// The addresses and headers of every segment.
     envelope: Datagram,
@@ -106,7 +107,7 @@ impl Transfer {
     }
 }
 
-#[derive(Debug, Default)]
+#[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Transfers(VecDeque<Transfer>);
 
 impl Transfers {

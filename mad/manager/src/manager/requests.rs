@@ -1,6 +1,6 @@
 //! Checks each request of the user's, and turns it into settings.
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 
 use qibemu_mad::link::PortState;
 use qibemu_mad::smp::{GuidInfo, PKeyTable, SlToVl};
@@ -14,7 +14,7 @@ use crate::view::PortKey;
 
 impl Manager {
     /// Names the end ports that are cabled to its subnet, so that a request is checked alike whether they are up or down.
-    pub fn expect_ports(&mut self, ports: HashMap<Guid, ExpectedPort>) {
+    pub fn expect_ports(&mut self, ports: BTreeMap<Guid, ExpectedPort>) {
         self.settings.expected = ports;
     }
 

@@ -1,9 +1,10 @@
 //! All that a manager holds, and the small operations that each of its jobs needs.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
 use qibemu_mad::smp::{SmInfo, SmState};
 use qibemu_mad::{Datagram, Guid, Lid, PortNumber, Time};
+use serde::{Deserialize, Serialize};
 
 use crate::admin::Administrator;
 use crate::error::PortError;
@@ -22,7 +23,7 @@ const MAX_WAITING: usize = 4096;
 const MAX_HISTORIES: usize = 2 * Lid::FIRST_MULTICAST.0 as usize;
 
 /// A manager's place in the election (14.4.1).
-#[derive(Clone, Copy, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub(super) enum Role {
     #[default]
     Discovering,
@@ -35,7 +36,7 @@ pub(super) enum Role {
 }
 
 /// A manager that answers, but did not lead the subnet when it should have.
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, Serialize, Deserialize)]
 pub(super) struct FailedManager {
     pub last_seen: SmInfo,
     pub ignored_until: Time,
@@ -53,14 +54,14 @@ impl Role {
 }
 
 /// What is remembered of an end port even after it has left the view.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub(super) struct PortHistory {
     pub mkey: u64,
     pub traps: BTreeMap<u16, u64>,
 }
 
 /// A subnet manager. It knows the subnet only through MADs, does no I/O and reads no clock.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 pub struct Manager {
     pub(super) guid: Guid,
     pub(super) priority: u8,
@@ -75,11 +76,11 @@ pub struct Manager {
     pub(super) now: Time,
 
     pub(super) view: View,
-    pub(super) histories: HashMap<Guid, PortHistory>,
+    pub(super) histories: BTreeMap<Guid, PortHistory>,
     /// The GUID last found beyond each port, which tells what M_Key to try there.
-    pub(super) last_beyond: HashMap<(Guid, PortNumber), Guid>,
+    pub(super) last_beyond: BTreeMap<(Guid, PortNumber), Guid>,
     /// The ports that are known to lead to an adapter.
-    pub(super) before_adapters: HashSet<(Guid, PortNumber)>,
+    pub(super) before_adapters: BTreeSet<(Guid, PortNumber)>,
     pub(super) lids: Lids,
     pub(super) settings: Settings,
 
@@ -93,6 +94,7 @@ pub struct Manager {
     pub(super) ticks: u64,
     pub(super) next_tick: Time,
     pub(super) replies: VecDeque<Datagram>,
+    #[serde(skip)]
     pub(super) log_lines: VecDeque<(log::Level, String)>,
 }
 

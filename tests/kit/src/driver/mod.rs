@@ -36,6 +36,14 @@ pub struct Driver<B> {
     packets_received: u64,
 }
 
+impl<B> Driver<B> {
+    /// The same driver on another bus, as in a guest that has been restored.
+    pub fn on<C>(self, bus: C) -> Driver<C> {
+        let Self { bus: _, rings, lid, dlid, agent, interrupt_count, descriptors_queued, packets_received } = self;
+        Driver { bus, rings, lid, dlid, agent, interrupt_count, descriptors_queued, packets_received }
+    }
+}
+
 impl<B: Bus> Driver<B> {
     /// It does not touch the chip before [`Self::set_up`].
     pub fn new(bus: B) -> Self {

@@ -43,6 +43,7 @@ impl Target for Control {
 impl Control {
     fn undo_changes(&mut self) {
         let mut ask = |request: Value| self.client.request(&request);
+        ask(json!({"command": "resume"})).unwrap();
         ask(json!({"command": "scenario", "action": "stop"})).unwrap();
         ask(json!({"command": "fault", "action": "clear"})).unwrap();
         for port in ["node1", "node2", "idle"] {
