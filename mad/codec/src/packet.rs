@@ -2,15 +2,14 @@
 
 use std::ops::{Deref, DerefMut};
 
-use serde::{Deserialize, Deserializer, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 use crate::{Bth, Crcs, Grh, Lrh, NextHeader, Vl, crc};
 
 /// A packet: any bytes at all, from the LRH to the padded payload, and two CRCs.
 ///
 /// The CRCs of an undamaged packet are worked out only when someone asks for them.
-#[derive(Clone, Eq, Serialize)]
-#[serde(transparent)]
+#[derive(Clone, Eq)]
 pub struct Packet(Box<Parts>);
 
 /// Boxed, because a packet is moved many times, and a pointer is cheap to move.
@@ -54,13 +53,17 @@ impl DerefMut for PacketBuffer {
     }
 }
 
+/// Without what comes before its start, which may depend on where it lies in memory.
+impl Serialize for Packet {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (self.bytes(), self.0.received, self.0.hops).serialize(serializer)
+    }
+}
+
 impl<'de> Deserialize<'de> for Packet {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let parts = Box::<Parts>::deserialize(deserializer)?;
-        if parts.start > parts.buffer.len() {
-            return Err(serde::de::Error::custom("a packet starts past its end"));
-        }
-        Ok(Self(parts))
+        let (buffer, received, hops) = Deserialize::deserialize(deserializer)?;
+        Ok(Self(Box::new(Parts { buffer, start: 0, received, hops })))
     }
 }
 

@@ -4,7 +4,7 @@ use qibemu_mad::{Packet, PacketBuffer};
 use qibemu_regs::SendBuffer;
 use qibemu_regs::format::{DescriptorControl, Pbc};
 use qibemu_trace::{SdmaMistake, SendPath};
-use serde::{Deserialize, Serialize};
+use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
 const CACHE_LINE: usize = 64;
 
@@ -43,7 +43,7 @@ pub(super) fn pbc_of(image: &[u8]) -> Pbc {
 }
 
 /// What a send buffer would hold so far: the PBC, and then the packet.
-#[derive(Clone, Serialize, Deserialize)]
+#[derive(Clone)]
 pub(super) struct Assembly {
     buffer: PacketBuffer,
     /// The padding before the PBC.
@@ -94,5 +94,20 @@ impl Assembly {
             return Err(SdmaMistake::WrongTotal { found: self.filled(), expected: pbc.image_bytes() });
         }
         Ok(Launched::new(self.buffer, self.start, Source::Sdma))
+    }
+}
+
+/// Without the padding, which depends on where it lies in memory.
+impl Serialize for Assembly {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        (&self.buffer[self.start..], self.size).serialize(serializer)
+    }
+}
+
+impl<'de> Deserialize<'de> for Assembly {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let ((bytes, size), mut buffer) = (Deserialize::deserialize(deserializer)?, PacketBuffer::default());
+        *buffer = bytes;
+        Ok(Self { buffer, start: 0, size })
     }
 }
