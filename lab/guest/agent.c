@@ -307,6 +307,22 @@ static void hold(uint32_t id)
 		errx(1, "frame %u came during a hold", header.kind);
 }
 
+/* A remount with no new option makes Linux forget each name, and so each file, that no process has in use. */
+static void remount(uint32_t id, const char *paths, size_t length)
+{
+	for (const char *path = paths; path < paths + length; path += strlen(path) + 1) {
+		int mounted = fspick(own_root >= 0 ? own_root : AT_FDCWD, path, FSPICK_CLOEXEC);
+
+		/* A command may have unmounted it. */
+		fsconfig(mounted, FSCONFIG_CMD_RECONFIGURE, NULL, NULL, 0);
+		close(mounted);
+	}
+	/* Every process descends from the first. */
+	int32_t has_processes = own_root >= 0 || !waitid(P_ALL, 0, &(siginfo_t){ 0 }, WEXITED | WNOHANG | WNOWAIT);
+
+	tell(EXIT, id, &has_processes, sizeof has_processes);
+}
+
 /* The first process becomes the init of the user's root, and a child carries on as the agent. */
 static void hand_over(const char *root)
 {
@@ -345,6 +361,9 @@ static void serve_request(void)
 		break;
 	case EXAMINE:
 		examine(header.job, payload[0]);
+		break;
+	case REMOUNT:
+		remount(header.job, payload, header.length);
 		break;
 	case HOLD:
 		hold(header.job);

@@ -16,6 +16,8 @@ enum kind {
 	HOLD,      /* EXIT comes back. Then the agent sends nothing, and the host nothing but RELEASE */
 	RELEASE,
 	ABANDON, /* the jobs that still have an owner, 32 bits each. The others lose their input and output */
+	/* Mount points, each ended by a NUL; a relative one is in the streams' root. EXIT is 1 if other processes run. */
+	REMOUNT,
 	READY = 16,
 	STDOUT,
 	STDERR,

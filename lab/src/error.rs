@@ -67,6 +67,13 @@ pub enum Error {
     NoDriver { release: String },
     #[error("this kernel keeps no counts for --coverage; build it with CONFIG_GCOV_KERNEL")]
     NoCoverage,
+    #[error("QEMU cannot save a guest whose folders are mounted over 9p; build the kernel with CONFIG_VIRTIO_FS")]
+    NoVirtiofs,
+    #[error(
+        "QEMU cannot save a guest whose folders are mounted over 9p, and virtiofsd did not start; its log says why. \
+         A user who is not root must be allowed to make user namespaces"
+    )]
+    NoVirtiofsd,
     #[error(
         "this kernel does not translate the adapter's DMA strictly, as --iommu asks; it needs Linux 5.11 or later, \
          CONFIG_INTEL_IOMMU, and no argument that turns the IOMMU off"

@@ -10,12 +10,9 @@ use std::time::Duration;
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 
-use crate::error::{Error, IoContext, Result};
-use crate::host::excerpt::{end_of_file, tail};
-use crate::host::process::{Process, Scratch, log_to, poll, run_tool};
+use crate::error::{IoContext, Result};
+use crate::host::process::{Process, Scratch, run_tool};
 use crate::provision::Cache;
-
-const START_TIMEOUT: Duration = Duration::from_secs(60);
 
 const SSHD_CONFIG: &str = "\
 ListenAddress 127.0.0.1
@@ -91,7 +88,8 @@ impl Tunnel {
         let mut ssh = program(&self.folder, "ssh");
         let forward = format!("./entrance.sock:{}/exit.sock", plain_path(&self.handle));
         ssh.args(["-v", "-N", "-F", "ssh_config", "-L", &forward, "-p", &self.port.to_string(), "127.0.0.1"]);
-        self.ssh = Some(start(ssh, &self.log_dir.join("ssh.log"), "Entering interactive session")?);
+        self.ssh =
+            Some(Process::spawn_until_logged(ssh, &self.log_dir.join("ssh.log"), "Entering interactive session")?);
         Ok(())
     }
 
@@ -115,7 +113,7 @@ fn plain_path(folder: &File) -> String {
 
 fn program(folder: &Scratch, name: &str) -> Command {
     let mut command = Command::new(folder.path().join("bin").join(name));
-    command.current_dir(folder.path());
+    command.current_dir(folder.path()).stdin(Stdio::null());
     command
 }
 
@@ -124,17 +122,5 @@ fn start_sshd(folder: &Scratch, log_dir: &Path) -> Result<(Process, u16)> {
     let port = free.at("find a free port on", "127.0.0.1")?.port();
     let mut sshd = program(folder, "sshd");
     sshd.args(["-D", "-e", "-f", "sshd_config", "-p", &port.to_string()]);
-    Ok((start(sshd, &log_dir.join("sshd.log"), "Server listening on")?, port))
-}
-
-/// Starts a program, and waits until its log says `ready`.
-fn start(mut command: Command, log: &Path, ready: &str) -> Result<Process> {
-    let program = Path::new(command.get_program()).display().to_string();
-    log_to(command.stdin(Stdio::null()), log)?;
-    let process = Process::spawn(command, Signal::SIGKILL)?;
-    let started = poll(START_TIMEOUT, Duration::from_millis(10), || match process.wait(Duration::ZERO) {
-        None => fs::read_to_string(log).is_ok_and(|text| text.contains(ready)).then_some(true),
-        Some(_) => Some(false),
-    });
-    if started == Some(true) { Ok(process) } else { Err(Error::Tool { program, output: tail(&end_of_file(log)) }) }
+    Ok((Process::spawn_until_logged(sshd, &log_dir.join("sshd.log"), "Server listening on")?, port))
 }

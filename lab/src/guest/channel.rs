@@ -136,9 +136,21 @@ impl Channel {
 
     /// Waits until each of the guest's CPUs has answered, and all that its kernel has logged so far has arrived.
     pub fn examine(&self, shows_blocked_tasks: bool, timeout: Duration) -> Result<(), WaitError> {
+        self.ask(EXAMINE, &[shows_blocked_tasks.into()], timeout).map(drop)
+    }
+
+    /// Makes the guest forget what it has cached of these mounts. A relative path is in the root that streams have.
+    /// Says whether any process runs, since a file that is in use is not forgotten.
+    pub fn remount(&self, paths: &[&str], timeout: Duration) -> Result<bool, WaitError> {
+        let paths = Vec::from_iter(paths.iter().flat_map(|path| path.bytes().chain([0])));
+        self.ask(REMOUNT, &paths, timeout).map(|code| code != Some(0))
+    }
+
+    /// Sends a request that the agent carries out itself, and waits for its exit code.
+    fn ask(&self, kind: u32, payload: &[u8], timeout: Duration) -> Result<Option<i32>, WaitError> {
         let job = self.new_job();
-        let sent = self.send(job, EXAMINE, &[shows_blocked_tasks.into()]);
-        let answered = sent.and_then(|()| self.wait_exit(job, timeout));
+        let sent = self.send(job, kind, payload);
+        let answered = sent.and_then(|()| self.wait_exit(job, timeout)).map(|()| self.received(job, |got| got.code));
         self.forget(job);
         answered
     }

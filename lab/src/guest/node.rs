@@ -39,6 +39,8 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Node {
     qemu: Process,
     pub(crate) channel: Arc<Channel>,
+    /// The back ends of QEMU's virtiofs devices, which must outlive it.
+    pub(crate) daemons: Vec<Process>,
     kernel_log: Arc<Mutex<KernelLog>>,
     pub guest: Guest,
     files: GuestFiles,
@@ -67,7 +69,7 @@ impl Node {
         log::debug!("{name}: {qemu:?}");
         log_to(qemu.stdin(OwnedFd::from(theirs)), &files.log("qemu"))?;
         let qemu = Process::spawn(qemu, Signal::SIGKILL)?;
-        let node = Self { qemu, channel, kernel_log, guest, files, judge, servers };
+        let node = Self { qemu, channel, daemons: Vec::new(), kernel_log, guest, files, judge, servers };
         node.await_boot(1, timeout)?;
         if node.guest.attach == Attach::HotPlug {
             node.plug_adapters()?;

@@ -46,6 +46,8 @@ pub enum Accelerator {
 pub struct Parts {
     /// An executable that takes the arguments of `qemu-system-x86_64`.
     pub qemu: PathBuf,
+    /// Shares folders with the guests of a lab that stays up.
+    pub virtiofsd: PathBuf,
     /// The accelerator that works on this host.
     pub accelerator: Accelerator,
     pub kernel: PathBuf,

@@ -17,7 +17,7 @@ use nix::unistd::{Pid, getpid, getppid};
 use parking_lot::Mutex;
 use tempfile::TempDir;
 
-use super::excerpt::tail;
+use super::excerpt::{end_of_file, tail};
 use super::interrupt::{self, CHILDREN};
 use super::log_folder;
 use crate::error::{Error, IoContext, Result};
@@ -111,6 +111,19 @@ impl Process {
         let child = spawned.recv().expect("the thread always answers").at("run", program)?;
         children.insert(pid_of(&child), stop);
         Ok(Self { child: Mutex::new(child), stop, _parent_thread: parent_thread })
+    }
+
+    /// Starts a daemon, and waits until its log says `ready`.
+    pub fn spawn_until_logged(mut command: Command, log: &Path, ready: &str) -> Result<Self> {
+        const START_TIMEOUT: Duration = Duration::from_secs(60);
+        let program = Path::new(command.get_program()).display().to_string();
+        log_to(&mut command, log)?;
+        let process = Self::spawn(command, Signal::SIGKILL)?;
+        let started = poll(START_TIMEOUT, Duration::from_millis(2), || match process.wait(Duration::ZERO) {
+            None => std::fs::read_to_string(log).is_ok_and(|text| text.contains(ready)).then_some(true),
+            Some(_) => Some(false),
+        });
+        if started == Some(true) { Ok(process) } else { Err(Error::Tool { program, output: tail(&end_of_file(log)) }) }
     }
 
     pub fn id(&self) -> u32 {

@@ -127,7 +127,7 @@ impl Lab {
             }
             self.plan.attach_shares(node, root)
         };
-        self.shares_are_copies = in_parallel(&self.nodes, configure)?.contains(&false);
+        self.sharing = in_parallel(&self.nodes, configure)?.into_iter().max().unwrap_or_default();
         let nodes = self.nodes.iter().map(|node| (node.name().into(), Arc::clone(&node.channel))).collect();
         let (qibemu, control) = (self.plan.servers[0].qibemu.clone(), self.servers[0].control.clone());
         self.relay = Some(Relay { nodes, variables: self.variables(), qibemu, control }.start(None));

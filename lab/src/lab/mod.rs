@@ -25,6 +25,7 @@ pub use self::input::Input;
 pub use self::output::OutputLog;
 pub use self::plan::{Plan, ServerPlan};
 use self::relay::RunningRelay;
+use self::shares::Sharing;
 use crate::error::{IoContext, Result};
 use crate::guest::{Attach, Guest, GuestFiles, Node, with_path};
 use crate::host::process::{Scratch, in_parallel};
@@ -42,8 +43,7 @@ pub struct Lab {
     nodes: Vec<Node>,
     servers: Arc<[Server]>,
     plan: Plan,
-    /// Whether the guests have copies of the shared folders, for lack of 9p.
-    shares_are_copies: bool,
+    sharing: Sharing,
     log_dir: PathBuf,
     judge: Judge,
     /// When the command's time runs out.
@@ -66,7 +66,7 @@ impl Lab {
             nodes: Vec::new(),
             servers: servers.into(),
             plan,
-            shares_are_copies: false,
+            sharing: Sharing::Nothing,
             log_dir: log_dir.into(),
             judge: judge.clone(),
             deadline: Mutex::default(),
@@ -87,7 +87,11 @@ impl Lab {
             sockets: self.plan.adapters_of(number - 1).map(socket).collect(),
         };
         let timeout = self.plan.scale(self.plan.boot_timeout);
-        Node::boot(guest, files, &self.devices(number)?, self.judge.clone(), Arc::clone(&self.servers), timeout)
+        let (daemons, virtiofs) = self.start_share_daemons(number, log_dir);
+        let devices = [self.devices(number)?, virtiofs].concat();
+        let mut node = Node::boot(guest, files, &devices, self.judge.clone(), Arc::clone(&self.servers), timeout)?;
+        node.daemons = daemons;
+        Ok(node)
     }
 
     /// QEMU's arguments for what the guest with this number gets of the host: folders, network, debugger and root.
@@ -142,7 +146,7 @@ impl Lab {
         let record = |error| self.judge.add_failure(Failure::of(&error, Verdict::Bad));
         let finish_node = |node: &Node| {
             node.sync_log(left.is_zero(), timeout)?;
-            if self.shares_are_copies { self.plan.collect_results(node) } else { Ok(()) }
+            if self.sharing == Sharing::Copies { self.plan.collect_results(node) } else { Ok(()) }
         };
         in_parallel(&self.nodes, |_, node| finish_node(node).map_err(record)).ok();
         for server in self.servers.iter() {

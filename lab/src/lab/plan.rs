@@ -49,6 +49,8 @@ pub struct Plan {
     pub folder: Option<PathBuf>,
     /// The host's folder that guests see as `/results`.
     pub results: Option<PathBuf>,
+    /// Whether it takes many commands, and may be saved with its folders mounted.
+    pub stays_up: bool,
     /// Whether guests get QEMU's user network.
     pub network: bool,
     /// A socket on which node1 waits for a debugger before it boots.

@@ -1,41 +1,67 @@
 //! The two folders that guests share with the host: the working folder, which they cannot change, and one for results.
 //!
-//! They are mounted over 9p. A kernel that lacks it gets a copy of the first, and gives back a copy of the second.
+//! They are mounted over 9p, which needs no daemon. QEMU cannot save a guest that has 9p mounted, so a lab that stays
+//! up prefers virtiofs. A kernel that lacks both gets a copy of the first, and gives back a copy of the second.
+
+mod copies;
+mod virtiofs;
 
 use std::ffi::OsString;
-use std::path::{Component, Path, PathBuf};
+use std::path::{Component, Path};
 
+use serde::{Deserialize, Serialize};
+
+use super::Lab;
 use super::plan::Plan;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::guest::{COMMAND_TIMEOUT, Node, with_path};
+use crate::host::process::{Process, in_parallel};
 
 const RESULTS: &str = "/results";
-/// The most that is copied. It takes the guest's RAM.
-const MAX_COPY: u64 = 256 << 20;
+/// guest/shares.c.
+const MOUNT: &str = "qibemu-shares";
+/// Where that mounts the working folder, below the overlay that takes the guest's changes.
+const LOWER: &str = "/run/qibemu/host";
 /// The folders of a guest that the working folder must not hide, nor those directly in them.
 const SYSTEM_FOLDERS: [&str; 11] =
     ["bin", "dev", "etc", "lib", "lib64", "proc", "results", "run", "sbin", "sys", "usr"];
 
-/// Takes the root, the working folder's place, and whether there are results and a working folder. Fails if there is no 9p.
-const MOUNT: &str = r#"
-    mkdir -p /run/qibemu/{host,changes,work} ${3:+"$1/results"}
-    options=trans=virtio,version=9p2000.L,msize=262144
-    if [[ $4 ]]; then
-        mount -t 9p -o $options,ro folder /run/qibemu/host &&
-        mount -t tmpfs tmpfs /run/qibemu/changes && mkdir /run/qibemu/changes/{files,work} &&
-        mount -t overlay -o lowerdir=/run/qibemu/host,upperdir=/run/qibemu/changes/files,workdir=/run/qibemu/changes/work overlay "$1$2"
-    fi &&
-    if [[ $3 ]]; then mount -t 9p -o $options results "$1/results"; fi"#;
+/// How the guests have got the folders.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+pub(super) enum Sharing {
+    /// There are none, or not yet.
+    #[default]
+    Nothing,
+    Virtiofs,
+    NineP,
+    Copies,
+}
+
+struct Share<'plan> {
+    /// What the guest mounts it by.
+    tag: &'static str,
+    path: &'plan Path,
+    is_read_only: bool,
+}
+
+impl Share<'_> {
+    fn nine_p_args(&self) -> [OsString; 2] {
+        let (tag, read_only) = (self.tag, if self.is_read_only { "on" } else { "off" });
+        let options = format!("local,mount_tag={tag},security_model=none,multidevs=remap,readonly={read_only},path=");
+        ["-virtfs".into(), with_path(&options, self.path)]
+    }
+}
 
 impl Plan {
+    fn shares(&self) -> Vec<Share<'_>> {
+        let folder = self.folder.as_deref().map(|path| Share { tag: "folder", path, is_read_only: true });
+        let results = self.results.as_deref().map(|path| Share { tag: "results", path, is_read_only: false });
+        folder.into_iter().chain(results).collect()
+    }
+
+    /// QEMU's arguments for 9p. A lab that stays up has them too, since its kernel may lack virtiofs.
     pub(super) fn share_args(&self) -> Vec<OsString> {
-        let shares = [("folder", "on", &self.folder), ("results", "off", &self.results)];
-        let share = |(tag, read_only, path): (_, _, &Option<PathBuf>)| {
-            let options =
-                format!("local,mount_tag={tag},security_model=none,multidevs=remap,readonly={read_only},path=");
-            Some(["-virtfs".into(), with_path(&options, path.as_ref()?)])
-        };
-        shares.into_iter().filter_map(share).flatten().collect()
+        self.shares().iter().flat_map(Share::nine_p_args).collect()
     }
 
     /// Where guests see the working folder: at the host's path, so that arguments which name it stay right.
@@ -48,33 +74,90 @@ impl Plan {
         self.folder.as_deref().filter(is_free).and_then(Path::to_str).unwrap_or("/mnt")
     }
 
-    /// Makes the folders appear under `root`. Says whether they are mounted, and not copies.
-    pub(super) fn attach_shares(&self, node: &Node, root: &str) -> Result<bool> {
-        if self.folder.is_none() && self.results.is_none() {
-            return Ok(true);
+    /// The part of [`Self::attach_shares`] that leaves a guest fit to be saved. Calling it first is optional.
+    pub(super) fn prepare_shares(&self, node: &Node) -> Result<()> {
+        if self.shares().is_empty() {
+            return Ok(());
         }
-        let [has_results, has_folder] = [&self.results, &self.folder].map(|it| if it.is_some() { "yes" } else { "" });
-        let mount = ["bash", "-c", MOUNT, "mount", root, self.working_folder(), has_results, has_folder];
-        let mounted = node.exec(&mount, &[])?.wait(COMMAND_TIMEOUT)?;
-        if mounted.success() {
-            return Ok(true);
+        let modules: &[_] = if self.stays_up { &["virtiofs"] } else { &["9p", "9pnet_virtio"] };
+        // A kernel may lack them.
+        node.exec(&[&["modprobe", "--all", "--use-blacklist"], modules].concat(), &[])?.wait(COMMAND_TIMEOUT)?;
+        node.exec(&[MOUNT], &[])?.check(COMMAND_TIMEOUT).map(drop)
+    }
+
+    /// Makes the working folder under `root`, and the shared folders appear there.
+    pub(super) fn attach_shares(&self, node: &Node, root: &str) -> Result<Sharing> {
+        if self.shares().is_empty() {
+            return Ok(Sharing::Nothing);
         }
-        let name = node.name();
-        log::debug!("{name}: no 9p: {}", mounted.stderr);
-        if let Some(folder) = &self.folder
-            && !node.copy_in(folder, &format!("{root}{}", self.working_folder()), MAX_COPY)?
-        {
-            let limit = MAX_COPY >> 20;
-            log::warn!(
-                "{name} has no 9p, and the working folder is unreadable or above {limit} MiB, so it is empty there"
-            );
+        let place = format!("{root}{}", self.working_folder());
+        let results = if self.results.is_some() { format!("{root}{RESULTS}") } else { String::new() };
+        let has_folder = if self.folder.is_some() { "yes" } else { "" };
+        let types: &[_] = if node.daemons.is_empty() { &["9p"] } else { &["virtiofs", "9p"] };
+        let argv = [&[MOUNT, &place, &results, has_folder], types].concat();
+        let mounted = node.exec(&argv, &[])?.wait(COMMAND_TIMEOUT)?;
+        match mounted.stdout.as_str() {
+            "virtiofs" => Ok(Sharing::Virtiofs),
+            "9p" => Ok(Sharing::NineP),
+            _ => {
+                log::debug!("{}: {}", node.name(), mounted.stderr);
+                self.copy_folder(node, &place, &place).map(|()| Sharing::Copies)
+            }
         }
-        Ok(false)
     }
 
     /// Copies the results out of a guest whose folders are not mounted.
     pub(super) fn collect_results(&self, node: &Node) -> Result<()> {
         self.results.as_ref().map_or(Ok(()), |results| node.copy_out(RESULTS, results))
+    }
+}
+
+impl Lab {
+    /// Starts the daemons that one QEMU needs for virtiofs, if any, and returns them with that QEMU's arguments.
+    pub(super) fn start_share_daemons(&self, number: usize, log_dir: &Path) -> (Vec<Process>, Vec<OsString>) {
+        let program = &self.plan.guests[number - 1].parts.virtiofsd;
+        let start = |_, share: Share| {
+            let name = format!("node{number}.{}", share.tag);
+            let (socket, log) = (self.scratch.path().join(&name), log_dir.join(format!("{name}.virtiofsd.log")));
+            Ok((virtiofs::start(program, &share, &socket, &log)?, virtiofs::qemu_args(&share, &socket)))
+        };
+        let shares = if self.plan.stays_up { self.plan.shares() } else { Vec::new() };
+        let started = in_parallel(shares, start).unwrap_or_else(|error: Error| {
+            log::warn!("node{number} gets its folders without virtiofs: {error}");
+            Vec::new()
+        });
+        let (daemons, args): (_, Vec<_>) = started.into_iter().unzip();
+        (daemons, args.concat())
+    }
+
+    /// Fails, with what to do about it, if a mounted folder keeps QEMU from saving the guests.
+    pub fn check_shares_allow_saving(&self) -> Result<()> {
+        match self.sharing {
+            Sharing::NineP if self.nodes.iter().any(|node| node.daemons.is_empty()) => Err(Error::NoVirtiofsd),
+            Sharing::NineP => Err(Error::NoVirtiofs),
+            Sharing::Nothing | Sharing::Virtiofs | Sharing::Copies => Ok(()),
+        }
+    }
+
+    /// Makes the guests see what has changed in the folders on the host.
+    pub fn refresh_shares(&self) -> Result<()> {
+        let place = self.plan.working_folder();
+        let refresh = |_, node: &Node| match self.sharing {
+            Sharing::Nothing => Ok(()),
+            // The first process has the root in which the user's commands run.
+            Sharing::Copies => self.plan.copy_folder(node, &format!("/proc/1/root{place}"), place),
+            Sharing::Virtiofs | Sharing::NineP => {
+                // The overlay comes first, since it keeps the files below it in use.
+                let folder = self.plan.folder.iter().flat_map(|_| [&place[1..], LOWER]);
+                let mounts: Vec<_> = folder.chain(self.plan.results.as_ref().map(|_| &RESULTS[1..])).collect();
+                let has_processes = node.channel.remount(&mounts, COMMAND_TIMEOUT).map_err(|_| node.exit_error())?;
+                if has_processes && self.sharing == Sharing::Virtiofs && self.plan.folder.is_some() {
+                    node.exec(&[MOUNT, "--renew", place], &[])?.check(COMMAND_TIMEOUT)?;
+                }
+                Ok(())
+            }
+        };
+        in_parallel(&self.nodes, refresh).map(drop)
     }
 }
 

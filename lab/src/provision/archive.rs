@@ -151,7 +151,7 @@ mod tests {
         let (cache, _home) = filled("ours");
         fs::remove_dir_all(cache.find(&qemu::step()).unwrap()).unwrap();
         import(&cache, &exported("theirs")).unwrap();
-        assert_eq!(contents(&cache), ["theirs", "ours", "ours", "ours", "ours"]);
+        assert_eq!(contents(&cache), ["theirs", "ours", "ours", "ours", "ours", "ours"]);
     }
 
     #[test]

@@ -3,7 +3,7 @@
 use nix::unistd::{AccessFlags, access};
 
 use super::cache::{Cache, Step};
-use super::{AcceleratorChoice, debian, initramfs, kernel, kvm, qemu, toolchain, tools};
+use super::{AcceleratorChoice, debian, initramfs, kernel, kvm, qemu, toolchain, tools, virtiofsd};
 use crate::guest::{Accelerator, KernelSeries};
 
 const MISSING: &str = "not in the cache; run `qibemu setup`";
@@ -29,6 +29,7 @@ impl Cache {
         note("QEMU", described.map_err(Clone::clone));
         note("compiler", stored(toolchain::step()));
         note("guest tools", stored(tools::step(&[])));
+        note("virtiofsd", stored(virtiofsd::step()));
         for series in KernelSeries::STABLE {
             let state = match kernel::find(self, series).and_then(|kernel| kernel.release().ok()) {
                 Some(release) => Ok(release),

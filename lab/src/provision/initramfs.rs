@@ -34,6 +34,7 @@ const PROGRAMS: &[Program] = &[
     program!("init", "-static", "init.c"),
     program!("qibemu-agent", "-static", "agent.c", "frames.h", "kernel_log.h"),
     program!("on", "-static", "on.c", "frames.h"),
+    program!("qibemu-shares", "-static", "shares.c"),
     program!(
         "qibemu-datacheck",
         "-libverbs",

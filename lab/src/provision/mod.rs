@@ -23,6 +23,7 @@ mod test_tools;
 mod toolchain;
 mod tools;
 mod tree;
+mod virtiofsd;
 
 use std::path::PathBuf;
 use std::thread;
@@ -53,6 +54,7 @@ impl Cache {
             both(|| tools::provide(self, &toolchain, &[]), || kernel::provide(self, &toolchain, series))?;
         let parts = Parts {
             qemu,
+            virtiofsd: virtiofsd::provide(self)?,
             accelerator: Accelerator::Tcg,
             kernel: kernel.image(),
             initramfs: initramfs::provide(self, &toolchain, &kernel)?,
@@ -80,7 +82,7 @@ impl Cache {
 /// The steps that need apt and a network. All else can be built from them.
 fn downloads() -> Vec<Step> {
     let kernels = KernelSeries::STABLE.map(kernel::step);
-    [qemu::step(), toolchain::step(), tools::step(&[])].into_iter().chain(kernels).collect()
+    [qemu::step(), toolchain::step(), tools::step(&[]), virtiofsd::step()].into_iter().chain(kernels).collect()
 }
 
 /// Runs two steps in parallel.

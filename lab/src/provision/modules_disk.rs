@@ -18,7 +18,8 @@ pub const NEEDED_AT_BOOT: &str = "virtio_pci virtio_blk virtio_console squashfs 
 /// The other modules that guests get, with all that they depend on: those whose path starts with one of these.
 pub const WANTED: &str = "drivers/infiniband/core/ drivers/infiniband/hw/qib/ drivers/infiniband/sw/ \
     drivers/infiniband/ulp/ drivers/vfio/ drivers/net/bonding/ drivers/net/dummy drivers/net/veth \
-    drivers/net/virtio_net crypto/crc32 fs/9p/ fs/ext4/ fs/xfs/ fs/btrfs/ fs/autofs/ net/9p/9pnet_virtio arch/x86/kvm/";
+    drivers/net/virtio_net crypto/crc32 fs/9p/ fs/fuse/virtiofs fs/ext4/ fs/xfs/ fs/btrfs/ fs/autofs/ \
+    net/9p/9pnet_virtio arch/x86/kvm/";
 
 pub const DRIVER: &str = "ib_qib";
 

@@ -26,6 +26,7 @@ pub const OFFER: u32 = 11;
 pub const HOLD: u32 = 12;
 pub const RELEASE: u32 = 13;
 pub const ABANDON: u32 = 14;
+pub const REMOUNT: u32 = 15;
 // From the guest.
 pub const READY: u32 = 16;
 pub const STDOUT: u32 = 17;
