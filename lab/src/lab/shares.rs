@@ -8,6 +8,7 @@ mod virtiofs;
 
 use std::ffi::OsString;
 use std::path::{Component, Path};
+use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
@@ -22,6 +23,8 @@ const RESULTS: &str = "/results";
 const MOUNT: &str = "qibemu-shares";
 /// Where that mounts the working folder, below the overlay that takes the guest's changes.
 const LOWER: &str = "/run/qibemu/host";
+/// A guest that hangs delays each command by so long.
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(30);
 /// The folders of a guest that the working folder must not hide, nor those directly in them.
 const SYSTEM_FOLDERS: [&str; 11] =
     ["bin", "dev", "etc", "lib", "lib64", "proc", "results", "run", "sbin", "sys", "usr"];
@@ -141,7 +144,7 @@ impl Lab {
 
     /// Makes the guests see what has changed in the folders on the host.
     pub fn refresh_shares(&self) -> Result<()> {
-        let place = self.plan.working_folder();
+        let (place, timeout) = (self.plan.working_folder(), self.plan.scale(REFRESH_TIMEOUT));
         let refresh = |_, node: &Node| match self.sharing {
             Sharing::Nothing => Ok(()),
             // The first process has the root in which the user's commands run.
@@ -150,9 +153,9 @@ impl Lab {
                 // The overlay comes first, since it keeps the files below it in use.
                 let folder = self.plan.folder.iter().flat_map(|_| [&place[1..], LOWER]);
                 let mounts: Vec<_> = folder.chain(self.plan.results.as_ref().map(|_| &RESULTS[1..])).collect();
-                let has_processes = node.channel.remount(&mounts, COMMAND_TIMEOUT).map_err(|_| node.exit_error())?;
+                let has_processes = node.channel.remount(&mounts, timeout).map_err(|_| node.exit_error())?;
                 if has_processes && self.sharing == Sharing::Virtiofs && self.plan.folder.is_some() {
-                    node.exec(&[MOUNT, "--renew", place], &[])?.check(COMMAND_TIMEOUT)?;
+                    node.exec(&[MOUNT, "--renew", place], &[])?.check(timeout)?;
                 }
                 Ok(())
             }

@@ -63,7 +63,8 @@ fn is_socket(path: &Path) -> bool {
 /// A lab stays only if its boot has passed.
 fn bring_up(args: &Args, judge: &Judge, logs: &mut RunLogs) -> Result<Lab, Ruling> {
     let mut prepare = || {
-        let (plan, assembly) = args.lab_args.prepare()?;
+        let (mut plan, assembly) = args.lab_args.prepare()?;
+        plan.stays_up = true;
         plan.gdb.iter().try_for_each(|socket| announce_debugger(socket, &assembly))?;
         logs.serve(&plan).map(|servers| (plan, servers))
     };

@@ -131,6 +131,7 @@ impl Held {
         judge: &Judge,
     ) -> qibemu_lab::Result<RunningCommand> {
         lab.nodes().iter().try_for_each(|node| node.check_alive())?;
+        lab.refresh_shares()?;
         let command = lab.start_command(invocation, self.output_log.clone(), judge.clone())?;
         self.execs.lock().inputs.insert(id, Box::new(command.input()));
         Ok(command)

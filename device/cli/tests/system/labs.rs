@@ -59,6 +59,7 @@ fn one_lab_serves_many_commands(env: &mut TestEnv) -> Outcome {
     each_command_has_its_own_verdict(&user)?;
     commands_end_and_the_lab_stays(&user)?;
     commands_see_the_callers_folder(&user, env)?;
+    changes_on_the_host_show_in_the_next_command(&user, env)?;
     ctl_finds_the_lab(&user)?;
 
     // A copy has another time of modification, as a new build would.
@@ -147,6 +148,23 @@ fn commands_see_the_callers_folder(user: &User, env: &TestEnv) -> Outcome {
     }
     let outside = finish(user.qibemu("lab exec -- ls").current_dir("/"))?;
     assert_contains(&outside.assert(0, &[]).stdout, "made later");
+    Ok(())
+}
+
+fn changes_on_the_host_show_in_the_next_command(user: &User, env: &TestEnv) -> Outcome {
+    let path = |name: &str| env.log_dir.join(name);
+    ["edited", "replaced", "deleted", "open"].iter().try_for_each(|name| fs::write(path(name), "old "))?;
+    let read = "cat edited replaced deleted created open; true";
+    let first = user.exec("", &format!("exec 3<open; sleep 1000 & echo $! >pid; {read}"))?;
+    assert_eq!(first.assert(0, &[]).stdout, "old old old old ");
+    fs::write(path("edited"), "edited ")?;
+    fs::remove_file(path("deleted"))?;
+    for name in ["replaced", "created", "open"] {
+        fs::write(path("new"), format!("{name} "))?;
+        fs::rename(path("new"), path(name))?;
+    }
+    assert_eq!(user.exec("", read)?.assert(0, &[]).stdout, "edited replaced created open ");
+    user.exec("", "kill $(cat pid) && grep virtiofs /proc/mounts")?.assert(0, &[]);
     Ok(())
 }
 
