@@ -6,7 +6,6 @@
 #include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/klog.h>
 #include <sys/mount.h>
@@ -16,6 +15,8 @@
 #include <sys/syscall.h>
 #include <termios.h>
 #include <unistd.h>
+
+#include "modules_disk.h"
 
 #define AGENT "/usr/local/bin/qibemu-agent"
 
@@ -63,14 +64,13 @@ static void await_device(const char *path)
 static void enter_root(void)
 {
 	await_device("/dev/vda");
-	await_device("/dev/vdb");
+	await_device("/dev/" MODULES_DEVICE);
 	mount_on("/tools", "/dev/vda", "squashfs", MS_RDONLY, NULL);
-	mount_on("/modules", "/dev/vdb", "squashfs", MS_RDONLY, NULL);
 	mount_on("/changes", "tmpfs", "tmpfs", 0, NULL);
 	mkdir("/changes/files", 0755);
 	mkdir("/changes/work", 0755);
 	mount_on("/new-root", "overlay", "overlay", 0,
-		 "lowerdir=/programs:/modules:/tools,upperdir=/changes/files,workdir=/changes/work");
+		 "lowerdir=/programs:/tools,upperdir=/changes/files,workdir=/changes/work");
 	must(chdir("/new-root"), "enter", "the root");
 	must(mount(".", "/", NULL, MS_MOVE, NULL), "move", "the root");
 	must(chroot("."), "enter", "the root");
@@ -81,6 +81,7 @@ static void enter_root(void)
 	mount_on("/proc", "proc", "proc", 0, NULL);
 	mount_on("/sys", "sysfs", "sysfs", 0, NULL);
 	mount_on("/tmp", "tmpfs", "tmpfs", 0, NULL);
+	must(mount_modules(), "mount", "the modules");
 	/* A kernel may be built without it. */
 	mount("debugfs", "/sys/kernel/debug", "debugfs", 0, NULL);
 	must(symlink("/proc/self/fd", "/dev/fd"), "create", "/dev/fd");
@@ -116,8 +117,6 @@ static void keep_detectors_on(void)
 
 int main(void)
 {
-	/* The kernel hands us the words of its command line that it does not know. */
-	const char *name = getenv("qibemu_node") ?: "guest";
 	char *environment[] = { "PATH=/usr/local/sbin:/usr/local/bin:/usr/sbin:/usr/bin", "HOME=/root", "USER=root", NULL };
 	/* Registered memory is locked memory. */
 	struct rlimit unlimited = { RLIM_INFINITY, RLIM_INFINITY };
@@ -127,7 +126,6 @@ int main(void)
 	enter_root();
 	keep_detectors_on();
 	raise_loopback();
-	must(sethostname(name, strlen(name)), "take the name", name);
 	must(setrlimit(RLIMIT_MEMLOCK, &unlimited), "lift the limit on", "locked memory");
 	/* The boot was quiet, for speed. What the driver says should reach the console. */
 	klogctl(SYSLOG_ACTION_CONSOLE_LEVEL, NULL, ALL_BUT_DEBUG);

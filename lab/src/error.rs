@@ -109,6 +109,12 @@ pub enum Error {
     ForeignFile(PathBuf),
     #[error("node{0} is not running; `qibemu lab restore` starts it again")]
     NotRunning(usize),
+    #[error("QEMU refused `{command}`: {reason}")]
+    QemuRefused { command: String, reason: String },
+    #[error("the lab cannot be saved: {0}")]
+    NotSaved(String),
+    #[error("the saved lab cannot be restored: {0}")]
+    NotRestored(Box<Error>),
     #[error("interrupted by {0}")]
     Interrupted(nix::sys::signal::Signal),
     #[error("a command for a guest must have a program, no NUL byte, and at most 1 MiB of arguments")]

@@ -63,6 +63,10 @@ impl MemorySize {
     pub const fn mib(mib: u32) -> Self {
         Self { mib }
     }
+
+    pub fn bytes(self) -> u64 {
+        u64::from(self.mib) << 20
+    }
 }
 
 impl FromStr for MemorySize {
@@ -118,16 +122,17 @@ impl QemuArgs {
         Ok(self)
     }
 
-    /// All the arguments for a guest of the lab, `-machine` and `-m` among them, one word each.
-    pub(crate) fn words(&self) -> Vec<String> {
-        [self.machine_words(), self.device_words()].concat()
+    /// All the arguments for a guest of the lab, `-machine` and `-m` among them, one word each. Its RAM is the file
+    /// at `ram`: a migration can leave out a file that has a path, but not QEMU's own memfd.
+    pub(crate) fn words(&self, ram: &str) -> Vec<String> {
+        [self.machine_words(&format!("file,mem-path={ram}")), self.device_words()].concat()
     }
 
     /// As [`Self::words`], with empty root ports into which the adapters can be plugged later.
     pub(crate) fn hot_plug_words(&self) -> Vec<String> {
         // An empty port gets a window of 2 MiB, and the BAR needs an aligned 4.
         let ports = (1..=self.sockets.len()).map(|number| root_port(number) + ",mem-reserve=8M");
-        [self.machine_words(), self.device_options(ports)].concat()
+        [self.machine_words("memfd"), self.device_options(ports)].concat()
     }
 
     /// The `-device` arguments alone, for a machine whose RAM is set up elsewhere.
@@ -140,9 +145,9 @@ impl QemuArgs {
         [self.devices(plain_adapter), MIGRATION_BLOCKER.map(String::from).into()].concat()
     }
 
-    fn machine_words(&self) -> Vec<String> {
+    fn machine_words(&self, backend: &str) -> Vec<String> {
         let size = self.memory.to_string();
-        let ram = format!("memory-backend-memfd,id=qibemu-ram,size={size},share=on");
+        let ram = format!("memory-backend-{backend},id=qibemu-ram,size={size},share=on");
         ["-machine", "q35,memory-backend=qibemu-ram", "-m", &size, "-object", &ram].map(String::from).into()
     }
 
@@ -159,7 +164,7 @@ impl QemuArgs {
 
     /// All the arguments for a user's own guest, on one line, quoted for a POSIX shell.
     pub fn shell(&self) -> String {
-        shell_words::join([self.machine_words(), self.printed_device_words()].concat())
+        shell_words::join([self.machine_words("memfd"), self.printed_device_words()].concat())
     }
 
     /// The two elements to put inside a libvirt `<domain>`. The domain's own `<memory>` gives the size.
@@ -180,8 +185,12 @@ pub fn adapter_id(number: usize) -> String {
 
 /// On the root bus the driver would follow a null parent pointer (`qib_tune_pcie_caps`).
 fn root_port(number: usize) -> String {
-    let (slot, chassis) = (FIRST_SLOT + number - 1, FIRST_CHASSIS + number - 1);
+    let (slot, chassis) = (root_port_slot(number), FIRST_CHASSIS + number - 1);
     format!("pcie-root-port,id={},bus=pcie.0,addr={slot:#x},chassis={chassis},{LINK}", port_id(number))
+}
+
+pub(crate) fn root_port_slot(number: usize) -> usize {
+    FIRST_SLOT + number - 1
 }
 
 fn port_id(number: usize) -> String {
@@ -235,8 +244,11 @@ mod tests {
 
     #[test]
     fn ram_is_shared_and_each_adapter_has_its_own_root_port() {
-        let words = machine().adapter("/a".as_ref()).unwrap().adapter("/b".as_ref()).unwrap().words();
-        assert_eq!(words[2..6], ["-m", "1536M", "-object", "memory-backend-memfd,id=qibemu-ram,size=1536M,share=on"]);
+        let words = machine().adapter("/a".as_ref()).unwrap().adapter("/b".as_ref()).unwrap().words("/ram");
+        assert_eq!(
+            words[2..6],
+            ["-m", "1536M", "-object", "memory-backend-file,mem-path=/ram,id=qibemu-ram,size=1536M,share=on"]
+        );
         assert_eq!(words[11], "pcie-root-port,id=qibemu-port2,bus=pcie.0,addr=0x11,chassis=201,x-speed=5,x-width=8");
         assert!(words[13].contains(r#""bus":"qibemu-port2""#));
         assert_eq!([socket_in(&words[9]), socket_in(&words[13])], ["/a", "/b"]);
@@ -251,7 +263,7 @@ mod tests {
 
     #[test]
     fn the_labs_guests_wait_for_the_server_and_may_be_saved() {
-        let words = machine().adapter("/a".as_ref()).unwrap().words().join(" ");
+        let words = machine().adapter("/a".as_ref()).unwrap().words("/ram").join(" ");
         assert!(words.contains(r#""x-msg-timeout":2147483647"#) && !words.contains("no-migration"), "{words}");
     }
 

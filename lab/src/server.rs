@@ -84,6 +84,13 @@ impl Server {
         self.request(|client| client.status(None))
     }
 
+    /// Waits until it has seen each client go, and has reset that client's adapter.
+    pub(crate) fn await_no_client(&self) -> Result<()> {
+        let is_free = |status: Status| status.nodes.iter().all(|node| node.attached != Some(true)).then_some(());
+        poll(REPLY_TIMEOUT, Duration::from_millis(5), || self.status().map(is_free).transpose())
+            .unwrap_or_else(|| Err(self.error("still has a client".into())))
+    }
+
     pub fn incidents(&self) -> Result<Incidents> {
         self.request(|client| client.incidents(None))
     }

@@ -32,7 +32,7 @@ fn show(assembly: &Assembly, logs: &Path) -> anyhow::Result<()> {
     say("Booting two guests, each with a QLE7340, and loading ib_qib")?;
     let server = ServerPlan::new(std::env::current_exe().context("cannot find this program")?, &[]);
     let plan = assembly.plan(server, vec![Guest::new(assembly.parts.clone()); 2]);
-    let mut lab = Lab::start(plan, &Judge::default(), logs)?;
+    let lab = Lab::start(plan, &Judge::default(), logs)?;
     lab.load_driver()?;
     lab.address_interfaces()?;
     lab.configure()?;

@@ -41,6 +41,9 @@ pub struct KernelArgs {
     /// How QEMU runs it. auto takes KVM if that works and is fast, else TCG; kvm fails where it does not work
     #[arg(long, value_name = "auto|kvm|tcg", env = "QIBEMU_ACCEL", default_value = "auto")]
     accel: AcceleratorChoice,
+    /// Boot it, even where a saved lab could be restored, and save none
+    #[arg(long)]
+    pub cold: bool,
 }
 
 #[derive(Clone)]
@@ -263,7 +266,8 @@ impl LabArgs {
             results,
             network: guests.network,
             gdb: guests.gdb.clone(),
-            ..assembly.plan(ServerPlan { qibemu, args: subnet.words() }, vec![guest; guests.nodes.into()])
+            starts_warm: !kernel.cold && guests.gdb.is_none() && !subnet.concerns_bring_up(),
+            ..assembly.plan(subnet.plan(qibemu), vec![guest; guests.nodes.into()])
         };
         Ok((plan, assembly))
     }
@@ -274,11 +278,15 @@ fn given<'a>(options: [(&'a str, &'a Option<OsString>); 2]) -> Vec<(&'a str, &'a
 }
 
 impl SubnetArgs {
-    fn words(&self) -> Vec<OsString> {
+    /// Whether an option is meant to watch or to change how the guests come up.
+    fn concerns_bring_up(&self) -> bool {
+        self.trace.is_some() || self.capture.is_some() || self.scenario.is_some() || !self.broken.is_empty()
+    }
+
+    fn plan(&self, qibemu: PathBuf) -> ServerPlan {
         let Self { board, broken, topology, sm, scenario, seed, capture, trace } = self;
         let options = [
             ("--board=", board),
-            ("--topology=", topology),
             ("--sm=", sm),
             ("--scenario=", scenario),
             ("--seed=", seed),
@@ -287,6 +295,7 @@ impl SubnetArgs {
         ];
         let given = options.into_iter().filter_map(|(option, value)| Some((option, value.as_ref()?)));
         let word = |(option, value): (&str, &OsString)| [option.into(), value.clone()].into_iter().collect();
-        given.chain(broken.iter().map(|value| ("--broken=", value))).map(word).collect()
+        let args = given.chain(broken.iter().map(|value| ("--broken=", value))).map(word).collect();
+        ServerPlan { qibemu, args, topology: topology.clone().map(Into::into) }
     }
 }

@@ -46,6 +46,9 @@ pub enum Command {
         /// Your number in the class. It chooses your board and its GUIDs, and so your answers
         #[arg(long, value_name = "N", env = "QIBEMU_SEED", default_value_t = 0)]
         seed: u64,
+        /// Boot the guest, even where a saved one could be restored
+        #[arg(long)]
+        cold: bool,
         #[command(flatten)]
         place: Place,
     },
@@ -84,7 +87,9 @@ pub fn run(command: Command) -> anyhow::Result<Verdict> {
     let (text, passed) = match command {
         Command::List(place) => (list(&place.folder()), true),
         Command::Start { lesson, from_solutions, place } => (start(lesson, from_solutions, &place.folder())?, true),
-        Command::Check { lesson, all, json, seed, place } => check(lesson, all, json, seed, &place.folder())?,
+        Command::Check { lesson, all, json, seed, cold, place } => {
+            check(lesson, all, json, seed, cold, &place.folder())?
+        }
         Command::Solution { lesson } => (lesson.solution(), true),
         Command::Boards => (Defect::VARIANTS.iter().map(|defect| format!("{defect}\n")).collect(), true),
         Command::Diagnose { defect, seed } if defect == qibemu_server::blind_defect(seed) => ("Right.".into(), true),
@@ -116,13 +121,20 @@ fn start(lesson: Lesson, from_solutions: bool, folder: &Folder) -> anyhow::Resul
     Ok(lines.join("\n"))
 }
 
-fn check(lesson: Option<Lesson>, all: bool, json: bool, seed: u64, folder: &Folder) -> anyhow::Result<(String, bool)> {
+fn check(
+    lesson: Option<Lesson>,
+    all: bool,
+    json: bool,
+    seed: u64,
+    cold: bool,
+    folder: &Folder,
+) -> anyhow::Result<(String, bool)> {
     let mut lessons = lesson.map_or_else(|| folder.started(), |lesson| vec![lesson]);
     anyhow::ensure!(!lessons.is_empty(), "no lesson is in {:?}; begin with `qibemu learn start 1`", folder.0);
     if !all {
         lessons.drain(..lessons.len() - 1);
     }
-    let mut classroom = Classroom::new(env::current_exe().context("cannot find this program")?, seed)?;
+    let mut classroom = Classroom::new(env::current_exe().context("cannot find this program")?, seed, !cold)?;
     let mut reports = Vec::new();
     for lesson in lessons {
         if !json {

@@ -7,8 +7,15 @@ use std::os::unix::ffi::OsStrExt;
 use anyhow::Context;
 
 /// The variables that change what a run does.
-const SETTINGS: [&str; 6] =
-    ["XDG_CACHE_HOME", "QIBEMU_CACHE", "QIBEMU_QEMU", "QIBEMU_MIRROR", "QIBEMU_ACCEL", "RUST_LOG"];
+const SETTINGS: [&str; 7] = [
+    "XDG_CACHE_HOME",
+    "QIBEMU_CACHE",
+    "QIBEMU_QEMU",
+    "QIBEMU_MIRROR",
+    "QIBEMU_ACCEL",
+    "QIBEMU_SAVED_LIMIT",
+    "RUST_LOG",
+];
 /// The options that name something to write.
 const OUTPUTS: [&str; 7] = ["--logs", "--results", "--capture", "--trace", "--junit", "--ktap", "--coverage"];
 

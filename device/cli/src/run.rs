@@ -130,6 +130,8 @@ fn rounds(
         Ok(prepared) => prepared,
         Err(error) => return Ok(first.report(early_ruling(&error))),
     };
+    // Rounds are meant to find what differs from boot to boot.
+    let plan = Plan { starts_warm: plan.starts_warm && count == 1, ..plan };
     let (mut first, input, mut worst) = (Some(first), Input::default(), Verdict::Passed);
     for round in 1..=count {
         if count > 1 {
@@ -178,14 +180,11 @@ pub fn run_once(plan: &Plan, judge: &Judge, run_logs: &mut RunLogs, action: &Act
         Ok(servers) => servers,
         Err(error) => return early_ruling(&error),
     };
-    let failure = match Lab::boot(plan.clone(), servers, judge, run_logs.path()) {
-        Ok(mut lab) => {
-            let outcome = lab.bring_up().and_then(|()| action(&lab).map_err(|error| Failure::of(&error, Verdict::Bad)));
-            lab.finish();
-            outcome.unwrap_or_else(Some)
-        }
-        Err(error) => Some(Failure::of(&error, Verdict::Untestable)),
-    };
+    let failure = Lab::ready(plan.clone(), servers, judge, run_logs.path()).map_or_else(Some, |mut lab| {
+        let outcome = action(&lab);
+        lab.finish();
+        outcome.unwrap_or_else(|error| Some(Failure::of(&error, Verdict::Bad)))
+    });
     plan.gdb.iter().for_each(|socket| _ = fs::remove_file(socket));
     judge.rule(failure)
 }

@@ -121,7 +121,7 @@ fn try_kernel(args: &Args, run_logs: &mut RunLogs, reports: &mut Reports) -> any
     let (kernel_args, iommu) = (own_kernel.kernel_args.clone(), own_kernel.iommu);
     let guest = Guest { kernel_args, iommu, ..Guest::new(own_kernel.assembly.parts.clone()) };
     let plan = own_kernel.assembly.plan(ServerPlan::new(&qibemu, &[]), vec![guest]);
-    let plan = Plan { start_links: false, await_ports: false, ..plan };
+    let plan = Plan { start_links: false, await_ports: false, starts_warm: !args.kernel.cold, ..plan };
     let start = Instant::now();
     let save = |lab: &Lab| args.coverage.iter().try_for_each(|it| lab.nodes()[0].save_coverage(it)).map(|()| None);
     let boot = run::run_once(&plan, &args.rules.judge(&args.kernel, false), run_logs, &save);
@@ -131,7 +131,12 @@ fn try_kernel(args: &Args, run_logs: &mut RunLogs, reports: &mut Reports) -> any
     }
     qibemu_suite::set_step_timeout(Duration::from_secs(args.timeout));
     let judge = args.rules.judge(&args.kernel, true);
-    let env = TestEnv { own_kernel: Some(own_kernel), judge, ..TestEnv::new(&qibemu, run_logs.path()) };
+    let env = TestEnv {
+        own_kernel: Some(own_kernel),
+        judge,
+        starts_warm: !args.kernel.cold,
+        ..TestEnv::new(&qibemu, run_logs.path())
+    };
     // A failed assertion is reported with its test.
     panic::set_hook(Box::new(|_| {}));
     let notes = run_cases(args.select(&env), reports, args.fail_fast, boot.notes);

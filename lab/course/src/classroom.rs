@@ -50,6 +50,7 @@ pub struct Classroom {
     qibemu: PathBuf,
     board: Board,
     guid_base: u64,
+    starts_warm: bool,
     cache: Cache,
     booted: Option<Booted>,
 }
@@ -63,11 +64,11 @@ struct Booted {
 
 impl Classroom {
     /// `qibemu` is the binary, which is run as the server. The learner's `seed` decides the board and every GUID.
-    pub fn new(qibemu: PathBuf, seed: u64) -> Result<Self, Error> {
+    pub fn new(qibemu: PathBuf, seed: u64, starts_warm: bool) -> Result<Self, Error> {
         let hash = Sha256::digest(format!("learner {seed}"));
         let board = if hash[0] % 2 == 0 { Board::Qle7340 } else { Board::Qle7342 };
         let guid_base = QLOGIC | u64::from(u16::from_le_bytes([hash[1], hash[2]])) << 24;
-        Ok(Self { qibemu, board, guid_base, cache: Cache::from_env()?, booted: None })
+        Ok(Self { qibemu, board, guid_base, starts_warm, cache: Cache::from_env()?, booted: None })
     }
 
     /// Builds, runs and judges a lesson, and leaves its trace and its capture in the folder.
@@ -105,7 +106,7 @@ impl Classroom {
     }
 
     fn boot(&self, has_manager: bool) -> Result<Booted, Error> {
-        let (scratch, Self { qibemu, board, guid_base, .. }) = (Scratch::new()?, self);
+        let (scratch, Self { qibemu, board, guid_base, starts_warm, .. }) = (Scratch::new()?, self);
         let manager = if has_manager { "--sm=builtin" } else { "--sm=none" };
         let server =
             ServerPlan::new(qibemu, &[&format!("--board={board}"), &format!("--guid-base={guid_base:#x}"), manager]);
@@ -117,8 +118,13 @@ impl Classroom {
             ..Guest::new(self.cache.parts(KernelSeries::default())?)
         };
         // A lesson is judged by its trace, so nothing asks for this judge's verdict.
-        let lab = Lab::start(Plan::new(vec![server], vec![guest]), &Judge::default(), scratch.path())?;
-        lab.nodes()[0].check("modprobe -a vfio-pci vfio_iommu_type1", TIMEOUT)?;
+        let plan = Plan { starts_warm: *starts_warm, ..Plan::new(vec![server], vec![guest]) };
+        let servers = plan.serve(scratch.path())?;
+        let lab = Lab::restore_or_boot(plan, servers, &Judge::default(), scratch.path(), "for a lesson")?;
+        if !lab.is_prepared() {
+            lab.nodes()[0].check("modprobe -a vfio-pci vfio_iommu_type1", TIMEOUT)?;
+            lab.save_prepared(|| ())?;
+        }
         Ok(Booted { lab, has_manager, scratch })
     }
 }

@@ -4,11 +4,14 @@ pub(crate) mod channel;
 mod copy;
 mod monitor;
 mod node;
+mod pci;
+mod qtest;
+mod ram;
 mod spec;
 pub(crate) mod streaming;
 
 pub use self::monitor::Monitor;
-pub(crate) use self::node::COMMAND_TIMEOUT;
+pub(crate) use self::node::{COMMAND_TIMEOUT, IPOIB, Restoring, SavedNode, Surroundings};
 pub use self::node::{Job, Node, Output};
-pub use self::spec::{Accelerator, Attach, Guest, KernelSeries, Parts};
+pub use self::spec::{Accelerator, Attach, Guest, KernelSeries, ModuleSums, Parts};
 pub(crate) use self::spec::{GuestFiles, with_path};

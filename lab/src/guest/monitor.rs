@@ -1,15 +1,15 @@
-//! QEMU's monitor, in its JSON protocol (QMP): pauses, resets and hot-plug.
+//! QEMU's monitor, in its JSON protocol (QMP): pauses, resets, hot-plug and migration.
 
-use std::io::{self, BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader, Write};
 use std::os::unix::net::UnixStream;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use serde_json::{Value, json};
 
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 
-const REPLY_TIMEOUT: Duration = Duration::from_secs(180);
+pub(super) const REPLY_TIMEOUT: Duration = Duration::from_secs(180);
 
 /// A connection to one QEMU's monitor, which accepts one client at a time.
 pub struct Monitor {
@@ -36,7 +36,7 @@ impl Monitor {
             if let Some(result) = message.get_mut("return") {
                 return Ok(result.take());
             } else if let Some(reason) = message["error"]["desc"].as_str() {
-                return Err(io::Error::other(format!("{command}: {reason}"))).at("command", &self.socket);
+                return Err(Error::QemuRefused { command: command.into(), reason: reason.into() });
             }
         }
     }

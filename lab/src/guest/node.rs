@@ -1,6 +1,7 @@
 //! A running guest, and commands in it.
 
 mod job;
+mod saving;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -17,13 +18,14 @@ use regex::Regex;
 use serde_json::json;
 
 pub use self::job::{Job, Output};
+pub(crate) use self::saving::{Restoring, SavedNode};
 use super::channel::{Channel, MAX_PAYLOAD, WaitError};
 use super::monitor::Monitor;
+use super::ram::Ram;
 use super::spec::{Attach, Guest, GuestFiles};
 use super::streaming::{Launch, Mode, StreamingJob};
 use crate::error::{Error, IoContext, Result};
 use crate::host::excerpt::{end_of_file, tail};
-use crate::host::log_folder;
 use crate::host::process::{Process, log_to, poll};
 use crate::judge::{Failure, Judge, KernelLog, Verdict};
 use crate::kernel_log::console_excerpt;
@@ -32,12 +34,14 @@ use crate::server::Server;
 
 /// For booting and for the lab's own commands. Generous, since many guests may share one slow core.
 pub(crate) const COMMAND_TIMEOUT: Duration = Duration::from_secs(180);
+pub(crate) const IPOIB: &str = "ib_ipoib";
 /// A command that outlasts SIGKILL by so long is stuck in the kernel.
 const KILL_TIMEOUT: Duration = Duration::from_secs(20);
 
 /// A booted guest. Commands run as root, and any number of them at once, from any thread. Dropping it ends QEMU.
 pub struct Node {
     qemu: Process,
+    ram: Option<Ram>,
     pub(crate) channel: Arc<Channel>,
     /// The back ends of QEMU's virtiofs devices, which must outlive it.
     pub(crate) daemons: Vec<Process>,
@@ -49,27 +53,21 @@ pub struct Node {
     servers: Arc<[Server]>,
 }
 
+/// What a lab gives to one of its guests.
+pub(crate) struct Surroundings {
+    pub files: GuestFiles,
+    /// More arguments for QEMU.
+    pub devices: Vec<OsString>,
+    pub daemons: Vec<Process>,
+    pub judge: Judge,
+    pub servers: Arc<[Server]>,
+}
+
 impl Node {
     /// Starts QEMU, and waits until the guest's agent answers and the guest has its adapters.
-    pub(crate) fn boot(
-        guest: Guest,
-        files: GuestFiles,
-        devices: &[OsString],
-        judge: Judge,
-        servers: Arc<[Server]>,
-        timeout: Duration,
-    ) -> Result<Self> {
-        let name = &files.name;
-        log_folder::create(&files.log("console"))?;
-        let kernel_log = KernelLog::new(name, judge.clone(), files.log("kernel"), files.log("console"))?;
-        let kernel_log = Arc::new(Mutex::new(kernel_log));
-        let (ours, theirs) = UnixStream::pair().at("make a socket for", name)?;
-        let channel = Arc::new(Channel::new(ours, Arc::clone(&kernel_log)).at("make a socket for", name)?);
-        let mut qemu = guest.command(&files, devices)?;
-        log::debug!("{name}: {qemu:?}");
-        log_to(qemu.stdin(OwnedFd::from(theirs)), &files.log("qemu"))?;
-        let qemu = Process::spawn(qemu, Signal::SIGKILL)?;
-        let node = Self { qemu, channel, daemons: Vec::new(), kernel_log, guest, files, judge, servers };
+    pub(crate) fn boot(guest: Guest, surroundings: Surroundings, timeout: Duration) -> Result<Self> {
+        surroundings.files.start_logs("")?;
+        let node = Self::spawn_qemu(guest, surroundings, Channel::new)?;
         node.await_boot(1, timeout)?;
         if node.guest.attach == Attach::HotPlug {
             node.plug_adapters()?;
@@ -80,13 +78,32 @@ impl Node {
         Ok(node)
     }
 
+    fn spawn_qemu(
+        guest: Guest,
+        Surroundings { files, devices, daemons, judge, servers }: Surroundings,
+        channel: impl FnOnce(UnixStream, Arc<Mutex<KernelLog>>) -> io::Result<Channel>,
+    ) -> Result<Self> {
+        let name = &files.name;
+        let kernel_log = KernelLog::new(name, judge.clone(), files.log("kernel"), files.log("console"))?;
+        let kernel_log = Arc::new(Mutex::new(kernel_log));
+        let (ours, theirs) = UnixStream::pair().at("make a socket for", name)?;
+        let channel = Arc::new(channel(ours, Arc::clone(&kernel_log)).at("make a socket for", name)?);
+        let (mut qemu, ram) = guest.command(&files, &devices)?;
+        log::debug!("{name}: {qemu:?}");
+        log_to(qemu.stdin(OwnedFd::from(theirs)), &files.log("qemu"))?;
+        let qemu = Process::spawn(qemu, Signal::SIGKILL)?;
+        Ok(Self { qemu, ram, channel, daemons, kernel_log, guest, files, judge, servers })
+    }
+
     fn await_boot(&self, boot: u32, timeout: Duration) -> Result<()> {
         self.channel.wait_ready(boot, timeout).map_err(|error| match error {
             WaitError::Closed => self.exit_error(),
             WaitError::TimedOut => self.guest_error(format!(
                 "did not boot within {timeout:?}; add the kernel argument `debug` to see how far it gets"
             )),
-        })
+        })?;
+        // The name is not on the kernel's command line, so that one saved boot can serve every node.
+        self.wake(&[self.name()])
     }
 
     fn plug_adapters(&self) -> Result<()> {
@@ -104,7 +121,7 @@ impl Node {
     }
 
     pub fn monitor(&self) -> Result<Monitor> {
-        Monitor::connect(&self.files.monitor)
+        Monitor::connect(&self.files.monitor())
     }
 
     /// Lets `cause` reboot the guest, which would otherwise end QEMU, and waits until it has booted. Its commands end as
@@ -202,11 +219,16 @@ impl Node {
 
     /// Loads `ib_qib` with the modules for verbs, MADs, rdma_cm and IPoIB, and checks that it took an adapter.
     pub fn load_driver(&self) -> Result<()> {
-        self.load_driver_within(COMMAND_TIMEOUT)
+        self.load_lower_layers(COMMAND_TIMEOUT).and_then(|()| self.modprobe(IPOIB, COMMAND_TIMEOUT))
     }
 
-    pub(crate) fn load_driver_within(&self, timeout: Duration) -> Result<()> {
-        let modprobe = ["modprobe", "-a", "ib_uverbs", "ib_umad", "rdma_ucm", "ib_ipoib", "ib_qib"];
+    pub(crate) fn modprobe(&self, module: &str, timeout: Duration) -> Result<()> {
+        self.exec(&["modprobe", "--", module], &[])?.check(timeout).map(drop)
+    }
+
+    /// [`Self::load_driver`] without IPoIB.
+    pub(crate) fn load_lower_layers(&self, timeout: Duration) -> Result<()> {
+        let modprobe = ["modprobe", "-a", "ib_uverbs", "ib_umad", "rdma_ucm", "ib_qib"];
         let loaded = self.exec(&modprobe, &[])?.check(timeout);
         if loaded.is_err() && !self.exec(&["modinfo", "ib_qib"], &[])?.wait(COMMAND_TIMEOUT)?.success() {
             return Err(Error::NoDriver { release: self.check("uname -r", COMMAND_TIMEOUT)?.trim().into() });

@@ -1,11 +1,14 @@
 //! What a guest is made of, and the QEMU arguments that boot it.
 
+use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use crate::error::Error;
+use super::ram::Ram;
+use crate::error::{Error, IoContext};
+use crate::host::log_folder;
 use crate::qemu_args::{IOMMU_KERNEL_ARGS, MemorySize, QemuArgs};
 
 /// An oops becomes a panic, which ends QEMU at once. Otherwise a command would often hang until its timeout. The timer
@@ -57,6 +60,16 @@ pub struct Parts {
     pub root_image: PathBuf,
     /// The second virtio disk: the kernel's modules, in a squashfs.
     pub modules_image: PathBuf,
+    /// What is on that disk, if it and the initramfs were made for this run and are not in the cache.
+    pub own_modules: Option<ModuleSums>,
+}
+
+/// The hash of each module's file, by its name.
+#[derive(Clone, Debug, Default)]
+pub struct ModuleSums {
+    /// The upper-layer protocols, such as IPoIB, and the modules that the user has added. The driver needs none.
+    pub(crate) upper: BTreeMap<String, String>,
+    pub(crate) lower: BTreeMap<String, String>,
 }
 
 /// How a guest's QEMU gets its adapters.
@@ -91,7 +104,8 @@ pub(crate) struct GuestFiles {
     /// Its host name, and the stem of the names of its logs.
     pub name: String,
     pub log_dir: PathBuf,
-    pub monitor: PathBuf,
+    /// A private folder, for QEMU's sockets and its migration.
+    pub scratch: PathBuf,
     /// The vfio-user socket of each adapter.
     pub sockets: Vec<PathBuf>,
 }
@@ -100,6 +114,24 @@ impl GuestFiles {
     /// `kind` is `kernel`, `console` or `qemu`.
     pub fn log(&self, kind: &str) -> PathBuf {
         self.log_dir.join(format!("{}.{kind}.log", self.name))
+    }
+
+    /// Empties the logs of an earlier guest, and starts the console's with this text.
+    pub fn start_logs(&self, console: &str) -> Result<(), Error> {
+        log_folder::write(&self.log("kernel"), "")?;
+        log_folder::write(&self.log("console"), console)
+    }
+
+    pub fn monitor(&self) -> PathBuf {
+        self.scratch.join(format!("{}.qmp", self.name))
+    }
+
+    pub fn qtest(&self) -> PathBuf {
+        self.scratch.join(format!("{}.qtest", self.name))
+    }
+
+    pub fn migration(&self) -> PathBuf {
+        self.scratch.join(format!("{}.migration", self.name))
     }
 }
 
@@ -118,19 +150,23 @@ impl Guest {
         }
     }
 
-    /// The whole command that starts its QEMU. `devices` are more arguments, for what the lab adds to the machine.
-    pub(super) fn command(&self, files: &GuestFiles, devices: &[OsString]) -> Result<Command, Error> {
+    /// The whole command that starts its QEMU, and its RAM if that is ours. `devices` are more arguments, for what the
+    /// lab adds to the machine.
+    pub(super) fn command(&self, files: &GuestFiles, devices: &[OsString]) -> Result<(Command, Option<Ram>), Error> {
         let (program, first_args) = self.launcher.split_first().ok_or(Error::BadCommand)?;
         let machine = QemuArgs::new(self.memory, self.iommu);
         let machine = files.sockets.iter().try_fold(machine, |machine, socket| machine.adapter(socket))?;
+        let (mut command, mut ram) = (Command::new(program), None);
         let machine = match self.attach {
-            Attach::AtStart => machine.words(),
+            Attach::AtStart => {
+                let ram = ram.insert(Ram::new(self.memory).at("make the RAM of", &files.name)?);
+                machine.words(&ram.lend_to(&mut command))
+            }
             Attach::HotPlug => machine.hot_plug_words(),
             Attach::ByLauncher => Vec::new(),
         };
-        let mut command = Command::new(program);
         command.args(first_args).args(machine).args(devices).args(self.boot_args(files));
-        Ok(command)
+        Ok((command, ram))
     }
 
     /// The agent's channel is QEMU's standard input, a socket: it needs no path, and closes when QEMU ends.
@@ -142,10 +178,11 @@ impl Guest {
             // `max` advertises fast string moves, which TCG runs slowly. Retpolines are slow too, and protect nothing under TCG.
             Accelerator::Tcg => ("tcg", "qemu64", "mitigations=off"),
         };
-        let (name, iommu) = (&files.name, if self.iommu { IOMMU_KERNEL_ARGS } else { "" });
-        let append = format!("{BOOT_ARGS} {LOG_ARGS} {tuning} qibemu_node={name} {iommu} {kernel_args}");
+        let iommu = if self.iommu { IOMMU_KERNEL_ARGS } else { "" };
+        let append = format!("{BOOT_ARGS} {LOG_ARGS} {tuning} {iommu} {kernel_args}");
         let disk = |id, image| with_path(&format!("if=none,id={id},format=raw,readonly=on,file.filename="), image);
-        let options: [(&str, OsString); 18] = [
+        let options: [(&str, OsString); 21] = [
+            ("-name", (&files.name).into()),
             ("-accel", accel.into()),
             ("-cpu", cpu.into()),
             ("-smp", cpus.to_string().into()),
@@ -153,10 +190,12 @@ impl Guest {
             ("-kernel", (&parts.kernel).into()),
             ("-initrd", (&parts.initramfs).into()),
             ("-append", append.into()),
-            ("-chardev", with_path("file,id=console,path=", &files.log("console"))),
+            ("-chardev", with_path("file,id=console,append=on,path=", &files.log("console"))),
             ("-serial", "chardev:console".into()),
-            ("-chardev", with_path("socket,id=monitor,server=on,wait=off,path=", &files.monitor)),
+            ("-chardev", with_path("socket,id=monitor,server=on,wait=off,path=", &files.monitor())),
             ("-qmp", "chardev:monitor".into()),
+            ("-chardev", with_path("socket,id=qtest,server=on,wait=off,path=", &files.qtest())),
+            ("-object", "qtest,id=qtest,chardev=qtest,log=none".into()),
             ("-drive", disk("root", &parts.root_image)),
             ("-device", "virtio-blk-pci,drive=root".into()),
             ("-drive", disk("modules", &parts.modules_image)),

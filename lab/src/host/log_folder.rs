@@ -23,6 +23,11 @@ pub fn create(path: &Path) -> Result<File> {
     File::create_new(path).at("create", path)
 }
 
+/// Opens a file that [`create`] has made, to write at its end.
+pub(crate) fn append(path: &Path) -> Result<File> {
+    File::options().append(true).open(path).or_else(|_| create(path))
+}
+
 pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
     create(path)?.write_all(contents.as_ref()).at("write", path)
 }

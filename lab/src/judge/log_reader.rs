@@ -5,10 +5,12 @@ use std::io::Write;
 use std::path::PathBuf;
 use std::time::Duration;
 
+use serde::{Deserialize, Serialize};
+
 use super::Judge;
 use super::finding::{Finding, FindingKind};
 use super::verdict::{Failure, Verdict};
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::host::excerpt::read_end;
 use crate::host::log_folder;
 use crate::kernel_log::{HARMLESS, LogLine, Reports};
@@ -17,6 +19,8 @@ use crate::kernel_log::{HARMLESS, LogLine, Reports};
 const MAX_SAVED: usize = 256 << 20;
 /// How much of the console's end is read after a guest has ended.
 const MAX_CONSOLE: u64 = 1 << 20;
+/// How much of a log a warm start can replay.
+const MAX_JOURNAL: usize = 16 << 20;
 /// The bits of the taint that show a bug, and what each means.
 const TAINTS: [(u32, &str); 5] =
     [(4, "a machine check"), (5, "bad memory"), (7, "an oops"), (9, "a warning"), (14, "a soft lockup")];
@@ -31,10 +35,26 @@ pub struct KernelLog {
     console_start: u64,
     boot: Option<Boot>,
     reports: Reports,
+    /// What the agent has sent in this boot, up to [`MAX_JOURNAL`].
+    journal: Vec<Entry>,
+    journal_bytes: usize,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+enum Entry {
+    Records(String),
+    Health { taint: u64, warnings: u64 },
+}
+
+/// A log as it was when its guest was saved.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct SavedLog {
+    journal: Vec<Entry>,
+    boot: Option<Boot>,
 }
 
 /// What is known of one boot.
-#[derive(Default)]
+#[derive(Clone, Default, Serialize, Deserialize)]
 struct Boot {
     next_record: u64,
     last_time: Option<Duration>,
@@ -44,15 +64,32 @@ struct Boot {
 }
 
 impl KernelLog {
-    /// A reader that saves the log in the file `path`. `console` is the file to which QEMU writes the guest's console.
+    /// A reader that adds the log to the file `path`. `console` is the file to which QEMU writes the guest's console.
     pub(crate) fn new(node: &str, judge: Judge, path: PathBuf, console: PathBuf) -> Result<Self> {
-        Ok(Self { saved: Some((log_folder::create(&path)?, path)), console, ..Self::unsaved(node, judge) })
+        let console_start = console.metadata().map_or(0, |file| file.len());
+        Ok(Self {
+            saved: Some((log_folder::append(&path)?, path)),
+            console,
+            console_start,
+            ..Self::unsaved(node, judge)
+        })
     }
 
     /// A reader that saves nothing and has no console.
     pub fn unsaved(node: &str, judge: Judge) -> Self {
-        let (console, reports) = Default::default();
-        Self { node: node.into(), judge, saved: None, room: MAX_SAVED, console, console_start: 0, boot: None, reports }
+        let (console, console_start, reports, journal, journal_bytes) = Default::default();
+        Self {
+            node: node.into(),
+            judge,
+            saved: None,
+            room: MAX_SAVED,
+            console,
+            console_start,
+            boot: None,
+            reports,
+            journal,
+            journal_bytes,
+        }
     }
 
     /// An agent has started, so the records start again from the first.
@@ -60,14 +97,42 @@ impl KernelLog {
         if self.boot.is_some() {
             self.end_boot();
         }
-        self.boot = Some(Boot::default());
+        (self.boot, self.journal, self.journal_bytes) = (Some(Boot::default()), Vec::new(), 0);
+    }
+
+    fn keep(&mut self, entry: Entry, bytes: usize) {
+        self.journal_bytes = self.journal_bytes.saturating_add(size_of::<Entry>() + bytes);
+        self.journal.extend((self.journal_bytes <= MAX_JOURNAL).then_some(entry));
+    }
+
+    pub(crate) fn save(&self) -> SavedLog {
+        SavedLog { journal: self.journal.clone(), boot: self.boot.clone() }
+    }
+
+    /// Reads a saved log as if it came now, so that this run's rules judge the boot too. It fails if the log is not whole.
+    pub(crate) fn replay(&mut self, saved: &SavedLog) -> Result<()> {
+        self.start_boot();
+        for entry in &saved.journal {
+            match entry {
+                Entry::Records(records) => self.add(records.as_bytes()),
+                &Entry::Health { taint, warnings } => self.compare(taint, warnings),
+            }
+        }
+        let [replayed, whole] = [&self.boot, &saved.boot].map(|boot| boot.as_ref().map(|boot| boot.next_record));
+        if replayed == whole { Ok(()) } else { Err(Error::NotSaved("its kernel logs too much at boot".into())) }
+    }
+
+    /// Goes on from the end of a saved log, which has been judged already.
+    pub(crate) fn rewind(&mut self, saved: &SavedLog) {
+        self.boot.clone_from(&saved.boot);
     }
 
     /// Takes whole records of `/dev/kmsg`.
     pub fn add(&mut self, records: &[u8]) {
-        let mut all = Vec::new();
+        let (mut all, records) = (Vec::new(), String::from_utf8_lossy(records));
+        self.keep(Entry::Records(records.to_string()), records.len());
         // A line that starts with a space names the device of the record before it.
-        for record in String::from_utf8_lossy(records).lines().filter(|record| !record.starts_with(' ')) {
+        for record in records.lines().filter(|record| !record.starts_with(' ')) {
             let Some((number, lines)) = LogLine::of_record(record) else { continue };
             let boot = self.boot.get_or_insert_default();
             if number != boot.next_record {
@@ -91,6 +156,7 @@ impl KernelLog {
     /// Checks the kernel's taint and its count of warnings, which show a bug even if its log is lost, against the
     /// reports in its log so far.
     pub(crate) fn compare(&mut self, taint: u64, warnings: u64) {
+        self.keep(Entry::Health { taint, warnings }, 0);
         self.reports.flush();
         self.pass_on(&[]);
         let boot = self.boot.get_or_insert_default();

@@ -20,6 +20,7 @@ use regex::Regex;
 
 pub use self::finding::{Finding, FindingKind};
 pub use self::log_reader::KernelLog;
+pub(crate) use self::log_reader::SavedLog;
 use self::search::Search;
 use self::sharing::Backlog;
 pub use self::verdict::{Failure, Ruling, Verdict};
@@ -185,6 +186,20 @@ impl Judge {
         let record = self.record.lock();
         let reasons = record.findings.iter().map(|it| &it.reason).chain(record.failures.iter().map(|it| &it.reason));
         reasons.take(QUOTED_MESSAGES).cloned().collect()
+    }
+
+    /// Whether nothing so far counts against the lab, nor may have been let pass because the host had paused it.
+    pub(crate) fn is_clean(&self) -> bool {
+        let record = self.record.lock();
+        record.findings.is_empty()
+            && record.failures.is_empty()
+            && record.ignored_parameter.is_none()
+            && self.pause().is_none()
+    }
+
+    /// Drops all that has been collected.
+    pub(crate) fn forget(&self) {
+        *self.record.lock() = Record::default();
     }
 
     /// Whether a report has turned lockdep off in a guest, so that only new guests would show the next.

@@ -2,28 +2,28 @@
 
 use std::ffi::OsString;
 use std::io::Read;
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::thread;
 use std::time::Duration;
 
-use super::Lab;
-use super::relay::Relay;
+use super::relay::{Relay, SavedRelay};
+use super::warm::Stage;
+use super::{Lab, Plan};
 use crate::error::{Error, Result};
 use crate::guest::streaming::{Launch, Mode};
-use crate::guest::{COMMAND_TIMEOUT, Node};
+use crate::guest::{COMMAND_TIMEOUT, IPOIB, Node};
 use crate::host::excerpt::tail;
 use crate::host::process::in_parallel;
-use crate::judge::{Failure, Verdict};
+use crate::judge::{Failure, Judge, Verdict};
 use crate::server::Server;
 
 const OWN_ROOT: &str = "/run/qibemu/root";
 const LINK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Takes the root, the hosts file and the working folder. MPI launchers look for `rsh`, which gives its words to a shell.
+/// Takes the root and the hosts file. MPI launchers look for `rsh`, which gives its words to a shell.
 const NAME_NODES: &str = r#"
     echo "$2" >"$1/etc/hosts"
-    [[ -d $1$3 ]] || mkdir -p "$1$3"
     install /dev/stdin "$1/usr/local/bin/qibemu" <<<$'#!/bin/sh\nexec on host "$@" </dev/null'
     install /dev/stdin "$1/usr/local/bin/rsh" <<<$'#!/bin/sh\nnode=$1; shift; exec on "$node" ${1+sh -c "$*"}'"#;
 /// QEMU's user network has fixed addresses.
@@ -46,16 +46,31 @@ pub fn address(node: usize, port: usize) -> String {
 }
 
 impl Lab {
+    /// A lab that is ready for a user's command, by a warm start if one can serve. One that fails has been
+    /// [finished](Self::finish).
+    pub fn ready(plan: Plan, servers: Vec<Server>, judge: &Judge, log_dir: &Path) -> Result<Self, Failure> {
+        let started = Self::restore_or_boot(plan, servers, judge, log_dir, "for a user's command");
+        let mut lab = started.map_err(|error| Failure::of(&error, Verdict::Untestable))?;
+        lab.bring_up().inspect_err(|_| lab.finish()).map(|()| lab)
+    }
+
     /// Takes every step that the plan asks for. A failure in a guest makes the kernel bad if the step tests the driver,
     /// and untestable if not.
     pub fn bring_up(&mut self) -> Result<(), Failure> {
-        let failure = |in_guest| move |error| Failure::of(&error, in_guest);
+        let [bad, untestable] =
+            [Verdict::Bad, Verdict::Untestable].map(|verdict| move |error| Failure::of(&error, verdict));
         self.poll_incidents();
-        self.load_driver().and_then(|()| self.address_interfaces()).map_err(failure(Verdict::Bad))?;
-        // The links come up meanwhile.
-        self.configure().map_err(failure(Verdict::Untestable))?;
-        self.await_ports().map_err(failure(Verdict::Bad))?;
-        self.start_init().map_err(failure(Verdict::Untestable))
+        if self.stage == Stage::Booted {
+            self.load_lower_layers().map_err(bad)?;
+            // The links come up meanwhile.
+            self.configure().map_err(untestable)?;
+            self.save_driver_up(|| self.await_links(false)).map_err(bad)?;
+        }
+        if self.stage != Stage::Prepared {
+            self.load_upper_layers().and_then(|()| self.address_interfaces()).map_err(bad)?;
+            self.await_ports().and_then(|()| self.save_prepared(|| ())).map_err(bad)?;
+        }
+        self.join_host().and_then(|()| self.start_init()).map_err(untestable)
     }
 
     /// A server keeps the text of only its latest incidents, and Ctrl-C ends it before the final check.
@@ -71,21 +86,32 @@ impl Lab {
 
     /// Loads the driver and the plan's other modules, and starts the links.
     pub fn load_driver(&self) -> Result<()> {
+        self.load_lower_layers().and_then(|()| self.load_upper_layers())
+    }
+
+    fn load_upper_layers(&self) -> Result<()> {
+        let modules = [IPOIB].into_iter().chain(self.plan.modules.iter().map(String::as_str));
+        let modules = modules.filter(|_| self.plan.load_driver);
+        let timeout = self.plan.scale(COMMAND_TIMEOUT);
+        in_parallel(&self.nodes, |_, node| modules.clone().try_for_each(|module| node.modprobe(module, timeout)))
+            .map(drop)
+    }
+
+    fn load_lower_layers(&self) -> Result<()> {
         if !self.plan.load_driver {
             return Ok(());
         }
         let timeout = self.plan.scale(COMMAND_TIMEOUT);
         let cabled = self.plan.start_links.then(|| self.ports(true)).transpose()?;
         let load = |number: usize, node: &Node| {
-            node.load_driver_within(timeout)?;
+            node.load_lower_layers(timeout)?;
             if let Some(cabled) = &cabled {
                 let ports = Vec::from_iter(cabled[number - 1].iter().map(usize::to_string));
                 let argv = Vec::from_iter(["qibemu-poll"].into_iter().chain(ports.iter().map(String::as_str)));
                 // If this fails, the driver still starts them in its own time.
                 node.exec(&argv, &[])?.wait(timeout)?;
             }
-            let modprobe = |module: &String| node.exec(&["modprobe", "--", module], &[])?.check(timeout).map(drop);
-            self.plan.modules.iter().try_for_each(modprobe)
+            Ok(())
         };
         in_parallel(&self.nodes, load).map(drop)
     }
@@ -107,35 +133,51 @@ impl Lab {
         in_parallel(&self.nodes, raise).map(drop)
     }
 
-    /// Gives the guests their root, names, additions, network and shared folders, and makes `on` work.
-    pub fn configure(&mut self) -> Result<()> {
+    /// Gives the guests what can be saved with them: their names, additions and network, unless those go into the user's
+    /// own root.
+    pub fn configure(&self) -> Result<()> {
+        let configure = |_, node: &Node| {
+            self.plan.prepare_shares(node)?;
+            if self.plan.root.is_none() { self.configure_root(node, "") } else { Ok(()) }
+        };
+        in_parallel(&self.nodes, configure).map(drop)
+    }
+
+    fn configure_root(&self, node: &Node, root: &str) -> Result<()> {
         let names = (1..=self.nodes.len()).map(|number| format!("\n{} node{number}", address(number, 1)));
         let hosts = format!("127.0.0.1 localhost\n::1 localhost{}", names.collect::<String>());
-        let root = if self.plan.root.is_some() { OWN_ROOT } else { "" };
-        let configure = |_, node: &Node| {
-            let run = |script: &str| {
-                node.exec(&["bash", "-c", script, "setup", root, &hosts, self.plan.working_folder()], &[])?
-                    .check(COMMAND_TIMEOUT)
-            };
-            if let Some(path) = &self.plan.root {
-                run(include_str!("../../guest/own-root.sh")).map_err(|error| explain_mount(error, path.clone()))?;
-            }
-            run(NAME_NODES)?;
-            self.plan.additions.iter().try_for_each(|archive| node.unpack(archive))?;
-            if self.plan.network {
-                run(JOIN_NETWORK)?;
-            }
-            self.plan.attach_shares(node, root)
+        let run = |script: &str| node.exec(&["bash", "-c", script, "setup", root, &hosts], &[])?.check(COMMAND_TIMEOUT);
+        if let Some(path) = &self.plan.root {
+            run(include_str!("../../guest/own-root.sh")).map_err(|error| explain_mount(error, path.clone()))?;
+        }
+        run(NAME_NODES)?;
+        self.plan.additions.iter().try_for_each(|archive| node.unpack(archive))?;
+        if self.plan.network { run(JOIN_NETWORK).map(drop) } else { Ok(()) }
+    }
+
+    /// Gives the guests what may differ from run to run: the user's root and the shared folders. It also makes `on` work.
+    fn join_host(&mut self) -> Result<()> {
+        let attach = |_, node: &Node| match self.plan.root {
+            Some(_) => self.configure_root(node, OWN_ROOT).and_then(|()| self.plan.attach_shares(node, OWN_ROOT)),
+            None => self.plan.attach_shares(node, ""),
         };
-        self.sharing = in_parallel(&self.nodes, configure)?.into_iter().max().unwrap_or_default();
+        self.sharing = in_parallel(&self.nodes, attach)?.into_iter().max().unwrap_or_default();
+        self.start_relay(None);
+        Ok(())
+    }
+
+    pub(super) fn start_relay(&mut self, saved: Option<&SavedRelay>) {
         let nodes = self.nodes.iter().map(|node| (node.name().into(), Arc::clone(&node.channel))).collect();
         let (qibemu, control) = (self.plan.servers[0].qibemu.clone(), self.servers[0].control.clone());
-        self.relay = Some(Relay { nodes, variables: self.variables(), qibemu, control }.start(None));
-        Ok(())
+        self.relay = Some(Relay { nodes, variables: self.variables(), qibemu, control }.start(saved));
     }
 
     /// Waits until each port that has a cable is Active, and its interface has joined the broadcast group.
     pub fn await_ports(&self) -> Result<()> {
+        self.await_links(self.plan.root.is_none())
+    }
+
+    fn await_links(&self, with_ipoib: bool) -> Result<()> {
         if !(self.plan.load_driver && self.plan.await_ports) {
             return Ok(());
         }
@@ -144,13 +186,13 @@ impl Lab {
         let wait = |number: usize, node: &Node| {
             let ports = &cabled[number - 1];
             let states = ports.iter().map(|port| format!("/sys/class/infiniband/qib0/ports/{port}/state"));
-            let carriers = ports.iter().filter(|_| self.plan.root.is_none());
+            let carriers = ports.iter().filter(|_| with_ipoib);
             let carriers = carriers.map(|port| format!("/sys/class/net/ib{}/carrier", port - 1));
             let stages: [(_, Vec<_>, _); 2] = [
                 ("a port was not Active", states.collect(), "*ACTIVE"),
                 ("IPoIB did not come up", carriers.collect(), "1"),
             ];
-            for (what, files, text) in stages {
+            for (what, files, text) in stages.into_iter().filter(|(_, files, _)| !files.is_empty()) {
                 let argv = ["bash", "-c", AWAIT, "wait"].into_iter().chain(files.iter().flat_map(|file| [file, text]));
                 if let Err(error) = node.exec(&argv.collect::<Vec<_>>(), &[])?.wait(timeout) {
                     let Error::Timeout { node, .. } = error else { return Err(error) };

@@ -7,7 +7,9 @@ mod input;
 mod output;
 mod plan;
 mod relay;
+mod saving;
 mod shares;
+mod warm;
 
 use std::ffi::OsString;
 use std::fs::File;
@@ -26,8 +28,9 @@ pub use self::output::OutputLog;
 pub use self::plan::{Plan, ServerPlan};
 use self::relay::RunningRelay;
 use self::shares::Sharing;
+use self::warm::{Keys, Stage};
 use crate::error::{IoContext, Result};
-use crate::guest::{Attach, Guest, GuestFiles, Node, with_path};
+use crate::guest::{Attach, Guest, GuestFiles, Node, Surroundings, with_path};
 use crate::host::process::{Scratch, in_parallel};
 use crate::judge::{Failure, Judge, Verdict};
 use crate::server::Server;
@@ -48,7 +51,11 @@ pub struct Lab {
     judge: Judge,
     /// When the command's time runs out.
     deadline: Mutex<Option<Instant>>,
-    /// Holds the sockets of the QEMUs' monitors.
+    /// Where it is saved, if it may start warm.
+    keys: Option<Keys>,
+    /// The stage at which it started.
+    stage: Stage,
+    /// Holds the QEMUs' sockets, and states on their way to or from a saved lab.
     scratch: Scratch,
 }
 
@@ -61,7 +68,13 @@ impl Lab {
 
     /// The second half of [`Self::start`], for a caller that has work to do after [`Plan::serve`].
     pub fn boot(plan: Plan, servers: Vec<Server>, judge: &Judge, log_dir: &Path) -> Result<Self> {
-        let mut lab = Self {
+        let mut lab = Self::new(plan, servers, judge, log_dir)?;
+        lab.start_nodes(|lab, number| lab.boot_node(number, lab.plan.guests[number - 1].clone(), log_dir))?;
+        Ok(lab)
+    }
+
+    fn new(plan: Plan, servers: Vec<Server>, judge: &Judge, log_dir: &Path) -> Result<Self> {
+        Ok(Self {
             relay: None,
             nodes: Vec::new(),
             servers: servers.into(),
@@ -70,28 +83,35 @@ impl Lab {
             log_dir: log_dir.into(),
             judge: judge.clone(),
             deadline: Mutex::default(),
+            keys: None,
+            stage: Stage::Booted,
             scratch: Scratch::new()?,
-        };
-        let nodes = in_parallel(&lab.plan.guests, |number, guest| lab.boot_node(number, guest.clone(), log_dir));
+        })
+    }
+
+    /// Lets `start` start each guest, by its number, in parallel.
+    fn start_nodes(&mut self, start: impl Fn(&Self, usize) -> Result<Node> + Sync) -> Result<()> {
+        let nodes = in_parallel(&self.plan.guests, |number, _| start(self, number));
         // An incident may explain the failure.
-        lab.nodes = nodes.inspect_err(|_| _ = lab.collect_findings(MIN_FINAL_CHECK))?;
-        Ok(lab)
+        self.nodes = nodes.inspect_err(|_| _ = self.collect_findings(MIN_FINAL_CHECK))?;
+        Ok(())
     }
 
     fn boot_node(&self, number: usize, guest: Guest, log_dir: &Path) -> Result<Node> {
+        Node::boot(guest, self.surroundings(number, log_dir)?, self.plan.scale(self.plan.boot_timeout))
+    }
+
+    fn surroundings(&self, number: usize, log_dir: &Path) -> Result<Surroundings> {
         let socket = |(server, adapter): (usize, usize)| self.servers[server].sockets[adapter].clone();
         let files = GuestFiles {
             name: format!("node{number}"),
             log_dir: log_dir.into(),
-            monitor: self.scratch.path().join(format!("node{number}.qmp")),
+            scratch: self.scratch.path().into(),
             sockets: self.plan.adapters_of(number - 1).map(socket).collect(),
         };
-        let timeout = self.plan.scale(self.plan.boot_timeout);
         let (daemons, virtiofs) = self.start_share_daemons(number, log_dir);
         let devices = [self.devices(number)?, virtiofs].concat();
-        let mut node = Node::boot(guest, files, &devices, self.judge.clone(), Arc::clone(&self.servers), timeout)?;
-        node.daemons = daemons;
-        Ok(node)
+        Ok(Surroundings { files, devices, daemons, judge: self.judge.clone(), servers: Arc::clone(&self.servers) })
     }
 
     /// QEMU's arguments for what the guest with this number gets of the host: folders, network, debugger and root.

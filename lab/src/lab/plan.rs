@@ -16,11 +16,13 @@ pub struct ServerPlan {
     pub qibemu: PathBuf,
     /// More arguments for `qibemu serve`.
     pub args: Vec<OsString>,
+    /// Its `--topology`, whose contents a saved lab depends on.
+    pub topology: Option<PathBuf>,
 }
 
 impl ServerPlan {
     pub fn new(qibemu: impl Into<PathBuf>, args: &[&str]) -> Self {
-        Self { qibemu: qibemu.into(), args: args.iter().map(Into::into).collect() }
+        Self { qibemu: qibemu.into(), args: args.iter().map(Into::into).collect(), topology: None }
     }
 }
 
@@ -55,6 +57,8 @@ pub struct Plan {
     pub network: bool,
     /// A socket on which node1 waits for a debugger before it boots.
     pub gdb: Option<PathBuf>,
+    /// Whether [`Lab::restore_or_boot`](super::Lab::restore_or_boot) may restore and save it.
+    pub starts_warm: bool,
 }
 
 impl Plan {
@@ -73,9 +77,11 @@ impl Plan {
 
     /// Starts the servers. Their logs are `server.log`, `server2.log` and so on in `log_dir`.
     pub fn serve(&self, log_dir: &Path) -> Result<Vec<Server>> {
-        let start = |(index, ServerPlan { qibemu, args }): (usize, &ServerPlan)| {
+        let start = |(index, ServerPlan { qibemu, args, topology }): (usize, &ServerPlan)| {
             let log = if index == 0 { "server.log".into() } else { format!("server{}.log", index + 1) };
-            Server::start(qibemu, count_adapters(&self.guests, index), args, log_dir.join(log))
+            let topology = topology.iter().map(|path| OsString::from_iter(["--topology=".as_ref(), path.as_os_str()]));
+            let args = Vec::from_iter(topology.chain(args.iter().cloned()));
+            Server::start(qibemu, count_adapters(&self.guests, index), &args, log_dir.join(log))
         };
         self.servers.iter().enumerate().map(start).collect()
     }

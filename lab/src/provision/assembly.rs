@@ -113,7 +113,7 @@ impl Cache {
             if !modules.has(DRIVER) && !names.iter().any(|name| name == DRIVER) {
                 extra.push((DRIVER.into(), self.carry(series, own.as_ref(), &modules, unused_shim.take())?));
             }
-            modules.pack(&toolchain, &extra, folder, folder)?;
+            parts.own_modules = Some(modules.pack(&toolchain, &extra, folder, folder)?);
             kernel = Kernel { folder: folder.into() };
             parts.modules_image = kernel.modules_image();
             parts.initramfs = initramfs::make(self, &toolchain, &kernel, folder)?;

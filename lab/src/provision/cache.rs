@@ -13,6 +13,7 @@ use sha2::{Digest, Sha256};
 use tempfile::TempDir;
 
 use crate::error::{Error, IoContext, Result};
+use crate::host::user_cache;
 
 /// Something that is fetched or built as a whole.
 pub(crate) struct Step {
@@ -59,10 +60,7 @@ impl Cache {
         if let Some(shared) = std::env::var_os("QIBEMU_CACHE").filter(|path| !path.is_empty()) {
             return Self::at(std::path::absolute(&shared).at("find", &shared)?);
         }
-        let named = std::env::var_os("XDG_CACHE_HOME").map(PathBuf::from);
-        let default = std::env::home_dir().map(|home| home.join(".cache"));
-        let base = [named, default].into_iter().flatten().find(|path| path.is_absolute());
-        Self::at(base.ok_or(Error::NoCacheFolder)?.join("qibemu"))
+        Self::at(user_cache()?.join("qibemu"))
     }
 
     /// A cache in the folder with this absolute path, which is made when it is first needed.

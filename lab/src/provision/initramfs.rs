@@ -31,7 +31,8 @@ macro_rules! program {
 }
 
 const PROGRAMS: &[Program] = &[
-    program!("init", "-static", "init.c"),
+    program!("init", "-static", "init.c", "modules_disk.h"),
+    program!("qibemu-wake", "-static", "wake.c", "modules_disk.h"),
     program!("qibemu-agent", "-static", "agent.c", "frames.h", "kernel_log.h"),
     program!("on", "-static", "on.c", "frames.h"),
     program!("qibemu-shares", "-static", "shares.c"),

@@ -80,7 +80,7 @@ pub fn fetch(toolchain: &Toolchain, series: KernelSeries, dirs: &BuildDirs) -> R
     };
     unpack_image(toolchain, &boot("vmlinuz"), &dirs.out.join(IMAGE))?;
     let modules = Modules { config: Some(boot("config")), folder: modules, release };
-    modules.pack(toolchain, &[], &dirs.scratch, &dirs.out)
+    modules.pack(toolchain, &[], &dirs.scratch, &dirs.out).map(drop)
 }
 
 /// Takes the ELF kernel out of a bzImage. QEMU starts it at its PVH entry.

@@ -60,6 +60,7 @@ impl Cache {
             initramfs: initramfs::provide(self, &toolchain, &kernel)?,
             root_image,
             modules_image: kernel.modules_image(),
+            own_modules: None,
         };
         Ok(Parts { accelerator: kvm::select(self, choice, &parts)?, ..parts })
     }

@@ -6,10 +6,12 @@ use std::io;
 use std::path::{Path, PathBuf};
 
 use flate2::read::GzDecoder;
+use sha2::{Digest, Sha256};
 
 use super::toolchain::Toolchain;
 use super::tree;
 use crate::error::{Error, IoContext, Result};
+use crate::guest::ModuleSums;
 use crate::host::process::run_tool;
 
 /// What init needs in order to reach the root and the host, unless it is built in.
@@ -22,6 +24,8 @@ pub const WANTED: &str = "drivers/infiniband/core/ drivers/infiniband/hw/qib/ dr
     net/9p/9pnet_virtio arch/x86/kvm/";
 
 pub const DRIVER: &str = "ib_qib";
+/// Where a kernel has IPoIB and the other upper-layer protocols.
+const PROTOCOLS: &str = "drivers/infiniband/ulp/";
 
 // What `Modules::pack` writes.
 pub const MODULES_IMAGE: &str = "modules.squashfs";
@@ -40,16 +44,25 @@ pub struct Modules {
 impl Modules {
     /// Writes into `out` all that a [`Kernel`](super::kernel::Kernel) has besides its image. The `extra` modules take
     /// the place of those with their names.
-    pub fn pack(&self, toolchain: &Toolchain, extra: &[(String, PathBuf)], scratch: &Path, out: &Path) -> Result<()> {
+    pub fn pack(
+        &self,
+        toolchain: &Toolchain,
+        extra: &[(String, PathBuf)],
+        scratch: &Path,
+        out: &Path,
+    ) -> Result<ModuleSums> {
         let (release, disk) = (&self.release, scratch.join("disk"));
         let usr = disk.join("usr");
         let to = usr.join("lib/modules").join(release);
         let mut sources = self.sources();
+        let protocols = sources.iter().filter(|(_, (_, place))| place.contains(PROTOCOLS)).map(|(name, _)| name);
+        let added = extra.iter().map(|(name, _)| name).filter(|&name| name != DRIVER && !sources.contains_key(name));
+        let upper = BTreeSet::from_iter(protocols.chain(added).cloned());
         for (name, path) in extra {
             sources.insert(name.clone(), (path.clone(), format!("updates/{name}.ko")));
         }
         let needed = NEEDED_AT_BOOT.split(' ').filter(|name| sources.contains_key(*name)).collect::<Vec<_>>();
-        copy_wanted(toolchain, sources, &to)?;
+        let files = copy_wanted(toolchain, sources, &to)?;
         for list in ["modules.order", "modules.builtin", "modules.builtin.modinfo"] {
             tree::write(&to.join(list), self.list(list))?;
         }
@@ -59,7 +72,14 @@ impl Modules {
         run_tool(toolchain.command("depmod").args(["-C", "/dev/null", "-b"]).arg(&usr).arg(release))?;
         copy_boot_modules(toolchain, &usr, release, &needed, &out.join(BOOT_MODULES))?;
         tree::write(&out.join(RELEASE), release)?;
-        toolchain.pack(&disk, &out.join(MODULES_IMAGE))
+        toolchain.pack(&disk, &out.join(MODULES_IMAGE))?;
+        let mut sums = ModuleSums::default();
+        for file in files {
+            let name = module_name(&file.to_string_lossy());
+            let group = if upper.contains(&name) { &mut sums.upper } else { &mut sums.lower };
+            group.insert(name, hex::encode(Sha256::digest(tree::read(&file)?)));
+        }
+        Ok(sums)
     }
 
     /// Whether the kernel has this, as a module or built in.
@@ -127,19 +147,25 @@ fn module_name(path: &str) -> String {
     tree::name(stem(path).as_ref()).replace('-', "_")
 }
 
-fn copy_wanted(toolchain: &Toolchain, mut sources: BTreeMap<String, (PathBuf, String)>, to: &Path) -> Result<()> {
+fn copy_wanted(
+    toolchain: &Toolchain,
+    mut sources: BTreeMap<String, (PathBuf, String)>,
+    to: &Path,
+) -> Result<Vec<PathBuf>> {
     let is_wanted = |place: &str| {
         WANTED.split(' ').chain(["updates/"]).any(|start| place.trim_start_matches("kernel/").starts_with(start))
     };
     let wanted = sources.iter().filter(|(_, (_, place))| is_wanted(place)).map(|(name, _)| name.as_str());
     let mut names: BTreeSet<_> = wanted.chain(NEEDED_AT_BOOT.split(' ')).chain([DRIVER]).map(String::from).collect();
+    let mut copied = Vec::new();
     loop {
         let chosen = names.iter().filter_map(|name| sources.remove(name));
         let files = chosen.map(|(from, place)| unpack(toolchain, &from, to.join(place))).collect::<Result<Vec<_>>>()?;
         if files.is_empty() {
-            return Ok(());
+            return Ok(copied);
         }
-        let depends = run_tool(toolchain.command("modinfo").args(["-F", "depends"]).args(files))?;
+        let depends = run_tool(toolchain.command("modinfo").args(["-F", "depends"]).args(&files))?;
+        copied.extend(files);
         names = depends.split([',', '\n']).map(module_name).collect();
     }
 }

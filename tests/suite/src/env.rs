@@ -34,13 +34,15 @@ pub struct TestEnv {
     pub own_kernel: Option<Arc<OwnKernel>>,
     /// Collects what the kernels and the servers report. Each boot of a group has its own.
     pub judge: Judge,
+    /// Whether groups start from saved labs.
+    pub starts_warm: bool,
 }
 
 impl TestEnv {
     /// An environment with Debian's kernels.
     pub fn new(qibemu: impl Into<PathBuf>, log_dir: impl Into<PathBuf>) -> Self {
         let judge = Judge::new(Rules { is_strict: true, ..Rules::default() });
-        Self { qibemu: qibemu.into(), log_dir: log_dir.into(), own_kernel: None, judge }
+        Self { qibemu: qibemu.into(), log_dir: log_dir.into(), own_kernel: None, judge, starts_warm: true }
     }
 
     pub(crate) fn has_iommu(&self) -> bool {

@@ -22,7 +22,7 @@ pub struct Layout {
     /// More for `qibemu serve`, such as `["--board", "qle7342"]`.
     pub serve_args: &'static [&'static str],
     pub manager: Manager,
-    /// Runs once a boot, when IPoIB works.
+    /// Runs once a start, when IPoIB works.
     pub prepare: fn(&Subnet) -> Outcome,
 }
 
@@ -38,14 +38,19 @@ impl Layout {
         }
     }
 
-    /// Starts the server, the guests and the subnet manager, and waits for IPoIB.
+    /// Starts the server, the guests and the subnet manager, and waits for IPoIB. All that is saved, and layouts that
+    /// differ only in [`Self::prepare`] share it.
     pub fn boot(&self, env: &TestEnv) -> Outcome<Subnet> {
-        let subnet = Subnet::start(env, self.plan(env)?, &self.machines)?;
-        if self.manager == Manager::OpenSm {
-            subnet.until_on_each(&format!("grep INIT {PORT}/state"))?;
-            OpenSm::start(subnet.node(1), "")?;
+        let subnet =
+            Subnet::start(env, self.plan(env)?, &self.machines, &format!("for IPoIB under {:?}", self.manager))?;
+        if !subnet.lab.is_prepared() {
+            if self.manager == Manager::OpenSm {
+                subnet.until_on_each(&format!("grep INIT {PORT}/state"))?;
+                OpenSm::start(subnet.node(1), "")?;
+            }
+            subnet.await_ipoib()?;
+            subnet.save_prepared()?;
         }
-        subnet.await_ipoib()?;
         (self.prepare)(&subnet)?;
         Ok(subnet)
     }
@@ -56,12 +61,12 @@ impl Layout {
         if let Some(text) = self.topology {
             let file = env.log_dir.join("topology");
             log_folder::write(&file, text)?;
-            server.args.extend(["--topology".into(), file.into()]);
+            server.topology = Some(file);
         }
         if self.manager == Manager::OpenSm {
             server.args.extend(["--sm", "none"].map(Into::into));
         }
         let guests = self.machines.iter().map(|machine| machine.guest(env)).collect::<Result<_, _>>()?;
-        Ok(Plan { start_links: false, ..Plan::new(vec![server], guests) })
+        Ok(Plan { start_links: false, starts_warm: env.starts_warm, ..Plan::new(vec![server], guests) })
     }
 }

@@ -66,7 +66,7 @@ fn each_defect_shows_its_symptom_and_a_sound_board_none(env: &mut TestEnv) -> Ou
     let each = cards.len().div_ceil(2);
     let guest = |machine: Machine, cards: usize| Outcome::Ok(Guest { adapters: vec![0; cards], ..machine.guest(env)? });
     let guests = vec![guest(Machine::NEW, each)?, guest(Machine::OLD, cards.len() - each)?];
-    let server = ServerPlan { qibemu: env.qibemu.clone(), args: broken.map(Into::into).collect() };
+    let server = ServerPlan { args: broken.map(Into::into).collect(), ..ServerPlan::new(&env.qibemu, &[]) };
     let lab = Lab::start(Plan::new(vec![server], guests), &env.judge, &env.log_dir)?;
     let (nodes, server) = (lab.nodes(), &lab.servers()[0]);
     let raise =

@@ -99,6 +99,6 @@ pub fn children(parent: u32) -> Outcome<Vec<(i32, String)>> {
 
 pub fn await_qemu(run: u32) -> Outcome<i32> {
     wait_for("QEMU to start", || {
-        Ok(children(run)?.iter().find(|(_, line)| line.contains("qibemu_node=")).map(|it| it.0))
+        Ok(children(run)?.iter().find(|(_, line)| line.contains("-name\0node")).map(|it| it.0))
     })
 }

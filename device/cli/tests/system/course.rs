@@ -70,7 +70,7 @@ fn check(classroom: &mut Classroom, env: &TestEnv, lesson: Lesson, source: &str)
 }
 
 fn solutions_pass_and_starting_files_draw_a_hint(env: &mut TestEnv) -> Outcome {
-    let mut classroom = Classroom::new(env.qibemu.clone(), 0)?;
+    let mut classroom = Classroom::new(env.qibemu.clone(), 0, true)?;
     for (lesson, hint) in LESSONS.into_iter().zip(FIRST_HINTS) {
         let solved = check(&mut classroom, env, lesson, &lesson.solution())?;
         assert!(solved.passed && !solved.output.contains("warning"), "{solved:#?}");
@@ -82,7 +82,7 @@ fn solutions_pass_and_starting_files_draw_a_hint(env: &mut TestEnv) -> Outcome {
 }
 
 fn typical_mistakes_are_named(env: &mut TestEnv) -> Outcome {
-    let mut classroom = Classroom::new(env.qibemu.clone(), 1)?;
+    let mut classroom = Classroom::new(env.qibemu.clone(), 1, true)?;
     for (number, right, wrong, words) in MISTAKES {
         let (lesson, solution) = (LESSONS[number - 1], LESSONS[number - 1].solution());
         assert_contains(&solution, right);

@@ -13,6 +13,7 @@ mod labs;
 mod runs;
 mod verdicts;
 mod views;
+mod warm;
 
 use std::path::Path;
 use std::process::ExitCode;
@@ -24,7 +25,7 @@ fn main() -> ExitCode {
     let log_dir = Path::new(env!("CARGO_TARGET_TMPDIR")).join("system");
     let env = TestEnv::new(env!("CARGO_BIN_EXE_qibemu"), log_dir);
     let mut groups = qibemu_suite::groups();
-    groups.extend([runs::group(), verdicts::group(), kept_files::group()]);
+    groups.extend([runs::group(), verdicts::group(), kept_files::group(), warm::group()]);
     groups.extend([examples::group(), course::group(), boards::group(), views::group()]);
     groups.extend([guides::group(), host::group(), kvm::group(), labs::group()]);
     qibemu_suite::run(Arguments::from_args(), qibemu_suite::cases(&env, groups)).exit_code()

@@ -27,7 +27,7 @@ fn rc_traffic_crosses_ssh_and_outlasts_its_death(env: &mut TestEnv) -> Outcome {
         server(&["--guid-base", "0x0011750001000000", "--cable-listen"], tunnel.exit()),
     ];
     plan.guests[1].adapters = vec![1];
-    let mut subnet = Subnet::start(env, plan, &layout.machines)?;
+    let mut subnet = Subnet::start(env, plan, &layout.machines, "with cables")?;
     carries_checked_traffic(&subnet)?;
     subnet.perftest("ib_write_bw", 65536, 200)?;
     subnet.check_health()?;

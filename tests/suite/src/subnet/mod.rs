@@ -34,12 +34,20 @@ struct Allowed {
 }
 
 impl Subnet {
-    /// Boots a plan whose guests are these `machines`, and loads the driver. It waits for no port.
-    pub(crate) fn start(env: &TestEnv, plan: Plan, machines: &[Machine]) -> Outcome<Self> {
-        let lab = Lab::start(plan, &env.judge, &env.log_dir)?;
+    /// Starts a plan whose guests are these `machines`, with the driver loaded. It waits for no port. If a lab has been
+    /// saved after the `preparation` of this name, that is restored.
+    pub(crate) fn start(env: &TestEnv, plan: Plan, machines: &[Machine], preparation: &str) -> Outcome<Self> {
+        let servers = plan.serve(&env.log_dir)?;
+        let lab = Lab::restore_or_boot(plan, servers, &env.judge, &env.log_dir, preparation)?;
         let subnet = Self { lab, machines: machines.into(), allowed: Allowed::default(), env: env.clone() };
-        subnet.lab.load_driver()?;
+        if !subnet.lab.is_prepared() {
+            subnet.lab.load_driver()?;
+        }
         Ok(subnet)
+    }
+
+    pub(crate) fn save_prepared(&self) -> Outcome {
+        Ok(self.lab.save_prepared(|| self.apply_allowances())?)
     }
 
     pub fn nodes(&self) -> &[Node] {

@@ -101,7 +101,7 @@ pub(super) fn opensm_and_the_built_in_manager_hand_over_by_priority(subnet: &mut
 pub(super) fn opensm_alone_routes_with_each_engine(env: &mut TestEnv) -> Outcome {
     for engine in ["minhop", "updn", "ftree"] {
         let layout = Layout { manager: Manager::OpenSm, ..layout() };
-        let mut subnet = Subnet::start(env, layout.plan(env)?, &layout.machines)?;
+        let mut subnet = Subnet::start(env, layout.plan(env)?, &layout.machines, "with no manager")?;
         subnet.nodes().iter().try_for_each(|node| node.await_sysfs("state", "2: INIT"))?;
         let opensm = OpenSm::start(subnet.node(1), &format!("{DUMP_TABLES} --routing_engine {engine}"))?;
         assert_routes(&subnet, &opensm, engine)?;
