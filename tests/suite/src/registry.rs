@@ -5,9 +5,6 @@ use crate::{Layout, Outcome, Subnet, TestEnv};
 /// Keeps a test out of some runs. One with no tag runs in CI and in `qibemu test`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Tag {
-    /// Left to `scripts/dev/test-long`, so that CI keeps to its time. It still runs in `qibemu test`, and in
-    /// `scripts/test` with a filter that names it.
-    Deferred,
     /// Runs only in `scripts/dev/test-long` and in `qibemu test --long`.
     Long,
     /// Tests the server or the lab and says nothing more of a kernel, so `qibemu test` leaves it out.

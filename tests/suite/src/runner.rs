@@ -19,7 +19,7 @@ type RunningGroup = Arc<Mutex<Option<(&'static str, Result<Subnet, TestResult>)>
 #[derive(Clone)]
 pub struct TestResult {
     pub ruling: Ruling,
-    /// The folder of the boot in which it ran.
+    /// The folder of the lab in which it ran.
     pub logs: PathBuf,
 }
 
@@ -50,9 +50,8 @@ pub fn run(mut arguments: Arguments, cases: Vec<Case>) -> Conclusion {
         Verdict::Passed => Ok(()),
         _ => Err(format!("{}\nThe logs are in {}", ruling.reasons.join("\n"), logs.display()).into()),
     };
-    let is_ignored = |tag: &Tag| *tag == Tag::Long || *tag == Tag::Deferred && arguments.filter.is_none();
     let trial = |Case { name, tags, run }| {
-        Trial::test(name, move || explain(run())).with_ignored_flag(tags.iter().any(is_ignored))
+        Trial::test(name, move || explain(run())).with_ignored_flag(tags.contains(&Tag::Long))
     };
     libtest_mimic::run(&arguments, cases.into_iter().map(trial).collect())
 }

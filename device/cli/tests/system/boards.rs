@@ -2,14 +2,13 @@
 
 use qibemu_lab::{Guest, Lab, Node, Plan, Server, ServerPlan, in_parallel};
 use qibemu_server::Defect::{self, *};
-use qibemu_suite::{Group, Machine, Outcome, Shell, Tag, TestEnv, assert_contains, tests, wait_for};
+use qibemu_suite::{Group, Machine, Outcome, Shell, TestEnv, assert_contains, tests, wait_for};
 use strum::VariantArray;
 
 const ANSWERS: &str = include_str!("../../../../docs/reference/answers.md");
 
 pub fn group() -> Group {
     Group::Separate { name: "boards", tests: tests![each_defect_shows_its_symptom_and_a_sound_board_none] }
-        .tagged(Tag::Deferred)
 }
 
 enum Symptom {

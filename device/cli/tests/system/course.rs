@@ -54,9 +54,7 @@ const MISTAKES: [(usize, &str, &str, &str); 11] = [
 pub fn group() -> Group {
     let tests = tests![
         solutions_pass_and_starting_files_draw_a_hint,
-        #[Deferred]
         typical_mistakes_are_named,
-        #[Deferred]
         a_class_is_graded_by_seed_from_a_read_only_cache,
     ];
     Group::Separate { name: "course", tests }

@@ -22,9 +22,7 @@ const TOPOLOGIES: &str = "topologies";
 pub fn group() -> Group {
     let test = |name, tags: &[Tag], body: fn(&mut TestEnv) -> Outcome| Test { name, body, tags: tags.into() };
     let mut tests = vec![
-        test(SCRIPT, &[Tag::Deferred], |env| {
-            the_script_explains_what_is_missing(env).and_then(|()| the_script_boots_a_guest(env))
-        }),
+        test(SCRIPT, &[], |env| the_script_explains_what_is_missing(env).and_then(|()| the_script_boots_a_guest(env))),
         test(DOMAIN, &[], |env| the_domain_matches_qemu_args(env).and_then(|()| libvirt_starts_the_domain(env))),
         test(UNIT, &[], the_unit_serves_its_group),
         test("networkd", &[Tag::Long], systemd_networkd_runs_ipoib_in_the_users_own_root),

@@ -13,15 +13,12 @@ use crate::command::{Ended, await_qemu, call, children, finish, module, module_f
 
 pub fn group() -> Group {
     let tests = tests![
-        #[Deferred]
         a_script_of_a_user_who_is_not_root_drives_two_nodes,
         a_failed_command_gives_1_and_leaves_what_repeats_it,
         a_panic_on_another_node_gives_1,
         a_kernel_that_cannot_be_tested_gives_125,
         a_broken_rig_gives_200,
-        #[Deferred]
         guests_have_no_network_and_write_only_to_the_results,
-        #[Deferred]
         an_iommu_passes_sound_dma_and_fails_stray_dma,
         nothing_outlives_a_killed_run,
         only_a_kernel_that_was_tried_can_fail_ci,

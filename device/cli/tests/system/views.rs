@@ -4,7 +4,7 @@ use std::fs;
 use std::process::Command;
 
 use qibemu_lab::Cache;
-use qibemu_suite::{Group, Outcome, Tag, TestEnv, assert_contains, tests};
+use qibemu_suite::{Group, Outcome, TestEnv, assert_contains, tests};
 use serde_json::Value;
 
 use crate::command::{call, finish};
@@ -14,7 +14,6 @@ const MAX_STORY_LINES: usize = 80;
 
 pub fn group() -> Group {
     Group::Separate { name: "views", tests: tests![a_probe_becomes_a_story_a_timeline_and_waves_that_sigrok_reads] }
-        .tagged(Tag::Deferred)
 }
 
 fn a_probe_becomes_a_story_a_timeline_and_waves_that_sigrok_reads(env: &mut TestEnv) -> Outcome {

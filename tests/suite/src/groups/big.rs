@@ -5,7 +5,7 @@ use qibemu_lab::qemu_args::MemorySize;
 
 use super::{data_arrives_intact, two_hundred_short_reads_all_finish};
 use crate::parse::rows;
-use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, Tag, address, step_timeout, tests};
+use crate::{Group, Layout, Machine, Outcome, Shell, Subnet, address, step_timeout, tests};
 
 pub(super) fn group() -> Group {
     // On q35, all but 2 GiB of this lies above 4 GiB, and Linux allocates from there first.
@@ -21,7 +21,7 @@ pub(super) fn group() -> Group {
         #[Long]
         two_hundred_short_reads_all_finish,
     ];
-    Group::Shared { name: "big", layout: Layout::of(machines), tests }.tagged(Tag::Deferred)
+    Group::Shared { name: "big", layout: Layout::of(machines), tests }
 }
 
 fn every_vcpu_can_send(subnet: &mut Subnet) -> Outcome {

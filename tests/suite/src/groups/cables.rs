@@ -5,11 +5,10 @@ use std::path::PathBuf;
 use qibemu_control::Status;
 use qibemu_lab::{Cache, ServerPlan, Signal, Tunnel};
 
-use crate::{Group, Layout, Machine, Outcome, Subnet, Tag, TestEnv, tests, wait_for_value};
+use crate::{Group, Layout, Machine, Outcome, Subnet, TestEnv, tests, wait_for_value};
 
 pub fn group() -> Group {
     Group::Separate { name: "cables", tests: tests![rc_traffic_crosses_ssh_and_outlasts_its_death] }
-        .tagged(Tag::Deferred)
 }
 
 fn rc_traffic_crosses_ssh_and_outlasts_its_death(env: &mut TestEnv) -> Outcome {

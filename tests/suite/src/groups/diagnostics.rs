@@ -13,7 +13,6 @@ pub(super) fn tests() -> Vec<Test<Subnet>> {
         ipathfs_counts_packets_and_interrupts,
         ipathfs_reads_the_cables_module,
         ipathfs_reads_and_writes_the_flash,
-        #[Deferred]
         ipathfs_follows_an_adapter_that_goes_and_returns,
         debugfs_lists_queue_pairs,
         the_lights_follow_the_link_unless_overridden,

@@ -42,7 +42,6 @@ pub(super) fn group() -> Group {
         qemu_is_killed_and_another_takes_the_socket,
     ];
     Group::Shared { name: "lifecycle", layout: Layout::of([Machine::NEW, Machine::OLD, Machine::NEW]), tests }
-        .tagged(Tag::Deferred)
         .tagged(Tag::Internal)
 }
 

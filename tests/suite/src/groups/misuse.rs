@@ -2,10 +2,10 @@
 
 use qibemu_lab::qemu_args::QemuArgs;
 
-use crate::{Group, Machine, Outcome, Shell, Tag, TestEnv, assert_contains, tests};
+use crate::{Group, Machine, Outcome, Shell, TestEnv, assert_contains, tests};
 
 pub(super) fn group() -> Group {
-    Group::Separate { name: "misuse", tests: tests![ram_that_is_not_shared_gets_one_message] }.tagged(Tag::Deferred)
+    Group::Separate { name: "misuse", tests: tests![ram_that_is_not_shared_gets_one_message] }
 }
 
 fn ram_that_is_not_shared_gets_one_message(env: &mut TestEnv) -> Outcome {

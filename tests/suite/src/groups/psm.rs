@@ -13,13 +13,9 @@ pub(super) const BRIEF: &str = "--size 300000";
 
 pub(super) fn tests() -> Vec<Test<Subnet>> {
     tests![
-        #[Deferred]
         psm_messages_of_up_to_16_mib_arrive_intact_by_every_path,
-        #[Deferred]
         the_psm_checker_finds_one_flipped_byte,
-        #[Deferred]
         psm_makes_up_for_lost_packets,
-        #[Deferred]
         psm_and_verbs_share_the_port_and_outlive_a_killed_job,
         #[Long]
         psm_makes_up_for_lost_packets_at_16_mib,

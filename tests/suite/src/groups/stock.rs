@@ -17,7 +17,6 @@ pub(super) fn group() -> Group {
         both_pio_and_sdma_carry_data,
         a_few_short_reads_all_finish,
         the_driver_reloads,
-        #[Deferred]
         a_new_qemu_takes_over_the_socket,
         #[Long]
         two_hundred_short_reads_all_finish,

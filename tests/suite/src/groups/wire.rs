@@ -3,7 +3,7 @@
 use qibemu_control::{PacketView, ScenarioStatus, Sent};
 
 use crate::{
-    Group, Layout, Machine, Outcome, Shell, Subnet, Tag, address, assert_contains, step_timeout, tests, wait_for,
+    Group, Layout, Machine, Outcome, Shell, Subnet, address, assert_contains, step_timeout, tests, wait_for,
     wait_for_value,
 };
 
@@ -27,7 +27,7 @@ pub(super) fn group() -> Group {
         the_driver_answers_hand_made_mads,
         one_link_down_and_up_counts_once_and_ipoib_heals,
     ];
-    Group::Shared { name: "wire", layout: Layout::of([Machine::NEW, Machine::OLD]), tests }.tagged(Tag::Deferred)
+    Group::Shared { name: "wire", layout: Layout::of([Machine::NEW, Machine::OLD]), tests }
 }
 
 impl Subnet {

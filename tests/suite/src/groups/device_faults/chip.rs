@@ -12,7 +12,6 @@ pub fn tests() -> Vec<Test<Subnet>> {
         data_outlasts_a_failed_read_and_a_failed_write,
         a_lost_interrupt_stops_reception_until_it_is_cleared,
         a_spurious_interrupt_is_not_handled,
-        #[Deferred]
         a_parity_error_is_fatal_until_the_driver_reloads,
     ]
 }

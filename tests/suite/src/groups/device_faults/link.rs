@@ -13,7 +13,6 @@ pub fn tests() -> Vec<Test<Subnet>> {
         credit_starvation_holds_data_back,
         a_link_stays_down_until_the_fault_is_cleared,
         a_flap_heals_by_itself,
-        #[Deferred]
         a_slower_link_carries_data,
         one_lane_trains_only_once_the_port_allows_it,
         a_pulled_module_disables_the_port_until_it_is_back,

@@ -14,7 +14,7 @@ mod settings;
 mod tally;
 
 use self::card::on_each_card;
-use crate::{Group, Layout, Machine, Outcome, Subnet, Tag};
+use crate::{Group, Layout, Machine, Outcome, Subnet};
 
 /// A partition that the second ports are in, and that no queue pair uses.
 const SPARE_PKEY: &str = "0x8123";
@@ -30,7 +30,7 @@ pub(super) fn group() -> Group {
         baselines::tests(),
         sampling::tests(),
     ];
-    Group::Shared { name: "port_state", layout, tests: topics.into_iter().flatten().collect() }.tagged(Tag::Deferred)
+    Group::Shared { name: "port_state", layout, tests: topics.into_iter().flatten().collect() }
 }
 
 fn prepare(subnet: &Subnet) -> Outcome {
