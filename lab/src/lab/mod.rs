@@ -39,7 +39,7 @@ use crate::server::Server;
 const MIN_FINAL_CHECK: Duration = Duration::from_secs(10);
 const MAX_FINAL_CHECK: Duration = Duration::from_secs(60);
 
-/// A running lab. [`Lab::start`] boots it, [`Lab::bring_up`] makes it ready for a user's command, and [`Lab::finish`]
+/// A running lab. [`Lab::start`] boots it, [`Lab::ready`] also makes it ready for a user's command, and [`Lab::finish`]
 /// completes what the judge knows. Dropping it stops the guests, and then the servers.
 pub struct Lab {
     relay: Option<RunningRelay>,
