@@ -2,6 +2,7 @@
 
 mod back_pressure;
 mod flaps;
+mod saved;
 mod scenarios;
 mod transfer;
 
