@@ -16,17 +16,23 @@ mod up;
 
 use qibemu_lab::Verdict;
 
+use self::client::Client;
 pub use self::list::list;
 pub use self::name::Name;
+use self::protocol::Request;
 pub use self::registry::Entry;
 use crate::interruptible;
 
-/// Keep a lab up, and run commands in it
+/// Keep a lab up, run commands in it, and save and restore it
 #[derive(clap::Subcommand)]
 #[command(after_help = "These have the exit codes of `qibemu run`.")]
 pub enum Command {
     Up(Box<up::Args>),
     Exec(exec::Args),
+    /// Save the whole lab as a checkpoint, which lasts until the lab is down
+    Save(CheckpointArgs),
+    /// Put the whole lab back as it was at a checkpoint. Commands that are running end
+    Restore(CheckpointArgs),
     List(list::Args),
     /// Judge the kernels a last time, and stop the lab
     Down(Which),
@@ -45,10 +51,21 @@ impl Which {
     }
 }
 
+#[derive(clap::Args)]
+pub struct CheckpointArgs {
+    #[command(flatten)]
+    which: Which,
+    /// The checkpoint's name
+    checkpoint: Name,
+}
+
 pub fn run(command: Command) -> anyhow::Result<Verdict> {
+    let ask = |which: Which, request| Ok(Client::connect(&which.entry()?)?.conclude(&request)?.tell());
     match command {
         Command::Up(args) => up::run(&args),
         Command::Exec(args) => interruptible(|| exec::run(args)),
+        Command::Save(CheckpointArgs { which, checkpoint }) => ask(which, Request::Save(checkpoint)),
+        Command::Restore(CheckpointArgs { which, checkpoint }) => ask(which, Request::Restore(checkpoint)),
         Command::List(args) => list(args).map(|()| Verdict::Passed),
         Command::Down(which) => Ok(client::take_down(&which.entry()?)?.tell()),
     }

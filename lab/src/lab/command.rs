@@ -172,9 +172,10 @@ impl Lab {
         errors.iter().flatten().map(|error| Failure::of(error, Verdict::Bad)).collect()
     }
 
-    /// Gives the judge what can be had without a guest's help, before the guests are replaced.
-    pub fn collect_last_findings(&self) -> Result<()> {
-        self.nodes.iter().for_each(Node::read_console_if_dead);
+    /// Ends the guests ahead of a restore, so that the judge has all that they caused, with their last messages.
+    pub fn stop_guests(&mut self) -> Result<()> {
+        self.relay = None;
+        self.nodes.clear();
         self.servers.iter().try_for_each(|server| server.report_incidents(&self.judge, MIN_FINAL_CHECK))
     }
 

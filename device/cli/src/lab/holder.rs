@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::Context;
-use qibemu_lab::{Failure, Judge, Lab, OutputLog, Ruling, Scratch, Verdict, interrupt, log_folder};
+use qibemu_lab::{Judge, Lab, OutputLog, Ruling, Scratch, Verdict, interrupt, log_folder};
 
 use super::checkpoints::Checkpoints;
 use super::registry::{Claim, Details, End, this_build};
@@ -69,12 +69,7 @@ fn bring_up(args: &Args, judge: &Judge, logs: &mut RunLogs) -> Result<Lab, Rulin
         logs.serve(&plan).map(|servers| (plan, servers))
     };
     let (plan, servers) = prepare().map_err(|error| early_ruling(&error))?;
-    let mut lab = Lab::boot(plan, servers, judge, logs.path())
-        .map_err(|error| judge.rule(Some(Failure::of(&error, Verdict::Untestable))))?;
-    if let Err(failure) = lab.bring_up() {
-        lab.finish();
-        return Err(judge.rule(Some(failure)));
-    }
+    let lab = Lab::ready(plan, servers, judge, logs.path()).map_err(|failure| judge.rule(Some(failure)))?;
     lab.check_after_command(Duration::MAX).into_iter().for_each(|failure| judge.add_failure(failure));
     judge.keep_backlog();
     let ruling = judge.rule(None);

@@ -9,6 +9,7 @@ use qibemu_lab::{Ending, Failure, Invocation, Step};
 use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
+use super::name::Name;
 use crate::run_logs::Conclusion;
 
 /// Above the longest command line, and the longest verdict.
@@ -18,9 +19,15 @@ const MAX_LINE_BYTES: u64 = 64 << 20;
 #[derive(Serialize, Deserialize)]
 pub enum Request {
     /// After [`Reply::Started`] come [`ExecRequest`]s. Closing the connection kills the command.
-    Exec { invocation: Invocation, allowed: Vec<String>, bad_if: Option<String> },
+    Exec {
+        invocation: Invocation,
+        allowed: Vec<String>,
+        bad_if: Option<String>,
+    },
     /// The rest of the connection is that command's standard input. There is no reply.
     Input(ExecId),
+    Save(Name),
+    Restore(Name),
     /// The verdict goes into the registry.
     Down,
 }

@@ -13,6 +13,7 @@ use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use qibemu_lab::{Failure, Invocation, Judge, Lab, OutputLog, Progress, RunningCommand, Step, Verdict};
 
 use super::checkpoints::Checkpoints;
+use super::name::Name;
 use super::protocol::{ExecId, ExecRequest, Reply, Request, receive, send};
 use crate::run::pattern;
 use crate::run_logs::Conclusion;
@@ -76,24 +77,28 @@ impl Held {
 
     pub fn answer(&self, stream: &UnixStream) -> io::Result<()> {
         let mut reader = BufReader::new(stream);
-        match receive(&mut reader)? {
+        let conclusion = match receive(&mut reader)? {
             Request::Exec { invocation, allowed, bad_if } => {
                 let allowed = allowed.iter().map(|text| pattern(text)).collect::<Result<_, _>>();
                 let bad_if = bad_if.as_deref().map(pattern).transpose();
                 let judge =
                     self.judge.for_command(allowed.map_err(io::Error::other)?, bad_if.map_err(io::Error::other)?);
-                self.exec(&invocation, &judge, reader, stream)
+                return self.exec(&invocation, &judge, reader, stream);
             }
             Request::Input(id) => {
                 let input = self.execs.lock().inputs.remove(&id);
-                input.map_or(Ok(()), |mut input| io::copy(&mut reader, &mut input).map(drop))
+                return input.map_or(Ok(()), |mut input| io::copy(&mut reader, &mut input).map(drop));
             }
+            Request::Save(name) => self.save(&name),
+            Request::Restore(name) => self.restore(&name),
             Request::Down => {
                 let sent = send(stream, &Reply::GoingDown);
                 self.ask_down.send(()).ok();
-                sent
+                return sent;
             }
-        }
+        };
+        let refusal = |error| Conclusion::new(Verdict::RigBroken).and(&format!("{error:#}"));
+        send(stream, &Reply::Concluded(conclusion.unwrap_or_else(refusal)))
     }
 
     fn exec(&self, invocation: &Invocation, judge: &Judge, reader: impl BufRead, to: &UnixStream) -> io::Result<()> {
@@ -106,7 +111,8 @@ impl Held {
                 attended.inspect_err(|_| self.abandon(id))?
             }
             Err(error) => {
-                let conclusion = self.rule(&lab, id, Some(Failure::of(&error, Verdict::Bad)), Duration::MAX);
+                // A guest that hangs has had its time already.
+                let conclusion = self.rule(&lab, id, Some(Failure::of(&error, Verdict::Bad)), Duration::ZERO);
                 drop(lab);
                 conclusion
             }
@@ -214,5 +220,38 @@ impl Held {
     fn abandon_all(&self) {
         let ids = Vec::from_iter(self.execs.lock().judges.keys().copied());
         ids.into_iter().for_each(|id| self.abandon(id));
+    }
+
+    fn save(&self, name: &Name) -> anyhow::Result<Conclusion> {
+        let mut checkpoints = self.checkpoints.lock();
+        let lab = self.lab();
+        anyhow::ensure!(!lab.nodes().is_empty(), "the lab has had no guests since a restore failed");
+        let saved = checkpoints.as_mut().expect(HELD).save(name, |folder| Ok(lab.save(folder)?));
+        let Err(error) = saved else { return Ok(Conclusion::new(Verdict::Passed)) };
+        let verdict = error.downcast_ref().map_or(Verdict::RigBroken, |error| Failure::of(error, Verdict::Bad).verdict);
+        Ok(Conclusion::new(verdict).and(&format!("the checkpoint {name} was not saved: {error:#}")))
+    }
+
+    fn restore(&self, name: &Name) -> anyhow::Result<Conclusion> {
+        let checkpoints = self.checkpoints.lock();
+        let folder = checkpoints.as_ref().expect(HELD).find(name)?;
+        let mut lab = self.lab.write();
+        let lab = lab.as_mut().expect(HELD);
+        self.abandon_all();
+        lab.stop_guests()?;
+        // What no command has been judged on is undone too, so it is told and counts for nothing.
+        let undone = self.judge.for_command(Vec::new(), None);
+        self.judge.pass_on([&undone]);
+        let mut conclusion = Conclusion::new(Verdict::Passed);
+        for reason in undone.reasons() {
+            conclusion = conclusion.and(&format!("before the restore: {reason}"));
+        }
+        Ok(match lab.restore(&folder) {
+            Ok(()) => conclusion,
+            Err(error) => {
+                let failed = Conclusion { verdict: Verdict::RigBroken, ..conclusion };
+                failed.and(&format!("the checkpoint {name} was not restored: {error}"))
+            }
+        })
     }
 }

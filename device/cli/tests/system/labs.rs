@@ -1,5 +1,6 @@
 //! `qibemu lab`: labs that stay up.
 
+mod checkpoints;
 mod user;
 
 use std::fs::{self, File};
@@ -18,12 +19,13 @@ use crate::command::{await_end, await_qemu, children, finish, start, write_scrip
 const BARE: &str = "--kernel 6.1 --no-driver";
 
 pub fn group() -> Group {
-    let tests = tests![
+    let mut tests = tests![
         wrong_requests_give_200,
         one_lab_serves_many_commands,
         a_dead_lab_is_reported_and_cleared,
         an_interrupted_start_leaves_nothing,
     ];
+    tests.extend(checkpoints::tests());
     Group::Separate { name: "labs", tests }
 }
 
@@ -33,6 +35,7 @@ fn wrong_requests_give_200(env: &mut TestEnv) -> Outcome {
         ("lab exec -- true", "no lab is up"),
         ("lab down --name 007", "there is no lab 007"),
         ("lab up --name ../up", "a name has"),
+        ("lab save .hidden", "a name has"),
         ("lab up --repeat 2", "unexpected argument"),
         ("lab up --topology missing.toml", "missing.toml"),
     ] {

@@ -22,6 +22,8 @@ pub struct Listed {
     name: String,
     #[serde(deserialize_with = "process")]
     pub process: Pid,
+    pub checkpoints: Vec<String>,
+    pub control: PathBuf,
     pub logs: PathBuf,
 }
 
