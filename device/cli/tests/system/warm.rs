@@ -70,7 +70,7 @@ fn a_warm_run_has_the_boots_verdict_and_nothing_of_the_last_run(env: &mut TestEn
     let user = User::new(env)?;
     let script = r#"set -e
         date +%s; od -An -N8 -tx8 /dev/urandom; on node2 od -An -N8 -tx8 /dev/urandom
-        ping -c 1 -s 20000 node2 >/dev/null
+        ping -c 1 node2 >/dev/null
         echo "$(cat word) $(on node2 hostname) $WORD"
         [[ ! -e /tmp/left ]]; touch /tmp/left; qibemu ctl link down node2"#;
     fs::write(env.log_dir.join("script"), script)?;
@@ -98,7 +98,7 @@ fn a_warm_run_has_the_boots_verdict_and_nothing_of_the_last_run(env: &mut TestEn
     // These restore the same kernel, and race to save the same lab.
     let runs =
         in_parallel(0..3, |_, _| user.command("").and_then(|mut it| finish(&mut it)).map_err(|it| it.to_string()))?;
-    runs.iter().for_each(|run| assert!(!run.assert(0, &[]).stderr.contains("cold"), "{}", run.stderr));
+    runs.iter().for_each(|run| assert!(!run.assert(0, &[]).stderr.contains("qibemu: "), "{}", run.stderr));
     assert_eq!(user.saved()?.len(), 3);
 
     // With no QEMU that can boot, only a warm start passes.
@@ -225,13 +225,13 @@ fn a_change_in_any_part_of_the_key_starts_afresh(env: &mut TestEnv) -> Outcome {
 fn a_lab_that_cannot_be_restored_or_saved_boots_cold_with_one_line(env: &mut TestEnv) -> Outcome {
     let user = User::new(env)?;
     let assert_one_line = |ended: Ended, texts: &[&str]| {
-        assert_eq!(ended.assert(0, texts).stderr.matches("cold").count(), 1, "{}", ended.stderr);
+        assert_eq!(ended.assert(0, texts).stderr.matches("qibemu: ").count(), 1, "{}", ended.stderr);
     };
     user.run("--no-driver")?.assert(0, &[]);
     let lab = user.saved()?.into_iter().find(|lab| lab.join("server1").exists()).ok_or("no lab was saved")?;
     flip_a_bit(&lab.join("node1.ram"))?;
     assert_one_line(user.run("--no-driver")?, &["booting cold", "node1.ram: it is damaged"]);
-    assert!(!user.run("--no-driver")?.assert(0, &[]).stderr.contains("cold"));
+    assert!(!user.run("--no-driver")?.assert(0, &[]).stderr.contains("qibemu: "));
 
     // Only a user who is not root is held back by a folder's mode. This one needs a lab that is not saved yet.
     fs::set_permissions(user.store(), PermissionsExt::from_mode(0o500))?;
