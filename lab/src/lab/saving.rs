@@ -31,7 +31,7 @@ impl Lab {
         self.check_shares_allow_saving()?;
         // So that no report is half read.
         self.collect_findings(self.plan.scale(COMMAND_TIMEOUT))?;
-        let saved = self.stop_and_save(folder);
+        let saved = self.stop_and_save(folder).map_err(not_saved);
         let resumed = self.resume(|_| Vec::new());
         resumed.and(saved)
     }
@@ -114,6 +114,11 @@ impl Lab {
 /// Empties the channel of a guest that takes no calls from others.
 pub(super) fn seal(node: &Node) -> Result<SavedChannel> {
     node.channel.hold(COMMAND_TIMEOUT).and_then(|()| node.channel.seal(COMMAND_TIMEOUT)).or(Err(no_answer()))
+}
+
+/// The guests go on after such a failure, whatever its cause.
+pub(super) fn not_saved(cause: Error) -> Error {
+    if let Error::NotSaved(_) = cause { cause } else { Error::NotSaved(cause.to_string()) }
 }
 
 fn no_answer() -> Error {

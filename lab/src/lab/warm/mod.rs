@@ -10,7 +10,7 @@ use std::sync::Once;
 
 use self::key::Key;
 use self::store::Store;
-use super::saving::seal;
+use super::saving::{not_saved, seal};
 use super::{Lab, Plan};
 use crate::error::{Error, Result};
 use crate::guest::{COMMAND_TIMEOUT, Node, Restoring, SavedNode};
@@ -193,16 +193,14 @@ fn save_kernel(node: &Node, folder: &Path) -> Result<bool> {
         let saved = node.save(channel, adapters, &files)?;
         files.finish(saved).map(|()| true)
     };
-    let saved = save();
+    let saved = save().map_err(not_saved);
     node.resume().and_then(|()| node.wake(&[])).and(saved)
 }
 
 /// A lab that could not be saved goes on, if it can.
 fn excuse(saved: Result<()>) -> Result<()> {
     match saved {
-        Err(error @ (Error::Io { .. } | Error::QemuRefused { .. } | Error::NotSaved(_))) => {
-            interrupt::check().map(|()| say_not_saved(&error))
-        }
+        Err(error @ (Error::Io { .. } | Error::NotSaved(_))) => interrupt::check().map(|()| say_not_saved(&error)),
         other => other,
     }
 }
