@@ -106,9 +106,9 @@ impl Client {
         self.ask(&Request::Save { path: absolute(path)? }).map(|Done {}| ())
     }
 
-    /// Has a paused server take the state in a file. With `renew_seed`, it keeps its own seed for later faults.
-    pub fn restore(&self, path: &Path, renew_seed: bool) -> Result<(), Error> {
-        self.ask(&Request::Restore { path: absolute(path)?, renew_seed }).map(|Done {}| ())
+    /// Has a paused server take the state in a file.
+    pub fn restore(&self, path: &Path) -> Result<(), Error> {
+        self.ask(&Request::Restore { path: absolute(path)? }).map(|Done {}| ())
     }
 
     fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {

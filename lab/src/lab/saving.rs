@@ -91,7 +91,7 @@ impl Lab {
         self.server_files().try_for_each(|(name, server)| {
             let path = self.scratch.path().join(&name);
             files.copy(&name, &path)?;
-            server.request(|client| client.restore(&path, purpose == Restoring::WarmStart))
+            server.request(|client| client.restore(&path))
         })
     }
 

@@ -10,8 +10,6 @@ use std::ffi::OsString;
 use std::path::{Component, Path};
 use std::time::Duration;
 
-use serde::{Deserialize, Serialize};
-
 use super::Lab;
 use super::plan::Plan;
 use crate::error::{Error, Result};
@@ -30,7 +28,7 @@ const SYSTEM_FOLDERS: [&str; 11] =
     ["bin", "dev", "etc", "lib", "lib64", "proc", "results", "run", "sbin", "sys", "usr"];
 
 /// How the guests have got the folders.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord)]
 pub(super) enum Sharing {
     /// There are none, or not yet.
     #[default]
@@ -77,7 +75,7 @@ impl Plan {
         self.folder.as_deref().filter(is_free).and_then(Path::to_str).unwrap_or("/mnt")
     }
 
-    /// The part of [`Self::attach_shares`] that leaves a guest fit to be saved. Calling it first is optional.
+    /// The part of [`Self::attach_shares`] that leaves a guest fit to be saved.
     pub(super) fn prepare_shares(&self, node: &Node) -> Result<()> {
         if self.shares().is_empty() {
             return Ok(());

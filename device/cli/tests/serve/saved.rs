@@ -89,7 +89,7 @@ fn a_restore_signals_the_pending_interrupts_again_and_no_others() {
     control.save(&folder.path("state")).unwrap();
     raise_port_error(&mut c);
     c.read(SCRATCH);
-    control.restore(&folder.path("state"), false).unwrap();
+    control.restore(&folder.path("state")).unwrap();
     assert_eq!(signals(), [None; 3]);
     control.resume().unwrap();
     assert_eq!(signals(), [Some(1), Some(1), None]);
@@ -115,7 +115,7 @@ fn a_transfer_stands_still_once_saved_and_ends_in_a_second_server() {
     let _other_server = other.serve_pair();
     let second = paused(&other);
     (a, b) = (moved(a, &other, "a"), moved(b, &other, "b"));
-    second.restore(&folder.path("state"), false).unwrap();
+    second.restore(&folder.path("state")).unwrap();
     second.resume().unwrap();
     // A receiver that is slow for 20 ms loses packets, so only their sum is sure.
     wait_until("every packet has left or been dropped", || a.ring_is_empty());
@@ -142,7 +142,7 @@ fn timers_and_a_trace_go_on_after_time_has_gone_back() {
         wait_until("the fault hits again", || hits() > saved + 5);
         enabled_client(&folder, "a").read(SCRATCH);
         control.pause().unwrap();
-        control.restore(&folder.path("state"), false).unwrap();
+        control.restore(&folder.path("state")).unwrap();
     }
     folder.output("ctl trace stop");
     let trace = fs::read_to_string(folder.path("trace")).unwrap();
@@ -151,15 +151,13 @@ fn timers_and_a_trace_go_on_after_time_has_gone_back() {
 }
 
 #[test]
-fn only_a_renewed_seed_is_the_servers_own() {
+fn the_seed_is_restored() {
     let (folder, _server) = start("--seed 7 --socket a");
     paused(&folder).save(&folder.path("state")).unwrap();
     let (other, _other_server) = start("--socket a");
     let control = paused(&other);
-    for (renew_seed, seed) in [(true, 0), (false, 7)] {
-        control.restore(&folder.path("state"), renew_seed).unwrap();
-        assert_eq!(control.fault(FaultRequest::List {}).unwrap().seed, seed);
-    }
+    control.restore(&folder.path("state")).unwrap();
+    assert_eq!(control.fault(FaultRequest::List {}).unwrap().seed, 7);
 }
 
 #[test]
@@ -177,7 +175,7 @@ fn a_paused_server_answers_questions_and_refuses_changes() {
         assert_refused(&folder, &format!("ctl {change}"), "the server is paused");
     }
     control.resume().unwrap();
-    assert_fails(control.restore(&state, false), "not paused");
+    assert_fails(control.restore(&state), "not paused");
 }
 
 #[test]
@@ -194,12 +192,12 @@ fn a_file_that_does_not_fit_is_refused_and_changes_nothing() {
         (good[..good.len() / 2].to_vec(), "cut short"),
     ] {
         fs::write(&bad, bytes).unwrap();
-        assert_fails(control.restore(&bad, false), cause);
+        assert_fails(control.restore(&bad), cause);
     }
     File::options().write(true).open(&bad).unwrap().set_len(1 << 40).unwrap();
-    assert_fails(control.restore(&bad, false), "at most 256 MiB");
+    assert_fails(control.restore(&bad), "at most 256 MiB");
     mkfifo(&folder.path("fifo"), Mode::S_IRWXU).unwrap();
-    assert_fails(control.restore(&folder.path("fifo"), false), "not a regular file");
+    assert_fails(control.restore(&folder.path("fifo")), "not a regular file");
     assert_fails(control.save(&folder.path("fifo")), "cannot save");
 
     for (words, cause) in [
@@ -209,7 +207,7 @@ fn a_file_that_does_not_fit_is_refused_and_changes_nothing() {
     ] {
         let (other, _other_server) = start(words);
         paused(&other).save(&bad).unwrap();
-        assert_fails(control.restore(&bad, false), cause);
+        assert_fails(control.restore(&bad), cause);
     }
     assert!(save() == good);
 }

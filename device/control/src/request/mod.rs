@@ -72,12 +72,7 @@ pub enum Request {
     Save { path: PathBuf },
     /// Give a paused server the state in a file
     #[command(skip)]
-    Restore {
-        path: PathBuf,
-        /// Faults that are added later follow from this server's seed, and not from the saved one
-        #[serde(default)]
-        renew_seed: bool,
-    },
+    Restore { path: PathBuf },
 }
 
 /// A change to a cable, which either of its ends can name.

@@ -102,7 +102,7 @@ fn handle(stream: &UnixStream, runtime: &Runtime, cables: &[CableSocket], reques
             answer(stream, Ok(Done {}))
         }
         Request::Save { path } => answer(stream, saved::save(runtime, &path)),
-        Request::Restore { path, renew_seed } => answer(stream, saved::restore(runtime, &path, renew_seed)),
+        Request::Restore { path } => answer(stream, saved::restore(runtime, &path)),
     }
 }
 

@@ -31,8 +31,8 @@ pub(super) fn save(runtime: &Runtime, path: &Path) -> Result<Done, Refusal> {
     Ok(Done {})
 }
 
-pub(super) fn restore(runtime: &Runtime, path: &Path, renew_seed: bool) -> Result<Done, Refusal> {
-    let outcome = read(path).map_err(Refusal::from).and_then(|bytes| runtime.restore(&bytes, renew_seed));
+pub(super) fn restore(runtime: &Runtime, path: &Path) -> Result<Done, Refusal> {
+    let outcome = read(path).map_err(Refusal::from).and_then(|bytes| runtime.restore(&bytes));
     outcome.map_err(|cause| format!("cannot restore {path:?}: {cause}"))?;
     log::info!(target: "qibemu", "the state is restored from {path:?}");
     Ok(Done {})

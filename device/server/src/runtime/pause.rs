@@ -50,13 +50,9 @@ impl Runtime {
     }
 
     /// Clients keep their DMA maps and eventfds.
-    pub fn restore(&self, file: &[u8], renew_seed: bool) -> Result<(), Refusal> {
+    pub fn restore(&self, file: &[u8]) -> Result<(), Refusal> {
         let _paused = self.while_paused()?;
-        let own_seed = self.system.faults.table().seed;
         self.clock.stop_at(saved::restore(&self.system, &self.player, file)?);
-        if renew_seed {
-            self.system.faults.set_seed(own_seed);
-        }
         for adapter in &self.system.network.adapters {
             // QEMU's own saved state lacks the interrupts that were on their way. They go out with `resume`.
             adapter.with_host(|bus| bus.interrupts.reset());
