@@ -21,9 +21,11 @@ use crate::server::Server;
 const OWN_ROOT: &str = "/run/qibemu/root";
 const LINK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Takes the root and the hosts file. MPI launchers look for `rsh`, which gives its words to a shell.
+/// Takes the root and the hosts file. Commands run in /mnt if no folder is shared.
+/// MPI launchers look for `rsh`, which gives its words to a shell.
 const NAME_NODES: &str = r#"
     echo "$2" >"$1/etc/hosts"
+    [[ -d $1/mnt ]] || mkdir "$1/mnt"
     install /dev/stdin "$1/usr/local/bin/qibemu" <<<$'#!/bin/sh\nexec on host "$@" </dev/null'
     install /dev/stdin "$1/usr/local/bin/rsh" <<<$'#!/bin/sh\nnode=$1; shift; exec on "$node" ${1+sh -c "$*"}'"#;
 /// QEMU's user network has fixed addresses.
