@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::Context;
-use qibemu_lab::{Judge, Lab, OutputLog, Ruling, Scratch, Verdict, interrupt, log_folder};
+use qibemu_lab::{Assembly, Judge, Lab, OutputLog, Ruling, Scratch, Verdict, interrupt, log_folder};
 
 use super::checkpoints::Checkpoints;
 use super::registry::{Claim, Details, End, this_build};
@@ -29,9 +29,10 @@ pub fn hold(args: &Args, starter: Starter) -> anyhow::Result<Verdict> {
         }
     };
     let judge = args.rules.judge(&args.lab_args.kernel, false);
-    let lab = bring_up(args, &judge, &mut logs);
-    let served =
-        lab.and_then(|lab| serve(lab, args, &judge, logs.path(), &claim, starter).map_err(|it| early_ruling(&it)));
+    // The guests, and those of each restore, read the assembly's files.
+    let served = bring_up(args, &judge, &mut logs).and_then(|(lab, _assembly)| {
+        serve(lab, args, &judge, logs.path(), &claim, starter).map_err(|it| early_ruling(&it))
+    });
     args.lab_args.guests.gdb.iter().filter(|socket| is_socket(socket)).for_each(|socket| _ = fs::remove_file(socket));
     match served {
         Ok(Served { ruling, was_asked, has_failed }) => {
@@ -61,14 +62,14 @@ fn is_socket(path: &Path) -> bool {
 }
 
 /// A lab stays only if its boot has passed.
-fn bring_up(args: &Args, judge: &Judge, logs: &mut RunLogs) -> Result<Lab, Ruling> {
+fn bring_up(args: &Args, judge: &Judge, logs: &mut RunLogs) -> Result<(Lab, Assembly), Ruling> {
     let mut prepare = || {
         let (mut plan, assembly) = args.lab_args.prepare()?;
         plan.stays_up = true;
         plan.gdb.iter().try_for_each(|socket| announce_debugger(socket, &assembly))?;
-        logs.serve(&plan).map(|servers| (plan, servers))
+        logs.serve(&plan).map(|servers| (plan, assembly, servers))
     };
-    let (plan, servers) = prepare().map_err(|error| early_ruling(&error))?;
+    let (plan, assembly, servers) = prepare().map_err(|error| early_ruling(&error))?;
     let lab = Lab::ready(plan, servers, judge, logs.path()).map_err(|failure| judge.rule(Some(failure)))?;
     lab.check_after_command(Duration::MAX).into_iter().for_each(|failure| judge.add_failure(failure));
     judge.keep_backlog();
@@ -77,7 +78,7 @@ fn bring_up(args: &Args, judge: &Judge, logs: &mut RunLogs) -> Result<Lab, Rulin
         return Err(ruling);
     }
     Conclusion::of(&ruling).tell();
-    Ok(lab)
+    Ok((lab, assembly))
 }
 
 struct Served {
