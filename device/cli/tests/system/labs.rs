@@ -13,7 +13,7 @@ use nix::unistd::Pid;
 use qibemu_suite::{Group, Outcome, TestEnv, assert_contains, tests, wait_for};
 
 use self::user::{User, await_gone, child_of};
-use crate::command::{await_end, await_qemu, children, finish, start, write_script};
+use crate::command::{await_end, await_qemu, children, finish, module, start, write_script};
 
 /// The quickest boot.
 const BARE: &str = "--kernel 6.1 --no-driver";
@@ -22,6 +22,7 @@ pub fn group() -> Group {
     let mut tests = tests![
         wrong_requests_give_200,
         one_lab_serves_many_commands,
+        a_lab_keeps_the_users_own_module,
         a_dead_lab_is_reported_and_cleared,
         an_interrupted_start_leaves_nothing,
     ];
@@ -182,6 +183,15 @@ fn ctl_finds_the_lab(user: &User) -> Outcome {
     asked?.assert(1, &["2 servers are running", "--lab 007", "--control"]);
     assert_contains(&by_name?.assert(0, &[]).stdout, "attached");
     Ok(())
+}
+
+fn a_lab_keeps_the_users_own_module(env: &mut TestEnv) -> Outcome {
+    let user = User::new(env)?;
+    module(env, "edited", r#"pr_info("first edit\n"); return 0;"#)?;
+    for words in ["up --module edited.ko", "save a", "restore a", "exec -- modinfo edited", "down"] {
+        user.call(&format!("lab {words}"))?.assert(0, &[]);
+    }
+    user.await_nothing_left()
 }
 
 fn a_dead_lab_is_reported_and_cleared(env: &mut TestEnv) -> Outcome {
