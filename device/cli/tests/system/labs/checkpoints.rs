@@ -3,7 +3,7 @@
 use std::fs;
 
 use qibemu_control::{Client, FaultRequest};
-use qibemu_suite::{Outcome, Test, TestEnv, assert_contains, tests};
+use qibemu_suite::{Outcome, Test, TestEnv, assert_contains, tests, wait_for};
 
 use super::user::User;
 use crate::command::{await_end, start};
@@ -11,9 +11,11 @@ use crate::command::{await_end, start};
 /// On each node, the checker leaves its output and its exit code in /tmp/transfer. Its ends meet over TCP.
 const START_TRANSFER: &str = r#"
     check='rm -f /tmp/transfer
-        (qibemu-datacheck --ack-timeout 15 "$@"; echo "exit $?") >/tmp/output 2>&1 && mv /tmp/output /tmp/transfer &'
+        (qibemu-datacheck --ack-timeout 16 "$@"; echo "exit $?") >/tmp/output 2>&1 && mv /tmp/output /tmp/transfer &'
     on node2 sh -c "$check" check
-    sh -c "$check" check --op write --op read --max-size 65536 node2"#;
+    sh -c "$check" check --op write --op read --max-size 16384 node2"#;
+/// About half of the packets that node1 sends and receives in it.
+const HALFWAY: u64 = 200;
 const AWAIT_TRANSFER: &str = r#"
     await='until [ -e /tmp/transfer ]; do sleep 0.1; done; cat /tmp/transfer'
     sh -c "$await"; on node2 sh -c "$await""#;
@@ -91,11 +93,11 @@ fn restore_a_transfer(env: &TestEnv, options: &str, preparation: &str, restores:
         Ok(())
     };
 
-    // Packets of the transfer were lost both before the save began and after it had ended, so it was under way.
+    // The transfer had begun before the save, and still lost packets after it, so it was under way.
     let save_midway = || -> Outcome<bool> {
-        let (_, lost_before) = counts()?;
+        let (earlier_packets, _) = counts()?;
         user.exec("", START_TRANSFER)?.assert(0, &[]);
-        qibemu_suite::wait_for("the first losses", || Ok((counts()?.1 > lost_before + 2).then_some(())))?;
+        wait_for("half of the transfer", || Ok((counts()?.0 > earlier_packets + HALFWAY).then_some(())))?;
         user.call("lab save midway")?.assert(0, &[]);
         let (_, lost_when_saved) = counts()?;
         await_transfer()?;
