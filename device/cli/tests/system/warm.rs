@@ -166,6 +166,8 @@ impl RestoringQemu {
     }
 }
 
+type Change<'a> = &'a dyn Fn(&mut Plan);
+
 fn a_change_in_any_part_of_the_key_starts_afresh(env: &mut TestEnv) -> Outcome {
     let (qemu, topology, copies) = (RestoringQemu::new(env)?, env.log_dir.join("topology"), User::new(env)?.home);
     let net = |name: &str| format!("Switch 2 \"{name}\"\n[1] \"node1\"[1]\n\nHca 1 \"node1\"\n[1] \"{name}\"[1]\n");
@@ -174,7 +176,7 @@ fn a_change_in_any_part_of_the_key_starts_afresh(env: &mut TestEnv) -> Outcome {
     let guest = Guest::new(qibemu_lab::Parts { qemu: qemu.path.clone(), accelerator: Accelerator::Tcg, ..parts });
     let server = ServerPlan { topology: Some(topology.clone()), ..ServerPlan::new(&env.qibemu, &[]) };
     let usual = Plan { starts_warm: true, ..Plan::new(vec![server], vec![guest]) };
-    let start = |change: &dyn Fn(&mut Plan)| {
+    let start = |change: Change| {
         let mut plan = usual.clone();
         change(&mut plan);
         let servers = plan.serve(&env.log_dir)?;
@@ -189,7 +191,7 @@ fn a_change_in_any_part_of_the_key_starts_afresh(env: &mut TestEnv) -> Outcome {
         fs::copy(&path, &copy).unwrap();
         *path = copy;
     };
-    let boots: [(&str, &dyn Fn(&mut Plan)); 9] = [
+    let boots: [(&str, Change); 9] = [
         ("qibemu", &|plan| replace(&mut plan.servers[0].qibemu)),
         ("kernel", &|plan| replace(&mut plan.guests[0].parts.kernel)),
         ("boot modules", &|plan| replace(&mut plan.guests[0].parts.initramfs)),
@@ -200,14 +202,14 @@ fn a_change_in_any_part_of_the_key_starts_afresh(env: &mut TestEnv) -> Outcome {
         ("CPUs", &|plan| plan.guests[0].cpus = 2),
         ("IOMMU", &|plan| plan.guests[0].iommu = true),
     ];
-    let assert_boots = |part: &str, change: &dyn Fn(&mut Plan)| {
+    let assert_boots = |part: &str, change: Change| {
         let error = start(change).err().unwrap_or_else(|| panic!("a change of {part} was restored"));
         assert!(error.to_string().contains(RestoringQemu::REFUSAL), "{part}: {error}");
     };
     boots.into_iter().for_each(|(part, change)| assert_boots(part, change));
 
     // The kernel has seen none of these when it is saved, so only the driver starts afresh.
-    let reloads: [(&str, &dyn Fn(&mut Plan)); 4] = [
+    let reloads: [(&str, Change); 4] = [
         ("modules", &|plan| replace(&mut plan.guests[0].parts.modules_image)),
         ("additions", &|plan| plan.additions.push(topology.clone())),
         ("board", &|plan| plan.servers[0].args.push("--board=qle7342".into())),
