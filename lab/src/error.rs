@@ -111,6 +111,10 @@ pub enum Error {
     NotRunning(usize),
     #[error("QEMU refused `{command}`: {reason}")]
     QemuRefused { command: String, reason: String },
+    #[error("QIBEMU_SAVED_LIMIT: {0}")]
+    BadSavedLimit(ArgsError),
+    #[error("the shared folder {} has been replaced; `qibemu lab restore`, or a new lab, gets the new one", .0.display())]
+    ShareReplaced(PathBuf),
     #[error("the lab cannot be saved: {0}")]
     NotSaved(String),
     #[error("the saved lab cannot be restored: {0}")]

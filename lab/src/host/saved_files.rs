@@ -90,6 +90,12 @@ impl SavedReader {
         if file.get_ref().crc().sum() == sum { Ok(()) } else { Err(damaged()).at("read", &path) }
     }
 
+    /// Reads every file, only to check it.
+    pub fn verify(self) -> Result<()> {
+        let names = Vec::from_iter(self.files.lock().keys().cloned());
+        names.iter().try_for_each(|name| self.read(name, |from| io::copy(from, &mut io::sink()).map(drop)))
+    }
+
     pub fn copy(&self, name: &str, to: &Path) -> Result<()> {
         let mut to = File::create(to).at("create", to)?;
         self.read(name, |from| io::copy(from, &mut to).map(drop))

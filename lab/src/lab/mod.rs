@@ -27,7 +27,7 @@ pub use self::input::Input;
 pub use self::output::OutputLog;
 pub use self::plan::{Plan, ServerPlan};
 use self::relay::RunningRelay;
-use self::shares::Sharing;
+use self::shares::{ShareId, Sharing};
 use self::warm::{Keys, Stage};
 use crate::error::{IoContext, Result};
 use crate::guest::{Attach, Guest, GuestFiles, Node, Surroundings, with_path};
@@ -47,6 +47,8 @@ pub struct Lab {
     servers: Arc<[Server]>,
     plan: Plan,
     sharing: Sharing,
+    /// The folders that the QEMUs were started with.
+    share_ids: Vec<ShareId>,
     log_dir: PathBuf,
     judge: Judge,
     /// When the command's time runs out.
@@ -76,6 +78,7 @@ impl Lab {
     fn new(plan: Plan, servers: Vec<Server>, judge: &Judge, log_dir: &Path) -> Result<Self> {
         Ok(Self {
             relay: None,
+            share_ids: plan.share_ids()?,
             nodes: Vec::new(),
             servers: servers.into(),
             plan,

@@ -10,7 +10,7 @@ use serde::{Deserialize, Serialize};
 use super::Lab;
 use super::relay::SavedRelay;
 use super::warm::Stage;
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::guest::channel::SavedChannel;
 use crate::guest::{COMMAND_TIMEOUT, Node, Restoring, SavedNode};
 use crate::host::process::in_parallel;
@@ -56,6 +56,14 @@ impl Lab {
         files.finish(SavedLab { nodes, relay })
     }
 
+    /// Finds what would make [`Self::restore`] fail and can be known while the guests still run.
+    pub fn check_can_restore(&self, folder: &Path) -> Result<()> {
+        self.plan.share_ids()?;
+        let parts = self.plan.guests.iter().flat_map(|guest| [&guest.parts.kernel, &guest.parts.root_image]);
+        parts.chain(&self.plan.root).try_for_each(|path| path.metadata().at("read", path).map(drop))?;
+        SavedReader::open::<SavedLab>(folder)?.0.verify()
+    }
+
     /// Takes the lab back to what [`Self::save`] wrote. The guests get new QEMUs, so they may have ended. The servers
     /// stay, with their recordings.
     pub fn restore(&mut self, folder: &Path) -> Result<()> {
@@ -66,7 +74,7 @@ impl Lab {
     pub(super) fn restore_at(&mut self, stage: Option<Stage>, folder: &Path) -> Result<()> {
         let purpose = if stage.is_some() { Restoring::WarmStart } else { Restoring::Checkpoint };
         let (files, saved): (_, SavedLab) = SavedReader::open(folder)?;
-        self.relay = None;
+        (self.relay, self.share_ids) = (None, self.plan.share_ids()?);
         self.nodes.clear();
         if purpose == Restoring::Checkpoint {
             self.servers.iter().try_for_each(Server::await_no_client)?;

@@ -7,12 +7,13 @@ mod copies;
 mod virtiofs;
 
 use std::ffi::OsString;
-use std::path::{Component, Path};
+use std::os::unix::fs::MetadataExt;
+use std::path::{Component, Path, PathBuf};
 use std::time::Duration;
 
 use super::Lab;
 use super::plan::Plan;
-use crate::error::{Error, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::guest::{COMMAND_TIMEOUT, Node, with_path};
 use crate::host::process::{Process, in_parallel};
 
@@ -38,6 +39,8 @@ pub(super) enum Sharing {
     Copies,
 }
 
+pub(super) type ShareId = (PathBuf, u64, u64);
+
 struct Share<'plan> {
     /// What the guest mounts it by.
     tag: &'static str,
@@ -58,6 +61,12 @@ impl Plan {
         let folder = self.folder.as_deref().map(|path| Share { tag: "folder", path, is_read_only: true });
         let results = self.results.as_deref().map(|path| Share { tag: "results", path, is_read_only: false });
         folder.into_iter().chain(results).collect()
+    }
+
+    /// Each shared folder, with the device and the inode that its path now names.
+    pub(super) fn share_ids(&self) -> Result<Vec<ShareId>> {
+        let id = |Share { path, .. }| path.metadata().map(|it| (path.into(), it.dev(), it.ino())).at("share", path);
+        self.shares().into_iter().map(id).collect()
     }
 
     /// QEMU's arguments for 9p. A lab that stays up has them too, since its kernel may lack virtiofs.
@@ -142,6 +151,12 @@ impl Lab {
 
     /// Makes the guests see what has changed in the folders on the host.
     pub fn refresh_shares(&self) -> Result<()> {
+        // A mount stays with the old folder, and a command that then failed would blame the kernel.
+        if let Some((path, ..)) = self.plan.share_ids()?.into_iter().find(|id| !self.share_ids.contains(id))
+            && self.sharing != Sharing::Copies
+        {
+            return Err(Error::ShareReplaced(path));
+        }
         let (place, timeout) = (self.plan.working_folder(), self.plan.scale(REFRESH_TIMEOUT));
         let refresh = |_, node: &Node| match self.sharing {
             Sharing::Nothing => Ok(()),

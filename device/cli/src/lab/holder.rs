@@ -31,7 +31,7 @@ pub fn hold(args: &Args, starter: Starter) -> anyhow::Result<Verdict> {
     let judge = args.rules.judge(&args.lab_args.kernel, false);
     // The guests, and those of each restore, read the assembly's files.
     let served = bring_up(args, &judge, &mut logs).and_then(|(lab, _assembly)| {
-        serve(lab, args, &judge, logs.path(), &claim, starter).map_err(|it| early_ruling(&it))
+        serve(lab, args, &judge, &mut logs, &claim, starter).map_err(|it| early_ruling(&it))
     });
     args.lab_args.guests.gdb.iter().filter(|socket| is_socket(socket)).for_each(|socket| _ = fs::remove_file(socket));
     match served {
@@ -43,7 +43,7 @@ pub fn hold(args: &Args, starter: Starter) -> anyhow::Result<Verdict> {
             let mut conclusion = logs.conclude(ruling);
             if has_failed && conclusion.verdict == Verdict::Passed {
                 conclusion =
-                    conclusion.and(&format!("an earlier command failed; the logs are in {}", folder.display()));
+                    conclusion.and(&format!("there was a failure earlier; the logs are in {}", folder.display()));
             }
             let verdict = conclusion.verdict;
             claim.end(&End { was_asked, conclusion }).map(|()| verdict)
@@ -90,8 +90,15 @@ struct Served {
 }
 
 /// Fails only before the lab is detached.
-fn serve(lab: Lab, args: &Args, judge: &Judge, logs: &Path, claim: &Claim, starter: Starter) -> anyhow::Result<Served> {
-    let (folder, checkpoints, logs) = (Scratch::new()?, Checkpoints::new()?, path::absolute(logs)?);
+fn serve(
+    lab: Lab,
+    args: &Args,
+    judge: &Judge,
+    run_logs: &mut RunLogs,
+    claim: &Claim,
+    starter: Starter,
+) -> anyhow::Result<Served> {
+    let (folder, checkpoints, logs) = (Scratch::new()?, Checkpoints::new()?, path::absolute(run_logs.path())?);
     let socket = folder.path().join("holder.sock");
     let listener = UnixListener::bind(&socket).with_context(|| format!("cannot listen at {}", socket.display()))?;
     let (own_log, output_log) = (log_folder::create(&logs.join("holder.log"))?, OutputLog::create(&logs)?);
@@ -113,6 +120,10 @@ fn serve(lab: Lab, args: &Args, judge: &Judge, logs: &Path, claim: &Claim, start
     let mut was_asked = false;
     while !was_asked && interrupt::check().is_ok() && !held.has_lost_server() {
         was_asked = down.recv_timeout(CHECK_INTERVAL).is_ok();
+        // At once, since this process may be killed.
+        if held.has_failed() {
+            run_logs.keep();
+        }
     }
     let has_failed = held.finish();
     Ok(Served { ruling: judge.rule(None), was_asked, has_failed })

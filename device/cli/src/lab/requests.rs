@@ -9,6 +9,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::mpsc;
 use std::time::Duration;
 
+use anyhow::Context;
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use qibemu_lab::{Failure, Invocation, Judge, Lab, OutputLog, Progress, RunningCommand, Step, Verdict};
 
@@ -60,6 +61,11 @@ impl Held {
         RwLockReadGuard::map(self.lab.read(), |lab| lab.as_ref().expect(HELD))
     }
 
+    /// Whether the logs hold a failure.
+    pub fn has_failed(&self) -> bool {
+        self.has_failed.load(Ordering::Relaxed)
+    }
+
     pub fn has_lost_server(&self) -> bool {
         self.lab().servers().iter().any(|server| server.check().is_err())
     }
@@ -72,7 +78,7 @@ impl Held {
         checkpoints.take();
         // Other requests now wait until this process exits. Their clients then find the reason in the registry.
         mem::forget((checkpoints, lab));
-        self.has_failed.load(Ordering::Relaxed)
+        self.has_failed()
     }
 
     pub fn answer(&self, stream: &UnixStream) -> io::Result<()> {
@@ -235,6 +241,7 @@ impl Held {
     fn restore(&self, name: &Name) -> anyhow::Result<Conclusion> {
         let checkpoints = self.checkpoints.lock();
         let folder = checkpoints.as_ref().expect(HELD).find(name)?;
+        self.lab().check_can_restore(&folder).with_context(|| format!("the checkpoint {name} was not restored"))?;
         let mut lab = self.lab.write();
         let lab = lab.as_mut().expect(HELD);
         self.abandon_all();
@@ -244,6 +251,7 @@ impl Held {
         self.judge.pass_on([&undone]);
         let mut conclusion = Conclusion::new(Verdict::Passed);
         for reason in undone.reasons() {
+            self.has_failed.store(true, Ordering::Relaxed);
             conclusion = conclusion.and(&format!("before the restore: {reason}"));
         }
         Ok(match lab.restore(&folder) {

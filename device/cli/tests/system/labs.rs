@@ -22,7 +22,7 @@ pub fn group() -> Group {
     let mut tests = tests![
         wrong_requests_give_200,
         one_lab_serves_many_commands,
-        a_lab_keeps_the_users_own_module,
+        a_lab_keeps_the_users_module_and_the_logs_of_what_a_restore_undoes,
         a_dead_lab_is_reported_and_cleared,
         an_interrupted_start_leaves_nothing,
     ];
@@ -73,7 +73,7 @@ fn one_lab_serves_many_commands(env: &mut TestEnv) -> Outcome {
     user.exec("", "echo '<4>WARNING: CPU: 0 PID: 1 at last.c:1 last+0x1/0x2' >/dev/kmsg")?.assert(1, &["last.c"]);
     let down = finish(&mut user.shell("$XDG_RUNTIME_DIR/other-build lab down"))?;
     assert_contains(
-        &fs::read_to_string(down.assert(0, &["an earlier command failed"]).logs()?.join("command.log"))?,
+        &fs::read_to_string(down.assert(0, &["there was a failure earlier"]).logs()?.join("command.log"))?,
         "up exec",
     );
     await_gone(lab.process)?;
@@ -185,12 +185,23 @@ fn ctl_finds_the_lab(user: &User) -> Outcome {
     Ok(())
 }
 
-fn a_lab_keeps_the_users_own_module(env: &mut TestEnv) -> Outcome {
+fn a_lab_keeps_the_users_module_and_the_logs_of_what_a_restore_undoes(env: &mut TestEnv) -> Outcome {
     let user = User::new(env)?;
     module(env, "edited", r#"pr_info("first edit\n"); return 0;"#)?;
-    for words in ["up --module edited.ko", "save a", "restore a", "exec -- modinfo edited", "down"] {
-        user.call(&format!("lab {words}"))?.assert(0, &[]);
-    }
+    ["lab up --module edited.ko --results .", "lab save a"]
+        .iter()
+        .try_for_each(|it| user.call(it).map(|it| _ = it.assert(0, &[])))?;
+    // It warns when it is told to, between two commands.
+    let warn = "until [ -e /results/go ]; do sleep 0.1; done; echo '<4>WARNING: CPU: 0 PID: 1 at late.c:1 late+0x1/0x2' >/dev/kmsg";
+    user.exec("", &format!("({warn}) &"))?.assert(0, &[]);
+    fs::write(env.log_dir.join("go"), "")?;
+    let log = user.listed("default")?.logs.join("node1.kernel.log");
+    wait_for("the warning", || Ok(fs::read_to_string(&log)?.contains("late.c").then_some(())))?;
+    user.call("lab restore a")?.assert(0, &["before the restore", "late.c"]);
+    user.exec("", "modinfo edited")?.assert(0, &[]);
+    let down = user.call("lab down")?;
+    assert_contains(&fs::read_to_string(log)?, "late.c");
+    fs::remove_dir_all(down.assert(0, &[]).logs()?)?;
     user.await_nothing_left()
 }
 

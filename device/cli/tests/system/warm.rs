@@ -229,6 +229,8 @@ fn a_lab_that_cannot_be_restored_or_saved_boots_cold_with_one_line(env: &mut Tes
     let assert_one_line = |ended: Ended, texts: &[&str]| {
         assert_eq!(ended.assert(0, texts).stderr.matches("qibemu: ").count(), 1, "{}", ended.stderr);
     };
+    finish(user.command("--logs logs")?.env("QIBEMU_SAVED_LIMIT", "lots"))?
+        .assert(200, &["QIBEMU_SAVED_LIMIT: \"lots\""]);
     user.run("--no-driver")?.assert(0, &[]);
     let lab = user.saved()?.into_iter().find(|lab| lab.join("server1").exists()).ok_or("no lab was saved")?;
     flip_a_bit(&lab.join("node1.ram"))?;

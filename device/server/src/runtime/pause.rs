@@ -1,7 +1,9 @@
 //! Pauses a server, and saves or restores its state meanwhile.
 
 use parking_lot::{RwLockReadGuard, RwLockWriteGuard};
+use qibemu_chip::{Host, PortStatus};
 use qibemu_control::{Refusal, saved};
+use qibemu_trace::Event;
 
 use super::batching::Batching;
 use super::state::Runtime;
@@ -57,6 +59,11 @@ impl Runtime {
             // QEMU's own saved state lacks the interrupts that were on their way. They go out with `resume`.
             adapter.with_host(|bus| bus.interrupts.reset());
             adapter.replay_interrupts();
+            // Otherwise a trace would show each link as it was before the restore.
+            for &port in adapter.identity.board.ports() {
+                let PortStatus { physical, state, rate, .. } = adapter.port_status(port);
+                adapter.with_host(|bus| bus.report(&Event::Link { port, physical, state, rate }));
+            }
         }
         Ok(())
     }

@@ -74,8 +74,14 @@ impl Lab {
         log_dir: &Path,
         preparation: &str,
     ) -> Result<Self> {
-        let keys = plan.starts_warm.then(|| Keys::of(&plan, preparation).inspect_err(say_not_saved).ok());
-        let Some(keys) = keys.flatten() else { return Self::boot(plan, servers, judge, log_dir) };
+        let keys = match plan.starts_warm.then(|| Keys::of(&plan, preparation)) {
+            Some(Ok(keys)) => keys,
+            Some(Err(error @ Error::BadSavedLimit(_))) => return Err(error),
+            cold => {
+                cold.and_then(Result::err).inspect(say_not_saved);
+                return Self::boot(plan, servers, judge, log_dir);
+            }
+        };
         let mut lab = Self::new(plan.clone(), servers, judge, log_dir)?;
         match lab.start_guests(&keys, true) {
             Err(Error::NotRestored(cause)) => {

@@ -31,7 +31,7 @@ impl Store {
     pub fn from_env() -> Result<Self> {
         let limit = std::env::var_os("QIBEMU_SAVED_LIMIT").filter(|text| !text.is_empty());
         let limit = limit.map_or(Ok(DEFAULT_LIMIT), |text| text.to_string_lossy().parse());
-        let limit = limit.map_err(|cause| Error::NotSaved(format!("QIBEMU_SAVED_LIMIT: {cause}")))?;
+        let limit = limit.map_err(Error::BadSavedLimit)?;
         Self::at(user_cache()?.join("qibemu-saved"), limit.bytes())
     }
 
@@ -41,7 +41,9 @@ impl Store {
         if found.uid() != geteuid().as_raw() || found.mode() & 0o077 != 0 {
             return Err(Error::NotSaved(format!("{} is not private to this user", folder.display())));
         }
-        Ok(Self { folder, limit })
+        // The limit may have been lowered.
+        let store = Self { folder, limit };
+        store.make_room(0).map(|()| store)
     }
 
     /// The folder of a saved lab, which now counts as the newest.
@@ -143,6 +145,13 @@ mod tests {
             ["a", "b", "c", "d", "e"].map(|it| store.find(&Key::of(it)).is_some()),
             [true, false, true, true, false]
         );
+    }
+
+    #[test]
+    fn a_lower_limit_takes_effect_at_once() {
+        let (store, _home) = store(300);
+        ["a", "b", "c"].iter().for_each(|name| add(&store, name, 100).unwrap());
+        assert_eq!(Store::at(store.folder, 150).unwrap().entries().count(), 1);
     }
 
     #[test]

@@ -31,7 +31,7 @@ pub fn tests() -> Vec<Test<TestEnv>> {
 
 fn a_restore_ends_commands_and_undoes_a_panic(env: &mut TestEnv) -> Outcome {
     let user = User::new(env)?;
-    user.call("lab up")?.assert(0, &[]);
+    user.call("lab up --results out")?.assert(0, &[]);
     user.call("lab restore 1.10")?.assert(200, &["no checkpoint yet"]);
     for (text, name) in [("first", "1.10"), ("second", "1.1"), ("third", "1.1")] {
         user.exec("", &format!("echo {text} >/tmp/mark"))?.assert(0, &[]);
@@ -45,8 +45,18 @@ fn a_restore_ends_commands_and_undoes_a_panic(env: &mut TestEnv) -> Outcome {
 
     let running = start(&mut user.qibemu("lab exec -- sh -c 'echo; sleep 1000'"))?;
     user.call("lab restore 2")?.assert(200, &["no checkpoint 2, only 1.1, 1.10"]);
+    // A restore that cannot work leaves the guests running.
+    fs::remove_dir(env.log_dir.join("out"))?;
+    user.call("lab restore 1.10")?.assert(200, &["was not restored", "cannot share"]);
+    fs::create_dir(env.log_dir.join("out"))?;
+    user.exec("", "true")?.assert(200, &["out has been replaced"]);
     user.call("ctl link down node1")?.assert(0, &[]);
+    user.call("ctl trace start links --kind link")?.assert(0, &[]);
     assert_eq!(restore("1.10")?, "first\n4: ACTIVE\n");
+    user.call("ctl trace stop")?.assert(0, &[]);
+    assert_contains(fs::read_to_string(env.log_dir.join("links"))?.lines().last().ok_or("no event")?, "ctive");
+    user.exec("", "echo new >/results/file")?.assert(0, &[]);
+    assert_eq!(fs::read_to_string(env.log_dir.join("out/file"))?, "new\n");
     await_end(running)?.assert(200, &["`qibemu lab restore` has ended the command"]);
 
     let panic = "echo c >/proc/sysrq-trigger";
