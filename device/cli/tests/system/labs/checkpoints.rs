@@ -54,7 +54,7 @@ fn a_restore_ends_commands_and_undoes_a_panic(env: &mut TestEnv) -> Outcome {
     user.call("ctl trace start links --kind link")?.assert(0, &[]);
     assert_eq!(restore("1.10")?, "first\n4: ACTIVE\n");
     user.call("ctl trace stop")?.assert(0, &[]);
-    assert_contains(fs::read_to_string(env.log_dir.join("links"))?.lines().last().ok_or("no event")?, "ctive");
+    assert_contains(&fs::read_to_string(env.log_dir.join("links"))?, "Active");
     user.exec("", "echo new >/results/file")?.assert(0, &[]);
     assert_eq!(fs::read_to_string(env.log_dir.join("out/file"))?, "new\n");
     await_end(running)?.assert(200, &["`qibemu lab restore` has ended the command"]);
