@@ -88,7 +88,7 @@ impl Lab {
         if saved.relay.is_some() {
             self.start_relay(saved.relay.as_ref());
         }
-        self.resume(|node| stage.map(|stage| self.plan.changes(node, stage)).unwrap_or_default())
+        self.resume(|node| stage.map(|stage| stage.changes(node)).unwrap_or_default())
     }
 
     fn load(&mut self, purpose: Restoring, files: &SavedReader, saved: &SavedLab) -> Result<()> {

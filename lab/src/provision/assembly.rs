@@ -3,6 +3,7 @@
 //! A user's files change with each build, so what is made of them lasts for one run and stays out of the cache.
 
 use std::convert::Infallible;
+use std::fs::File;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::str::FromStr;
@@ -116,6 +117,7 @@ impl Cache {
             parts.own_modules = Some(modules.pack(&toolchain, &extra, folder, folder)?);
             kernel = Kernel { folder: folder.into() };
             parts.modules_image = kernel.modules_image();
+            round_up(&parts.modules_image)?;
             parts.initramfs = initramfs::make(self, &toolchain, &kernel, folder)?;
         }
         if unused_shim.is_some() {
@@ -145,5 +147,11 @@ fn root_image(toolchain: &Toolchain, root: &Path, scratch: &Path) -> Result<Path
         return Err(Error::UnfitRoot { path: root.into(), problem });
     }
     let image = scratch.join("root.squashfs");
-    toolchain.pack_root(&path, &image).map(|()| image)
+    toolchain.pack_root(&path, &image).and_then(|()| round_up(&image)).map(|()| image)
+}
+
+/// Adds a hole to a disk image, so that its size outlasts most edits. A saved kernel serves only disks of one size.
+fn round_up(image: &Path) -> Result<()> {
+    let grow = |file: File| file.set_len(file.metadata()?.len().next_power_of_two());
+    File::options().write(true).open(image).and_then(grow).at("write", image)
 }

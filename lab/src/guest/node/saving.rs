@@ -137,7 +137,7 @@ impl Node {
         continued.map(drop)
     }
 
-    /// Sets the guest's clock, and reseeds its random numbers. `changes` are its name, and then the disks to probe anew.
+    /// Sets the guest's clock, and reseeds its random numbers. `changes` are the later arguments of guest/wake.c.
     pub(crate) fn wake(&self, changes: &[&str]) -> Result<()> {
         const RANDOM: &str = "/dev/urandom";
         let mut seed = [0; 64];

@@ -29,12 +29,11 @@ impl Key {
         Self(hex::encode(&Sha256::digest(format!("{inputs:?}"))[..16]))
     }
 
-    /// Of a guest that has booted and has loaded none of the InfiniBand modules. It depends on neither the disk of
+    /// Of a guest that has booted and has loaded none of the InfiniBand modules. It depends on neither those
     /// modules nor the subnet, so one such guest serves many labs.
     pub fn of_kernel(plan: &Plan, guest: &Guest) -> Result<Self> {
         let Guest { parts, cpus, memory, kernel_args, iommu, adapters, attach, launcher } = guest;
-        let Parts { qemu, accelerator, kernel, initramfs, root_image, modules_image: _, virtiofsd, own_modules } =
-            parts;
+        let Parts { qemu, accelerator, kernel, initramfs, root_image, modules_image, virtiofsd, own_modules } = parts;
         let this = std::env::current_exe().at("find", "this program")?;
         let programs = plan.servers.iter().map(|server| &server.qibemu).chain([&this, qemu, virtiofsd]);
         let stamps =
@@ -43,7 +42,11 @@ impl Key {
         let initramfs = if own_modules.is_some() { Self::of_contents(initramfs)? } else { Self::of_stamp(initramfs)? };
         let host = (*accelerator == Accelerator::Kvm).then(host_cpu);
         let Plan { root, folder, results, network, stays_up, .. } = plan;
-        let devices = (root.is_some(), folder.is_some(), results.is_some(), network, stays_up, iommu, adapters.len());
+        // A kernel reads a disk's size and its partitions only as it boots.
+        let modules_size = modules_image.metadata().at("read", modules_image)?.len();
+        let root = root.as_deref().map(Self::of_root).transpose()?;
+        let devices =
+            (modules_size, root, folder.is_some(), results.is_some(), network, stays_up, iommu, adapters.len());
         let kernel_args = Vec::from_iter(kernel_args.split(' ').filter(|word| !word.is_empty()));
         Ok(Self::of((stamps, initramfs, accelerator, host, cpus, memory, kernel_args, devices, attach, launcher)))
     }
@@ -84,6 +87,13 @@ impl Key {
         let adapters = Vec::from_iter(guests.iter().map(|guest| &guest.adapters));
         let steps = (preparation, stage, load_driver, modules, start_links, await_ports);
         Ok(Self::of((kernels, adapters, servers, files, steps)))
+    }
+
+    /// A squashfs, which is made anew from a folder for each run, has no partitions.
+    fn of_root(path: &Path) -> Result<Self> {
+        let (mut file, mut magic) = (File::open(path).at("read", path)?, [0; 4]);
+        let is_squashfs = file.read_exact(&mut magic).is_ok() && magic == *b"hsqs";
+        if is_squashfs { Ok(Self::of(file.metadata().at("read", path)?.len())) } else { Self::of_stamp(path) }
     }
 
     /// Any write to a file changes its ctime, which no program can set back.

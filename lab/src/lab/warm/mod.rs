@@ -20,10 +20,6 @@ use crate::host::saved_files::{SavedReader, SavedWriter};
 use crate::judge::Judge;
 use crate::server::Server;
 
-// The disks whose contents a saved guest does not depend on.
-const MODULES_DISK: &str = "vdb";
-const OWN_ROOT_DISK: &str = "vdc";
-
 /// How far a lab has come.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Stage {
@@ -124,7 +120,7 @@ impl Lab {
         let (guest, surroundings) = (self.plan.guests[number - 1].clone(), self.surroundings(number, &self.log_dir)?);
         let node = Node::restore(guest, surroundings, &saved, &files, Restoring::WarmStart)?;
         node.resume()?;
-        node.wake(&self.plan.changes(&node, Stage::Booted))?;
+        node.wake(&Stage::Booted.changes(&node))?;
         log::debug!("{}: restored the kernel", node.name());
         Ok(node)
     }
@@ -179,11 +175,10 @@ impl Lab {
     }
 }
 
-impl Plan {
+impl Stage {
     /// The arguments of [`Node::wake`] after a warm start at this stage.
-    pub(super) fn changes<'a>(&self, node: &'a Node, stage: Stage) -> Vec<&'a str> {
-        let disks = [(stage != Stage::Prepared).then_some(MODULES_DISK), self.root.is_some().then_some(OWN_ROOT_DISK)];
-        [node.name()].into_iter().chain(disks.into_iter().flatten()).collect()
+    pub(super) fn changes(self, node: &Node) -> Vec<&str> {
+        [node.name()].into_iter().chain((self != Self::Prepared).then_some("modules")).collect()
     }
 }
 
