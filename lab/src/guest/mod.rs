@@ -7,6 +7,7 @@ mod node;
 mod pci;
 mod qtest;
 mod ram;
+mod signal_watch;
 mod spec;
 pub(crate) mod streaming;
 

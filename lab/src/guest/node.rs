@@ -10,6 +10,7 @@ use std::os::fd::OwnedFd;
 use std::os::unix::net::UnixStream;
 use std::path::Path;
 use std::sync::{Arc, LazyLock};
+use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
@@ -22,6 +23,7 @@ pub(crate) use self::saving::{Restoring, SavedNode};
 use super::channel::{Channel, MAX_PAYLOAD, WaitError};
 use super::monitor::Monitor;
 use super::ram::Ram;
+use super::signal_watch;
 use super::spec::{Attach, Guest, GuestFiles};
 use super::streaming::{Launch, Mode, StreamingJob};
 use crate::error::{Error, IoContext, Result};
@@ -42,6 +44,7 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(20);
 pub struct Node {
     qemu: Process,
     ram: Option<Ram>,
+    signal_watch: Option<JoinHandle<()>>,
     pub(crate) channel: Arc<Channel>,
     /// The back ends of QEMU's virtiofs devices, which must outlive it.
     pub(crate) daemons: Vec<Process>,
@@ -89,10 +92,12 @@ impl Node {
         let (ours, theirs) = UnixStream::pair().at("make a socket for", name)?;
         let channel = Arc::new(channel(ours, Arc::clone(&kernel_log)).at("make a socket for", name)?);
         let (mut qemu, ram) = guest.command(&files, &devices)?;
+        let signal_watch = ram.is_some().then(|| signal_watch::start(&mut qemu, files.log("qemu")));
+        let signal_watch = signal_watch.transpose().at("make a socket for", name)?;
         log::debug!("{name}: {qemu:?}");
         log_to(qemu.stdin(OwnedFd::from(theirs)), &files.log("qemu"))?;
         let qemu = Process::spawn(qemu, Signal::SIGKILL)?;
-        Ok(Self { qemu, ram, channel, daemons, kernel_log, guest, files, judge, servers })
+        Ok(Self { qemu, ram, signal_watch, channel, daemons, kernel_log, guest, files, judge, servers })
     }
 
     fn await_boot(&self, boot: u32, timeout: Duration) -> Result<()> {
@@ -282,11 +287,18 @@ impl Node {
         }
     }
 
+    /// Waits until the log of a QEMU that has ended is complete.
+    fn await_qemu_log(&self) {
+        let is_complete = || self.signal_watch.as_ref().is_none_or(JoinHandle::is_finished).then_some(());
+        poll(KILL_TIMEOUT, Duration::from_millis(1), is_complete);
+    }
+
     /// Why the channel to the agent has closed.
     pub(crate) fn exit_error(&self) -> Error {
         let Some(status) = self.qemu.wait(Duration::from_secs(5)) else {
             return self.guest_error("has stopped answering".into());
         };
+        self.await_qemu_log();
         let said = end_of_file(&self.files.log("qemu"));
         // QEMU also exits with 0 when it is told to end.
         if status.success() && !said.contains("terminating on signal") {
@@ -305,6 +317,7 @@ impl Drop for Node {
         self.qemu.end();
         self.channel.wait_closed(KILL_TIMEOUT);
         self.kernel_log.lock().end_boot();
+        self.await_qemu_log();
         // The cause may be followed by any number of its effects.
         let lines = File::open(self.files.log("qemu")).into_iter().flat_map(|log| BufReader::new(log).split(b'\n'));
         let mut lines = lines.map_while(io::Result::ok).map(|line| String::from_utf8_lossy(&line).into_owned());

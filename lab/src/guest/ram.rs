@@ -5,16 +5,15 @@
 
 use std::fs::File;
 use std::io::{self, BufRead, ErrorKind, Write};
-use std::os::fd::{AsRawFd, BorrowedFd};
 use std::os::unix::fs::{FileExt, MetadataExt};
-use std::os::unix::process::CommandExt;
 use std::process::Command;
 
 use nix::errno::Errno;
-use nix::fcntl::{FcntlArg, FdFlag, SealFlag, fcntl};
+use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{Whence, lseek};
 
+use crate::host::process::inherit;
 use crate::qemu_args::MemorySize;
 
 const PAGE: usize = 4096;
@@ -31,15 +30,8 @@ impl Ram {
     }
 
     /// Lets `command` inherit the file, and gives its path there.
-    pub fn lend_to(&self, command: &mut Command) -> String {
-        let fd = self.0.as_raw_fd();
-        #[expect(unsafe_code)]
-        // SAFETY: between fork and exec the closure makes one system call. The node keeps the file open until QEMU ends.
-        unsafe {
-            command
-                .pre_exec(move || Ok(fcntl(BorrowedFd::borrow_raw(fd), FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?));
-        }
-        format!("/proc/self/fd/{fd}")
+    pub fn lend_to(&self, command: &mut Command) -> io::Result<String> {
+        Ok(format!("/proc/self/fd/{}", inherit(command, self.0.try_clone()?.into())))
     }
 
     /// How many bytes the guest has touched.

@@ -150,7 +150,7 @@ impl Guest {
         }
     }
 
-    /// The whole command that starts its QEMU, and its RAM if that is ours. `devices` are more arguments, for what the
+    /// The whole command that starts its QEMU, and its RAM if it can be saved. `devices` are more arguments, for what the
     /// lab adds to the machine.
     pub(super) fn command(&self, files: &GuestFiles, devices: &[OsString]) -> Result<(Command, Option<Ram>), Error> {
         let (program, first_args) = self.launcher.split_first().ok_or(Error::BadCommand)?;
@@ -160,12 +160,16 @@ impl Guest {
         let machine = match self.attach {
             Attach::AtStart => {
                 let ram = ram.insert(Ram::new(self.memory).at("make the RAM of", &files.name)?);
-                machine.words(&ram.lend_to(&mut command))
+                machine.words(&ram.lend_to(&mut command).at("make the RAM of", &files.name)?)
             }
             Attach::HotPlug => machine.hot_plug_words(),
             Attach::ByLauncher => Vec::new(),
         };
         command.args(first_args).args(machine).args(devices).args(self.boot_args(files));
+        if ram.is_some() {
+            command.arg("-chardev").arg(with_path("socket,id=qtest,server=on,wait=off,path=", &files.qtest()));
+            command.args(["-object", "qtest,id=qtest,chardev=qtest,log=none"]);
+        }
         Ok((command, ram))
     }
 
@@ -181,7 +185,7 @@ impl Guest {
         let iommu = if self.iommu { IOMMU_KERNEL_ARGS } else { "" };
         let append = format!("{BOOT_ARGS} {LOG_ARGS} {tuning} {iommu} {kernel_args}");
         let disk = |id, image| with_path(&format!("if=none,id={id},format=raw,readonly=on,file.filename="), image);
-        let options: [(&str, OsString); 21] = [
+        let options: [(&str, OsString); 19] = [
             ("-name", (&files.name).into()),
             ("-accel", accel.into()),
             ("-cpu", cpu.into()),
@@ -194,8 +198,6 @@ impl Guest {
             ("-serial", "chardev:console".into()),
             ("-chardev", with_path("socket,id=monitor,server=on,wait=off,path=", &files.monitor())),
             ("-qmp", "chardev:monitor".into()),
-            ("-chardev", with_path("socket,id=qtest,server=on,wait=off,path=", &files.qtest())),
-            ("-object", "qtest,id=qtest,chardev=qtest,log=none".into()),
             ("-drive", disk("root", &parts.root_image)),
             ("-device", "virtio-blk-pci,drive=root".into()),
             ("-drive", disk("modules", &parts.modules_image)),

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read, Seek, Write};
+use std::os::fd::{AsRawFd, OwnedFd, RawFd};
 use std::os::unix::process::CommandExt;
 use std::path::Path;
 use std::process::{Child, Command, ExitStatus, Stdio};
@@ -9,6 +10,7 @@ use std::sync::mpsc;
 use std::thread;
 use std::time::{Duration, Instant};
 
+use nix::fcntl::{FcntlArg, FdFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::sys::prctl::set_pdeathsig;
 use nix::sys::signal::{Signal, kill};
@@ -51,6 +53,18 @@ pub(crate) fn log_to(command: &mut Command, log: &Path) -> Result<()> {
     let file = log_folder::create(log)?;
     command.stdout(file.try_clone().at("create", log)?).stderr(file);
     Ok(())
+}
+
+/// Lets a command inherit a descriptor, and gives its number there. Ours is closed when the command is dropped.
+pub(crate) fn inherit(command: &mut Command, fd: OwnedFd) -> RawFd {
+    let number = fd.as_raw_fd();
+    let keep_open = move || Ok(fcntl(&fd, FcntlArg::F_SETFD(FdFlag::empty())).map(drop)?);
+    #[expect(unsafe_code)]
+    // SAFETY: between fork and exec the closure makes one system call, and neither allocates nor locks.
+    unsafe {
+        command.pre_exec(keep_open);
+    }
+    number
 }
 
 /// Runs a command for up to `timeout`. Returns how it ended, if it did, and the start of its two outputs, interleaved.

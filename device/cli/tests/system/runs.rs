@@ -40,17 +40,14 @@ pub fn group() -> Group {
         the_driver_maps_a_contexts_queues_wrongly_behind_an_iommu,
         #[Long]
         checked_datagrams_panic_no_kernel_behind_an_iommu,
-        #[Long]
         a_kernel_without_9p_gets_copies_of_the_folders,
         #[Long]
         a_kernel_that_dies_at_boot_gives_125,
         #[Long]
         a_driver_that_does_not_probe_gives_1,
-        #[Long]
         a_killed_qemu_gives_200,
         #[Long]
         rules_tell_the_sought_failure_from_others,
-        #[Long]
         a_rebuilt_module_takes_the_place_of_the_kernels,
         #[Long]
         a_package_and_the_network_come_on_request,
