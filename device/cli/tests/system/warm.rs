@@ -109,7 +109,7 @@ fn a_warm_run_has_the_boots_verdict_and_nothing_of_the_last_run(env: &mut TestEn
     run("--no-driver")?.assert(0, &[]);
     let scenario = concat!(env!("CARGO_MANIFEST_DIR"), "/../../qemu-configs/scenarios/pull-cable.toml");
     let scenario = format!("--scenario '{scenario}'");
-    for option in ["--cold", "--repeat 2", "--trace t", "--capture c", &scenario, "--gdb", "--broken blind"] {
+    for option in ["--cold", "--repeat 2", "--trace t", "--capture c", &scenario, "--gdb", "--broken blind --seed 1"] {
         run(&format!("--no-driver {option}"))?.assert(200, &[RestoringQemu::REFUSAL]);
     }
     Ok(())
