@@ -28,6 +28,8 @@ pub fn start(program: &Path, share: &Share, socket: &Path, log: &Path) -> Result
     let listener = UnixListener::bind(socket).at("listen on", socket)?;
     let mut command = Command::new(program);
     command.arg("--fd=0").stdin(OwnedFd::from(listener)).arg("--shared-dir").arg(share.path);
+    // The user's setting is meant for qibemu, and could hide the line that we wait for.
+    command.env("RUST_LOG", "info");
     command.args(MIGRATION).args(FILES).args(share.is_read_only.then_some("--readonly"));
     // Root may be in a container, which allows no new namespace.
     command.arg(if geteuid().is_root() { "--sandbox=chroot" } else { "--sandbox=namespace" });

@@ -6,7 +6,7 @@ use qibemu_control::{Client, FaultRequest};
 use qibemu_suite::{Outcome, Test, TestEnv, assert_contains, tests, wait_for};
 
 use super::user::User;
-use crate::command::{await_end, start};
+use crate::command::{await_end, finish, start};
 
 /// On each node, the checker leaves its output and its exit code in /tmp/transfer. Its ends meet over TCP.
 const START_TRANSFER: &str = r#"
@@ -31,7 +31,7 @@ pub fn tests() -> Vec<Test<TestEnv>> {
 
 fn a_restore_ends_commands_and_undoes_a_panic(env: &mut TestEnv) -> Outcome {
     let user = User::new(env)?;
-    user.call("lab up --results out")?.assert(0, &[]);
+    finish(user.qibemu("lab up --results out").env("RUST_LOG", "warn"))?.assert(0, &[]);
     user.call("lab restore 1.10")?.assert(200, &["no checkpoint yet"]);
     for (text, name) in [("first", "1.10"), ("second", "1.1"), ("third", "1.1")] {
         user.exec("", &format!("echo {text} >/tmp/mark"))?.assert(0, &[]);
