@@ -39,9 +39,12 @@ impl User {
         self.time(&format!("run --nodes 2 {PING}"))
     }
 
+    /// The module has changed since the run before, which is not timed.
     fn edited_run(&self) -> anyhow::Result<Duration> {
+        let run = || self.time(&format!("run --nodes 2 {EDITED} {PING}"));
+        run()?;
         edit(&self.path("work/ib_ipoib.ko"))?;
-        self.time(&format!("run --nodes 2 {EDITED} {PING}"))
+        run()
     }
 
     fn exec(&self) -> anyhow::Result<Duration> {
