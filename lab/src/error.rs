@@ -47,11 +47,15 @@ pub enum Error {
     #[error("the module {name} does not build for Linux {release}:\n{output}")]
     ModuleBuild { name: String, release: String, output: String },
     #[error(
-        "Linux {release} has no ib_qib, and that of Linux 6.12 does not build for it:\n{output}\nA shim for this would \
+        "the ib_qib of Linux 6.12 does not build for Linux {release}:\n{output}\nA shim for this would \
          go in lab/guest/carried/compat.h of qibemu's source, and its probe in probes.c beside it. To try one \
          at once, give it to --shim. docs/reference/latest.md says how"
     )]
     NotCarried { release: String, output: String },
+    #[error("--driver extended cannot be used with Linux {release}, which {problem}")]
+    NotExtended { release: String, problem: &'static str },
+    #[error("--module and --driver extended each give a driver; leave one out")]
+    TwoDrivers,
     #[error("{} {problem}. Nothing was changed", path.display())]
     BadArchive { path: PathBuf, problem: String },
     #[error(

@@ -43,7 +43,7 @@ pub use lab::{Ending, Input, Invocation, OutputLog, Progress, RunningCommand, St
 pub use lab::{Lab, Plan, ServerPlan, address};
 pub use nix::sys::signal::Signal;
 pub use provision::{
-    AcceleratorChoice, Addition, Assembly, Cache, Check, DEBUG_KCONFIG, KCONFIG, KernelChoice, Module, Recipe,
+    AcceleratorChoice, Addition, Assembly, Cache, Check, DEBUG_KCONFIG, Driver, KCONFIG, KernelChoice, Module, Recipe,
 };
 pub use server::Server;
 pub use tunnel::Tunnel;

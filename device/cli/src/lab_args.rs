@@ -9,7 +9,9 @@ use anyhow::Context;
 use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::unistd::{User, getuid};
 use qibemu_lab::qemu_args::MemorySize;
-use qibemu_lab::{AcceleratorChoice, Addition, Assembly, Cache, Guest, KernelChoice, Plan, Recipe, ServerPlan, tell};
+use qibemu_lab::{
+    AcceleratorChoice, Addition, Assembly, Cache, Driver, Guest, KernelChoice, Plan, Recipe, ServerPlan, tell,
+};
 use qibemu_server::FileId;
 
 use crate::files;
@@ -23,10 +25,13 @@ pub struct KernelArgs {
     /// 6.12, 6.1 or latest for Debian's, a bzImage, or a build folder. One with no ib_qib gets that of 6.12
     #[arg(long, value_name = "SERIES|IMAGE|BUILD_DIR", default_value = "6.12")]
     kernel: KernelChoice,
+    /// extended adds fast memory registration, which NVMe over Fabrics, NFS, SRP, iSER, RDS and RTRS need
+    #[arg(long, value_name = "stock|extended", default_value = "stock", value_parser = driver)]
+    pub driver: Driver,
     /// A module to use in place of the kernel's own, or on top of them. Repeat it for more
     #[arg(long = "module", value_name = "FILE.ko")]
     modules: Vec<PathBuf>,
-    /// A header to force in front of that driver, after qibemu's own
+    /// A header to force in front of a carried or extended driver, after qibemu's own
     #[arg(long, value_name = "FILE.h")]
     shim: Option<PathBuf>,
     /// A module parameter, by default of ib_qib. Repeat it for more
@@ -44,6 +49,10 @@ pub struct KernelArgs {
     /// Boot it, even where a saved lab could be restored, and save none
     #[arg(long)]
     pub cold: bool,
+}
+
+fn driver(text: &str) -> Result<Driver, &'static str> {
+    text.trim().parse().map_err(|_| "it is stock or extended")
 }
 
 #[derive(Clone)]
@@ -70,7 +79,7 @@ impl Parameter {
 impl KernelArgs {
     pub fn recipe(&self) -> Recipe {
         let (modules, shim) = (self.modules.clone(), self.shim.clone());
-        Recipe { modules, shim, accelerator: Some(self.accel), ..Recipe::of(self.kernel.clone()) }
+        Recipe { driver: self.driver, modules, shim, accelerator: Some(self.accel), ..Recipe::of(self.kernel.clone()) }
     }
 
     pub fn command_line(&self) -> anyhow::Result<String> {

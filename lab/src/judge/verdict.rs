@@ -41,6 +41,7 @@ impl Failure {
         let verdict = match error {
             Error::NoDriver { .. }
             | Error::NotCarried { .. }
+            | Error::NotExtended { .. }
             | Error::NoCoverage
             | Error::NoIommu
             | Error::UnfitKernel { .. }

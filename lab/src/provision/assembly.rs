@@ -9,6 +9,7 @@ use std::process::Command;
 use std::str::FromStr;
 
 use super::cache::Cache;
+use super::carried::Driver;
 use super::kernel::{self, Kernel};
 use super::kvm::AcceleratorChoice;
 use super::modules_disk::{DRIVER, Modules};
@@ -40,6 +41,7 @@ impl FromStr for KernelChoice {
 #[derive(Clone, Debug)]
 pub struct Recipe {
     pub kernel: KernelChoice,
+    pub driver: Driver,
     /// Modules that take the place of the kernel's own, or come on top.
     pub modules: Vec<PathBuf>,
     /// A header to follow ours, if the driver has to be carried.
@@ -57,8 +59,8 @@ pub struct Recipe {
 impl Recipe {
     /// This kernel as it is, with our tools.
     pub fn of(kernel: KernelChoice) -> Self {
-        let (modules, packages, additions) = Default::default();
-        Self { kernel, modules, shim: None, packages, additions, root: None, accelerator: None }
+        let (driver, modules, packages, additions) = Default::default();
+        Self { kernel, driver, modules, shim: None, packages, additions, root: None, accelerator: None }
     }
 }
 
@@ -99,20 +101,25 @@ impl Cache {
         let folder = scratch.path();
         parts.root_image = tools::provide(self, &toolchain, &recipe.packages)?;
         let mut kernel = kernel::provide(self, &toolchain, series)?;
+        let is_extended = recipe.driver == Driver::Extended;
         let modules = match &own {
             Some(own) => {
                 parts.kernel = own.image.clone();
                 Some(own.modules.clone())
             }
-            None if recipe.modules.is_empty() && KernelSeries::STABLE.contains(&series) => None,
+            None if !is_extended && recipe.modules.is_empty() && KernelSeries::STABLE.contains(&series) => None,
             None => Some(unpack_modules(&toolchain, &kernel, folder)?),
         };
         let (mut names, mut unused_shim) = (Vec::new(), recipe.shim.as_deref());
         if let Some(modules) = modules {
             names = recipe.modules.iter().map(|path| modules.examine(&toolchain, path)).collect::<Result<_>>()?;
             let mut extra = Vec::from_iter(names.iter().cloned().zip(recipe.modules.clone()));
-            if !modules.has(DRIVER) && !names.iter().any(|name| name == DRIVER) {
-                extra.push((DRIVER.into(), self.carry(series, own.as_ref(), &modules, unused_shim.take())?));
+            let is_given = names.iter().any(|name| name == DRIVER);
+            if is_given && is_extended {
+                return Err(Error::TwoDrivers);
+            } else if is_extended || !is_given && !modules.has(DRIVER) {
+                let driver = self.carry(series, own.as_ref(), &modules, recipe.driver, unused_shim.take())?;
+                extra.push((DRIVER.into(), driver));
             }
             parts.own_modules = Some(modules.pack(&toolchain, &extra, folder, folder)?);
             kernel = Kernel { folder: folder.into() };

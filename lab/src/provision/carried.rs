@@ -1,5 +1,5 @@
 //! Modules that a kernel leaves out, built unedited from Debian's source of Linux 6.12: the driver, and soft-iWARP.
-//! `guest/carried` holds what makes the driver fit another kernel.
+//! `guest/carried` holds what makes the driver fit another kernel, and what extends it.
 
 use std::fs;
 use std::path::{Path, PathBuf};
@@ -16,6 +16,20 @@ use crate::host::process::run_tool;
 
 const PACKAGE: &str = "linux-source-6.12";
 const OURS: &[(&str, &str)] = guest_files!["carried/": "Kbuild", "compat.h", "probes.c"];
+const EXTENSION: &[(&str, &str)] = guest_files!["carried/": "extended.c"];
+/// The oldest kernel for which the driver of Linux 6.12 can be built.
+const OLDEST: [u32; 2] = [6, 12];
+
+/// Which `ib_qib` guests get.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, strum::Display, strum::EnumString)]
+#[strum(serialize_all = "lowercase", ascii_case_insensitive)]
+pub enum Driver {
+    /// The kernel's own, or else that of Linux 6.12 as it is.
+    #[default]
+    Stock,
+    /// That of Linux 6.12, with fast memory registration.
+    Extended,
+}
 
 impl Cache {
     /// The driver for the kernel that has these `modules`: the user's `own`, or else Debian's of this `series`.
@@ -25,21 +39,31 @@ impl Cache {
         series: KernelSeries,
         own: Option<&OwnKernel>,
         modules: &Modules,
+        driver: Driver,
         shim: Option<&Path>,
     ) -> Result<PathBuf> {
         let release = &modules.release;
+        if driver == Driver::Extended && is_too_old(release) {
+            return Err(Error::NotExtended { release: release.clone(), problem: "is older than 6.12" });
+        }
         let lacks = |options: &str| Error::MissingOptions { release: release.clone(), options: options.into() };
         if !modules.has("rdmavt") {
             return Err(lacks("CONFIG_INFINIBAND_RDMAVT (and, before Linux 6.17, CONFIG_INFINIBAND_QIB)"));
         }
-        let has_its_own = modules.config_names("CONFIG_INFINIBAND_QIB");
+        if modules.has(DRIVER) && modules.files_of(&[DRIVER]).is_empty() {
+            return Err(Error::NotExtended { release: release.clone(), problem: "has ib_qib built in" });
+        }
+        let has_its_own = driver == Driver::Stock && modules.config_names("CONFIG_INFINIBAND_QIB");
         let built = match own {
-            None => self.with_driver(shim, |driver| self.module(series, driver)),
+            None => self.with_driver(driver, shim, |module| self.module(series, module)),
+            Some(OwnKernel { build_folder: None, .. }) if driver == Driver::Extended => {
+                Err(Error::NotExtended { release: release.clone(), problem: "has no headers; name its build folder" })
+            }
             Some(OwnKernel { build_folder: None, .. }) => Err(Error::NoDriver { release: release.clone() }),
             Some(OwnKernel { image, build_folder: Some(folder), .. }) => {
                 // A change to any header that the driver shares with the kernel changes one of these.
                 let marks = [image.clone()].into_iter().chain(modules.files_of(&["ib_core", "rdmavt"]));
-                self.with_driver(shim, |driver| self.module_for_build(folder, release, marks, driver))
+                self.with_driver(driver, shim, |module| self.module_for_build(folder, release, marks, module))
             }
         };
         let module = built.map_err(|error| match error {
@@ -47,17 +71,26 @@ impl Cache {
             Error::ModuleBuild { release, output, .. } => Error::NotCarried { release, output },
             other => other,
         })?;
-        tell!("qibemu: Linux {release} has no {DRIVER}, so the driver is carried from Linux 6.12");
+        match driver {
+            Driver::Stock => tell!("qibemu: Linux {release} has no {DRIVER}, so the driver is carried from Linux 6.12"),
+            Driver::Extended => tell!("qibemu: the driver is extended: {DRIVER} of Linux 6.12, with fast registration"),
+        }
         if has_its_own {
             tell!("qibemu: this kernel's source has a driver of its own; set CONFIG_INFINIBAND_QIB to test that one");
         }
         Ok(module)
     }
 
-    fn with_driver(&self, shim: Option<&Path>, build: impl FnOnce(&Module) -> Result<PathBuf>) -> Result<PathBuf> {
+    fn with_driver(
+        &self,
+        driver: Driver,
+        shim: Option<&Path>,
+        build: impl FnOnce(&Module) -> Result<PathBuf>,
+    ) -> Result<PathBuf> {
         let shim = shim.map_or(Ok(String::new()), read_shim)?;
         let theirs = self.infiniband_files("hw/qib")?;
-        let files: Vec<_> = borrowed(&theirs).chain(OURS.iter().copied()).chain([("shim.h", shim.as_str())]).collect();
+        let ours = [OURS, if driver == Driver::Extended { EXTENSION } else { &[] }, &[("shim.h", &shim)]].concat();
+        let files: Vec<_> = borrowed(&theirs).chain(ours).collect();
         build(&Module { name: DRIVER, files: &files })
     }
 
@@ -83,6 +116,10 @@ impl Cache {
     }
 }
 
+fn is_too_old(release: &str) -> bool {
+    release.split(['.', '-', '+']).map_while(|number| number.parse::<u32>().ok()).lt(OLDEST)
+}
+
 fn borrowed(files: &[(String, String)]) -> impl Iterator<Item = (&str, &str)> {
     files.iter().map(|(name, text)| (name.as_str(), text.as_str()))
 }
@@ -94,4 +131,18 @@ fn read_shim(path: &Path) -> Result<String> {
         _ => Err(std::io::Error::other("a shim is a file of at most 1 MiB")),
     };
     Ok(String::from_utf8_lossy(&read().at("read", path)?).into())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn releases_are_compared_by_their_numbers() {
+        for (release, is_old) in
+            [("6.1.0-60-amd64", true), ("6.9.3", true), ("6.12.0-rc1+", false), ("7.3.8+deb13", false)]
+        {
+            assert_eq!(is_too_old(release), is_old, "{release}");
+        }
+    }
 }

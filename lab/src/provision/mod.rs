@@ -30,6 +30,7 @@ use std::thread;
 
 pub use assembly::{Assembly, KernelChoice, Recipe};
 pub use cache::Cache;
+pub use carried::Driver;
 pub use doctor::Check;
 pub use kvm::AcceleratorChoice;
 pub use module::Module;
