@@ -248,18 +248,23 @@ static bool post_again(struct ib_qp *qp, const struct ib_send_wr *refused)
 	return !rdmavt_post_send(qp, &copy, &unused);
 }
 
+/* Only a failure may write to *bad: NFS and RDS read it after a success too. */
 static int post_send(struct ib_qp *qp, const struct ib_send_wr *chain, const struct ib_send_wr **bad)
 {
-	do {
-		int error;
+	for (;;) {
+		const struct ib_send_wr *refused = chain;
+		int error = rdmavt_post_send(qp, chain, &refused);
 
-		*bad = chain;
-		error = rdmavt_post_send(qp, chain, bad);
-		if (error != -EINVAL || qp->qp_type != IB_QPT_RC || !post_again(qp, *bad))
+		if (!error)
+			return 0;
+		if (error != -EINVAL || qp->qp_type != IB_QPT_RC || !post_again(qp, refused)) {
+			*bad = refused;
 			return error;
-		chain = (*bad)->next;
-	} while (chain);
-	return 0;
+		}
+		chain = refused->next;
+		if (!chain)
+			return 0;
+	}
 }
 
 /* Sending. All of it runs under s_lock. */
@@ -368,7 +373,9 @@ static bool local_is_due(struct rvt_qp *qp)
 {
 	u32 oldest = READ_ONCE(qp->s_last);
 
-	return oldest != smp_load_acquire(&qp->s_head) && is_local(rvt_get_swqe_ptr(qp, oldest));
+	/* A reset has cancelled the sender's work by the time that the last DMA ends, and may be about to free it. */
+	return ib_rvt_state_ops[qp->state] & RVT_PROCESS_NEXT_SEND_OK && oldest != smp_load_acquire(&qp->s_head) &&
+	       is_local(rvt_get_swqe_ptr(qp, oldest));
 }
 
 void extended_rc_send_complete(struct rvt_qp *qp, struct ib_header *header)
