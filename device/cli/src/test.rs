@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 use std::{env, panic};
 
 use anyhow::Context;
-use qibemu_lab::{Cache, Guest, Lab, Plan, Ruling, ServerPlan, StdWriter, Verdict};
+use qibemu_lab::{Driver, Guest, Lab, Plan, Ruling, ServerPlan, StdWriter, Verdict};
 use qibemu_suite::{Case, DEFAULT_STEP_TIMEOUT, Finished, OwnKernel, Tag, TestEnv};
 use qibemu_trace::format::printable_lines;
 
@@ -56,16 +56,31 @@ pub struct Args {
 
 impl Args {
     fn select(&self, env: &TestEnv) -> Vec<Case> {
+        self.select_for(self.kernel.driver, env)
+    }
+
+    fn select_for(&self, driver: Driver, env: &TestEnv) -> Vec<Case> {
         let is_named = |name: &str| self.filters.iter().any(|filter| name.contains(&filter.to_lowercase()));
-        let excludes = |tag: &Tag| *tag == Tag::Internal || *tag == Tag::Long && !self.long;
+        let excludes = |tag: &Tag| match tag {
+            Tag::Internal => true,
+            Tag::Long => !self.long,
+            Tag::Extended => driver == Driver::Stock,
+            Tag::OwnKernel => false,
+        };
         let is_wanted =
             |case: &Case| (self.filters.is_empty() || is_named(&case.name)) && !case.tags.iter().any(excludes);
         qibemu_suite::cases(env, qibemu_suite::groups()).into_iter().filter(is_wanted).collect()
     }
 
     fn names(&self) -> anyhow::Result<Vec<String>> {
-        let names = Vec::from_iter(self.select(&TestEnv::new("", "")).into_iter().map(|case| case.name));
-        anyhow::ensure!(!names.is_empty(), "no test has such a name; `qibemu test --list --long` names them all");
+        let env = TestEnv::new("", "");
+        let names = Vec::from_iter(self.select(&env).into_iter().map(|case| case.name));
+        let need_extended = names.is_empty() && !self.select_for(Driver::Extended, &env).is_empty();
+        anyhow::ensure!(!need_extended, "the tests of such a name need --driver extended");
+        anyhow::ensure!(
+            !names.is_empty(),
+            "no test has such a name; `qibemu test --list --long --driver extended` names them all"
+        );
         Ok(names)
     }
 
@@ -78,9 +93,8 @@ impl Args {
     }
 
     fn own_kernel(&self) -> anyhow::Result<OwnKernel> {
-        let (recipe, kernel_args) = (self.kernel.recipe(), self.kernel.command_line()?);
-        let (assembly, coverage) = (Cache::from_env()?.assemble(&recipe)?, self.coverage.clone());
-        Ok(OwnKernel { kernel: recipe.kernel, assembly, kernel_args, iommu: self.kernel.iommu, coverage })
+        let (kernel_args, iommu, coverage) = (self.kernel.command_line()?, self.kernel.iommu, self.coverage.clone());
+        Ok(OwnKernel { kernel_args, iommu, coverage, ..OwnKernel::of(self.kernel.recipe())? })
     }
 }
 
@@ -114,7 +128,10 @@ fn try_kernel(args: &Args, run_logs: &mut RunLogs, reports: &mut Reports) -> any
     reports.begin(FIRST_BOOT)?;
     let (count, own_kernel) = (args.names()?.len(), Arc::new(args.own_kernel()?));
     reports.release.clone_from(&own_kernel.assembly.release);
-    say(&format!("Testing Linux {}: a first boot, and then {count} of the suite's tests", reports.release));
+    let (release, driver) = (&reports.release, args.kernel.driver);
+    say(&format!(
+        "Testing Linux {release} with the {driver} driver: a first boot, and then {count} of the suite's tests"
+    ));
 
     // Only this tells a kernel that does not boot from one whose driver fails.
     let qibemu = env::current_exe().context("cannot find this program")?;

@@ -130,7 +130,12 @@ impl Lab {
                 format!("address add {address}/24 broadcast + dev ib{interface}\nlink set ib{interface} up\n")
             };
             let batch: String = ports[number - 1].iter().map(commands).collect();
-            node.exec(&["ip", "-batch", "-"], batch.as_bytes())?.check(self.plan.scale(COMMAND_TIMEOUT))
+            let timeout = self.plan.scale(COMMAND_TIMEOUT);
+            // Each interface hears every ARP request. If another answered, traffic would go to the wrong port.
+            if ports[number - 1].len() > 1 {
+                node.check("echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore", timeout)?;
+            }
+            node.exec(&["ip", "-batch", "-"], batch.as_bytes())?.check(timeout)
         };
         in_parallel(&self.nodes, raise).map(drop)
     }

@@ -55,6 +55,7 @@ const PROGRAMS: &[Program] = &[
         "qpcheck/objects.c",
         "qpcheck/queues.c"
     ),
+    program!("qibemu-diskcheck", "", "diskcheck.c"),
     program!("qibemu-madflood", "", "madflood.c"),
     program!("qibemu-poll", "-static", "poll.c"),
     program!(

@@ -66,6 +66,11 @@ impl Cache {
         Ok(Parts { accelerator: kvm::select(self, choice, &parts)?, ..parts })
     }
 
+    /// A [`Parts::root_image`] that has these packages too.
+    pub fn root_image(&self, packages: &[String]) -> Result<PathBuf> {
+        tools::provide(self, &toolchain::provide(self)?, packages)
+    }
+
     /// Fetches Debian's backports kernel anew, and carries the driver to it. Returns its release.
     pub fn renew_latest(&self) -> Result<String> {
         let (toolchain, latest) = (toolchain::provide(self)?, KernelSeries::Latest);

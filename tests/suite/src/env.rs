@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
-use qibemu_lab::{Assembly, Attach, Guest, Judge, KernelChoice, Lab, Plan, Rules, Server, ServerPlan};
+use qibemu_lab::{Assembly, Attach, Cache, Guest, Judge, KernelChoice, Lab, Plan, Recipe, Rules, Server, ServerPlan};
 
 use crate::Outcome;
 
@@ -76,6 +76,14 @@ pub struct OwnKernel {
     pub iommu: bool,
     /// Where each guest leaves its gcov data.
     pub coverage: Option<PathBuf>,
+}
+
+impl OwnKernel {
+    /// Assembles it, with no further settings.
+    pub fn of(recipe: Recipe) -> qibemu_lab::Result<Self> {
+        let assembly = Cache::from_env()?.assemble(&recipe)?;
+        Ok(Self { kernel: recipe.kernel, assembly, kernel_args: String::new(), iommu: false, coverage: None })
+    }
 }
 
 /// A test cannot run on this kernel. `qibemu test` reports it as skipped; on Debian's kernels it is a failure.

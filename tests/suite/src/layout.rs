@@ -1,8 +1,10 @@
 //! What a group boots: its guests, their cables and their subnet manager. It becomes a [`Plan`] once the kernels are known.
 
-use qibemu_lab::{Plan, ServerPlan, log_folder};
+use std::sync::Arc;
 
-use crate::{Machine, OpenSm, Outcome, PORT, Subnet, TestEnv};
+use qibemu_lab::{Cache, Driver, KernelChoice, Plan, Recipe, ServerPlan, log_folder};
+
+use crate::{Machine, OpenSm, Outcome, OwnKernel, PORT, Skip, Subnet, TestEnv};
 
 /// Who makes the ports Active.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -22,6 +24,10 @@ pub struct Layout {
     /// More for `qibemu serve`, such as `["--board", "qle7342"]`.
     pub serve_args: &'static [&'static str],
     pub manager: Manager,
+    /// With the extended driver, all guests have the kernel of the first.
+    pub driver: Driver,
+    /// More of Debian's packages.
+    pub packages: &'static [&'static str],
     /// Runs once a start, when IPoIB works.
     pub prepare: fn(&Subnet) -> Outcome,
 }
@@ -34,6 +40,8 @@ impl Layout {
             topology: None,
             serve_args: &[],
             manager: Manager::BuiltIn,
+            driver: Driver::Stock,
+            packages: &[],
             prepare: |_| Ok(()),
         }
     }
@@ -41,6 +49,7 @@ impl Layout {
     /// Starts the server, the guests and the subnet manager, and waits for IPoIB. All that is saved, and layouts that
     /// differ only in [`Self::prepare`] share it.
     pub fn boot(&self, env: &TestEnv) -> Outcome<Subnet> {
+        let env = &self.with_its_driver(env)?;
         let subnet =
             Subnet::start(env, self.plan(env)?, &self.machines, &format!("for IPoIB under {:?}", self.manager))?;
         if !subnet.lab.is_prepared() {
@@ -55,6 +64,15 @@ impl Layout {
         Ok(subnet)
     }
 
+    /// The user's choice of a driver stands.
+    fn with_its_driver(&self, env: &TestEnv) -> Outcome<TestEnv> {
+        if self.driver == Driver::Stock || env.own_kernel.is_some() {
+            return Ok(env.clone());
+        }
+        let recipe = Recipe { driver: self.driver, ..Recipe::of(KernelChoice::Debian(self.machines[0].kernel)) };
+        Ok(TestEnv { own_kernel: Some(Arc::new(OwnKernel::of(recipe)?)), ..env.clone() })
+    }
+
     /// What to boot for it. The driver is left to start the links, as on a real card.
     pub(crate) fn plan(&self, env: &TestEnv) -> Outcome<Plan> {
         let mut server = ServerPlan::new(&env.qibemu, self.serve_args);
@@ -66,7 +84,12 @@ impl Layout {
         if self.manager == Manager::OpenSm {
             server.args.extend(["--sm", "none"].map(Into::into));
         }
-        let guests = self.machines.iter().map(|machine| machine.guest(env)).collect::<Result<_, _>>()?;
+        let mut guests = self.machines.iter().map(|machine| machine.guest(env)).collect::<Result<Vec<_>, _>>()?;
+        if !self.packages.is_empty() {
+            let root = Cache::from_env()?.root_image(&Vec::from_iter(self.packages.iter().map(|&name| name.into())));
+            let root = root.map_err(|error| Skip(format!("it needs more packages: {error}")))?;
+            guests.iter_mut().for_each(|guest| guest.parts.root_image.clone_from(&root));
+        }
         Ok(Plan { start_links: false, starts_warm: env.starts_warm, ..Plan::new(vec![server], guests) })
     }
 }

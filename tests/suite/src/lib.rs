@@ -41,6 +41,7 @@ pub use layout::{Layout, Manager};
 pub use machine::Machine;
 pub use opensm::OpenSm;
 pub use parse::field;
+pub use qibemu_lab::Driver;
 pub use registry::{Group, Tag, Test};
 pub use results::{Finished, junit, ktap};
 pub use runner::{Case, TestResult, cases, run};

@@ -9,6 +9,10 @@ pub enum Tag {
     Long,
     /// Tests the server or the lab and says nothing more of a kernel, so `qibemu test` leaves it out.
     Internal,
+    /// Needs `--driver extended` in `qibemu test`. Each test gets this from a [`Layout`] with that driver.
+    Extended,
+    /// Needs a module that Debian's kernels lack, so only `qibemu test` runs it.
+    OwnKernel,
 }
 
 /// A named function of its fixture, which is a [`Subnet`] or a [`TestEnv`].

@@ -11,7 +11,7 @@ use parking_lot::Mutex;
 use qibemu_lab::{Failure, Ruling, Verdict, log_folder};
 
 use crate::subnet::LogsNotClean;
-use crate::{Group, Layout, Outcome, Skip, Subnet, Tag, Test, TestEnv};
+use crate::{Driver, Group, Layout, Outcome, Skip, Subnet, Tag, Test, TestEnv};
 
 /// The last group's guests, or the reason why they did not come up, which spares its other tests the same wait.
 type RunningGroup = Arc<Mutex<Option<(&'static str, Result<Subnet, TestResult>)>>>;
@@ -53,7 +53,8 @@ pub fn run(mut arguments: Arguments, cases: Vec<Case>) -> Conclusion {
     let trial = |Case { name, tags, run }| {
         Trial::test(name, move || explain(run())).with_ignored_flag(tags.contains(&Tag::Long))
     };
-    libtest_mimic::run(&arguments, cases.into_iter().map(trial).collect())
+    let cases = cases.into_iter().filter(|case| !case.tags.contains(&Tag::OwnKernel));
+    libtest_mimic::run(&arguments, cases.map(trial).collect())
 }
 
 fn shared_case(
@@ -64,7 +65,8 @@ fn shared_case(
     current: &RunningGroup,
 ) -> Case {
     let (current, body, name) = (Arc::clone(current), test.body, format!("{group}::{}", test.name));
-    case(group, test, env, move |env| {
+    let extended = (layout.driver == Driver::Extended).then_some(Tag::Extended);
+    let mut case = case(group, test, env, move |env| {
         // So that --bad-if can name a test.
         let named = |failure: Failure| Failure { reason: format!("{name}: {}", failure.reason), ..failure };
         let mut current = current.lock();
@@ -84,7 +86,9 @@ fn shared_case(
         let is_reusable = result.ruling.verdict == Verdict::Passed && !env.judge.has_lost_lockdep();
         *current = subnet.filter(|_| is_reusable).map(|subnet| (group, Ok(subnet)));
         result
-    })
+    });
+    case.tags.extend(extended);
+    case
 }
 
 fn boot(env: &TestEnv, layout: &Layout, named: impl Fn(Failure) -> Failure) -> Result<Subnet, TestResult> {

@@ -26,9 +26,10 @@ pub fn group() -> Group {
         test(DOMAIN, &[], |env| the_domain_matches_qemu_args(env).and_then(|()| libvirt_starts_the_domain(env))),
         test(UNIT, &[], the_unit_serves_its_group),
         test("networkd", &[Tag::Long], systemd_networkd_runs_ipoib_in_the_users_own_root),
-        test("mpi", &[Tag::Long], |env| the_check_holds(env, "mpi")),
-        test("psm", &[Tag::Long], |env| the_check_holds(env, "psm")),
-        test("psm-mpi", &[Tag::Long], |env| the_check_holds(env, "psm-mpi")),
+        test("mpi", &[Tag::Long], |env| the_check_holds(env, &example("mpi/check.sh"))),
+        test("psm", &[Tag::Long], |env| the_check_holds(env, &example("psm/check.sh"))),
+        test("psm-mpi", &[Tag::Long], |env| the_check_holds(env, &example("psm-mpi/check.sh"))),
+        test("storage", &[Tag::Long], each_storage_script_holds),
         test(WORKFLOW, &[], the_workflow_calls_qibemu_rightly),
         test(FRAGMENT, &[], the_fragment_is_what_kconfig_prints),
         test(SCENARIOS, &[], every_scenario_fits_two_adapters),
@@ -57,12 +58,19 @@ fn shell(env: &TestEnv, folder: &Path, line: &str) -> Outcome<String> {
     Ok(ended.stdout)
 }
 
-/// Runs the line in which an example's `check.sh` says how to start it.
-fn the_check_holds(env: &TestEnv, name: &str) -> Outcome {
-    let script = fs::read_to_string(example(name).join("check.sh"))?;
+/// Runs the line in which an example's script says how to start it.
+fn the_check_holds(env: &TestEnv, path: &Path) -> Outcome {
+    let script = fs::read_to_string(path)?;
     let line = script.lines().find_map(|line| line.strip_prefix("#   ")).ok_or("it does not say how to run it")?;
-    assert_contains(&shell(env, &example(name), line)?, "all holds");
+    assert_contains(&shell(env, path.parent().unwrap_or(path), line)?, "all holds");
     Ok(())
+}
+
+/// RTRS needs a kernel of one's own, so scripts/dev/test-storage runs its script.
+fn each_storage_script_holds(env: &mut TestEnv) -> Outcome {
+    let paths = fs::read_dir(example("storage"))?.map(|file| file.unwrap().path());
+    let mut scripts = paths.filter(|path| !path.ends_with("common.sh") && !path.ends_with("rtrs.sh"));
+    scripts.try_for_each(|path| the_check_holds(env, &path))
 }
 
 fn systemd_networkd_runs_ipoib_in_the_users_own_root(env: &mut TestEnv) -> Outcome {

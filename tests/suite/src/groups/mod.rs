@@ -15,6 +15,7 @@ mod psm;
 mod qle7342;
 mod recording;
 mod stock;
+mod storage;
 mod tuning;
 mod user_contexts;
 mod verbs;
@@ -41,7 +42,7 @@ const MAD_WORDS: u64 = (32 + 256) / 4;
 
 /// Every group, in the order in which they run.
 pub fn groups() -> Vec<Group> {
-    vec![
+    let mut groups = vec![
         stock::group(),
         big::group(),
         intx::group(),
@@ -57,7 +58,9 @@ pub fn groups() -> Vec<Group> {
         wire::group(),
         lifecycle::group(),
         misuse::group(),
-    ]
+    ];
+    groups.extend(storage::groups());
+    groups
 }
 
 /// Runs one of our checking programs on every guest.

@@ -43,8 +43,7 @@ pub(super) fn group() -> Group {
 fn prepare(subnet: &Subnet) -> Outcome {
     for (number, node) in (1..).zip(subnet.nodes()) {
         let module = subnet.put_module(number, &Module::PORT_CACHE)?;
-        // Both interfaces hear each ARP request, and only the one with the address may answer.
-        node.sh(&format!("insmod {module} && echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore"))?;
+        node.sh(&format!("insmod {module}"))?;
     }
     subnet.await_second_ipoib()?;
     for node in subnet.nodes() {

@@ -15,11 +15,13 @@ pub fn second_address(number: usize) -> String {
 
 impl Subnet {
     /// As [`Self::await_ipoib`], for the second ports. They have no IPv6, which would chatter.
-    pub(super) fn await_second_ipoib(&self) -> Outcome {
+    pub(crate) fn await_second_ipoib(&self) -> Outcome {
         self.on_each(|number, node| {
             let (own, state) = (second_address(number), format!("{}/state", SECOND[0].folder()));
+            // Both interfaces hear each ARP request, and only the one with the address may answer.
             let script = format!(
                 "[[ $(<{state}) = *ACTIVE ]] && echo 1 >/proc/sys/net/ipv6/conf/ib1/disable_ipv6 &&
+                echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore &&
                 ip -batch - <<<$'address replace {own}/24 broadcast + dev ib1\\nlink set ib1 up\\nneigh flush dev ib1'"
             );
             node.wait_until(&script, step_timeout())

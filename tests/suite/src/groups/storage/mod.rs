@@ -1,0 +1,58 @@
+//! The kernel's storage protocols, and RDS, on the extended driver. node1 is the host, and node2 the target.
+//!
+//! Each protocol is a script in `qemu-configs/storage/`, and gets the same tests.
+
+mod disturbances;
+mod multipath;
+mod session;
+
+use self::session::Session;
+use crate::{Driver, Group, Layout, Machine, Outcome, Subnet, Tag, Test};
+
+/// One list for all protocols, so that they share a root disk and a saved lab.
+const PACKAGES: &[&str] = &["nvme-cli", "nfs-kernel-server", "srptools", "open-iscsi", "multipath-tools", "dmsetup"];
+
+trait Protocol {
+    /// Of its group, and of its script.
+    const NAME: &str;
+    const SCRIPT: &str;
+    /// The warnings that it gives when all is well.
+    const HARMLESS: &[&str] = &[];
+    /// The warnings that it may give when it has lost its connection.
+    const COMPLAINTS: &[&str];
+}
+
+struct Nvme;
+
+impl Protocol for Nvme {
+    const NAME: &str = "nvme";
+    const SCRIPT: &str = include_str!("../../../storage/nvme.sh");
+    const COMPLAINTS: &[&str] = &["^nvme nvme", "^nvmet", "^block nvme"];
+}
+
+pub(super) fn groups() -> Vec<Group> {
+    vec![group::<Nvme>(), multipath::group()]
+}
+
+fn layout() -> Layout {
+    Layout { driver: Driver::Extended, packages: PACKAGES, ..Layout::of([Machine { cpus: 2, ..Machine::NEW }; 2]) }
+}
+
+fn group<P: Protocol>() -> Group {
+    let test = |name, tags: &[Tag], body| Test { name, body, tags: tags.into() };
+    // A protocol takes up to half a minute to find that its connection is lost.
+    let tests = vec![
+        test("every_byte_arrives", &[], every_byte_arrives::<P>),
+        test("it_makes_up_for_lost_packets", &[], disturbances::loss::<P>),
+        test("it_outlasts_a_pulled_cable", &[Tag::Long], disturbances::pulled_cable::<P>),
+        test("it_follows_a_new_lid", &[Tag::Long], disturbances::new_lid::<P>),
+        test("it_outlasts_a_change_of_manager", &[Tag::Long], disturbances::new_manager::<P>),
+    ];
+    Group::Shared { name: P::NAME, layout: layout(), tests }
+}
+
+fn every_byte_arrives<P: Protocol>(subnet: &mut Subnet) -> Outcome {
+    let session = Session::open::<P>(subnet)?;
+    session.check(subnet)?;
+    session.close(subnet)
+}
