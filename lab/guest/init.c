@@ -6,6 +6,7 @@
 #include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 #include <sys/ioctl.h>
 #include <sys/klog.h>
 #include <sys/mount.h>
@@ -20,7 +21,7 @@
 
 #define AGENT "/usr/local/bin/qibemu-agent"
 
-enum { SYSLOG_ACTION_CONSOLE_LEVEL = 8, ALL_BUT_DEBUG = 7 };
+enum { SYSLOG_ACTION_CONSOLE_LEVEL = 8, ALL_BUT_DEBUG = 7, MAX_SERIAL_BYTES = 20 };
 
 /* A reset ends QEMU without the backtrace of a panic, which would bury the message. */
 static void must(int result, const char *action, const char *object)
@@ -61,6 +62,26 @@ static void await_device(const char *path)
 	must(access(path, F_OK), "find", path);
 }
 
+/* Makes the links that udev would, to the disks that have a serial number. */
+static void name_disks(void)
+{
+	glob_t found;
+
+	mkdir("/dev/disk", 0755);
+	mkdir("/dev/disk/by-id", 0755);
+	if (glob("/sys/block/vd*/serial", 0, NULL, &found))
+		return;
+	for (size_t i = 0; i < found.gl_pathc; i++) {
+		char link[64] = "/dev/disk/by-id/virtio-", target[32] = "../../";
+		int serial = open(found.gl_pathv[i], O_RDONLY);
+
+		sscanf(found.gl_pathv[i], "/sys/block/%8[a-z]", target + strlen(target));
+		if (read(serial, link + strlen(link), MAX_SERIAL_BYTES) > 0)
+			must(symlink(target, link), "create", link);
+		close(serial);
+	}
+}
+
 static void enter_root(void)
 {
 	await_device("/dev/vda");
@@ -81,8 +102,10 @@ static void enter_root(void)
 	mount_on("/proc", "proc", "proc", 0, NULL);
 	mount_on("/sys", "sysfs", "sysfs", 0, NULL);
 	mount_on("/tmp", "tmpfs", "tmpfs", 0, NULL);
+	name_disks();
 	must(mount_modules(), "mount", "the modules");
-	/* A kernel may be built without it. */
+	/* A kernel may be built without these. */
+	mount("configfs", "/sys/kernel/config", "configfs", 0, NULL);
 	mount("debugfs", "/sys/kernel/debug", "debugfs", 0, NULL);
 	must(symlink("/proc/self/fd", "/dev/fd"), "create", "/dev/fd");
 	must(symlink("fd/0", "/dev/stdin"), "create", "/dev/stdin");

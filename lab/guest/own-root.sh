@@ -1,7 +1,7 @@
 #!/bin/bash
-# Mounts the user's root from the third disk at $1, ready for its init. What it writes stays in RAM.
+# Mounts the user's root at $1, ready for its init. What it writes stays in RAM.
 set -eu
-root=$1 base=/run/qibemu/own
+root=$1 base=/run/qibemu/own disk=$(readlink -e /dev/disk/by-id/virtio-root)
 mkdir -p "$root" $base
 mount -t tmpfs tmpfs $base
 mkdir $base/{disk,files,work}
@@ -10,11 +10,11 @@ has_init() {
     mount -o ro "$1" $base/disk 2>/dev/null || return
     [[ -L $base/disk/sbin/init || -x $base/disk/sbin/init ]] || { umount $base/disk && false; }
 }
-for device in /dev/vdc*; do
+for device in "$disk"{,[0-9]*}; do
     has_init "$device" && break
 done || {
     # 125 blames the kernel, and names its option.
-    for type in $(blkid -s TYPE -o value /dev/vdc* | grep -xE 'ext4|xfs|btrfs'); do
+    for type in $(blkid -s TYPE -o value "$disk"{,[0-9]*} | grep -xE 'ext4|xfs|btrfs'); do
         grep -qw "$type" /proc/filesystems || { echo "CONFIG_${type^^}_FS" && exit 125; }
     done
     echo "no ext4, XFS, Btrfs or squashfs file system on it has /sbin/init" >&2 && exit 1

@@ -39,7 +39,8 @@ static void reseed(void)
 static void remount_modules(void)
 {
 	umount("/boot");
-	if (umount("/usr/lib/modules") || umount(MODULES_BASE "/disk") || umount(MODULES_BASE) || mount_modules())
+	if (umount("/usr/lib/modules") || (!access(UPDATES_DEVICE, F_OK) && umount(MODULES_BASE "/updates")) ||
+	    umount(MODULES_BASE "/disk") || umount(MODULES_BASE) || mount_modules())
 		err(1, "cannot mount the modules anew");
 }
 

@@ -33,7 +33,7 @@ mod server;
 mod tunnel;
 
 pub use error::{Error, Result};
-pub use guest::{Accelerator, Attach, Guest, Job, KernelSeries, ModuleSums, Monitor, Node, Output, Parts};
+pub use guest::{Accelerator, Attach, Guest, Job, KernelSeries, ModuleUpdates, Monitor, Node, Output, Parts};
 pub use host::excerpt::tail;
 pub use host::process::{Scratch, in_parallel, is_stopped, poll};
 pub use host::stdio::StdWriter;

@@ -83,7 +83,7 @@ fn jobs_run_side_by_side_and_die_when_told(node: &Node) {
 fn a_missing_adapter_or_driver_is_named(node: &Node) {
     let driver = "/lib/modules/*/kernel/drivers/infiniband/hw/qib";
     assert!(matches!(node.load_driver(), Err(Error::ProbeFailed { .. })));
-    node.check(&format!("rmmod ib_qib && rm -r {driver} && depmod"), LONG).unwrap();
+    node.check(&format!("rmmod ib_qib && rm -r {driver}"), LONG).unwrap();
     let error = node.load_driver().unwrap_err();
     assert!(error.to_string().contains("CONFIG_INFINIBAND_QIB"), "{error}");
 }

@@ -14,5 +14,5 @@ pub(crate) mod streaming;
 pub use self::monitor::Monitor;
 pub(crate) use self::node::{COMMAND_TIMEOUT, IPOIB, Restoring, SavedNode, Surroundings};
 pub use self::node::{Job, Node, Output};
-pub use self::spec::{Accelerator, Attach, Guest, KernelSeries, ModuleSums, Parts};
+pub use self::spec::{Accelerator, Attach, Guest, KernelSeries, ModuleUpdates, Parts};
 pub(crate) use self::spec::{GuestFiles, with_path};

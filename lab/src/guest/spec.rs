@@ -60,15 +60,17 @@ pub struct Parts {
     pub root_image: PathBuf,
     /// The second virtio disk: the kernel's modules, in a squashfs.
     pub modules_image: PathBuf,
-    /// What is on that disk, if it and the initramfs were made for this run and are not in the cache.
-    pub own_modules: Option<ModuleSums>,
+    /// With these, the initramfs too was made for this run and is not in the cache.
+    pub module_updates: Option<ModuleUpdates>,
 }
 
-/// The hash of each module's file, by its name.
-#[derive(Clone, Debug, Default)]
-pub struct ModuleSums {
+/// A disk of modules that take the place of the kernel's own or come on top, and the hash of each, by its name.
+#[derive(Clone, Debug)]
+pub struct ModuleUpdates {
+    pub(crate) image: PathBuf,
     /// The upper-layer protocols, such as IPoIB, and the modules that the user has added. The driver needs none.
-    pub(crate) upper: BTreeMap<String, String>,
+    /// A protocol that is not on this disk has no hash.
+    pub(crate) upper: BTreeMap<String, Option<String>>,
     pub(crate) lower: BTreeMap<String, String>,
 }
 
@@ -207,7 +209,13 @@ impl Guest {
             ("-device", "virtserialport,chardev=agent,nr=1".into()),
         ];
         let flags = ["-nodefaults", "-no-user-config", "-no-reboot"].map(OsString::from);
-        flags.into_iter().chain(options.into_iter().flat_map(|(option, value)| [option.into(), value])).collect()
+        let updates = parts.module_updates.iter().flat_map(|ModuleUpdates { image, .. }| {
+            [("-drive", disk("updates", image)), ("-device", "virtio-blk-pci,drive=updates,serial=updates".into())]
+        });
+        flags
+            .into_iter()
+            .chain(options.into_iter().chain(updates).flat_map(|(option, value)| [option.into(), value]))
+            .collect()
     }
 }
 

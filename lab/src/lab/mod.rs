@@ -28,6 +28,7 @@ pub use self::output::OutputLog;
 pub use self::plan::{Plan, ServerPlan};
 use self::relay::RunningRelay;
 use self::shares::{ShareId, Sharing};
+pub(crate) use self::warm::{Key, Store};
 use self::warm::{Keys, Stage};
 use crate::error::{IoContext, Result};
 use crate::guest::{Attach, Guest, GuestFiles, Node, Surroundings, with_path};
@@ -130,8 +131,8 @@ impl Lab {
         if let Some(image) = &self.plan.root {
             let drive = format!("if=none,id=own,snapshot=on,format={},file.filename=", disk_format(image)?);
             args.extend(["-drive".into(), with_path(&drive, image)]);
-            // A late slot makes it the last disk.
-            args.extend(["-device", "virtio-blk-pci,drive=own,addr=0x1c"].map(Into::into));
+            // A late slot puts it after the disks that init finds by their order.
+            args.extend(["-device", "virtio-blk-pci,drive=own,serial=root,addr=0x1c"].map(Into::into));
         }
         Ok(args)
     }

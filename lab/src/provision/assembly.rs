@@ -1,25 +1,25 @@
 //! What guests boot from, with a user's kernel, modules, packages or root in the place of ours.
 //!
-//! A user's files change with each build, so what is made of them lasts for one run and stays out of the cache.
+//! A user's files change with each build, so what is made of them stays out of the cache.
 
+use std::collections::BTreeMap;
 use std::convert::Infallible;
-use std::fs::File;
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::str::FromStr;
 
 use super::cache::Cache;
 use super::carried::Driver;
 use super::kernel::{self, Kernel};
 use super::kvm::AcceleratorChoice;
-use super::modules_disk::{DRIVER, Modules};
+use super::modules_disk::{DRIVER, round_up};
 use super::own_kernel::OwnKernel;
+use super::own_modules::OwnModules;
 use super::psm::Addition;
 use super::toolchain::{self, Toolchain};
-use super::{initramfs, tools};
+use super::{initramfs, module_updates, tools};
 use crate::error::{Error, IoContext, Result};
 use crate::guest::{Guest, KernelSeries, Parts};
-use crate::host::process::{Scratch, run_tool};
+use crate::host::process::Scratch;
 use crate::lab::{Plan, ServerPlan};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -77,6 +77,7 @@ pub struct Assembly {
     pub additions: Vec<PathBuf>,
     /// [`Recipe::root`], as a disk image.
     pub root: Option<PathBuf>,
+    _own_modules: Option<OwnModules>,
     _scratch: Scratch,
 }
 
@@ -100,7 +101,7 @@ impl Cache {
         let (toolchain, scratch) = (toolchain::provide(self)?, Scratch::new()?);
         let folder = scratch.path();
         parts.root_image = tools::provide(self, &toolchain, &recipe.packages)?;
-        let mut kernel = kernel::provide(self, &toolchain, series)?;
+        let kernel = kernel::provide(self, &toolchain, series)?;
         let is_extended = recipe.driver == Driver::Extended;
         let modules = match &own {
             Some(own) => {
@@ -108,9 +109,10 @@ impl Cache {
                 Some(own.modules.clone())
             }
             None if !is_extended && recipe.modules.is_empty() && KernelSeries::STABLE.contains(&series) => None,
-            None => Some(unpack_modules(&toolchain, &kernel, folder)?),
+            None => Some(kernel.modules()?),
         };
         let (mut names, mut unused_shim) = (Vec::new(), recipe.shim.as_deref());
+        let (mut release, mut own_modules) = (kernel.release()?, None);
         if let Some(modules) = modules {
             names = recipe.modules.iter().map(|path| modules.examine(&toolchain, path)).collect::<Result<_>>()?;
             let mut extra = Vec::from_iter(names.iter().cloned().zip(recipe.modules.clone()));
@@ -121,28 +123,34 @@ impl Cache {
                 let driver = self.carry(series, own.as_ref(), &modules, recipe.driver, unused_shim.take())?;
                 extra.push((DRIVER.into(), driver));
             }
-            parts.own_modules = Some(modules.pack(&toolchain, &extra, folder, folder)?);
-            kernel = Kernel { folder: folder.into() };
-            parts.modules_image = kernel.modules_image();
-            round_up(&parts.modules_image)?;
-            parts.initramfs = initramfs::make(self, &toolchain, &kernel, folder)?;
+            let mut updates = BTreeMap::new();
+            if own.is_some() {
+                let kept = own_modules.insert(OwnModules::provide(&toolchain, &modules)?);
+                (parts.modules_image, updates) = (kept.image()?, kept.changed.clone());
+            }
+            updates.extend(extra);
+            let kernel = own_modules.as_ref().map_or(&kernel, |own| &own.kernel);
+            parts.module_updates = Some(module_updates::pack(&toolchain, kernel, &updates, folder)?);
+            parts.initramfs = initramfs::make(self, &toolchain, &Kernel { folder: folder.into() }, folder)?;
+            release = modules.release;
         }
         if unused_shim.is_some() {
             tell!("qibemu: --shim is not used, since there is a driver already and none is carried");
         }
         let root = recipe.root.as_ref().map(|root| root_image(&toolchain, root, folder)).transpose()?;
         let additions = recipe.additions.iter().map(|&it| self.addition(it)).collect::<Result<_>>()?;
-        let (release, build_folder) = (kernel.release()?, own.and_then(|own| own.build_folder));
-        Ok(Assembly { parts, release, modules: names, build_folder, additions, root, _scratch: scratch })
+        let build_folder = own.and_then(|own| own.build_folder);
+        Ok(Assembly {
+            parts,
+            release,
+            modules: names,
+            build_folder,
+            additions,
+            root,
+            _own_modules: own_modules,
+            _scratch: scratch,
+        })
     }
-}
-
-fn unpack_modules(toolchain: &Toolchain, kernel: &Kernel, scratch: &Path) -> Result<Modules> {
-    let (release, stock) = (kernel.release()?, scratch.join("stock"));
-    let mut unsquashfs = Command::new(toolchain.extra_launcher(&scratch.join("launchers"), "unsquashfs")?);
-    run_tool(unsquashfs.args(["-no-progress", "-dest"]).arg(&stock).arg(kernel.modules_image()))?;
-    let config = Some(stock.join(format!("boot/config-{release}")));
-    Ok(Modules { config, folder: stock.join("usr/lib/modules").join(&release), release })
 }
 
 fn root_image(toolchain: &Toolchain, root: &Path, scratch: &Path) -> Result<PathBuf> {
@@ -155,10 +163,4 @@ fn root_image(toolchain: &Toolchain, root: &Path, scratch: &Path) -> Result<Path
     }
     let image = scratch.join("root.squashfs");
     toolchain.pack_root(&path, &image).and_then(|()| round_up(&image)).map(|()| image)
-}
-
-/// Adds a hole to a disk image, so that its size outlasts most edits. A saved kernel serves only disks of one size.
-fn round_up(image: &Path) -> Result<()> {
-    let grow = |file: File| file.set_len(file.metadata()?.len().next_power_of_two());
-    File::options().write(true).open(image).and_then(grow).at("write", image)
 }

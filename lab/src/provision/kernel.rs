@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 
 use super::cache::{BuildDirs, Cache, Step};
 use super::debian::{self, Suite};
-use super::modules_disk::{BOOT_MODULES, MODULES_IMAGE, Modules, NEEDED_AT_BOOT, RELEASE, WANTED};
+use super::modules_disk::{BOOT_MODULES, CONFIG, LISTS, MODULES_IMAGE, Modules, RECIPE, RELEASE};
 use super::toolchain::Toolchain;
 use super::tree;
 use crate::error::{IoContext, Result};
@@ -28,6 +28,12 @@ impl Kernel {
         self.folder.join(MODULES_IMAGE)
     }
 
+    /// What is on that disk. The modules' files are not on the host.
+    pub fn modules(&self) -> Result<Modules> {
+        let folder = self.folder.join(LISTS);
+        Ok(Modules { release: self.release()?, config: Some(folder.join(CONFIG)), folder })
+    }
+
     /// In the order in which they must be loaded.
     pub fn boot_modules(&self) -> Result<Vec<PathBuf>> {
         tree::list(&self.folder.join(BOOT_MODULES))
@@ -41,12 +47,12 @@ impl Kernel {
 }
 
 pub fn step(series: KernelSeries) -> Step {
-    let outputs = &[IMAGE, MODULES_IMAGE, BOOT_MODULES, RELEASE];
+    let outputs = &[IMAGE, MODULES_IMAGE, BOOT_MODULES, RELEASE, LISTS];
     let title = match series {
         KernelSeries::V6_12 | KernelSeries::V6_1 => format!("Fetching Linux {series}"),
         KernelSeries::Latest => "Fetching Debian's latest kernel".into(),
     };
-    Step::new(&format!("linux-{series}"), title, &["1", NEEDED_AT_BOOT, WANTED], outputs)
+    Step::new(&format!("linux-{series}"), title, &RECIPE, outputs)
 }
 
 pub fn suite(series: KernelSeries) -> Suite {
@@ -80,7 +86,7 @@ pub fn fetch(toolchain: &Toolchain, series: KernelSeries, dirs: &BuildDirs) -> R
     };
     unpack_image(toolchain, &boot("vmlinuz"), &dirs.out.join(IMAGE))?;
     let modules = Modules { config: Some(boot("config")), folder: modules, release };
-    modules.pack(toolchain, &[], &dirs.scratch, &dirs.out).map(drop)
+    modules.pack(toolchain, &dirs.scratch, &dirs.out)
 }
 
 /// Takes the ELF kernel out of a bzImage. QEMU starts it at its PVH entry.

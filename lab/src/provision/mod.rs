@@ -15,8 +15,11 @@ mod initramfs;
 mod kernel;
 mod kvm;
 mod module;
+mod module_index;
+mod module_updates;
 mod modules_disk;
 mod own_kernel;
+mod own_modules;
 mod psm;
 mod qemu;
 mod test_tools;
@@ -61,7 +64,7 @@ impl Cache {
             initramfs: initramfs::provide(self, &toolchain, &kernel)?,
             root_image,
             modules_image: kernel.modules_image(),
-            own_modules: None,
+            module_updates: None,
         };
         Ok(Parts { accelerator: kvm::select(self, choice, &parts)?, ..parts })
     }

@@ -1,36 +1,45 @@
-//! The disk of a kernel's modules, whether they come from a package, an installed kernel or a build folder.
+//! The disk of all of a kernel's modules, whether they come from a package, an installed kernel or a build folder.
 
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::{self, File};
 use std::io;
+use std::os::unix::fs::FileExt;
 use std::path::{Path, PathBuf};
 
 use flate2::read::GzDecoder;
-use sha2::{Digest, Sha256};
 
 use super::toolchain::Toolchain;
 use super::tree;
 use crate::error::{Error, IoContext, Result};
-use crate::guest::ModuleSums;
 use crate::host::process::run_tool;
 
-/// What init needs in order to reach the root and the host, unless it is built in.
-pub const NEEDED_AT_BOOT: &str = "virtio_pci virtio_blk virtio_console squashfs overlay";
+/// What init needs in order to reach the root and the host, and what it mounts, unless that is built in.
+const NEEDED_AT_BOOT: &str = "virtio_pci virtio_blk virtio_console squashfs overlay configfs";
 
-/// The other modules that guests get, with all that they depend on: those whose path starts with one of these.
-pub const WANTED: &str = "drivers/infiniband/core/ drivers/infiniband/hw/qib/ drivers/infiniband/sw/ \
+/// Guests are slow at decompressing. So the modules whose path starts with one of these are not compressed, nor is
+/// what they depend on.
+const OFTEN_USED: &str = "drivers/infiniband/core/ drivers/infiniband/hw/qib/ drivers/infiniband/sw/ \
     drivers/infiniband/ulp/ drivers/vfio/ drivers/net/bonding/ drivers/net/dummy drivers/net/veth \
-    drivers/net/virtio_net crypto/crc32 fs/9p/ fs/fuse/virtiofs fs/ext4/ fs/xfs/ fs/btrfs/ fs/autofs/ \
-    net/9p/9pnet_virtio arch/x86/kvm/";
+    drivers/net/virtio_net crypto/crc32 fs/9p/ fs/fuse/virtiofs fs/ext4/ fs/xfs/ fs/btrfs/ fs/autofs/ net/9p/ \
+    arch/x86/kvm/ drivers/nvme/ drivers/target/target_core drivers/scsi/sd_mod drivers/scsi/sg. \
+    drivers/scsi/device_handler/ drivers/block/loop drivers/block/brd drivers/block/null_blk/ drivers/block/rnbd/ \
+    drivers/md/dm-multipath drivers/md/dm-round-robin drivers/md/dm-service-time net/sunrpc/ net/rds/ fs/nfs/nfs \
+    fs/nfsd/";
+
+/// It changes whenever [`Modules::pack`] would make something else of the same modules.
+pub const RECIPE: [&str; 3] = ["2", NEEDED_AT_BOOT, OFTEN_USED];
 
 pub const DRIVER: &str = "ib_qib";
-/// Where a kernel has IPoIB and the other upper-layer protocols.
-const PROTOCOLS: &str = "drivers/infiniband/ulp/";
 
 // What `Modules::pack` writes.
 pub const MODULES_IMAGE: &str = "modules.squashfs";
 pub const BOOT_MODULES: &str = "boot-modules";
 pub const RELEASE: &str = "release";
+/// A folder with the disk's lists of modules, and [`CONFIG`].
+pub const LISTS: &str = "lists";
+pub const CONFIG: &str = "config";
+
+const KBUILD_LISTS: [&str; 3] = ["modules.order", "modules.builtin", "modules.builtin.modinfo"];
 
 /// A kernel's modules as they lie on the host.
 #[derive(Clone)]
@@ -42,59 +51,57 @@ pub struct Modules {
 }
 
 impl Modules {
-    /// Writes into `out` all that a [`Kernel`](super::kernel::Kernel) has besides its image. The `extra` modules take
-    /// the place of those with their names.
-    pub fn pack(
-        &self,
-        toolchain: &Toolchain,
-        extra: &[(String, PathBuf)],
-        scratch: &Path,
-        out: &Path,
-    ) -> Result<ModuleSums> {
+    /// Writes into `out` all that a [`Kernel`](super::kernel::Kernel) has besides its image.
+    pub fn pack(&self, toolchain: &Toolchain, scratch: &Path, out: &Path) -> Result<()> {
         let (release, disk) = (&self.release, scratch.join("disk"));
         let usr = disk.join("usr");
         let to = usr.join("lib/modules").join(release);
         let mut sources = self.sources();
-        let protocols = sources.iter().filter(|(_, (_, place))| place.contains(PROTOCOLS)).map(|(name, _)| name);
-        let added = extra.iter().map(|(name, _)| name).filter(|&name| name != DRIVER && !sources.contains_key(name));
-        let upper = BTreeSet::from_iter(protocols.chain(added).cloned());
-        for (name, path) in extra {
-            sources.insert(name.clone(), (path.clone(), format!("updates/{name}.ko")));
-        }
         let needed = NEEDED_AT_BOOT.split(' ').filter(|name| sources.contains_key(*name)).collect::<Vec<_>>();
-        let files = copy_wanted(toolchain, sources, &to)?;
-        for list in ["modules.order", "modules.builtin", "modules.builtin.modinfo"] {
+        let often_used = copy_often_used(toolchain, &mut sources, &to)?;
+        copy_others(toolchain, sources, scratch, &to)?;
+        for list in KBUILD_LISTS {
             tree::write(&to.join(list), self.list(list))?;
         }
         if let Some(config) = &self.config {
             tree::write(&disk.join(format!("boot/config-{release}")), tree::read(config)?)?;
+            tree::write(&out.join(LISTS).join(CONFIG), tree::read(config)?)?;
         }
         run_tool(toolchain.command("depmod").args(["-C", "/dev/null", "-b"]).arg(&usr).arg(release))?;
+        for list in ["modules.dep", "modules.softdep", "modules.builtin"] {
+            tree::write(&out.join(LISTS).join(list), tree::read(&to.join(list))?)?;
+        }
         copy_boot_modules(toolchain, &usr, release, &needed, &out.join(BOOT_MODULES))?;
         tree::write(&out.join(RELEASE), release)?;
-        toolchain.pack(&disk, &out.join(MODULES_IMAGE))?;
-        let mut sums = ModuleSums::default();
-        for file in files {
-            let name = module_name(&file.to_string_lossy());
-            let group = if upper.contains(&name) { &mut sums.upper } else { &mut sums.lower };
-            group.insert(name, hex::encode(Sha256::digest(tree::read(&file)?)));
-        }
-        Ok(sums)
+        let plain = often_used.iter().map(|file| tree::name(file)).chain(["*.ko.*".into(), "modules.*".into()]);
+        toolchain.pack_compressed(&disk, &out.join(MODULES_IMAGE), plain)
+    }
+
+    /// All that goes on the disk besides the modules' files.
+    pub fn description(&self) -> impl std::fmt::Debug {
+        let config = self.config.as_ref().and_then(|path| fs::read_to_string(path).ok());
+        (KBUILD_LISTS.map(|name| self.list(name)), config)
     }
 
     /// Whether the kernel has this, as a module or built in.
     pub fn has(&self, name: &str) -> bool {
-        self.sources().contains_key(name) || self.is_built_in(name)
+        ["modules.order", "modules.dep", "modules.builtin"].into_iter().any(|list| self.lists(list, name))
     }
 
-    fn is_built_in(&self, name: &str) -> bool {
-        self.list("modules.builtin").lines().any(|path| module_name(path) == name)
+    fn lists(&self, list: &str, name: &str) -> bool {
+        self.list(list).lines().filter_map(|line| line.split(':').next()).any(|path| module_name(path) == name)
+    }
+
+    /// The file of each module, by its name. A distribution may list modules that are in another package.
+    pub fn files(&self) -> BTreeMap<String, PathBuf> {
+        self.sources().into_iter().filter_map(|(name, (module, _))| Some((name, file_of(&module)?))).collect()
     }
 
     /// The files of those that are modules.
     pub fn files_of(&self, names: &[&str]) -> Vec<PathBuf> {
         let sources = self.sources();
-        names.iter().filter_map(|&name| file_of(&sources.get(name)?.0)).collect()
+        let modules = names.iter().filter_map(|&name| sources.get(name));
+        modules.map(|(module, _)| file_of(module).unwrap_or_else(|| module.clone())).collect()
     }
 
     /// Whether the config mentions an option, if only to leave it off.
@@ -103,7 +110,7 @@ impl Modules {
         text.is_some_and(|text| text.split([' ', '=', '\n']).any(|word| word == option))
     }
 
-    fn list(&self, name: &str) -> String {
+    pub fn list(&self, name: &str) -> String {
         String::from_utf8_lossy(&fs::read(self.folder.join(name)).unwrap_or_default()).into()
     }
 
@@ -130,7 +137,7 @@ impl Modules {
         let (name, release) = (module_name(&field("name")?), field("vermagic")?);
         if release != self.release {
             Err(unfit(format!("was built for Linux {release}, not {}; name that kernel with --kernel", self.release)))
-        } else if self.is_built_in(&name) {
+        } else if self.lists("modules.builtin", &name) {
             Err(unfit(format!("cannot be loaded, because Linux {release} has {name} built in")))
         } else {
             Ok(name)
@@ -143,19 +150,21 @@ fn stem(path: &str) -> &str {
     [".xz", ".zst", ".gz", ".ko", ".o"].iter().fold(path, |path, ending| path.strip_suffix(ending).unwrap_or(path))
 }
 
-fn module_name(path: &str) -> String {
-    tree::name(stem(path).as_ref()).replace('-', "_")
+pub fn module_name(path: &str) -> String {
+    stem(path.rsplit('/').next().unwrap_or(path)).replace('-', "_")
 }
 
-fn copy_wanted(
+/// Takes them out of `sources`, and returns their copies.
+fn copy_often_used(
     toolchain: &Toolchain,
-    mut sources: BTreeMap<String, (PathBuf, String)>,
+    sources: &mut BTreeMap<String, (PathBuf, String)>,
     to: &Path,
 ) -> Result<Vec<PathBuf>> {
     let is_wanted = |place: &str| {
-        WANTED.split(' ').chain(["updates/"]).any(|start| place.trim_start_matches("kernel/").starts_with(start))
+        OFTEN_USED.split(' ').chain(["updates/"]).any(|start| place.trim_start_matches("kernel/").starts_with(start))
     };
-    let wanted = sources.iter().filter(|(_, (_, place))| is_wanted(place)).map(|(name, _)| name.as_str());
+    let wanted = sources.iter().filter(|(_, (module, place))| is_wanted(place) && file_of(module).is_some());
+    let wanted = wanted.map(|(name, _)| name.as_str());
     let mut names: BTreeSet<_> = wanted.chain(NEEDED_AT_BOOT.split(' ')).chain([DRIVER]).map(String::from).collect();
     let mut copied = Vec::new();
     loop {
@@ -170,6 +179,48 @@ fn copy_wanted(
     }
 }
 
+/// Copies modules as they are, but for their debug information, which is nine tenths of a build.
+fn copy_others(
+    toolchain: &Toolchain,
+    sources: BTreeMap<String, (PathBuf, String)>,
+    scratch: &Path,
+    to: &Path,
+) -> Result<()> {
+    const BATCH: usize = 100;
+    let strip = toolchain.extra_launcher(&scratch.join("launchers"), "strip")?;
+    let files = Vec::from_iter(sources.values().filter_map(|(module, place)| Some((file_of(module)?, place))));
+    for batch in files.chunks(BATCH) {
+        let mut unsigned = Vec::new();
+        for (from, place) in batch {
+            let copy = to.join(place).with_file_name(tree::name(from));
+            tree::write(&copy, "")?;
+            fs::copy(from, &copy).at("copy", from)?;
+            if copy.extension().is_some_and(|ending| ending == "ko") && !is_signed(&copy) {
+                unsigned.push(copy);
+            }
+        }
+        if !unsigned.is_empty() {
+            // A module that it cannot read stays as it is.
+            run_tool(toolchain.shielded(&strip).arg("--strip-debug").args(unsigned)).ok();
+        }
+    }
+    Ok(())
+}
+
+fn is_signed(module: &Path) -> bool {
+    const MARK: [u8; 28] = *b"~Module signature appended~\n";
+    let mut end = [0; MARK.len()];
+    let read = |file: File| file.read_exact_at(&mut end, file.metadata()?.len().saturating_sub(MARK.len() as u64));
+    File::open(module).and_then(read).is_ok() && end == MARK
+}
+
+/// Adds a hole to a disk image, so that its size outlasts most edits. A saved kernel serves only disks of one size.
+pub fn round_up(image: &Path) -> Result<()> {
+    const MIN_BYTES: u64 = 32 << 20;
+    let grow = |file: File| file.set_len(file.metadata()?.len().next_power_of_two().max(MIN_BYTES));
+    File::options().write(true).open(image).and_then(grow).at("write", image)
+}
+
 /// A module's file, which may be compressed.
 fn file_of(module: &Path) -> Option<PathBuf> {
     let packed = ["xz", "zst", "gz"].map(|ending| module.with_added_extension(ending));
@@ -177,7 +228,7 @@ fn file_of(module: &Path) -> Option<PathBuf> {
 }
 
 /// Copies a module, decompressed, since guests are slow at that.
-fn unpack(toolchain: &Toolchain, module: &Path, to: PathBuf) -> Result<PathBuf> {
+pub fn unpack(toolchain: &Toolchain, module: &Path, to: PathBuf) -> Result<PathBuf> {
     let Some(from) = file_of(module) else {
         return Err(Error::UnfitKernel { path: module.into(), problem: "is missing; run `make modules`".into() });
     };

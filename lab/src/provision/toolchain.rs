@@ -106,17 +106,25 @@ impl Toolchain {
 
     /// Makes a squashfs of a folder, with root as the owner of all. Nothing is compressed: guests are slow at that.
     pub fn pack(&self, folder: &Path, image: &Path) -> Result<()> {
-        self.squash(folder, image, &["-all-root"])
+        self.squash(folder, image, &["-no-compression", "-all-root"])
+    }
+
+    /// The same, but only the files whose names match one of the patterns `plain` are not compressed.
+    pub fn pack_compressed(&self, folder: &Path, image: &Path, plain: impl Iterator<Item = String>) -> Result<()> {
+        let actions = Vec::from_iter(plain.map(|pattern| format!("uncompressed@name(\"{pattern}\")")));
+        let options = ["-all-root", "-noI", "-comp", "gzip", "-Xcompression-level", "1"].into_iter();
+        self.squash(folder, image, &Vec::from_iter(options.chain(actions.iter().flat_map(|it| ["-action", it]))))
     }
 
     /// The same for a user's root. One that was unpacked by root has real owners, and keeps them.
     pub fn pack_root(&self, folder: &Path, image: &Path) -> Result<()> {
         let has_owners = folder.metadata().is_ok_and(|metadata| metadata.uid() == 0);
-        self.squash(folder, image, if has_owners { &["-exit-on-error"] } else { &["-exit-on-error", "-all-root"] })
+        let owners: &[_] = if has_owners { &[] } else { &["-all-root"] };
+        self.squash(folder, image, &[&["-no-compression", "-exit-on-error"], owners].concat())
     }
 
     fn squash(&self, folder: &Path, image: &Path, more: &[&str]) -> Result<()> {
-        let options = ["-no-compression", "-no-xattrs", "-no-fragments", "-b", "32K", "-no-progress", "-mem", "128M"];
+        let options = ["-no-xattrs", "-no-fragments", "-b", "32K", "-no-progress", "-mem", "128M"];
         run_tool(self.command("mksquashfs").arg(folder).arg(image).args(options).args(more)).map(drop)
     }
 }

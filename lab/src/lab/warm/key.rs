@@ -8,15 +8,16 @@ use std::io::Read;
 use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 
+use serde::{Deserialize, Serialize};
 use sha2::{Digest, Sha256};
 
 use super::Stage;
 use crate::error::{Error, IoContext, Result};
-use crate::guest::{Accelerator, Guest, Parts};
+use crate::guest::{Accelerator, Guest, ModuleUpdates, Parts};
 use crate::lab::{Plan, ServerPlan};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub(super) struct Key(String);
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Key(String);
 
 impl AsRef<Path> for Key {
     fn as_ref(&self) -> &Path {
@@ -33,26 +34,28 @@ impl Key {
     /// modules nor the subnet, so one such guest serves many labs.
     pub fn of_kernel(plan: &Plan, guest: &Guest) -> Result<Self> {
         let Guest { parts, cpus, memory, kernel_args, iommu, adapters, attach, launcher } = guest;
-        let Parts { qemu, accelerator, kernel, initramfs, root_image, modules_image, virtiofsd, own_modules } = parts;
+        let Parts { qemu, accelerator, kernel, initramfs, root_image, modules_image, virtiofsd, module_updates } =
+            parts;
         let this = std::env::current_exe().at("find", "this program")?;
         let programs = plan.servers.iter().map(|server| &server.qibemu).chain([&this, qemu, virtiofsd]);
         let stamps =
             programs.chain([kernel, root_image]).map(|path| Self::of_stamp(path)).collect::<Result<Vec<_>>>()?;
         // One that is made anew for each run is known by its contents.
-        let initramfs = if own_modules.is_some() { Self::of_contents(initramfs)? } else { Self::of_stamp(initramfs)? };
+        let initramfs =
+            if module_updates.is_some() { Self::of_contents(initramfs)? } else { Self::of_stamp(initramfs)? };
         let host = (*accelerator == Accelerator::Kvm).then(host_cpu);
         let Plan { root, folder, results, network, stays_up, .. } = plan;
         // A kernel reads a disk's size and its partitions only as it boots.
-        let modules_size = modules_image.metadata().at("read", modules_image)?.len();
+        let disks = [modules_image].into_iter().chain(module_updates.iter().map(|it| &it.image));
+        let sizes = disks.map(|disk| Ok(disk.metadata().at("read", disk)?.len())).collect::<Result<Vec<_>>>()?;
         let root = root.as_deref().map(Self::of_root).transpose()?;
-        let devices =
-            (modules_size, root, folder.is_some(), results.is_some(), network, stays_up, iommu, adapters.len());
+        let devices = (sizes, root, folder.is_some(), results.is_some(), network, stays_up, iommu, adapters.len());
         let kernel_args = Vec::from_iter(kernel_args.split(' ').filter(|word| !word.is_empty()));
         Ok(Self::of((stamps, initramfs, accelerator, host, cpus, memory, kernel_args, devices, attach, launcher)))
     }
 
     /// Of a whole lab, at this stage of the preparation with this name. `kernels` are its guests' keys.
-    pub fn of_lab(plan: &Plan, kernels: &[Self], preparation: &str, stage: Stage) -> Result<Self> {
+    pub(super) fn of_lab(plan: &Plan, kernels: &[Self], preparation: &str, stage: Stage) -> Result<Self> {
         let Plan {
             servers,
             guests,
@@ -77,10 +80,12 @@ impl Key {
             Ok(Self::of((args, topology.as_deref().map(Self::of_contents).transpose()?)))
         };
         let servers = servers.iter().map(of_server).collect::<Result<Vec<_>>>()?;
-        let of_disk = |Guest { parts, .. }: &Guest| match &parts.own_modules {
-            None => Self::of_stamp(&parts.modules_image),
-            Some(sums) if stage == Stage::Prepared => Ok(Self::of(sums)),
-            Some(sums) => Ok(Self::of((&sums.lower, sums.upper.keys()))),
+        let of_disk = |Guest { parts, .. }: &Guest| {
+            let updates = parts.module_updates.as_ref().map(|ModuleUpdates { image: _, upper, lower }| match stage {
+                Stage::Prepared => Self::of((lower, upper)),
+                Stage::Booted | Stage::DriverUp => Self::of((lower, upper.keys())),
+            });
+            Ok(Self::of((Self::of_stamp(&parts.modules_image)?, updates)))
         };
         let files = guests.iter().map(of_disk).chain(additions.iter().map(|path| Self::of_stamp(path)));
         let files = files.collect::<Result<Vec<_>>>()?;
@@ -97,7 +102,7 @@ impl Key {
     }
 
     /// Any write to a file changes its ctime, which no program can set back.
-    fn of_stamp(path: &Path) -> Result<Self> {
+    pub fn of_stamp(path: &Path) -> Result<Self> {
         let file = path.metadata().at("read", path)?;
         Ok(Self::of((file.dev(), file.ino(), file.len(), file.ctime(), file.ctime_nsec())))
     }

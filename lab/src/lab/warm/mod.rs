@@ -8,8 +8,8 @@ mod store;
 use std::path::Path;
 use std::sync::Once;
 
-use self::key::Key;
-use self::store::Store;
+pub(crate) use self::key::Key;
+pub(crate) use self::store::Store;
 use super::saving::{not_saved, seal};
 use super::{Lab, Plan};
 use crate::error::{Error, Result};
@@ -42,7 +42,7 @@ pub(super) struct Keys {
 impl Keys {
     fn of(plan: &Plan, preparation: &str) -> Result<Self> {
         let kernels = plan.guests.iter().map(|guest| Key::of_kernel(plan, guest)).collect::<Result<Vec<_>>>()?;
-        let may_change = plan.load_driver && plan.guests.iter().any(|guest| guest.parts.own_modules.is_some());
+        let may_change = plan.load_driver && plan.guests.iter().any(|guest| guest.parts.module_updates.is_some());
         let stages = [Stage::Prepared].into_iter().chain(may_change.then_some(Stage::DriverUp));
         let labs = stages.map(|stage| Ok((stage, Key::of_lab(plan, &kernels, preparation, stage)?)));
         Ok(Self { labs: labs.collect::<Result<_>>()?, kernels, store: Store::from_env()? })
@@ -145,7 +145,7 @@ impl Lab {
         // The kernel may have loaded one of the upper layers by itself, and a later run would not get its new build.
         let has_upper_layer = |_, node: &Node| {
             let loaded = node.exec(&["cat", "/proc/modules"], &[])?.wait(COMMAND_TIMEOUT)?.stdout;
-            let is_upper = |name: &str| node.guest.parts.own_modules.iter().any(|sums| sums.upper.contains_key(name));
+            let is_upper = |name: &str| node.guest.parts.module_updates.iter().any(|it| it.upper.contains_key(name));
             Ok::<_, Error>(loaded.lines().filter_map(|line| line.split(' ').next()).any(is_upper))
         };
         if in_parallel(&self.nodes, has_upper_layer)?.contains(&true) {

@@ -1,4 +1,4 @@
-//! The user's own folder of saved labs, each in a folder named after its key.
+//! The user's own folder of saved labs, each in a folder named after its key. Disks of a user's modules lie there too.
 //!
 //! A lab is written under a temporary name and then renamed, so a reader needs no lock. Writers share a lock on the
 //! store. Whoever gets it alone knows that each temporary folder belongs to a run that was killed.
@@ -21,7 +21,7 @@ use crate::qemu_args::MemorySize;
 const DEFAULT_LIMIT: MemorySize = MemorySize::mib(8 << 10);
 const TEMPORARY: &str = "unfinished-";
 
-pub(super) struct Store {
+pub(crate) struct Store {
     folder: PathBuf,
     limit: u64,
 }
