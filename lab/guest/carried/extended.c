@@ -39,6 +39,7 @@ static DEFINE_RWLOCK(key_lock);
 
 static typeof_member(struct ib_device_ops, post_send) rdmavt_post_send;
 static typeof_member(struct ib_device_ops, alloc_mr) rdmavt_alloc_mr;
+static typeof_member(struct ib_device_ops, map_mr_sg) rdmavt_map_mr_sg;
 
 typeof(rvt_register_device) extended_register_device;
 typeof(qib_make_rc_req) extended_make_rc_req;
@@ -132,6 +133,22 @@ static struct ib_mr *alloc_mr(struct ib_pd *pd, enum ib_mr_type type, u32 pages)
 	if (region)
 		atomic_set(&region->lkey_invalid, 1);
 	return mr;
+}
+
+/* rdmavt lists pages of the size that the caller asks for, and then takes them for pages of the CPU's. */
+static int map_mr_sg(struct ib_mr *mr, struct scatterlist *list, int entries, unsigned int *offset)
+{
+	int mapped = rdmavt_map_mr_sg(mr, list, entries, offset);
+	struct rvt_mregion *region;
+
+	guard(rcu)();
+	region = region_at(mr->pd, mr->lkey);
+	if (region && mr->page_size != PAGE_SIZE) {
+		region->page_shift = ilog2(mr->page_size);
+		for (u32 page = 0; page < region->max_segs; page++)
+			region->map[page / RVT_SEGSZ]->segs[page % RVT_SEGSZ].length = mr->page_size;
+	}
+	return mapped;
 }
 
 /* Posting */
@@ -494,8 +511,10 @@ static int enable_driver(struct ib_device *device)
 {
 	rdmavt_post_send = device->ops.post_send;
 	rdmavt_alloc_mr = device->ops.alloc_mr;
+	rdmavt_map_mr_sg = device->ops.map_mr_sg;
 	device->ops.post_send = post_send;
 	device->ops.alloc_mr = alloc_mr;
+	device->ops.map_mr_sg = map_mr_sg;
 	return 0;
 }
 
