@@ -88,6 +88,26 @@ wire_format! {
     }
 }
 
+wire_format! {
+    /// The RDMA extended transport header (9.3.3).
+    pub struct Reth[16] {
+        /// Where the operation starts, in the responder's memory.
+        address: u64 = 0, 64, hex;
+        /// The key that grants access to it.
+        rkey: u32 = 64, 32, hex;
+        /// The bytes of the whole operation.
+        length: u32 = 96, 32;
+    }
+}
+
+wire_format! {
+    /// The invalidate extended transport header (9.3.7).
+    pub struct Ieth[4] {
+        /// The key that the responder is to invalidate.
+        rkey: u32 = 0, 32, hex;
+    }
+}
+
 wire_code! {
     /// A transport in the top three bits, and an operation in the rest (9.2.1).
     pub struct Opcode(u8) {
@@ -135,9 +155,8 @@ impl Opcode {
     /// The bytes of extended transport headers between the BTH and the payload (9.3). 0 for an unnamed opcode.
     pub fn extended_header_bytes(self) -> usize {
         const IMMEDIATE: usize = 4;
-        const INVALIDATE: usize = 4;
         const AETH: usize = 4;
-        const RETH: usize = 16;
+        const RETH: usize = Reth::SIZE;
         const ATOMIC_ETH: usize = 28;
         const ATOMIC_ACK_ETH: usize = 8;
         match self {
@@ -151,7 +170,7 @@ impl Opcode {
             Self::RC_READ_RESPONSE_ONLY | Self::RC_ACKNOWLEDGE => AETH,
             Self::RC_ATOMIC_ACKNOWLEDGE => AETH + ATOMIC_ACK_ETH,
             Self::RC_COMPARE_SWAP | Self::RC_FETCH_ADD => ATOMIC_ETH,
-            Self::RC_SEND_LAST_INVALIDATE | Self::RC_SEND_ONLY_INVALIDATE => INVALIDATE,
+            Self::RC_SEND_LAST_INVALIDATE | Self::RC_SEND_ONLY_INVALIDATE => Ieth::SIZE,
             Self::UD_SEND_ONLY => Deth::SIZE,
             Self::UD_SEND_ONLY_IMMEDIATE => Deth::SIZE + IMMEDIATE,
             _ => 0,

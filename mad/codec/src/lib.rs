@@ -29,7 +29,7 @@ mod time;
 
 pub use crc::Crcs;
 pub use datagram::{Datagram, MalformedMad};
-pub use headers::{Bth, Deth, Grh, Lrh, NextHeader, Opcode};
+pub use headers::{Bth, Deth, Grh, Ieth, Lrh, NextHeader, Opcode, Reth};
 pub use ids::{AttributeId, Gid, Guid, Lid, PKey, ParseIdError, PortNumber, Qpn, Vl};
 pub use mad::{Attribute, Class, Mad, Method, Status};
 pub use packet::{Packet, PacketBuffer};

@@ -4,7 +4,7 @@ use std::ops::{Deref, DerefMut};
 
 use serde::{Deserialize, Deserializer, Serialize, Serializer};
 
-use crate::{Bth, Crcs, Grh, Lrh, NextHeader, Vl, crc};
+use crate::{Bth, Crcs, Grh, Ieth, Lrh, NextHeader, Opcode, Reth, Vl, crc};
 
 /// A packet: any bytes at all, from the LRH to the padded payload, and two CRCs.
 ///
@@ -178,6 +178,33 @@ impl Packet {
     #[inline]
     pub fn bth(&self) -> Option<Bth> {
         Bth::parse(self.bytes().get(self.bth_offset()?..)?)
+    }
+
+    /// Its RETH, if it starts an RDMA Write or asks for a Read.
+    pub fn reth(&self) -> Option<Reth> {
+        match self.bth()?.opcode() {
+            Opcode::RC_WRITE_FIRST | Opcode::RC_WRITE_ONLY | Opcode::RC_WRITE_ONLY_IMMEDIATE => {}
+            Opcode::UC_WRITE_FIRST | Opcode::UC_WRITE_ONLY | Opcode::UC_WRITE_ONLY_IMMEDIATE => {}
+            Opcode::RC_READ_REQUEST => {}
+            _ => return None,
+        }
+        Reth::parse(self.after_bth()?)
+    }
+
+    /// Its IETH, if it ends a Send with Invalidate.
+    pub fn ieth(&self) -> Option<Ieth> {
+        let invalidates =
+            matches!(self.bth()?.opcode(), Opcode::RC_SEND_LAST_INVALIDATE | Opcode::RC_SEND_ONLY_INVALIDATE);
+        Ieth::parse(self.after_bth().filter(|_| invalidates)?)
+    }
+
+    /// The R_Key of its RETH or its IETH.
+    pub fn rkey(&self) -> Option<u32> {
+        self.reth().map(|reth| reth.rkey()).or_else(|| Some(self.ieth()?.rkey()))
+    }
+
+    fn after_bth(&self) -> Option<&[u8]> {
+        self.bytes().get(self.bth_offset()? + Bth::SIZE..)
     }
 
     /// Where its BTH starts. `None` for a raw packet, which has none.

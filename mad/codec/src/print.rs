@@ -216,7 +216,7 @@ impl Display for Datagram {
     }
 }
 
-/// Addresses, lane, operation, length and any MAD. `{:#}` adds each header, and the MAD's fields or the other bytes.
+/// Addresses, lane, operation, R_Key, length and any MAD. `{:#}` adds each header, and the MAD's fields or the other bytes.
 impl Display for Packet {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         if let Some(lrh) = self.lrh() {
@@ -224,6 +224,9 @@ impl Display for Packet {
         }
         if let Some(bth) = self.bth() {
             write!(f, "{} to QP {}, PSN {}, ", bth.opcode(), bth.destination_qp(), bth.psn())?;
+        }
+        if let Some(rkey) = self.rkey() {
+            write!(f, "R_Key {rkey:#x}, ")?;
         }
         write!(f, "{} bytes", self.bytes().len() + Crcs::SIZE)?;
         let mad = Datagram::in_packet(self).map(|found| found.mad);
@@ -257,6 +260,8 @@ impl Packet {
             let is_datagram = matches!(bth.opcode(), Opcode::UD_SEND_ONLY | Opcode::UD_SEND_ONLY_IMMEDIATE);
             let deth = Deth::parse(&self.bytes()[offset + size_of_val(&bth)..]).filter(|_| is_datagram);
             deth.iter().try_for_each(|deth| print(deth))?;
+            self.reth().iter().try_for_each(|reth| print(reth))?;
+            self.ieth().iter().try_for_each(|ieth| print(ieth))?;
         }
         Ok(rest)
     }

@@ -67,6 +67,7 @@ impl From<&Packet> for PacketFacts {
             pkey: bth.map(|bth| bth.pkey().0),
             qp: bth.map(|bth| bth.destination_qp().0),
             psn: bth.map(|bth| bth.psn()),
+            rkey: packet.rkey(),
             mad: datagram.map(|Datagram { mad, .. }| MadFacts {
                 class: mad.class().0,
                 method: mad.method().0,

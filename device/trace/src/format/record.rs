@@ -169,6 +169,8 @@ pub struct PacketFacts {
     #[serde(skip_serializing_if = "Option::is_none")]
     pub psn: Option<u32>,
     #[serde(skip_serializing_if = "Option::is_none")]
+    pub rkey: Option<u32>,
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub mad: Option<MadFacts>,
     pub text: String,
     /// Its headers, and its MAD if it has one.

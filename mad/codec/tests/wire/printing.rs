@@ -95,3 +95,17 @@ fn every_attribute_prints_whatever_its_bytes() {
         }
     }
 }
+
+#[test]
+fn a_key_can_be_followed_from_its_use_to_its_invalidation() {
+    let packet = |opcode: &str, rest: &str| {
+        Packet::new(hex(&format!("00020002 000b0001 {opcode}40ffff 00000012 80000345 {rest}")))
+    };
+    let read = packet("0c", "ffff8880 01234000 00070105 00001000");
+    assert_shows(format!("{read:#}"), &["Read Request", "R_Key 0x70105, ", "0xffff888001234000", "length: 4096"]);
+    for (opcode, name) in [("16", "RC Send Last with Invalidate"), ("17", "RC Send Only with Invalidate")] {
+        assert_shows(format!("{:#}", packet(opcode, "00070105 aabbccdd")), &[name, "R_Key 0x70105, ", "0: aabbccdd"]);
+    }
+    // Immediate data is no key, and neither is part of one.
+    assert_eq!([packet("05", "00070105").rkey(), packet("17", "0007").rkey()], [None; 2]);
+}
