@@ -6,7 +6,9 @@ use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use qibemu_lab::{Assembly, Failure, Input, Invocation, Judge, Lab, Plan, Rules, Ruling, Verdict, interrupt, tell};
+use qibemu_lab::{
+    Assembly, Driver, Failure, Input, Invocation, Judge, Lab, Plan, Rules, Ruling, Verdict, interrupt, tell,
+};
 use regex::{Regex, RegexBuilder};
 
 use crate::lab_args::{KernelArgs, LabArgs};
@@ -74,7 +76,7 @@ pub struct RuleArgs {
 impl RuleArgs {
     pub fn judge(&self, kernel: &KernelArgs, is_strict: bool) -> Judge {
         let (allowed, bad_if, parameters) = (self.allow_warning.clone(), self.bad_if.clone(), kernel.parameter_names());
-        Judge::new(Rules { allowed, bad_if, parameters, is_strict })
+        Judge::new(Rules { allowed, bad_if, parameters, is_strict, is_extended: kernel.driver == Driver::Extended })
     }
 }
 

@@ -146,7 +146,7 @@ impl KernelLog {
                 if line.is_warning() && !is_reported && boot.is_up && !HARMLESS.is_match(&line.text) {
                     self.judge.add_finding(Finding::new(FindingKind::Message, &self.node, &line.text));
                 }
-                self.judge.check_parameters(&line.text);
+                self.judge.check_options(&line.text);
                 all.push(line);
             }
         }

@@ -3,6 +3,7 @@
 
 mod finding;
 mod log_reader;
+mod refusals;
 mod search;
 mod sharing;
 #[cfg(test)]
@@ -54,6 +55,8 @@ pub struct Rules {
     pub parameters: Vec<String>,
     /// The suite's rule: any warning of a kernel's or of the server's counts.
     pub is_strict: bool,
+    /// Whether the driver is the extended one, so that nobody is advised to use it.
+    pub is_extended: bool,
 }
 
 /// The judge of one lab. Its clones are the same judge.
@@ -115,7 +118,11 @@ impl Judge {
         self.rules.bad_if.iter().for_each(|pattern| self.record.lock().search.add(pattern, source, bytes));
     }
 
-    pub(crate) fn check_parameters(&self, line: &str) {
+    /// Looks for signs that the run has been given the wrong options.
+    pub(crate) fn check_options(&self, line: &str) {
+        if let Some(advice) = refusals::advice(line).filter(|_| !self.rules.is_extended) {
+            self.note(advice);
+        }
         let is_ignored = |name: &&String| line.contains(&format!("unknown parameter '{name}' ignored"));
         if let Some(name) = self.rules.parameters.iter().find(is_ignored) {
             self.record.lock().ignored_parameter = Some(name.clone());

@@ -166,3 +166,15 @@ fn after_a_pause_only_a_report_makes_a_kernel_bad() {
     assert_eq!([None, Some(Bad)].map(|failure| plain().verdict_if_paused(failure, true)), [Passed, RigBroken]);
     assert_eq!(plain().logs(4, &[SITE]).verdict_if_paused(None, true), Bad);
 }
+
+#[test]
+fn a_protocol_that_refuses_the_stock_driver_points_to_the_extended_one() {
+    let notes = |is_extended, line| {
+        Kernel::under(Rules { is_extended, ..Rules::default() }).logs(3, &[line]).judge.rule(None).notes.join("\n")
+    };
+    for line in ["infiniband qib0: Memory registrations not supported.", "Registered RDS/infiniband transport"] {
+        assert!(notes(false, line).ends_with("add --driver extended"), "{line}");
+        assert_eq!(notes(true, line), "");
+    }
+    assert_eq!(notes(false, "Registered RDS/tcp transport"), "");
+}
