@@ -8,8 +8,9 @@ mod testbed;
 use std::path::PathBuf;
 use std::{env, fs};
 
+use anyhow::Context;
 use clap::Parser;
-use qibemu_lab::Judge;
+use qibemu_lab::{Driver, Judge};
 
 use crate::measure::Measure;
 use crate::report::{Report, Row};
@@ -52,33 +53,53 @@ fn main() -> anyhow::Result<()> {
     let args = Args::parse();
     // Cargo runs a benchmark in its package's folder, and relative paths are meant from the user's.
     env::var_os("PWD").map(env::set_current_dir).transpose()?;
-    let (judge, logs) = (Judge::default(), args.out.join("logs"));
-    let mut testbed = Testbed::boot(&args.qibemu, args.beside.as_deref(), &args.kernel_args, &judge, &logs)?;
-    testbed.lab.nodes().iter().try_for_each(|node| node.check(&args.prepare, TIMEOUT).map(drop))?;
-    let mut report = Report::new(&testbed)?;
+    let (judge, mut report) = (Judge::default(), None);
+    // Only what needs the extended driver is measured on it.
+    for driver in [Driver::Stock, Driver::Extended] {
+        let is_wanted = |measure: &Measure| measure.driver() == driver && args.filter.is_match(&measure.to_string());
+        let measures = Vec::from_iter(Measure::all().filter(is_wanted));
+        if measures.is_empty() {
+            continue;
+        }
+        let logs = args.out.join("logs").join(driver.to_string());
+        let mut testbed =
+            Testbed::boot(&args.qibemu, args.beside.as_deref(), driver, &args.kernel_args, &judge, &logs)?;
+        testbed.lab.nodes().iter().try_for_each(|node| node.check(&args.prepare, TIMEOUT).map(drop))?;
+        if let Some(report) = &mut report {
+            compare(&args, &testbed, measures, report)?;
+        } else {
+            let report = report.insert(Report::new(&testbed)?);
+            compare(&args, &testbed, measures, report)?;
+            report.finish(&testbed)?;
+        }
+        testbed.lab.finish();
+    }
+    let report = report.context("no measure has such a name")?;
+    fs::write(args.out.join("speed.json"), serde_json::to_string_pretty(&report)?)?;
+    plot::draw(&report, &args.out.join("speed.svg"))?;
+    println!("Wrote speed.json and speed.svg in {}", args.out.display());
+    judge.rule(None).reasons.iter().for_each(|reason| eprintln!("Warning: {reason}"));
+    Ok(())
+}
+
+fn compare(args: &Args, testbed: &Testbed, measures: Vec<Measure>, report: &mut Report) -> anyhow::Result<()> {
     let contenders =
         Vec::from_iter(testbed.contenders.iter().copied().filter(|it| args.over.is_match(&it.to_string())));
-    for measure in Measure::all().filter(|measure| args.filter.is_match(&measure.to_string())) {
+    for measure in measures {
         let takes_all = |contender: testbed::Contender| {
             measure.is_headline() || args.beside.is_some() && contender.unit().is_some()
         };
         let mut trials = Vec::new();
         for &contender in contenders.iter().filter(|&&contender| measure.suits(contender)) {
-            trials.push((Row::new(measure, contender), measure.calibrate(&testbed, contender)?));
+            trials.push((Row::new(measure, contender), measure.calibrate(testbed, contender)?));
         }
         // Interleaved, so that a slow minute of the host costs every contender alike.
         for round in 0..args.repeats {
             for (row, iterations) in trials.iter_mut().filter(|(row, _)| round < 3 || takes_all(row.contender)) {
-                row.add(measure.take(&testbed, row.contender, *iterations)?);
+                row.add(measure.take(testbed, row.contender, *iterations)?);
             }
         }
         report.add(trials.into_iter().map(|(row, _)| row).collect());
     }
-    report.finish(&testbed)?;
-    fs::write(args.out.join("speed.json"), serde_json::to_string_pretty(&report)?)?;
-    plot::draw(&report, &args.out.join("speed.svg"))?;
-    println!("Wrote speed.json and speed.svg in {}", args.out.display());
-    testbed.lab.finish();
-    judge.rule(None).reasons.iter().for_each(|reason| eprintln!("Warning: {reason}"));
     Ok(())
 }

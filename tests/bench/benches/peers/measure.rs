@@ -4,6 +4,7 @@ use std::time::{Duration, Instant};
 use std::{fmt, iter, thread};
 
 use anyhow::{Context, ensure};
+use qibemu_lab::Driver;
 use serde_json::Value;
 
 use crate::testbed::{Contender, TIMEOUT, Testbed};
@@ -13,6 +14,7 @@ const HEADLINE_SIZE: u32 = 64 << 10;
 const SMALL_SIZE: u32 = 64;
 /// PSM moves only larger messages than 64,000 bytes straight into the receiver's buffer.
 const PSM_SIZE: u32 = 1 << 20;
+const BLOCK_SIZES: [u32; 2] = [1 << 20, 4 << 10];
 const SECONDS_PER_RUN: f64 = 1.5;
 const RETRIES: usize = 3;
 const SAMPLE_INTERVAL: Duration = Duration::from_millis(100);
@@ -38,6 +40,7 @@ pub enum Measure {
     Tcp,
     PsmLatency,
     PsmBandwidth,
+    Nvme(Verb, u32),
 }
 
 /// One run's result.
@@ -51,7 +54,17 @@ impl Measure {
     pub fn all() -> impl Iterator<Item = Self> {
         let bandwidths = Verb::ALL.into_iter().flat_map(|verb| SIZES.map(|size| Self::Bandwidth(verb, size)));
         let latencies = [false, true].map(|polled| Self::Latency { polled });
-        bandwidths.chain([Self::Rate]).chain(latencies).chain([Self::Tcp, Self::PsmLatency, Self::PsmBandwidth])
+        let blocks =
+            BLOCK_SIZES.into_iter().flat_map(|size| [Verb::Read, Verb::Write].map(|verb| Self::Nvme(verb, size)));
+        bandwidths
+            .chain([Self::Rate])
+            .chain(latencies)
+            .chain([Self::Tcp, Self::PsmLatency, Self::PsmBandwidth])
+            .chain(blocks)
+    }
+
+    pub fn driver(self) -> Driver {
+        if matches!(self, Self::Nvme(..)) { Driver::Extended } else { Driver::Stock }
     }
 
     pub fn is_headline(self) -> bool {
@@ -69,7 +82,7 @@ impl Measure {
 
     pub fn unit(self) -> &'static str {
         match self {
-            Self::Bandwidth(..) | Self::Tcp | Self::PsmBandwidth => "MiB/s",
+            Self::Bandwidth(..) | Self::Tcp | Self::PsmBandwidth | Self::Nvme(..) => "MiB/s",
             Self::Rate => "thousand/s",
             Self::Latency { .. } | Self::PsmLatency => "us",
         }
@@ -87,7 +100,7 @@ impl Measure {
             Self::Rate => &|rate| 1e-3 / rate,
             Self::PsmBandwidth => &|rate| f64::from(PSM_SIZE) / MIB / rate,
             Self::Latency { .. } | Self::PsmLatency => &|one_way| 2e-6 * one_way,
-            Self::Tcp => return Ok(0),
+            Self::Tcp | Self::Nvme(..) => return Ok(0),
         };
         let first = match self {
             Self::Bandwidth(_, size) => ((16 << 20) / size).min(1000),
@@ -102,6 +115,10 @@ impl Measure {
     /// With `--rdma_cm`, perftest's client sometimes connects before its server listens again. That run is repeated.
     pub fn take(self, testbed: &Testbed, contender: Contender, iterations: u32) -> anyhow::Result<Sample> {
         let attempt = || self.run(testbed, contender, iterations);
+        testbed.select(contender)?;
+        if matches!(self, Self::Nvme(..)) {
+            return testbed.with_nvme(contender, attempt);
+        }
         let was_early = |error: &anyhow::Error| error.to_string().contains("RDMA_CM_EVENT_REJECTED");
         iter::repeat_with(attempt).take(RETRIES).find(|it| !it.as_ref().is_err_and(was_early)).unwrap_or_else(attempt)
     }
@@ -111,7 +128,9 @@ impl Measure {
         let cpu_time = || testbed.cpu_time(contender.unit().unwrap_or(0));
         let [server_command, client_command] = self.commands(contender, iterations);
         let serving = server.spawn(&server_command)?;
-        server.wait_until("[ \"$(ss -Hltn)\" ]", TIMEOUT)?;
+        if !server_command.is_empty() {
+            server.wait_until("[ \"$(ss -Hltn)\" ]", TIMEOUT)?;
+        }
         let (running, mut times) = (client.spawn(&client_command)?, vec![cpu_time()?]);
         let start = Instant::now();
         while running.is_running() && start.elapsed() < TIMEOUT {
@@ -139,6 +158,12 @@ impl Measure {
             Self::Latency { polled } => {
                 format!("ib_send_lat --size {SMALL_SIZE} --output latency {}", if polled { "" } else { "--events" })
             }
+            Self::Nvme(verb, size) => {
+                let job =
+                    "--name=bench --filename=/dev/nvme0n1 --direct=1 --ioengine=libaio --iodepth=16 --gtod_reduce=1";
+                let time = "--time_based --ramp_time=1 --runtime=2 --output-format=json";
+                return [String::new(), format!("fio {job} --rw={verb} --bs={size} {time}")];
+            }
             Self::Tcp => {
                 return ["iperf3 --server --one-off".into(), format!("iperf3 --json --time 3 --client {address}")];
             }
@@ -153,6 +178,10 @@ impl Measure {
             Self::Bandwidth(..) | Self::Latency { .. } => last_number(),
             Self::PsmLatency | Self::PsmBandwidth => output.split_whitespace().next()?.parse().ok(),
             Self::Rate => last_number().map(|millions| millions * 1e3),
+            Self::Nvme(verb, _) => {
+                let report = serde_json::from_str::<Value>(output).ok()?;
+                report["jobs"][0][verb.to_string()]["bw_bytes"].as_f64().map(|bytes| bytes / MIB)
+            }
             Self::Tcp => {
                 let bits =
                     serde_json::from_str::<Value>(output).ok()?["end"]["sum_received"]["bits_per_second"].as_f64();
@@ -179,6 +208,7 @@ impl fmt::Display for Measure {
             Self::Latency { polled: true } => "latency, polled".into(),
             Self::Latency { polled: false } => "latency, event-driven".into(),
             Self::Tcp => "TCP".into(),
+            Self::Nvme(verb, size) => format!("NVMe {verb} {} KiB", size >> 10),
             Self::PsmLatency => "PSM latency".into(),
             Self::PsmBandwidth => format!("PSM {} KiB", PSM_SIZE >> 10),
         })

@@ -9,7 +9,7 @@ use std::{fmt, fs};
 
 use anyhow::{Context, ensure};
 use qibemu_lab::{
-    Addition, Cache, Guest, Judge, KernelChoice, KernelSeries, Lab, Node, Plan, Recipe, Scratch, ServerPlan,
+    Addition, Cache, Driver, Guest, Judge, KernelChoice, KernelSeries, Lab, Node, Plan, Recipe, Scratch, ServerPlan,
     in_parallel,
 };
 use serde::Serialize;
@@ -25,6 +25,7 @@ const BRIDGE: &str = "
 
 /// Takes the node's number, and how many adapters it has.
 const SET_UP: &str = r#"
+    modprobe brd rd_nr=1 rd_size=65536
     modprobe -a virtio_net rdma_rxe iw_cm libcrc32c
     insmod /tmp/siw.ko
     for ((unit = 0; unit < $2; unit++)); do
@@ -36,9 +37,14 @@ const SET_UP: &str = r#"
     for wire in 0 1; do
         ip address add 10.75.$((wire + 1)).$1/24 dev eth$wire
         ip link set eth$wire up mtu 9000
-        rdma link add rxe$wire type rxe netdev eth$wire
-        rdma link add siw$wire type siw netdev eth$wire
     done"#;
+
+/// Takes a type of link and a wire, or nothing.
+const SELECT: &str = r#"
+    for link in /sys/class/infiniband/{rxe,siw}?; do
+        [[ ! -e $link || $link = */$1$2 ]] || rdma link delete "${link##*/}"
+    done
+    [[ -z $1 || -e /sys/class/infiniband/$1$2 ]] || rdma link add "$1$2" type "$1" netdev "eth$2""#;
 
 /// What joins the virtio-net cards.
 #[derive(Clone, Copy, PartialEq, Serialize, strum::Display)]
@@ -125,13 +131,17 @@ impl Testbed {
     pub fn boot(
         qibemu: &Path,
         beside: Option<&Path>,
+        driver: Driver,
         kernel_args: &str,
         judge: &Judge,
         logs: &Path,
     ) -> anyhow::Result<Self> {
         let (cache, folder) = (Cache::from_env()?, Scratch::new()?);
-        let recipe =
-            Recipe { packages: vec!["iperf3".into()], ..Recipe::of(KernelChoice::Debian(KernelSeries::V6_12)) };
+        let recipe = Recipe {
+            driver,
+            packages: ["iperf3", "fio"].map(Into::into).into(),
+            ..Recipe::of(KernelChoice::Debian(KernelSeries::V6_12))
+        };
         let (assembly, siw) = (cache.assemble(&recipe)?, fs::read(cache.soft_iwarp()?)?);
         let (psm, bridge) = (cache.addition(Addition::Psm)?, start_bridge()?);
 
@@ -159,6 +169,30 @@ impl Testbed {
             lab.nodes()[0].wait_until(&format!("ping -c 1 -W 1 {}", contender.address()), TIMEOUT)?;
         }
         Ok(Self { lab, contenders, _bridge: bridge, _folder: folder })
+    }
+
+    /// Leaves this contender alone on its wire. The RDMA connection manager takes the first device that has an address.
+    pub fn select(&self, contender: Contender) -> anyhow::Result<()> {
+        let (kind, wire) = match contender {
+            Contender::SoftRoce(wire) => ("rxe", wire),
+            Contender::SoftIwarp(wire) => ("siw", wire),
+            Contender::Qibemu(_) | Contender::VirtioNet(_) => ("", Wire::Socket),
+        };
+        let argv = ["bash", "-ec", SELECT, "select", kind, &(wire as u8).to_string()];
+        in_parallel(self.lab.nodes(), |_, node| node.exec(&argv, &[])?.check(TIMEOUT))?;
+        Ok(())
+    }
+
+    /// Runs `action` while node1 has node2's RAM disk as `/dev/nvme0n1`.
+    pub fn with_nvme<T>(&self, contender: Contender, action: impl FnOnce() -> anyhow::Result<T>) -> anyhow::Result<T> {
+        let step = |index: usize, name| {
+            let argv = ["bash", "-c", include_str!("nvme.sh"), "nvme", name, &contender.address()];
+            self.lab.nodes()[index].exec(&argv, &[])?.check(TIMEOUT)
+        };
+        step(1, "serve").and_then(|_| step(0, "connect"))?;
+        let result = action()?;
+        step(0, "disconnect").and_then(|_| step(1, "stop"))?;
+        Ok(result)
     }
 
     /// The guest that runs each tool's client.
