@@ -1,5 +1,5 @@
 /* Fills a disk or a file with a pattern, or compares every byte with it. It bypasses the page cache, and keeps several
- * requests of random sizes and alignments in flight. */
+ * requests of random sizes and alignments in flight. It exits with 1 for a wrong byte, and with 3 if a request fails. */
 #define _GNU_SOURCE
 #include <err.h>
 #include <fcntl.h>
@@ -83,7 +83,7 @@ static void carry_out(struct request *request, uint64_t *words)
 			memset(piece->iov_base - GUARD_BYTES, GUARD, piece->iov_len + 2 * GUARD_BYTES);
 	moved = (writes ? pwritev : preadv)(file, pieces, request->count, request->offset);
 	if (moved < 0)
-		err(1, "%s: cannot %s at offset %zu", path, writes ? "write" : "read", request->offset);
+		err(3, "%s: cannot %s at offset %zu", path, writes ? "write" : "read", request->offset);
 	if (moved != offset - request->offset)
 		errx(1, "%s: %zd bytes moved at offset %zu, not %zd", path, moved, request->offset, offset - request->offset);
 	for (piece = pieces, offset = request->offset; !writes && piece < end; offset += piece++->iov_len)
@@ -125,7 +125,7 @@ int main(int argc, char **argv)
 	srandom(2 * seed + writes);
 	file = open(path, (writes ? O_WRONLY : O_RDONLY) | O_DIRECT);
 	if (file < 0 || (size = lseek(file, 0, SEEK_END)) < 0)
-		err(1, "cannot open %s", path);
+		err(3, "cannot open %s", path);
 	if (!size)
 		errx(1, "%s is empty", path);
 	/* A file has no blocks, and takes any length. */
@@ -136,7 +136,7 @@ int main(int argc, char **argv)
 	for (int i = 0; i < THREADS; i++)
 		pthread_join(threads[i], NULL);
 	if (writes && fsync(file))
-		err(1, "cannot flush %s", path);
+		err(3, "cannot flush %s", path);
 	printf("%s: %zu bytes %s\n", path, size, writes ? "written" : "compared, all intact");
 	return 0;
 }

@@ -9,10 +9,22 @@
 # With the name of a step, a script takes that step. With no argument, it takes them all and compares every byte.
 set -euo pipefail
 
-# shellcheck disable=SC2034 # The scripts use these.
-host=10.73.22.1 target=10.73.22.2
 store=/tmp/storage/store
 remote=/tmp/remote
+daemons=/tmp/daemons
+
+# The IPoIB address of a node's port.
+address() {
+    echo "10.73.$((21 + $2)).$1"
+}
+
+# shellcheck disable=SC2034 # The scripts use these.
+{
+    host=$(address 1 1)
+    target=$(address 2 1)
+    ports=(/sys/class/infiniband/qib0/ports/*)
+    ports=("${ports[@]##*/}")
+}
 
 # Loads these modules. As in kselftest, the exit code 4 says that this kernel cannot run the test.
 load() {
@@ -23,6 +35,26 @@ load() {
 # Runs a command until it succeeds.
 await() {
     until "$@" >/dev/null 2>&1; do sleep 0.1; done
+}
+
+# A module is in use for a moment after its last connection has ended.
+unload() {
+    await modprobe --remove "$@"
+}
+
+# Runs a program in the background, until stop_daemons.
+start_daemon() {
+    mkdir -p $daemons
+    setsid "$@" </dev/null >"$daemons/$1.log" 2>&1 &
+    echo $! >"$daemons/$1.pid"
+}
+
+stop_daemons() {
+    for file in "$daemons"/*.pid; do
+        kill "$(<"$file")"
+        await test ! -e "/proc/$(<"$file")/exe"
+        rm "$file"
+    done
 }
 
 make_store() {

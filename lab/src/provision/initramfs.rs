@@ -56,6 +56,7 @@ const PROGRAMS: &[Program] = &[
         "qpcheck/queues.c"
     ),
     program!("qibemu-diskcheck", "", "diskcheck.c"),
+    program!("qibemu-rdscopy", "", "rdscopy.c"),
     program!("qibemu-madflood", "", "madflood.c"),
     program!("qibemu-poll", "-static", "poll.c"),
     program!(

@@ -69,7 +69,7 @@ fn the_check_holds(env: &TestEnv, path: &Path) -> Outcome {
 /// RTRS needs a kernel of one's own, so scripts/dev/test-storage runs its script.
 fn each_storage_script_holds(env: &mut TestEnv) -> Outcome {
     let paths = fs::read_dir(example("storage"))?.map(|file| file.unwrap().path());
-    let mut scripts = paths.filter(|path| !path.ends_with("common.sh") && !path.ends_with("rtrs.sh"));
+    let mut scripts = paths.filter(|path| !["common.sh", "scsi.sh", "rtrs.sh"].iter().any(|name| path.ends_with(name)));
     scripts.try_for_each(|path| the_check_holds(env, &path))
 }
 

@@ -10,7 +10,10 @@ use self::session::Session;
 use crate::{Driver, Group, Layout, Machine, Outcome, Subnet, Tag, Test};
 
 /// One list for all protocols, so that they share a root disk and a saved lab.
-const PACKAGES: &[&str] = &["nvme-cli", "nfs-kernel-server", "srptools", "open-iscsi", "multipath-tools", "dmsetup"];
+const PACKAGES: &[&str] = &["nvme-cli", "nfs-kernel-server", "srptools", "open-iscsi", "dmsetup"];
+
+/// The SCSI disk driver asks for a page that the kernel's own target lacks.
+const UNKNOWN_MODE_PAGE: &str = "^MODE SENSE: unimplemented page";
 
 trait Protocol {
     /// Of its group, and of its script.
@@ -30,8 +33,60 @@ impl Protocol for Nvme {
     const COMPLAINTS: &[&str] = &["^nvme nvme", "^nvmet", "^block nvme"];
 }
 
+struct Nfs;
+
+impl Protocol for Nfs {
+    const NAME: &str = "nfs";
+    const SCRIPT: &str = include_str!("../../../storage/nfs.sh");
+    const COMPLAINTS: &[&str] = &[];
+}
+
+struct Srp;
+
+impl Protocol for Srp {
+    const NAME: &str = "srp";
+    const SCRIPT: &str = include_str!("../../../storage/srp.sh");
+    const HARMLESS: &[&str] = &[UNKNOWN_MODE_PAGE];
+    const COMPLAINTS: &[&str] = &[];
+}
+
+struct Iser;
+
+impl Protocol for Iser {
+    const NAME: &str = "iser";
+    const SCRIPT: &str = include_str!("../../../storage/iser.sh");
+    const HARMLESS: &[&str] = &[UNKNOWN_MODE_PAGE];
+    const COMPLAINTS: &[&str] = &[];
+}
+
+struct Rds;
+
+impl Protocol for Rds {
+    const NAME: &str = "rds";
+    const SCRIPT: &str = include_str!("../../../storage/rds.sh");
+    // The target connects again as soon as the host has left.
+    const HARMLESS: &[&str] = &["^RDS/RDMA: conn .* rejected, dropping connection"];
+    const COMPLAINTS: &[&str] = &[];
+}
+
+struct Rtrs;
+
+impl Protocol for Rtrs {
+    const NAME: &str = "rtrs";
+    const SCRIPT: &str = include_str!("../../../storage/rtrs.sh");
+    const COMPLAINTS: &[&str] = &[];
+}
+
 pub(super) fn groups() -> Vec<Group> {
-    vec![group::<Nvme>(), multipath::group()]
+    vec![
+        group::<Nvme>(),
+        group::<Nfs>(),
+        group::<Srp>(),
+        group::<Iser>(),
+        group::<Rds>(),
+        group::<Rtrs>().tagged(Tag::OwnKernel),
+        multipath::group(),
+    ]
 }
 
 fn layout() -> Layout {

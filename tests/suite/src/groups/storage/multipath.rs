@@ -2,12 +2,15 @@
 
 use super::disturbances::{allow_complaints, await_loss_of_one, connections};
 use super::session::Session;
-use super::{Nvme, Protocol};
+use super::{Nvme, Protocol, Srp};
 use crate::{Group, Layout, Outcome, Subnet, Tag, Test};
 
 pub(super) fn group() -> Group {
     let layout = Layout { serve_args: &["--board", "qle7342"], prepare: Subnet::await_second_ipoib, ..super::layout() };
-    let tests = vec![Test::new("nvme_outlasts_the_loss_of_either_port", either_port_may_fail::<Nvme>)];
+    let tests = vec![
+        Test::new("nvme_outlasts_the_loss_of_either_port", either_port_may_fail::<Nvme>),
+        Test::new("srp_outlasts_the_loss_of_either_port", either_port_may_fail::<Srp>),
+    ];
     Group::Shared { name: "multipath", layout, tests }.tagged(Tag::Long)
 }
 

@@ -9,7 +9,8 @@ pub(super) const HOST: usize = 1;
 pub(super) const TARGET: usize = 2;
 
 const FOLDER: &str = "/tmp/scripts";
-const COMMON: &str = include_str!("../../../storage/common.sh");
+const LIBRARIES: [(&str, &str); 2] =
+    [("common.sh", include_str!("../../../storage/common.sh")), ("scsi.sh", include_str!("../../../storage/scsi.sh"))];
 /// A script's exit code for a kernel that lacks one of its modules.
 const UNSUPPORTED: i32 = 4;
 
@@ -23,7 +24,9 @@ impl Session {
         let session = Self { script: format!("{FOLDER}/{}.sh", P::NAME) };
         for node in subnet.nodes() {
             node.sh(&format!("mkdir -p {FOLDER}"))?;
-            node.put(&format!("{FOLDER}/common.sh"), COMMON.as_bytes(), 0o644)?;
+            LIBRARIES
+                .iter()
+                .try_for_each(|(name, text)| node.put(&format!("{FOLDER}/{name}"), text.as_bytes(), 0o644))?;
             node.put(&session.script, P::SCRIPT.as_bytes(), 0o755)?;
         }
         session.step(subnet, TARGET, "serve")?;

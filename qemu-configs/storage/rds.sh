@@ -1,0 +1,36 @@
+#!/bin/bash
+# RDS: node1 copies a file to node2 and back, partly in messages and partly by RDMA.
+#   qibemu run --nodes 2 --cpus 2 --driver extended -- ./rds.sh
+# shellcheck source=qemu-configs/storage/common.sh
+. "$(dirname "$0")/common.sh"
+
+serve() {
+    load rds_rdma
+    make_store
+    start_daemon qibemu-rdscopy serve "$store" "$target"
+    await grep ready "$daemons/qibemu-rdscopy.log"
+}
+
+connect() {
+    load rds_rdma
+    make_store
+}
+
+check() {
+    qibemu-diskcheck write "$store" "$1"
+    qibemu-rdscopy put "$store" "$host" "$target"
+    make_store
+    qibemu-rdscopy get "$store" "$host" "$target"
+    qibemu-diskcheck compare "$store" "$1"
+}
+
+disconnect() {
+    unload rds_rdma
+}
+
+stop() {
+    stop_daemons
+    unload rds_rdma
+}
+
+main "$@"

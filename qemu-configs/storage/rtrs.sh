@@ -1,0 +1,47 @@
+#!/bin/bash
+# RNBD over RTRS: node2 serves a loop device, and node1 maps it. Debian's kernels lack both, so build one with the
+# options of `qibemu kconfig --storage`.
+#   qibemu run --nodes 2 --cpus 2 --driver extended --kernel "$KERNEL" -- ./rtrs.sh
+# shellcheck source=qemu-configs/storage/common.sh
+. "$(dirname "$0")/common.sh"
+
+serve() {
+    load loop rtrs_core
+    # A session registers memory for each request that it may have in flight.
+    modprobe rtrs_server sess_queue_depth=16
+    load rnbd_server
+    make_store
+    losetup /dev/loop0 "$store"
+}
+
+connect() {
+    load rnbd_client
+    echo "sessname=store path=ip:$target device_path=/dev/loop0" >/sys/class/rnbd-client/ctl/map_device
+    await test -b /dev/rnbd0
+    ln -sf /dev/rnbd0 "$remote"
+}
+
+# RNBD fails requests while it has no path, and leaves it to the program to try again.
+until_no_io_error() {
+    until "$@"; do
+        (($? == 3)) || return 1
+        sleep 0.5
+    done
+}
+
+check() {
+    until_no_io_error qibemu-diskcheck write "$remote" "$1"
+    until_no_io_error qibemu-diskcheck compare "$remote" "$1"
+}
+
+disconnect() {
+    echo normal >/sys/block/rnbd0/rnbd/unmap_device
+    unload rnbd_client
+}
+
+stop() {
+    unload rnbd_server
+    losetup --detach /dev/loop0
+}
+
+main "$@"
