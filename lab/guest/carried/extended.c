@@ -6,10 +6,8 @@
  *
  * rdmavt looks up a request's local keys as it is posted. So a registration must take effect then too, and so does an
  * invalidation that has no fence. Each still gets an entry in the send queue, to complete or be flushed in its turn.
- *
- * The order of a queue pair's locks is r_lock, s_hlock, s_lock. key_lock comes last, and nothing is locked under it.
  */
-#include "qib.h"
+#include "extended.h"
 
 #define OP(name) IB_OPCODE_RC_##name
 
@@ -19,8 +17,6 @@ enum { MAX_PAGES = 512, KEY_TAG_BITS = 8 };
 #define INVALIDATES IB_SEND_RESERVED_END
 /* In send_flags: nothing is left to do for this local request. */
 #define DONE RVT_SEND_COMPLETION_ONLY
-/* The opcode of a request that is to fail in its turn. rdmavt's loopback fails any that it does not know. */
-#define REFUSED IB_WR_BIND_MW
 
 /* What a queue pair needs besides the driver's state. It takes the place of the driver's header, and is freed as that. */
 struct extension {
@@ -34,8 +30,7 @@ struct extension {
 	u32 read_keys[QIB_MAX_RDMA_ATOMIC + 1];
 };
 
-/* A key changes its state under the write lock. A packet is written through it under the read lock. */
-static DEFINE_RWLOCK(key_lock);
+DEFINE_RWLOCK(key_lock);
 
 static typeof_member(struct ib_device_ops, post_send) rdmavt_post_send;
 static typeof_member(struct ib_device_ops, alloc_mr) rdmavt_alloc_mr;
@@ -99,10 +94,16 @@ static bool may_invalidate(struct rvt_qp *qp, u32 key)
 	return region && READ_ONCE(region->lkey) == key;
 }
 
-static bool invalidate(struct rvt_qp *qp, u32 key)
+bool invalidate(struct rvt_qp *qp, u32 key)
 {
 	guard(write_lock_irqsave)(&key_lock);
 	return may_invalidate(qp, key) && !rvt_invalidate_rkey(qp, key);
+}
+
+/* For rdmavt the key 0 opens all of the kernel's memory, which would hide a key that a protocol forgot to send. */
+bool look_up_remote_key(struct rvt_qp *qp, struct rvt_sge *place, u32 length, u64 address, u32 key, int access)
+{
+	return (key || qp->ibqp.pd->flags & IB_PD_UNSAFE_GLOBAL_RKEY) && rvt_rkey_ok(qp, place, length, address, key, access);
 }
 
 /* Fails for a region that is still valid. */
@@ -153,12 +154,6 @@ static int map_mr_sg(struct ib_mr *mr, struct scatterlist *list, int entries, un
 
 /* Posting */
 
-/* Whether it sends no packet. */
-static bool is_local(const struct rvt_swqe *request)
-{
-	return request->wr.opcode == IB_WR_REG_MR || request->wr.opcode == IB_WR_LOCAL_INV || request->wr.opcode == REFUSED;
-}
-
 /*
  * A registration cannot wait for a fence. So if an invalidation of its region does, that is carried out now. The region
  * has been given its new pages by this time, so the old key is of no more use.
@@ -174,20 +169,6 @@ static void hasten_invalidation(struct rvt_qp *qp, u32 new_key)
 		    key >> KEY_TAG_BITS == new_key >> KEY_TAG_BITS && invalidate(qp, key))
 			waiting->send_flags |= DONE;
 	}
-}
-
-/* rdmavt's loopback would deliver a Send whose key cannot be invalidated, so that is refused beforehand. */
-static bool is_refused_in_loopback(struct rvt_qp *qp, u32 key)
-{
-	struct qib_ibport *port = to_iport(qp->ibqp.device, qp->port_num);
-	struct qib_pportdata *link = ppd_from_ibp(port);
-	struct rvt_qp *peer;
-
-	if (rdma_ah_get_dlid(&qp->remote_ah_attr) >> link->lmc << link->lmc != link->lid)
-		return false;
-	guard(rcu)();
-	peer = rvt_lookup_qpn(ib_to_rvt(qp->ibqp.device), &port->rvp, qp->remote_qpn);
-	return peer && !may_invalidate(peer, key);
 }
 
 /* Does what must be done as a request is posted, and says whether that has succeeded. */
@@ -207,8 +188,6 @@ static bool start_request(struct rvt_qp *qp, struct rvt_swqe *request)
 			return may_invalidate(qp, wr->ex.invalidate_rkey);
 		wr->send_flags |= DONE;
 		return invalidate(qp, wr->ex.invalidate_rkey);
-	case IB_WR_SEND_WITH_INV:
-		return !is_refused_in_loopback(qp, wr->ex.invalidate_rkey);
 	default:
 		return true;
 	}
@@ -286,16 +265,39 @@ static int post_send(struct ib_qp *qp, const struct ib_send_wr *chain, const str
 
 /* Sending. All of it runs under s_lock. */
 
-/* Drops s_lock for a moment. RVT_S_BUSY keeps other senders out, so none flushes the request first. */
-static void fail_oldest(struct rvt_qp *qp)
+/* For a local request whose turn has come. */
+enum ib_wc_status finish_local(struct rvt_qp *qp, struct rvt_swqe *request)
 {
+	struct ib_send_wr *wr = &request->wr;
+
+	if (wr->send_flags & DONE || (wr->opcode == IB_WR_LOCAL_INV && invalidate(qp, wr->ex.invalidate_rkey)))
+		return IB_WC_SUCCESS;
+	/* Linux's name for a Memory Management Operation Error. */
+	return IB_WC_MW_BIND_ERR;
+}
+
+/* A failure needs r_lock too, and drops s_lock for a moment. Its completion comes before the flushes that it causes. */
+void complete_oldest(struct rvt_qp *qp, enum ib_wc_status status)
+{
+	rvt_send_complete(qp, rvt_get_swqe_ptr(qp, qp->s_last), status);
+	if (status != IB_WC_SUCCESS && qp->state != IB_QPS_ERR) {
+		spin_unlock(&qp->s_lock);
+		rvt_rc_error(qp, IB_WC_WR_FLUSH_ERR);
+		spin_lock(&qp->s_lock);
+	}
+}
+
+static void complete_local(struct rvt_qp *qp, enum ib_wc_status status)
+{
+	if (status == IB_WC_SUCCESS) {
+		complete_oldest(qp, status);
+		return;
+	}
+	/* RVT_S_BUSY keeps other senders out, so none flushes the request first. A reset waits, as for RCU. */
 	spin_unlock(&qp->s_lock);
 	spin_lock(&qp->r_lock);
-	rvt_rc_error(qp, IB_WC_WR_FLUSH_ERR);
 	spin_lock(&qp->s_lock);
-	/* It may have been reset meanwhile. */
-	if (qp->state == IB_QPS_ERR && qp->s_last != READ_ONCE(qp->s_head))
-		rvt_send_complete(qp, rvt_get_swqe_ptr(qp, qp->s_last), IB_WC_LOC_QP_OP_ERR);
+	complete_oldest(qp, status);
 	spin_unlock(&qp->r_lock);
 }
 
@@ -309,10 +311,7 @@ static bool pass_local(struct rvt_qp *qp, struct rvt_swqe *request)
 		/* Its neighbours are being sent again. */
 		qp->s_cur = next;
 	} else if (qp->s_cur == qp->s_last) {
-		if (wr->send_flags & DONE || (wr->opcode == IB_WR_LOCAL_INV && invalidate(qp, wr->ex.invalidate_rkey)))
-			rvt_send_complete(qp, request, IB_WC_SUCCESS);
-		else
-			fail_oldest(qp);
+		complete_local(qp, finish_local(qp, request));
 	} else if (wr->send_flags & DONE && !(wr->send_flags & IB_SEND_FENCE)) {
 		/* No ACK is to come if the requests before it only wait for their DMA to end. */
 		if (qp->s_acked == qp->s_cur)
@@ -428,10 +427,7 @@ int extended_rkey_ok(struct rvt_qp *qp, struct rvt_sge *place, u32 length, u64 a
 {
 	struct extension *extension = extension_of(qp);
 
-	/* For rdmavt the key 0 opens all of the kernel's memory, which would hide a key that a protocol forgot to send. */
-	if (!key && !(qp->ibqp.pd->flags & IB_PD_UNSAFE_GLOBAL_RKEY))
-		return 0;
-	if (!rvt_rkey_ok(qp, place, length, address, key, access))
+	if (!look_up_remote_key(qp, place, length, address, key, access))
 		return 0;
 	if (access == IB_ACCESS_REMOTE_WRITE)
 		extension->write_key = key;

@@ -16,7 +16,7 @@ use crate::host::process::run_tool;
 
 const PACKAGE: &str = "linux-source-6.12";
 const OURS: &[(&str, &str)] = guest_files!["carried/": "Kbuild", "compat.h", "probes.c"];
-const EXTENSION: &[(&str, &str)] = guest_files!["carried/": "extended.c"];
+const EXTENSION: &[(&str, &str)] = guest_files!["carried/": "extended.h", "extended.c", "extended_loopback.c"];
 /// The oldest kernel for which the driver of Linux 6.12 can be built.
 const OLDEST: [u32; 2] = [6, 12];
 
