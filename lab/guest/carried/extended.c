@@ -179,8 +179,6 @@ static bool start_request(struct rvt_qp *qp, struct rvt_swqe *request)
 	switch ((int)wr->opcode) {
 	case IB_WR_REG_MR:
 		wr->send_flags |= DONE;
-		if (register_region(qp, &request->reg_wr))
-			return true;
 		hasten_invalidation(qp, request->reg_wr.key);
 		return register_region(qp, &request->reg_wr);
 	case IB_WR_LOCAL_INV:
