@@ -38,6 +38,14 @@ impl Module<'static> {
 
     /// Checks the queue pairs of kernel code as it loads.
     pub const KERNEL_QP: Self = Self { name: "kernelqp", files: guest_files!["kernelqp/": "Kbuild", "kernelqp.c"] };
+
+    /// Checks fast registration and invalidation, on request.
+    pub const KEY_CHECK: Self = Self {
+        name: "keycheck",
+        files: guest_files![
+            "keycheck/": "Kbuild", "keycheck.h", "main.c", "pair.c", "requests.c", "keys.c", "queue.c", "load.c"
+        ],
+    };
 }
 
 impl Module<'_> {

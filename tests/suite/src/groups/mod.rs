@@ -14,6 +14,7 @@ mod port_state;
 mod psm;
 mod qle7342;
 mod recording;
+mod registration;
 mod stock;
 mod storage;
 mod tuning;
@@ -58,6 +59,7 @@ pub fn groups() -> Vec<Group> {
         wire::group(),
         lifecycle::group(),
         misuse::group(),
+        registration::group(),
     ];
     groups.extend(storage::groups());
     groups
