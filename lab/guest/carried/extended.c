@@ -407,6 +407,8 @@ void extended_rc_rcv(struct qib_ctxtdata *context, struct ib_header *header, int
 {
 	struct ib_other_headers *headers = transport_headers(header);
 	u8 opcode = ib_bth_get_opcode(headers);
+	/* A response can make the driver cancel the timer of this wait, and then nothing of its own wakes the sender. */
+	bool waits_after_rnr = READ_ONCE(qp->s_flags) & RVT_S_WAIT_RNR;
 
 	extension_of(qp)->arriving_opcode = opcode;
 	if (opcode == OP(SEND_LAST_WITH_INVALIDATE))
@@ -414,7 +416,7 @@ void extended_rc_rcv(struct qib_ctxtdata *context, struct ib_header *header, int
 	else if (opcode == OP(SEND_ONLY_WITH_INVALIDATE))
 		set_opcode(headers, OP(SEND_ONLY_WITH_IMMEDIATE));
 	qib_rc_rcv(context, header, has_grh, data, length, qp);
-	if (local_is_due(qp)) {
+	if (waits_after_rnr || local_is_due(qp)) {
 		guard(spinlock_irqsave)(&qp->s_lock);
 		qib_schedule_send(qp);
 	}
