@@ -92,7 +92,7 @@ void expect_invalid(struct pair *pair, struct region *region);
 
 /* The checks. Each gets a connected pair, where the peer's first region is registered. */
 typedef void check_function(struct pair *pair);
-check_function check_layouts, check_other_operations, check_access, check_local_invalidation, check_remote_invalidation,
-	check_bad_local_keys, check_bad_remote_keys, check_cut_write, check_cut_read;
+check_function check_layouts, check_large_pages, check_other_operations, check_access, check_local_invalidation,
+	check_remote_invalidation, check_bad_local_keys, check_bad_remote_keys, check_cut_write, check_cut_read;
 check_function check_order, check_fence, check_flush, check_reset;
 check_function check_load;

@@ -49,6 +49,30 @@ void check_layouts(struct pair *pair)
 	}
 }
 
+/* RTRS asks for pages that are larger than the CPU's. */
+void check_large_pages(struct pair *pair)
+{
+	enum { LARGE = 2 * PAGE_SIZE, SIZE = 4 * LARGE, OFFSET = PAGE_SIZE + 1, LENGTH = SIZE - OFFSET - 1 };
+	u8 *bytes __free(kfree) = kmalloc(SIZE, GFP_KERNEL), *wanted __free(kfree) = kmalloc(SIZE, GFP_KERNEL);
+	struct region region = { .mr = pair->owner.regions->mr, .bytes = bytes, .wanted = wanted, .size = SIZE, .offset = OFFSET };
+	struct scatterlist piece;
+
+	if (!expect(bytes && wanted, true))
+		return;
+	scramble(&region);
+	sg_init_one(&piece, bytes + OFFSET, LENGTH);
+	expect(ib_dma_map_sg(region.mr->device, &piece, 1, DMA_BIDIRECTIONAL), 1);
+	expect(ib_map_mr_sg(region.mr, &piece, 1, NULL, LARGE), 1);
+	offer(&pair->owner, &region, ALL_ACCESS);
+	transfer(pair, IB_WR_RDMA_WRITE, &region, 0, LENGTH);
+	transfer(pair, IB_WR_RDMA_READ, &region, LARGE, LENGTH - LARGE);
+	withdraw(&pair->owner, &region);
+
+	map(pair->owner.regions, 1, LENGTH);
+	offer(&pair->owner, pair->owner.regions, ALL_ACCESS);
+	transfer(pair, IB_WR_RDMA_WRITE, pair->owner.regions, 0, LENGTH);
+}
+
 static void do_atomic(struct pair *pair, enum ib_wr_opcode opcode, u64 operand, u64 swap, u64 result)
 {
 	struct region *region = pair->owner.regions, *own = pair->peer.regions;
@@ -293,21 +317,38 @@ static u32 read_and_invalidate(struct pair *pair, int fence)
 	return number;
 }
 
+/* If the sender loses its CPU between the two requests, the Read may still end first. */
+static bool is_read_cut_short(struct pair *pair)
+{
+	struct end *peer = &pair->peer;
+	struct region *own = peer->regions;
+	u32 last = own->size - MTU, number;
+	struct ib_wc unused;
+
+	reconnect(pair, SHORT_TIMEOUT);
+	while (ib_poll_cq(peer->send_cq, 1, &unused) == 1)
+		;
+	withdraw(peer, own);
+	offer(peer, own, ALL_ACCESS);
+	number = read_and_invalidate(pair, 0);
+	await(state_of(peer) == IB_QPS_ERR || memcmp(own->bytes + last, own->wanted + last, MTU));
+	if (memcmp(own->bytes + last, own->wanted + last, MTU))
+		return false;
+	expect_failure(peer, number, IB_WC_RETRY_EXC_ERR);
+	return true;
+}
+
 /* Without a fence, a Send overtakes the responses to a long Read. Loopback ends one request before it starts the next. */
 void check_cut_read(struct pair *pair)
 {
-	struct region *region = pair->owner.regions, *own = pair->peer.regions;
-	u32 last = own->size - MTU;
+	struct region *own = pair->peer.regions;
+	int attempts = 5;
 
-	read_and_invalidate(pair, pair->is_loopback ? 0 : IB_SEND_FENCE);
-	foresee(IB_WR_RDMA_READ, own, region, 0, own->size);
+	read_and_invalidate(pair, IB_SEND_FENCE);
+	foresee(IB_WR_RDMA_READ, own, pair->owner.regions, 0, own->size);
 	expect_success(&pair->peer);
 	compare(own);
-	if (pair->is_loopback)
-		return;
-
-	reconnect(pair, SHORT_TIMEOUT);
-	offer(&pair->peer, own, ALL_ACCESS);
-	expect_failure(&pair->peer, read_and_invalidate(pair, 0), IB_WC_RETRY_EXC_ERR);
-	expect(memcmp(own->bytes + last, own->wanted + last, MTU), 0);
+	while (!pair->is_loopback && attempts && !is_read_cut_short(pair))
+		attempts--;
+	expect(attempts > 0, true);
 }

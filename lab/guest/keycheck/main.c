@@ -15,6 +15,7 @@ static const struct check {
 	u32 regions, pages;
 } checks[] = {
 	{ "layouts", check_layouts, 1, MAX_PAGES },
+	{ "large-pages", check_large_pages, 1, FEW_PAGES },
 	{ "other-operations", check_other_operations, 1, FEW_PAGES },
 	{ "access", check_access, 1, FEW_PAGES },
 	{ "local-invalidation", check_local_invalidation, 1, FEW_PAGES },

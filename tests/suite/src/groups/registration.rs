@@ -20,6 +20,7 @@ pub(super) fn group() -> Group {
     };
     let mut tests = vec![
         Test::new("every_byte_lands_in_any_layout_of_pages", |it| check(it, "layouts")),
+        Test::new("pages_may_be_larger_than_those_of_the_cpu", |it| check(it, "large-pages")),
         Test::new("atomics_and_immediate_data_work_too", |it| check(it, "other-operations")),
         Test::new("a_key_opens_only_what_was_registered", |it| check(it, "access")),
         Test::new("local_invalidation_ends_access", |it| check(it, "local-invalidation")),
@@ -38,6 +39,7 @@ pub(super) fn group() -> Group {
         lost_packets_are_made_up_for,
         duplicates_have_no_effect,
         overtaken_packets_are_sent_again,
+        a_second_rnr_nak_does_not_stall_the_sender,
         #[Long]
         a_long_run_outlasts_all_three_faults,
     ]);
@@ -50,9 +52,10 @@ fn prepare(subnet: &Subnet) -> Outcome {
     node.await_sysfs("../2/state", "4: ACTIVE")
 }
 
+/// The kernel's log tells why a check has failed.
 fn run(subnet: &Subnet, words: &str, threads: u32) -> Outcome {
-    let script = format!("cd {PARAMETERS}; echo {threads} >threads && echo {words} >run || ! dmesg | grep keycheck");
-    subnet.node(1).sh(&script).map(drop).map_err(|error| format!("{words}: {error}").into())
+    let script = format!("cd {PARAMETERS} && echo {threads} >threads && echo {words} >run");
+    subnet.node(1).sh(&script).map(drop)
 }
 
 fn check(subnet: &Subnet, name: &str) -> Outcome {
@@ -93,6 +96,16 @@ fn duplicates_have_no_effect(subnet: &mut Subnet) -> Outcome {
 
 fn overtaken_packets_are_sent_again(subnet: &mut Subnet) -> Outcome {
     load_with_faults(subnet, &["reorder --by 3"], 0.005, 12)
+}
+
+/// The stock driver would wait for ever.
+fn a_second_rnr_nak_does_not_stall_the_sender(subnet: &mut Subnet) -> Outcome {
+    subnet.ctl("fault add duplicate --opcode rc-acknowledge")?;
+    subnet
+        .node(1)
+        .assert_prints("! qibemu-post --receives 0 --rnr-retries 6 send 2>&1", "RNR retry counter exceeded")?;
+    assert!(subnet.first_hits()? > 0);
+    subnet.ctl("fault clear").map(drop)
 }
 
 fn a_long_run_outlasts_all_three_faults(subnet: &mut Subnet) -> Outcome {
