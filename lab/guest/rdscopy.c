@@ -3,6 +3,7 @@
 #include <err.h>
 #include <errno.h>
 #include <fcntl.h>
+#include <poll.h>
 #include <stdbool.h>
 #include <stdint.h>
 #include <stdio.h>
@@ -14,11 +15,11 @@
 
 #include <linux/rds.h>
 
-enum { PORT = 7322, MAX_MESSAGE = 60000, MAX_RDMA = 1000000 };
+enum { PORT = 7322, MAX_MESSAGE = 60000, MAX_RDMA = 1000000, RDMA_TIMEOUT_MS = 10000 };
 
-/* It starts each message. One that only comes with an RDMA operation has a length of 0. */
+/* It starts each message. One that only comes with an RDMA operation has the number 0. */
 struct header {
-	uint32_t offset, length;
+	uint32_t number, offset, length;
 	bool is_put, by_rdma, has_failed;
 };
 
@@ -128,33 +129,45 @@ static void serve(void)
 	}
 }
 
+/* RDS does not connect again while a program has memory registered, so RDMA is given up after a while. */
+static bool await_reply(struct header request)
+{
+	struct header reply = { 0 };
+
+	while (reply.number != request.number) {
+		if (!poll(&(struct pollfd){ rds, POLLIN }, 1, request.by_rdma ? RDMA_TIMEOUT_MS : -1))
+			return false;
+		reply = receive(0, NULL, 0);
+	}
+	return !reply.has_failed;
+}
+
 static bool copy_piece(struct header request)
 {
 	struct rds_free_mr_args region = { .flags = RDS_RDMA_INVALIDATE };
 	struct rds_get_mr_args mapping = { { (uintptr_t)file + request.offset, request.length }, (uintptr_t)&region.cookie };
-	struct header reply;
+	bool is_copied;
 
 	send_message(request, request.is_put && !request.by_rdma, request.by_rdma ? RDS_CMSG_RDMA_MAP : 0, &mapping,
 		     sizeof mapping);
-	do
-		reply = receive(0, NULL, 0);
-	while (!reply.length);
-	if (reply.offset != request.offset || reply.length != request.length)
-		errx(1, "the reply for offset %u names %u", request.offset, reply.offset);
+	is_copied = await_reply(request);
 	if (request.by_rdma && setsockopt(rds, SOL_RDS, RDS_FREE_MR, &region, sizeof region))
 		err(1, "cannot free a region");
-	return !reply.has_failed;
+	return is_copied;
 }
 
+/* After RDMA has failed comes a message, whose reply shows that the server is done with the old key. */
 static void copy(bool is_put)
 {
-	for (struct header piece = { .is_put = is_put }; piece.offset < size; piece.offset += piece.length) {
-		piece.by_rdma = !piece.by_rdma;
+	for (struct header piece = { .is_put = is_put }; piece.offset < size;) {
+		piece.by_rdma = ++piece.number % 2;
 		piece.length = 1 + random() % ((piece.by_rdma ? MAX_RDMA : MAX_MESSAGE) >> random() % 4);
 		if (piece.length > size - piece.offset)
 			piece.length = size - piece.offset;
-		while (!copy_piece(piece))
-			warnx("RDMA at offset %u has failed, and is tried again", piece.offset);
+		if (copy_piece(piece))
+			piece.offset += piece.length;
+		else
+			warnx("RDMA at offset %u has failed", piece.offset);
 	}
 }
 

@@ -13,6 +13,16 @@ host_guid() {
     ip neighbour show "$(address 1 "$1")" | awk '{ print substr($5, 37) }' | sed -E 's/(..):(..)/\1\2/g'
 }
 
+# srp_daemon looks only at ports that the subnet manager knows to offer devices. The driver tells the manager in a trap,
+# and drops one that comes within a second of the last. Setting the node's description sends another.
+is_announced() {
+    local device=/sys/class/infiniband/qib0 description
+    saquery PortInfoRecord $(($(<"$device/ports/$1/lid"))) | grep IsDeviceManagementSupported && return
+    description=$(<$device/node_desc)
+    printf %s "$description" >$device/node_desc
+    false
+}
+
 serve() {
     make_backstore
     load ib_srpt
@@ -26,18 +36,17 @@ serve() {
             ln -s "$group/lun/lun_0" "$acl/lun_0/store"
         done
         echo 1 >"$group/enable"
+        await is_announced "$port"
     done
 }
 
 connect() {
     load sd_mod ib_srp
     echo 'a queue_size=16,max_cmd_per_lun=16' >/tmp/srp_daemon.conf
-    # The target tells the subnet manager of itself a moment after it is enabled.
-    until has_disks $paths 2>/dev/null; do
-        for port in "${ports[@]}"; do
-            srp_daemon -e -n -o -i qib0 -p "$port" -f /tmp/srp_daemon.conf
-        done
+    for port in "${ports[@]}"; do
+        srp_daemon -e -n -o -i qib0 -p "$port" -f /tmp/srp_daemon.conf
     done
+    await has_disks $paths
     for path in /sys/class/srp_remote_ports/*; do
         echo 1 >"$path/reconnect_delay"
         # With one path, requests wait until it is back. With more, they fail over.

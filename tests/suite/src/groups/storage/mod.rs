@@ -46,8 +46,8 @@ struct Srp;
 impl Protocol for Srp {
     const NAME: &str = "srp";
     const SCRIPT: &str = include_str!("../../../storage/srp.sh");
-    const HARMLESS: &[&str] = &[UNKNOWN_MODE_PAGE];
-    const COMPLAINTS: &[&str] = &[];
+    const HARMLESS: &[&str] = &[UNKNOWN_MODE_PAGE, "^srpt_recv_done: .* suppressed", "^device-mapper: core: CONFIG_IMA"];
+    const COMPLAINTS: &[&str] = &[r"^(scsi host|sd )\d", "error, dev sd", "^device-mapper: multipath", "^blk_print_req_error: "];
 }
 
 struct Iser;
@@ -56,7 +56,7 @@ impl Protocol for Iser {
     const NAME: &str = "iser";
     const SCRIPT: &str = include_str!("../../../storage/iser.sh");
     const HARMLESS: &[&str] = &[UNKNOWN_MODE_PAGE];
-    const COMPLAINTS: &[&str] = &[];
+    const COMPLAINTS: &[&str] = &[r"^ connection\d+:0: ping timeout", "^iser: iser_event_handler"];
 }
 
 struct Rds;
@@ -66,7 +66,7 @@ impl Protocol for Rds {
     const SCRIPT: &str = include_str!("../../../storage/rds.sh");
     // The target connects again as soon as the host has left.
     const HARMLESS: &[&str] = &["^RDS/RDMA: conn .* rejected, dropping connection"];
-    const COMPLAINTS: &[&str] = &[];
+    const COMPLAINTS: &[&str] = &["^RDS/IB: .* reconnecting"];
 }
 
 struct Rtrs;
