@@ -151,6 +151,9 @@ static bool copy_piece(struct header request)
 	send_message(request, request.is_put && !request.by_rdma, request.by_rdma ? RDS_CMSG_RDMA_MAP : 0, &mapping,
 		     sizeof mapping);
 	is_copied = await_reply(request);
+	/* A request that waits to be sent again holds the region too. */
+	if (!is_copied && setsockopt(rds, SOL_RDS, RDS_CANCEL_SENT_TO, &peer, sizeof peer))
+		err(1, "cannot cancel a request");
 	if (request.by_rdma && setsockopt(rds, SOL_RDS, RDS_FREE_MR, &region, sizeof region))
 		err(1, "cannot free a region");
 	return is_copied;
@@ -159,16 +162,20 @@ static bool copy_piece(struct header request)
 /* After RDMA has failed comes a message, whose reply shows that the server is done with the old key. */
 static void copy(bool is_put)
 {
+	bool rdma_works = false;
+
 	for (struct header piece = { .is_put = is_put }; piece.offset < size;) {
 		piece.by_rdma = ++piece.number % 2;
 		piece.length = 1 + random() % ((piece.by_rdma ? MAX_RDMA : MAX_MESSAGE) >> random() % 4);
 		if (piece.length > size - piece.offset)
 			piece.length = size - piece.offset;
-		if (copy_piece(piece))
+		if (copy_piece(piece)) {
 			piece.offset += piece.length;
-		else
-			warnx("RDMA at offset %u has failed", piece.offset);
+			rdma_works |= piece.by_rdma;
+		}
 	}
+	if (!rdma_works)
+		errx(1, "every RDMA operation has failed");
 }
 
 int main(int argc, char **argv)

@@ -46,8 +46,10 @@ struct Srp;
 impl Protocol for Srp {
     const NAME: &str = "srp";
     const SCRIPT: &str = include_str!("../../../storage/srp.sh");
-    const HARMLESS: &[&str] = &[UNKNOWN_MODE_PAGE, "^srpt_recv_done: .* suppressed", "^device-mapper: core: CONFIG_IMA"];
-    const COMPLAINTS: &[&str] = &[r"^(scsi host|sd )\d", "error, dev sd", "^device-mapper: multipath", "^blk_print_req_error: "];
+    const HARMLESS: &[&str] =
+        &[UNKNOWN_MODE_PAGE, "^srpt_recv_done: .* suppressed", "^device-mapper: core: CONFIG_IMA"];
+    const COMPLAINTS: &[&str] =
+        &[r"^(scsi host|sd )\d", "error, dev sd", "^device-mapper: multipath", "^blk_print_req_error: "];
 }
 
 struct Iser;
