@@ -3,6 +3,7 @@
 #include <errno.h>
 #include <fcntl.h>
 #include <glob.h>
+#include <libgen.h>
 #include <net/if.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -14,6 +15,8 @@
 #include <sys/resource.h>
 #include <sys/stat.h>
 #include <sys/syscall.h>
+#include <sys/sysmacros.h>
+#include <sys/utsname.h>
 #include <termios.h>
 #include <unistd.h>
 
@@ -82,6 +85,28 @@ static void name_disks(void)
 	}
 }
 
+/* Opening one of these, such as /dev/loop-control, loads its module. */
+static void make_module_nodes(void)
+{
+	char path[128], line[128], name[64];
+	unsigned major, minor;
+	struct utsname kernel;
+
+	uname(&kernel);
+	snprintf(path, sizeof path, "/usr/lib/modules/%s/modules.devname", kernel.release);
+	FILE *list = fopen(path, "re");
+
+	while (list && fgets(line, sizeof line, list)) {
+		if (sscanf(line, "%*[^# ] %63s c%u:%u", name, &major, &minor) != 3)
+			continue;
+		snprintf(path, sizeof path, "/dev/%s", name);
+		mkdir(dirname(strdupa(path)), 0755);
+		mknod(path, S_IFCHR | 0600, makedev(major, minor));
+	}
+	if (list)
+		fclose(list);
+}
+
 static void enter_root(void)
 {
 	await_device("/dev/vda");
@@ -104,6 +129,7 @@ static void enter_root(void)
 	mount_on("/tmp", "tmpfs", "tmpfs", 0, NULL);
 	name_disks();
 	must(mount_modules(), "mount", "the modules");
+	make_module_nodes();
 	/* A kernel may be built without these. */
 	mount("configfs", "/sys/kernel/config", "configfs", 0, NULL);
 	mount("debugfs", "/sys/kernel/debug", "debugfs", 0, NULL);

@@ -21,12 +21,15 @@ done || {
 }
 
 mount -t overlay -o lowerdir=$base/disk,upperdir=$base/files,workdir=$base/work overlay "$root"
-mkdir -p "$root"/{dev,proc,sys,tmp,lib/modules,usr/local/bin,etc/systemd/system}
+mkdir -p "$root"/{dev,proc,sys,tmp,lib/modules,usr/local/bin,etc/modprobe.d,etc/systemd/system}
 mount --rbind /dev "$root/dev"
 mount --bind /usr/lib/modules "$root/lib/modules"
 cp /usr/local/bin/{on,qibemu-datacheck} "$root/usr/local/bin"
 # Its own disks are not there, and a new /tmp would hide a working folder under it.
 : >"$root/etc/fstab"
 ln -sf /dev/null "$root/etc/systemd/system/tmp.mount"
+# Drivers for QEMU's board would slow the boot, and systemd would arm its watchdog.
+printf 'blacklist %s\n' ahci button drm evdev i2c_i801 iTCO_wdt lpc_ich pcspkr psmouse qemu_fw_cfg serio_raw \
+    >"$root/etc/modprobe.d/qibemu.conf"
 rm -f "$root"/etc/{hostname,hosts,resolv.conf}
 hostname >"$root/etc/hostname"

@@ -91,6 +91,8 @@ pub enum Error {
     PsmChanged(&'static str),
     #[error("{0:?} is not the name of a Debian package")]
     BadPackage(String),
+    #[error("a disk has a whole number of MiB, GiB or TiB, from 1M to 8T, such as 512M or 4G")]
+    BadDiskSize,
     #[error("Debian 13 has no package named {0}; check its spelling")]
     NoSuchPackage(String),
     #[error("{} {problem}", path.display())]

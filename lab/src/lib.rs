@@ -33,7 +33,9 @@ mod server;
 mod tunnel;
 
 pub use error::{Error, Result};
-pub use guest::{Accelerator, Attach, Guest, Job, KernelSeries, ModuleUpdates, Monitor, Node, Output, Parts};
+pub use guest::{
+    Accelerator, Attach, DiskSize, Guest, Job, KernelSeries, MAX_DISKS, ModuleUpdates, Monitor, Node, Output, Parts,
+};
 pub use host::excerpt::tail;
 pub use host::process::{Scratch, in_parallel, is_stopped, poll};
 pub use host::stdio::StdWriter;
@@ -44,6 +46,7 @@ pub use lab::{Lab, Plan, ServerPlan, address};
 pub use nix::sys::signal::Signal;
 pub use provision::{
     AcceleratorChoice, Addition, Assembly, Cache, Check, DEBUG_KCONFIG, Driver, KCONFIG, KernelChoice, Module, Recipe,
+    STORAGE_KCONFIG,
 };
 pub use server::Server;
 pub use tunnel::Tunnel;

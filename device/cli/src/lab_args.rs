@@ -10,7 +10,8 @@ use clap::builder::{OsStringValueParser, TypedValueParser};
 use nix::unistd::{User, getuid};
 use qibemu_lab::qemu_args::MemorySize;
 use qibemu_lab::{
-    AcceleratorChoice, Addition, Assembly, Cache, Driver, Guest, KernelChoice, Plan, Recipe, ServerPlan, tell,
+    AcceleratorChoice, Addition, Assembly, Cache, DiskSize, Driver, Guest, KernelChoice, MAX_DISKS, Plan, Recipe,
+    ServerPlan, tell,
 };
 use qibemu_server::FileId;
 
@@ -124,7 +125,10 @@ pub struct GuestArgs {
     /// The RAM of each
     #[arg(long, value_name = "SIZE", default_value = "1G")]
     memory: MemorySize,
-    /// More of Debian 13's packages, with commas between them
+    /// An empty disk for each, as /dev/disk/by-id/virtio-scratch1. Repeat it for scratch2 and more
+    #[arg(long = "disk", value_name = "SIZE")]
+    disks: Vec<DiskSize>,
+    /// More of Debian 13's packages, with commas between them. With udev, its daemon runs
     #[arg(long = "package", value_name = "NAME", value_delimiter = ',', conflicts_with = "root")]
     packages: Vec<String>,
     /// Add the PSM library, rebuilt so that it works, and qibemu-psmcheck
@@ -248,6 +252,7 @@ impl LabArgs {
     /// What to boot, and the files that it boots from. Mistakes in the options are found before anything is fetched.
     pub fn prepare(&self) -> anyhow::Result<(Plan, Assembly)> {
         let Self { kernel, guests, subnet } = self;
+        anyhow::ensure!(guests.disks.len() <= MAX_DISKS, "--disk can be given at most {MAX_DISKS} times");
         // A debugger finds symbols only where the linker put them.
         let kernel_args = kernel.command_line()? + if guests.gdb.is_some() { " nokaslr" } else { "" };
         let results = guests.results.as_ref().map(|folder| {
@@ -263,6 +268,7 @@ impl LabArgs {
             memory: guests.memory,
             kernel_args,
             iommu: kernel.iommu,
+            disks: guests.disks.clone(),
             ..Guest::new(assembly.parts.clone())
         };
         let await_ports = !guests.no_wait && subnet.sm.as_ref().is_none_or(|sm| !sm.eq_ignore_ascii_case("none"));

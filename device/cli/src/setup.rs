@@ -3,7 +3,7 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use qibemu_lab::{Addition, Cache, Check, DEBUG_KCONFIG, KCONFIG, StdWriter};
+use qibemu_lab::{Addition, Cache, Check, DEBUG_KCONFIG, KCONFIG, STORAGE_KCONFIG, StdWriter};
 
 use crate::files;
 
@@ -87,8 +87,12 @@ pub struct KconfigArgs {
     /// Add KASAN, lockdep and DMA debugging
     #[arg(long)]
     debug: bool,
+    /// Add NVMe over Fabrics, NFS, SRP, iSER, RDS and RNBD, with their targets
+    #[arg(long)]
+    storage: bool,
 }
 
-pub fn kconfig(KconfigArgs { debug }: KconfigArgs) -> anyhow::Result<()> {
-    Ok(write!(StdWriter::Stdout, "{KCONFIG}{}", if debug { DEBUG_KCONFIG } else { "" })?)
+pub fn kconfig(KconfigArgs { debug, storage }: KconfigArgs) -> anyhow::Result<()> {
+    let (debug, storage) = (if debug { DEBUG_KCONFIG } else { "" }, if storage { STORAGE_KCONFIG } else { "" });
+    Ok(write!(StdWriter::Stdout, "{KCONFIG}{debug}{storage}")?)
 }

@@ -2,15 +2,17 @@
 
 pub(crate) mod channel;
 mod copy;
+mod disk;
 mod monitor;
 mod node;
 mod pci;
 mod qtest;
-mod ram;
 mod signal_watch;
+mod sparse_file;
 mod spec;
 pub(crate) mod streaming;
 
+pub use self::disk::{DiskSize, MAX_DISKS};
 pub use self::monitor::Monitor;
 pub(crate) use self::node::{COMMAND_TIMEOUT, IPOIB, Restoring, SavedNode, Surroundings};
 pub use self::node::{Job, Node, Output};

@@ -22,9 +22,8 @@ pub use self::job::{Job, Output};
 pub(crate) use self::saving::{Restoring, SavedNode};
 use super::channel::{Channel, MAX_PAYLOAD, WaitError};
 use super::monitor::Monitor;
-use super::ram::Ram;
 use super::signal_watch;
-use super::spec::{Attach, Guest, GuestFiles};
+use super::spec::{Attach, Guest, GuestFiles, LentFiles};
 use super::streaming::{Launch, Mode, StreamingJob};
 use crate::error::{Error, IoContext, Result};
 use crate::host::excerpt::{end_of_file, tail};
@@ -43,7 +42,7 @@ const KILL_TIMEOUT: Duration = Duration::from_secs(20);
 /// A booted guest. Commands run as root, and any number of them at once, from any thread. Dropping it ends QEMU.
 pub struct Node {
     qemu: Process,
-    ram: Option<Ram>,
+    lent: LentFiles,
     signal_watch: Option<JoinHandle<()>>,
     pub(crate) channel: Arc<Channel>,
     /// The back ends of QEMU's virtiofs devices, which must outlive it.
@@ -91,13 +90,13 @@ impl Node {
         let kernel_log = Arc::new(Mutex::new(kernel_log));
         let (ours, theirs) = UnixStream::pair().at("make a socket for", name)?;
         let channel = Arc::new(channel(ours, Arc::clone(&kernel_log)).at("make a socket for", name)?);
-        let (mut qemu, ram) = guest.command(&files, &devices)?;
-        let signal_watch = ram.is_some().then(|| signal_watch::start(&mut qemu, files.log("qemu")));
+        let (mut qemu, lent) = guest.command(&files, &devices)?;
+        let signal_watch = lent.ram.is_some().then(|| signal_watch::start(&mut qemu, files.log("qemu")));
         let signal_watch = signal_watch.transpose().at("make a socket for", name)?;
         log::debug!("{name}: {qemu:?}");
         log_to(qemu.stdin(OwnedFd::from(theirs)), &files.log("qemu"))?;
         let qemu = Process::spawn(qemu, Signal::SIGKILL)?;
-        Ok(Self { qemu, ram, signal_watch, channel, daemons, kernel_log, guest, files, judge, servers })
+        Ok(Self { qemu, lent, signal_watch, channel, daemons, kernel_log, guest, files, judge, servers })
     }
 
     fn await_boot(&self, boot: u32, timeout: Duration) -> Result<()> {

@@ -6,7 +6,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
-use super::ram::Ram;
+use super::disk::{self, DiskSize};
+use super::sparse_file::SparseFile;
 use crate::error::{Error, IoContext};
 use crate::host::log_folder;
 use crate::qemu_args::{IOMMU_KERNEL_ARGS, MemorySize, QemuArgs};
@@ -94,11 +95,20 @@ pub struct Guest {
     pub kernel_args: String,
     /// Whether its adapters sit behind a strict IOMMU.
     pub iommu: bool,
+    /// Its scratch disks, at most [`MAX_DISKS`](disk::MAX_DISKS).
+    pub disks: Vec<DiskSize>,
     /// For each of its adapters, the index of the lab's server that presents it.
     pub adapters: Vec<usize>,
     pub attach: Attach,
     /// The program that starts QEMU, and its first arguments. Ours are appended, and standard input must reach QEMU.
     pub launcher: Vec<OsString>,
+}
+
+/// What a QEMU writes to.
+pub(super) struct LentFiles {
+    /// Only a guest that can be saved has this.
+    pub ram: Option<SparseFile>,
+    pub disks: Vec<SparseFile>,
 }
 
 /// Where one guest's files lie on the host.
@@ -147,21 +157,22 @@ impl Guest {
             memory: MemorySize::mib(1024),
             kernel_args: String::new(),
             iommu: false,
+            disks: Vec::new(),
             adapters: vec![0],
             attach: Attach::AtStart,
         }
     }
 
-    /// The whole command that starts its QEMU, and its RAM if it can be saved. `devices` are more arguments, for what the
+    /// The whole command that starts its QEMU, and the files that it is lent. `devices` are more arguments, for what the
     /// lab adds to the machine.
-    pub(super) fn command(&self, files: &GuestFiles, devices: &[OsString]) -> Result<(Command, Option<Ram>), Error> {
+    pub(super) fn command(&self, files: &GuestFiles, devices: &[OsString]) -> Result<(Command, LentFiles), Error> {
         let (program, first_args) = self.launcher.split_first().ok_or(Error::BadCommand)?;
         let machine = QemuArgs::new(self.memory, self.iommu);
         let machine = files.sockets.iter().try_fold(machine, |machine, socket| machine.adapter(socket))?;
         let (mut command, mut ram) = (Command::new(program), None);
         let machine = match self.attach {
             Attach::AtStart => {
-                let ram = ram.insert(Ram::new(self.memory).at("make the RAM of", &files.name)?);
+                let ram = ram.insert(SparseFile::ram(self.memory).at("make the RAM of", &files.name)?);
                 machine.words(&ram.lend_to(&mut command).at("make the RAM of", &files.name)?)
             }
             Attach::HotPlug => machine.hot_plug_words(),
@@ -172,7 +183,15 @@ impl Guest {
             command.arg("-chardev").arg(with_path("socket,id=qtest,server=on,wait=off,path=", &files.qtest()));
             command.args(["-object", "qtest,id=qtest,chardev=qtest,log=none"]);
         }
-        Ok((command, ram))
+        // These come last, since init finds the first two disks by their order.
+        let mut disks = Vec::new();
+        for (number, &size) in (1..).zip(&self.disks) {
+            let file = SparseFile::disk(size).at("make a disk for", &files.name)?;
+            let path = file.lend_to(&mut command).at("make a disk for", &files.name)?;
+            command.args(disk::qemu_args(number, &path));
+            disks.push(file);
+        }
+        Ok((command, LentFiles { ram, disks }))
     }
 
     /// The agent's channel is QEMU's standard input, a socket: it needs no path, and closes when QEMU ends.

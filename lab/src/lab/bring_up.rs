@@ -32,6 +32,9 @@ const NAME_NODES: &str = r#"
 const JOIN_NETWORK: &str = r#"
     modprobe virtio_net && echo nameserver 10.0.2.3 >"$1/etc/resolv.conf" &&
     ip -batch - <<<$'link set eth0 up\naddress add 10.0.2.15/24 dev eth0\nroute add default via 10.0.2.2'"#;
+const START_UDEV: &str = "
+    /usr/lib/systemd/systemd-udevd --daemon </dev/null &>/dev/null &&
+    udevadm trigger --action=add --subsystem-match=block --settle";
 /// Takes pairs of a file and the text to wait for. A timed read sleeps without starting a process.
 const AWAIT: &str = r#"
     exec 3<> <(:)
@@ -70,6 +73,7 @@ impl Lab {
         }
         if self.stage != Stage::Prepared {
             self.load_upper_layers().and_then(|()| self.address_interfaces()).map_err(bad)?;
+            self.start_udev().map_err(untestable)?;
             self.await_ports().and_then(|()| self.save_prepared(|| ())).map_err(bad)?;
         }
         self.join_host().and_then(|()| self.start_init()).map_err(untestable)
@@ -138,6 +142,13 @@ impl Lab {
             node.exec(&["ip", "-batch", "-"], batch.as_bytes())?.check(timeout)
         };
         in_parallel(&self.nodes, raise).map(drop)
+    }
+
+    /// Starts udev's daemon if the plan asks for it. It keeps the modules' disks busy, so it comes after the last stage
+    /// at which a warm start may change those.
+    pub fn start_udev(&self) -> Result<()> {
+        let nodes = self.nodes.iter().filter(|_| self.plan.udev);
+        in_parallel(nodes, |_, node| node.check(START_UDEV, self.plan.scale(COMMAND_TIMEOUT))).map(drop)
     }
 
     /// Gives the guests what can be saved with them: their names, additions and network, unless those go into the user's

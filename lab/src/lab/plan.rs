@@ -41,6 +41,8 @@ pub struct Plan {
     pub start_links: bool,
     /// Whether to wait until the ports that have a cable are Active and IPoIB is up.
     pub await_ports: bool,
+    /// Whether udev's daemon runs.
+    pub udev: bool,
     /// Tar archives to unpack over each guest's root.
     pub additions: Vec<PathBuf>,
     /// A disk image of the user's, to be started with its own init.

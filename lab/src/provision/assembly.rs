@@ -77,6 +77,8 @@ pub struct Assembly {
     pub additions: Vec<PathBuf>,
     /// [`Recipe::root`], as a disk image.
     pub root: Option<PathBuf>,
+    /// Whether [`Recipe::packages`] names udev. Every root has it, since rdma-core depends on it.
+    wants_udev: bool,
     _own_modules: Option<OwnModules>,
     _scratch: Scratch,
 }
@@ -85,7 +87,13 @@ impl Assembly {
     /// A lab of these guests, with this assembly's modules, additions and root. The assembly must outlive it.
     pub fn plan(&self, server: ServerPlan, guests: Vec<Guest>) -> Plan {
         let plan = Plan::new(vec![server], guests);
-        Plan { modules: self.modules.clone(), additions: self.additions.clone(), root: self.root.clone(), ..plan }
+        Plan {
+            modules: self.modules.clone(),
+            additions: self.additions.clone(),
+            root: self.root.clone(),
+            udev: self.wants_udev,
+            ..plan
+        }
     }
 }
 
@@ -147,6 +155,7 @@ impl Cache {
             build_folder,
             additions,
             root,
+            wants_udev: recipe.packages.iter().any(|name| name == "udev"),
             _own_modules: own_modules,
             _scratch: scratch,
         })

@@ -12,6 +12,7 @@ mod carried;
 mod debian;
 mod doctor;
 mod initramfs;
+mod install_scripts;
 mod kernel;
 mod kvm;
 mod module;
@@ -37,7 +38,7 @@ pub use carried::Driver;
 pub use doctor::Check;
 pub use kvm::AcceleratorChoice;
 pub use module::Module;
-pub use own_kernel::{DEBUG_KCONFIG, KCONFIG};
+pub use own_kernel::{DEBUG_KCONFIG, KCONFIG, STORAGE_KCONFIG};
 pub use psm::Addition;
 
 use self::cache::Step;

@@ -120,7 +120,9 @@ impl Modules {
         let lists = [self.list("modules.order"), self.list("modules.dep")];
         let paths = lists.iter().flat_map(|list| list.lines()).filter_map(|line| line.split(':').next());
         let source = |path: &str| {
-            let place = format!("{}.ko", stem(path).trim_start_matches("../"));
+            // No path may lead off the disk.
+            let parts = Vec::from_iter(stem(path).split('/').filter(|part| !["", ".."].contains(part)));
+            let place = format!("{}.ko", parts.join("/"));
             (module_name(path), (self.folder.join(format!("{}.ko", stem(path))), place))
         };
         paths.map(source).collect()

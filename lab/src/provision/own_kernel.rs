@@ -11,6 +11,8 @@ use crate::error::{Error, Result};
 pub const KCONFIG: &str = include_str!("../../kconfig/qibemu.config");
 /// To follow [`KCONFIG`]: KASAN, lockdep and DMA debugging.
 pub const DEBUG_KCONFIG: &str = include_str!("../../kconfig/debug.config");
+/// To follow [`KCONFIG`]: the storage protocols and their targets.
+pub const STORAGE_KCONFIG: &str = include_str!("../../kconfig/storage.config");
 
 /// The options of [`KCONFIG`] without which no run can work.
 const NEEDED: &str = "64BIT PCI BLK_DEV_INITRD BINFMT_ELF BINFMT_SCRIPT DEVTMPFS PROC_FS SYSFS TMPFS UNIX98_PTYS FUTEX \

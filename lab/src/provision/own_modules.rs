@@ -35,8 +35,7 @@ impl OwnModules {
         // Runs of one build take turns, so that it is packed once.
         let _turn = File::open(&modules.folder).inspect(|folder| _ = folder.lock());
         let files = modules.files();
-        let stamps = files.iter().map(|(name, file)| Ok((name.clone(), Key::of_stamp(file)?)));
-        let stamps = stamps.collect::<Result<Stamps>>()?;
+        let stamps = stamps(&files)?;
         let key = Key::of((RECIPE, &modules.folder, &modules.release, modules.description()));
         let (store, scratch) = (Store::from_env().ok(), Scratch::on_disk()?);
 
@@ -68,6 +67,10 @@ impl OwnModules {
         let files = Path::new("/proc/self/fd");
         Ok(files.canonicalize().at("find", files)?.join(self.image.as_raw_fd().to_string()))
     }
+}
+
+fn stamps(files: &BTreeMap<String, PathBuf>) -> Result<Stamps> {
+    files.iter().map(|(name, file)| Ok((name.clone(), Key::of_stamp(file)?))).collect()
 }
 
 /// What has changed since the disk in `folder` was made, if that disk is still worth using.
@@ -107,4 +110,28 @@ fn copy_folder(from: &Path, to: &Path) -> Result<()> {
         }
     }
     Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_disk_serves_until_much_has_changed_or_a_module_has_gone() {
+        let home = tempfile::tempdir().unwrap();
+        let folder = home.path();
+        let mut files = BTreeMap::from(["a", "b"].map(|name| (name.to_owned(), folder.join(name))));
+        let resize = |name: &str, size| File::create(folder.join(name)).unwrap().set_len(size).unwrap();
+        ["a", "b", MODULES_IMAGE].into_iter().for_each(|name| resize(name, 1));
+        fs::write(folder.join(STAMPS), serde_json::to_vec(&stamps(&files).unwrap()).unwrap()).unwrap();
+        let changed = |files: &_| Some(Vec::from_iter(changes(folder, files, &stamps(files).unwrap())?.into_keys()));
+
+        assert_eq!(changed(&files), Some(vec![]));
+        resize("b", MAX_CHANGED_BYTES + 1);
+        assert_eq!(changed(&files), None);
+        resize("b", 2);
+        assert_eq!(changed(&files), Some(vec!["b".into()]));
+        files.remove("a");
+        assert_eq!(changed(&files), None);
+    }
 }

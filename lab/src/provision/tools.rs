@@ -1,14 +1,13 @@
 //! The guests' root disk: Debian 13's RDMA tools and a shell, with no kernel and nothing of ours.
 
 use std::collections::BTreeSet;
-use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::cache::{Cache, Step};
 use super::debian::{self, Suite};
+use super::install_scripts;
 use super::toolchain::Toolchain;
-use super::tree;
-use crate::error::{Error, IoContext, Result};
+use crate::error::{Error, Result};
 
 const IMAGE: &str = "root.squashfs";
 
@@ -20,7 +19,7 @@ const SHELL: &str = "bash dash coreutils diffutils findutils grep sed mawk busyb
 /// With these `extra` packages.
 pub fn step(extra: &[&str]) -> Step {
     let title = if extra.is_empty() { String::new() } else { format!(" and {}", extra.join(", ")) };
-    let inputs = [&["1", RDMA, SYSTEM, SHELL], extra].concat();
+    let inputs = [&[install_scripts::REVISION, RDMA, SYSTEM, SHELL], extra].concat();
     Step::new("tools", format!("Fetching the guest tools{title}"), &inputs, &[IMAGE])
 }
 
@@ -39,7 +38,7 @@ pub fn provide(cache: &Cache, toolchain: &Toolchain, extra: &[String]) -> Result
         if let Some(name) = extra.iter().find(|name| was_misread(name, &root)) {
             return Err(Error::NoSuchPackage(name.to_string()));
         }
-        configure(&root)?;
+        install_scripts::configure(&root)?;
         dirs.progress.set_message("making the disk");
         toolchain.pack(&root, &dirs.out.join(IMAGE))
     })?;
@@ -66,31 +65,4 @@ fn name_unknown(error: Error, wanted: &[&str]) -> Error {
 fn was_misread(name: &str, root: &Path) -> bool {
     (name.contains(['.', '+']) || name.ends_with('-'))
         && root.join("usr/share/doc").join(name).symlink_metadata().is_err()
-}
-
-/// Does what the packages' install scripts would have done, as far as guests need it.
-fn configure(root: &Path) -> Result<()> {
-    tree::remove(root, &["usr/lib/udev/hwdb.d", "usr/lib/x86_64-linux-gnu/gconv", "var/run", "var/lock"]);
-    for (master, file) in [
-        ("usr/share/base-passwd/passwd.master", "etc/passwd"),
-        ("usr/share/base-passwd/group.master", "etc/group"),
-        ("usr/share/libc-bin/nsswitch.conf", "etc/nsswitch.conf"),
-    ] {
-        tree::relocate(&root.join(master), &root.join(file))?;
-    }
-    tree::write(&root.join("etc/hosts"), "127.0.0.1 localhost\n::1 localhost\n")?;
-    for folder in ["mnt", "run/lock", "var/cache/opensm", "var/log"].map(|folder| root.join(folder)) {
-        fs::create_dir_all(&folder).at("create", &folder)?;
-    }
-    for (link, target) in [("usr/bin/awk", "mawk"), ("var/run", "../run"), ("var/lock", "../run/lock")] {
-        tree::link(&root.join(link), target)?;
-    }
-    // busybox stands in for small programs whose own packages are not worth their size.
-    for applet in ["gzip", "hexdump", "hostname", "killall", "less", "nc", "tar", "vi", "which", "xxd"] {
-        let path = root.join("usr/bin").join(applet);
-        if path.symlink_metadata().is_err() {
-            tree::link(&path, "busybox")?;
-        }
-    }
-    Ok(())
 }

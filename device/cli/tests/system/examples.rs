@@ -94,6 +94,8 @@ fn the_workflow_calls_qibemu_rightly(env: &mut TestEnv) -> Outcome {
 
 fn the_fragment_is_what_kconfig_prints(env: &mut TestEnv) -> Outcome {
     assert_eq!(shell(env, &env.log_dir, "qibemu kconfig")?, fs::read_to_string(example(FRAGMENT))?);
+    let storage = shell(env, &env.log_dir, "qibemu kconfig --storage")?;
+    ["CONFIG_INFINIBAND_QIB=m", "CONFIG_NVME_RDMA=m"].iter().for_each(|option| assert_contains(&storage, option));
     Ok(())
 }
 

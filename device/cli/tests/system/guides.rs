@@ -26,6 +26,8 @@ pub fn group() -> Group {
         #[Long]
         bisect,
         #[Long]
+        bring_a_suite,
+        #[Long]
         linux_bugs,
     ];
     Group::Separate { name: "guides", tests }
@@ -80,6 +82,13 @@ fn teach_a_class(env: &mut TestEnv) -> Outcome {
     let mut page = Page::read("guide/teach-a-class.md")?;
     page.replace("/opt/qibemu", r#""$QIBEMU_CACHE""#);
     Shell::start(env, &[])?.follow_all(&page)
+}
+
+fn bring_a_suite(env: &mut TestEnv) -> Outcome {
+    let mut shell = Shell::start(env, &[])?;
+    let check = quote(&repository().join("device/cli/tests/system/suite_check.sh"));
+    shell.run(&format!("cp {check} check && mkdir common && echo def_traddr=127.0.0.1 >common/nvme"))?;
+    shell.follow_all(&Page::read("guide/bring-a-suite.md")?)
 }
 
 fn test_a_patch(env: &mut TestEnv) -> Outcome {

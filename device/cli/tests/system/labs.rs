@@ -37,6 +37,9 @@ fn wrong_requests_give_200(env: &mut TestEnv) -> Outcome {
         ("lab down --name 007", "there is no lab 007"),
         ("lab up --name ../up", "a name has"),
         ("lab save .hidden", "a name has"),
+        ("lab up --disk 0", "from 1M to 8T"),
+        ("lab up --disk 9T", "from 1M to 8T"),
+        (&format!("lab up{}", " --disk 1G".repeat(9)), "at most 8 times"),
         ("lab up --repeat 2", "unexpected argument"),
         ("lab up --topology missing.toml", "missing.toml"),
     ] {

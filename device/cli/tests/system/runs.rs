@@ -7,6 +7,7 @@ use std::path::Path;
 use std::process::{Command, Stdio};
 
 use nix::pty::{Winsize, openpty};
+use qibemu_lab::Cache;
 use qibemu_suite::{Group, Outcome, TestEnv, assert_contains, step_timeout, tests, wait_for};
 
 use crate::command::{Ended, await_qemu, call, children, finish, module, module_from, qibemu, run, write_script};
@@ -48,7 +49,11 @@ pub fn group() -> Group {
         a_killed_qemu_gives_200,
         #[Long]
         rules_tell_the_sought_failure_from_others,
-        a_rebuilt_module_takes_the_place_of_the_kernels,
+        guests_have_every_module_a_rebuilt_one_and_empty_disks,
+        #[Long]
+        storage_tools_work_and_udev_loads_no_module,
+        #[Long]
+        a_users_root_gets_disks_and_no_drivers_for_the_board,
         #[Long]
         a_package_and_the_network_come_on_request,
         #[Long]
@@ -278,9 +283,49 @@ fn rules_tell_the_sought_failure_from_others(env: &mut TestEnv) -> Outcome {
     Ok(())
 }
 
-fn a_rebuilt_module_takes_the_place_of_the_kernels(env: &mut TestEnv) -> Outcome {
-    module(env, "dummy", r#"pr_info("rebuilt\n"); return 0;"#)?;
-    run(env, "--no-wait --module dummy.ko -- sh -c 'dmesg | grep rebuilt'")?.assert(0, &[]);
+fn guests_have_every_module_a_rebuilt_one_and_empty_disks(env: &mut TestEnv) -> Outcome {
+    // The kernel's own has neither this alias nor a dependency.
+    let source = r#"#include <linux/crc7.h>
+        #include <linux/module.h>
+        static int start(void) { pr_info("rebuilt %d\n", crc7_be(0, "", 0)); return 0; }
+        static void stop(void) {}
+        module_init(start); module_exit(stop); MODULE_ALIAS("new-name"); MODULE_LICENSE("GPL");"#;
+    module_from(env, "dummy", source)?;
+    let script = r#"set -ex
+        modprobe -r dummy; modprobe new-name; [[ $(dmesg | grep -c rebuilt) = 2 ]]
+        ip link add type vcan; losetup --find; modprobe null_blk; ls /sys/kernel/config/nullb
+        cd /dev/disk/by-id; [[ $(blockdev --getsize64 virtio-scratch{1,2} | xargs) = "1048576 1099511627776" ]]
+        cmp -n 1M virtio-scratch1 /dev/zero; echo used | dd of=virtio-scratch1 conv=fsync"#;
+    fs::write(env.log_dir.join("script"), script)?;
+    for _start in ["first", "warm"] {
+        run(env, "--no-wait --module dummy.ko --disk 1M --disk 1T -- bash script")?.assert(0, &[]);
+    }
+    Ok(())
+}
+
+fn storage_tools_work_and_udev_loads_no_module(env: &mut TestEnv) -> Outcome {
+    let script = r#"set -ex
+        udevadm trigger --action=add --settle; [[ ! -e /sys/module/ib_qib ]]
+        modprobe -a ib_qib ib_ipoib sd_mod scsi_debug dm-multipath; udevadm settle
+        ls /sys/class/net/ib0 /sys/class/infiniband/qib0
+        targetcli /backstores/block create disk /dev/disk/by-id/virtio-scratch1
+        multipath -a /dev/sda; multipathd
+        until ls /dev/disk/by-id/dm-uuid-mpath-*; do sleep 1; done"#;
+    fs::write(env.log_dir.join("script"), script)?;
+    run(env, "--no-driver --package udev,targetcli-fb,multipath-tools --disk 8M --timeout 100 -- bash script")?
+        .assert(0, &[]);
+    Ok(())
+}
+
+fn a_users_root_gets_disks_and_no_drivers_for_the_board(env: &mut TestEnv) -> Outcome {
+    let script = "udevadm settle; blockdev --getsize64 /dev/disk/by-id/virtio-scratch1; modprobe sch_netem; lsmod";
+    let mut command = qibemu(env, "run --logs logs --disk 1M --root");
+    let ended = finish(command.arg(Cache::from_env()?.systemd_root()?).args(["--", "sh", "-ec", script]))?;
+    let printed = &ended.assert(0, &[]).stdout;
+    assert!(
+        printed.starts_with("1048576\n") && printed.contains("sch_netem") && !printed.contains("ahci"),
+        "{printed}"
+    );
     Ok(())
 }
 

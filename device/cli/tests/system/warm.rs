@@ -191,7 +191,7 @@ fn a_change_in_any_part_of_the_key_starts_afresh(env: &mut TestEnv) -> Outcome {
         fs::copy(&path, &copy).unwrap();
         *path = copy;
     };
-    let boots: [(&str, Change); 9] = [
+    let boots: [(&str, Change); 10] = [
         ("qibemu", &|plan| replace(&mut plan.servers[0].qibemu)),
         ("kernel", &|plan| replace(&mut plan.guests[0].parts.kernel)),
         ("boot modules", &|plan| replace(&mut plan.guests[0].parts.initramfs)),
@@ -200,6 +200,7 @@ fn a_change_in_any_part_of_the_key_starts_afresh(env: &mut TestEnv) -> Outcome {
         ("command line", &|plan| plan.guests[0].kernel_args = "nokaslr".into()),
         ("accelerator", &|plan| plan.guests[0].parts.accelerator = Accelerator::Kvm),
         ("CPUs", &|plan| plan.guests[0].cpus = 2),
+        ("disks", &|plan| plan.guests[0].disks = vec!["1G".parse().unwrap()]),
         ("IOMMU", &|plan| plan.guests[0].iommu = true),
     ];
     let assert_boots = |part: &str, change: Change| {

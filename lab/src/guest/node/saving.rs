@@ -17,7 +17,7 @@ use crate::guest::channel::{Channel, SavedChannel};
 use crate::guest::monitor::Monitor;
 use crate::guest::pci::PciState;
 use crate::guest::qtest::Qtest;
-use crate::guest::ram::Ram;
+use crate::guest::sparse_file::SparseFile;
 use crate::guest::spec::Guest;
 use crate::host::excerpt::end_of_file;
 use crate::host::process::poll;
@@ -26,7 +26,7 @@ use crate::judge::SavedLog;
 
 const POLL_INTERVAL: Duration = Duration::from_millis(2);
 
-/// What is saved of a guest beside its two files.
+/// What is saved of a guest beside its files.
 #[derive(Serialize, Deserialize)]
 pub(crate) struct SavedNode {
     /// The stem of the names of its files.
@@ -70,7 +70,7 @@ impl Node {
 
     /// How many bytes a save would take at most, but for a few.
     pub(crate) fn saved_size(&self) -> u64 {
-        self.ram.as_ref().map_or(0, Ram::used)
+        self.lent.ram.iter().chain(&self.lent.disks).map(SparseFile::used).sum()
     }
 
     /// Saves a guest that is stopped, and whose RAM no adapter can change.
@@ -79,6 +79,9 @@ impl Node {
         let mut monitor = self.monitor()?;
         migrate(&mut monitor, "migrate", &migration)?;
         files.write(&format!("{name}.ram"), |to| ram.save(to))?;
+        for (index, disk) in self.lent.disks.iter().enumerate() {
+            files.write(&format!("{name}.disk{index}"), |to| disk.save(to))?;
+        }
         await_migration(&mut monitor)?;
         files.copy(&format!("{name}.qemu"), &migration)?;
         let (log, console) = (self.kernel_log.lock().save(), end_of_file(&self.files.log("console")));
@@ -104,6 +107,9 @@ impl Node {
         // QEMU starts meanwhile.
         let ram = node.own_ram()?;
         files.read(&format!("{name}.ram"), |from| ram.load(from))?;
+        for (index, disk) in node.lent.disks.iter().enumerate() {
+            files.read(&format!("{name}.disk{index}"), |from| disk.load(from))?;
+        }
         if let Err(error) = node.load(&migration, adapters) {
             // A QEMU that cannot load a migration says why, and ends.
             return Err(if node.qemu.wait(Duration::from_secs(1)).is_some() { node.exit_error() } else { error });
@@ -124,8 +130,8 @@ impl Node {
         (1..).zip(&adapters.0).try_for_each(|(number, state)| state.write(&mut qtest, number))
     }
 
-    fn own_ram(&self) -> Result<&Ram> {
-        self.ram.as_ref().ok_or_else(|| {
+    fn own_ram(&self) -> Result<&SparseFile> {
+        self.lent.ram.as_ref().ok_or_else(|| {
             Error::NotSaved(format!("{} did not get its adapters on qibemu's command line", self.name()))
         })
     }

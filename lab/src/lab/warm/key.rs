@@ -33,7 +33,7 @@ impl Key {
     /// Of a guest that has booted and has loaded none of the InfiniBand modules. It depends on neither those
     /// modules nor the subnet, so one such guest serves many labs.
     pub fn of_kernel(plan: &Plan, guest: &Guest) -> Result<Self> {
-        let Guest { parts, cpus, memory, kernel_args, iommu, adapters, attach, launcher } = guest;
+        let Guest { parts, cpus, memory, kernel_args, iommu, disks, adapters, attach, launcher } = guest;
         let Parts { qemu, accelerator, kernel, initramfs, root_image, modules_image, virtiofsd, module_updates } =
             parts;
         let this = std::env::current_exe().at("find", "this program")?;
@@ -46,10 +46,11 @@ impl Key {
         let host = (*accelerator == Accelerator::Kvm).then(host_cpu);
         let Plan { root, folder, results, network, stays_up, .. } = plan;
         // A kernel reads a disk's size and its partitions only as it boots.
-        let disks = [modules_image].into_iter().chain(module_updates.iter().map(|it| &it.image));
-        let sizes = disks.map(|disk| Ok(disk.metadata().at("read", disk)?.len())).collect::<Result<Vec<_>>>()?;
+        let images = [modules_image].into_iter().chain(module_updates.iter().map(|it| &it.image));
+        let sizes = images.map(|disk| Ok(disk.metadata().at("read", disk)?.len())).collect::<Result<Vec<_>>>()?;
         let root = root.as_deref().map(Self::of_root).transpose()?;
-        let devices = (sizes, root, folder.is_some(), results.is_some(), network, stays_up, iommu, adapters.len());
+        let devices =
+            (sizes, disks, root, folder.is_some(), results.is_some(), network, stays_up, iommu, adapters.len());
         let kernel_args = Vec::from_iter(kernel_args.split(' ').filter(|word| !word.is_empty()));
         Ok(Self::of((stamps, initramfs, accelerator, host, cpus, memory, kernel_args, devices, attach, launcher)))
     }
@@ -63,6 +64,7 @@ impl Key {
             modules,
             start_links,
             await_ports,
+            udev,
             additions,
             // These are in the guests' keys as devices, and are mounted or set only after a lab is saved.
             root: _,
@@ -90,7 +92,7 @@ impl Key {
         let files = guests.iter().map(of_disk).chain(additions.iter().map(|path| Self::of_stamp(path)));
         let files = files.collect::<Result<Vec<_>>>()?;
         let adapters = Vec::from_iter(guests.iter().map(|guest| &guest.adapters));
-        let steps = (preparation, stage, load_driver, modules, start_links, await_ports);
+        let steps = (preparation, stage, load_driver, modules, start_links, await_ports, udev);
         Ok(Self::of((kernels, adapters, servers, files, steps)))
     }
 

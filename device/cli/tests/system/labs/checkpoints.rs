@@ -20,6 +20,8 @@ const AWAIT_TRANSFER: &str = r#"
     await='until [ -e /tmp/transfer ]; do sleep 0.1; done; cat /tmp/transfer'
     sh -c "$await"; on node2 sh -c "$await""#;
 
+const DISK: &str = "/dev/disk/by-id/virtio-scratch1";
+
 pub fn tests() -> Vec<Test<TestEnv>> {
     tests![
         a_restore_ends_commands_and_undoes_a_panic,
@@ -31,16 +33,21 @@ pub fn tests() -> Vec<Test<TestEnv>> {
 
 fn a_restore_ends_commands_and_undoes_a_panic(env: &mut TestEnv) -> Outcome {
     let user = User::new(env)?;
-    finish(user.qibemu("lab up --results out").env("RUST_LOG", "warn"))?.assert(0, &[]);
+    finish(user.qibemu("lab up --results out --disk 1G").env("RUST_LOG", "warn"))?.assert(0, &[]);
     user.call("lab restore 1.10")?.assert(200, &["no checkpoint yet"]);
     for (text, name) in [("first", "1.10"), ("second", "1.1"), ("third", "1.1")] {
-        user.exec("", &format!("echo {text} >/tmp/mark"))?.assert(0, &[]);
+        user.exec("", &format!("echo {text} | tee /tmp/mark | dd of={DISK} seek=9999 conv=sync oflag=direct"))?
+            .assert(0, &[]);
         user.call(&format!("lab save {name}"))?.assert(0, &[]);
     }
     assert_eq!(user.listed("default")?.checkpoints, ["1.1", "1.10"]);
     let restore = |name| -> Outcome<String> {
         user.call(&format!("lab restore {name}"))?.assert(0, &[]);
-        Ok(user.exec("", "cat /tmp/mark /sys/class/infiniband/qib0/ports/1/state")?.assert(0, &[]).stdout.clone())
+        let script = format!(
+            "dd if={DISK} skip=9999 count=1 iflag=direct | head -1 | cmp - /tmp/mark &&
+            cat /tmp/mark /sys/class/infiniband/qib0/ports/1/state"
+        );
+        Ok(user.exec("", &script)?.assert(0, &[]).stdout.clone())
     };
 
     let running = start(&mut user.qibemu("lab exec -- sh -c 'echo; sleep 1000'"))?;

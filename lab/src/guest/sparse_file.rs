@@ -1,6 +1,6 @@
-//! A guest's RAM. We make the memory file and lend it to QEMU, so that it can be saved and filled without QEMU.
+//! A guest's RAM, or a scratch disk. We make a file with no name and lend it to QEMU, so that it can be saved and filled without QEMU.
 //!
-//! Saved RAM is a series of runs of pages that are not all zero. Each is its address and its length, as little-endian
+//! A saved file is a series of runs of pages that are not all zero. Each is its address and its length, as little-endian
 //! 64-bit words, and then its bytes.
 
 use std::fs::File;
@@ -13,20 +13,26 @@ use nix::fcntl::{FcntlArg, SealFlag, fcntl};
 use nix::sys::memfd::{MFdFlags, memfd_create};
 use nix::unistd::{Whence, lseek};
 
-use crate::host::process::inherit;
+use super::disk::DiskSize;
+use crate::host::process::{Scratch, inherit};
 use crate::qemu_args::MemorySize;
 
 const PAGE: usize = 4096;
 const MAX_RUN: usize = 256 << 10;
 
-pub(crate) struct Ram(File);
+pub(crate) struct SparseFile(File);
 
-impl Ram {
-    pub fn new(size: MemorySize) -> io::Result<Self> {
+impl SparseFile {
+    pub fn ram(size: MemorySize) -> io::Result<Self> {
         let file = File::from(memfd_create("qibemu-ram", MFdFlags::MFD_CLOEXEC | MFdFlags::MFD_ALLOW_SEALING)?);
         file.set_len(size.bytes())?;
         fcntl(&file, FcntlArg::F_ADD_SEALS(SealFlag::F_SEAL_GROW | SealFlag::F_SEAL_SHRINK))?;
         Ok(Self(file))
+    }
+
+    pub fn disk(size: DiskSize) -> io::Result<Self> {
+        let file = tempfile::tempfile_in(Scratch::on_disk().map_err(io::Error::other)?.path())?;
+        file.set_len(size.bytes()).map(|()| Self(file))
     }
 
     /// Lets `command` inherit the file, and gives its path there.
@@ -66,7 +72,7 @@ impl Ram {
         }
     }
 
-    /// Fills RAM that is new. The seals refuse a run past its end.
+    /// Fills a file that is new. The seals of RAM refuse a run past its end.
     pub fn load(&self, from: &mut impl BufRead) -> io::Result<()> {
         let mut buffer = vec![0; MAX_RUN];
         while !from.fill_buf()?.is_empty() {
@@ -85,11 +91,11 @@ impl Ram {
 mod tests {
     use super::*;
 
-    fn new() -> Ram {
-        Ram::new(MemorySize::mib(4)).unwrap()
+    fn new() -> SparseFile {
+        SparseFile::ram(MemorySize::mib(4)).unwrap()
     }
 
-    fn contents(ram: &Ram) -> Vec<u8> {
+    fn contents(ram: &SparseFile) -> Vec<u8> {
         let mut bytes = vec![0; 4 << 20];
         ram.0.read_exact_at(&mut bytes, 0).unwrap();
         bytes
