@@ -28,6 +28,8 @@ pub fn group() -> Group {
         #[Long]
         bring_a_suite,
         #[Long]
+        test_storage,
+        #[Long]
         linux_bugs,
     ];
     Group::Separate { name: "guides", tests }
@@ -89,6 +91,12 @@ fn bring_a_suite(env: &mut TestEnv) -> Outcome {
     let check = quote(&repository().join("device/cli/tests/system/suite_check.sh"));
     shell.run(&format!("cp {check} check && mkdir common && echo def_traddr=127.0.0.1 >common/nvme"))?;
     shell.follow_all(&Page::read("guide/bring-a-suite.md")?)
+}
+
+fn test_storage(env: &mut TestEnv) -> Outcome {
+    let mut page = Page::read("guide/test-storage.md")?;
+    page.replace("~/qibemu", &quote(&repository()));
+    Shell::start(env, &[])?.follow_all(&page)
 }
 
 fn test_a_patch(env: &mut TestEnv) -> Outcome {
