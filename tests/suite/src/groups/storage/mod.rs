@@ -30,6 +30,8 @@ struct Nvme;
 impl Protocol for Nvme {
     const NAME: &str = "nvme";
     const SCRIPT: &str = include_str!("../../../storage/nvme.sh");
+    // A keep-alive may fall due while the host disconnects.
+    const HARMLESS: &[&str] = &[r"long keepalive RTT \(\d{10} ms\)", "failed nvme_keep_alive_end_io error=4$"];
     const COMPLAINTS: &[&str] = &["^nvme nvme", "^nvmet", "^block nvme"];
 }
 
