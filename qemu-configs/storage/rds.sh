@@ -24,13 +24,14 @@ check() {
     qibemu-diskcheck compare "$store" "$1"
 }
 
+# Only unloading ends a connection. That is not safe on kernels that give each connection a work queue of its own.
 disconnect() {
-    unload rds_rdma
+    grep -q krds_cp_wq "$(modinfo --filename rds)" || unload rds_rdma
 }
 
 stop() {
     stop_daemons
-    unload rds_rdma
+    disconnect
 }
 
 main "$@"

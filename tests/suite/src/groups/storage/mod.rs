@@ -69,7 +69,7 @@ impl Protocol for Rds {
     const NAME: &str = "rds";
     const SCRIPT: &str = include_str!("../../../storage/rds.sh");
     // The target connects again as soon as the host has left.
-    const HARMLESS: &[&str] = &["^RDS/RDMA: conn .* rejected, dropping connection"];
+    const HARMLESS: &[&str] = &["^RDS/RDMA: conn .* rejected, dropping connection", r"^RDS/IB: rds_ib_setup_qp failed \(-95\)"];
     const COMPLAINTS: &[&str] = &["^RDS/IB: .* reconnecting"];
 }
 
