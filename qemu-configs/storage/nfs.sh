@@ -9,8 +9,6 @@ folder=/tmp/nfs
 serve() {
     load nfsd rpcrdma
     make_store
-    mkdir -p /var/lib/nfs/nfsdcld /run/rpc_pipefs
-    touch /var/lib/nfs/{etab,rmtab}
     mount -t nfsd nfsd /proc/fs/nfsd
     mount -t rpc_pipefs rpc_pipefs /run/rpc_pipefs
     exportfs -i -o rw,fsid=0,no_root_squash,insecure "$host:${store%/*}"

@@ -127,8 +127,8 @@ fn try_kernel(args: &Args, run_logs: &mut RunLogs, reports: &mut Reports) -> any
     // Now, so that a bad path costs no run, and an old report cannot pass for this one's.
     reports.begin(FIRST_BOOT)?;
     let (count, own_kernel) = (args.names()?.len(), Arc::new(args.own_kernel()?));
-    reports.release.clone_from(&own_kernel.assembly.release);
-    let (release, driver) = (&reports.release, args.kernel.driver);
+    let (release, driver) = (&own_kernel.assembly.release, args.kernel.driver);
+    reports.release = if driver == Driver::Stock { release.clone() } else { format!("{release}, {driver} driver") };
     say(&format!(
         "Testing Linux {release} with the {driver} driver: a first boot, and then {count} of the suite's tests"
     ));

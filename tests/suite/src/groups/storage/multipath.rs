@@ -1,7 +1,7 @@
 //! Two paths to one disk, over the two ports of a QLE7342.
 
 use super::disturbances::{allow_complaints, await_loss_of_one, connections};
-use super::session::Session;
+use super::session::{HOST, Session};
 use super::{Nvme, Protocol, Srp};
 use crate::{Group, Layout, Outcome, Subnet, Tag, Test};
 
@@ -25,7 +25,7 @@ fn either_port_may_fail<P: Protocol>(subnet: &mut Subnet) -> Outcome {
             await_loss_of_one(subnet, &connected)?;
             rounds.await_fresh_one()?;
             subnet.ctl(&format!("link up {port}"))?;
-            session.step(subnet, super::session::HOST, "await_paths")?;
+            session.step(subnet, HOST, "await_paths")?;
         }
         Ok(())
     })?;

@@ -3,7 +3,7 @@
 use qibemu_lab::tail;
 
 use super::Protocol;
-use crate::{Outcome, Shell, Skip, Subnet, wait_for};
+use crate::{Outcome, Shell, Skip, Subnet, step_timeout, wait_for};
 
 pub(super) const HOST: usize = 1;
 pub(super) const TARGET: usize = 2;
@@ -70,7 +70,7 @@ impl Session {
         action(&rounds)?;
         rounds.await_fresh_one()?;
         host.sh(&format!(": >{FOLDER}/enough"))?;
-        job.wait(crate::step_timeout())?;
+        job.wait(step_timeout())?;
         self.step(subnet, TARGET, &format!("verify {}", rounds.count()?))
     }
 
