@@ -55,33 +55,32 @@ pub struct Args {
 }
 
 impl Args {
-    fn select(&self, env: &TestEnv) -> Vec<Case> {
-        self.select_for(self.kernel.driver, env)
-    }
-
-    fn select_for(&self, driver: Driver, env: &TestEnv) -> Vec<Case> {
-        let is_named = |name: &str| self.filters.iter().any(|filter| name.contains(&filter.to_lowercase()));
-        let excludes = |tag: &Tag| match tag {
-            Tag::Internal => true,
-            Tag::Long => !self.long,
-            Tag::Extended => driver == Driver::Stock,
-            Tag::OwnKernel => false,
+    /// The options without which a test does not run, among those that were not given.
+    fn missing_options(&self, case: &Case) -> Vec<&'static str> {
+        let missing = |tag: &Tag| match tag {
+            Tag::Long if !self.long => Some("--long"),
+            Tag::Extended if self.kernel.driver == Driver::Stock => Some("--driver extended"),
+            _ => None,
         };
-        let is_wanted =
-            |case: &Case| (self.filters.is_empty() || is_named(&case.name)) && !case.tags.iter().any(excludes);
-        qibemu_suite::cases(env, qibemu_suite::groups()).into_iter().filter(is_wanted).collect()
+        case.tags.iter().filter_map(missing).collect()
     }
 
+    fn select(&self, env: &TestEnv) -> Vec<Case> {
+        let is_named = |case: &Case| self.filters.is_empty() || self.filters.iter().any(|filter| matches(case, filter));
+        all_cases(env).filter(|case| is_named(case) && self.missing_options(case).is_empty()).collect()
+    }
+
+    /// Each filter must find a test, or a run could pass without those that it was meant for.
     fn names(&self) -> anyhow::Result<Vec<String>> {
         let env = TestEnv::new("", "");
-        let names = Vec::from_iter(self.select(&env).into_iter().map(|case| case.name));
-        let need_extended = names.is_empty() && !self.select_for(Driver::Extended, &env).is_empty();
-        anyhow::ensure!(!need_extended, "the tests of such a name need --driver extended");
-        anyhow::ensure!(
-            !names.is_empty(),
-            "no test has such a name; `qibemu test --list --long --driver extended` names them all"
-        );
-        Ok(names)
+        for filter in &self.filters {
+            let missing = all_cases(&env).filter(|case| matches(case, filter)).map(|case| self.missing_options(&case));
+            let options = missing.min_by_key(Vec::len).with_context(|| {
+                format!("no test has such a name as {filter:?}; `qibemu test --list --long --driver extended` names them all")
+            })?;
+            anyhow::ensure!(options.is_empty(), "the tests named {filter:?} need {}", options.join(" and "));
+        }
+        Ok(self.select(&env).into_iter().map(|case| case.name).collect())
     }
 
     fn check_outputs(&self) -> anyhow::Result<()> {
@@ -96,6 +95,14 @@ impl Args {
         let (kernel_args, iommu, coverage) = (self.kernel.command_line()?, self.kernel.iommu, self.coverage.clone());
         Ok(OwnKernel { kernel_args, iommu, coverage, ..OwnKernel::of(self.kernel.recipe())? })
     }
+}
+
+fn all_cases(env: &TestEnv) -> impl Iterator<Item = Case> {
+    qibemu_suite::cases(env, qibemu_suite::groups()).into_iter().filter(|case| !case.tags.contains(&Tag::Internal))
+}
+
+fn matches(case: &Case, filter: &str) -> bool {
+    case.name.contains(&filter.to_lowercase())
 }
 
 pub fn run(args: Args) -> anyhow::Result<Verdict> {

@@ -141,6 +141,8 @@ fn a_broken_rig_gives_200(env: &mut TestEnv) -> Outcome {
     run(env, "--scenario missing.toml")?.assert(200, &["missing.toml"]);
     run(env, "--package 'a;b'")?.assert(200, &["not the name of a Debian package"]);
     call(env, "test no-such-test")?.assert(200, &["no test has such a name"]);
+    call(env, "test --list stock:: nsf::")?.assert(200, &["no test has such a name as \"nsf::\""]);
+    call(env, "test --list stock:: multipath")?.assert(200, &["need --long and --driver extended"]);
     Ok(())
 }
 
