@@ -1,7 +1,10 @@
 /* Fills a disk or a file with a pattern, or compares every byte with it. It bypasses the page cache, and keeps several
- * requests of random sizes and alignments in flight. It exits with 1 for a wrong byte, and with 3 if a request fails. */
+ * requests of random sizes and alignments in flight. It exits with 1 for a wrong byte or size, with 2 for a mistake
+ * of its caller's, and with 3 if a request fails. */
 #define _GNU_SOURCE
+#include <ctype.h>
 #include <err.h>
+#include <errno.h>
 #include <fcntl.h>
 #include <linux/fs.h>
 #include <pthread.h>
@@ -59,15 +62,18 @@ static bool plan(struct request *request, uint8_t *buffers[])
 	return request->count;
 }
 
+/* Ends the program. Other threads that fail stop here, so that the message stays whole. */
+#define fail(how, ...) (pthread_mutex_lock(&lock), how(__VA_ARGS__))
+
 static void compare(const uint8_t *found, const uint8_t *wanted, size_t length, off_t offset)
 {
 	if (memcmp(found, wanted, length))
 		for (size_t i = 0;; i++)
 			if (found[i] != wanted[i])
-				errx(1, "%s: the byte at offset %zu is %#x, not %#x", path, offset + i, found[i], wanted[i]);
+				fail(errx, 1, "%s: the byte at offset %zu is %#x, not %#x", path, offset + i, found[i], wanted[i]);
 	for (int i = 0; i < GUARD_BYTES; i++)
 		if (found[-1 - i] != GUARD || found[length + i] != GUARD)
-			errx(1, "%s: a read at offset %zu has changed a guard byte beside its buffer", path, offset);
+			fail(errx, 1, "%s: a read at offset %zu has changed a guard byte beside its buffer", path, offset);
 }
 
 static void carry_out(struct request *request, uint64_t *words)
@@ -83,9 +89,9 @@ static void carry_out(struct request *request, uint64_t *words)
 			memset(piece->iov_base - GUARD_BYTES, GUARD, piece->iov_len + 2 * GUARD_BYTES);
 	moved = (writes ? pwritev : preadv)(file, pieces, request->count, request->offset);
 	if (moved < 0)
-		err(3, "%s: cannot %s at offset %zu", path, writes ? "write" : "read", request->offset);
+		fail(err, 3, "%s: cannot %s at offset %zu", path, writes ? "write" : "read", request->offset);
 	if (moved != offset - request->offset)
-		errx(1, "%s: %zd bytes moved at offset %zu, not %zd", path, moved, request->offset, offset - request->offset);
+		fail(errx, 1, "%s: the request at offset %zu moved only %zd bytes", path, request->offset, moved);
 	for (piece = pieces, offset = request->offset; !writes && piece < end; offset += piece++->iov_len)
 		compare(piece->iov_base, pattern(words, offset, piece->iov_len), piece->iov_len, offset);
 }
@@ -111,23 +117,33 @@ static void *work(void *unused)
 	return unused;
 }
 
+static uint64_t number(const char *text, uint64_t most)
+{
+	char *end;
+	uint64_t value = strtoull(text, &end, 10);
+
+	if (!isdigit(*text) || *end || value > most)
+		errx(2, "'%s' is not a number from 0 to %lu", text, most);
+	return value;
+}
+
 int main(int argc, char **argv)
 {
 	pthread_t threads[THREADS];
-	char *end = "";
 
-	if (argc == 4)
-		seed = strtoull(argv[3], &end, 0);
-	if (argc != 4 || *end || (strcmp(argv[1], "write") && strcmp(argv[1], "compare")))
-		errx(2, "usage: %s write|compare DISK|FILE SEED", argv[0]);
+	if (argc < 4 || argc > 5 || (strcmp(argv[1], "write") && strcmp(argv[1], "compare")))
+		errx(2, "usage: %s write|compare DISK|FILE SEED [BYTES]", argv[0]);
+	seed = number(argv[3], (1 << 24) - 1);
 	writes = argv[1][0] == 'w';
 	path = argv[2];
 	srandom(2 * seed + writes);
 	file = open(path, (writes ? O_WRONLY : O_RDONLY) | O_DIRECT);
 	if (file < 0 || (size = lseek(file, 0, SEEK_END)) < 0)
-		err(3, "cannot open %s", path);
+		err(errno == ENOENT || errno == EISDIR ? 2 : 3, "cannot open %s", path);
+	if (argc == 5 && size != number(argv[4], INT64_MAX))
+		errx(1, "%s has %zu bytes, not %s", path, size, argv[4]);
 	if (!size)
-		errx(1, "%s is empty", path);
+		errx(2, "%s is empty", path);
 	/* A file has no blocks, and takes any length. */
 	ioctl(file, BLKSSZGET, &block);
 	for (int i = 0; i < THREADS; i++)

@@ -10,6 +10,7 @@
 set -euo pipefail
 
 store=/tmp/storage/store
+size=$((8 << 20))
 remote=/tmp/remote
 daemons=/tmp/daemons
 
@@ -26,15 +27,29 @@ address() {
     ports=("${ports[@]##*/}")
 }
 
+fail() {
+    echo "${0##*/}: $1" >&2
+    exit "${2:-1}"
+}
+
+# Takes a program, and the package that has it.
+need() {
+    command -v "$1" >/dev/null || fail "there is no $1; add --package $2"
+}
+
 # Loads these modules. As in kselftest, the exit code 4 says that this kernel cannot run the test.
 load() {
-    modprobe --dry-run --all "$@" || exit 4
+    modprobe --dry-run --all "$@" || fail 'the kernel needs the options of qibemu kconfig --storage' 4
     modprobe --all "$@"
 }
 
 # Runs a command until it succeeds.
 await() {
-    until "$@" >/dev/null 2>&1; do sleep 0.1; done
+    local deadline=$((SECONDS + 100))
+    until "$@" >/dev/null 2>&1; do
+        ((SECONDS < deadline)) || fail "this did not succeed within 100 s: $*"
+        sleep 0.1
+    done
 }
 
 # A module is in use for a moment after its last connection has ended.
@@ -45,7 +60,8 @@ unload() {
 # Runs a program in the background, until stop_daemons.
 start_daemon() {
     mkdir -p $daemons
-    setsid "$@" </dev/null >"$daemons/$1.log" 2>&1 &
+    : >"$daemons/$1.log"
+    setsid "$@" </dev/null >>"$daemons/$1.log" 2>&1 &
     echo $! >"$daemons/$1.pid"
 }
 
@@ -60,30 +76,53 @@ stop_daemons() {
 make_store() {
     mkdir -p "${store%/*}"
     truncate --size 0 "$store"
-    truncate --size "${STORE_SIZE:-8M}" "$store"
+    truncate --size $size "$store"
 }
 
-# On the host: writes the pattern of this seed, and reads it back.
+# Takes write or compare, a disk or a file, and a seed.
+pattern() {
+    qibemu-diskcheck "$@" $size
+}
+
+# Writes the pattern of this seed, and reads it back.
 check() {
-    qibemu-diskcheck write "$remote" "$1"
-    qibemu-diskcheck compare "$remote" "$1"
+    pattern write "$remote" "$1"
+    pattern compare "$remote" "$1"
 }
 
-# On the target: the pattern of this seed must have arrived.
+# The pattern of this seed must have arrived.
 verify() {
-    qibemu-diskcheck compare "$store" "$1"
+    pattern compare "$store" "$1"
+}
+
+# Refuses a step on the wrong node or out of its turn, since that could spoil the data.
+take_step() {
+    local node=node1 marker=/tmp/storage.connected
+    case $1 in serve | verify | stop) node=node2 marker=/tmp/storage.serving ;; esac
+    [[ $HOSTNAME = "$node" ]] || fail "$1 is a step for $node"
+    case $1 in
+    serve | connect) [[ ! -e $marker ]] || fail "$(<$marker) has taken the step $1 already" ;;
+    *) [[ -e $marker && $(<$marker) = "${0##*/}" ]] || fail "$1 comes after serve and connect" ;;
+    esac
+    "$@"
+    case $1 in
+    serve | connect) echo "${0##*/}" >$marker ;;
+    disconnect | stop) rm -f $marker "$remote" ;;
+    esac
 }
 
 main() {
-    if (($#)); then
-        "$@"
-    else
+    case $#:${1-} in
+    1:serve | 1:connect | 1:await_paths | 1:disconnect | 1:stop | 2:check | 2:verify) take_step "$@" ;;
+    0:)
         on node2 "$0" serve
-        connect
-        check 1
+        take_step connect
+        take_step check 1
         on node2 "$0" verify 1
-        disconnect
+        take_step disconnect
         on node2 "$0" stop
         echo 'all holds'
-    fi
+        ;;
+    *) fail "the steps are connect, check SEED and disconnect on node1, and serve, verify SEED and stop on node2" ;;
+    esac
 }

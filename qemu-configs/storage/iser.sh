@@ -25,15 +25,17 @@ node() {
 }
 
 connect() {
+    need iscsid open-iscsi
     load sd_mod ib_iser
     echo InitiatorName=iqn.2014-08.org.example:host >/etc/iscsi/initiatorname.iscsi
-    printf '%s\n' 'node.session.cmds_max = 16' 'node.session.queue_depth = 8' >/etc/iscsi/iscsid.conf
+    printf '%s\n' 'node.session.cmds_max = 16' 'node.session.queue_depth = 8' \
+        'node.session.initial_login_retry_max = 1' >/etc/iscsi/iscsid.conf
     start_daemon iscsid --foreground
     await grep ISCSIADM /proc/net/unix
     node --op new
     node --login
     await has_disks 1
-    ln -sf /dev/sd? "$remote"
+    ln -sf "${disks[0]}" "$remote"
 }
 
 disconnect() {

@@ -7,6 +7,7 @@
 folder=/tmp/nfs
 
 serve() {
+    need rpc.nfsd nfs-kernel-server
     load nfsd rpcrdma
     make_store
     mount -t nfsd nfsd /proc/fs/nfsd

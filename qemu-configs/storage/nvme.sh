@@ -28,14 +28,21 @@ serve() {
 }
 
 connect() {
+    need nvme nvme-cli
     load nvme-rdma
     for port in "${ports[@]}"; do
         nvme connect --transport rdma --traddr "$(address 2 "$port")" --trsvcid 4420 --nqn "$name" \
             --hostnqn nqn.2014-08.org.example:host --hostid 73220000-0000-4000-8000-000000000001 \
             --queue-size 16 --reconnect-delay 1
     done
-    await test -b /dev/nvme0n1
-    ln -sf /dev/nvme0n1 "$remote"
+    await link_disk
+}
+
+# The host may have other disks. With several paths, each also has a hidden one, which has no device.
+link_disk() {
+    for disk in /sys/block/nvme*; do
+        [[ $(<"$disk/device/subsysnqn") = "$name" && -b /dev/${disk##*/} ]] && ln -sf "/dev/${disk##*/}" "$remote" && return
+    done
 }
 
 await_paths() {

@@ -13,15 +13,17 @@ serve() {
 
 connect() {
     load rds_rdma
+    # RDS itself would say nothing, and never connect.
+    [[ $(ibv_devinfo -v) = *MEM_MGT_EXTENSIONS* ]] || fail 'the adapter has no fast registration'
     make_store
 }
 
 check() {
-    qibemu-diskcheck write "$store" "$1"
+    pattern write "$store" "$1"
     qibemu-rdscopy put "$store" "$host" "$target"
     make_store
     qibemu-rdscopy get "$store" "$host" "$target"
-    qibemu-diskcheck compare "$store" "$1"
+    pattern compare "$store" "$1"
 }
 
 # Only unloading ends a connection. That is not safe on kernels that give each connection a work queue of its own.

@@ -5,20 +5,21 @@
 # shellcheck source=qemu-configs/storage/common.sh
 . "$(dirname "$0")/common.sh"
 
+mapping='/sys/class/rnbd-client/ctl/devices/!dev!store@store'
+
 serve() {
     load loop rtrs_core
     # A session registers memory for each request that it may have in flight.
     modprobe rtrs_server sess_queue_depth=16
     load rnbd_server
     make_store
-    losetup /dev/loop0 "$store"
+    ln -sf "$(losetup --find --show "$store")" /dev/store
 }
 
 connect() {
     load rnbd_client
-    echo "sessname=store path=ip:$target device_path=/dev/loop0" >/sys/class/rnbd-client/ctl/map_device
-    await test -b /dev/rnbd0
-    ln -sf /dev/rnbd0 "$remote"
+    echo "sessname=store path=ip:$target device_path=/dev/store" >/sys/class/rnbd-client/ctl/map_device
+    ln -sf "/dev/$(basename "$(realpath $mapping)")" "$remote"
 }
 
 # RNBD fails requests while it has no path, and leaves it to the program to try again.
@@ -30,18 +31,19 @@ until_no_io_error() {
 }
 
 check() {
-    until_no_io_error qibemu-diskcheck write "$remote" "$1"
-    until_no_io_error qibemu-diskcheck compare "$remote" "$1"
+    until_no_io_error pattern write "$remote" "$1"
+    until_no_io_error pattern compare "$remote" "$1"
 }
 
 disconnect() {
-    echo normal >/sys/block/rnbd0/rnbd/unmap_device
+    echo normal >$mapping/rnbd/unmap_device
     unload rnbd_client
 }
 
 stop() {
     unload rnbd_server
-    losetup --detach /dev/loop0
+    losetup --detach "$(realpath /dev/store)"
+    rm /dev/store
 }
 
 main "$@"

@@ -5,6 +5,7 @@
 
 config=/sys/kernel/config/target
 backstore=$config/core/fileio_0/store
+serial=example-store
 
 make_backstore() {
     # The target keeps its reservations there.
@@ -12,9 +13,9 @@ make_backstore() {
     load target_core_file
     make_store
     mkdir -p $backstore
-    echo "fd_dev_name=$store,fd_dev_size=$(stat --format %s "$store"),fd_buffered_io=1" >$backstore/control
+    echo "fd_dev_name=$store,fd_dev_size=$size,fd_buffered_io=1" >$backstore/control
     echo 1 >$backstore/enable
-    echo 7322 >$backstore/wwn/vpd_unit_serial
+    echo $serial >$backstore/wwn/vpd_unit_serial
 }
 
 # Takes a portal group.
@@ -32,7 +33,11 @@ remove_backstore() {
     rmdir $backstore ${backstore%/*}
 }
 
-# Succeeds if there are so many disks, each with its size read.
+# Puts in $disks those of the host's disks that lead to the store, and succeeds if there are so many.
 has_disks() {
-    [[ $(cat /sys/block/sd*/size | grep -cvx 0) = "$1" ]]
+    disks=()
+    for disk in /sys/block/sd*; do
+        if grep -qs $serial "$disk/device/vpd_pg80"; then disks+=("/dev/${disk##*/}"); fi
+    done
+    ((${#disks[@]} == $1))
 }

@@ -41,6 +41,7 @@ serve() {
 }
 
 connect() {
+    need srp_daemon srptools
     load sd_mod ib_srp
     echo 'a queue_size=16,max_cmd_per_lun=16' >/tmp/srp_daemon.conf
     for port in "${ports[@]}"; do
@@ -52,20 +53,22 @@ connect() {
         # With one path, requests wait until it is back. With more, they fail over.
         if ((paths > 1)); then echo 1; else echo off; fi >"$path/fast_io_fail_tmo"
     done
-    if ((paths > 1)); then join_paths; else ln -sf /dev/sd? "$remote"; fi
+    if ((paths > 1)); then join_paths; else ln -sf "${disks[0]}" "$remote"; fi
 }
 
 join_paths() {
+    need dmsetup dmsetup
     load dm_multipath dm_round_robin
-    disks=(/dev/sd?)
     table="multipath 1 queue_if_no_path 0 1 1 round-robin 0 $paths 0 ${disks[*]}"
     dmsetup create store --noudevsync --table "0 $(blockdev --getsz "${disks[0]}") $table"
-    ln -sf /dev/dm-0 "$remote"
+    dmsetup mknodes store
+    ln -sf /dev/mapper/store "$remote"
 }
 
 # multipathd would do this by itself.
 await_paths() {
-    for disk in /dev/sd?; do
+    await has_disks $paths
+    for disk in "${disks[@]}"; do
         await dd if="$disk" of=/dev/null iflag=direct count=1
         dmsetup message store 0 reinstate_path "$disk"
     done

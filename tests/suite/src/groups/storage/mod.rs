@@ -9,13 +9,18 @@ mod session;
 
 use self::protocols::{Iser, Nfs, Nvme, Protocol, Rds, Rtrs, Srp};
 use self::session::Session;
-use crate::{Driver, Group, Layout, Machine, Outcome, Subnet, Tag, Test};
+use crate::{Driver, Group, Layout, Machine, Outcome, Shell, Subnet, Tag, Test, assert_contains, tests};
 
 /// One list for all protocols, so that they share a root disk and a saved lab.
 const PACKAGES: &[&str] = &["nvme-cli", "nfs-kernel-server", "srptools", "open-iscsi", "dmsetup"];
 
 pub(super) fn groups() -> Vec<Group> {
+    let checker = tests![
+        #[Internal]
+        the_checker_finds_a_wrong_byte_and_a_short_file
+    ];
     vec![
+        Group::Shared { name: "diskcheck", layout: layout(), tests: checker },
         group::<Nvme>(),
         group::<Nfs>(),
         group::<Srp>(),
@@ -47,4 +52,21 @@ fn every_byte_arrives<P: Protocol>(subnet: &mut Subnet) -> Outcome {
     let session = Session::open::<P>(subnet)?;
     session.check(subnet)?;
     session.close(subnet)
+}
+
+fn the_checker_finds_a_wrong_byte_and_a_short_file(subnet: &mut Subnet) -> Outcome {
+    let node = subnet.node(1);
+    for (harm, complaint) in [
+        ("printf x | dd of=file bs=1 seek=70001 conv=notrunc", "the byte at offset 70001 is 0x78"),
+        ("truncate -s 4096 file", "has 4096 bytes, not 100000"),
+        ("qibemu-diskcheck write file 2", "the byte at offset"),
+    ] {
+        node.sh(
+            "cd /tmp && truncate -s 100000 file && qibemu-diskcheck write file 1 && qibemu-diskcheck compare file 1",
+        )?;
+        let output = node.try_sh(&format!("cd /tmp && {harm} && qibemu-diskcheck compare file 1 100000"))?;
+        assert_eq!(output.code, 1, "{harm}");
+        assert_contains(&output.stderr, complaint);
+    }
+    Ok(())
 }

@@ -67,5 +67,5 @@ pub(super) struct Rtrs;
 impl Protocol for Rtrs {
     const NAME: &str = "rtrs";
     const SCRIPT: &str = include_str!("../../../storage/rtrs.sh");
-    const COMPLAINTS: &[&str] = &[];
+    const COMPLAINTS: &[&str] = &["^(rtrs|rnbd)_(client|server) ", "^I/O error, dev rnbd", "^blk_print_req_error: "];
 }

@@ -39,7 +39,7 @@ impl Session {
         let output = subnet.node(number).try_sh(&format!("exec {} {words} 2>&1", self.script))?;
         match output.code {
             0 => Ok(()),
-            UNSUPPORTED => Err(Skip(format!("it needs `qibemu kconfig --storage`:\n{}", tail(&output.stdout))).into()),
+            UNSUPPORTED => Err(Skip(format!("it lacks a module:\n{}", tail(&output.stdout))).into()),
             code => Err(format!("node{number}: `{words}` exited with {code}:\n{}", tail(&output.stdout)).into()),
         }
     }
