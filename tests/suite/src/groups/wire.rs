@@ -113,9 +113,12 @@ fn a_delayed_ping_waits_until_its_fault_is_cleared(subnet: &mut Subnet) -> Outco
 }
 
 fn a_reordered_ping_is_answered_after_the_next(subnet: &mut Subnet) -> Outcome {
-    fault_on_pings(subnet, 1, "reorder --by 2 --time 1m --first 1")?;
-    assert_eq!(ping(subnet, 1, 3)?[..3], [2, 3, 1]);
-    subnet.take_hits().map(drop)
+    // Any other packet on the cable, such as one of the manager's, counts as one of the two.
+    wait_for_value("the order of the replies", [2, 3, 1], || {
+        fault_on_pings(subnet, 1, "reorder --by 2 --time 1m --first 1")?;
+        let order = ping(subnet, 1, 3)?[..3].to_vec();
+        subnet.take_hits().map(|_| order)
+    })
 }
 
 fn bad_crcs_and_lengths_count_as_receive_errors(subnet: &mut Subnet) -> Outcome {
