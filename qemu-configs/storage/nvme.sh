@@ -41,7 +41,8 @@ connect() {
 # The host may have other disks. With several paths, each also has a hidden one, which has no device.
 link_disk() {
     for disk in /sys/block/nvme*; do
-        [[ $(<"$disk/device/subsysnqn") = "$name" && -b /dev/${disk##*/} ]] && ln -sf "/dev/${disk##*/}" "$remote" && return
+        device=/dev/${disk##*/}
+        grep -qsx "$name" "$disk/device/subsysnqn" && [[ -b $device ]] && ln -sf "$device" "$remote" && return
     done
 }
 
