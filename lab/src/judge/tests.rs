@@ -104,6 +104,8 @@ fn only_the_suite_minds_a_loud_line_and_not_that_of_a_busy_host() {
         "sched: DL replenish lagged too much",
         "NOHZ tick-stop error: local softirq work is pending, handler #08!!!",
         "hrtimer: interrupt took 9440429 ns",
+        "overlayfs: failed to set xattr on upper",
+        "overlayfs: ...falling back to uuid=null.",
         "ib_qib 0000:01:00.0: qib0: Performance problem: bandwidth to PIO buffers is only 2 MiB/sec",
     ];
     assert_eq!(strict().logs(4, &notices).logs(6, &["quiet"]).logs(12, &["a program's"]).verdict(None), Passed);

@@ -102,6 +102,8 @@ const HARMLESS_LINES: &[&str] = &[
     r"perf: interrupt took too long|INFO: NMI handler \(.*\) took too long",
     // The lines round a report, which is judged by itself.
     r"=*$|Disabling lock debugging due to kernel taint$|\[[\w ]+ overwritten\] 0x",
+    // A restored guest mounts its overlays anew, and a small kernel has no extended attributes for them.
+    r"overlayfs: (failed to set xattr on upper|\.\.\.falling back to )",
 ];
 
 pub(crate) static HARMLESS: LazyLock<RegexSet> = LazyLock::new(|| at_start(HARMLESS_LINES.iter().copied()));
