@@ -97,8 +97,8 @@ static struct header receive(int type, void *control, size_t control_size)
 	return header;
 }
 
-/* RDS resends messages when a connection breaks, and not RDMA. */
-static bool move_by_rdma(struct header request, rds_rdma_cookie_t cookie)
+/* RDS resends messages when a connection breaks, and not RDMA. A client that gives up meanwhile sends its `next` request. */
+static bool move_by_rdma(struct header request, rds_rdma_cookie_t cookie, struct header *next)
 {
 	struct rds_iovec local = { (uintptr_t)file + request.offset, request.length };
 	struct rds_rdma_notify result = { 0 };
@@ -112,19 +112,24 @@ static bool move_by_rdma(struct header request, rds_rdma_cookie_t cookie)
 	};
 
 	send_message((struct header){ 0 }, false, RDS_CMSG_RDMA_ARGS, &operation, sizeof operation);
-	while (!result.user_token)
-		receive(RDS_CMSG_RDMA_STATUS, &result, sizeof result);
+	while (!result.user_token) {
+		struct header arrived = receive(RDS_CMSG_RDMA_STATUS, &result, sizeof result);
+
+		if (arrived.number)
+			*next = arrived;
+	}
 	return result.status == RDS_RDMA_SUCCESS;
 }
 
 static void serve(void)
 {
 	fputs("ready\n", stderr);
-	for (;;) {
+	for (struct header next = { 0 };;) {
 		rds_rdma_cookie_t cookie = 0;
-		struct header request = receive(RDS_CMSG_RDMA_DEST, &cookie, sizeof cookie);
+		struct header request = next.number ? next : receive(RDS_CMSG_RDMA_DEST, &cookie, sizeof cookie);
 
-		request.has_failed = request.by_rdma && !move_by_rdma(request, cookie);
+		next.number = 0;
+		request.has_failed = request.by_rdma && !move_by_rdma(request, cookie, &next);
 		send_message(request, !request.by_rdma && !request.is_put, 0, NULL, 0);
 	}
 }
