@@ -4,8 +4,8 @@ set -ex
 verify() { fio --name=verify --size=1M --rw=randwrite --direct=1 --ioengine=libaio --verify=crc32c "$@"; }
 
 if [[ $FSTYP = nfs ]]; then
-    mount -t nfs $TEST_FS_MOUNT_OPTS "$TEST_DEV" "$TEST_DIR"
-    mount -t nfs $MOUNT_OPTIONS "$SCRATCH_DEV" "$SCRATCH_MNT"
+    mount -t nfs -o "${TEST_FS_MOUNT_OPTS#-o }" "$TEST_DEV" "$TEST_DIR"
+    mount -t nfs -o "${MOUNT_OPTIONS#-o }" "$SCRATCH_DEV" "$SCRATCH_MNT"
     grep "$SCRATCH_MNT nfs4 .*proto=rdma" /etc/mtab
     chmod 777 "$SCRATCH_MNT"
     su fsgqa -c "seq 100000 >$SCRATCH_MNT/file"
@@ -13,7 +13,7 @@ if [[ $FSTYP = nfs ]]; then
     xfs_io -fc 'pwrite 0 1m' -c fsync "$TEST_DIR/file"
     umount "$TEST_DIR" "$SCRATCH_MNT"
 else
-    . common/nvme
+    def_traddr=$(sed -n "s/^def_traddr=//p" common/nvme)
     truncate -s "$NVME_IMG_SIZE" /tmp/image
     disk=$(losetup --find --show /tmp/image)
     modprobe -a "nvmet-$NVMET_TRTYPES" "nvme-$NVMET_TRTYPES" rdma_rxe
