@@ -180,7 +180,7 @@ fn go_on(child: &mut Child) -> Outcome {
 /// The stall is real only now and then, so the command adds one.
 fn a_pause_of_the_server_or_of_all_fails_no_sound_kernel(env: &mut TestEnv) -> Outcome {
     let script = r#"counter=/sys/class/infiniband/qib0/ports/1/counters/symbol_error
-        echo; until read -t 0.1; do cat $counter; done >/tmp/counts
+        echo; while read -t 0.1; (($? > 128)); do cat $counter; done >/tmp/counts
         echo 'rcu: INFO: rcu_preempt detected stalls on CPUs/tasks:' >/dev/kmsg; cat /tmp/counts $counter | uniq"#;
     let mut child = start(qibemu(env, "run --logs logs --timeout 25 -- bash -c").arg(script).process_group(0))?;
     let server = children(child.id())?.into_iter().find(|(_, line)| line.contains("\0serve\0")).ok_or("no server")?;
