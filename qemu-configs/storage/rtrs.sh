@@ -19,6 +19,8 @@ serve() {
 connect() {
     load rnbd_client
     echo "sessname=store path=ip:$target device_path=/dev/store" >/sys/class/rnbd-client/ctl/map_device
+    # On a preemptible kernel, the default policy fails requests though the path is up.
+    echo round-robin >/sys/class/rtrs-client/store/mpath_policy
     ln -sf "/dev/$(basename "$(realpath $mapping)")" "$remote"
 }
 
