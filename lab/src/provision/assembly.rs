@@ -71,6 +71,8 @@ pub struct Assembly {
     pub release: String,
     /// The names of [`Recipe::modules`].
     pub modules: Vec<String>,
+    /// The host's file of each module that is not the kernel's own, by its name, with any debug information.
+    pub module_files: BTreeMap<String, PathBuf>,
     /// Where Kbuild can build modules for a user's kernel.
     pub build_folder: Option<PathBuf>,
     /// The archives of [`Recipe::additions`].
@@ -120,7 +122,7 @@ impl Cache {
             None => Some(kernel.modules()?),
         };
         let (mut names, mut unused_shim) = (Vec::new(), recipe.shim.as_deref());
-        let (mut release, mut own_modules) = (kernel.release()?, None);
+        let (mut release, mut own_modules, mut module_files) = (kernel.release()?, None, BTreeMap::new());
         if let Some(modules) = modules {
             names = recipe.modules.iter().map(|path| modules.examine(&toolchain, path)).collect::<Result<_>>()?;
             let mut extra = Vec::from_iter(names.iter().cloned().zip(recipe.modules.clone()));
@@ -136,7 +138,8 @@ impl Cache {
                 let kept = own_modules.insert(OwnModules::provide(&toolchain, &modules)?);
                 (parts.modules_image, updates) = (kept.image()?, kept.changed.clone());
             }
-            updates.extend(extra);
+            module_files.extend(extra);
+            updates.extend(module_files.clone());
             let kernel = own_modules.as_ref().map_or(&kernel, |own| &own.kernel);
             parts.module_updates = Some(module_updates::pack(&toolchain, kernel, &updates, folder)?);
             parts.initramfs = initramfs::make(self, &toolchain, &Kernel { folder: folder.into() }, folder)?;
@@ -152,6 +155,7 @@ impl Cache {
             parts,
             release,
             modules: names,
+            module_files,
             build_folder,
             additions,
             root,

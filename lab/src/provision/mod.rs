@@ -11,6 +11,7 @@ mod cache;
 mod carried;
 mod debian;
 mod doctor;
+mod headers;
 mod initramfs;
 mod install_scripts;
 mod kernel;

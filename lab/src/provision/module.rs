@@ -1,6 +1,5 @@
 //! Kernel modules of our own, built on the host against the headers of the very kernel that the cache holds.
 
-use std::env;
 use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
@@ -8,21 +7,13 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 
 use super::cache::{Cache, Step};
-use super::toolchain::{self, Toolchain};
-use super::{debian, kernel, tree};
+use super::{headers, kernel, toolchain, tree};
 use crate::error::{Error, Result};
 use crate::guest::KernelSeries;
 use crate::host::excerpt::tail;
 use crate::host::process::{Scratch, capture};
 
 const MODULE: &str = "module.ko";
-
-/// The programs that Kbuild runs for an outside module, under its folder of Debian's.
-const KBUILD_PROGRAMS: [&str; 4] =
-    ["scripts/basic/fixdep", "scripts/genksyms/genksyms", "scripts/mod/modpost", "tools/objtool/objtool"];
-
-/// What Kbuild calls the binutils that it needs besides the linker.
-const BINUTILS: [&str; 5] = ["AR", "NM", "OBJCOPY", "OBJDUMP", "READELF"];
 
 #[derive(Clone, Copy, Debug)]
 pub struct Module<'text> {
@@ -95,10 +86,9 @@ impl Cache {
         if let Some(folder) = self.find(&step) {
             return Ok(folder.join(MODULE));
         }
-        let headers = provide_headers(self, series, &release)?;
+        let headers = headers::provide(self, series, &release)?;
         let folder = self.provide(&step, |dirs| {
-            let mut make = make(&headers, &toolchain, &dirs.scratch.join("binutils"))?;
-            make.arg("-C").arg(headers.join(format!("tree/usr/src/linux-headers-{release}")));
+            let mut make = headers.make(&toolchain, &dirs.scratch.join("binutils"))?;
             let built = module.compile(&mut make, &dirs.scratch.join("source"), &release)?;
             tree::relocate(&built, &dirs.out.join(MODULE))
         })?;
@@ -121,67 +111,6 @@ impl Cache {
         let kept = self.provide(&step, |it| tree::write(&it.out.join(MODULE), module.build_in(folder, release)?))?;
         Ok(kept.join(MODULE))
     }
-}
-
-/// `make`, told to use our compiler and binutils in place of the host's. Launchers for the latter go in `scratch`.
-fn make(headers: &Path, toolchain: &Toolchain, scratch: &Path) -> Result<Command> {
-    let mut make = Command::new(headers.join("bin/make"));
-    make.env_clear().envs(env::var_os("PATH").map(|path| ("PATH", path)));
-    let assign = |variable: &str, program: PathBuf| format!("{variable}={}", program.display());
-    make.arg(assign("MAKE", headers.join("bin/make")));
-    make.args([assign("CC", toolchain.launcher("gcc")), assign("LD", toolchain.launcher("ld"))]);
-    for variable in BINUTILS {
-        make.arg(assign(variable, toolchain.extra_launcher(scratch, &variable.to_lowercase())?));
-    }
-    Ok(make)
-}
-
-fn provide_headers(cache: &Cache, series: KernelSeries, release: &str) -> Result<PathBuf> {
-    let title = format!("Fetching the headers of Linux {release}");
-    let step = Step::new(&format!("headers-{series}"), title, &["1", release], &["bin/make", "tree/usr/src"]);
-    cache.provide(&step, |dirs| {
-        let version = release.trim_end_matches("-amd64");
-        let [specific, common] = [format!("linux-headers-{release}"), format!("linux-headers-{version}-common")];
-        let kbuild = match series {
-            KernelSeries::V6_12 | KernelSeries::Latest => format!("linux-kbuild-{version}"),
-            KernelSeries::V6_1 => format!("linux-kbuild-{series}"),
-        };
-        // The headers depend on a compiler and on the kernel itself, and the cache has both.
-        let (root, bare) = (dirs.out.join("tree"), format!("{specific} {common} {kbuild}"));
-        let extracted = debian::extract_with(dirs, kernel::suite(series), "make libelf1", &bare, &root);
-        extracted.map_err(|error| match error {
-            Error::Download { output, .. } => Error::Download { what: "the headers", advice: HEADERS_ADVICE, output },
-            other => other,
-        })?;
-
-        // Debian 12 keeps some libraries outside /usr, where no launcher looks.
-        for library in tree::list(&root.join("lib/x86_64-linux-gnu")).unwrap_or_default() {
-            tree::relocate(&library, &root.join("usr/lib/x86_64-linux-gnu").join(tree::name(&library)))?;
-        }
-        let build = root.join("usr/src").join(specific);
-        // A recent Kbuild looks for the config beside its own Makefile unless it is told otherwise.
-        let makefile = format!("KBUILD_OUTPUT := $(CURDIR)\ninclude $(abspath ../{common}/Makefile)\n");
-        tree::write(&build.join("Makefile"), makefile)?;
-        // With it, Kbuild would want pahole, to describe the module's types for BPF.
-        tree::remove(&build, &["vmlinux"]);
-        tree::write_launcher(&dirs.out, "make", "", "usr/bin/make")?;
-        KBUILD_PROGRAMS.into_iter().try_for_each(|path| wrap(&dirs.out, &format!("usr/lib/{kbuild}/{path}")))
-    })
-}
-
-const HEADERS_ADVICE: &str =
-    "if Debian has replaced that kernel, delete its folder linux-* from the cache, or run `qibemu setup --latest`";
-
-/// Puts a launcher in the place of one of Kbuild's programs, which may need a newer C library than the host's.
-fn wrap(folder: &Path, program: &str) -> Result<()> {
-    let (root, name) = (folder.join("tree"), tree::name(program.as_ref()));
-    let place = root.join(program);
-    let moved = format!("{program}.real");
-    tree::relocate(&place, &root.join(&moved))?;
-    // Some only choose a sibling for the target, which they would start without the launcher.
-    let sibling = ["x86", "lsb-64"].map(|end| format!("{moved}-{end}")).into_iter().find(|it| root.join(it).exists());
-    tree::write_launcher(folder, &name, "", &sibling.unwrap_or(moved))?;
-    tree::link(&place, &format!("{}bin/{name}", "../".repeat(program.split('/').count())))
 }
 
 #[cfg(test)]
