@@ -29,8 +29,18 @@ pub enum Error {
          --package or --kernel latest, use them once there and copy the whole cache"
     )]
     NoApt,
-    #[error("QIBEMU_MIRROR is {0:?}, which is not a URL; write it as http://HOST/debian, or unset it")]
-    BadMirror(String),
+    #[error("{variable} is {text:?}, which is not a URL; write it as http://HOST/debian, or unset it")]
+    BadMirror { variable: String, text: String },
+    #[error(
+        "--kernel {name} is none of Debian's kernels. Give 6.12, 6.1, 5.10, latest, or debian: and a series or version that the mirror lists.{choices}"
+    )]
+    UnknownKernel { name: String, choices: String },
+    #[error(
+        "the mirror no longer lists {package} for Linux {release}, since Debian keeps only its newest builds whole; \
+         choose a newer kernel. For the newest of a series, delete this one's folder linux-* from the cache, or run \
+         `qibemu setup --latest`"
+    )]
+    Dropped { package: String, release: String },
     #[error(
         "qibemu provides guests only on x86-64 hosts; here, use `qibemu serve` with a QEMU and a guest of your own"
     )]
@@ -39,7 +49,7 @@ pub enum Error {
         "could not download {what}; check the network and the free space, or {advice}, or use `qibemu setup --import \
          FILE`. The last output was:\n{output}"
     )]
-    Download { what: &'static str, advice: &'static str, output: String },
+    Download { what: &'static str, advice: String, output: String },
     #[error(
         "{program} failed; check that the disk has room, then run `qibemu setup` again. The last output was:\n{output}"
     )]
@@ -133,12 +143,16 @@ pub enum Error {
 
 impl Error {
     /// Reports a tool's failure as that of a download.
-    pub(crate) fn while_downloading(self, what: &'static str, advice: &'static str) -> Self {
+    pub(crate) fn while_downloading(self, what: &'static str, advice: impl Into<String>) -> Self {
         match self {
             Self::Tool { output, .. } => {
                 // mmdebstrap's progress lines hide the cause, and its warning is about scripts that we never run.
                 let matters = |line: &&str| !line.trim_start().starts_with("I: ") && !line.contains("chrootless mode");
-                Self::Download { what, advice, output: output.lines().filter(matters).collect::<Vec<_>>().join("\n") }
+                Self::Download {
+                    what,
+                    advice: advice.into(),
+                    output: output.lines().filter(matters).collect::<Vec<_>>().join("\n"),
+                }
             }
             other => other,
         }

@@ -33,9 +33,7 @@ mod server;
 mod tunnel;
 
 pub use error::{Error, Result};
-pub use guest::{
-    Accelerator, Attach, DiskSize, Guest, Job, KernelSeries, MAX_DISKS, ModuleUpdates, Monitor, Node, Output, Parts,
-};
+pub use guest::{Accelerator, Attach, DiskSize, Guest, Job, MAX_DISKS, ModuleUpdates, Monitor, Node, Output, Parts};
 pub use host::excerpt::tail;
 pub use host::process::{Scratch, in_parallel, is_stopped, poll};
 pub use host::stdio::StdWriter;
@@ -45,8 +43,8 @@ pub use lab::{Ending, Input, Invocation, OutputLog, Progress, RunningCommand, St
 pub use lab::{Lab, Plan, ServerPlan, address};
 pub use nix::sys::signal::Signal;
 pub use provision::{
-    AcceleratorChoice, Addition, Assembly, Cache, Check, DEBUG_KCONFIG, Driver, KCONFIG, KernelChoice, Module, Recipe,
-    STORAGE_KCONFIG,
+    AcceleratorChoice, Addition, Assembly, Cache, Check, DEBUG_KCONFIG, DebianKernel, Driver, KCONFIG, KernelChoice,
+    Module, Recipe, STORAGE_KCONFIG,
 };
 pub use server::Server;
 pub use tunnel::Tunnel;

@@ -3,13 +3,13 @@
 use std::time::Duration;
 
 use qibemu_lab::qemu_args::MemorySize;
-use qibemu_lab::{Cache, Error, Guest, Judge, KernelSeries, Lab, Node, Output, Plan, Result, Signal};
+use qibemu_lab::{Cache, DebianKernel, Error, Guest, Judge, Lab, Node, Output, Plan, Result, Signal};
 use tempfile::TempDir;
 
 const LONG: Duration = Duration::from_secs(180);
 
 /// The logs go to a folder whose name would break a QEMU option.
-fn boot(series: KernelSeries, adjust: impl FnOnce(&mut Guest)) -> (Result<Lab>, TempDir) {
+fn boot(series: DebianKernel, adjust: impl FnOnce(&mut Guest)) -> (Result<Lab>, TempDir) {
     let logs = TempDir::with_prefix("it's a,b=c ").unwrap();
     let parts = Cache::from_env().unwrap().parts(series).unwrap();
     let mut guest = Guest { memory: MemorySize::mib(512), adapters: Vec::new(), ..Guest::new(parts) };
@@ -19,7 +19,7 @@ fn boot(series: KernelSeries, adjust: impl FnOnce(&mut Guest)) -> (Result<Lab>, 
 
 #[test]
 fn a_guest_runs_commands_until_it_panics() {
-    let (lab, _logs) = boot(KernelSeries::V6_12, |guest| guest.cpus = 2);
+    let (lab, _logs) = boot(DebianKernel::V6_12, |guest| guest.cpus = 2);
     let lab = lab.unwrap();
     let node = &lab.nodes()[0];
     assert_eq!(node.check("cat /proc/sys/kernel/panic_on_oops", LONG).unwrap(), "1\n");
@@ -90,7 +90,7 @@ fn a_missing_adapter_or_driver_is_named(node: &Node) {
 
 #[test]
 fn a_guest_that_cannot_boot_shows_its_console() {
-    let (lab, _logs) = boot(KernelSeries::V6_1, |guest| guest.parts.root_image = guest.parts.initramfs.clone());
+    let (lab, _logs) = boot(DebianKernel::V6_1, |guest| guest.parts.root_image = guest.parts.initramfs.clone());
     let error = lab.err().unwrap().to_string();
     assert!(error.starts_with("node1: the guest") && error.contains("cannot mount /tools"), "{error}");
 }
@@ -98,7 +98,7 @@ fn a_guest_that_cannot_boot_shows_its_console() {
 #[test]
 fn a_qemu_that_exits_is_quoted() {
     let (lab, _logs) =
-        boot(KernelSeries::V6_12, |guest| guest.launcher.extend(["-device".into(), "no-such-device".into()]));
+        boot(DebianKernel::V6_12, |guest| guest.launcher.extend(["-device".into(), "no-such-device".into()]));
     let error = lab.err().unwrap().to_string();
     assert!(error.contains("QEMU ended") && error.contains("'no-such-device' is not a valid"), "{error}");
 }

@@ -23,7 +23,7 @@ const MAX_KERNEL_ARGS: usize = 1800;
 #[derive(clap::Args)]
 #[command(next_help_heading = "The kernel")]
 pub struct KernelArgs {
-    /// 6.12, 6.1 or latest for Debian's, a bzImage, or a build folder. One with no ib_qib gets that of 6.12
+    /// 6.12, 6.1, 5.10, latest or debian:VERSION for Debian's, a bzImage, or a build folder. One with no ib_qib gets that of 6.12
     #[arg(long, value_name = "SERIES|IMAGE|BUILD_DIR", default_value = "6.12")]
     kernel: KernelChoice,
     /// extended adds fast memory registration, which NVMe over Fabrics, NFS, SRP, iSER, RDS and RTRS need

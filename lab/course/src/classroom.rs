@@ -8,7 +8,7 @@ use std::time::Duration;
 use qibemu_chip::Board;
 use qibemu_control::{CaptureRequest, CaptureSpec, TraceRequest, TraceSpec};
 use qibemu_lab::qemu_args::MemorySize;
-use qibemu_lab::{Cache, Guest, Judge, KernelSeries, Lab, Plan, Scratch, ServerPlan, tail};
+use qibemu_lab::{Cache, DebianKernel, Guest, Judge, Lab, Plan, Scratch, ServerPlan, tail};
 use qibemu_trace::format::Reader;
 use serde::Serialize;
 use sha2::{Digest, Sha256};
@@ -115,7 +115,7 @@ impl Classroom {
             iommu: true,
             // `noxsave` turns AVX off, as it is under TCG. `memcpy` would use it on the BAR, where KVM cannot emulate it.
             kernel_args: "vfio_iommu_type1.allow_unsafe_interrupts=1 noxsave".into(),
-            ..Guest::new(self.cache.parts(KernelSeries::default())?)
+            ..Guest::new(self.cache.parts(DebianKernel::default())?)
         };
         // A lesson is judged by its trace, so nothing asks for this judge's verdict.
         let plan = Plan { starts_warm: *starts_warm, ..Plan::new(vec![server], vec![guest]) };

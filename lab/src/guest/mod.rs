@@ -16,5 +16,5 @@ pub use self::disk::{DiskSize, MAX_DISKS};
 pub use self::monitor::Monitor;
 pub(crate) use self::node::{COMMAND_TIMEOUT, IPOIB, Restoring, SavedNode, Surroundings};
 pub use self::node::{Job, Node, Output};
-pub use self::spec::{Accelerator, Attach, Guest, KernelSeries, ModuleUpdates, Parts};
+pub use self::spec::{Accelerator, Attach, Guest, ModuleUpdates, Parts};
 pub(crate) use self::spec::{GuestFiles, with_path};

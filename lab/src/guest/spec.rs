@@ -19,26 +19,6 @@ const BOOT_ARGS: &str = "console=ttyS0 quiet oops=panic panic=-1 no_timer_check"
 /// and KASAN on after its first report.
 const LOG_ARGS: &str = "log_buf_len=4M printk.time=1 printk.devkmsg=on kasan_multi_shot";
 
-/// One of the Debian kernels that `qibemu setup` provides.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Hash, strum::Display, strum::EnumString)]
-pub enum KernelSeries {
-    /// Debian 13's.
-    #[default]
-    #[strum(to_string = "6.12")]
-    V6_12,
-    /// Debian 12's.
-    #[strum(to_string = "6.1")]
-    V6_1,
-    /// The kernel of Debian 13's backports, which has no driver of its own. It is fetched on first use.
-    #[strum(to_string = "latest")]
-    Latest,
-}
-
-impl KernelSeries {
-    /// The series that have the driver, and that `qibemu setup` always fetches.
-    pub const STABLE: [Self; 2] = [Self::V6_12, Self::V6_1];
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Accelerator {
     Kvm,
@@ -251,13 +231,5 @@ mod tests {
     #[test]
     fn a_comma_in_a_path_cannot_start_another_option() {
         assert_eq!(with_path("file,path=", "/a,append=on".as_ref()), "file,path=/a,,append=on");
-    }
-
-    #[test]
-    fn kernel_series_are_told_apart() {
-        assert_eq!("6.1".parse::<KernelSeries>().unwrap(), KernelSeries::V6_1);
-        assert_eq!("6.12".parse::<KernelSeries>().unwrap(), KernelSeries::V6_12);
-        assert!("6.120".parse::<KernelSeries>().is_err());
-        assert_eq!("latest".parse::<KernelSeries>().unwrap(), KernelSeries::Latest);
     }
 }

@@ -3,12 +3,12 @@
 //! A user's files change with each build, so what is made of them stays out of the cache.
 
 use std::collections::BTreeMap;
-use std::convert::Infallible;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 use super::cache::Cache;
 use super::carried::Driver;
+use super::debian_kernel::{BadKernelName, DebianKernel};
 use super::kernel::{self, Kernel};
 use super::kvm::AcceleratorChoice;
 use super::modules_disk::{DRIVER, round_up};
@@ -18,22 +18,25 @@ use super::psm::Addition;
 use super::toolchain::{self, Toolchain};
 use super::{initramfs, module_updates, tools};
 use crate::error::{Error, IoContext, Result};
-use crate::guest::{Guest, KernelSeries, Parts};
+use crate::guest::{Guest, Parts};
 use crate::host::process::Scratch;
 use crate::lab::{Plan, ServerPlan};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum KernelChoice {
-    Debian(KernelSeries),
+    Debian(DebianKernel),
     /// A bzImage or a build folder.
     Own(PathBuf),
 }
 
 impl FromStr for KernelChoice {
-    type Err = Infallible;
+    type Err = BadKernelName;
 
-    fn from_str(text: &str) -> Result<Self, Infallible> {
-        Ok(text.trim().parse().map_or_else(|_| Self::Own(text.into()), Self::Debian))
+    fn from_str(text: &str) -> Result<Self, BadKernelName> {
+        match text.parse() {
+            Err(_) if !text.trim().to_lowercase().starts_with(DebianKernel::PREFIX) => Ok(Self::Own(text.into())),
+            named => named.map(Self::Debian),
+        }
     }
 }
 
@@ -103,22 +106,22 @@ impl Cache {
     /// Provisions whatever the cache lacks, and makes the rest.
     pub fn assemble(&self, recipe: &Recipe) -> Result<Assembly> {
         // A kernel that cannot be tested should not cost a download first.
-        let (series, own) = match &recipe.kernel {
-            KernelChoice::Debian(series) => (*series, None),
-            KernelChoice::Own(path) => (KernelSeries::default(), Some(OwnKernel::find(path)?)),
+        let (debian, own) = match &recipe.kernel {
+            KernelChoice::Debian(debian) => (*debian, None),
+            KernelChoice::Own(path) => (DebianKernel::default(), Some(OwnKernel::find(path)?)),
         };
-        let mut parts = self.parts_under(recipe.accelerator.map_or_else(AcceleratorChoice::from_env, Ok)?, series)?;
+        let mut parts = self.parts_under(recipe.accelerator.map_or_else(AcceleratorChoice::from_env, Ok)?, debian)?;
         let (toolchain, scratch) = (toolchain::provide(self)?, Scratch::new()?);
         let folder = scratch.path();
         parts.root_image = tools::provide(self, &toolchain, &recipe.packages)?;
-        let kernel = kernel::provide(self, &toolchain, series)?;
+        let kernel = kernel::provide(self, &toolchain, debian)?;
         let is_extended = recipe.driver == Driver::Extended;
         let modules = match &own {
             Some(own) => {
                 parts.kernel = own.image.clone();
                 Some(own.modules.clone())
             }
-            None if !is_extended && recipe.modules.is_empty() && KernelSeries::STABLE.contains(&series) => None,
+            None if !is_extended && recipe.modules.is_empty() && DebianKernel::STABLE.contains(&debian) => None,
             None => Some(kernel.modules()?),
         };
         let (mut names, mut unused_shim) = (Vec::new(), recipe.shim.as_deref());
@@ -130,7 +133,7 @@ impl Cache {
             if is_given && is_extended {
                 return Err(Error::TwoDrivers);
             } else if is_extended || !is_given && !modules.has(DRIVER) {
-                let driver = self.carry(series, own.as_ref(), &modules, recipe.driver, unused_shim.take())?;
+                let driver = self.carry(debian, own.as_ref(), &modules, recipe.driver, unused_shim.take())?;
                 extra.push((DRIVER.into(), driver));
             }
             let mut updates = BTreeMap::new();

@@ -5,13 +5,14 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::cache::{Cache, Step};
-use super::debian::{self, Suite};
+use super::debian;
+use super::debian_kernel::DebianKernel;
 use super::module::Module;
 use super::modules_disk::{DRIVER, Modules};
 use super::own_kernel::OwnKernel;
+use super::suite::Suite;
 use super::{toolchain, tree};
 use crate::error::{Error, IoContext, Result};
-use crate::guest::KernelSeries;
 use crate::host::process::run_tool;
 
 const PACKAGE: &str = "linux-source-6.12";
@@ -32,11 +33,11 @@ pub enum Driver {
 }
 
 impl Cache {
-    /// The driver for the kernel that has these `modules`: the user's `own`, or else Debian's of this `series`.
+    /// The driver for the kernel that has these `modules`: the user's `own`, or else Debian's of this `name`.
     /// `shim` is a header of the user's, to follow ours.
     pub(super) fn carry(
         &self,
-        series: KernelSeries,
+        name: DebianKernel,
         own: Option<&OwnKernel>,
         modules: &Modules,
         driver: Driver,
@@ -55,7 +56,7 @@ impl Cache {
         }
         let has_its_own = driver == Driver::Stock && modules.config_names("CONFIG_INFINIBAND_QIB");
         let built = match own {
-            None => self.with_driver(driver, shim, |module| self.module(series, module)),
+            None => self.with_driver(driver, shim, |module| self.module(name, module)),
             Some(OwnKernel { build_folder: None, .. }) if driver == Driver::Extended => {
                 Err(Error::NotExtended { release: release.clone(), problem: "has no headers; name its build folder" })
             }
@@ -99,7 +100,7 @@ impl Cache {
         let theirs = self.infiniband_files("sw/siw")?;
         let kbuild = ("Kbuild", "CONFIG_RDMA_SIW := m\ninclude $(src)/Makefile\n");
         let files: Vec<_> = borrowed(&theirs).chain([kbuild]).collect();
-        self.module(KernelSeries::V6_12, &Module { name: "siw", files: &files })
+        self.module(DebianKernel::V6_12, &Module { name: "siw", files: &files })
     }
 
     /// The name and text of each file in a folder of `drivers/infiniband`.

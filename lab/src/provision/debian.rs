@@ -8,6 +8,7 @@ use std::process::Command;
 use parking_lot::Mutex;
 
 use super::cache::{BuildDirs, Cache, Step};
+use super::suite::Suite;
 use super::tree;
 use crate::error::{Error, Result};
 use crate::host::process::run_tool;
@@ -27,13 +28,6 @@ const CLUTTER: &[&str] = &[
     "usr/share/man",
 ];
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Suite {
-    Bookworm,
-    Trixie,
-    TrixieBackports,
-}
-
 /// Fails unless this host can fetch packages.
 pub fn check_host() -> Result<()> {
     if !cfg!(target_arch = "x86_64") {
@@ -52,10 +46,7 @@ pub fn extract(dirs: &BuildDirs, suite: Suite, packages: &str, into: &Path) -> R
 /// the files of the source package are left in `into`.
 pub fn extract_with(dirs: &BuildDirs, suite: Suite, packages: &str, bare: &str, into: &Path) -> Result<()> {
     check_host()?;
-    let mirror = env::var("QIBEMU_MIRROR").ok().map(|url| url.trim().to_owned()).filter(|url| !url.is_empty());
-    if let Some(text) = mirror.clone().filter(|url| !url.contains("://") || url.contains(char::is_whitespace)) {
-        return Err(Error::BadMirror(text));
-    }
+    let sources = suite.sources()?;
     let mut command = mmdebstrap(dirs.cache)?;
     command.args(["--mode=chrootless", "--variant=extract", "--format=directory"]);
     // The second check is against install scripts that run as root outside a chroot, and extraction runs none.
@@ -63,22 +54,19 @@ pub fn extract_with(dirs: &BuildDirs, suite: Suite, packages: &str, bare: &str, 
     let included = Vec::from_iter(packages.split_whitespace()).join(",");
     command.arg(format!("--include={included}")).env("TMPDIR", &dirs.scratch);
 
-    // The host's proxy settings still apply. apt's own user may not be able to enter the cache.
-    let proxies = run_tool(Command::new("apt-config").args(["dump", "Acquire::http", "Acquire::https"]))?;
     let settings = dirs.scratch.join("apt.conf");
-    tree::write(&settings, proxies + "Acquire::Retries \"3\";\nAPT::Sandbox::User \"root\";\n")?;
+    tree::write(&settings, network_settings()?)?;
     command.arg("--aptopt").arg(settings);
-    if suite == Suite::TrixieBackports {
-        command.arg(r#"--aptopt=APT::Default-Release "trixie-backports""#);
-        command.arg(r#"--setup-hook=cd "$1/etc/apt" && sed -n "s/ trixie / trixie-backports /p" sources.list >sources.list.d/backports.list"#);
+    if suite != suite.base() {
+        command.arg(format!(r#"--aptopt=APT::Default-Release "{suite}""#));
     }
     let apt_get = r#"APT_CONFIG="$MMDEBSTRAP_APT_CONFIG" apt-get"#;
-    let (sources, bare): (Vec<&str>, Vec<&str>) = bare.split_whitespace().partition(|name| name.starts_with("src:"));
-    if !sources.is_empty() {
-        command.arg(
-            r#"--setup-hook=cd "$1/etc/apt" && sed -n "s/^deb /deb-src /p" sources.list >sources.list.d/sources.list"#,
-        );
-        let names = shell_words::join(sources.iter().map(|name| name.trim_start_matches("src:")));
+    let (source_packages, bare): (Vec<&str>, Vec<&str>) =
+        bare.split_whitespace().partition(|name| name.starts_with("src:"));
+    let mut lines = Vec::from_iter(sources.iter().map(|source| format!("deb {source}")));
+    if !source_packages.is_empty() {
+        lines.extend(sources.iter().map(|source| format!("deb-src {source}")));
+        let names = shell_words::join(source_packages.iter().map(|name| name.trim_start_matches("src:")));
         command.arg(format!(r#"--extract-hook=cd "$1" && {apt_get} source --download-only {names}"#));
     }
     if !bare.is_empty() {
@@ -86,30 +74,43 @@ pub fn extract_with(dirs: &BuildDirs, suite: Suite, packages: &str, bare: &str, 
         let unpack = r#"for deb in *.deb; do dpkg-deb --extract "$deb" . && rm "$deb" || exit; done"#;
         command.arg(format!(r#"--extract-hook=cd "$1" && {download} && {unpack}"#));
     }
-    command.arg("--").arg(if suite == Suite::Bookworm { "bookworm" } else { "trixie" }).arg(into);
-    command.args(mirror);
+    command.arg("--").arg(suite.base().to_string()).arg(into).args(lines);
 
     dirs.progress.set_message("downloading and unpacking");
-    run_tool(&mut command).map_err(|error| error.while_downloading("Debian's packages", MIRROR_ADVICE))?;
+    run_tool(&mut command).map_err(|error| error.while_downloading("Debian's packages", suite.advice()))?;
     tree::remove(into, CLUTTER);
     Ok(())
 }
 
-const MIRROR_ADVICE: &str = "set QIBEMU_MIRROR to the URL of a Debian mirror that this host can reach";
+/// For apt. The host's proxy still applies, and apt's own user may not be able to enter the cache.
+pub fn network_settings() -> Result<String> {
+    let proxies = run_tool(Command::new("apt-config").args(["dump", "Acquire::http", "Acquire::https"]))?;
+    Ok(proxies + "Acquire::Retries \"3\";\nAPT::Sandbox::User \"root\";\n")
+}
+
+/// The keys that sign Debian's suites.
+pub fn keyring(cache: &Cache) -> Result<PathBuf> {
+    Ok(if host_has_mmdebstrap() { "/".into() } else { fetch_mmdebstrap(cache)? }.join(KEYRING))
+}
+
+fn host_has_mmdebstrap() -> bool {
+    which::which("mmdebstrap").is_ok() && Path::new("/").join(KEYRING).exists()
+}
+
 const SOURCES_ADVICE: &str = "mend this host's apt sources, or install mmdebstrap and debian-archive-keyring";
 
 /// The host's mmdebstrap, or else a private one.
 fn mmdebstrap(cache: &Cache) -> Result<Command> {
-    let (mut command, mut root) = (Command::new("mmdebstrap"), PathBuf::from("/"));
-    if which::which("mmdebstrap").is_err() || !root.join(KEYRING).exists() {
-        root = fetch_mmdebstrap(cache)?;
+    let mut command = Command::new("mmdebstrap");
+    if !host_has_mmdebstrap() {
+        let root = fetch_mmdebstrap(cache)?;
         // A minimal host lacks Perl's standard modules, which were then unpacked beside mmdebstrap.
         let modules = ["usr/share/perl", "usr/lib/x86_64-linux-gnu/perl"].map(|base| tree::list(&root.join(base)));
         let path = env::var_os("PATH").unwrap_or_default();
         command.env("PERL5LIB", search_path(modules.into_iter().flatten().flatten()));
         command.env("PATH", search_path([root.join("usr/bin")].into_iter().chain(env::split_paths(&path))));
     }
-    command.arg("--keyring").arg(root.join(KEYRING));
+    command.arg("--keyring").arg(keyring(cache)?);
     Ok(command)
 }
 

@@ -3,8 +3,9 @@
 use nix::unistd::{AccessFlags, access};
 
 use super::cache::{Cache, Step};
+use super::debian_kernel::DebianKernel;
 use super::{AcceleratorChoice, debian, initramfs, kernel, kvm, qemu, toolchain, tools, virtiofsd};
-use crate::guest::{Accelerator, KernelSeries};
+use crate::guest::Accelerator;
 
 const MISSING: &str = "not in the cache; run `qibemu setup`";
 
@@ -30,11 +31,11 @@ impl Cache {
         note("compiler", stored(toolchain::step()));
         note("guest tools", stored(tools::step(&[])));
         note("virtiofsd", stored(virtiofsd::step()));
-        for series in KernelSeries::STABLE {
+        for series in DebianKernel::STABLE {
             let state = match kernel::find(self, series).and_then(|kernel| kernel.release().ok()) {
                 Some(release) => Ok(release),
-                None if series == KernelSeries::default() => Err(MISSING.into()),
-                None => Ok(format!("not in the cache; only --kernel {series} needs it, and `qibemu setup` fetches it")),
+                None if series == DebianKernel::default() => Err(MISSING.into()),
+                None => Ok(format!("not in the cache; only --kernel {series} needs it, and fetches it")),
             };
             note(&format!("Linux {series}"), state);
         }

@@ -5,10 +5,11 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use super::cache::{Cache, Step};
+use super::debian_kernel::series_of;
+use super::kernel::Kernel;
 use super::toolchain::Toolchain;
-use super::{debian, kernel, tree};
-use crate::error::{Error, Result};
-use crate::guest::KernelSeries;
+use super::{debian, tree};
+use crate::error::Result;
 
 /// The programs that Kbuild runs for an outside module, under its folder of Debian's.
 const KBUILD_PROGRAMS: [&str; 4] =
@@ -39,23 +40,21 @@ impl Headers {
     }
 }
 
-pub fn provide(cache: &Cache, series: KernelSeries, release: &str) -> Result<Headers> {
+pub fn provide(cache: &Cache, kernel: &Kernel) -> Result<Headers> {
+    let release = &kernel.release()?;
     let title = format!("Fetching the headers of Linux {release}");
-    let step = Step::new(&format!("headers-{series}"), title, &["1", release], &["bin/make", "tree/usr/src"]);
+    let [major, minor] = series_of(release).unwrap_or_default();
+    let step = Step::new(&format!("headers-{major}.{minor}"), title, &["1", release], &["bin/make", "tree/usr/src"]);
     let folder = cache.provide(&step, |dirs| {
         let version = release.trim_end_matches("-amd64");
         let [specific, common] = [format!("linux-headers-{release}"), format!("linux-headers-{version}-common")];
-        let kbuild = match series {
-            KernelSeries::V6_12 | KernelSeries::Latest => format!("linux-kbuild-{version}"),
-            KernelSeries::V6_1 => format!("linux-kbuild-{series}"),
-        };
+        let (root, build) = (dirs.out.join("tree"), kernel.build(cache)?);
+        let (specific_package, common_package) = (build.package(&specific)?, build.package(&common)?);
+        let kbuild = specific_package.depends.iter().find(|name| name.starts_with("linux-kbuild-"));
+        let kbuild = kbuild.cloned().unwrap_or_else(|| format!("linux-kbuild-{version}"));
         // The headers depend on a compiler and on the kernel itself, and the cache has both.
-        let (root, bare) = (dirs.out.join("tree"), format!("{specific} {common} {kbuild}"));
-        let extracted = debian::extract_with(dirs, kernel::suite(series), "make libelf1", &bare, &root);
-        extracted.map_err(|error| match error {
-            Error::Download { output, .. } => Error::Download { what: "the headers", advice: HEADERS_ADVICE, output },
-            other => other,
-        })?;
+        debian::extract_with(dirs, build.suite(), "make libelf1", &kbuild, &root)?;
+        build.extract(&[specific_package, common_package], &root)?;
 
         // Debian 12 keeps some libraries outside /usr, where no launcher looks.
         for library in tree::list(&root.join("lib/x86_64-linux-gnu")).unwrap_or_default() {
@@ -72,9 +71,6 @@ pub fn provide(cache: &Cache, series: KernelSeries, release: &str) -> Result<Hea
     })?;
     Ok(Headers { folder, release: release.into() })
 }
-
-const HEADERS_ADVICE: &str =
-    "if Debian has replaced that kernel, delete its folder linux-* from the cache, or run `qibemu setup --latest`";
 
 /// Puts a launcher in the place of one of Kbuild's programs, which may need a newer C library than the host's.
 fn wrap(folder: &Path, program: &str) -> Result<()> {

@@ -6,11 +6,11 @@ use std::path::{Path, PathBuf};
 use cpio::NewcBuilder;
 
 use super::cache::{Cache, Step};
+use super::debian_kernel::DebianKernel;
 use super::kernel::{self, Kernel};
 use super::toolchain::{self, Toolchain};
 use super::tree;
 use crate::error::{IoContext, Result};
-use crate::guest::KernelSeries;
 use crate::host::process::run_tool;
 
 const IMAGE: &str = "initramfs.cpio";
@@ -105,7 +105,7 @@ pub fn provide(cache: &Cache, toolchain: &Toolchain, kernel: &Kernel) -> Result<
 
 /// Whether a cache that cannot be written to has it for the default kernel. In any other, this would make it.
 pub fn is_ready(read_only: &Cache) -> bool {
-    let Some(kernel) = kernel::find(read_only, KernelSeries::default()) else { return false };
+    let Some(kernel) = kernel::find(read_only, DebianKernel::default()) else { return false };
     read_only.find(&toolchain::step()).is_some()
         && toolchain::provide(read_only).is_ok_and(|tools| provide(read_only, &tools, &kernel).is_ok())
 }

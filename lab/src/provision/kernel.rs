@@ -4,12 +4,12 @@ use std::fs;
 use std::path::{Path, PathBuf};
 
 use super::cache::{BuildDirs, Cache, Step};
-use super::debian::{self, Suite};
+use super::debian_kernel::DebianKernel;
+use super::kernel_build::KernelBuild;
 use super::modules_disk::{BOOT_MODULES, CONFIG, LISTS, MODULES_IMAGE, Modules, RECIPE, RELEASE};
 use super::toolchain::Toolchain;
 use super::tree;
 use crate::error::{IoContext, Result};
-use crate::guest::KernelSeries;
 use crate::host::process::run_tool;
 
 const IMAGE: &str = "vmlinux";
@@ -44,49 +44,73 @@ impl Kernel {
         let path = self.folder.join(RELEASE);
         fs::read_to_string(&path).at("read", &path)
     }
-}
 
-pub fn step(series: KernelSeries) -> Step {
-    let outputs = &[IMAGE, MODULES_IMAGE, BOOT_MODULES, RELEASE, LISTS];
-    let title = match series {
-        KernelSeries::V6_12 | KernelSeries::V6_1 => format!("Fetching Linux {series}"),
-        KernelSeries::Latest => "Fetching Debian's latest kernel".into(),
-    };
-    Step::new(&format!("linux-{series}"), title, &RECIPE, outputs)
-}
-
-pub fn suite(series: KernelSeries) -> Suite {
-    match series {
-        KernelSeries::V6_12 => Suite::Trixie,
-        KernelSeries::V6_1 => Suite::Bookworm,
-        KernelSeries::Latest => Suite::TrixieBackports,
+    /// How the mirror lists this kernel of Debian's, with its other packages. It takes a download of some seconds, so
+    /// ask only inside a step.
+    pub fn build(&self, cache: &Cache) -> Result<KernelBuild> {
+        KernelBuild::of_release(cache, &self.release()?)
     }
 }
 
-pub fn find(cache: &Cache, series: KernelSeries) -> Option<Kernel> {
-    cache.find(&step(series)).map(|folder| Kernel { folder })
+/// The step of a kernel's files.
+pub fn step(name: DebianKernel) -> Step {
+    match name {
+        DebianKernel::Latest => Step { title: "Fetching Debian's latest kernel".into(), ..step_of(name.version()) },
+        _ => step_of(name.version()),
+    }
 }
 
-pub fn provide(cache: &Cache, toolchain: &Toolchain, series: KernelSeries) -> Result<Kernel> {
-    Ok(Kernel { folder: cache.provide(&step(series), |dirs| fetch(toolchain, series, dirs))? })
+fn step_of(version: &str) -> Step {
+    let outputs = &[IMAGE, MODULES_IMAGE, BOOT_MODULES, RELEASE, LISTS];
+    Step::new(&format!("linux-{version}"), format!("Fetching Linux {version}"), &RECIPE, outputs)
 }
 
-pub fn fetch(toolchain: &Toolchain, series: KernelSeries, dirs: &BuildDirs) -> Result<()> {
-    let suite = suite(series);
-    let modules = if suite == Suite::Bookworm { "lib/modules" } else { "usr/lib/modules" };
-    let packages = dirs.scratch.join("packages");
-    debian::extract(dirs, suite, "linux-image-amd64", &packages)?;
-    let modules = tree::list(&packages.join(modules))?.pop().unwrap_or_default();
-    let release = tree::name(&modules);
+/// Several names may mean one listed kernel. So that is kept under its release, and this step notes what a name meant.
+fn lookup_step(version: &str) -> Step {
+    Step::new(&format!("linux-name-{version}"), format!("Looking for Linux {version}"), &["1"], &[RELEASE])
+}
+
+pub fn find(cache: &Cache, name: DebianKernel) -> Option<Kernel> {
+    let step = match name {
+        DebianKernel::Listed(version) => {
+            step_of(&fs::read_to_string(cache.find(&lookup_step(version))?.join(RELEASE)).ok()?)
+        }
+        _ => step(name),
+    };
+    cache.find(&step).map(|folder| Kernel { folder })
+}
+
+pub fn provide(cache: &Cache, toolchain: &Toolchain, name: DebianKernel) -> Result<Kernel> {
+    if let Some(kernel) = find(cache, name) {
+        return Ok(kernel);
+    }
+    let DebianKernel::Listed(version) = name else {
+        let folder = cache.provide(&step(name), |dirs| fetch(toolchain, &KernelBuild::named(cache, name)?, dirs))?;
+        return Ok(Kernel { folder });
+    };
+    let mut folder = PathBuf::new();
+    cache.renew(&lookup_step(version), |lookup| {
+        let build = KernelBuild::named(cache, name)?;
+        folder = cache.provide(&step_of(&build.release), |dirs| fetch(toolchain, &build, dirs))?;
+        tree::write(&lookup.out.join(RELEASE), &build.release)
+    })?;
+    Ok(Kernel { folder })
+}
+
+pub fn fetch(toolchain: &Toolchain, build: &KernelBuild, dirs: &BuildDirs) -> Result<()> {
+    let (root, release) = (dirs.scratch.join("packages"), build.release.clone());
+    dirs.progress.set_message("downloading and unpacking");
+    // Debian has split its image's package in steps, from Linux 6.18 on.
+    let image = build.package(&format!("linux-image-{release}"))?;
+    let parts = image.depends.iter().filter(|name| name.ends_with(&release)).map(|name| build.package(name));
+    build.extract(&parts.chain([Ok(image)]).collect::<Result<Vec<_>>>()?, &root)?;
 
     dirs.progress.set_message("making the disk");
-    let boot = |stem: &str| match series {
-        KernelSeries::V6_12 | KernelSeries::V6_1 => packages.join(format!("boot/{stem}-{release}")),
-        KernelSeries::Latest => modules.join(stem),
-    };
+    let either = |first: PathBuf, second: PathBuf| if first.exists() { first } else { second };
+    let folder = either(root.join("lib/modules").join(&release), root.join("usr/lib/modules").join(&release));
+    let boot = |stem: &str| either(root.join(format!("boot/{stem}-{release}")), folder.join(stem));
     unpack_image(toolchain, &boot("vmlinuz"), &dirs.out.join(IMAGE))?;
-    let modules = Modules { config: Some(boot("config")), folder: modules, release };
-    modules.pack(toolchain, &dirs.scratch, &dirs.out)
+    Modules { config: Some(boot("config")), folder, release }.pack(toolchain, &dirs.scratch, &dirs.out)
 }
 
 /// Takes the ELF kernel out of a bzImage. QEMU starts it at its PVH entry.

@@ -10,11 +10,14 @@ mod assembly;
 mod cache;
 mod carried;
 mod debian;
+mod debian_kernel;
 mod doctor;
 mod headers;
+mod index;
 mod initramfs;
 mod install_scripts;
 mod kernel;
+mod kernel_build;
 mod kvm;
 mod module;
 mod module_index;
@@ -24,6 +27,7 @@ mod own_kernel;
 mod own_modules;
 mod psm;
 mod qemu;
+mod suite;
 mod test_tools;
 mod toolchain;
 mod tools;
@@ -36,6 +40,7 @@ use std::thread;
 pub use assembly::{Assembly, KernelChoice, Recipe};
 pub use cache::Cache;
 pub use carried::Driver;
+pub use debian_kernel::DebianKernel;
 pub use doctor::Check;
 pub use kvm::AcceleratorChoice;
 pub use module::Module;
@@ -43,21 +48,22 @@ pub use own_kernel::{DEBUG_KCONFIG, KCONFIG, STORAGE_KCONFIG};
 pub use psm::Addition;
 
 use self::cache::Step;
+use self::kernel_build::KernelBuild;
 use crate::error::Result;
-use crate::guest::{Accelerator, KernelSeries, Parts};
+use crate::guest::{Accelerator, Parts};
 
 impl Cache {
     /// What a guest with this kernel boots from. Whatever is missing is provisioned first.
-    pub fn parts(&self, series: KernelSeries) -> Result<Parts> {
-        self.parts_under(AcceleratorChoice::from_env()?, series)
+    pub fn parts(&self, name: DebianKernel) -> Result<Parts> {
+        self.parts_under(AcceleratorChoice::from_env()?, name)
     }
 
-    fn parts_under(&self, choice: AcceleratorChoice, series: KernelSeries) -> Result<Parts> {
+    fn parts_under(&self, choice: AcceleratorChoice, name: DebianKernel) -> Result<Parts> {
         let host_qemu = qemu::on_host()?;
         let qemu = || host_qemu.map_or_else(|| self.private_qemu(), |found| Ok(found.path));
         let (qemu, toolchain) = both(qemu, || toolchain::provide(self))?;
         let (root_image, kernel) =
-            both(|| tools::provide(self, &toolchain, &[]), || kernel::provide(self, &toolchain, series))?;
+            both(|| tools::provide(self, &toolchain, &[]), || kernel::provide(self, &toolchain, name))?;
         let parts = Parts {
             qemu,
             virtiofsd: virtiofsd::provide(self)?,
@@ -78,22 +84,20 @@ impl Cache {
 
     /// Fetches Debian's backports kernel anew, and carries the driver to it. Returns its release.
     pub fn renew_latest(&self) -> Result<String> {
-        let (toolchain, latest) = (toolchain::provide(self)?, KernelSeries::Latest);
-        self.renew(&kernel::step(latest), |dirs| kernel::fetch(&toolchain, latest, dirs))?;
+        let (toolchain, latest) = (toolchain::provide(self)?, DebianKernel::Latest);
+        self.renew(&kernel::step(latest), |dirs| kernel::fetch(&toolchain, &KernelBuild::named(self, latest)?, dirs))?;
         Ok(self.assemble(&Recipe::of(KernelChoice::Debian(latest)))?.release)
     }
 
-    /// Provisions everything, for both stable kernels, and returns the QEMU that guests will run on.
+    /// Provisions all that the default kernel's guests need, which is all from Debian 13. Returns their QEMU.
     pub fn setup(&self) -> Result<PathBuf> {
-        let [first, second] = KernelSeries::STABLE;
-        self.parts(first)?;
-        Ok(self.parts(second)?.qemu)
+        Ok(self.parts(DebianKernel::default())?.qemu)
     }
 }
 
 /// The steps that need apt and a network. All else can be built from them.
 fn downloads() -> Vec<Step> {
-    let kernels = KernelSeries::STABLE.map(kernel::step);
+    let kernels = [DebianKernel::V6_12, DebianKernel::V6_1].map(kernel::step);
     [qemu::step(), toolchain::step(), tools::step(&[]), virtiofsd::step()].into_iter().chain(kernels).collect()
 }
 

@@ -7,9 +7,9 @@ use std::time::Duration;
 use sha2::{Digest, Sha256};
 
 use super::cache::{Cache, Step};
+use super::debian_kernel::DebianKernel;
 use super::{headers, kernel, toolchain, tree};
 use crate::error::{Error, Result};
-use crate::guest::KernelSeries;
 use crate::host::excerpt::tail;
 use crate::host::process::{Scratch, capture};
 
@@ -79,14 +79,15 @@ fn first_error(output: &str) -> String {
 
 impl Cache {
     /// The module, compiled for the guests' kernel. That kernel's headers are fetched on first use.
-    pub fn module(&self, series: KernelSeries, module: &Module) -> Result<PathBuf> {
+    pub fn module(&self, name: DebianKernel, module: &Module) -> Result<PathBuf> {
         let toolchain = toolchain::provide(self)?;
-        let release = kernel::provide(self, &toolchain, series)?.release()?;
+        let kernel = kernel::provide(self, &toolchain, name)?;
+        let release = kernel.release()?;
         let step = module.step(&release, &[&toolchain::step().folder, &release]);
         if let Some(folder) = self.find(&step) {
             return Ok(folder.join(MODULE));
         }
-        let headers = headers::provide(self, series, &release)?;
+        let headers = headers::provide(self, &kernel)?;
         let folder = self.provide(&step, |dirs| {
             let mut make = headers.make(&toolchain, &dirs.scratch.join("binutils"))?;
             let built = module.compile(&mut make, &dirs.scratch.join("source"), &release)?;

@@ -8,7 +8,8 @@ use std::path::{Path, PathBuf};
 use std::{env, io};
 
 use super::cache::{BuildDirs, Cache, Step};
-use super::debian::{self, Suite};
+use super::debian;
+use super::suite::Suite;
 use super::toolchain::{self, Toolchain};
 use super::tree;
 use crate::error::{Error, IoContext, Result};

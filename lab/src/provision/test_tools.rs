@@ -5,7 +5,8 @@ use std::fs;
 use std::path::PathBuf;
 
 use super::cache::{Cache, Step};
-use super::debian::{self, Suite};
+use super::debian;
+use super::suite::Suite;
 use super::tree;
 use crate::error::{IoContext, Result};
 

@@ -6,7 +6,8 @@ use std::process::Command;
 use std::time::Duration;
 
 use super::cache::{Cache, Step};
-use super::debian::{self, Suite};
+use super::debian;
+use super::suite::Suite;
 use super::tree;
 use crate::error::Result;
 use crate::host::process::{Scratch, capture, run_tool};

@@ -4,8 +4,9 @@ use std::collections::BTreeSet;
 use std::path::{Path, PathBuf};
 
 use super::cache::{Cache, Step};
-use super::debian::{self, Suite};
+use super::debian;
 use super::install_scripts;
+use super::suite::Suite;
 use super::toolchain::Toolchain;
 use crate::error::{Error, Result};
 

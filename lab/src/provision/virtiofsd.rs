@@ -3,7 +3,8 @@
 use std::path::PathBuf;
 
 use super::cache::{Cache, Step};
-use super::debian::{self, Suite};
+use super::debian;
+use super::suite::Suite;
 use super::tree;
 use crate::error::Result;
 

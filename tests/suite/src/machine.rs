@@ -1,13 +1,13 @@
 //! One guest of a group, described before its kernel is known.
 
 use qibemu_lab::qemu_args::MemorySize;
-use qibemu_lab::{Cache, Guest, KernelSeries};
+use qibemu_lab::{Cache, DebianKernel, Guest};
 
 use crate::TestEnv;
 
 #[derive(Clone, Copy, Debug)]
 pub struct Machine {
-    pub kernel: KernelSeries,
+    pub kernel: DebianKernel,
     pub cpus: u32,
     pub memory: MemorySize,
     /// More for the kernel's command line, such as `ib_qib.krcvqs=2`.
@@ -18,8 +18,8 @@ pub struct Machine {
 
 impl Machine {
     pub const NEW: Self =
-        Self { kernel: KernelSeries::V6_12, cpus: 1, memory: MemorySize::mib(1024), kernel_args: "", excused: &[] };
-    pub const OLD: Self = Self { kernel: KernelSeries::V6_1, ..Self::NEW };
+        Self { kernel: DebianKernel::V6_12, cpus: 1, memory: MemorySize::mib(1024), kernel_args: "", excused: &[] };
+    pub const OLD: Self = Self { kernel: DebianKernel::V6_1, ..Self::NEW };
 
     /// That guest, with the user's kernel if there is one. The cache is provisioned if need be.
     pub fn guest(&self, env: &TestEnv) -> qibemu_lab::Result<Guest> {

@@ -6,7 +6,7 @@ use std::os::unix::fs::PermissionsExt;
 use std::path::Path;
 use std::process::{Child, Command, Stdio};
 
-use qibemu_lab::{Cache, KernelSeries, Module};
+use qibemu_lab::{Cache, DebianKernel, Module};
 use qibemu_suite::{Outcome, TestEnv, assert_contains, wait_for};
 
 pub struct Ended {
@@ -65,7 +65,7 @@ pub fn module(env: &TestEnv, name: &str, body: &str) -> Outcome {
 
 pub fn module_from(env: &TestEnv, name: &str, source: &str) -> Outcome {
     let files = [("Kbuild", &*format!("obj-m := {name}.o\n")), (&*format!("{name}.c"), source)];
-    let built = Cache::from_env()?.module(KernelSeries::V6_12, &Module { name, files: &files })?;
+    let built = Cache::from_env()?.module(DebianKernel::V6_12, &Module { name, files: &files })?;
     Ok(fs::copy(built, env.log_dir.join(format!("{name}.ko"))).map(drop)?)
 }
 

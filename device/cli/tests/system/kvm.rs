@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use qibemu_course::{Folder, LESSONS};
 use qibemu_lab::qemu_args::MemorySize;
-use qibemu_lab::{Accelerator, Addition, Cache, Guest, KernelSeries, Lab, Parts, Plan};
+use qibemu_lab::{Accelerator, Addition, Cache, DebianKernel, Guest, Lab, Parts, Plan};
 use qibemu_suite::{Group, Outcome, Shell, Tag, TestEnv, assert_contains, tests};
 
 /// Each access to a register passes through two hypervisors, one of them emulated.
@@ -66,7 +66,7 @@ pub fn group() -> Group {
 /// Runs the binary with KVM, in the log folder, and returns what it prints. `words` is shell text.
 fn nested(env: &TestEnv, words: &str) -> Outcome<String> {
     let cache = Cache::from_env()?;
-    let parts = Parts { accelerator: Accelerator::Tcg, ..cache.parts(KernelSeries::default())? };
+    let parts = Parts { accelerator: Accelerator::Tcg, ..cache.parts(DebianKernel::default())? };
     // The last -cpu counts, and the lab's own has no virtualisation.
     let mut launcher =
         vec!["sh".into(), "-c".into(), r#"exec "$0" "$@" -cpu max"#.into(), cache.private_qemu()?.into()];

@@ -6,7 +6,7 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::SystemTime;
 
-use qibemu_lab::{Accelerator, Cache, Guest, KernelSeries, Lab, Plan, ServerPlan, in_parallel};
+use qibemu_lab::{Accelerator, Cache, DebianKernel, Guest, Lab, Plan, ServerPlan, in_parallel};
 use qibemu_suite::{Group, Outcome, TestEnv, tests};
 use tempfile::TempDir;
 
@@ -153,7 +153,7 @@ impl RestoringQemu {
     const REFUSAL: &str = "this QEMU does not boot";
 
     fn new(env: &TestEnv) -> Outcome<Self> {
-        let (path, real) = (env.log_dir.join("qemu"), Cache::from_env()?.parts(KernelSeries::default())?.qemu);
+        let (path, real) = (env.log_dir.join("qemu"), Cache::from_env()?.parts(DebianKernel::default())?.qemu);
         let (refusal, real) = (Self::REFUSAL, shell_words::quote(real.to_str().ok_or("no text")?).into_owned());
         let check =
             format!(r#"case $* in *-incoming*) ;; *-kernel*) [ ! -e "$0.off" ] || {{ echo {refusal}; exit 1; }} esac"#);
@@ -172,7 +172,7 @@ fn a_change_in_any_part_of_the_key_starts_afresh(env: &mut TestEnv) -> Outcome {
     let (qemu, topology, copies) = (RestoringQemu::new(env)?, env.log_dir.join("topology"), User::new(env)?.home);
     let net = |name: &str| format!("Switch 2 \"{name}\"\n[1] \"node1\"[1]\n\nHca 1 \"node1\"\n[1] \"{name}\"[1]\n");
     fs::write(&topology, net("one"))?;
-    let parts = Cache::from_env()?.parts(KernelSeries::default())?;
+    let parts = Cache::from_env()?.parts(DebianKernel::default())?;
     let guest = Guest::new(qibemu_lab::Parts { qemu: qemu.path.clone(), accelerator: Accelerator::Tcg, ..parts });
     let server = ServerPlan { topology: Some(topology.clone()), ..ServerPlan::new(&env.qibemu, &[]) };
     let usual = Plan { starts_warm: true, ..Plan::new(vec![server], vec![guest]) };
@@ -248,7 +248,7 @@ fn a_lab_that_cannot_be_restored_or_saved_boots_cold_with_one_line(env: &mut Tes
 
     // QEMU refuses to migrate a guest with this device.
     let blocker = "-object memory-backend-ram,id=m,size=4K -device ivshmem-plain,memdev=m,master=off,addr=0x18.1";
-    let real = Cache::from_env()?.parts(KernelSeries::default())?.qemu;
+    let real = Cache::from_env()?.parts(DebianKernel::default())?.qemu;
     write_script(&env.log_dir.join("qemu"), &format!("#!/bin/sh\nexec '{}' \"$@\" {blocker}\n", real.display()))?;
     let ended = finish(user.command("--nodes 2 -- ping -c 1 node2")?.env("QIBEMU_QEMU", env.log_dir.join("qemu")))?;
     assert_one_line(ended, &["QEMU refused `migrate`", "ivshmem"]);

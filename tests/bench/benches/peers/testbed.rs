@@ -9,7 +9,7 @@ use std::{fmt, fs};
 
 use anyhow::{Context, ensure};
 use qibemu_lab::{
-    Addition, Cache, Driver, Guest, Judge, KernelChoice, KernelSeries, Lab, Node, Plan, Recipe, Scratch, ServerPlan,
+    Addition, Cache, DebianKernel, Driver, Guest, Judge, KernelChoice, Lab, Node, Plan, Recipe, Scratch, ServerPlan,
     in_parallel,
 };
 use serde::Serialize;
@@ -140,7 +140,7 @@ impl Testbed {
         let recipe = Recipe {
             driver,
             packages: ["iperf3", "fio"].map(Into::into).into(),
-            ..Recipe::of(KernelChoice::Debian(KernelSeries::V6_12))
+            ..Recipe::of(KernelChoice::Debian(DebianKernel::V6_12))
         };
         let (assembly, siw) = (cache.assemble(&recipe)?, fs::read(cache.soft_iwarp()?)?);
         let (psm, bridge) = (cache.addition(Addition::Psm)?, start_bridge()?);
