@@ -54,7 +54,9 @@ pub enum Error {
         "{program} failed; check that the disk has room, then run `qibemu setup` again. The last output was:\n{output}"
     )]
     Tool { program: String, output: String },
-    #[error("the module {name} does not build for Linux {release}:\n{output}")]
+    #[error("{} {problem}", path.display())]
+    UnfitFolder { path: PathBuf, problem: String },
+    #[error("{name} does not build for Linux {release}:\n{output}")]
     ModuleBuild { name: String, release: String, output: String },
     #[error(
         "the ib_qib of Linux 6.12 does not build for Linux {release}:\n{output}\nA shim for this would \
@@ -66,6 +68,12 @@ pub enum Error {
     NotExtended { release: String, problem: &'static str },
     #[error("--module and --driver extended each give a driver; leave one out")]
     TwoDrivers,
+    #[error("--module gives the module {0} twice; leave one out")]
+    ModuleTwice(String),
+    #[error("{} has been built anew, so the modules may not fit the running kernel; bring up a new lab", .0.display())]
+    KernelChanged(PathBuf),
+    #[error("this lab has only Debian's modules; give `qibemu lab up` --module, or a kernel of your own")]
+    NothingToReload,
     #[error("{} {problem}. Nothing was changed", path.display())]
     BadArchive { path: PathBuf, problem: String },
     #[error(

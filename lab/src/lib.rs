@@ -44,7 +44,7 @@ pub use lab::{Lab, Plan, ServerPlan, address};
 pub use nix::sys::signal::Signal;
 pub use provision::{
     AcceleratorChoice, Addition, Assembly, Cache, Check, DEBUG_KCONFIG, DebianKernel, Driver, KCONFIG, KernelChoice,
-    Module, Recipe, STORAGE_KCONFIG,
+    Module, ModuleSet, Recipe, STORAGE_KCONFIG,
 };
 pub use server::Server;
 pub use tunnel::Tunnel;

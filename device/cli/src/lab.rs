@@ -33,6 +33,8 @@ pub enum Command {
     Save(CheckpointArgs),
     /// Put the whole lab back as it was at a checkpoint. Commands that are running end
     Restore(CheckpointArgs),
+    /// Build the lab's modules again, load those that have changed, and bring the addresses back
+    Reload(Which),
     List(list::Args),
     /// Judge the kernels a last time, and stop the lab
     Down(Which),
@@ -66,6 +68,7 @@ pub fn run(command: Command) -> anyhow::Result<Verdict> {
         Command::Exec(args) => interruptible(|| exec::run(args)),
         Command::Save(CheckpointArgs { which, checkpoint }) => ask(which, Request::Save(checkpoint)),
         Command::Restore(CheckpointArgs { which, checkpoint }) => ask(which, Request::Restore(checkpoint)),
+        Command::Reload(which) => ask(which, Request::Reload),
         Command::List(args) => list(args).map(|()| Verdict::Passed),
         Command::Down(which) => Ok(client::take_down(&which.entry()?)?.tell()),
     }

@@ -29,8 +29,8 @@ pub struct KernelArgs {
     /// extended adds fast memory registration, which NVMe over Fabrics, NFS, SRP, iSER, RDS and RTRS need
     #[arg(long, value_name = "stock|extended", default_value = "stock", value_parser = driver)]
     pub driver: Driver,
-    /// A module to use in place of the kernel's own, or on top of them. Repeat it for more
-    #[arg(long = "module", value_name = "FILE.ko")]
+    /// A module to use in place of the kernel's own or on top of them, or a folder of source to build. Repeat it for more
+    #[arg(long = "module", value_name = "FILE.ko|FOLDER")]
     modules: Vec<PathBuf>,
     /// A header to force in front of a carried or extended driver, after qibemu's own
     #[arg(long, value_name = "FILE.h")]
@@ -185,8 +185,8 @@ struct SubnetArgs {
     /// Faults and other steps
     #[arg(long, value_name = "FILE")]
     scenario: Option<OsString>,
-    /// Makes the faults' random choices repeat, and chooses the defect of --broken blind
-    #[arg(long, value_name = "N")]
+    /// Makes the faults' random choices repeat, and chooses the defect of --broken blind. random draws and prints a new one for each run
+    #[arg(long, value_name = "N|random")]
     seed: Option<OsString>,
     /// Write packets for Wireshark
     #[arg(long, value_name = "FILE")]
@@ -249,6 +249,16 @@ impl LabArgs {
         Ok(Some(folder))
     }
 
+    /// With `--seed random`, gives the plan a new seed, and tells the user.
+    pub fn draw_seed(&self, plan: &mut Plan) -> Option<u32> {
+        let seed = self.subnet.has_random_seed().then(|| fastrand::u32(..))?;
+        tell!("qibemu: the seed is {seed}");
+        plan.servers[0].args.push(format!("--seed={seed}").into());
+        // No later run would ask for a lab with this seed.
+        plan.starts_warm = false;
+        Some(seed)
+    }
+
     /// What to boot, and the files that it boots from. Mistakes in the options are found before anything is fetched.
     pub fn prepare(&self) -> anyhow::Result<(Plan, Assembly)> {
         let Self { kernel, guests, subnet } = self;
@@ -298,8 +308,13 @@ impl SubnetArgs {
         self.trace.is_some() || self.capture.is_some() || self.scenario.is_some() || !self.broken.is_empty()
     }
 
+    fn has_random_seed(&self) -> bool {
+        self.seed.as_ref().is_some_and(|seed| seed.eq_ignore_ascii_case("random"))
+    }
+
     fn plan(&self, qibemu: PathBuf) -> ServerPlan {
         let Self { board, broken, topology, sm, scenario, seed, capture, trace } = self;
+        let seed = if self.has_random_seed() { &None } else { seed };
         let options = [
             ("--board=", board),
             ("--sm=", sm),

@@ -18,6 +18,7 @@ mod scenario;
 mod serve;
 mod server_args;
 mod setup;
+mod source;
 mod table;
 mod test;
 mod top;
@@ -46,6 +47,7 @@ enum Verb {
     #[command(subcommand)]
     Lab(lab::Command),
     Test(test::Args),
+    Source(source::Args),
     Kconfig(setup::KconfigArgs),
     Setup(setup::Args),
     Doctor(setup::DoctorArgs),
@@ -126,6 +128,7 @@ fn dispatch(verb: Verb, matches: &ArgMatches) -> anyhow::Result<Verdict> {
         Verb::Lab(lab::Command::List(args)) => lab::list(args),
         Verb::Lab(command) => return lab::run(command),
         Verb::Test(args) => return interruptible(|| test::run(args)),
+        Verb::Source(args) => source::run(args),
         Verb::Kconfig(args) => setup::kconfig(args),
         Verb::Setup(args) => setup::run(args),
         Verb::Doctor(_) => setup::doctor(),

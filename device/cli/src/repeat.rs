@@ -19,8 +19,8 @@ const SETTINGS: [&str; 7] = [
 /// The options that name something to write.
 const OUTPUTS: [&str; 7] = ["--logs", "--results", "--capture", "--trace", "--junit", "--ktap", "--coverage"];
 
-/// `input` is a file beside the script, for standard input.
-pub fn script(input: Option<&str>) -> anyhow::Result<Vec<u8>> {
+/// `input` is a file beside the script, for standard input. `seed` takes the place of `--seed random`.
+pub fn script(input: Option<&str>, seed: Option<u32>) -> anyhow::Result<Vec<u8>> {
     let mut lines: Vec<Vec<u8>> = vec![b"#!/bin/sh".into()];
     lines.extend(input.map(|name| format!(r#"exec <"$(dirname -- "$(realpath -- "$0")")/{name}""#).into()));
     let folder = env::current_dir().context("cannot find the working folder")?;
@@ -31,12 +31,14 @@ pub fn script(input: Option<&str>) -> anyhow::Result<Vec<u8>> {
     let setting = |name| Some([format!("export {name}=").into(), quote(&env::var_os(name)?)].concat());
     lines.extend(SETTINGS.into_iter().filter_map(setting));
     let program = env::current_exe().context("cannot find this program")?;
-    lines.push([vec![b"exec".into(), quote(program.as_ref())], words(env::args_os().skip(1))].concat().join(&b' '));
+    lines.push(
+        [vec![b"exec".into(), quote(program.as_ref())], words(env::args_os().skip(1), seed)].concat().join(&b' '),
+    );
     Ok([lines.join(&b'\n'), vec![b'\n']].concat())
 }
 
 /// Arguments that clap has accepted, as shell text.
-fn words(mut arguments: impl Iterator<Item = OsString>) -> Vec<Vec<u8>> {
+fn words(mut arguments: impl Iterator<Item = OsString>, seed: Option<u32>) -> Vec<Vec<u8>> {
     let mut words = Vec::new();
     while let Some(argument) = arguments.next() {
         let mut parts = argument.as_bytes().splitn(2, |&byte| byte == b'=').map(OsStr::from_bytes);
@@ -49,6 +51,9 @@ fn words(mut arguments: impl Iterator<Item = OsString>) -> Vec<Vec<u8>> {
             "--env" => {
                 let variable = crate::lab_args::variable(value()).unwrap_or_default();
                 words.push([b"--env=", &quote(&variable)[..]].concat());
+            }
+            "--seed" => {
+                words.push([b"--seed=", &quote(&seed.map_or(value(), |it| it.to_string().into()))[..]].concat())
             }
             // Its value may look like an option.
             "--append" => words.push([b"--append=", &quote(&value())[..]].concat()),

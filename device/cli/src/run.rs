@@ -44,6 +44,8 @@ pub struct Args {
     #[command(flatten)]
     rules: RuleArgs,
     #[command(flatten)]
+    checks: CheckArgs,
+    #[command(flatten)]
     lab_args: LabArgs,
 }
 
@@ -73,6 +75,16 @@ pub struct RuleArgs {
     pub logs: Option<PathBuf>,
 }
 
+#[derive(clap::Args, Default)]
+pub struct CheckArgs {
+    /// Fail on any warning of a kernel's or of the server's, as `qibemu test` does
+    #[arg(long)]
+    pub strict: bool,
+    /// End by removing the InfiniBand modules and your own, and by scanning for leaks if the kernel has kmemleak
+    #[arg(long)]
+    pub unload: bool,
+}
+
 impl RuleArgs {
     pub fn judge(&self, kernel: &KernelArgs, is_strict: bool) -> Judge {
         let (allowed, bad_if, parameters) = (self.allow_warning.clone(), self.bad_if.clone(), kernel.parameter_names());
@@ -88,11 +100,15 @@ pub fn pattern(text: &str) -> Result<Regex, regex::Error> {
     RegexBuilder::new(text).multi_line(true).crlf(true).build()
 }
 
-pub fn run(Args { command, timeout, repeat, rules, lab_args }: Args) -> anyhow::Result<Verdict> {
+pub fn run(Args { command, timeout, repeat, rules, checks, lab_args }: Args) -> anyhow::Result<Verdict> {
     let timeout = Some(timeout).filter(|timeout| !timeout.is_zero() && lab_args.guests.gdb.is_none());
     let invocation = Invocation::new(0, command, timeout);
-    let action = |lab: &Lab, input: &Input| lab.failure_of(&invocation, lab.run_command(&invocation, input));
-    rounds(&lab_args, &rules, &invocation.words, repeat, action)
+    let action = |lab: &Lab, input: &Input| {
+        let unload =
+            || checks.unload.then(|| lab.unload().err()).flatten().map(|error| Failure::of(&error, Verdict::Bad));
+        lab.failure_of(&invocation, lab.run_command(&invocation, input)).or_else(unload)
+    };
+    rounds(&lab_args, (&rules, checks.strict), &invocation.words, repeat, action)
 }
 
 /// The index of the node that the user has named, as `node2` or `2`.
@@ -110,7 +126,7 @@ pub fn shell(ShellArgs { node, lab_args }: ShellArgs) -> anyhow::Result<Verdict>
         lab.run_command(&invocation, input).err()
     };
     tell!("qibemu: booting");
-    rounds(&lab_args, &RuleArgs::default(), &[], 1, action)
+    rounds(&lab_args, (&RuleArgs::default(), false), &[], 1, action)
 }
 
 /// What to do with a lab that is ready.
@@ -118,7 +134,7 @@ pub type Action<'a> = dyn Fn(&Lab) -> qibemu_lab::Result<Option<Failure>> + 'a;
 
 fn rounds(
     lab_args: &LabArgs,
-    rules: &RuleArgs,
+    (rules, is_strict): (&RuleArgs, bool),
     command: &[OsString],
     count: u32,
     action: impl Fn(&Lab, &Input) -> Option<Failure>,
@@ -149,7 +165,9 @@ fn rounds(
             |logs: &Path| if worst == Verdict::Passed { logs.into() } else { logs.join(format!("round-{round}")) };
         let logs = rules.logs.as_deref().map(folder);
         let mut run_logs = first.take().map_or_else(|| RunLogs::new(logs.as_deref()), Ok)?;
-        let judge = rules.judge(&lab_args.kernel, false);
+        let mut plan = plan.clone();
+        lab_args.draw_seed(&mut plan).map_or(Ok(()), |seed| run_logs.set_seed(seed))?;
+        let judge = rules.judge(&lab_args.kernel, is_strict);
         let mut ruling = match plan.gdb.iter().try_for_each(|socket| announce_debugger(socket, &assembly)) {
             Ok(()) => run_once(&plan, &judge, &mut run_logs, &|lab| Ok(action(lab, &input))),
             Err(error) => early_ruling(&error),

@@ -25,6 +25,8 @@ pub struct RunLogs {
     current: PathBuf,
     /// The folder, if it is a temporary one. It is removed unless it is kept, even if we are killed.
     scratch: Option<Scratch>,
+    /// What was drawn for `--seed random`.
+    seed: Option<u32>,
     _lock: File,
 }
 
@@ -49,7 +51,7 @@ impl RunLogs {
         }
         let current = if log_folder::contents(&folder).is_empty() { folder.clone() } else { folder.join(NOT_STARTED) };
         log_folder::clear(&current, None)?;
-        let run_logs = Self { folder, current, scratch, _lock: lock };
+        let run_logs = Self { folder, current, scratch, seed: None, _lock: lock };
         run_logs.write_script(false).map(|()| run_logs)
     }
 
@@ -74,6 +76,11 @@ impl RunLogs {
 
     pub fn path(&self) -> &Path {
         &self.current
+    }
+
+    pub fn set_seed(&mut self, seed: u32) -> anyhow::Result<()> {
+        self.seed = Some(seed);
+        self.write_script(false)
     }
 
     /// Keeps what the command has read, for `repeat.sh`.
@@ -108,7 +115,7 @@ impl RunLogs {
     }
 
     fn write_script(&self, has_input: bool) -> anyhow::Result<()> {
-        self.write_privately(SCRIPT, &repeat::script(has_input.then_some(INPUT))?, 0o700)
+        self.write_privately(SCRIPT, &repeat::script(has_input.then_some(INPUT), self.seed)?, 0o700)
     }
 
     /// Variables and input may hold secrets.

@@ -35,6 +35,8 @@ use crate::server::Server;
 
 /// For booting and for the lab's own commands. Generous, since many guests may share one slow core.
 pub(crate) const COMMAND_TIMEOUT: Duration = Duration::from_secs(180);
+/// The driver, with the modules for verbs, MADs and rdma_cm.
+pub(crate) const LOWER_LAYERS: [&str; 4] = ["ib_uverbs", "ib_umad", "rdma_ucm", "ib_qib"];
 pub(crate) const IPOIB: &str = "ib_ipoib";
 /// A command that outlasts SIGKILL by so long is stuck in the kernel.
 const KILL_TIMEOUT: Duration = Duration::from_secs(20);
@@ -232,7 +234,7 @@ impl Node {
 
     /// [`Self::load_driver`] without IPoIB.
     pub(crate) fn load_lower_layers(&self, timeout: Duration) -> Result<()> {
-        let modprobe = ["modprobe", "-a", "ib_uverbs", "ib_umad", "rdma_ucm", "ib_qib"];
+        let modprobe = [&["modprobe", "-a"][..], &LOWER_LAYERS].concat();
         let loaded = self.exec(&modprobe, &[])?.check(timeout);
         if loaded.is_err() && !self.exec(&["modinfo", "ib_qib"], &[])?.wait(COMMAND_TIMEOUT)?.success() {
             return Err(Error::NoDriver { release: self.check("uname -r", COMMAND_TIMEOUT)?.trim().into() });

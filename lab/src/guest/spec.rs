@@ -1,6 +1,5 @@
 //! What a guest is made of, and the QEMU arguments that boot it.
 
-use std::collections::BTreeMap;
 use std::ffi::OsString;
 use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
@@ -8,6 +7,7 @@ use std::process::Command;
 
 use super::disk::{self, DiskSize};
 use super::sparse_file::SparseFile;
+use super::updates::ModuleUpdates;
 use crate::error::{Error, IoContext};
 use crate::host::log_folder;
 use crate::qemu_args::{IOMMU_KERNEL_ARGS, MemorySize, QemuArgs};
@@ -43,16 +43,6 @@ pub struct Parts {
     pub modules_image: PathBuf,
     /// With these, the initramfs too was made for this run and is not in the cache.
     pub module_updates: Option<ModuleUpdates>,
-}
-
-/// A disk of modules that take the place of the kernel's own or come on top, and the hash of each, by its name.
-#[derive(Clone, Debug)]
-pub struct ModuleUpdates {
-    pub(crate) image: PathBuf,
-    /// The upper-layer protocols, such as IPoIB, and the modules that the user has added. The driver needs none.
-    /// A protocol that is not on this disk has no hash.
-    pub(crate) upper: BTreeMap<String, Option<String>>,
-    pub(crate) lower: BTreeMap<String, String>,
 }
 
 /// How a guest's QEMU gets its adapters.

@@ -69,7 +69,7 @@ impl Lab {
             self.load_lower_layers().map_err(bad)?;
             // The links come up meanwhile.
             self.configure().map_err(untestable)?;
-            self.save_driver_up(|| self.await_links(false)).map_err(bad)?;
+            self.save_driver_up(|| self.await_links(&self.ports(true)?, false)).map_err(bad)?;
         }
         if self.stage != Stage::Prepared {
             self.load_upper_layers().and_then(|()| self.address_interfaces()).map_err(bad)?;
@@ -103,7 +103,7 @@ impl Lab {
             .map(drop)
     }
 
-    fn load_lower_layers(&self) -> Result<()> {
+    pub(super) fn load_lower_layers(&self) -> Result<()> {
         if !self.plan.load_driver {
             return Ok(());
         }
@@ -131,7 +131,7 @@ impl Lab {
         let raise = |number: usize, node: &Node| {
             let commands = |&port: &usize| {
                 let (address, interface) = (address(number, port), port - 1);
-                format!("address add {address}/24 broadcast + dev ib{interface}\nlink set ib{interface} up\n")
+                format!("address replace {address}/24 broadcast + dev ib{interface}\nlink set ib{interface} up\n")
             };
             let batch: String = ports[number - 1].iter().map(commands).collect();
             let timeout = self.plan.scale(COMMAND_TIMEOUT);
@@ -192,17 +192,16 @@ impl Lab {
 
     /// Waits until each port that has a cable is Active, and its interface has joined the broadcast group.
     pub fn await_ports(&self) -> Result<()> {
-        self.await_links(self.plan.root.is_none())
+        self.await_links(&self.ports(true)?, self.plan.root.is_none())
     }
 
-    fn await_links(&self, with_ipoib: bool) -> Result<()> {
+    pub(super) fn await_links(&self, ports: &[Vec<usize>], with_ipoib: bool) -> Result<()> {
         if !(self.plan.load_driver && self.plan.await_ports) {
             return Ok(());
         }
         let timeout = self.plan.scale(LINK_TIMEOUT);
-        let cabled = self.ports(true)?;
         let wait = |number: usize, node: &Node| {
-            let ports = &cabled[number - 1];
+            let ports = &ports[number - 1];
             let states = ports.iter().map(|port| format!("/sys/class/infiniband/qib0/ports/{port}/state"));
             let carriers = ports.iter().filter(|_| with_ipoib);
             let carriers = carriers.map(|port| format!("/sys/class/net/ib{}/carrier", port - 1));
@@ -240,7 +239,7 @@ impl Lab {
     }
 
     /// For each guest's first adapter: the numbers of its ports, or of those that have a cable.
-    fn ports(&self, only_cabled: bool) -> Result<Vec<Vec<usize>>> {
+    pub(super) fn ports(&self, only_cabled: bool) -> Result<Vec<Vec<usize>>> {
         let statuses = self.servers.iter().map(Server::status).collect::<Result<Vec<_>>>()?;
         let of_guest = |guest: usize| {
             let adapter = self.plan.adapters_of(guest).next();

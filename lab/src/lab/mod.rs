@@ -4,6 +4,8 @@ mod attend;
 mod bring_up;
 mod command;
 mod input;
+mod leaks;
+mod modules;
 mod output;
 mod plan;
 mod relay;

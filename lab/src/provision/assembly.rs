@@ -11,12 +11,12 @@ use super::carried::Driver;
 use super::debian_kernel::{BadKernelName, DebianKernel};
 use super::kernel::{self, Kernel};
 use super::kvm::AcceleratorChoice;
-use super::modules_disk::{DRIVER, round_up};
+use super::module_set::{ModuleSet, Target};
+use super::modules_disk::round_up;
 use super::own_kernel::OwnKernel;
-use super::own_modules::OwnModules;
 use super::psm::Addition;
 use super::toolchain::{self, Toolchain};
-use super::{initramfs, module_updates, tools};
+use super::{initramfs, tools};
 use crate::error::{Error, IoContext, Result};
 use crate::guest::{Guest, Parts};
 use crate::host::process::Scratch;
@@ -45,7 +45,7 @@ impl FromStr for KernelChoice {
 pub struct Recipe {
     pub kernel: KernelChoice,
     pub driver: Driver,
-    /// Modules that take the place of the kernel's own, or come on top.
+    /// Modules that take the place of the kernel's own, or come on top: their files, or folders of their source.
     pub modules: Vec<PathBuf>,
     /// A header to follow ours, if the driver has to be carried.
     pub shim: Option<PathBuf>,
@@ -72,7 +72,7 @@ pub struct Assembly {
     pub parts: Parts,
     /// What `uname -r` says.
     pub release: String,
-    /// The names of [`Recipe::modules`].
+    /// The names of the modules to load with the driver.
     pub modules: Vec<String>,
     /// The host's file of each module that is not the kernel's own, by its name, with any debug information.
     pub module_files: BTreeMap<String, PathBuf>,
@@ -82,9 +82,9 @@ pub struct Assembly {
     pub additions: Vec<PathBuf>,
     /// [`Recipe::root`], as a disk image.
     pub root: Option<PathBuf>,
-    /// Whether [`Recipe::packages`] names udev. Every root has it, since rdma-core depends on it.
-    wants_udev: bool,
-    _own_modules: Option<OwnModules>,
+    recipe: Recipe,
+    target: Target,
+    set: Option<ModuleSet>,
     _scratch: Scratch,
 }
 
@@ -96,7 +96,8 @@ impl Assembly {
             modules: self.modules.clone(),
             additions: self.additions.clone(),
             root: self.root.clone(),
-            udev: self.wants_udev,
+            // Every root has it, since rdma-core depends on it.
+            udev: self.recipe.packages.iter().any(|name| name == "udev"),
             ..plan
         }
     }
@@ -114,58 +115,41 @@ impl Cache {
         let (toolchain, scratch) = (toolchain::provide(self)?, Scratch::new()?);
         let folder = scratch.path();
         parts.root_image = tools::provide(self, &toolchain, &recipe.packages)?;
-        let kernel = kernel::provide(self, &toolchain, debian)?;
-        let is_extended = recipe.driver == Driver::Extended;
-        let modules = match &own {
-            Some(own) => {
-                parts.kernel = own.image.clone();
-                Some(own.modules.clone())
-            }
-            None if !is_extended && recipe.modules.is_empty() && DebianKernel::STABLE.contains(&debian) => None,
-            None => Some(kernel.modules()?),
+        let build_folder = own.as_ref().and_then(|own| own.build_folder.clone());
+        let target = match own {
+            Some(own) => Target::own(&toolchain, own)?,
+            None => Target::Debian(debian, kernel::provide(self, &toolchain, debian)?),
         };
-        let (mut names, mut unused_shim) = (Vec::new(), recipe.shim.as_deref());
-        let (mut release, mut own_modules, mut module_files) = (kernel.release()?, None, BTreeMap::new());
-        if let Some(modules) = modules {
-            names = recipe.modules.iter().map(|path| modules.examine(&toolchain, path)).collect::<Result<_>>()?;
-            let mut extra = Vec::from_iter(names.iter().cloned().zip(recipe.modules.clone()));
-            let is_given = names.iter().any(|name| name == DRIVER);
-            if is_given && is_extended {
-                return Err(Error::TwoDrivers);
-            } else if is_extended || !is_given && !modules.has(DRIVER) {
-                let driver = self.carry(debian, own.as_ref(), &modules, recipe.driver, unused_shim.take())?;
-                extra.push((DRIVER.into(), driver));
-            }
-            let mut updates = BTreeMap::new();
-            if own.is_some() {
-                let kept = own_modules.insert(OwnModules::provide(&toolchain, &modules)?);
-                (parts.modules_image, updates) = (kept.image()?, kept.changed.clone());
-            }
-            module_files.extend(extra);
-            updates.extend(module_files.clone());
-            let kernel = own_modules.as_ref().map_or(&kernel, |own| &own.kernel);
-            parts.module_updates = Some(module_updates::pack(&toolchain, kernel, &updates, folder)?);
-            parts.initramfs = initramfs::make(self, &toolchain, &Kernel { folder: folder.into() }, folder)?;
-            release = modules.release;
+        if let Target::Own(own, _) = &target {
+            (parts.kernel, parts.modules_image) = (own.0.image.clone(), own.1.image()?);
         }
-        if unused_shim.is_some() {
-            tell!("qibemu: --shim is not used, since there is a driver already and none is carried");
+        let is_as_it_comes = matches!(target, Target::Debian(name, _) if DebianKernel::STABLE.contains(&name))
+            && (recipe.driver, recipe.modules.len(), &recipe.shim) == (Driver::Stock, 0, &None);
+        let set = (!is_as_it_comes).then(|| self.module_set(recipe, &target)).transpose()?;
+        if let Some(set) = &set {
+            set.messages.iter().for_each(|message| tell!("{message}"));
+            parts.module_updates = Some(set.updates.clone());
+            parts.initramfs = initramfs::make(self, &toolchain, &Kernel { folder: set.scratch.path().into() }, folder)?;
         }
-        let root = recipe.root.as_ref().map(|root| root_image(&toolchain, root, folder)).transpose()?;
-        let additions = recipe.additions.iter().map(|&it| self.addition(it)).collect::<Result<_>>()?;
-        let build_folder = own.and_then(|own| own.build_folder);
         Ok(Assembly {
             parts,
-            release,
-            modules: names,
-            module_files,
+            release: target.modules()?.release,
+            modules: set.iter().flat_map(|set| set.loaded.clone()).collect(),
+            module_files: set.iter().flat_map(|set| set.files.clone()).collect(),
             build_folder,
-            additions,
-            root,
-            wants_udev: recipe.packages.iter().any(|name| name == "udev"),
-            _own_modules: own_modules,
+            additions: recipe.additions.iter().map(|&it| self.addition(it)).collect::<Result<_>>()?,
+            root: recipe.root.as_ref().map(|root| root_image(&toolchain, root, folder)).transpose()?,
+            recipe: recipe.clone(),
+            target,
+            set,
             _scratch: scratch,
         })
+    }
+
+    /// Builds the modules of an assembly again, from their files as they are now.
+    pub fn rebuild(&self, assembly: &Assembly) -> Result<ModuleSet> {
+        assembly.set.as_ref().ok_or(Error::NothingToReload)?;
+        self.module_set(&assembly.recipe, &assembly.target)
     }
 }
 

@@ -82,7 +82,7 @@ impl Cache {
         Ok(module)
     }
 
-    fn with_driver(
+    pub(super) fn with_driver(
         &self,
         driver: Driver,
         shim: Option<&Path>,

@@ -35,8 +35,12 @@ impl Headers {
         for variable in BINUTILS {
             make.arg(assign(variable, toolchain.extra_launcher(scratch, &variable.to_lowercase())?));
         }
-        make.arg("-C").arg(self.folder.join(format!("tree/usr/src/linux-headers-{}", self.release)));
+        make.arg("-C").arg(self.build_folder());
         Ok(make)
+    }
+
+    pub fn build_folder(&self) -> PathBuf {
+        self.folder.join(format!("tree/usr/src/linux-headers-{}", self.release))
     }
 }
 

@@ -62,7 +62,6 @@ impl KernelBuild {
     }
 
     /// Such as `6.18`.
-    #[allow(dead_code)]
     pub fn series(&self) -> String {
         series_of(&self.release).map(|[major, minor]| format!("{major}.{minor}")).unwrap_or_default()
     }

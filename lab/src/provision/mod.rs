@@ -7,6 +7,7 @@ macro_rules! guest_files {
 
 mod archive;
 mod assembly;
+mod build_copy;
 mod cache;
 mod carried;
 mod debian;
@@ -16,17 +17,21 @@ mod headers;
 mod index;
 mod initramfs;
 mod install_scripts;
+mod kbuild;
 mod kernel;
 mod kernel_build;
 mod kvm;
 mod module;
+mod module_folder;
 mod module_index;
+mod module_set;
 mod module_updates;
 mod modules_disk;
 mod own_kernel;
 mod own_modules;
 mod psm;
 mod qemu;
+mod source;
 mod suite;
 mod test_tools;
 mod toolchain;
@@ -44,6 +49,7 @@ pub use debian_kernel::DebianKernel;
 pub use doctor::Check;
 pub use kvm::AcceleratorChoice;
 pub use module::Module;
+pub use module_set::ModuleSet;
 pub use own_kernel::{DEBUG_KCONFIG, KCONFIG, STORAGE_KCONFIG};
 pub use psm::Addition;
 

@@ -1,13 +1,13 @@
 //! Kernel modules of our own, built on the host against the headers of the very kernel that the cache holds.
 
 use std::path::{Path, PathBuf};
-use std::process::Command;
 use std::time::Duration;
 
 use sha2::{Digest, Sha256};
 
 use super::cache::{Cache, Step};
 use super::debian_kernel::DebianKernel;
+use super::kbuild::Kbuild;
 use super::{headers, kernel, toolchain, tree};
 use crate::error::{Error, Result};
 use crate::host::excerpt::tail;
@@ -43,15 +43,20 @@ impl Module<'_> {
     /// The module, compiled in a user's build folder by the `make` and the compiler that built their kernel.
     pub fn build_in(&self, folder: &Path, release: &str) -> Result<Vec<u8>> {
         let scratch = Scratch::new()?;
-        let built = self.compile(Command::new("make").arg("-C").arg(folder), scratch.path(), release)?;
-        tree::read(&built)
+        tree::read(&self.compile(&Kbuild::Own(folder), scratch.path(), release)?)
     }
 
-    fn compile(&self, make: &mut Command, source: &Path, release: &str) -> Result<PathBuf> {
-        self.files.iter().try_for_each(|(path, text)| tree::write(&source.join(path), text))?;
-        make.arg(toolchain::make_jobs());
-        make.arg("--output-sync").arg(format!("M={}", source.display())).arg("modules").env("LC_ALL", "C");
-        match capture(make, Duration::MAX)? {
+    pub(super) fn write(&self, folder: &Path) -> Result<()> {
+        self.files.iter().try_for_each(|(path, text)| tree::write(&folder.join(path), text))
+    }
+
+    fn compile(&self, kbuild: &Kbuild, scratch: &Path, release: &str) -> Result<PathBuf> {
+        let source = scratch.join("source");
+        self.write(&source)?;
+        let mut make = kbuild.make(&source, &scratch.join("launchers"))?;
+        // The folder will be gone when a report or a debugger names a file.
+        make.arg(format!("KCFLAGS=-fmacro-prefix-map={0}/= -fdebug-prefix-map={0}=.", source.display()));
+        match capture(&mut make, Duration::MAX)? {
             (Some(status), _) if status.success() => Ok(source.join(format!("{}.ko", self.name))),
             (_, output) => {
                 let output = first_error(&output).replace(&format!("{}/", source.display()), "");
@@ -63,7 +68,7 @@ impl Module<'_> {
     /// `kernel` tells one build of a kernel from another.
     fn step(&self, release: &str, kernel: &[&str]) -> Step {
         let files = self.files.iter().flat_map(|&(path, text)| [path, text]);
-        let inputs: Vec<_> = ["1"].iter().chain(kernel).copied().chain(files).collect();
+        let inputs: Vec<_> = ["2"].iter().chain(kernel).copied().chain(files).collect();
         Step::new(self.name, format!("Compiling {} for Linux {release}", self.name), &inputs, &[MODULE])
     }
 }
@@ -89,8 +94,7 @@ impl Cache {
         }
         let headers = headers::provide(self, &kernel)?;
         let folder = self.provide(&step, |dirs| {
-            let mut make = headers.make(&toolchain, &dirs.scratch.join("binutils"))?;
-            let built = module.compile(&mut make, &dirs.scratch.join("source"), &release)?;
+            let built = module.compile(&Kbuild::Debian(headers, &toolchain), &dirs.scratch, &release)?;
             tree::relocate(&built, &dirs.out.join(MODULE))
         })?;
         Ok(folder.join(MODULE))

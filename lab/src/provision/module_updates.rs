@@ -33,6 +33,7 @@ pub fn pack(
     let protocols = paths.filter(|path| PROTOCOLS.iter().any(|folder| path.contains(folder)));
     let mut updates = ModuleUpdates {
         image: out.join("updates.squashfs"),
+        files: disk.clone(),
         upper: protocols.map(|path| (module_name(path), None)).collect(),
         lower: BTreeMap::new(),
     };
@@ -59,6 +60,7 @@ pub fn pack(
     tree::write(&to.join("modules.dep.bin"), index)?;
     // modprobe reads this as one of its configuration files, so it can hold aliases too.
     tree::write(&to.join("modules.softdep"), settings + &stock.list("modules.softdep"))?;
+    tree::write(&disk.join(ModuleUpdates::SUMS), updates.sums())?;
     toolchain.pack(&disk, &updates.image)?;
     round_up(&updates.image)?;
 

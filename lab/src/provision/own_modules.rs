@@ -23,8 +23,7 @@ type Stamps = BTreeMap<String, Key>;
 
 pub struct OwnModules {
     pub kernel: Kernel,
-    /// The files that have changed since the disk was made, by their modules' names.
-    pub changed: BTreeMap<String, PathBuf>,
+    stamps: Stamps,
     /// Another run may remove the disk from its folder.
     image: File,
     _scratch: Scratch,
@@ -40,8 +39,8 @@ impl OwnModules {
         let (store, scratch) = (Store::from_env().ok(), Scratch::on_disk()?);
 
         let kept = store.as_ref().and_then(|store| store.find(&key));
-        let usable = kept.clone().and_then(|folder| Some((changes(&folder, &files, &stamps)?, folder)));
-        let (changed, folder) = match usable {
+        let usable = kept.clone().and_then(|folder| Some((stamps_if_usable(&folder, &files, &stamps)?, folder)));
+        let (stamps, folder) = match usable {
             Some(usable) => usable,
             None => {
                 let made = scratch.path().join("made");
@@ -54,12 +53,18 @@ impl OwnModules {
                     store.find(&key)
                 });
                 let folder = kept.inspect(|_| _ = fs::remove_dir_all(&made)).unwrap_or(made);
-                (BTreeMap::new(), folder)
+                (stamps, folder)
             }
         };
         let kernel = Kernel { folder };
         let image = File::open(kernel.modules_image()).at("open", kernel.modules_image())?;
-        Ok(Self { kernel, changed, image, _scratch: scratch })
+        Ok(Self { kernel, stamps, image, _scratch: scratch })
+    }
+
+    /// The files that have changed since the disk was made, by their modules' names.
+    pub fn changed(&self, modules: &Modules) -> Result<BTreeMap<String, PathBuf>> {
+        let files = modules.files();
+        Ok(changes(&files, &self.stamps, &stamps(&files)?))
     }
 
     /// A path to the disk that lasts as long as this does.
@@ -73,14 +78,19 @@ fn stamps(files: &BTreeMap<String, PathBuf>) -> Result<Stamps> {
     files.iter().map(|(name, file)| Ok((name.clone(), Key::of_stamp(file)?))).collect()
 }
 
-/// What has changed since the disk in `folder` was made, if that disk is still worth using.
-fn changes(folder: &Path, files: &BTreeMap<String, PathBuf>, now: &Stamps) -> Option<BTreeMap<String, PathBuf>> {
-    let then: Stamps = serde_json::from_slice(&fs::read(folder.join(STAMPS)).ok()?).ok()?;
+fn changes(files: &BTreeMap<String, PathBuf>, then: &Stamps, now: &Stamps) -> BTreeMap<String, PathBuf> {
     let mut changed = files.clone();
     changed.retain(|name, _| then.get(name) != now.get(name));
+    changed
+}
+
+/// The stamps of the disk in `folder`, if that disk is still worth using.
+fn stamps_if_usable(folder: &Path, files: &BTreeMap<String, PathBuf>, now: &Stamps) -> Option<Stamps> {
+    let then: Stamps = serde_json::from_slice(&fs::read(folder.join(STAMPS)).ok()?).ok()?;
+    let changed = changes(files, &then, now);
     let size = |files: &BTreeMap<_, PathBuf>| files.values().flat_map(fs::metadata).map(|it| it.len()).sum::<u64>();
     let is_little = size(&changed) <= MAX_CHANGED_BYTES.max(size(files) / 8);
-    (is_little && then.keys().eq(now.keys()) && folder.join(MODULES_IMAGE).exists()).then_some(changed)
+    (is_little && then.keys().eq(now.keys()) && folder.join(MODULES_IMAGE).exists()).then_some(then)
 }
 
 fn pack(toolchain: &Toolchain, modules: &Modules, stamps: &Stamps, out: &Path) -> Result<()> {
@@ -124,7 +134,10 @@ mod tests {
         let resize = |name: &str, size| File::create(folder.join(name)).unwrap().set_len(size).unwrap();
         ["a", "b", MODULES_IMAGE].into_iter().for_each(|name| resize(name, 1));
         fs::write(folder.join(STAMPS), serde_json::to_vec(&stamps(&files).unwrap()).unwrap()).unwrap();
-        let changed = |files: &_| Some(Vec::from_iter(changes(folder, files, &stamps(files).unwrap())?.into_keys()));
+        let changed = |files: &_| {
+            let now = stamps(files).unwrap();
+            Some(Vec::from_iter(changes(files, &stamps_if_usable(folder, files, &now)?, &now).into_keys()))
+        };
 
         assert_eq!(changed(&files), Some(vec![]));
         resize("b", MAX_CHANGED_BYTES + 1);

@@ -28,11 +28,9 @@ pub fn hold(args: &Args, starter: Starter) -> anyhow::Result<Verdict> {
             return Err(error);
         }
     };
-    let judge = args.rules.judge(&args.lab_args.kernel, false);
-    // The guests, and those of each restore, read the assembly's files.
-    let served = bring_up(args, &judge, &mut logs).and_then(|(lab, _assembly)| {
-        serve(lab, args, &judge, &mut logs, &claim, starter).map_err(|it| early_ruling(&it))
-    });
+    let judge = args.rules.judge(&args.lab_args.kernel, args.checks.strict);
+    let served = bring_up(args, &judge, &mut logs)
+        .and_then(|lab| serve(lab, args, &judge, &mut logs, &claim, starter).map_err(|it| early_ruling(&it)));
     args.lab_args.guests.gdb.iter().filter(|socket| is_socket(socket)).for_each(|socket| _ = fs::remove_file(socket));
     match served {
         Ok(Served { ruling, was_asked, has_failed }) => {
@@ -66,6 +64,7 @@ fn bring_up(args: &Args, judge: &Judge, logs: &mut RunLogs) -> Result<(Lab, Asse
     let mut prepare = || {
         let (mut plan, assembly) = args.lab_args.prepare()?;
         plan.stays_up = true;
+        args.lab_args.draw_seed(&mut plan).map_or(Ok(()), |seed| logs.set_seed(seed))?;
         plan.gdb.iter().try_for_each(|socket| announce_debugger(socket, &assembly))?;
         logs.serve(&plan).map(|servers| (plan, assembly, servers))
     };
@@ -91,7 +90,7 @@ struct Served {
 
 /// Fails only before the lab is detached.
 fn serve(
-    lab: Lab,
+    (lab, assembly): (Lab, Assembly),
     args: &Args,
     judge: &Judge,
     run_logs: &mut RunLogs,
@@ -114,7 +113,7 @@ fn serve(
     starter.detach(&own_log)?;
 
     let (ask_down, down) = mpsc::channel();
-    let held = Arc::new(Held::new(lab, judge.clone(), checkpoints, logs, output_log, ask_down));
+    let held = Arc::new(Held::new((lab, assembly), judge.clone(), checkpoints, logs, output_log, ask_down));
     let shared = Arc::clone(&held);
     thread::spawn(move || accept(&listener, &shared));
     let mut was_asked = false;
@@ -125,7 +124,7 @@ fn serve(
             run_logs.keep();
         }
     }
-    let has_failed = held.finish();
+    let has_failed = held.finish(was_asked && args.checks.unload);
     Ok(Served { ruling: judge.rule(None), was_asked, has_failed })
 }
 

@@ -28,6 +28,7 @@ pub enum Request {
     Input(ExecId),
     Save(Name),
     Restore(Name),
+    Reload,
     /// The verdict goes into the registry.
     Down,
 }

@@ -11,12 +11,15 @@ use std::time::Duration;
 
 use anyhow::Context;
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
-use qibemu_lab::{Failure, Invocation, Judge, Lab, OutputLog, Progress, RunningCommand, Step, Verdict};
+use qibemu_lab::{
+    Assembly, Cache, Failure, Invocation, Judge, Lab, OutputLog, Progress, RunningCommand, Step, Verdict,
+};
+use qibemu_trace::format::printable_lines;
 
 use super::checkpoints::Checkpoints;
 use super::name::Name;
 use super::protocol::{ExecId, ExecRequest, Reply, Request, receive, send};
-use crate::run::pattern;
+use crate::run::{early_ruling, pattern};
 use crate::run_logs::Conclusion;
 
 const RESTORED: &str = "`qibemu lab restore` has ended the command";
@@ -25,6 +28,8 @@ const HELD: &str = "only `finish` takes it, and that never unlocks";
 /// A lab, and what its requests share. The locks are taken in this order, and none is held while waiting for a client.
 pub struct Held {
     checkpoints: Mutex<Option<Checkpoints>>,
+    /// The guests, and those of each restore, read its files.
+    assembly: Mutex<Option<Assembly>>,
     lab: RwLock<Option<Lab>>,
     execs: Mutex<Execs>,
     /// The lab's own, which keeps what happens while no command runs.
@@ -46,15 +51,25 @@ struct Execs {
 
 impl Held {
     pub fn new(
-        lab: Lab,
+        (lab, assembly): (Lab, Assembly),
         judge: Judge,
         checkpoints: Checkpoints,
         logs: PathBuf,
         output_log: OutputLog,
         ask_down: mpsc::Sender<()>,
     ) -> Self {
-        let (checkpoints, lab) = (Some(checkpoints).into(), Some(lab).into());
-        Self { checkpoints, lab, execs: Mutex::default(), judge, logs, output_log, has_failed: false.into(), ask_down }
+        let (checkpoints, assembly, lab) = (Some(checkpoints).into(), Some(assembly).into(), Some(lab).into());
+        Self {
+            checkpoints,
+            assembly,
+            lab,
+            execs: Mutex::default(),
+            judge,
+            logs,
+            output_log,
+            has_failed: false.into(),
+            ask_down,
+        }
     }
 
     fn lab(&self) -> MappedRwLockReadGuard<'_, Lab> {
@@ -71,13 +86,17 @@ impl Held {
     }
 
     /// Makes the final check and stops the lab. Says whether a command has failed in it.
-    pub fn finish(&self) -> bool {
-        let (mut checkpoints, mut lab) = (self.checkpoints.lock(), self.lab.write());
+    pub fn finish(&self, unloads: bool) -> bool {
+        let (mut checkpoints, mut assembly, mut lab) =
+            (self.checkpoints.lock(), self.assembly.lock(), self.lab.write());
         self.abandon_all();
+        if unloads && let Err(error) = lab.as_ref().expect(HELD).unload() {
+            self.judge.add_failure(Failure::of(&error, Verdict::Bad));
+        }
         lab.take().iter_mut().for_each(Lab::finish);
-        checkpoints.take();
+        drop((checkpoints.take(), assembly.take()));
         // Other requests now wait until this process exits. Their clients then find the reason in the registry.
-        mem::forget((checkpoints, lab));
+        mem::forget((checkpoints, assembly, lab));
         self.has_failed()
     }
 
@@ -97,6 +116,7 @@ impl Held {
             }
             Request::Save(name) => self.save(&name),
             Request::Restore(name) => self.restore(&name),
+            Request::Reload => self.reload(),
             Request::Down => {
                 let sent = send(stream, &Reply::GoingDown);
                 self.ask_down.send(()).ok();
@@ -226,6 +246,26 @@ impl Held {
     fn abandon_all(&self) {
         let ids = Vec::from_iter(self.execs.lock().judges.keys().copied());
         ids.into_iter().for_each(|id| self.abandon(id));
+    }
+
+    /// It is judged as a command is. A build that fails leaves the lab as it was.
+    fn reload(&self) -> anyhow::Result<Conclusion> {
+        // A checkpoint should not catch a guest with half of its modules.
+        let (_checkpoints, assembly) = (self.checkpoints.lock(), self.assembly.lock());
+        let set = match Cache::from_env()?.rebuild(assembly.as_ref().expect(HELD)) {
+            Ok(set) => set,
+            Err(error) => return Ok(Conclusion::of(&early_ruling(&error.into()))),
+        };
+        let (lab, id) = (self.lab(), self.register(&self.judge.for_command(Vec::new(), None)));
+        let reloaded = lab.reload(&set.updates, &set.loaded);
+        let conclusion =
+            self.rule(&lab, id, reloaded.as_ref().err().map(|it| Failure::of(it, Verdict::Bad)), Duration::MAX);
+        let summary = reloaded.ok().map(|names| match Vec::from_iter(names).join(", ") {
+            names if names.is_empty() => "qibemu: no module has changed".into(),
+            names => format!("qibemu: replaced {names}"),
+        });
+        let before = String::from_iter(set.messages.iter().chain(&summary).map(|text| printable_lines(text) + "\n"));
+        Ok(Conclusion { text: before + &conclusion.text, ..conclusion })
     }
 
     fn save(&self, name: &Name) -> anyhow::Result<Conclusion> {

@@ -24,7 +24,7 @@ use qibemu_lab::{Verdict, interrupt};
 use super::holder;
 use super::name::Name;
 use crate::lab_args::LabArgs;
-use crate::run::RuleArgs;
+use crate::run::{CheckArgs, RuleArgs};
 use crate::run_logs::RunLogs;
 use crate::{files, interruptible};
 
@@ -39,6 +39,8 @@ pub struct Args {
     pub name: Name,
     #[command(flatten)]
     pub rules: RuleArgs,
+    #[command(flatten)]
+    pub checks: CheckArgs,
     #[command(flatten)]
     pub lab_args: LabArgs,
 }

@@ -35,6 +35,12 @@ pub struct Job<'node> {
 }
 
 impl Job<'_> {
+    /// Gives it a name for errors, in the place of a script's whole text.
+    pub(crate) fn named(mut self, name: &str) -> Self {
+        self.command = name.into();
+        self
+    }
+
     /// Waits for the end, whatever the exit code. Past `timeout` the command is killed, which is an error.
     pub fn wait(self, timeout: Duration) -> Result<Output> {
         let node = self.node;

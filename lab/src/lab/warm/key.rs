@@ -83,10 +83,11 @@ impl Key {
         };
         let servers = servers.iter().map(of_server).collect::<Result<Vec<_>>>()?;
         let of_disk = |Guest { parts, .. }: &Guest| {
-            let updates = parts.module_updates.as_ref().map(|ModuleUpdates { image: _, upper, lower }| match stage {
-                Stage::Prepared => Self::of((lower, upper)),
-                Stage::Booted | Stage::DriverUp => Self::of((lower, upper.keys())),
-            });
+            let updates =
+                parts.module_updates.as_ref().map(|ModuleUpdates { image: _, files: _, upper, lower }| match stage {
+                    Stage::Prepared => Self::of((lower, upper)),
+                    Stage::Booted | Stage::DriverUp => Self::of((lower, upper.keys())),
+                });
             Ok(Self::of((Self::of_stamp(&parts.modules_image)?, updates)))
         };
         let files = guests.iter().map(of_disk).chain(additions.iter().map(|path| Self::of_stamp(path)));

@@ -1,4 +1,5 @@
-//! The user's own folder of saved labs, each in a folder named after its key. Disks of a user's modules lie there too.
+//! The user's own folder of saved labs, each in a folder named after its key. Disks of a user's modules, and the
+//! builds of their source, lie there too.
 //!
 //! A lab is written under a temporary name and then renamed, so a reader needs no lock. Writers share a lock on the
 //! store. Whoever gets it alone knows that each temporary folder belongs to a run that was killed.
@@ -12,6 +13,7 @@ use std::time::SystemTime;
 
 use nix::sys::statvfs::statvfs;
 use nix::unistd::geteuid;
+use walkdir::WalkDir;
 
 use super::key::Key;
 use crate::error::{Error, IoContext, Result};
@@ -20,6 +22,8 @@ use crate::qemu_args::MemorySize;
 
 const DEFAULT_LIMIT: MemorySize = MemorySize::mib(8 << 10);
 const TEMPORARY: &str = "unfinished-";
+/// A file in which a workplace gives its size, since its files are too many to count at each run.
+const SIZE: &str = "size";
 
 pub(crate) struct Store {
     folder: PathBuf,
@@ -70,7 +74,29 @@ impl Store {
         self.make_room(0)
     }
 
+    /// A folder to go on working in, which is new and empty if there was none, and its lock. Call [`Self::measure`]
+    /// when the work is done.
+    pub fn workplace(&self, key: &Key) -> Result<(PathBuf, File)> {
+        let path = self.folder.join(key);
+        loop {
+            fs::create_dir_all(&path).at("create", &path)?;
+            let lock = File::open(&path).and_then(|folder| folder.lock().map(|()| folder)).at("lock", &path)?;
+            lock.set_modified(SystemTime::now()).at("write to", &path)?;
+            // It may have been removed while we waited.
+            if path.metadata().ok().map(|now| now.ino()) == lock.metadata().ok().map(|then| then.ino()) {
+                return Ok((path, lock));
+            }
+        }
+    }
+
+    pub fn measure(workplace: &Path) {
+        let files = WalkDir::new(workplace).into_iter().flatten().flat_map(|entry| entry.metadata());
+        fs::write(workplace.join(SIZE), files.map(|file| file.len()).sum::<u64>().to_string()).ok();
+    }
+
+    /// It spares a workplace that is in use.
     pub fn remove(&self, folder: &Path) {
+        let Ok(_lock) = File::open(folder).and_then(|folder| Ok(folder.try_lock().map(|()| folder)?)) else { return };
         // So that nobody finds half of it.
         if let Ok(temporary) = self.temporary() {
             fs::rename(folder, temporary.path()).ok();
@@ -109,8 +135,10 @@ fn is_temporary(path: &Path) -> bool {
     path.file_name().is_some_and(|name| name.as_encoded_bytes().starts_with(TEMPORARY.as_bytes()))
 }
 
-fn size_of(lab: &Path) -> u64 {
-    fs::read_dir(lab).into_iter().flatten().flatten().flat_map(|file| file.metadata()).map(|file| file.len()).sum()
+fn size_of(folder: &Path) -> u64 {
+    let files = fs::read_dir(folder).into_iter().flatten().flatten().flat_map(|file| file.metadata());
+    let measured = fs::read_to_string(folder.join(SIZE)).ok().and_then(|text| text.parse().ok());
+    measured.unwrap_or_else(|| files.map(|file| file.len()).sum())
 }
 
 #[cfg(test)]
@@ -145,6 +173,20 @@ mod tests {
             ["a", "b", "c", "d", "e"].map(|it| store.find(&Key::of(it)).is_some()),
             [true, false, true, true, false]
         );
+    }
+
+    #[test]
+    fn a_workplace_counts_with_its_subfolders_and_stays_while_it_is_in_use() {
+        let (store, _home) = store(100_000);
+        let (folder, lock) = store.workplace(&Key::of("build")).unwrap();
+        fs::create_dir(folder.join("source")).unwrap();
+        fs::write(folder.join("source/a.o"), vec![0; 200_000]).unwrap();
+        Store::measure(&folder);
+        store.make_room(0).unwrap();
+        assert!(folder.exists());
+        drop(lock);
+        store.make_room(0).unwrap();
+        assert!(!folder.exists());
     }
 
     #[test]

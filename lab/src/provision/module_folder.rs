@@ -1,0 +1,203 @@
+//! Builds the folders of source that a user gives to `--module`.
+
+use std::collections::{BTreeMap, BTreeSet};
+use std::fs;
+use std::path::{Path, PathBuf};
+use std::time::Duration;
+
+use super::build_copy::BuildCopy;
+use super::kbuild::Kbuild;
+use super::module::Module;
+use super::source::{INCLUDES, Selection, Unpacked};
+use super::tree;
+use crate::error::{Error, IoContext, Result};
+use crate::host::interrupt;
+use crate::host::process::{Scratch, capture};
+use crate::lab::Key;
+
+/// Each line has the checksum of a symbol that a module exports, and then its name.
+const EXPORTS: &str = "Module.symvers";
+
+/// Builds folders for one kernel. Each can use what those before it export, and the headers of unpacked source.
+pub struct Builder<'a> {
+    kbuild: Kbuild<'a>,
+    release: &'a str,
+    /// Whether the driver comes from elsewhere than the kernel's source.
+    has_other_driver: bool,
+    /// Gets the modules.
+    out: &'a Path,
+    /// The [`EXPORTS`] of each build so far.
+    exports: Vec<PathBuf>,
+    /// The copy of unpacked source whose headers or exports are not the kernel's.
+    interface: Option<BuildCopy>,
+    /// What the compiler has warned of, and our own remarks.
+    pub messages: Vec<String>,
+}
+
+impl<'a> Builder<'a> {
+    pub fn new(kbuild: Kbuild<'a>, release: &'a str, has_other_driver: bool, out: &'a Path) -> Self {
+        Self { kbuild, release, has_other_driver, out, exports: Vec::new(), interface: None, messages: Vec::new() }
+    }
+
+    /// Returns the files of all the folders' modules.
+    pub fn build_all(&mut self, folders: &[&Path]) -> Result<Vec<PathBuf>> {
+        let find = |folder: &&Path| {
+            let folder = folder.canonicalize().at("read", folder)?;
+            Ok((Unpacked::find(&folder)?, folder))
+        };
+        let (mut unpacked, mut others) = (None::<(Unpacked, PathBuf, Vec<PathBuf>)>, Vec::new());
+        for (found, folder) in folders.iter().map(find).collect::<Result<Vec<_>>>()? {
+            match (found.filter(|(record, top)| record.has(top, &folder)), &mut unpacked) {
+                (None, _) if others.contains(&folder) => {}
+                (None, _) => others.push(folder),
+                (Some((record, top)), None) => unpacked = Some((record, top, vec![folder])),
+                (Some((_, top)), Some((_, first, named))) if top == *first => named.push(folder),
+                (Some((_, top)), Some((_, first, _))) => {
+                    let problem = format!("and {} both hold the kernel's source; leave one out", first.display());
+                    return Err(Error::UnfitFolder { path: top, problem });
+                }
+            }
+        }
+        let mut modules =
+            unpacked.map_or(Ok(Vec::new()), |(record, top, named)| self.build_unpacked(&record, &top, &named))?;
+        for folder in others {
+            modules.extend(self.build_folder(&folder, &folder)?);
+        }
+        Ok(modules)
+    }
+
+    /// Whether a module that was built for the kernel as it is might not fit those that have been built here.
+    pub fn has_changed_interface(&self) -> bool {
+        self.interface.is_some()
+    }
+
+    /// Builds one of our own modules to fit them.
+    pub fn build_ours(&mut self, module: &Module) -> Result<PathBuf> {
+        let folder = Scratch::new()?;
+        module.write(folder.path())?;
+        self.build_folder(folder.path(), module.name.as_ref()).map(|mut modules| modules.remove(0))
+    }
+
+    /// `name` is what messages and debug information call the folder.
+    fn build_folder(&mut self, folder: &Path, name: &Path) -> Result<Vec<PathBuf>> {
+        if !["Kbuild", "Makefile"].iter().any(|file| folder.join(file).is_file()) {
+            let problem = "has no Kbuild or Makefile; for NAME.c, a Kbuild needs only the line `obj-m := NAME.o`";
+            return Err(Error::UnfitFolder { path: name.into(), problem: problem.into() });
+        }
+        let copy = self.copy(folder, name)?;
+        self.make(&copy, name, self.interface.as_ref().map(BuildCopy::source).as_deref())?;
+        self.collect(&copy, name)
+    }
+
+    /// Builds the `named` folders, but of the `top` one only what has been edited, and whatever must follow suit.
+    fn build_unpacked(&mut self, unpacked: &Unpacked, top: &Path, named: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        self.messages.extend(unpacked.compare_with(self.release, top)?);
+        let copy = self.copy(top, top)?;
+        let source = copy.source();
+        let named = Vec::from_iter(named.iter().flat_map(|folder| folder.strip_prefix(top)));
+        let counts = |file: &&Path| file.starts_with("include") || named.iter().any(|folder| file.starts_with(folder));
+        let changed = BTreeSet::from_iter(unpacked.changed(&copy.hashes).map(Path::new).filter(counts));
+        let headers = changed.iter().copied().filter(|file| file.extension().is_some_and(|ending| ending == "h"));
+
+        let mut selection = Selection::new(&copy.hashes, self.has_other_driver);
+        selection.add_users(&source, headers.collect());
+        changed.iter().chain(&named).for_each(|path| selection.add(path));
+        let mut is_other = changed.iter().any(|file| file.starts_with("include"));
+        let mut modules = Vec::new();
+        if selection.is_empty() {
+            self.messages.push(format!("qibemu: nothing that has been edited in {} needs a build", top.display()));
+        } else {
+            tree::write(&source.join("Kbuild"), selection.kbuild())?;
+            self.make(&copy, top, Some(&source))?;
+            if has_other_exports(&source, &self.kbuild.folder()) {
+                selection.add_all();
+                tree::write(&source.join("Kbuild"), selection.kbuild())?;
+                self.make(&copy, top, Some(&source))?;
+                is_other = true;
+            }
+            modules = self.collect(&copy, top)?;
+        }
+        self.interface = is_other.then_some(copy);
+        Ok(modules)
+    }
+
+    fn copy(&self, folder: &Path, name: &Path) -> Result<BuildCopy> {
+        BuildCopy::of(folder, &Key::of(("build", name, self.kbuild.folder())))
+    }
+
+    /// `headers` is unpacked source whose headers take the place of the kernel's.
+    fn make(&mut self, copy: &BuildCopy, name: &Path, headers: Option<&Path>) -> Result<()> {
+        let (source, options) = (copy.source(), copy.beside("options"));
+        let [from, to] = [&source, name].map(|path| path.to_string_lossy().into_owned());
+        // In a file, the name of the user's folder passes through neither make nor a shell.
+        let lines = [
+            format!("-fdebug-prefix-map={from}={to}"),
+            format!("-fmacro-prefix-map={from}/="),
+            format!("-idirafter{to}"),
+        ];
+        tree::write(
+            &options,
+            String::from_iter(lines.map(|line| format!("\"{}\"\n", line.replace('\\', r"\\").replace('"', "\\\"")))),
+        )?;
+
+        let mut make = self.kbuild.make(&source, &copy.beside("launchers"))?;
+        // A Makefile that is also meant to be run by hand finds its own folder by PWD.
+        make.arg("--silent").arg(format!("KCFLAGS=@{}", options.display())).arg(format!("PWD={from}"));
+        // Kbuild would remark for each module that it cannot describe the types for BPF.
+        make.args(matches!(self.kbuild, Kbuild::Debian(..)).then_some("CONFIG_DEBUG_INFO_BTF_MODULES="));
+        if let Some(top) = headers {
+            let folders = String::from_iter(INCLUDES.map(|folder| format!(" -I{}", top.join(folder).display())));
+            // Only this comes before the kernel's own folders.
+            make.arg(format!("NOSTDINC_FLAGS=-nostdinc -iwithprefix include{folders}"));
+        }
+        let exports = self.exports.iter();
+        make.arg(format!(
+            "KBUILD_EXTRA_SYMBOLS={}",
+            Vec::from_iter(exports.map(|it| it.display().to_string())).join(" ")
+        ));
+
+        let (status, output) = capture(&mut make, Duration::MAX)?;
+        interrupt::check()?;
+        let output = output.trim_end().replace(&from, &to);
+        if !status.is_some_and(|status| status.success()) {
+            return Err(Error::ModuleBuild { name: to, release: self.release.into(), output });
+        }
+        self.messages.extend(Some(output).filter(|output| !output.is_empty()));
+        Ok(())
+    }
+
+    /// Takes the modules out of a build, which another run may go on with.
+    fn collect(&mut self, copy: &BuildCopy, name: &Path) -> Result<Vec<PathBuf>> {
+        let list = fs::read_to_string(copy.source().join("modules.order")).unwrap_or_default();
+        let out = self.out.join(format!("built-{}", self.exports.len()));
+        let take = |line: &str| {
+            let module = copy.source().join(line).with_extension("ko");
+            let kept = out.join(tree::name(&module));
+            tree::write(&kept, tree::read(&module)?).map(|()| kept)
+        };
+        let modules = list.lines().map(take).collect::<Result<Vec<_>>>()?;
+        if modules.is_empty() {
+            let problem = format!(
+                "gives no module for Linux {}; that kernel's config leaves the code out, or builds it in",
+                self.release
+            );
+            return Err(Error::UnfitKernel { path: name.into(), problem });
+        }
+        tree::write(&out.join(EXPORTS), tree::read(&copy.source().join(EXPORTS))?)?;
+        self.exports.push(out.join(EXPORTS));
+        Ok(modules)
+    }
+}
+
+/// Whether a build has changed a symbol that the kernel's own modules export. Those that use it would then not load.
+fn has_other_exports(build: &Path, kernel: &Path) -> bool {
+    let [ours, theirs] = [build, kernel].map(|folder| fs::read_to_string(folder.join(EXPORTS)).unwrap_or_default());
+    let ours = BTreeMap::from_iter(checksums(&ours));
+    checksums(&theirs).any(|(name, sum)| ours.get(name).is_some_and(|own| *own != sum))
+}
+
+fn checksums(exports: &str) -> impl Iterator<Item = (&str, &str)> {
+    exports
+        .lines()
+        .filter_map(|line| line.split_once('\t').and_then(|(sum, rest)| Some((rest.split('\t').next()?, sum))))
+}
