@@ -32,6 +32,13 @@ static noinline void second_fault(void)
 	pr_info("the second is over\n");
 }
 
+/* A stale pointer on a stack may hide one object, but not all of these. */
+static noinline void lose_memory(void)
+{
+	for (int i = 0; i < 4; i++)
+		pr_info("allocated %d\n", !!kzalloc(123, GFP_KERNEL));
+}
+
 static int start(void)
 {
 	if (!strcmp(harm, "sleep")) {
@@ -44,6 +51,8 @@ static int start(void)
 		local_irq_disable();
 		mdelay(8000);
 		local_irq_enable();
+	} else if (!strcmp(harm, "leak")) {
+		lose_memory();
 	} else {
 		first_fault();
 		second_fault();
@@ -51,4 +60,9 @@ static int start(void)
 	return 0;
 }
 module_init(start);
+
+static void stop(void)
+{
+}
+module_exit(stop);
 MODULE_LICENSE("GPL");

@@ -19,6 +19,7 @@ pub fn group() -> Group {
         own_qemu,
         inject_a_fault,
         keep_a_lab,
+        patch_a_module,
         clone_a_fabric,
         teach_a_class,
         #[Long]
@@ -71,6 +72,17 @@ fn keep_a_lab(env: &mut TestEnv) -> Outcome {
     let mut shell = Shell::start(env, &[])?;
     shell.run("trap 'qibemu lab down &>/dev/null' EXIT")?;
     shell.follow_all(&Page::read("guide/keep-a-lab.md")?)
+}
+
+fn patch_a_module(env: &mut TestEnv) -> Outcome {
+    let (mut shell, page) = (Shell::start(env, &[])?, Page::read("guide/patch-a-module.md")?);
+    shell.run("trap 'qibemu lab down &>/dev/null' EXIT")?;
+    let printed = shell.run(&page.steps[0].commands)?;
+    page.steps[0].check(&printed);
+    let file = "drivers/infiniband/ulp/ipoib/ipoib_main.c";
+    let line = shell.run(&format!("sed -n '/WARN_ON(1);/=' ib/{file}"))?;
+    assert_contains(&printed, &format!(" at {file}:{} ", line.trim()));
+    page.steps[1..].iter().try_for_each(|step| shell.follow(step))
 }
 
 fn clone_a_fabric(env: &mut TestEnv) -> Outcome {

@@ -1,7 +1,7 @@
 //! `qibemu lab`: labs that stay up.
 
 mod checkpoints;
-mod user;
+pub mod user;
 
 use std::fs::{self, File};
 use std::io::{Read, Write};

@@ -10,6 +10,7 @@ mod host;
 mod kept_files;
 mod kvm;
 mod labs;
+mod modules;
 mod runs;
 mod verdicts;
 mod views;
@@ -27,6 +28,6 @@ fn main() -> ExitCode {
     let mut groups = qibemu_suite::groups();
     groups.extend([runs::group(), verdicts::group(), kept_files::group(), warm::group()]);
     groups.extend([examples::group(), course::group(), boards::group(), views::group()]);
-    groups.extend([guides::group(), host::group(), kvm::group(), labs::group()]);
+    groups.extend([guides::group(), host::group(), kvm::group(), labs::group(), modules::group()]);
     qibemu_suite::run(Arguments::from_args(), qibemu_suite::cases(&env, groups)).exit_code()
 }
