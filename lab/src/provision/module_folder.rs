@@ -41,25 +41,24 @@ impl<'a> Builder<'a> {
 
     /// Returns the files of all the folders' modules.
     pub fn build_all(&mut self, folders: &[&Path]) -> Result<Vec<PathBuf>> {
-        let find = |folder: &&Path| {
+        let (mut unpacked, mut parts, mut others) = (None::<Unpacked>, Vec::new(), Vec::new());
+        for folder in folders {
             let folder = folder.canonicalize().at("read", folder)?;
-            Ok((Unpacked::find(&folder)?, folder))
-        };
-        let (mut unpacked, mut others) = (None::<(Unpacked, PathBuf, Vec<PathBuf>)>, Vec::new());
-        for (found, folder) in folders.iter().map(find).collect::<Result<Vec<_>>>()? {
-            match (found.filter(|(record, top)| record.has(top, &folder)), &mut unpacked) {
-                (None, _) if others.contains(&folder) => {}
-                (None, _) => others.push(folder),
-                (Some((record, top)), None) => unpacked = Some((record, top, vec![folder])),
-                (Some((_, top)), Some((_, first, named))) if top == *first => named.push(folder),
-                (Some((_, top)), Some((_, first, _))) => {
-                    let problem = format!("and {} both hold the kernel's source; leave one out", first.display());
-                    return Err(Error::UnfitFolder { path: top, problem });
+            match Unpacked::holding(&folder)? {
+                None if others.contains(&folder) => {}
+                None => others.push(folder),
+                Some(found) => {
+                    if let Some(other) = unpacked.filter(|other| other.top != found.top) {
+                        let problem =
+                            format!("and {} both hold the kernel's source; leave one out", found.top.display());
+                        return Err(Error::UnfitFolder { path: other.top, problem });
+                    }
+                    unpacked = Some(found);
+                    parts.push(folder);
                 }
             }
         }
-        let mut modules =
-            unpacked.map_or(Ok(Vec::new()), |(record, top, named)| self.build_unpacked(&record, &top, &named))?;
+        let mut modules = unpacked.map_or(Ok(Vec::new()), |unpacked| self.build_unpacked(&unpacked, &parts))?;
         for folder in others {
             modules.extend(self.build_folder(&folder, &folder)?);
         }
@@ -89,9 +88,10 @@ impl<'a> Builder<'a> {
         self.collect(&copy, name)
     }
 
-    /// Builds the `named` folders, but of the `top` one only what has been edited, and whatever must follow suit.
-    fn build_unpacked(&mut self, unpacked: &Unpacked, top: &Path, named: &[PathBuf]) -> Result<Vec<PathBuf>> {
-        self.messages.extend(unpacked.compare_with(self.release, top)?);
+    /// Builds what has been edited in the `named` folders, and whatever must follow suit.
+    fn build_unpacked(&mut self, unpacked: &Unpacked, named: &[PathBuf]) -> Result<Vec<PathBuf>> {
+        self.messages.extend(unpacked.compare_with(self.release)?);
+        let top = &*unpacked.top;
         let copy = self.copy(top, top)?;
         let source = copy.source();
         let named = Vec::from_iter(named.iter().flat_map(|folder| folder.strip_prefix(top)));
@@ -101,7 +101,8 @@ impl<'a> Builder<'a> {
 
         let mut selection = Selection::new(&copy.hashes, self.has_other_driver);
         selection.add_users(&source, headers.collect());
-        changed.iter().chain(&named).for_each(|path| selection.add(path));
+        changed.iter().for_each(|path| selection.add(path));
+        named.iter().for_each(|folder| selection.add_if_innermost(folder));
         let mut is_other = changed.iter().any(|file| file.starts_with("include"));
         let mut modules = Vec::new();
         if selection.is_empty() {
@@ -130,16 +131,7 @@ impl<'a> Builder<'a> {
         let (source, options) = (copy.source(), copy.beside("options"));
         let [from, to] = [&source, name].map(|path| path.to_string_lossy().into_owned());
         // In a file, the name of the user's folder passes through neither make nor a shell.
-        let lines = [
-            format!("-fdebug-prefix-map={from}={to}"),
-            format!("-fmacro-prefix-map={from}/="),
-            format!("-idirafter{to}"),
-        ];
-        tree::write(
-            &options,
-            String::from_iter(lines.map(|line| format!("\"{}\"\n", line.replace('\\', r"\\").replace('"', "\\\"")))),
-        )?;
-
+        tree::write(&options, compiler_options(&from, &to))?;
         let mut make = self.kbuild.make(&source, &copy.beside("launchers"))?;
         // A Makefile that is also meant to be run by hand finds its own folder by PWD.
         make.arg("--silent").arg(format!("KCFLAGS=@{}", options.display())).arg(format!("PWD={from}"));
@@ -150,11 +142,8 @@ impl<'a> Builder<'a> {
             // Only this comes before the kernel's own folders.
             make.arg(format!("NOSTDINC_FLAGS=-nostdinc -iwithprefix include{folders}"));
         }
-        let exports = self.exports.iter();
-        make.arg(format!(
-            "KBUILD_EXTRA_SYMBOLS={}",
-            Vec::from_iter(exports.map(|it| it.display().to_string())).join(" ")
-        ));
+        let exports = Vec::from_iter(self.exports.iter().map(|file| file.to_string_lossy()));
+        make.arg(format!("KBUILD_EXTRA_SYMBOLS={}", exports.join(" ")));
 
         let (status, output) = capture(&mut make, Duration::MAX)?;
         interrupt::check()?;
@@ -187,6 +176,16 @@ impl<'a> Builder<'a> {
         self.exports.push(out.join(EXPORTS));
         Ok(modules)
     }
+}
+
+/// A file of options with which the compiler names the `original` of a `copy`, and finds the headers that lie near it.
+fn compiler_options(copy: &str, original: &str) -> String {
+    let options = [
+        format!("-fdebug-prefix-map={copy}={original}"),
+        format!("-fmacro-prefix-map={copy}/="),
+        format!("-idirafter{original}"),
+    ];
+    options.map(|option| format!("\"{}\"\n", option.replace('\\', r"\\").replace('"', "\\\""))).concat()
 }
 
 /// Whether a build has changed a symbol that the kernel's own modules export. Those that use it would then not load.

@@ -43,8 +43,11 @@ const FORMAT: u32 = 1;
 #[derive(Serialize, Deserialize)]
 pub struct Unpacked {
     format: u32,
-    pub release: String,
+    release: String,
     files: Hashes,
+    /// Its folder.
+    #[serde(skip)]
+    pub top: PathBuf,
 }
 
 impl Cache {
@@ -81,33 +84,33 @@ impl Unpacked {
             tree::write(&folder.join(&name), tree::read(&source.join(&name))?)?;
             files.insert(name.clone(), hash_of(&source.join(name))?);
         }
-        let record = Self { format: FORMAT, release: release.into(), files };
+        let record = Self { format: FORMAT, release: release.into(), files, top: folder.into() };
         tree::write(&folder.join(RECORD), serde_json::to_vec_pretty(&record).expect("it is all text"))
     }
 
-    /// The unpacked source that `folder` is, or lies in, and its top folder.
-    pub fn find(folder: &Path) -> Result<Option<(Self, PathBuf)>> {
+    /// The unpacked source that `folder` came with. A user may keep a module of their own in it too.
+    pub fn holding(folder: &Path) -> Result<Option<Self>> {
         const MAX_BYTES: u64 = 16 << 20;
         let Some(top) = folder.ancestors().find(|top| top.join(RECORD).is_file()) else { return Ok(None) };
         let path = top.join(RECORD);
         let json = if path.metadata().at("read", &path)?.len() <= MAX_BYTES { tree::read(&path)? } else { Vec::new() };
         let record = serde_json::from_slice(&json).ok().filter(|record: &Self| record.format == FORMAT);
         let problem = "is damaged, or from a later qibemu; take that of a folder that `qibemu source` has just made";
-        record.map(|record| Some((record, top.into()))).ok_or(Error::UnfitFolder { path, problem: problem.into() })
-    }
-
-    /// Whether `folder` came with it. A user may keep a module of their own there too.
-    pub fn has(&self, top: &Path, folder: &Path) -> bool {
-        folder.strip_prefix(top).is_ok_and(|folder| self.files.keys().any(|file| Path::new(file).starts_with(folder)))
+        let record = record.ok_or(Error::UnfitFolder { path, problem: problem.into() })?;
+        let came_with_it = record.files.keys().any(|file| top.join(file).starts_with(folder));
+        Ok(came_with_it.then(|| Self { top: top.into(), ..record }))
     }
 
     /// Refuses a kernel of another series. Returns a remark on one of another release.
-    pub fn compare_with(&self, release: &str, top: &Path) -> Result<Option<String>> {
+    pub fn compare_with(&self, release: &str) -> Result<Option<String>> {
         let problem = format!("holds the source of Linux {}, not {release}", self.release);
         if series_of(&self.release) != series_of(release) {
-            return Err(Error::UnfitFolder { path: top.into(), problem: problem + "; name that kernel with --kernel" });
+            return Err(Error::UnfitFolder {
+                path: self.top.clone(),
+                problem: problem + "; name that kernel with --kernel",
+            });
         }
-        Ok((self.release != release).then(|| format!("qibemu: {} {problem}", top.display())))
+        Ok((self.release != release).then(|| format!("qibemu: {} {problem}", self.top.display())))
     }
 
     /// The files that have been edited, added or removed.
@@ -137,6 +140,14 @@ impl<'a> Selection<'a> {
         let has = |folder: &Path, name| self.files.contains_key(&*folder.join(name).to_string_lossy());
         let mut above = path.ancestors().filter(|folder| !folder.as_os_str().is_empty());
         self.folders.extend(above.find(|folder| has(folder, "Makefile") || has(folder, "Kbuild")));
+    }
+
+    /// A folder of folders, such as `drivers/infiniband`, would be far more than anyone means.
+    pub fn add_if_innermost(&mut self, folder: &'a Path) {
+        let mut within = self.files.keys().flat_map(|file| Path::new(file).strip_prefix(folder));
+        if !within.any(|file| file.ends_with("Makefile") && file != "Makefile") {
+            self.add(folder);
+        }
     }
 
     /// The files of all the code that can run in a lab, and the headers.
@@ -208,8 +219,9 @@ mod tests {
         let (source, folder) = (source.path(), folder.path());
         FILES.iter().for_each(|(name, text)| tree::write(&source.join(name), text).unwrap());
         Unpacked::create(source, "6.12.1", folder).unwrap();
-        let (unpacked, top) = Unpacked::find(&folder.join("drivers/nvme")).unwrap().unwrap();
-        assert_eq!(top, folder);
+        let unpacked = Unpacked::holding(&folder.join("drivers/nvme")).unwrap().unwrap();
+        assert_eq!(unpacked.top, folder);
+        assert!(Unpacked::holding(&folder.join("drivers/own")).unwrap().is_none());
         let mut now = unpacked.files.clone();
         now.extend(names.iter().map(|&name| (name.into(), "edited".into())));
         let (mut selection, changed) =
