@@ -40,14 +40,15 @@ impl Lab {
             let scan = LeakScan::prepare(node, timeout)?;
             node.run(END_USERS, timeout)?;
             self.remove(node, &modules)?;
-            match scan {
-                Some(scan) => {
-                    scan.finish(node, timeout)?.iter().for_each(|leak| self.judge.add_report(node.name(), leak))
-                }
-                None => {
-                    self.judge.note("this kernel cannot scan for leaks; `qibemu kconfig --debug` adds kmemleak".into())
-                }
-            }
+            let Some(scan) = scan else {
+                self.judge.note("this kernel cannot scan for leaks; `qibemu kconfig --debug` adds kmemleak".into());
+                return Ok(());
+            };
+            let leaks = scan.finish(node, timeout)?;
+            node.sync_log(false, timeout)?;
+            // The kernel's own count says less than the leaks, and no pattern for one of them would allow it.
+            self.judge.allow(|finding| !leaks.is_empty() && finding.text.contains("new suspected memory leaks"));
+            leaks.iter().for_each(|leak| self.judge.add_report(node.name(), leak));
             Ok(())
         };
         in_parallel(&self.nodes, unload).map(drop)
