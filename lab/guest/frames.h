@@ -23,7 +23,7 @@ enum kind {
 	STDERR,
 	EXIT, /* an exit code, after the last output */
 	FED,
-	LOG,    /* whole records of /dev/kmsg */
+	LOG,    /* the microseconds that the log's clock shows by now, in 64 bits, then whole records of /dev/kmsg */
 	HEALTH, /* the kernel's taint and its count of warnings, 64 bits each. A boot's first follows the boot's log */
 	ACCEPTED,
 };

@@ -11,6 +11,7 @@
 //! | `qemu_args`, `error` | QEMU's arguments for adapters; every error |
 //! | `host` | Child processes, signals, log folders, our own output |
 //! | `kernel_log` | Parses a kernel's log into reports |
+//! | `timeline` | Tells the servers of kernels' messages and of commands |
 //! | `judge` | Findings, and the verdict |
 //! | `server` | `qibemu serve` as a child process |
 //! | `guest` | One guest's QEMU, and commands in it |
@@ -30,6 +31,7 @@ mod lab;
 mod provision;
 pub mod qemu_args;
 mod server;
+mod timeline;
 mod tunnel;
 
 pub use error::{Error, Result};
@@ -40,7 +42,7 @@ pub use host::stdio::StdWriter;
 pub use host::{interrupt, log_folder};
 pub use judge::{Failure, Finding, FindingKind, Judge, KernelLog, Rules, Ruling, Verdict};
 pub use lab::{Ending, Input, Invocation, OutputLog, Progress, RunningCommand, Step, attend};
-pub use lab::{Lab, Plan, ServerPlan, address};
+pub use lab::{KeptTimeline, Lab, Plan, ServerPlan, address};
 pub use nix::sys::signal::Signal;
 pub use provision::{
     AcceleratorChoice, Addition, Assembly, Cache, Check, DEBUG_KCONFIG, DebianKernel, Driver, KCONFIG, KernelChoice,

@@ -1,8 +1,12 @@
 //! `qibemu serve` as a child process.
 
 use std::ffi::OsString;
+use std::fs::{File, Permissions};
+use std::io;
+use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::sys::signal::Signal;
@@ -15,6 +19,7 @@ use crate::host::excerpt::{end_of_file, tail};
 use crate::host::log_folder;
 use crate::host::process::{Process, Scratch, log_to, poll};
 use crate::judge::Judge;
+use crate::timeline::Outbox;
 
 const REPLY_TIMEOUT: Duration = Duration::from_secs(60);
 const START_TIMEOUT: Duration = Duration::from_secs(60);
@@ -29,10 +34,14 @@ pub struct Server {
     log: PathBuf,
     /// The counts of the incidents that a judge has been given.
     reported: Mutex<Incidents>,
-    _folder: Scratch,
+    outbox: Arc<Outbox>,
+    folder: Scratch,
 }
 
 impl Server {
+    /// The variable that stands for `serve --keep-recent`. The older build that a benchmark runs would refuse the option.
+    pub const KEEP_RECENT: &str = "QIBEMU_KEEP_RECENT";
+
     /// Starts `qibemu serve` with so many adapters and then `args`, and waits until every socket accepts.
     /// Its output goes to the file `log`.
     pub fn start(qibemu: &Path, adapters: usize, args: &[OsString], log: PathBuf) -> Result<Self> {
@@ -41,14 +50,15 @@ impl Server {
         let control = folder.path().join("control.sock");
 
         let mut command = Command::new(qibemu);
-        command.arg("serve").arg("--control").arg(&control).stdin(Stdio::null());
+        command.arg("serve").arg("--control").arg(&control).env(Self::KEEP_RECENT, "yes").stdin(Stdio::null());
         for socket in &sockets {
             command.arg("--socket").arg(socket);
         }
         log_to(command.args(args), &log)?;
         let process = Process::spawn(command, Signal::SIGTERM)?;
+        let outbox = Outbox::new(Client::new(&control));
         let server =
-            Self { process, qibemu: qibemu.into(), sockets, control, log, reported: Mutex::default(), _folder: folder };
+            Self { process, qibemu: qibemu.into(), sockets, control, log, reported: Mutex::default(), outbox, folder };
 
         let ready = || server.sockets.iter().chain([&server.control]).all(|socket| socket.exists());
         poll(START_TIMEOUT, Duration::from_millis(5), || match server.check() {
@@ -97,6 +107,7 @@ impl Server {
 
     /// Gives `judge` each incident since the last call.
     pub(crate) fn report_incidents(&self, judge: &Judge, timeout: Duration) -> Result<()> {
+        self.outbox.flush();
         let after = self.reported.lock().total();
         let incidents = self.client(timeout).incidents(Some(after)).map_err(|cause| self.request_error(cause))?;
         let mut reported = self.reported.lock();
@@ -110,6 +121,7 @@ impl Server {
 
     /// Ends the capture and the trace, so that a failure to write their last bytes is among the incidents.
     pub(crate) fn stop_recordings(&self, judge: &Judge, timeout: Duration) -> Result<()> {
+        self.outbox.flush();
         let client = self.client(timeout);
         let check = |name: &str, stopped| match stopped {
             Ok(RecordingStatus { lost: lost @ 1.., .. }) => {
@@ -122,6 +134,26 @@ impl Server {
         };
         check("capture", client.capture(CaptureRequest::Stop {}))?;
         check("trace", client.trace(TraceRequest::Stop {}))
+    }
+
+    /// The way to its timeline for the guest that has these sockets, and the index of that guest's first adapter here.
+    pub(crate) fn outbox_for(&self, sockets: &[PathBuf]) -> Option<(Arc<Outbox>, usize)> {
+        Some((Arc::clone(&self.outbox), self.sockets.iter().position(|socket| sockets.contains(socket))?))
+    }
+
+    /// Writes its latest packets and events to a file in a folder of logs.
+    pub(crate) fn save_timeline(&self, path: &Path) -> Result<()> {
+        self.outbox.flush();
+        // A request can name only a path in UTF-8, which the user's folder need not be.
+        let saved = self.folder.path().join(path.file_name().unwrap_or_default());
+        let request = TraceRequest::Save { path: saved.clone() };
+        Client::new(&self.control).trace(request).map_err(|cause| self.request_error(cause))?;
+        let mut from = File::open(&saved).at("read", &saved)?;
+        std::fs::remove_file(&saved).at("remove", &saved)?;
+        let mut to = log_folder::create(path)?;
+        // It holds guests' keys, as any trace does.
+        let copied = to.set_permissions(Permissions::from_mode(0o600)).and_then(|()| io::copy(&mut from, &mut to));
+        copied.map(drop).inspect_err(|_| _ = std::fs::remove_file(path)).at("write", path)
     }
 
     /// Runs `qibemu ctl` with `args` against this server, and returns what it prints.

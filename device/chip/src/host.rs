@@ -1,6 +1,8 @@
 //! The chip's bus: guest memory and interrupts, and the hooks for tracing and faults.
 
-use qibemu_trace::Event;
+use qibemu_mad::{Packet, Time};
+use qibemu_regs::Port;
+use qibemu_trace::{Event, Passage};
 
 use crate::fault::{Fault, Occasion};
 use crate::pci::Vector;
@@ -30,6 +32,9 @@ pub trait Host {
     }
 
     fn report(&mut self, event: &Event<'_>);
+
+    /// Sees each packet that the chip sends or receives, even while it is not watching. It must be quick.
+    fn note_packet(&mut self, _now: Time, _port: Port, _passage: Passage, _packet: &Packet) {}
 
     /// The fault that strikes now, if any. It must [fit](Fault::fits) the occasion.
     fn strike(&mut self, _occasion: Occasion<'_>) -> Option<Fault> {

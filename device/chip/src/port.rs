@@ -3,7 +3,7 @@
 use qibemu_mad::{Guid, Lid, Packet, Time};
 use qibemu_regs::layout::{ExtCtrl, IbcCtrlB};
 use qibemu_regs::{Port, Reg};
-use qibemu_trace::{Event, SendPath};
+use qibemu_trace::{Passage, SendPath};
 use serde::{Deserialize, Serialize};
 
 use crate::counters::Counters;
@@ -72,7 +72,7 @@ impl PortEngines {
         *kdeth += u64::from(packet.bth().is_some_and(|bth| is_kdeth(step.regs, self.port, bth)));
         *bytes += packet.bytes().len() as u64;
         self.counters.sent(step, &packet);
-        step.report(Event::Sent { port: self.port, path, packet: &packet });
+        step.report_packet(self.port, Passage::Sent(path), &packet);
         Some(packet)
     }
 

@@ -1,9 +1,9 @@
 //! The state that all engines share during one call into the chip.
 
-use qibemu_mad::Time;
+use qibemu_mad::{Packet, Time};
 use qibemu_regs::layout::{DeviceErrors, HwDiagCtrl, Interrupts, PortErrors};
 use qibemu_regs::{Location, Port, Reg};
-use qibemu_trace::{Direction, DmaPurpose, Event, Mistake};
+use qibemu_trace::{Direction, DmaPurpose, Event, Mistake, Passage};
 
 use crate::board::Board;
 use crate::defect::Defect;
@@ -43,6 +43,14 @@ impl Step<'_> {
     pub fn report(&mut self, event: Event<'_>) {
         if self.is_watched || !event.is_routine() {
             self.host.report(&event);
+        }
+    }
+
+    #[inline(always)]
+    pub fn report_packet(&mut self, port: Port, passage: Passage, packet: &Packet) {
+        self.host.note_packet(self.now, port, passage, packet);
+        if self.is_watched {
+            self.host.report(&passage.event(port, packet));
         }
     }
 

@@ -61,6 +61,8 @@ pub fn run(Args { server, request }: Args, mut matches: &ArgMatches) -> anyhow::
         | Request::Pause {}
         | Request::Resume {}
         | Request::Save { .. }
+        | Request::Tell { .. }
+        | Request::Booting { .. }
         | Request::Restore { .. } => unreachable!("no command line gives this request"),
         Request::Incidents { after } if json => to_string_pretty(&client.incidents(after)?)?,
         Request::Incidents { after } => describe_incidents(&client.incidents(after)?),

@@ -4,7 +4,7 @@ use std::io::Write;
 use std::path::{self, Path, PathBuf};
 
 use anyhow::ensure;
-use qibemu_control::{CaptureRequest, Client, RecordingState, RecordingStatus, Status, TraceRequest};
+use qibemu_control::{CaptureRequest, Client, RecordingState, RecordingStatus, Status, TraceRequest, TraceSpec};
 use qibemu_lab::StdWriter;
 
 pub fn capture(client: &Client, mut request: CaptureRequest) -> anyhow::Result<()> {
@@ -15,10 +15,15 @@ pub fn capture(client: &Client, mut request: CaptureRequest) -> anyhow::Result<(
 }
 
 pub fn trace(client: &Client, mut request: TraceRequest) -> anyhow::Result<()> {
-    if let TraceRequest::Start(spec) = &mut request {
-        spec.path = for_server(&spec.path)?;
+    if let TraceRequest::Start(TraceSpec { path, .. }) | TraceRequest::Save { path } = &mut request {
+        *path = for_server(path)?;
     }
-    report("trace", &client.trace(request)?)
+    let (is_save, status) = (matches!(request, TraceRequest::Save { .. }), client.trace(request)?);
+    if !is_save {
+        return report("trace", &status);
+    }
+    let RecordingStatus { path, written, lost, .. } = status;
+    Ok(writeln!(StdWriter::Stdout, "Saved {written} records in {path:?}; {lost} earlier ones were not kept.")?)
 }
 
 /// The server opens the file, and has a working folder and a standard output of its own.

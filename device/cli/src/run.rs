@@ -7,7 +7,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use qibemu_lab::{
-    Assembly, Driver, Failure, Input, Invocation, Judge, Lab, Plan, Rules, Ruling, Verdict, interrupt, tell,
+    Assembly, Driver, Failure, Input, Invocation, Judge, KeptTimeline, Lab, Plan, Rules, Ruling, Verdict, interrupt,
+    tell,
 };
 use regex::{Regex, RegexBuilder};
 
@@ -200,13 +201,18 @@ pub fn run_once(plan: &Plan, judge: &Judge, run_logs: &mut RunLogs, action: &Act
         Ok(servers) => servers,
         Err(error) => return early_ruling(&error),
     };
+    let mut timeline = None;
     let failure = Lab::ready(plan.clone(), servers, judge, run_logs.path()).map_or_else(Some, |mut lab| {
         let outcome = action(&lab);
         lab.finish();
+        timeline = Some(lab.timeline());
         outcome.unwrap_or_else(|error| Some(Failure::of(&error, Verdict::Bad)))
     });
     plan.gdb.iter().for_each(|socket| _ = fs::remove_file(socket));
-    judge.rule(failure)
+    let mut ruling = judge.rule(failure);
+    timeline.filter(|_| ruling.verdict != Verdict::Passed).inspect(KeptTimeline::save);
+    KeptTimeline::mention(run_logs.path(), &mut ruling);
+    ruling
 }
 
 /// Tells the user how to attach gdb.

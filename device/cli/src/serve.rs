@@ -2,7 +2,7 @@
 
 use std::path::{Path, PathBuf};
 
-use clap::builder::{OsStringValueParser, TypedValueParser};
+use clap::builder::{BoolishValueParser, OsStringValueParser, TypedValueParser};
 use nix::sys::signal::{SigSet, Signal};
 use qibemu_control::{CaptureSpec, Role, ScenarioFile, TraceSpec};
 use qibemu_lab::{StdWriter, Verdict, tell};
@@ -58,6 +58,10 @@ pub struct Args {
     /// Trace only records of these kinds, such as link,drop,mistake
     #[arg(long, value_name = "KIND", value_delimiter = ',', requires = "trace")]
     trace_kind: Vec<String>,
+    /// Keep the latest packets and events in memory, for `qibemu ctl trace save`. A lab's server does
+    #[arg(long, env = qibemu_lab::Server::KEEP_RECENT, value_name = "yes|no", value_parser = BoolishValueParser::new())]
+    #[arg(num_args = 0..=1, require_equals = true, default_missing_value = "yes", hide_possible_values = true)]
+    keep_recent: Option<bool>,
     /// The socket for `qibemu ctl` [default: $XDG_RUNTIME_DIR/qibemu/control]
     #[arg(long, value_name = "PATH")]
     control: Option<PathBuf>,
@@ -109,6 +113,7 @@ pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<Verdic
         sockets: args.sockets,
         capture: args.capture.map(|path| CaptureSpec { path: file(path), ports: args.capture_port }),
         trace: args.trace.map(|path| TraceSpec { path: file(path), nodes: args.trace_node, kinds: args.trace_kind }),
+        keep_recent: args.keep_recent.unwrap_or(false),
         board: args.board,
         broken: args.broken,
         topology: args.topology,

@@ -16,11 +16,12 @@ use crate::files;
 /// How many of a trace's nodes a warning lists.
 const LISTED_NODES: usize = 8;
 
-/// Print, filter or export a trace that `serve --trace` or `ctl trace start` wrote
+/// Print, filter or export a trace that `--trace`, `ctl trace` or a failed run wrote
 #[derive(clap::Args)]
 #[command(
     after_help = "A record must pass every filter. Each filter takes a list, and can be repeated.\n\nExamples:\n  \
     qibemu trace run.jsonl --story\n  \
+    qibemu trace logs/timeline.jsonl --kind command,fault,link,kernel\n  \
     qibemu trace run.jsonl --vcd >pins.vcd\n  \
     qibemu trace run.jsonl --node node1 --register IBCCtrlA,IBCStatusA\n  \
     tail -n +1 -f run.jsonl | qibemu trace - --kind link,drop,mistake"
@@ -32,7 +33,7 @@ pub struct Args {
     #[arg(long, visible_alias = "port", value_name = "NODE[:PORT]", value_delimiter = ',')]
     node: Vec<NodePort>,
     /// Only this kind: access (read, write), buffer, config, dma, interrupt (msix, intx), pins, link, packet (send, receive,
-    /// drop), mistake, unmodelled, freeze, reset, note, lost
+    /// drop), mistake, unmodelled, freeze, reset, note, fault, kernel, command, restore, lost
     #[arg(long, value_delimiter = ',')]
     kind: Vec<String>,
     /// Only this register: one copy, such as IBCCtrlA_0, or all, such as IBCCtrlA
@@ -127,7 +128,7 @@ fn read(
         };
         is_empty = false;
         unknown += u64::from(line.record.what == What::Unknown);
-        if let What::Lost { count } = line.record.what {
+        if let What::Lost { count, .. } = line.record.what {
             lost = lost.saturating_add(count);
         }
         if let Some(node) = &line.record.node {
@@ -152,7 +153,7 @@ fn read(
         log::warn!("{name} has {unknown} records of kinds that this qibemu does not know");
     }
     if lost > 0 && (args.perfetto || args.vcd) {
-        log::warn!("{name} lacks {lost} records, which were lost as it was written");
+        log::warn!("{name} lacks {lost} records, which were lost or not kept");
     }
     for node in unseen {
         log::warn!("no record is of the node {node:?}; the trace has nodes such as {:?}", Vec::from_iter(&seen));

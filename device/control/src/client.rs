@@ -10,6 +10,7 @@ use serde::Serialize;
 use serde::de::DeserializeOwned;
 
 use crate::error::Error;
+use crate::guests::GuestEvent;
 use crate::reply::{Activity, Done, FaultList, Readings, RecordingStatus, Reply, ScenarioStatus, Sent, Status};
 use crate::request::{CaptureRequest, FaultRequest, LinkRequest, Request, ScenarioRequest, SmRequest, TraceRequest};
 use crate::send::SendRequest;
@@ -109,6 +110,16 @@ impl Client {
     /// Has a paused server take the state in a file.
     pub fn restore(&self, path: &Path) -> Result<(), Error> {
         self.ask(&Request::Restore { path: absolute(path)? }).map(|Done {}| ())
+    }
+
+    /// Puts what has happened in guests on the server's timeline.
+    pub fn tell(&self, events: Vec<GuestEvent>) -> Result<(), Error> {
+        self.ask(&Request::Tell { events }).map(|Done {}| ())
+    }
+
+    /// While any guest boots, a trace holds its records back.
+    pub fn booting(&self, any: bool) -> Result<(), Error> {
+        self.ask(&Request::Booting { any }).map(|Done {}| ())
     }
 
     fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T, Error> {

@@ -3,13 +3,14 @@
 //! A [`Request`] is a command of `qibemu ctl`, a line of JSON on the control socket, or a step of a [`scenario`]. A
 //! [`Client`] sends one and returns its reply. That JSON is a promise: fields may be added, never changed. [`execute`] and
 //! the [`Player`] carry requests out on a system, and [`saved`] gives the state of both as bytes. Nothing here starts a
-//! thread or reads a clock.
+//! thread, and only [`HostTime`] reads a clock.
 
 #![forbid(unsafe_code)]
 
 mod client;
 mod error;
 pub mod execute;
+mod guests;
 mod player;
 mod reply;
 mod request;
@@ -20,6 +21,7 @@ mod values;
 
 pub use client::{Client, send_line};
 pub use error::{Error, Refusal};
+pub use guests::{GuestEvent, HostTime};
 pub use player::{Player, RecordingStep};
 pub use reply::*;
 pub use request::*;

@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use qibemu_chip::{DmaError, Fault, Host, Injection, Occasion, Vector};
 use qibemu_faults::Armed;
-use qibemu_mad::PortNumber;
+use qibemu_mad::{Packet, PortNumber, Time};
 use qibemu_regs::Port;
 use qibemu_topology::NodeId;
-use qibemu_trace::Event;
+use qibemu_trace::{Event, Passage};
 
 use crate::host::Observer;
 
@@ -58,6 +58,10 @@ impl<H: Host> Host for HostWithFaults<H> {
 
     fn report(&mut self, event: &Event<'_>) {
         self.host.report(event);
+    }
+
+    fn note_packet(&mut self, now: Time, port: Port, passage: Passage, packet: &Packet) {
+        self.host.note_packet(now, port, passage, packet);
     }
 
     /// The first fault that takes this occasion.

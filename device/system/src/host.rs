@@ -5,9 +5,11 @@ use std::fmt::Display;
 use log::Level;
 use qibemu_chip::Host;
 use qibemu_fabric::Tap;
+use qibemu_faults::Target;
 use qibemu_mad::Packet;
 use qibemu_topology::{NodeId, PortId};
 use qibemu_trace::FabricDrop;
+use qibemu_trace::format::What;
 
 /// Which way a packet passes an adapter.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -45,4 +47,7 @@ pub trait Observer: Tap {
 
     /// The fault with this number has hit a chip.
     fn chip_fault(&self, node: NodeId, fault: u64);
+
+    /// A user changes something, here or else everywhere. Its effects come after this call.
+    fn change(&self, _place: Option<Target>, _what: What) {}
 }

@@ -49,7 +49,7 @@ pub struct Network<H> {
     inbox: Inbox,
     /// An agent's answer cannot wait, so nothing reads this.
     agents_credit: Arc<Credit>,
-    observer: Arc<dyn Observer>,
+    pub observer: Arc<dyn Observer>,
     transactions: AtomicU64,
     /// By node: its place in `adapters`.
     adapter_index: Vec<Option<usize>>,

@@ -19,6 +19,7 @@ pub mod names;
 pub mod views;
 
 pub use event::{
-    Direction, DmaPurpose, DropReason, Event, FabricDrop, Mistake, ReceiveDrop, SdmaMistake, SendDrop, SendPath,
+    Direction, DmaPurpose, DropReason, Event, FabricDrop, Mistake, Passage, ReceiveDrop, SdmaMistake, SendDrop,
+    SendPath,
 };
 pub use incident::{Incident, IncidentKind, Incidents};

@@ -16,12 +16,14 @@ use std::{mem, thread};
 
 use nix::sys::signal::Signal;
 use parking_lot::{Condvar, Mutex, MutexGuard};
+use qibemu_control::HostTime;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::frames::*;
 use self::hold::Hold;
 pub(crate) use self::hold::SavedChannel;
 use crate::judge::KernelLog;
+use crate::timeline::GuestTimeline;
 
 /// Of each output that nobody has taken yet, at least the last so many bytes are kept, and at most twice that.
 const KEPT_OUTPUT: usize = 16 << 20;
@@ -90,6 +92,7 @@ struct Shared {
     /// Wakes the writing thread.
     queued: Condvar,
     kernel_log: Arc<Mutex<KernelLog>>,
+    timeline: Arc<GuestTimeline>,
 }
 
 pub(crate) struct Channel {
@@ -104,13 +107,20 @@ impl Channel {
     fn start(stream: UnixStream, kernel_log: Arc<Mutex<KernelLog>>, state: State) -> io::Result<Self> {
         stream.set_write_timeout(Some(WRITE_TIMEOUT))?;
         let mut reader = BufReader::new(stream.try_clone()?);
-        let shared =
-            Arc::new(Shared { state: state.into(), changed: Condvar::new(), queued: Condvar::new(), kernel_log });
+        let timeline = Arc::clone(&kernel_log.lock().timeline);
+        let shared = Arc::new(Shared {
+            state: state.into(),
+            changed: Condvar::new(),
+            queued: Condvar::new(),
+            kernel_log,
+            timeline,
+        });
         let (reading, writing) = (Arc::clone(&shared), Arc::clone(&shared));
         thread::spawn(move || {
             while reading.receive(&mut reader).is_ok() {}
             let mut state = reading.state.lock();
             state.closed = true;
+            reading.timeline.end_all_commands();
             reading.announce_change(&state);
             reading.queued.notify_all();
         });
@@ -238,7 +248,12 @@ impl Channel {
 
     fn send_all<'a>(&self, job: JobId, frames: impl IntoIterator<Item = (u32, &'a [u8])>) -> Result<(), WaitError> {
         let mut state = self.shared.state.lock();
-        frames.into_iter().try_for_each(|(kind, payload)| self.queue(&mut state, &frame(kind, job, payload)))
+        frames.into_iter().try_for_each(|(kind, payload)| {
+            if let Some(words) = command_in(kind, payload).filter(|_| !state.closed) {
+                self.shared.timeline.start_command(job.0, words);
+            }
+            self.queue(&mut state, &frame(kind, job, payload))
+        })
     }
 
     fn queue(&self, state: &mut State, frames: &[u8]) -> Result<(), WaitError> {
@@ -278,8 +293,16 @@ impl Shared {
     fn receive(&self, reader: &mut impl Read) -> io::Result<()> {
         let (kind, job, payload) = read_frame(reader)?;
         match kind {
-            READY => self.kernel_log.lock().start_boot(),
-            LOG => self.kernel_log.lock().add(&payload),
+            READY => {
+                self.timeline.end_all_commands();
+                self.kernel_log.lock().start_boot();
+            }
+            LOG => {
+                let (at, (&clock, records)) = (HostTime::now(), payload.split_first_chunk().ok_or(InvalidData)?);
+                self.kernel_log.lock().add_live(records, Duration::from_micros(u64::from_le_bytes(clock)), at);
+            }
+            // Even if its owner has gone.
+            EXIT => self.timeline.end_command(job.0, exit_code(&payload)?),
             HEALTH => {
                 let (&[taint, warnings], []) = payload.as_chunks() else { return Err(InvalidData.into()) };
                 self.kernel_log.lock().compare(u64::from_le_bytes(taint), u64::from_le_bytes(warnings));
@@ -294,7 +317,7 @@ impl Shared {
             }
             (STDOUT, Some(job)) => append(&mut job.stdout, &payload),
             (STDERR, Some(job)) => append(&mut job.stderr, &payload),
-            (EXIT, Some(job)) => job.code = Some(i32::from_le_bytes(payload.try_into().or(Err(InvalidData))?)),
+            (EXIT, Some(job)) => job.code = Some(exit_code(&payload)?),
             (FED, Some(job)) => job.is_feeding = false,
             (ACCEPTED, Some(job)) => job.has_accepted = true,
             (STDOUT | STDERR | EXIT | FED | ACCEPTED, None) | (LOG | HEALTH, _) => {}
@@ -303,6 +326,10 @@ impl Shared {
         self.announce_change(state);
         Ok(())
     }
+}
+
+fn exit_code(payload: &[u8]) -> io::Result<i32> {
+    Ok(i32::from_le_bytes(payload.try_into().or(Err(InvalidData))?))
 }
 
 fn append(output: &mut Vec<u8>, bytes: &[u8]) {
@@ -363,9 +390,8 @@ pub(crate) mod tests {
 
     #[test]
     fn nonsense_from_the_guest_closes_the_channel() {
-        for nonsense in
-            [vec![0xff; 12], frame(99, JobId(0), &[]), frame(EXIT, JobId(1), b"x"), frame(HEALTH, JobId(0), b"x")]
-        {
+        let too_short = [EXIT, HEALTH, LOG].map(|kind| frame(kind, JobId(1), b"x"));
+        for nonsense in [vec![0xff; 12], frame(99, JobId(0), &[])].into_iter().chain(too_short) {
             let (channel, mut guest) = connect(None);
             channel.run(b"a\0", &[]).unwrap();
             guest.write_all(&nonsense).unwrap();

@@ -32,6 +32,7 @@ use crate::judge::{Failure, Judge, KernelLog, Verdict};
 use crate::kernel_log::console_excerpt;
 use crate::qemu_args::adapter_device;
 use crate::server::Server;
+use crate::timeline::GuestTimeline;
 
 /// For booting and for the lab's own commands. Generous, since many guests may share one slow core.
 pub(crate) const COMMAND_TIMEOUT: Duration = Duration::from_secs(180);
@@ -88,7 +89,9 @@ impl Node {
         channel: impl FnOnce(UnixStream, Arc<Mutex<KernelLog>>) -> io::Result<Channel>,
     ) -> Result<Self> {
         let name = &files.name;
-        let kernel_log = KernelLog::new(name, judge.clone(), files.log("kernel"), files.log("console"))?;
+        let mut kernel_log = KernelLog::new(name, judge.clone(), files.log("kernel"), files.log("console"))?;
+        let outboxes = servers.iter().filter_map(|server| server.outbox_for(&files.sockets));
+        kernel_log.timeline = GuestTimeline::new(outboxes.collect()).into();
         let kernel_log = Arc::new(Mutex::new(kernel_log));
         let (ours, theirs) = UnixStream::pair().at("make a socket for", name)?;
         let channel = Arc::new(channel(ours, Arc::clone(&kernel_log)).at("make a socket for", name)?);
@@ -102,6 +105,11 @@ impl Node {
     }
 
     fn await_boot(&self, boot: u32, timeout: Duration) -> Result<()> {
+        let timeline = Arc::clone(&self.kernel_log.lock().timeline);
+        timeline.while_booting(|| self.await_agent(boot, timeout))
+    }
+
+    fn await_agent(&self, boot: u32, timeout: Duration) -> Result<()> {
         self.channel.wait_ready(boot, timeout).map_err(|error| match error {
             WaitError::Closed => self.exit_error(),
             WaitError::TimedOut => self.guest_error(format!(

@@ -3,8 +3,10 @@
 use std::fs::File;
 use std::io::Write;
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
+use qibemu_control::HostTime;
 use serde::{Deserialize, Serialize};
 
 use super::Judge;
@@ -14,6 +16,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::host::excerpt::read_end;
 use crate::host::log_folder;
 use crate::kernel_log::{HARMLESS, LogLine, Reports};
+use crate::timeline::GuestTimeline;
 
 /// How much of a log is saved. The judge gets all of it.
 const MAX_SAVED: usize = 256 << 20;
@@ -21,6 +24,8 @@ const MAX_SAVED: usize = 256 << 20;
 const MAX_CONSOLE: u64 = 1 << 20;
 /// How much of a log a warm start can replay.
 const MAX_JOURNAL: usize = 16 << 20;
+/// How far a file's time may be behind the write that set it: a tick of the host's kernel.
+const FILE_TIME_ERROR: Duration = Duration::from_millis(10);
 /// The bits of the taint that show a bug, and what each means.
 const TAINTS: [(u32, &str); 5] =
     [(4, "a machine check"), (5, "bad memory"), (7, "an oops"), (9, "a warning"), (14, "a soft lockup")];
@@ -38,6 +43,7 @@ pub struct KernelLog {
     /// What the agent has sent in this boot, up to [`MAX_JOURNAL`].
     journal: Vec<Entry>,
     journal_bytes: usize,
+    pub(crate) timeline: Arc<GuestTimeline>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -89,6 +95,7 @@ impl KernelLog {
             reports,
             journal,
             journal_bytes,
+            timeline: Arc::default(),
         }
     }
 
@@ -129,6 +136,16 @@ impl KernelLog {
 
     /// Takes whole records of `/dev/kmsg`.
     pub fn add(&mut self, records: &[u8]) {
+        self.read(records);
+    }
+
+    /// The same for records that came at the time `at`, and were sent when the log's clock showed `clock`.
+    pub(crate) fn add_live(&mut self, records: &[u8], clock: Duration, at: HostTime) {
+        let lines = self.read(records);
+        self.timeline.add_messages(&lines, clock, at);
+    }
+
+    fn read(&mut self, records: &[u8]) -> Vec<LogLine> {
         let (mut all, records) = (Vec::new(), String::from_utf8_lossy(records));
         self.keep(Entry::Records(records.to_string()), records.len());
         // A line that starts with a space names the device of the record before it.
@@ -151,6 +168,7 @@ impl KernelLog {
             }
         }
         self.pass_on(&all);
+        all
     }
 
     /// Checks the kernel's taint and its count of warnings, which show a bug even if its log is lost, against the
@@ -186,6 +204,16 @@ impl KernelLog {
         lines.iter().for_each(|line| _ = self.reports.add(line));
         self.reports.flush();
         self.pass_on(&lines);
+        if let Some(clock) = lines.iter().rev().find_map(|line| line.time) {
+            self.timeline.add_messages(&lines, clock, self.last_console_write());
+        }
+    }
+
+    /// A time by which the console's last line had been written.
+    fn last_console_write(&self) -> HostTime {
+        let written = self.console.metadata().and_then(|file| file.modified()).ok();
+        let age = written.and_then(|time| time.elapsed().ok()).unwrap_or_default();
+        HostTime::now().minus(age.saturating_sub(FILE_TIME_ERROR))
     }
 
     /// Saves new lines, and gives them to the judge with the reports that they have ended.

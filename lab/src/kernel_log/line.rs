@@ -49,6 +49,11 @@ impl LogLine {
         }
     }
 
+    /// From 0, an emergency, to 7, for debugging.
+    pub fn level(&self) -> u8 {
+        (self.priority % 8) as u8
+    }
+
     /// Whether the kernel itself wrote it, at warning level or worse.
     pub fn is_warning(&self) -> bool {
         self.priority <= WARNING_LEVEL.into()

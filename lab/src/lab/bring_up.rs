@@ -56,7 +56,7 @@ impl Lab {
     pub fn ready(plan: Plan, servers: Vec<Server>, judge: &Judge, log_dir: &Path) -> Result<Self, Failure> {
         let started = Self::restore_or_boot(plan, servers, judge, log_dir, "for a user's command");
         let mut lab = started.map_err(|error| Failure::of(&error, Verdict::Untestable))?;
-        lab.bring_up().inspect_err(|_| lab.finish()).map(|()| lab)
+        lab.bring_up().inspect_err(|_| lab.finish()).inspect_err(|_| lab.timeline().save()).map(|()| lab)
     }
 
     /// Takes every step that the plan asks for. A failure in a guest makes the kernel bad if the step tests the driver,

@@ -4,6 +4,7 @@ mod attend;
 mod bring_up;
 mod command;
 mod input;
+mod kept_timeline;
 mod leaks;
 mod modules;
 mod output;
@@ -26,13 +27,14 @@ pub use self::attend::{Ending, Progress, Step, attend};
 pub use self::bring_up::address;
 pub use self::command::{Invocation, RunningCommand};
 pub use self::input::Input;
+pub use self::kept_timeline::KeptTimeline;
 pub use self::output::OutputLog;
 pub use self::plan::{Plan, ServerPlan};
 use self::relay::RunningRelay;
 use self::shares::{ShareId, Sharing};
 pub(crate) use self::warm::{Key, Store};
 use self::warm::{Keys, Stage};
-use crate::error::{IoContext, Result};
+use crate::error::{Error, IoContext, Result};
 use crate::guest::{Attach, Guest, GuestFiles, Node, Surroundings, with_path};
 use crate::host::process::{Scratch, in_parallel};
 use crate::judge::{Failure, Judge, Verdict};
@@ -98,6 +100,9 @@ impl Lab {
     /// Lets `start` start each guest, by its number, in parallel.
     fn start_nodes(&mut self, start: impl Fn(&Self, usize) -> Result<Node> + Sync) -> Result<()> {
         let nodes = in_parallel(&self.plan.guests, |number, _| start(self, number));
+        if nodes.as_ref().is_err_and(|error| !matches!(error, Error::NotRestored(_))) {
+            self.timeline().save();
+        }
         // An incident may explain the failure.
         self.nodes = nodes.inspect_err(|_| _ = self.collect_findings(MIN_FINAL_CHECK))?;
         Ok(())
@@ -175,6 +180,8 @@ impl Lab {
             if self.sharing == Sharing::Copies { self.plan.collect_results(node) } else { Ok(()) }
         };
         in_parallel(&self.nodes, |_, node| finish_node(node).map_err(record)).ok();
+        // So that a panic is in the trace.
+        self.nodes.iter().for_each(Node::read_console_if_dead);
         for server in self.servers.iter() {
             let stopped = server.stop_recordings(&self.judge, timeout);
             stopped.and_then(|()| server.report_incidents(&self.judge, timeout)).unwrap_or_else(record);

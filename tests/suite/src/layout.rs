@@ -52,6 +52,11 @@ impl Layout {
         let env = &self.with_its_driver(env)?;
         let subnet =
             Subnet::start(env, self.plan(env)?, &self.machines, &format!("for IPoIB under {:?}", self.manager))?;
+        self.bring_up(&subnet).inspect_err(|_| subnet.lab.timeline().save())?;
+        Ok(subnet)
+    }
+
+    fn bring_up(&self, subnet: &Subnet) -> Outcome {
         if !subnet.lab.is_prepared() {
             if self.manager == Manager::OpenSm {
                 subnet.until_on_each(&format!("grep INIT {PORT}/state"))?;
@@ -60,8 +65,7 @@ impl Layout {
             subnet.await_ipoib()?;
             subnet.save_prepared()?;
         }
-        (self.prepare)(&subnet)?;
-        Ok(subnet)
+        (self.prepare)(subnet)
     }
 
     /// The user's choice of a driver stands.

@@ -8,7 +8,7 @@ use std::sync::Arc;
 
 use libtest_mimic::{Arguments, Conclusion, Trial};
 use parking_lot::Mutex;
-use qibemu_lab::{Failure, Ruling, Verdict, log_folder};
+use qibemu_lab::{Failure, KeptTimeline, Ruling, Verdict, log_folder};
 
 use crate::subnet::LogsNotClean;
 use crate::{Driver, Group, Layout, Outcome, Skip, Subnet, Tag, Test, TestEnv};
@@ -78,11 +78,15 @@ fn shared_case(
                 return result;
             }
         };
-        let env = subnet.env().clone();
+        let (env, timeline) = (subnet.env().clone(), subnet.lab.timeline());
         let failure = attempt(|| body(&mut subnet).and_then(|()| subnet.end_test())).err().map(named);
         // A failed test may leave the guests in any state. They are stopped first, so that the ends of their logs count.
         let subnet = failure.is_none().then_some(subnet);
-        let result = conclude(&env, env.judge.rule(failure));
+        let ruling = env.judge.rule(failure);
+        if ruling.verdict >= Verdict::Bad {
+            timeline.save();
+        }
+        let result = conclude(&env, ruling);
         let is_reusable = result.ruling.verdict == Verdict::Passed && !env.judge.has_lost_lockdep();
         *current = subnet.filter(|_| is_reusable).map(|subnet| (group, Ok(subnet)));
         result
@@ -158,7 +162,8 @@ fn attempt<T>(action: impl FnOnce() -> Outcome<T>) -> Result<T, Failure> {
     })
 }
 
-fn conclude(env: &TestEnv, ruling: Ruling) -> TestResult {
+fn conclude(env: &TestEnv, mut ruling: Ruling) -> TestResult {
+    KeptTimeline::mention(&env.log_dir, &mut ruling);
     if ruling.verdict != Verdict::Passed {
         // The harness prints reasons only at its end, which an interrupted run never reaches.
         log_folder::write(&env.log_dir.join("failure.txt"), ruling.reasons.join("\n") + "\n").ok();

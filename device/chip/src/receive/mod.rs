@@ -9,7 +9,7 @@ use qibemu_mad::link::PortState;
 use qibemu_mad::{Packet, Time};
 use qibemu_regs::layout::{DeviceErrors, PortRcvCtrl, RcvCtrl};
 use qibemu_regs::{Context, Port, Reg};
-use qibemu_trace::{Event, Mistake, ReceiveDrop};
+use qibemu_trace::{Event, Mistake, Passage, ReceiveDrop};
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::context::Delivery;
@@ -70,7 +70,7 @@ impl Receiver {
             Err(reason) => Err(reason),
         };
         match outcome {
-            Ok((context, _)) => step.report(Event::Received { port, context, packet }),
+            Ok((context, _)) => step.report_packet(port, Passage::Received(context), packet),
             Err(reason) => {
                 checks::record(step, port, reason);
                 if packet.is_management() && matches!(reason, ReceiveDrop::HeaderQueueFull | ReceiveDrop::EagerFull) {

@@ -7,7 +7,7 @@ use std::time::Duration;
 use std::{fs, thread};
 
 use anyhow::Context;
-use qibemu_lab::{Assembly, Judge, Lab, OutputLog, Ruling, Scratch, Verdict, interrupt, log_folder};
+use qibemu_lab::{Assembly, Judge, KeptTimeline, Lab, OutputLog, Ruling, Scratch, Verdict, interrupt, log_folder};
 
 use super::checkpoints::Checkpoints;
 use super::registry::{Claim, Details, End, this_build};
@@ -46,7 +46,8 @@ pub fn hold(args: &Args, starter: Starter) -> anyhow::Result<Verdict> {
             let verdict = conclusion.verdict;
             claim.end(&End { was_asked, conclusion }).map(|()| verdict)
         }
-        Err(ruling) => {
+        Err(mut ruling) => {
+            KeptTimeline::mention(logs.path(), &mut ruling);
             claim.withdraw();
             // An interrupted start leaves nothing behind.
             Ok(if interrupt::check().is_ok() { logs.report(ruling) } else { Verdict::RigBroken })
@@ -74,6 +75,7 @@ fn bring_up(args: &Args, judge: &Judge, logs: &mut RunLogs) -> Result<(Lab, Asse
     judge.keep_backlog();
     let ruling = judge.rule(None);
     if ruling.verdict != Verdict::Passed {
+        lab.timeline().save();
         return Err(ruling);
     }
     Conclusion::of(&ruling).tell();

@@ -226,6 +226,7 @@ impl Held {
             return conclusion;
         }
         self.has_failed.store(true, Ordering::Relaxed);
+        let conclusion = lab.timeline().save_numbered(id.0).iter().fold(conclusion, |all, line| all.and(line));
         conclusion.and(&format!("the logs are in {}", self.logs.display()))
     }
 

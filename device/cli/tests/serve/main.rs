@@ -24,6 +24,7 @@ mod scenarios;
 mod sockets;
 mod streams;
 mod subnet;
+mod timeline;
 mod topology;
 mod trace;
 mod trace_reader;

@@ -12,6 +12,7 @@ mod kvm;
 mod labs;
 mod modules;
 mod runs;
+mod timeline;
 mod verdicts;
 mod views;
 mod warm;
@@ -27,7 +28,7 @@ fn main() -> ExitCode {
     let env = TestEnv::new(env!("CARGO_BIN_EXE_qibemu"), log_dir);
     let mut groups = qibemu_suite::groups();
     groups.extend([runs::group(), verdicts::group(), kept_files::group(), warm::group()]);
-    groups.extend([examples::group(), course::group(), boards::group(), views::group()]);
+    groups.extend([examples::group(), course::group(), boards::group(), views::group(), timeline::group()]);
     groups.extend([guides::group(), host::group(), kvm::group(), labs::group(), modules::group()]);
     qibemu_suite::run(Arguments::from_args(), qibemu_suite::cases(&env, groups)).exit_code()
 }

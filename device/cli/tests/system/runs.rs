@@ -392,6 +392,8 @@ fn the_suite_runs_from_the_binary_and_writes_its_reports(env: &mut TestEnv) -> O
     assert_contains(&fs::read_to_string(env.log_dir.join("a.tap"))?, "  ok 1 rc_pingpong\n");
     let ended = call(env, "test --logs logs --param max_srqs=0 --fail-fast stock::srq_pingpong stock::write")?;
     assert_contains(&ended.assert(1, &["FAILED: stock::srq_pingpong"]).stdout, "0 passed, 1 failed");
+    assert_contains(&ended.stdout, "qibemu trace logs/stock/srq_pingpong/timeline.jsonl");
+    assert_contains(&call(env, "trace logs/stock/srq_pingpong/timeline.jsonl")?.stdout, "ibv_srq_pingpong");
     Ok(())
 }
 

@@ -7,10 +7,11 @@ mod sm;
 
 use std::sync::Arc;
 
-use qibemu_faults::Armed;
+use qibemu_faults::{Armed, Target};
 use qibemu_mad::Time;
 use qibemu_system::{AdapterHost, Network, System};
 use qibemu_topology::{PortId, Topology};
+use qibemu_trace::format::What;
 
 pub use self::send::SendJob;
 pub use self::sm::SmJob;
@@ -47,10 +48,17 @@ pub(crate) fn cable_of(topology: &Topology, request: &LinkRequest) -> Result<Por
     Ok(port)
 }
 
+fn place(port: PortId) -> Target {
+    Target { node: port.node, port: Some(port.number) }
+}
+
 /// Returns once both ends of the cable have been told.
 pub fn link(network: &Network<impl AdapterHost>, now: Time, request: &LinkRequest) -> Result<Done, Refusal> {
     let port = cable_of(&network.topology, request)?;
     let plugged = matches!(request, LinkRequest::Up { .. });
+    let action = if plugged { "plug" } else { "pull" }.into();
+    let text = format!("the cable to {}", network.peer_name(port).unwrap_or_default());
+    network.observer.change(Some(place(port)), What::Fault { action, id: None, text });
     network.subnet().change(now, |subnet| subnet.set_cable(now, port, plugged));
     Ok(Done {})
 }

@@ -9,6 +9,7 @@ use qibemu_mad::{Guid, Time, Vl};
 use qibemu_manager::{ExpectedPort, Request as ManagerRequest, RequestError, Ticket};
 use qibemu_system::{AdapterHost, Network};
 use qibemu_topology::{Kind, PortId};
+use qibemu_trace::format::What;
 use serde::{Deserialize, Serialize};
 
 use crate::client::MANAGER_TIMEOUT;
@@ -39,8 +40,12 @@ impl SmJob {
 
     /// Gives the request to the first manager.
     pub fn start(network: &Network<impl AdapterHost>, now: Time, request: SmRequest) -> Result<Self, Refusal> {
+        let text = format!("the built-in subnet manager is asked for {}", serde_json::json!(request));
         let (change, target) = resolve(network, request)?;
-        let managers = managers_for(network, &change, target)?.into();
+        let managers: VecDeque<_> = managers_for(network, &change, target)?.into();
+        for &at in &managers {
+            network.observer.change(Some(super::place(at)), What::Note { text: text.clone() });
+        }
         let mut job = Self { change, managers, current: None, deadline: now + MANAGER_TIMEOUT };
         job.start_next(network, now).map(|()| job)
     }

@@ -13,6 +13,7 @@ use serde::{Deserialize, Serialize};
 
 pub use self::sm::{HeldState, SmRequest};
 use crate::error::Error;
+use crate::guests::GuestEvent;
 use crate::send::SendRequest;
 
 /// A request. The comments on its variants and fields are the help of `qibemu ctl`.
@@ -44,7 +45,7 @@ pub enum Request {
     /// Start or stop a capture of packets
     #[command(subcommand)]
     Capture(CaptureRequest),
-    /// Start or stop a trace of events
+    /// Start or stop a trace of events, or save the latest
     #[command(subcommand)]
     Trace(TraceRequest),
     /// Pull a cable, or plug it in
@@ -73,6 +74,12 @@ pub enum Request {
     /// Give a paused server the state in a file
     #[command(skip)]
     Restore { path: PathBuf },
+    /// Put what has happened in guests on the timeline
+    #[command(skip)]
+    Tell { events: Vec<GuestEvent> },
+    /// Say whether any guest boots. Its messages come only afterwards, so a trace waits for them
+    #[command(skip)]
+    Booting { any: bool },
 }
 
 /// A change to a cable, which either of its ends can name.
@@ -126,6 +133,12 @@ pub enum TraceRequest {
     Start(TraceSpec),
     /// Write what waits, close the file, and print the counts
     Stop {},
+    /// Write the latest packets and events, which a lab or `serve --keep-recent` keeps, as a trace
+    Save {
+        /// A file to replace
+        #[arg(value_name = "FILE")]
+        path: PathBuf,
+    },
 }
 
 /// What to capture, and where.

@@ -32,6 +32,8 @@ pub struct Config {
     pub socket_group: Option<SocketGroup>,
     pub capture: Option<CaptureSpec>,
     pub trace: Option<TraceSpec>,
+    /// Whether to keep the latest packets and events in memory.
+    pub keep_recent: bool,
     /// The cables to other servers.
     pub cables: Vec<CableSpec>,
     /// What the random choices of faults follow from.

@@ -4,6 +4,7 @@ mod inspect;
 mod saved;
 mod snapshot;
 mod status;
+mod timeline;
 mod why;
 
 use std::io::{self, BufRead, BufReader, Read};
@@ -13,7 +14,8 @@ use std::time::Duration;
 
 use qibemu_control::execute::{self, SendJob, SmJob};
 use qibemu_control::{
-    Done, FaultRequest, RecordingStep, Refusal, Reply, Request, ScenarioRequest, ScenarioStatus, send_line,
+    Done, FaultRequest, RecordingStatus, RecordingStep, Refusal, Reply, Request, ScenarioRequest, ScenarioStatus,
+    TraceRequest, send_line,
 };
 use qibemu_mad::Time;
 use qibemu_system::Task;
@@ -82,7 +84,12 @@ fn handle(stream: &UnixStream, runtime: &Runtime, cables: &[CableSocket], reques
         Request::Read { node, registers } => answer(stream, inspect::read(network, &node, &registers)),
         Request::Activity {} => answer(stream, Ok(inspect::activity(runtime, cables))),
         Request::Incidents { after } => answer(stream, Ok(incidents::report(after.unwrap_or(0)))),
-        Request::Capture(_) | Request::Trace(_) => answer(stream, runtime.recordings.execute(&request)),
+        Request::Capture(_) | Request::Trace(_) => answer(stream, record(runtime, &request)),
+        Request::Tell { events } => answer(stream, timeline::tell(runtime, events)),
+        Request::Booting { any } => {
+            runtime.recordings.wait_for_guests(any);
+            answer(stream, Ok(Done {}))
+        }
         Request::Link(request) => answer(stream, change(runtime, |now| execute::link(network, now, &request))),
         Request::Fault(list @ FaultRequest::List {}) => answer(stream, execute::fault(system, clock.now(), list)),
         Request::Fault(request) => answer(stream, change(runtime, |now| execute::fault(system, now, request))),
@@ -103,6 +110,13 @@ fn handle(stream: &UnixStream, runtime: &Runtime, cables: &[CableSocket], reques
         }
         Request::Save { path } => answer(stream, saved::save(runtime, &path)),
         Request::Restore { path } => answer(stream, saved::restore(runtime, &path)),
+    }
+}
+
+fn record(runtime: &Runtime, request: &Request) -> Result<Option<RecordingStatus>, Refusal> {
+    match request {
+        Request::Trace(TraceRequest::Save { path }) => timeline::save(runtime, path).map(Some),
+        _ => runtime.recordings.execute(request),
     }
 }
 
@@ -144,7 +158,7 @@ pub(crate) fn play_scenarios(runtime: &Arc<Runtime>) {
         for RecordingStep { index, request } in player.run(system, clock.now()) {
             let runtime = Arc::clone(runtime);
             let work = move || {
-                let outcome = runtime.recordings.execute(&request);
+                let outcome = record(&runtime, &request);
                 runtime.player.finish(&runtime.system, runtime.clock.now(), index, outcome.map(drop));
             };
             if let Err(error) = threads.spawn("step", work) {

@@ -39,7 +39,7 @@ pub(super) fn restore(runtime: &Runtime, path: &Path) -> Result<Done, Refusal> {
 }
 
 /// A confined server cannot rename, so it writes in place. The checksum shows up a file that was not finished.
-fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
+pub(super) fn write(path: &Path, bytes: &[u8]) -> io::Result<()> {
     // Past `ulimit -f` a write then fails, where it would have killed the server.
     SigSet::from(Signal::SIGXFSZ).thread_block()?;
     let mut file = open_regular(OpenOptions::new().write(true).create(true).mode(PRIVATE), path)?;

@@ -8,7 +8,7 @@ use std::time::Instant;
 use parking_lot::Mutex;
 use qibemu_control::{Activity, AdapterActivity, Drops, RecentEvent};
 use qibemu_topology::{NodeId, Topology};
-use qibemu_trace::{DropReason, Event, FabricDrop};
+use qibemu_trace::{DropReason, Event};
 
 const KEPT_NOTES: usize = 50;
 
@@ -37,9 +37,7 @@ impl Journal {
     }
 
     pub fn dropped(&self, node: NodeId, reason: DropReason) {
-        // Every broadcast ends so at some port, and nothing is wrong.
-        let is_routine = matches!(reason, DropReason::Fabric(FabricDrop::NoOtherMember | FabricDrop::NoQueuePair));
-        if !is_routine {
+        if !reason.is_routine() {
             *self.drops.lock().entry((node, reason.into(), reason.name())).or_default() += 1;
         }
     }

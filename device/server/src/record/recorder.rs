@@ -6,7 +6,7 @@ use std::sync::{Arc, mpsc};
 use std::{io, thread};
 
 use parking_lot::{Mutex, MutexGuard, RwLock};
-use qibemu_control::{RecordingState, RecordingStatus};
+use qibemu_control::{HostTime, RecordingState, RecordingStatus};
 
 use super::outlet::{Outlet, Reserved};
 use super::run::{Format, Plan, Run, Summary};
@@ -51,17 +51,22 @@ impl<F: Format> Recorder<F> {
     #[inline]
     pub(super) fn offer(&self, make: impl FnOnce(&F::Scope) -> Option<F::Item>) {
         if self.is_on() {
-            self.queue(make);
+            self.queue(None, make);
         }
+    }
+
+    /// The same for an item from an earlier time.
+    pub(super) fn offer_late(&self, time: HostTime, make: impl FnOnce(&F::Scope) -> Option<F::Item>) {
+        self.queue(Some(time), make);
     }
 
     /// Apart, so that the data path holds only the test.
     #[cold]
-    fn queue(&self, make: impl FnOnce(&F::Scope) -> Option<F::Item>) {
+    fn queue(&self, earlier: Option<HostTime>, make: impl FnOnce(&F::Scope) -> Option<F::Item>) {
         if let Some(run) = &*self.latest.read()
             && let Some(item) = make(&run.scope)
         {
-            run.push(item);
+            run.push(earlier, item);
         }
     }
 

@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::{Condvar, Mutex};
-use qibemu_control::{RecordingState, RecordingStatus};
+use qibemu_control::{HostTime, RecordingState, RecordingStatus};
 
 use crate::error::RecordingError;
 
@@ -28,6 +28,11 @@ pub(crate) trait Format: Send + 'static {
     const ITEMS: &str;
     /// How many items may wait.
     const QUEUE: usize;
+
+    /// How long an item is held back, for earlier ones that are told late.
+    fn delay(&self) -> Duration {
+        Duration::ZERO
+    }
 
     /// What each reader gets first.
     fn begin(&mut self, out: &mut Vec<u8>);
@@ -57,7 +62,7 @@ pub(super) struct Summary {
 pub(super) struct Run<F: Format> {
     pub path: PathBuf,
     pub scope: F::Scope,
-    started: Instant,
+    started: HostTime,
     summary: Arc<Summary>,
     shared: Mutex<Shared<F::Item>>,
     ended: Condvar,
@@ -83,7 +88,7 @@ impl<F: Format> Run<F> {
     pub fn new(path: PathBuf, scope: F::Scope, state: RecordingState, summary: Arc<Summary>) -> Self {
         let status = RecordingStatus { path: path.display().to_string(), state, written: 0, lost: 0, error: None };
         let shared = Mutex::new(Shared { items: VecDeque::new(), refused: 0, closed_at: None, status });
-        Self { path, scope, started: Instant::now(), summary, shared, ended: Condvar::new() }
+        Self { path, scope, started: HostTime::now(), summary, shared, ended: Condvar::new() }
     }
 
     pub fn stop(&self) -> Result<RecordingStatus, RecordingError> {
@@ -105,14 +110,15 @@ impl<F: Format> Run<F> {
         }
     }
 
-    pub fn push(&self, item: F::Item) {
+    /// Takes an item of the present, or one from `earlier` unless the recording had not started then.
+    pub fn push(&self, earlier: Option<HostTime>, item: F::Item) {
         let mut shared = self.shared.lock();
-        if shared.closed_at.is_some() {
+        if shared.closed_at.is_some() || earlier.is_some_and(|time| time < self.started) {
             return;
         }
         if shared.items.len() < F::QUEUE {
-            // The time is read under the lock, so that it never goes back in a file.
-            shared.items.push_back((self.started.elapsed(), item));
+            // The time is read under the lock, so that the items of the present are in order.
+            shared.items.push_back((earlier.unwrap_or_else(HostTime::now).since(self.started), item));
         } else {
             shared.refused += 1;
             shared.status.lost += 1;
@@ -122,7 +128,7 @@ impl<F: Format> Run<F> {
     pub fn take(&self) -> Batch<F::Item> {
         let mut shared = self.shared.lock();
         let (items, refused) = (mem::take(&mut shared.items), mem::take(&mut shared.refused));
-        Batch { items, refused, time: self.started.elapsed(), is_last: shared.closed_at.is_some() }
+        Batch { items, refused, time: HostTime::now().since(self.started), is_last: shared.closed_at.is_some() }
     }
 
     /// When it was told to stop.

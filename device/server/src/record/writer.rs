@@ -23,8 +23,10 @@ const WARNING_INTERVAL: Duration = Duration::from_secs(10);
 pub(super) struct Writer<F: Format> {
     run: Arc<Run<F>>,
     format: F,
-    /// Taken from the queue, and not yet in `chunk`.
+    /// Taken from the queue, and not yet in `chunk`. They are in the order of their times.
     taken_items: VecDeque<(Duration, F::Item)>,
+    /// The time of the last that went into `chunk`. It never goes back in a file.
+    reached: Duration,
     chunk: Vec<u8>,
     /// Where each item in `chunk` ends.
     ends: Vec<usize>,
@@ -37,8 +39,8 @@ pub(super) struct Writer<F: Format> {
 impl<F: Format> Writer<F> {
     /// The thread. It begins with the `first` reader, if there is one yet.
     pub fn run(run: Arc<Run<F>>, format: F, first: io::Result<Option<Outlet>>) {
-        let (taken_items, chunk, ends, gap, warned) = Default::default();
-        let mut writer = Self { run, format, taken_items, chunk, ends, gap, warned };
+        let (taken_items, reached, chunk, ends, gap, warned) = Default::default();
+        let mut writer = Self { run, format, taken_items, reached, chunk, ends, gap, warned };
         // Past `ulimit -f` a write then fails, where it would have killed the server.
         let _ = SigSet::from(Signal::SIGXFSZ).thread_block();
         let error = first.and_then(|first| writer.serve_readers(first)).err().map(|error| error.to_string());
@@ -94,9 +96,13 @@ impl<F: Format> Writer<F> {
         loop {
             let batch = self.run.take();
             let is_small = batch.items.len() < SMALL_BATCH;
-            (self.taken_items, self.gap) = (batch.items, (batch.refused, batch.time));
-            while let Some((time, item)) = self.taken_items.pop_front() {
-                self.format.item(time, item, &mut self.chunk);
+            self.gap = (batch.refused, batch.time);
+            batch.items.into_iter().for_each(|(time, item)| self.put_in_order(time, item));
+            // A gap and the end come after all that waits.
+            let delay = if batch.is_last || batch.refused > 0 { Duration::ZERO } else { self.format.delay() };
+            while let Some((time, item)) = self.take_due(batch.time, delay) {
+                self.reached = self.reached.max(time);
+                self.format.item(self.reached, item, &mut self.chunk);
                 self.ends.push(self.chunk.len());
                 if self.chunk.len() >= CHUNK_BYTES {
                     self.flush(outlet)?;
@@ -115,10 +121,25 @@ impl<F: Format> Writer<F> {
         }
     }
 
+    fn put_in_order(&mut self, time: Duration, item: F::Item) {
+        if self.taken_items.back().is_none_or(|last| last.0 <= time) {
+            self.taken_items.push_back((time, item));
+        } else {
+            self.taken_items.insert(self.taken_items.partition_point(|other| other.0 <= time), (time, item));
+        }
+    }
+
+    /// The oldest item, if it has waited for `delay` or too many wait.
+    fn take_due(&mut self, now: Duration, delay: Duration) -> Option<(Duration, F::Item)> {
+        let is_crowded = self.taken_items.len() > F::QUEUE;
+        self.taken_items.pop_front_if(|(time, _)| is_crowded || now.saturating_sub(*time) >= delay)
+    }
+
     /// Writes the chunk, and then tells of what was lost after it.
     fn close_gap(&mut self, outlet: &mut Outlet) -> io::Result<()> {
         self.flush(outlet)?;
         if let (lost @ 1.., time) = self.gap {
+            self.reached = time;
             self.format.gap(time, lost, &mut self.chunk);
             self.flush(outlet)?;
             self.gap.0 = 0;

@@ -6,13 +6,16 @@ use std::sync::Arc;
 
 use log::Level;
 use qibemu_chip::{DmaError, Host, Vector};
+use qibemu_mad::{Packet, Time};
+use qibemu_regs::Port;
 use qibemu_system::{AdapterHost, Direction};
 use qibemu_topology::NodeId;
-use qibemu_trace::{Event, IncidentKind, Mistake};
+use qibemu_trace::{Event, IncidentKind, Mistake, Passage};
 
 use super::batching::Batching;
+use super::clock::Lag;
 use crate::process::logging::NodeLog;
-use crate::record::Recordings;
+use crate::record::{RecentPackets, Recordings};
 use crate::vfio::interrupts::Interrupts;
 use crate::vfio::memory::{AccessError, Memory};
 
@@ -22,18 +25,23 @@ pub(crate) struct Bus {
     pub log: NodeLog,
     node: NodeId,
     recordings: Arc<Recordings>,
+    pub recent_packets: Option<RecentPackets>,
+    /// It gives each of those its time, with no look at the clock.
+    pub(super) lag: Lag,
     pub(super) batching: Batching,
     pub attached: bool,
     explained_unshared: bool,
 }
 
 impl Bus {
-    pub fn new(node: NodeId, name: String, recordings: Arc<Recordings>) -> Self {
+    pub fn new(node: NodeId, name: String, recordings: Arc<Recordings>, lag: Lag) -> Self {
         Self {
             memory: Memory::default(),
             interrupts: Interrupts::default(),
             log: NodeLog::new(name),
             node,
+            recent_packets: recordings.new_packet_rings(),
+            lag,
             recordings,
             batching: Batching::default(),
             attached: false,
@@ -101,6 +109,13 @@ impl Host for Bus {
             Event::Mistake(Mistake::StrayDma { .. }) => self.log.incident(IncidentKind::StrayDma, event),
             Event::Mistake(_) => self.log.incident(IncidentKind::Mistake, event),
             _ => self.log.write(event.level(), event),
+        }
+    }
+
+    #[inline]
+    fn note_packet(&mut self, now: Time, port: Port, passage: Passage, packet: &Packet) {
+        if let Some(recent) = &mut self.recent_packets {
+            recent.add(self.lag.host_time(now), port, passage, packet);
         }
     }
 }

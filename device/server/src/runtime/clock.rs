@@ -6,10 +6,11 @@ use std::os::fd::{AsFd, BorrowedFd, OwnedFd};
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 use parking_lot::Mutex;
+use qibemu_control::HostTime;
 use qibemu_mad::Time;
 use qibemu_system::{Scheduler, Task};
 use vmm_sys_util::timerfd::TimerFd;
@@ -18,9 +19,8 @@ use crate::process::raw_fd;
 
 /// It runs with real time, except that it can be stopped, and set while it stands. Only one thread may do that at a time.
 pub(crate) struct Clock {
-    start: Instant,
-    /// What to add to the nanoseconds since `start`, modulo 2^64.
-    offset: AtomicU64,
+    /// Its [`Lag`] while it runs.
+    lag: AtomicU64,
     /// The nanoseconds that it shows, or [`Self::RUNNING`].
     stopped_at: AtomicU64,
 }
@@ -29,13 +29,13 @@ impl Clock {
     const RUNNING: u64 = u64::MAX;
 
     pub fn new() -> Self {
-        Self { start: Instant::now(), offset: 0.into(), stopped_at: Self::RUNNING.into() }
+        Self { lag: HostTime::now().0.into(), stopped_at: Self::RUNNING.into() }
     }
 
     #[inline]
     pub fn now(&self) -> Time {
         Time(Duration::from_nanos(match self.stopped_at.load(Acquire) {
-            Self::RUNNING => nanos(self.start.elapsed()).wrapping_add(self.offset.load(Relaxed)),
+            Self::RUNNING => HostTime::now().0.wrapping_sub(self.lag.load(Relaxed)),
             stopped_at => stopped_at,
         }))
     }
@@ -46,8 +46,26 @@ impl Clock {
 
     /// Goes on from the time that it shows.
     pub fn run(&self) {
-        self.offset.store(nanos(self.now().0).wrapping_sub(nanos(self.start.elapsed())), Relaxed);
+        self.lag.store(self.lag().0, Relaxed);
         self.stopped_at.store(Self::RUNNING, Release);
+    }
+
+    pub fn lag(&self) -> Lag {
+        Lag(match self.stopped_at.load(Acquire) {
+            Self::RUNNING => self.lag.load(Relaxed),
+            stopped_at => HostTime::now().0.wrapping_sub(stopped_at),
+        })
+    }
+}
+
+/// The nanoseconds by which a [`Clock`] is behind the host's, modulo 2^64. A pause or a restore changes it.
+#[derive(Clone, Copy)]
+pub(crate) struct Lag(u64);
+
+impl Lag {
+    #[inline]
+    pub fn host_time(self, time: Time) -> HostTime {
+        HostTime(nanos(time.0).wrapping_add(self.0))
     }
 }
 

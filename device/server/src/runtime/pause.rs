@@ -35,14 +35,15 @@ impl Runtime {
     pub fn resume(&self) {
         let Ok(mut is_paused) = self.while_paused() else { return };
         *is_paused = false;
+        self.clock.run();
         for adapter in &self.system.network.adapters {
             adapter.with_host(|bus| {
                 // It may hold a time from before a restore.
                 bus.batching = Batching::default();
+                bus.lag = self.clock.lag();
                 bus.interrupts.set_paused(false);
             });
         }
-        self.clock.run();
         self.timers.expire_all();
     }
 
@@ -57,7 +58,10 @@ impl Runtime {
         self.clock.stop_at(saved::restore(&self.system, &self.player, file)?);
         for adapter in &self.system.network.adapters {
             // QEMU's own saved state lacks the interrupts that were on their way. They go out with `resume`.
-            adapter.with_host(|bus| bus.interrupts.reset());
+            adapter.with_host(|bus| {
+                bus.interrupts.reset();
+                bus.lag = self.clock.lag();
+            });
             adapter.replay_interrupts();
             // Otherwise a trace would show each link as it was before the restore.
             for &port in adapter.identity.board.ports() {

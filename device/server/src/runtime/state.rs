@@ -50,7 +50,8 @@ impl Runtime {
         let timers = Arc::new(Timers::new(&clock, slots.len(), stubs.len())?);
         let (mut adapters, mut sockets) = (Vec::new(), BTreeMap::new());
         for (node, identity, path) in slots {
-            adapters.push((node, identity, Bus::new(node, topology.node(node).name.clone(), Arc::clone(&recordings))));
+            let bus = Bus::new(node, topology.node(node).name.clone(), Arc::clone(&recordings), clock.lag());
+            adapters.push((node, identity, bus));
             sockets.insert(node, AdapterSocket { path, parking: Parking::new() });
         }
         let layout = Layout { topology, adapters, stubs, managers };

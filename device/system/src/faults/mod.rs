@@ -17,6 +17,7 @@ use parking_lot::Mutex;
 use qibemu_faults::{Action, Armed, DeviceAction, Error, Fault, SavedTable, Table, Target};
 use qibemu_mad::Time;
 use qibemu_topology::PortId;
+use qibemu_trace::format::What;
 use serde::{Deserialize, Serialize};
 
 use self::timed::{SavedTimes, TimedFaults};
@@ -66,6 +67,7 @@ impl Faults {
         let mut table = self.table.lock();
         let armed = table.add(fault, &network.topology)?;
         log::info!(target: "qibemu", "fault {} is set: {}", armed.id, armed.fault);
+        announce(network, "set", &armed);
         if let (Some(target), Action::Device(action)) = (armed.target, &armed.fault.action) {
             match action.chip_fault().zip(network.adapter(target.node)) {
                 Some((fault, adapter)) => adapter.arm(fault, &armed),
@@ -91,6 +93,7 @@ impl Faults {
     ) -> Result<Vec<Arc<Armed>>, Error> {
         let mut table = self.table.lock();
         let cleared = table.clear(which)?;
+        cleared.iter().for_each(|armed| announce(network, "clear", armed));
         network.subnet().change(now, |subnet| subnet.set_faults(now, table.wire_faults()));
         for armed in &cleared {
             if let Some(adapter) = armed.target.and_then(|target| network.adapter(target.node)) {
@@ -118,7 +121,9 @@ impl Faults {
         restored.faults().iter().try_for_each(|armed| Self::check(network, &armed.fault))?;
         (*table, *timed) = (restored, TimedFaults::default());
         network.restore(saved_network, table.wire_faults());
+        network.observer.change(None, What::Restore);
         for armed in table.faults() {
+            announce(network, "restore", armed);
             let (Some(target), Action::Device(action)) = (armed.target, &armed.fault.action) else { continue };
             if let Some((fault, adapter)) = action.chip_fault().zip(network.adapter(target.node)) {
                 adapter.arm(fault, armed);
@@ -135,6 +140,11 @@ impl Faults {
             self.waker.wake_by(deadline);
         }
     }
+}
+
+fn announce(network: &Network<impl AdapterHost>, action: &'static str, armed: &Armed) {
+    let what = What::Fault { action: action.into(), id: Some(armed.id), text: armed.fault.to_string() };
+    network.observer.change(armed.target, what);
 }
 
 fn check_target(network: &Network<impl AdapterHost>, target: Target, action: &DeviceAction) -> Result<(), Error> {

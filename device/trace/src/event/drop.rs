@@ -19,6 +19,11 @@ pub enum DropReason {
 }
 
 impl DropReason {
+    /// Whether every broadcast ends so at some port, so that nothing is wrong.
+    pub fn is_routine(self) -> bool {
+        matches!(self, Self::Fabric(FabricDrop::NoOtherMember | FabricDrop::NoQueuePair))
+    }
+
     /// Its fixed word, without its stage.
     pub fn name(self) -> &'static str {
         match self {

@@ -27,6 +27,23 @@ pub enum SendPath {
     Sdma,
 }
 
+/// How a packet passed a port of a chip.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Passage {
+    Sent(SendPath),
+    Received(Context),
+}
+
+impl Passage {
+    #[inline]
+    pub fn event(self, port: Port, packet: &Packet) -> Event<'_> {
+        match self {
+            Self::Sent(path) => Event::Sent { port, path, packet },
+            Self::Received(context) => Event::Received { port, context, packet },
+        }
+    }
+}
+
 #[derive(Clone, Copy, Debug)]
 pub enum Event<'a> {
     /// The guest read or wrote `size` bytes at `offset` in BAR0. `value` has them at their position in the word.

@@ -105,8 +105,34 @@ pub enum What {
     Note {
         text: String,
     },
+    Fault {
+        action: Word,
+        /// A pulled cable has none.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        id: Option<u64>,
+        text: String,
+    },
+    Kernel {
+        level: u8,
+        /// The kernel's own stamp.
+        uptime_us: u64,
+        text: String,
+    },
+    Command {
+        action: Word,
+        /// The same at its start and its end.
+        id: u64,
+        text: String,
+        /// An end has none if the guest has ended first.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        code: Option<i32>,
+    },
+    Restore,
     Lost {
         count: u64,
+        /// What they were, if that is known.
+        #[serde(skip_serializing_if = "Option::is_none")]
+        of: Option<String>,
     },
     End {
         written: u64,

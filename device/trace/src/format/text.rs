@@ -87,7 +87,17 @@ impl Display for What {
             Self::Drop { stage, reason, text, packet } => write!(f, "{stage}/{reason}, as {text}: {}", packet.text),
             Self::Mistake { text, .. } | Self::Unmodelled { text, .. } | Self::Note { text } => f.write_str(text),
             Self::Freeze { errors } => write!(f, "by hardware errors{}", listed(errors)),
-            Self::Lost { count } => write!(f, "{count} records are missing here"),
+            Self::Fault { action, id: Some(id), text } => write!(f, "{action} {id}: {text}"),
+            Self::Fault { action, id: None, text } => write!(f, "{action} {text}"),
+            Self::Kernel { level, uptime_us, text } => {
+                write!(f, "<{level}>[{:5}.{:06}] {text}", uptime_us / 1_000_000, uptime_us % 1_000_000)
+            }
+            Self::Command { action, id, text, code: Some(code) } => {
+                write!(f, "{action} {id}, exit code {code}: {text}")
+            }
+            Self::Command { action, id, text, code: None } => write!(f, "{action} {id}: {text}"),
+            Self::Restore => f.write_str("the subnet goes back to a saved state"),
+            Self::Lost { count, of } => write!(f, "{count} {} are missing here", of.as_deref().unwrap_or("records")),
             Self::End { written, lost } => write!(f, "{written} records written, {lost} lost"),
             Self::Reset | Self::Unknown => Ok(()),
         }

@@ -26,13 +26,13 @@ impl<W: Write> Perfetto<W> {
 
     pub fn add(&mut self, record: &Record) -> io::Result<()> {
         self.story.add(record).map_err(io::Error::other)?;
-        if let What::Lost { count } = record.what {
-            // The lost records may be of any node, so the mark crosses every track.
-            let (ts, name, args) = (micros(record.ns), record.what.to_string(), json!({ "lost": count }));
-            let mark = json!({ "ph": "i", "s": "g", "pid": 0, "tid": 0, "ts": ts, "name": name, "args": args });
-            return self.emit(&mark);
-        }
-        let Record { ns, node: Some(node), what, .. } = record else { return Ok(()) };
+        let Record { ns, node, what, .. } = record;
+        let node = match (what, node) {
+            (What::Lost { count, .. }, _) => return self.mark_all_tracks(record, &json!({ "lost": count })),
+            (What::Fault { .. } | What::Restore, None) => return self.mark_all_tracks(record, &json!({})),
+            (_, None) => return Ok(()),
+            (_, Some(node)) => node,
+        };
         let kind = <&str>::from(Kind::from(what));
         let (track, label) = match what {
             What::Read(access) | What::Write(access) => {
@@ -41,11 +41,27 @@ impl<W: Write> Perfetto<W> {
             What::Msix { .. } | What::Intx { .. } => (Track("Interrupts taken", 101), what.to_string()),
             What::Dma { purpose, .. } => (Track("DMA", 102), purpose.to_string()),
             What::Link { .. } => (Track("Notes", 103), what.to_string()),
+            What::Fault { .. } => (Track("Faults", 104), what.to_string()),
+            What::Kernel { text, .. } => (Track("Kernel messages", 105), text.clone()),
+            What::Command { .. } => (Track("Commands", 106), what.to_string()),
             _ => (Track("Notes", 103), kind.into()),
         };
         let (pid, tid) = self.ids(node, Topic::of(what).map_or(track, Track::from))?;
         let (ts, args) = (micros(*ns), json!({ "text": what.to_string(), "port": record.port }));
-        self.emit(&json!({ "ph": "i", "s": "t", "pid": pid, "tid": tid, "ts": ts, "name": label, "args": args }))
+        self.emit(&json!({ "ph": "i", "s": "t", "pid": pid, "tid": tid, "ts": ts, "name": label, "args": args }))?;
+        let What::Command { action, id, text, code } = what else { return Ok(()) };
+        // Commands overlap freely, which only asynchronous spans may.
+        let (phase, args) = if action == "start" { ("b", json!({})) } else { ("e", json!({ "code": code })) };
+        self.emit(&json!({
+            "ph": phase, "cat": kind, "id2": { "local": id.to_string() },
+            "pid": pid, "tid": tid, "ts": ts, "name": text, "args": args,
+        }))
+    }
+
+    /// For a record that may concern any node.
+    fn mark_all_tracks(&mut self, record: &Record, args: &Value) -> io::Result<()> {
+        let (ts, name) = (micros(record.ns), record.what.to_string());
+        self.emit(&json!({ "ph": "i", "s": "g", "pid": 0, "tid": 0, "ts": ts, "name": name, "args": args }))
     }
 
     /// Adds the chapters, and ends the file.

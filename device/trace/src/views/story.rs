@@ -70,7 +70,7 @@ enum Detail {
 
 impl Story {
     pub fn add(&mut self, Record { ns, node, port, what }: &Record) -> Result<(), TooLarge> {
-        if let What::Lost { count } = what {
+        if let What::Lost { count, .. } = what {
             self.lost = self.lost.saturating_add(*count);
         }
         let Some(node) = node else { return Ok(()) };

@@ -47,7 +47,7 @@ impl Waves {
                 self.set(format!("{node}_INTx"), false, *asserted);
             }
             (What::Msix { vector, .. }, Some(node)) => self.pulse(*ns, &format!("{node}_MSIX{vector}")),
-            (What::Lost { count }, _) => {
+            (What::Lost { count, .. }, _) => {
                 self.lost = self.lost.saturating_add(*count);
                 self.pulse(*ns, LOST);
             }

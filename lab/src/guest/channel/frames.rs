@@ -53,6 +53,13 @@ pub fn read_frame(reader: &mut impl Read) -> io::Result<(u32, JobId, Vec<u8>)> {
     Ok((kind, JobId(job), payload))
 }
 
+/// The words of the command that a frame starts, if it starts one. They leave out a stream's folder and variables.
+pub fn command_in(kind: u32, payload: &[u8]) -> Option<impl Iterator<Item = &[u8]>> {
+    let mut words = payload.strip_suffix(b"\0")?.split(|&byte| byte == 0);
+    // The first word of an OPEN has the mode in it, so the first empty one ends the variables.
+    (kind == RUN || kind == OPEN && words.any(<[u8]>::is_empty)).then_some(words)
+}
+
 pub fn frame(kind: u32, job: JobId, payload: &[u8]) -> Vec<u8> {
     let length = u32::try_from(payload.len()).expect("callers keep to MAX_PAYLOAD");
     [[kind, job.0, length].map(u32::to_le_bytes).as_flattened(), payload].concat()

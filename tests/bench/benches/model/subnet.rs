@@ -18,6 +18,7 @@ pub fn start(adapters: u8) -> (Server, TempDir) {
         sockets: (0..adapters).map(socket).collect(),
         control: Some(folder.path().join("control")),
         no_manager: true,
+        keep_recent: std::env::var_os(qibemu_lab::Server::KEEP_RECENT).is_some_and(|value| value == "yes"),
         ..Config::default()
     };
     (Server::start(&config).unwrap(), folder)

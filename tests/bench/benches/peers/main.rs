@@ -10,7 +10,7 @@ use std::{env, fs};
 
 use anyhow::Context;
 use clap::Parser;
-use qibemu_lab::{Driver, Judge};
+use qibemu_lab::{Driver, Judge, ServerPlan};
 
 use crate::measure::Measure;
 use crate::report::{Report, Row};
@@ -41,6 +41,9 @@ struct Args {
     /// Another build of the server, to measure as one more contender in the same guests
     #[arg(long, value_name = "QIBEMU")]
     beside: Option<PathBuf>,
+    /// One more argument for that server, such as --keep-recent=no. Without --beside, it is the same build
+    #[arg(long, value_name = "ARGUMENT", allow_hyphen_values = true)]
+    beside_arg: Option<String>,
     /// The folder for speed.json, speed.svg and the logs
     #[arg(long, default_value = concat!(env!("CARGO_TARGET_TMPDIR"), "/speed"))]
     out: PathBuf,
@@ -50,7 +53,10 @@ struct Args {
 }
 
 fn main() -> anyhow::Result<()> {
-    let args = Args::parse();
+    let mut args = Args::parse();
+    if args.beside_arg.is_some() {
+        args.beside.get_or_insert_with(|| args.qibemu.clone());
+    }
     // Cargo runs a benchmark in its package's folder, and relative paths are meant from the user's.
     env::var_os("PWD").map(env::set_current_dir).transpose()?;
     let (judge, mut report) = (Judge::default(), None);
@@ -62,8 +68,8 @@ fn main() -> anyhow::Result<()> {
             continue;
         }
         let logs = args.out.join("logs").join(driver.to_string());
-        let mut testbed =
-            Testbed::boot(&args.qibemu, args.beside.as_deref(), driver, &args.kernel_args, &judge, &logs)?;
+        let beside = args.beside.as_deref().map(|it| ServerPlan::new(it, args.beside_arg.as_deref().as_slice()));
+        let mut testbed = Testbed::boot(&args.qibemu, beside, driver, &args.kernel_args, &judge, &logs)?;
         testbed.lab.nodes().iter().try_for_each(|node| node.check(&args.prepare, TIMEOUT).map(drop))?;
         if let Some(report) = &mut report {
             compare(&args, &testbed, measures, report)?;

@@ -130,7 +130,7 @@ impl Testbed {
     /// `beside` is a second binary, whose adapters form a subnet of their own.
     pub fn boot(
         qibemu: &Path,
-        beside: Option<&Path>,
+        beside: Option<ServerPlan>,
         driver: Driver,
         kernel_args: &str,
         judge: &Judge,
@@ -146,9 +146,10 @@ impl Testbed {
         let (psm, bridge) = (cache.addition(Addition::Psm)?, start_bridge()?);
 
         let (mut servers, mut contenders) = (vec![ServerPlan::new(qibemu, &[])], Vec::from(Contender::USUAL));
-        if let Some(beside) = beside {
+        if let Some(mut beside) = beside {
             // One kernel cannot hold two adapters with the same GUID.
-            servers.push(ServerPlan::new(beside, &["--guid-base", "0x0011750001000000"]));
+            beside.args.extend(["--guid-base", "0x0011750001000000"].map(Into::into));
+            servers.push(beside);
             contenders.insert(1, Contender::BESIDE);
         }
         let units = servers.len();

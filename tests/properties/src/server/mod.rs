@@ -41,6 +41,7 @@ impl TestServer {
         std::fs::write(path("topology"), TOPOLOGY).unwrap();
         let cable = |index| CableSpec { role: Role::Listen, port: None, path: path(&format!("cable{index}")) };
         let config = Config {
+            keep_recent: true,
             sockets: ["node1", "node2"].map(|name| OsString::from(path(name)).into()).into(),
             topology: Some(path("topology")),
             control: Some(path("control")),

@@ -41,7 +41,7 @@ impl Subnet {
         let lab = Lab::restore_or_boot(plan, servers, &env.judge, &env.log_dir, preparation)?;
         let subnet = Self { lab, machines: machines.into(), allowed: Allowed::default(), env: env.clone() };
         if !subnet.lab.is_prepared() {
-            subnet.lab.load_driver()?;
+            subnet.lab.load_driver().inspect_err(|_| subnet.lab.timeline().save())?;
         }
         Ok(subnet)
     }
