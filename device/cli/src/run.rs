@@ -209,8 +209,11 @@ pub fn run_once(plan: &Plan, judge: &Judge, run_logs: &mut RunLogs, action: &Act
         outcome.unwrap_or_else(|error| Some(Failure::of(&error, Verdict::Bad)))
     });
     plan.gdb.iter().for_each(|socket| _ = fs::remove_file(socket));
+    // An action that declines to test has not failed.
+    let is_skip = failure.as_ref().is_some_and(|failure| failure.verdict == Verdict::Untestable);
     let mut ruling = judge.rule(failure);
-    timeline.filter(|_| ruling.verdict != Verdict::Passed).inspect(KeptTimeline::save);
+    let harmless = if is_skip { Verdict::Untestable } else { Verdict::Passed };
+    timeline.filter(|_| ruling.verdict > harmless).inspect(KeptTimeline::save);
     KeptTimeline::mention(run_logs.path(), &mut ruling);
     ruling
 }

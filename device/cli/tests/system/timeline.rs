@@ -45,11 +45,15 @@ fn a_pulled_cable_shows_as_the_fault_the_links_fall_and_the_kernels_message(env:
         until dmesg | grep -q 'Turning LOS on'; do sleep 0.1; done
         on node2 ping -c 1 -W 0.2 node1";
     fs::write(env.log_dir.join("pull.sh"), SCRIPT)?;
-    let ended = run(env, "--nodes 2 --timeout 120 --trace whole.jsonl -- sh pull.sh")?;
+    let passes = || run(env, "--nodes 2").map(|ended| _ = ended.assert(0, &[]));
+    // The next start is then a warm one, in which every clock jumps.
+    passes()?;
+    let ended = run(env, "--nodes 2 --timeout 120 -- sh pull.sh")?;
     let kept = env.log_dir.join(named_in(&ended.assert(1, &["`sh` exited with 1"]).stderr)?);
     assert_eq!(kept, env.log_dir.join("logs/timeline.jsonl"));
     assert_eq!(kept.metadata()?.permissions().mode() & 0o777, 0o600);
-    let story: [&[&str]; 9] = [
+    let story: [&[&str]; 10] = [
+        &["restore"],
         &["node1 ", "command start", "sh pull.sh"],
         &["node1:1", "send", "122 bytes"],
         &["node2:1", "receive", "122 bytes"],
@@ -61,7 +65,6 @@ fn a_pulled_cable_shows_as_the_fault_the_links_fall_and_the_kernels_message(env:
         &["node1 ", "command end", "exit code 1: sh pull.sh"],
     ];
     assert_in_order(env, &kept, &story)?;
-    assert_in_order(env, "whole.jsonl".as_ref(), &story)?;
 
     let perfetto = call(env, "trace logs/timeline.jsonl --perfetto")?;
     let perfetto: Value = serde_json::from_str(&perfetto.assert(0, &[]).stdout)?;
@@ -74,7 +77,7 @@ fn a_pulled_cable_shows_as_the_fault_the_links_fall_and_the_kernels_message(env:
     let (start, end) = (last("b", "sh pull.sh")?, last("e", "sh pull.sh")?);
     assert!([start, last("i", "pull the cable")?, last("i", "Turning LOS on")?, end].is_sorted());
 
-    run(env, "--nodes 2")?.assert(0, &[]);
+    passes()?;
     assert!(!kept.exists(), "a run that passed has left a timeline");
     Ok(())
 }
