@@ -4,7 +4,7 @@
 //! the time that the chip has been given, and nothing is parsed or formatted until the rings are saved.
 
 use qibemu_control::HostTime;
-use qibemu_mad::{Datagram, NextHeader, Packet};
+use qibemu_mad::{Datagram, NextHeader, Packet, Qpn};
 use qibemu_regs::Port;
 use qibemu_topology::NodeId;
 use qibemu_trace::Passage;
@@ -34,12 +34,16 @@ impl<const N: usize> Head<N> {
     #[inline(always)]
     pub fn of(packet: &Packet) -> Self {
         let whole = packet.bytes();
-        let bytes = whole.first_chunk().copied().unwrap_or_else(|| {
-            let mut bytes = [0; N];
-            bytes[..whole.len()].copy_from_slice(whole);
-            bytes
-        });
+        let bytes = whole.first_chunk().copied().unwrap_or_else(|| Self::padded(whole));
         Self { bytes, length: whole.len().try_into().unwrap_or(u16::MAX) }
+    }
+
+    /// Apart, so that the usual copy has a fixed size and needs no call.
+    #[inline(never)]
+    fn padded(short: &[u8]) -> [u8; N] {
+        let mut bytes = [0; N];
+        bytes[..short.len()].copy_from_slice(short);
+        bytes
     }
 
     /// The record that `describe` makes of a packet with this head, less any bytes that were not kept.
@@ -71,12 +75,20 @@ impl RecentPackets {
 
     #[inline]
     pub fn add(&mut self, at: HostTime, port: Port, passage: Passage, packet: &Packet) {
+        let is_local = packet.lrh().is_some_and(|lrh| lrh.next_header() == NextHeader::BTH);
+        if is_local && !packet.is_management() && packet.bth().is_some_and(|bth| bth.destination_qp() > Qpn::GSI) {
+            self.data.push(at, (port, passage, Head::of(packet)));
+        } else {
+            self.add_unusual(at, port, passage, packet);
+        }
+    }
+
+    #[cold]
+    fn add_unusual(&mut self, at: HostTime, port: Port, passage: Passage, packet: &Packet) {
         if Datagram::is_for_management(packet) {
             self.mads.push(at, (port, passage, Head::of(packet)));
-        } else if packet.lrh().is_some_and(|lrh| lrh.next_header() == NextHeader::GRH) {
-            self.global.push(at, (port, passage, Head::of(packet)));
         } else {
-            self.data.push(at, (port, passage, Head::of(packet)));
+            self.global.push(at, (port, passage, Head::of(packet)));
         }
     }
 
