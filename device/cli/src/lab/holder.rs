@@ -126,8 +126,8 @@ fn serve(
             run_logs.keep();
         }
     }
-    let has_failed = held.finish(was_asked && args.checks.unload);
-    Ok(Served { ruling: judge.rule(None), was_asked, has_failed })
+    let ruling = held.finish(was_asked && args.checks.unload);
+    Ok(Served { ruling, was_asked, has_failed: held.has_failed() })
 }
 
 fn accept(listener: &UnixListener, held: &Arc<Held>) {

@@ -12,7 +12,7 @@ use std::time::Duration;
 use anyhow::Context;
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
 use qibemu_lab::{
-    Assembly, Cache, Failure, Invocation, Judge, Lab, OutputLog, Progress, RunningCommand, Step, Verdict,
+    Assembly, Cache, Failure, Invocation, Judge, Lab, OutputLog, Progress, Ruling, RunningCommand, Step, Verdict,
 };
 use qibemu_trace::format::printable_lines;
 
@@ -85,19 +85,24 @@ impl Held {
         self.lab().servers().iter().any(|server| server.check().is_err())
     }
 
-    /// Makes the final check and stops the lab. Says whether a command has failed in it.
-    pub fn finish(&self, unloads: bool) -> bool {
+    /// Makes the final check and stops the lab. Rules on what has happened since the last command.
+    pub fn finish(&self, unloads: bool) -> Ruling {
         let (mut checkpoints, mut assembly, mut lab) =
             (self.checkpoints.lock(), self.assembly.lock(), self.lab.write());
         self.abandon_all();
-        if unloads && let Err(error) = lab.as_ref().expect(HELD).unload() {
+        let mut ending = lab.take().expect(HELD);
+        if unloads && let Err(error) = ending.unload() {
             self.judge.add_failure(Failure::of(&error, Verdict::Bad));
         }
-        lab.take().iter_mut().for_each(Lab::finish);
-        drop((checkpoints.take(), assembly.take()));
+        ending.finish();
+        let mut ruling = self.judge.rule(None);
+        if ruling.verdict != Verdict::Passed {
+            ruling.reasons.extend(ending.timeline().save_numbered(self.execs.lock().last.0 + 1));
+        }
+        drop((ending, checkpoints.take(), assembly.take()));
         // Other requests now wait until this process exits. Their clients then find the reason in the registry.
         mem::forget((checkpoints, assembly, lab));
-        self.has_failed()
+        ruling
     }
 
     pub fn answer(&self, stream: &UnixStream) -> io::Result<()> {

@@ -100,7 +100,7 @@ fn a_reload_gives_each_guest_the_module_as_it_is_now(env: &mut TestEnv) -> Outco
     user.exec("", "rmmod ib_ipoib ib_qib")?.assert(0, &[]);
     user.call("lab reload")?.assert(0, &[]);
     user.exec("", "ping -c 1 node2")?.assert(0, &[]);
-    user.call("lab down")?.assert(1, &["WARNING", "own.c:3"]);
+    user.call("lab down")?.assert(1, &["WARNING", "own.c:3", "qibemu trace "]);
     Ok(())
 }
 
