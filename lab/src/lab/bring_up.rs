@@ -21,11 +21,12 @@ use crate::server::Server;
 const OWN_ROOT: &str = "/run/qibemu/root";
 const LINK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Takes the root and the hosts file. Commands run in /mnt if no folder is shared.
+/// Takes the root, the hosts file and the shell functions. Commands run in /mnt if no folder is shared.
 /// MPI launchers look for `rsh`, which gives its words to a shell.
 const NAME_NODES: &str = r#"
     echo "$2" >"$1/etc/hosts"
     [[ -d $1/mnt ]] || mkdir "$1/mnt"
+    echo "$3" >"$1/usr/local/bin/qibemu.sh"
     install /dev/stdin "$1/usr/local/bin/qibemu" <<<$'#!/bin/sh\nexec on host "$@" </dev/null'
     install /dev/stdin "$1/usr/local/bin/rsh" <<<$'#!/bin/sh\nnode=$1; shift; exec on "$node" ${1+sh -c "$*"}'"#;
 /// QEMU's user network has fixed addresses.
@@ -164,7 +165,10 @@ impl Lab {
     fn configure_root(&self, node: &Node, root: &str) -> Result<()> {
         let names = (1..=self.nodes.len()).map(|number| format!("\n{} node{number}", address(number, 1)));
         let hosts = format!("127.0.0.1 localhost\n::1 localhost{}", names.collect::<String>());
-        let run = |script: &str| node.exec(&["bash", "-c", script, "setup", root, &hosts], &[])?.check(COMMAND_TIMEOUT);
+        let functions = include_str!("../../guest/qibemu.sh");
+        let run = |script: &str| {
+            node.exec(&["bash", "-c", script, "setup", root, &hosts, functions], &[])?.check(COMMAND_TIMEOUT)
+        };
         if let Some(path) = &self.plan.root {
             run(include_str!("../../guest/own-root.sh")).map_err(|error| explain_mount(error, path.clone()))?;
         }
@@ -187,7 +191,8 @@ impl Lab {
     pub(super) fn start_relay(&mut self, saved: Option<&SavedRelay>) {
         let nodes = self.nodes.iter().map(|node| (node.name().into(), Arc::clone(&node.channel))).collect();
         let (qibemu, control) = (self.plan.servers[0].qibemu.clone(), self.servers[0].control.clone());
-        self.relay = Some(Relay { nodes, variables: self.variables(), qibemu, control }.start(saved));
+        let results = self.plan.results.clone();
+        self.relay = Some(Relay { nodes, variables: self.variables(), qibemu, control, results }.start(saved));
     }
 
     /// Waits until each port that has a cable is Active, and its interface has joined the broadcast group.

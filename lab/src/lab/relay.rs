@@ -5,6 +5,7 @@
 
 mod call;
 mod ctl;
+mod recording;
 #[cfg(test)]
 mod tests;
 
@@ -35,6 +36,8 @@ pub(super) struct Relay {
     pub variables: Vec<OsString>,
     pub qibemu: PathBuf,
     pub control: PathBuf,
+    /// Where a guest's recordings go.
+    pub results: Option<PathBuf>,
 }
 
 /// A job of the relay's, on the node with this index.

@@ -17,7 +17,7 @@ use crate::error::{Error, IoContext, Result};
 use crate::guest::{COMMAND_TIMEOUT, Node, with_path};
 use crate::host::process::{Process, in_parallel};
 
-const RESULTS: &str = "/results";
+pub(super) const RESULTS: &str = "/results";
 /// guest/shares.c.
 const MOUNT: &str = "qibemu-shares";
 /// Where that mounts the working folder, below the overlay that takes the guest's changes.

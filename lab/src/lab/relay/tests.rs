@@ -40,7 +40,13 @@ type Saved = (Vec<SavedChannel>, SavedRelay);
 fn start(saved: Option<&Saved>) -> (RunningRelay, [Agent; 2]) {
     let [(first, a), (second, b)] = [0, 1].map(|node| connect(saved.map(|saved| &saved.0[node])));
     let nodes = vec![("node1".to_owned(), Arc::new(first)), ("node2".to_owned(), Arc::new(second))];
-    let relay = Relay { nodes: nodes.clone(), variables: Vec::new(), qibemu: "echo".into(), control: "socket".into() };
+    let relay = Relay {
+        nodes: nodes.clone(),
+        variables: Vec::new(),
+        qibemu: "echo".into(),
+        control: "socket".into(),
+        results: None,
+    };
     let running = relay.start(saved.map(|saved| &saved.1));
     nodes.iter().for_each(|(_, channel)| channel.release().unwrap());
     (running, [Agent(a), Agent(b)])
