@@ -1,5 +1,6 @@
 //! The options that `run`, `shell` and `test` share.
 
+use std::borrow::Borrow;
 use std::ffi::OsString;
 use std::os::unix::ffi::OsStrExt;
 use std::path::{Path, PathBuf};
@@ -20,7 +21,7 @@ use crate::files;
 /// The kernel cuts its command line off at 2,048 bytes, and some are ours.
 const MAX_KERNEL_ARGS: usize = 1800;
 
-#[derive(clap::Args)]
+#[derive(clap::Args, Clone)]
 #[command(next_help_heading = "The kernel")]
 pub struct KernelArgs {
     /// 6.12, 6.1, 5.10, latest or debian:VERSION for Debian's, a bzImage, or a build folder. One with no ib_qib gets that of 6.12
@@ -78,6 +79,14 @@ impl Parameter {
 }
 
 impl KernelArgs {
+    /// These options, with those of a test on top. The driver stays.
+    pub fn and(mut self, test: Self) -> Self {
+        self.modules.extend(test.modules);
+        self.parameters.extend(test.parameters);
+        self.append.extend(test.append);
+        Self { iommu: self.iommu || test.iommu, ..self }
+    }
+
     pub fn recipe(&self) -> Recipe {
         let (modules, shim) = (self.modules.clone(), self.shim.clone());
         Recipe { driver: self.driver, modules, shim, accelerator: Some(self.accel), ..Recipe::of(self.kernel.clone()) }
@@ -209,7 +218,7 @@ pub fn variable(mut text: OsString) -> Result<OsString, String> {
 }
 
 impl LabArgs {
-    fn recipe(&self) -> Recipe {
+    pub fn recipe(&self) -> Recipe {
         let GuestArgs { packages, root, psm, psm_mpi, .. } = &self.guests;
         let wanted = [(psm | psm_mpi).then_some(Addition::Psm), psm_mpi.then_some(Addition::OpenMpi)];
         let additions = wanted.into_iter().flatten().collect();
@@ -238,10 +247,7 @@ impl LabArgs {
     /// The folders that hold a user's private files are shared only on request.
     fn shared_folder(&self) -> anyhow::Result<Option<PathBuf>> {
         let folder = env::current_dir().context("cannot find the working folder")?;
-        let homes = [env::home_dir(), User::from_uid(getuid()).ok().flatten().map(|user| user.dir), Some("/".into())];
-        let homes = homes.into_iter().flatten().flat_map(|home| [home.canonicalize().ok(), Some(home)]).flatten();
-        let is_above = |home: PathBuf| home.ancestors().any(|above| FileId::of(above) == FileId::of(&folder));
-        if !self.guests.share_home && homes.into_iter().any(is_above) {
+        if !self.guests.share_home && holds_home(&folder) {
             let folder = folder.display();
             tell!("qibemu: guests do not see {folder}, which is or holds your home folder; --share-home lets them");
             return Ok(None);
@@ -261,6 +267,14 @@ impl LabArgs {
 
     /// What to boot, and the files that it boots from. Mistakes in the options are found before anything is fetched.
     pub fn prepare(&self) -> anyhow::Result<(Plan, Assembly)> {
+        self.prepare_with(|| Ok(Cache::from_env()?.assemble(&self.recipe())?))
+    }
+
+    /// The same, for a caller that may have assembled the [recipe](Self::recipe) before.
+    pub fn prepare_with<A: Borrow<Assembly>>(
+        &self,
+        assemble: impl FnOnce() -> anyhow::Result<A>,
+    ) -> anyhow::Result<(Plan, A)> {
         let Self { kernel, guests, subnet } = self;
         anyhow::ensure!(guests.disks.len() <= MAX_DISKS, "--disk can be given at most {MAX_DISKS} times");
         // A debugger finds symbols only where the linker put them.
@@ -272,7 +286,8 @@ impl LabArgs {
         let (folder, results) = (self.shared_folder()?, results.transpose()?);
         let qibemu = env::current_exe().context("cannot find this program")?;
 
-        let assembly = Cache::from_env()?.assemble(&self.recipe())?;
+        let assembled = assemble()?;
+        let assembly: &Assembly = assembled.borrow();
         let guest = Guest {
             cpus: guests.cpus.into(),
             memory: guests.memory,
@@ -294,8 +309,15 @@ impl LabArgs {
             starts_warm: !kernel.cold && guests.gdb.is_none() && !subnet.concerns_bring_up(),
             ..assembly.plan(subnet.plan(qibemu), vec![guest; guests.nodes.into()])
         };
-        Ok((plan, assembly))
+        Ok((plan, assembled))
     }
+}
+
+pub fn holds_home(folder: &Path) -> bool {
+    let homes = [env::home_dir(), User::from_uid(getuid()).ok().flatten().map(|user| user.dir), Some("/".into())];
+    let homes = homes.into_iter().flatten().flat_map(|home| [home.canonicalize().ok(), Some(home)]).flatten();
+    let is_above = |home: PathBuf| home.ancestors().any(|above| FileId::of(above) == FileId::of(folder));
+    homes.into_iter().any(is_above)
 }
 
 fn given<'a>(options: [(&'a str, &'a Option<OsString>); 2]) -> Vec<(&'a str, &'a Path)> {

@@ -21,14 +21,12 @@ pub struct Reports {
 impl Reports {
     /// Shows this test as cut short, until it has ended.
     pub fn begin(&self, name: &str) -> anyhow::Result<()> {
-        let reason = "qibemu was killed during this test".into();
-        let running = Finished { name: name.into(), time: Duration::ZERO, verdict: Verdict::RigBroken, reason };
+        let running = Finished::new(name, Verdict::RigBroken, "qibemu was killed during this test");
         self.write(&[&self.finished[..], &[running]].concat(), is_rewritable)
     }
 
     pub fn end(&mut self, name: &str, time: Duration, ruling: &Ruling) {
-        let reason = ruling.reasons.join("\n");
-        self.finished.push(Finished { name: name.into(), time, verdict: ruling.verdict, reason });
+        self.finished.push(Finished { time, ..Finished::new(name, ruling.verdict, &ruling.reasons.join("\n")) });
     }
 
     pub fn close(&self) -> anyhow::Result<()> {

@@ -63,14 +63,14 @@ pub struct ShellArgs {
     lab_args: LabArgs,
 }
 
-#[derive(clap::Args, Default)]
+#[derive(clap::Args, Clone, Default)]
 pub struct RuleArgs {
     /// Call the kernel bad only if its log, the command's output or the failure matches. Other failures give 125
     #[arg(long, value_name = "REGEX", value_parser = pattern)]
     pub bad_if: Option<Regex>,
     /// Let a kernel's report pass if any of it matches. Repeat it for more
     #[arg(long, value_name = "REGEX", value_parser = pattern)]
-    allow_warning: Vec<Regex>,
+    pub allow_warning: Vec<Regex>,
     /// Keep the logs in this folder, even after a pass [default: a new one, kept after a failure]
     #[arg(long, value_name = "FOLDER")]
     pub logs: Option<PathBuf>,

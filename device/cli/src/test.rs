@@ -1,4 +1,9 @@
-//! `qibemu test`: the whole-system suite, on the user's kernel.
+//! `qibemu test`: the whole-system suite or the user's own tests, on the user's kernel.
+
+mod folder;
+mod needs;
+mod own;
+mod shard;
 
 use std::io::Write;
 use std::path::PathBuf;
@@ -7,10 +12,12 @@ use std::time::{Duration, Instant};
 use std::{env, panic};
 
 use anyhow::Context;
-use qibemu_lab::{Driver, Guest, Lab, Plan, Ruling, ServerPlan, StdWriter, Verdict};
-use qibemu_suite::{Case, DEFAULT_STEP_TIMEOUT, Finished, OwnKernel, Tag, TestEnv};
+use qibemu_lab::{Driver, Guest, Lab, Plan, Ruling, Scratch, ServerPlan, StdWriter, Verdict};
+use qibemu_suite::{Case, DEFAULT_STEP_TIMEOUT, Directive, Finished, OwnKernel, Tag, TestEnv};
 use qibemu_trace::format::printable_lines;
 
+use self::folder::OwnTest;
+use self::shard::Shard;
 use crate::files;
 use crate::lab_args::KernelArgs;
 use crate::reports::Reports;
@@ -20,13 +27,19 @@ use crate::run_logs::RunLogs;
 /// The name of the first boot in the reports.
 const FIRST_BOOT: &str = "boot::the_driver_probes";
 
-/// Run the built-in suite on a kernel: probe, verbs, data, the port cache, sysfs, counters and faults
+/// Run the built-in suite on a kernel (probe, verbs, data, the port cache, sysfs, counters and faults), or your own tests
 #[derive(clap::Args)]
 #[command(after_help = "The exit codes are those of `qibemu run`.")]
 pub struct Args {
     /// Only the tests whose names contain one of these
     #[arg(value_name = "FILTER")]
     filters: Vec<String>,
+    /// Run each executable in this folder, in place of the built-in suite
+    #[arg(long, value_name = "FOLDER", conflicts_with = "long")]
+    tests: Option<PathBuf>,
+    /// Run only part I of N, so that N runners share the tests
+    #[arg(long, value_name = "I/N", default_value = "1/1", hide_default_value = true)]
+    shard: Shard,
     /// Name the tests, and run none
     #[arg(long)]
     list: bool,
@@ -42,9 +55,9 @@ pub struct Args {
     /// Write the results as KTAP
     #[arg(long, value_name = "FILE")]
     ktap: Option<PathBuf>,
-    /// The seconds that any one step of a test may take
-    #[arg(long, value_name = "SECONDS", default_value_t = DEFAULT_STEP_TIMEOUT.as_secs(), value_parser = clap::value_parser!(u64).range(1..=86_400))]
-    timeout: u64,
+    /// The seconds that any one step of a test may take, or the whole of a test of your own that asks for no more [default: 120]
+    #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=needs::MAX_TIMEOUT))]
+    timeout: Option<u64>,
     /// Copy each guest's gcov data into a new folder in this one. The kernel needs CONFIG_GCOV_KERNEL
     #[arg(long, value_name = "FOLDER")]
     coverage: Option<PathBuf>,
@@ -54,7 +67,30 @@ pub struct Args {
     kernel: KernelArgs,
 }
 
+/// How one test has ended.
+struct Ran {
+    ruling: Ruling,
+    directive: Option<Directive>,
+    subtests: Vec<Finished>,
+    /// If it was skipped: whether that was for want of its lab, and not by its own choice.
+    is_lab_unfit: bool,
+}
+
+impl Ran {
+    fn of(ruling: Ruling) -> Self {
+        Self { ruling, directive: None, subtests: Vec::new(), is_lab_unfit: false }
+    }
+}
+
 impl Args {
+    fn timeout(&self) -> Option<Duration> {
+        self.timeout.map(Duration::from_secs)
+    }
+
+    fn is_named(&self, name: &str) -> bool {
+        self.filters.is_empty() || self.filters.iter().any(|filter| matches(name, filter))
+    }
+
     /// The options without which a test does not run, among those that were not given.
     fn missing_options(&self, case: &Case) -> Vec<&'static str> {
         let missing = |tag: &Tag| match tag {
@@ -66,15 +102,30 @@ impl Args {
     }
 
     fn select(&self, env: &TestEnv) -> Vec<Case> {
-        let is_named = |case: &Case| self.filters.is_empty() || self.filters.iter().any(|filter| matches(case, filter));
-        all_cases(env).filter(|case| is_named(case) && self.missing_options(case).is_empty()).collect()
+        let is_chosen = |case: &Case| self.is_named(&case.name) && self.missing_options(case).is_empty();
+        self.shard.take(all_cases(env).filter(is_chosen).collect())
+    }
+
+    /// The chosen tests of `--tests`, if that was given.
+    fn select_own(&self) -> anyhow::Result<Option<Vec<OwnTest>>> {
+        let Some(mut tests) = self.tests.as_deref().map(folder::read).transpose()? else { return Ok(None) };
+        for filter in &self.filters {
+            let is_found = tests.iter().any(|test| matches(&test.name, filter));
+            anyhow::ensure!(is_found, "no test has such a name as {filter:?}; --list with no filter names them all");
+        }
+        tests.retain(|test| self.is_named(&test.name));
+        Ok(Some(self.shard.take(tests)))
     }
 
     /// Each filter must find a test, or a run could pass without those that it was meant for.
-    fn names(&self) -> anyhow::Result<Vec<String>> {
+    fn names(&self, own_tests: Option<&[OwnTest]>) -> anyhow::Result<Vec<String>> {
+        if let Some(tests) = own_tests {
+            return Ok(tests.iter().map(|test| test.name.clone()).collect());
+        }
         let env = TestEnv::new("", "");
         for filter in &self.filters {
-            let missing = all_cases(&env).filter(|case| matches(case, filter)).map(|case| self.missing_options(&case));
+            let missing =
+                all_cases(&env).filter(|case| matches(&case.name, filter)).map(|case| self.missing_options(&case));
             let options = missing.min_by_key(Vec::len).with_context(|| {
                 format!("no test has such a name as {filter:?}; `qibemu test --list --long --driver extended` names them all")
             })?;
@@ -83,9 +134,20 @@ impl Args {
         Ok(self.select(&env).into_iter().map(|case| case.name).collect())
     }
 
-    fn check_outputs(&self) -> anyhow::Result<()> {
+    fn check_outputs(&self, own_tests: &[OwnTest]) -> anyhow::Result<()> {
+        if let (Some(tests), Some(logs)) = (&self.tests, &self.rules.logs) {
+            // The next run would take repeat.sh for a test, and a test's logs have its name.
+            let own_logs = folder::group(tests).map(|group| logs.join(group));
+            let is_tests =
+                |folder: &PathBuf| folder.canonicalize().is_ok_and(|it| Some(it) == tests.canonicalize().ok());
+            let is_among_tests = is_tests(logs) || own_logs.is_ok_and(|folder| is_tests(&folder));
+            anyhow::ensure!(!is_among_tests, "the logs would lie among the tests; give --logs a folder of its own");
+        }
+        let scripts = self.tests.iter().flat_map(|folder| folder::scripts(folder));
+        let own_files = Vec::from_iter(scripts.chain(own_tests.iter().flat_map(|test| test.needs.files())));
         let logs = self.rules.logs.as_deref().map(RunLogs::files_in).unwrap_or_default();
         let inputs = self.kernel.inputs().into_iter().chain(logs.iter().map(|path| ("one of the logs", &**path)));
+        let inputs = inputs.chain(own_files.iter().map(|path| ("a test's", &**path)));
         let outputs = [("--junit", &self.junit), ("--ktap", &self.ktap)];
         let outputs = outputs.into_iter().filter_map(|(option, path)| Some((option, path.as_deref()?)));
         files::check_distinct(&Vec::from_iter(inputs), &Vec::from_iter(outputs))
@@ -101,22 +163,23 @@ fn all_cases(env: &TestEnv) -> impl Iterator<Item = Case> {
     qibemu_suite::cases(env, qibemu_suite::groups()).into_iter().filter(|case| !case.tags.contains(&Tag::Internal))
 }
 
-fn matches(case: &Case, filter: &str) -> bool {
-    case.name.contains(&filter.to_lowercase())
+fn matches(name: &str, filter: &str) -> bool {
+    name.to_lowercase().contains(&filter.to_lowercase())
 }
 
 pub fn run(args: Args) -> anyhow::Result<Verdict> {
+    let own_tests = args.select_own();
     if args.list {
-        say(&args.names()?.join("\n"));
+        args.names(own_tests?.as_deref())?.iter().for_each(|name| say(name));
         return Ok(Verdict::Passed);
     }
-    args.check_outputs()?;
+    args.check_outputs(own_tests.as_ref().ok().and_then(Option::as_deref).unwrap_or_default())?;
     let (junit, ktap) = (args.junit.clone(), args.ktap.clone());
     let mut reports = Reports { junit, ktap, release: "of no known release".into(), finished: Vec::new() };
     // The reports may lie among the logs.
     let mut run_logs = RunLogs::new(args.rules.logs.as_deref());
     let result = match &mut run_logs {
-        Ok(run_logs) => try_kernel(&args, run_logs, &mut reports),
+        Ok(run_logs) => own_tests.and_then(|own_tests| try_kernel(&args, own_tests, run_logs, &mut reports)),
         Err(error) => Err(anyhow::anyhow!("{error:#}")),
     };
     let mut ruling = result.unwrap_or_else(|error| {
@@ -130,22 +193,31 @@ pub fn run(args: Args) -> anyhow::Result<Verdict> {
     Ok(run_logs?.report(ruling))
 }
 
-fn try_kernel(args: &Args, run_logs: &mut RunLogs, reports: &mut Reports) -> anyhow::Result<Ruling> {
+fn try_kernel(
+    args: &Args,
+    own_tests: Option<Vec<OwnTest>>,
+    run_logs: &mut RunLogs,
+    reports: &mut Reports,
+) -> anyhow::Result<Ruling> {
     // Now, so that a bad path costs no run, and an old report cannot pass for this one's.
     reports.begin(FIRST_BOOT)?;
-    let (count, own_kernel) = (args.names()?.len(), Arc::new(args.own_kernel()?));
+    let qibemu = env::current_exe().context("cannot find this program")?;
+    own_tests.iter().flatten().try_for_each(|test| test.needs.check_subnet(&qibemu, &args.kernel))?;
+    let folder = args.tests.as_deref().map(own::shared_folder).transpose()?;
+    let (count, own_kernel) = (args.names(own_tests.as_deref())?.len(), Arc::new(args.own_kernel()?));
     let (release, driver) = (&own_kernel.assembly.release, args.kernel.driver);
     reports.release = if driver == Driver::Stock { release.clone() } else { format!("{release}, {driver} driver") };
-    say(&format!(
-        "Testing Linux {release} with the {driver} driver: a first boot, and then {count} of the suite's tests"
-    ));
+    let whose = if own_tests.is_some() { "your" } else { "the suite's" };
+    say(&format!("Testing Linux {release} with the {driver} driver: a first boot, and then {count} of {whose} tests"));
 
     // Only this tells a kernel that does not boot from one whose driver fails.
-    let qibemu = env::current_exe().context("cannot find this program")?;
     let (kernel_args, iommu) = (own_kernel.kernel_args.clone(), own_kernel.iommu);
     let guest = Guest { kernel_args, iommu, ..Guest::new(own_kernel.assembly.parts.clone()) };
     let plan = own_kernel.assembly.plan(ServerPlan::new(&qibemu, &[]), vec![guest]);
     let plan = Plan { start_links: false, await_ports: false, starts_warm: !args.kernel.cold, ..plan };
+    // With the same devices as the labs of the user's tests, it saves the kernel that they restore.
+    let scratch = folder.as_ref().map(|_| Scratch::new()).transpose()?;
+    let plan = Plan { folder, results: scratch.as_ref().map(|scratch| scratch.path().into()), ..plan };
     let start = Instant::now();
     let save = |lab: &Lab| args.coverage.iter().try_for_each(|it| lab.nodes()[0].save_coverage(it)).map(|()| None);
     let boot = run::run_once(&plan, &args.rules.judge(&args.kernel, false), run_logs, &save);
@@ -153,7 +225,12 @@ fn try_kernel(args: &Args, run_logs: &mut RunLogs, reports: &mut Reports) -> any
     if boot.verdict != Verdict::Passed {
         return Ok(boot);
     }
-    qibemu_suite::set_step_timeout(Duration::from_secs(args.timeout));
+    if let (Some(folder), Some(tests)) = (&args.tests, &own_tests) {
+        let mut runner = own::Runner::new(args, folder, run_logs.path(), own_kernel)?;
+        let tests = tests.iter().map(|test| (test.name.clone(), test)).collect();
+        return run_tests(args, tests, |test| runner.run(test), reports, boot.notes);
+    }
+    qibemu_suite::set_step_timeout(args.timeout().unwrap_or(DEFAULT_STEP_TIMEOUT));
     let judge = args.rules.judge(&args.kernel, true);
     let env = TestEnv {
         own_kernel: Some(own_kernel),
@@ -161,48 +238,56 @@ fn try_kernel(args: &Args, run_logs: &mut RunLogs, reports: &mut Reports) -> any
         starts_warm: !args.kernel.cold,
         ..TestEnv::new(&qibemu, run_logs.path())
     };
+    let cases = args.select(&env).into_iter().map(|case| (case.name, case.run)).collect();
     // A failed assertion is reported with its test.
     panic::set_hook(Box::new(|_| {}));
-    let notes = run_cases(args.select(&env), reports, args.fail_fast, boot.notes);
+    let ruling = run_tests(args, cases, |run| Ran::of(run().ruling), reports, boot.notes);
     drop(panic::take_hook());
-    Ok(Ruling { notes: notes?, ..conclude(&reports.finished[1..], args.rules.bad_if.is_some()) })
+    ruling
 }
 
-/// Returns `notes`, with those of the tests.
-fn run_cases(
-    cases: Vec<Case>,
+/// Runs these named tests, and rules on them all. The ruling has `notes`, and those of the tests.
+fn run_tests<Test>(
+    args: &Args,
+    tests: Vec<(String, Test)>,
+    mut run: impl FnMut(Test) -> Ran,
     reports: &mut Reports,
-    fail_fast: bool,
     mut notes: Vec<String>,
-) -> anyhow::Result<Vec<String>> {
-    let total = cases.len();
-    for (number, Case { name, run, .. }) in (1..).zip(cases) {
+) -> anyhow::Result<Ruling> {
+    // With --bad-if, a skipped test may be a failure that hides the one that is sought.
+    let (total, mut skips_count) = (tests.len(), args.rules.bad_if.is_some());
+    for (number, (name, test)) in (1..).zip(tests) {
         reports.begin(&name)?;
         let start = Instant::now();
-        let ruling = run().ruling;
-        reports.end(&name, start.elapsed(), &ruling);
-        let word = match ruling.verdict {
-            Verdict::Passed => "ok",
-            Verdict::Untestable => "skipped",
-            Verdict::Bad | Verdict::RigBroken => "FAILED",
+        let Ran { ruling: Ruling { verdict, reasons, notes: new_notes }, directive, subtests, is_lab_unfit } =
+            run(test);
+        let (time, reason) = (start.elapsed(), reasons.join("\n"));
+        reports.finished.push(Finished { time, directive, subtests, ..Finished::new(&name, verdict, &reason) });
+        let word = match (verdict, directive) {
+            (Verdict::Passed, None) => "ok",
+            (Verdict::Passed, Some(Directive::Xfail)) => "xfail",
+            (Verdict::Passed, Some(Directive::Xpass)) => "xpass",
+            (Verdict::Untestable, _) => "skipped",
+            (Verdict::Bad | Verdict::RigBroken, _) => "FAILED",
         };
-        say(&format!("[{number:3}/{total}] {word:7} {:5.1} s  {name}", start.elapsed().as_secs_f32()));
-        ruling.reasons.join("\n").lines().for_each(|line| say(&format!("    {line}")));
-        notes.extend(Vec::from_iter(ruling.notes.into_iter().filter(|note| !notes.contains(note))));
-        if ruling.verdict == Verdict::RigBroken || fail_fast && ruling.verdict == Verdict::Bad {
+        say(&format!("[{number:3}/{total}] {word:7} {:5.1} s  {name}", time.as_secs_f32()));
+        reason.lines().for_each(|line| say(&format!("    {line}")));
+        notes.extend(Vec::from_iter(new_notes.into_iter().filter(|note| !notes.contains(note))));
+        skips_count |= verdict == Verdict::Untestable && is_lab_unfit;
+        if verdict == Verdict::RigBroken || args.fail_fast && verdict == Verdict::Bad {
             break;
         }
     }
-    Ok(notes)
+    Ok(Ruling { notes, ..conclude(&reports.finished[1..], skips_count, args.shard) })
 }
 
-fn conclude(tests: &[Finished], has_bad_if: bool) -> Ruling {
+fn conclude(tests: &[Finished], skips_count: bool, shard: Shard) -> Ruling {
     let with = |verdict| tests.iter().filter(move |test| test.verdict == verdict);
     let [passed, skipped] = [Verdict::Passed, Verdict::Untestable].map(|verdict| with(verdict).count());
     say(&format!("{passed} passed, {} failed, {skipped} skipped", tests.len() - passed - skipped));
     let worst = tests.iter().map(|test| test.verdict).max().unwrap_or(Verdict::Passed);
-    // With --bad-if, a skipped test may be a failure that hides the one that is sought.
-    let skips_are_harmless = worst == Verdict::Untestable && passed > 0 && !has_bad_if;
+    // The tests that pass may all be in other shards.
+    let skips_are_harmless = worst == Verdict::Untestable && !skips_count && (passed > 0 || !shard.is_whole());
     let names = |verdict| Vec::from_iter(with(verdict).map(|test| test.name.as_str())).join(", ");
     let reasons = match worst {
         Verdict::RigBroken if with(Verdict::Bad).count() > 0 => {

@@ -8,7 +8,7 @@ use std::path::{Path, PathBuf};
 
 use crate::error::{Error, IoContext, Result};
 
-/// A name on each line.
+/// A name on each line. That of a folder which guests have filled ends in a slash.
 const LIST: &str = ".qibemu-files";
 
 /// Creates a file and its folder, or empties one that qibemu wrote.
@@ -39,15 +39,25 @@ pub fn check_free(path: &Path) -> Result<()> {
 
 /// The files and folders that qibemu has made in a folder.
 pub fn contents(folder: &Path) -> Vec<PathBuf> {
-    let list = fs::read(folder.join(LIST)).unwrap_or_default();
-    let names = list.split(|&byte| byte == b'\n').map(OsStr::from_bytes);
-    names.filter(|&name| Path::new(name).file_name() == Some(name)).map(|name| folder.join(name)).collect()
+    entries(folder).into_iter().map(|(path, _)| path).collect()
+}
+
+/// Each of the [`contents`], and whether guests have filled it.
+fn entries(folder: &Path) -> Vec<(PathBuf, bool)> {
+    let entry = |line: &[u8]| {
+        let name = OsStr::from_bytes(line.strip_suffix(b"/").unwrap_or(line));
+        (Path::new(name).file_name() == Some(name)).then(|| (folder.join(name), line.ends_with(b"/")))
+    };
+    fs::read(folder.join(LIST)).unwrap_or_default().split(|&byte| byte == b'\n').filter_map(entry).collect()
 }
 
 /// Removes the [`contents`] of a folder, except `spared`. A folder stays if it holds a file of the user's.
 pub fn clear(folder: &Path, spared: Option<&Path>) -> Result<()> {
-    for path in contents(folder).into_iter().filter(|path| Some(&**path) != spared) {
-        if path.symlink_metadata().is_ok_and(|found| found.is_dir()) {
+    for (path, is_guests) in entries(folder).into_iter().filter(|(path, _)| Some(&**path) != spared) {
+        let is_folder = path.symlink_metadata().is_ok_and(|found| found.is_dir());
+        if is_folder && is_guests {
+            fs::remove_dir_all(&path).at("remove", &path)?;
+        } else if is_folder {
             clear(&path, None)?;
             fs::remove_dir(path).ok();
         } else {
@@ -69,6 +79,13 @@ pub fn make(folder: &Path) -> Result<()> {
     if above.join(LIST).exists() || is_listed(above) { list(folder) } else { Ok(()) }
 }
 
+/// Makes a new folder for guests to write to. [`clear`] removes it with all that it holds, and believes no list in it.
+pub fn make_for_guests(folder: &Path) -> Result<()> {
+    check_free(folder)?;
+    fs::create_dir(folder).at("create", folder)?;
+    list_as(folder, b"/\n")
+}
+
 fn parent(path: &Path) -> &Path {
     path.parent().filter(|parent| !parent.as_os_str().is_empty()).unwrap_or(".".as_ref())
 }
@@ -78,9 +95,13 @@ fn is_listed(path: &Path) -> bool {
 }
 
 fn list(path: &Path) -> Result<()> {
+    list_as(path, b"\n")
+}
+
+fn list_as(path: &Path, ending: &[u8]) -> Result<()> {
     let (list, name) = (parent(path).join(LIST), path.file_name().unwrap_or_default());
     let file = File::options().append(true).create(true).open(&list);
-    file.and_then(|mut file| file.write_all(&[name.as_bytes(), b"\n"].concat())).at("write", list)
+    file.and_then(|mut file| file.write_all(&[name.as_bytes(), ending].concat())).at("write", list)
 }
 
 fn remove(path: &Path) -> Result<()> {

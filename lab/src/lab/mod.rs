@@ -12,6 +12,7 @@ mod plan;
 mod relay;
 mod saving;
 mod shares;
+mod unattended;
 mod warm;
 
 use std::ffi::OsString;

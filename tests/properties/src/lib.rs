@@ -10,6 +10,7 @@ mod files;
 mod input;
 mod kmsg;
 mod saved;
+mod script;
 mod server;
 mod subnet;
 
@@ -17,6 +18,7 @@ pub use chip::Chip;
 pub use files::Files;
 pub use kmsg::Kmsg;
 pub use saved::Saved;
+pub use script::Script;
 pub use server::{Cable, Control, Vfio};
 pub use subnet::Subnet;
 

@@ -9,7 +9,7 @@ use proptest::prelude::*;
 use proptest::sample::{Index, select};
 use proptest::test_runner::{Config, RngSeed, TestRunner};
 use qibemu_kit::samples;
-use qibemu_properties::{Cable, Chip, Control, Files, Kmsg, Saved, Subnet, Target, Vfio};
+use qibemu_properties::{Cable, Chip, Control, Files, Kmsg, Saved, Script, Subnet, Target, Vfio};
 
 fn check<T: Target>(cases: u32, inputs: impl Strategy<Value = Vec<u8>>) {
     static HOOK: Once = Once::new();
@@ -94,4 +94,14 @@ fn any_saved_state() {
 #[test]
 fn any_kernel_log() {
     check::<Kmsg>(600, edited(vec![samples::KERNEL_LOG]));
+}
+
+#[test]
+fn any_test_of_a_user() {
+    let script = include_str!("../../../qemu-configs/tests/pulled-cable.sh");
+    let output =
+        "KTAP version 1\n1..3\n  1..2\n  ok 1 - a\n  not ok 2 b # TODO c\nok 1 d\n# e\nnot ok 2 f\nok 3 # SKIP g\n";
+    check::<Script>(300, edited(vec![script, output]));
+    let line = " {0,4}((not )?ok( 1)?( a)?|1\\.\\.[0-2])( # (SKIP|TODO|XFAIL))?\n";
+    check::<Script>(1000, vec(line, 0..12).prop_map(|lines| lines.concat().into_bytes()));
 }

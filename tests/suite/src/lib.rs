@@ -3,6 +3,8 @@
 //! The tests of a [`Group`] share one boot, and any of them can run alone. After each, the guests' kernels must have
 //! logged no warning, and the server must have counted no incident.
 //!
+//! A user's own test has a [`Header`], and a [`TapReader`] reads what it prints.
+//!
 //! # Adding a guest test
 //!
 //! 1. Choose the file in `src/groups/` whose guests suit the test. `stock.rs` has two plain guests on one switch.
@@ -24,6 +26,7 @@
 mod background;
 mod env;
 mod groups;
+mod header;
 mod layout;
 mod machine;
 mod opensm;
@@ -33,20 +36,23 @@ mod results;
 mod runner;
 mod shell;
 mod subnet;
+mod tap;
 
 pub use background::BackgroundTraffic;
 pub use env::{DEFAULT_STEP_TIMEOUT, OwnKernel, Skip, TestEnv, set_step_timeout, step_timeout};
 pub use groups::groups;
+pub use header::{Header, HeaderError, Key, Setting};
 pub use layout::{Layout, Manager};
 pub use machine::Machine;
 pub use opensm::OpenSm;
 pub use parse::field;
 pub use qibemu_lab::Driver;
 pub use registry::{Group, Tag, Test};
-pub use results::{Finished, junit, ktap};
+pub use results::{Directive, Finished, junit, ktap};
 pub use runner::{Case, TestResult, cases, run};
 pub use shell::{PORT, Shell, wait_for, wait_for_value};
 pub use subnet::{Subnet, address};
+pub use tap::{Printed, TapReader};
 
 /// How a test ends, unless an assertion ends it first.
 pub type Outcome<T = ()> = Result<T, Box<dyn std::error::Error>>;

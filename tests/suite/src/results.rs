@@ -7,21 +7,39 @@ use qibemu_lab::Verdict;
 use qibemu_mad::is_plain;
 use quick_xml::escape::escape;
 
-#[derive(Clone)]
+/// Marks a pass of a test that is known to fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, strum::Display)]
+#[strum(serialize_all = "UPPERCASE")]
+pub enum Directive {
+    /// It has failed, as expected.
+    Xfail,
+    /// It has passed after all.
+    Xpass,
+}
+
+#[derive(Clone, Debug)]
 pub struct Finished {
-    /// `GROUP::TEST`.
+    /// `GROUP::TEST`, or a subtest's own name.
     pub name: String,
     /// Its group's boot is included, if it was the first.
     pub time: Duration,
     /// [`Verdict::Untestable`] is a skipped test.
     pub verdict: Verdict,
-    /// Why it did not pass.
+    pub directive: Option<Directive>,
+    /// Why it did not simply pass.
     pub reason: String,
+    /// The results that the test itself has printed.
+    pub subtests: Vec<Finished>,
 }
 
 impl Finished {
-    fn group_and_test(&self) -> (&str, &str) {
-        self.name.split_once("::").unwrap_or(("", &self.name))
+    pub fn new(name: &str, verdict: Verdict, reason: &str) -> Self {
+        let (name, reason) = (name.into(), reason.into());
+        Self { name, time: Duration::ZERO, verdict, directive: None, reason, subtests: Vec::new() }
+    }
+
+    fn has_failed(&self) -> bool {
+        self.verdict > Verdict::Untestable
     }
 
     /// The reason holds a guest's words. XML cannot carry control characters, and they would end a line of KTAP.
@@ -32,36 +50,59 @@ impl Finished {
     fn summary(&self) -> String {
         self.lines().next().unwrap_or_default()
     }
+
+    /// Its subtests, less the failures that it has expected. A reader of the report would count those.
+    fn shown_subtests(&self) -> &[Self] {
+        let is_excused = self.directive.is_some() && self.subtests.iter().any(Self::has_failed);
+        if is_excused { &[] } else { &self.subtests }
+    }
+
+    /// It and all below it, each with the names of those above it.
+    fn flatten(&self, above: &str) -> Vec<(String, &Self)> {
+        let name = format!("{above}{}", plain(&self.name));
+        let below = self.shown_subtests().iter().flat_map(|subtest| subtest.flatten(&format!("{name}: ")));
+        [(name.clone(), self)].into_iter().chain(below).collect()
+    }
 }
 
 fn plain(text: &str) -> String {
     text.replace(|it| !is_plain(it), " ")
 }
 
-fn groups(tests: &[Finished]) -> impl Iterator<Item = (&str, &[Finished])> {
-    tests
-        .chunk_by(|a, b| a.group_and_test().0 == b.group_and_test().0)
-        .map(|tests| (tests[0].group_and_test().0, tests))
+/// Each group, with its tests as its subtests.
+fn groups(tests: &[Finished]) -> Vec<Finished> {
+    fn split(test: &Finished) -> (&str, &str) {
+        test.name.split_once("::").unwrap_or(("", &test.name))
+    }
+    let group = |tests: &[Finished]| {
+        let verdict = if tests.iter().any(Finished::has_failed) { Verdict::Bad } else { Verdict::Passed };
+        let subtests = tests.iter().map(|test| Finished { name: split(test).1.into(), ..test.clone() }).collect();
+        Finished { subtests, ..Finished::new(split(&tests[0]).0, verdict, "") }
+    };
+    tests.chunk_by(|a, b| split(a).0 == split(b).0).map(group).collect()
 }
 
-/// A `testsuite` for each group. A broken rig is an `error`, and a bad kernel a `failure`.
+/// A `testsuite` for each group, and a `testcase` for each test and subtest, since those cannot nest. A broken rig is an
+/// `error`, and a bad kernel a `failure`.
 pub fn junit(tests: &[Finished], release: &str) -> String {
     let totals = |tests: &[Finished]| {
-        let count = |verdict| tests.iter().filter(|test| test.verdict == verdict).count();
+        let cases = Vec::from_iter(tests.iter().flat_map(|test| test.flatten("")));
+        let count = |verdict| cases.iter().filter(|(_, case)| case.verdict == verdict).count();
         let [failures, errors, skipped] = [Verdict::Bad, Verdict::RigBroken, Verdict::Untestable].map(count);
         let time = tests.iter().map(|test| test.time).sum::<Duration>().as_secs_f64();
         format!(
             r#"tests="{}" failures="{failures}" errors="{errors}" skipped="{skipped}" time="{time:.3}""#,
-            tests.len()
+            cases.len()
         )
     };
     let mut xml = String::from("<?xml version=\"1.0\" encoding=\"UTF-8\"?>\n");
     _ = writeln!(xml, r#"<testsuites name="qibemu on Linux {}" {}>"#, escape(plain(release)), totals(tests));
-    for (group, tests) in groups(tests) {
-        _ = writeln!(xml, r#"  <testsuite name="{}" {}>"#, escape(group), totals(tests));
-        for test in tests {
-            let (name, time) = (escape(test.group_and_test().1), test.time.as_secs_f64());
-            _ = write!(xml, r#"    <testcase classname="{}" name="{name}" time="{time:.3}">"#, escape(group));
+    for Finished { name, subtests: tests, .. } in groups(tests) {
+        let group = escape(plain(&name));
+        _ = writeln!(xml, r#"  <testsuite name="{group}" {}>"#, totals(&tests));
+        for (name, test) in tests.iter().flat_map(|test| test.flatten("")) {
+            let (name, time) = (escape(name), test.time.as_secs_f64());
+            _ = write!(xml, r#"    <testcase classname="{group}" name="{name}" time="{time:.3}">"#);
             let tag = match test.verdict {
                 Verdict::Passed => None,
                 Verdict::Untestable => Some("skipped"),
@@ -71,6 +112,8 @@ pub fn junit(tests: &[Finished], release: &str) -> String {
             if let Some(tag) = tag {
                 let text = test.lines().collect::<Vec<_>>().join("\n");
                 _ = write!(xml, r#"<{tag} message="{}">{}</{tag}>"#, escape(test.summary()), escape(text));
+            } else if let Some(directive) = test.directive {
+                _ = write!(xml, "<system-out>{directive} {}</system-out>", escape(test.summary()));
             }
             xml += "</testcase>\n";
         }
@@ -79,25 +122,45 @@ pub fn junit(tests: &[Finished], release: &str) -> String {
     xml + "</testsuites>\n"
 }
 
-/// Version 1 of the kernel's own format, with each group's tests nested in it.
+/// Version 1 of the kernel's own format, with each group's tests nested in it, and each test's subtests in that.
 pub fn ktap(tests: &[Finished]) -> String {
-    let mut text = format!("KTAP version 1\n1..{}\n", groups(tests).count());
-    let word = |verdict| if verdict <= Verdict::Untestable { "ok" } else { "not ok" };
-    for (number, (group, tests)) in (1..).zip(groups(tests)) {
-        _ = write!(text, "  KTAP version 1\n  # Subtest: {group}\n  1..{}\n", tests.len());
-        for (number, test) in (1..).zip(tests) {
-            test.lines().for_each(|line| _ = writeln!(text, "  # {line}"));
-            let directive = match test.verdict {
-                Verdict::Untestable => format!(" # SKIP {}", test.summary()),
-                Verdict::RigBroken => " # ERROR the rig is broken".into(),
-                Verdict::Passed | Verdict::Bad => String::new(),
-            };
-            _ = writeln!(text, "  {} {number} {}{directive}", word(test.verdict), test.group_and_test().1);
-        }
-        let worst = tests.iter().map(|test| test.verdict).max().unwrap_or(Verdict::Passed);
-        _ = writeln!(text, "{} {number} {group}", word(worst));
-    }
+    let mut text = String::new();
+    write_ktap(&mut text, "", None, &groups(tests));
     text
+}
+
+fn write_ktap(text: &mut String, indent: &str, parent: Option<&str>, tests: &[Finished]) {
+    _ = writeln!(text, "{indent}KTAP version 1");
+    parent.inspect(|name| _ = writeln!(text, "{indent}# Subtest: {name}"));
+    _ = writeln!(text, "{indent}1..{}", tests.len());
+    for (number, test) in (1..).zip(tests) {
+        let name = ktap_name(&test.name, parent);
+        let mut subtests = test.shown_subtests().to_vec();
+        if !subtests.is_empty() {
+            // KUnit's parser counts only the innermost results, and would miss a failure that is none of them.
+            if test.has_failed() && !subtests.iter().any(Finished::has_failed) {
+                subtests.push(Finished::new("the test as a whole", test.verdict, ""));
+            }
+            write_ktap(text, &format!("{indent}  "), Some(&name), &subtests);
+        }
+        // A guest's words must not open a subtest.
+        test.lines().for_each(|line| _ = writeln!(text, "{indent}# {}", line.replace("Subtest:", "Subtest")));
+        let directive = match (test.verdict, test.directive) {
+            (Verdict::Untestable, _) => format!(" # SKIP {}", test.summary()),
+            (Verdict::RigBroken, _) => " # ERROR the rig is broken".into(),
+            (Verdict::Passed, Some(directive)) => format!(" # {directive} {}", test.summary()),
+            (Verdict::Passed | Verdict::Bad, _) => String::new(),
+        };
+        _ = writeln!(text, "{indent}{} {number} {name}{directive}", if test.has_failed() { "not ok" } else { "ok" });
+    }
+}
+
+/// A `#` would start a directive. KUnit's parser drops a leading dash, and ends a test at the first result with its name.
+fn ktap_name(name: &str, parent: Option<&str>) -> String {
+    match plain(name).replace('#', "_").trim_start_matches(|it: char| it == '-' || it.is_whitespace()).trim_end() {
+        name if name.is_empty() || Some(name) == parent => format!("{name}_"),
+        name => name.into(),
+    }
 }
 
 #[cfg(test)]
@@ -107,11 +170,9 @@ mod tests {
     use super::*;
 
     fn sample() -> [Finished; 3] {
-        let finished = |name: &str, verdict, reason: &str| Finished {
-            name: name.into(),
+        let finished = |name, verdict, reason| Finished {
             time: Duration::from_millis(1500),
-            verdict,
-            reason: reason.into(),
+            ..Finished::new(name, verdict, reason)
         };
         [
             finished("a::one", Verdict::Passed, ""),
@@ -138,5 +199,17 @@ mod tests {
             # ok 9 forged\n  not ok 2 two\nnot ok 1 a\n  KTAP version 1\n  # Subtest: b\n  1..1\n  # no headers\n  \
             ok 1 three # SKIP no headers\nok 2 b\n";
         assert_eq!(ktap(&sample()), wanted);
+    }
+
+    #[test]
+    fn a_failure_that_no_subtest_shows_gets_one() {
+        let known = Finished { directive: Some(Directive::Xfail), ..Finished::new("t", Verdict::Passed, "known") };
+        let subtests = vec![Finished::new("a # SKIP", Verdict::Passed, ""), known];
+        let tests = [Finished { subtests, ..Finished::new("g::t", Verdict::Bad, "a WARN") }];
+        let wanted = "    KTAP version 1\n    # Subtest: t\n    1..3\n    ok 1 a _ SKIP\n    # known\n    \
+            ok 2 t_ # XFAIL known\n    not ok 3 the test as a whole\n  # a WARN\n  not ok 1 t\nnot ok 1 g\n";
+        assert!(ktap(&tests).ends_with(wanted), "{}", ktap(&tests));
+        let xml = junit(&tests, "");
+        assert!(xml.contains(r#"tests="3" failures="1""#) && xml.contains(r#"name="t: a # SKIP""#), "{xml}");
     }
 }

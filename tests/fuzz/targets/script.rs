@@ -1,0 +1,3 @@
+#![no_main]
+
+qibemu_fuzz::fuzz!(Script);
