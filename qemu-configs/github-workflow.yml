@@ -1,4 +1,4 @@
-# A GitHub workflow for a Linux tree: it builds the kernel, and runs qibemu's suite on it.
+# A GitHub workflow for a Linux tree: it builds the kernel, and runs qibemu's suite on it, split over two runners.
 # Save it as .github/workflows/infiniband.yml, and set the repository's variables QIBEMU_GIT and QIBEMU_COMMIT.
 name: InfiniBand
 on: [push, pull_request]
@@ -7,6 +7,10 @@ jobs:
   test:
     runs-on: ubuntu-latest
     timeout-minutes: 60
+    strategy:
+      fail-fast: false
+      matrix:
+        shard: [1, 2]
     env:
       QIBEMU_GIT: ${{ vars.QIBEMU_GIT }}
       QIBEMU_COMMIT: ${{ vars.QIBEMU_COMMIT }}
@@ -35,11 +39,12 @@ jobs:
       - run: echo /usr/lib/ccache >>"$GITHUB_PATH"
       - run: make O=build KCONFIG_ALLCONFIG="$PWD/qibemu.config" allnoconfig && make O=build -s -j"$(nproc)"
 
-      - run: qibemu test --kernel build --junit results.xml --logs logs
+      # Add --tests FOLDER to run your own tests in place of the suite.
+      - run: qibemu test --kernel build --shard ${{ matrix.shard }}/${{ strategy.job-total }} --junit results.xml --logs logs
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:
-          name: results
+          name: results-${{ matrix.shard }}
           path: |
             results.xml
             logs

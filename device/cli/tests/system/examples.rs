@@ -9,7 +9,7 @@ use qibemu_lab::Cache;
 use qibemu_suite::{Group, Machine, Outcome, Shell, Tag, Test, TestEnv, assert_contains};
 
 use crate::command::{call, finish, qibemu, write_script};
-use crate::debian_host;
+use crate::{debian_host, own_tests};
 
 const SCRIPT: &str = "run-guest.sh";
 const DOMAIN: &str = "libvirt-domain.xml";
@@ -30,6 +30,7 @@ pub fn group() -> Group {
         test("psm", &[Tag::Long], |env| the_check_holds(env, &example("psm/check.sh"))),
         test("psm-mpi", &[Tag::Long], |env| the_check_holds(env, &example("psm-mpi/check.sh"))),
         test("storage", &[Tag::Long], each_storage_script_holds),
+        test("tests", &[], |env| own_tests::the_examples_give_valid_reports_in_two_shards(env, &example("tests"))),
         test(WORKFLOW, &[], the_workflow_calls_qibemu_rightly),
         test(FRAGMENT, &[], the_fragment_is_what_kconfig_prints),
         test(SCENARIOS, &[], every_scenario_fits_two_adapters),
@@ -88,7 +89,14 @@ fn the_workflow_calls_qibemu_rightly(env: &mut TestEnv) -> Outcome {
     let [setup, kconfig, test] = calls.collect::<Vec<_>>()[..] else { panic!("the steps have changed") };
     shell(env, &env.log_dir, &format!("qibemu {setup} && qibemu {kconfig}"))?;
     assert_contains(&fs::read_to_string(env.log_dir.join("qibemu.config"))?, "CONFIG_INFINIBAND_QIB=m");
-    assert_contains(&shell(env, &env.log_dir, &format!("qibemu {test} --list"))?, "stock::rc_pingpong");
+    let shards = workflow.lines().find_map(|line| line.trim().strip_prefix("shard: ")).ok_or("it has no shards")?;
+    let shards: Vec<u32> = serde_json::from_str(shards)?;
+    let test = test.replace("${{ strategy.job-total }}", &shards.len().to_string());
+    let list = |shard: &u32| format!("qibemu {} --list", test.replace("${{ matrix.shard }}", &shard.to_string()));
+    let lists = shards.iter().map(|shard| shell(env, &env.log_dir, &list(shard))).collect::<Outcome<Vec<_>>>()?;
+    assert_contains(&lists[0], "stock::rc_pingpong");
+    assert!(lists.len() > 1 && lists.iter().all(|list| !list.is_empty()));
+    assert_eq!(lists.concat(), shell(env, &env.log_dir, "qibemu test --list")?);
     Ok(())
 }
 

@@ -22,6 +22,7 @@ pub fn group() -> Group {
         patch_a_module,
         clone_a_fabric,
         teach_a_class,
+        write_a_test,
         #[Long]
         test_a_patch,
         #[Long]
@@ -66,6 +67,10 @@ fn own_qemu(env: &mut TestEnv) -> Outcome {
 
 fn inject_a_fault(env: &mut TestEnv) -> Outcome {
     Shell::start(env, &[])?.follow_all(&Page::read("guide/inject-a-fault.md")?)
+}
+
+fn write_a_test(env: &mut TestEnv) -> Outcome {
+    Shell::start(env, &[])?.follow_all(&Page::read("guide/write-a-test.md")?)
 }
 
 fn keep_a_lab(env: &mut TestEnv) -> Outcome {

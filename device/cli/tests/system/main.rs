@@ -11,6 +11,7 @@ mod kept_files;
 mod kvm;
 mod labs;
 mod modules;
+mod own_tests;
 mod runs;
 mod timeline;
 mod verdicts;
@@ -30,5 +31,6 @@ fn main() -> ExitCode {
     groups.extend([runs::group(), verdicts::group(), kept_files::group(), warm::group()]);
     groups.extend([examples::group(), course::group(), boards::group(), views::group(), timeline::group()]);
     groups.extend([guides::group(), host::group(), kvm::group(), labs::group(), modules::group()]);
+    groups.push(own_tests::group());
     qibemu_suite::run(Arguments::from_args(), qibemu_suite::cases(&env, groups)).exit_code()
 }
