@@ -17,6 +17,7 @@ use super::needs::Needs;
 /// How much of a file is examined.
 const MAX_BYTES: u64 = 1 << 20;
 const ELF: &[u8] = b"\x7fELF";
+const BYTE_ORDER_MARK: &str = "\u{feff}";
 const SCRIPT_EXTENSIONS: [&str; 4] = ["sh", "bash", "py", "pl"];
 
 pub struct OwnTest {
@@ -24,17 +25,24 @@ pub struct OwnTest {
     pub name: String,
     pub file_name: String,
     pub needs: Needs,
+    /// Whether it has CRLF line ends or a byte order mark, with which no script runs.
+    pub is_from_windows: bool,
 }
 
 /// The tests, in an order that is the same on any machine.
 pub fn read(folder: &Path) -> anyhow::Result<Vec<OwnTest>> {
     let (group, mut tests) = (group(folder)?, Vec::new());
     for path in files(folder)? {
-        let Some(header) = examine(&path)? else { continue };
+        let Some((header, is_from_windows)) = examine(&path)? else { continue };
         let file_name = path.file_name().and_then(|name| name.to_str()).filter(|name| name.chars().all(is_plain));
         let file_name = file_name.with_context(|| format!("a report cannot carry the name of {path:?}; rename it"))?;
         let needs = Needs::new(&path, header)?;
-        tests.push(OwnTest { name: format!("{group}::{file_name}"), file_name: file_name.into(), needs });
+        tests.push(OwnTest {
+            name: format!("{group}::{file_name}"),
+            file_name: file_name.into(),
+            needs,
+            is_from_windows,
+        });
     }
     ensure!(!tests.is_empty(), "{} has no test: no executable file lies directly in it", folder.display());
     Ok(tests)
@@ -79,11 +87,12 @@ fn start_of(path: &Path) -> std::io::Result<(Vec<u8>, bool)> {
 fn is_program(path: &Path, start: &[u8]) -> bool {
     const TYPE: usize = 16;
     let is_library = path.file_name().unwrap_or_default().to_string_lossy().split('.').skip(1).any(|part| part == "so");
-    start.starts_with(b"#!") || start.starts_with(ELF) && matches!(start.get(TYPE), Some(2 | 3)) && !is_library
+    let is_script = start.strip_prefix(BYTE_ORDER_MARK.as_bytes()).unwrap_or(start).starts_with(b"#!");
+    is_script || start.starts_with(ELF) && matches!(start.get(TYPE), Some(2 | 3)) && !is_library
 }
 
-/// The header, if the file is a test.
-fn examine(path: &Path) -> anyhow::Result<Option<Header>> {
+/// The header and [`OwnTest::is_from_windows`], if the file is a test.
+fn examine(path: &Path) -> anyhow::Result<Option<(Header, bool)>> {
     let shown = path.display();
     let (start, is_executable) = start_of(path).with_context(|| format!("cannot read {shown}"))?;
     let is_program = is_program(path, &start);
@@ -92,12 +101,11 @@ fn examine(path: &Path) -> anyhow::Result<Option<Header>> {
         "{shown} is not executable; use chmod +x, or move it into a folder below if it is no test"
     );
     if start.starts_with(ELF) {
-        return Ok(is_program.then(Header::default));
+        return Ok(is_program.then(Default::default));
     } else if !is_program {
         ensure!(
-            !is_executable && !start.starts_with("\u{feff}#!".as_bytes()),
-            "{shown}:1: a test starts with #! and its interpreter, in UTF-8 with no byte order mark; \
-             use chmod -x if this is no test"
+            !is_executable,
+            "{shown}:1: a test starts with #! and its interpreter, in UTF-8; use chmod -x if this is no test"
         );
         if path.extension().is_some_and(|extension| SCRIPT_EXTENSIONS.iter().any(|script| extension == *script)) {
             tell!("qibemu: {} is not run, since it is not executable", printable(&shown.to_string()));
@@ -106,9 +114,11 @@ fn examine(path: &Path) -> anyhow::Result<Option<Header>> {
     }
     // A script may end with an archive.
     let text = String::from_utf8_lossy(start.split(|&byte| byte == 0).next().unwrap_or_default());
-    let is_foreign = |(index, line): &(usize, &str)| line.ends_with('\r') || *index == 0 && line.contains('\r');
-    if let Some((index, _)) = text.split('\n').enumerate().find(is_foreign) {
-        bail!("{shown}:{}: this line ends with a carriage return, which breaks a script; save it with LF", index + 1);
+    let is_from_windows = text.starts_with(BYTE_ORDER_MARK) || text.contains("\r\n");
+    let text = text.trim_start_matches(BYTE_ORDER_MARK).replace("\r\n", "\n");
+    if text.split('\n').next().is_some_and(|line| line.contains('\r')) || is_from_windows && start.contains(&0) {
+        bail!("{shown}:1: carriage returns break this script; save it with LF");
     }
-    Header::parse(&text).map(Some).map_err(|error| anyhow::anyhow!("{shown}:{error}"))
+    let header = Header::parse(&text).map_err(|error| anyhow::anyhow!("{shown}:{error}"))?;
+    Ok(Some((header, is_from_windows)))
 }

@@ -23,6 +23,8 @@ const XPASS: i32 = 3;
 const SKIP: i32 = 4;
 /// With one pipe, the two outputs keep their order.
 const JOIN_OUTPUTS: &str = r#"exec "$0" 2>&1"#;
+/// It changes only the guest's view of the file.
+const CLEAN_SCRIPT: &str = r#"LC_ALL=C sed -i '1s/^\xEF\xBB\xBF//; s/\r$//' "$0" && "#;
 
 pub struct Runner<'args> {
     args: &'args Args,
@@ -113,7 +115,8 @@ impl<'args> Runner<'args> {
             ..Invocation::new(0, words.iter().map(Into::into).collect(), Some(timeout))
         };
         let mut reader = TapReader::default();
-        let ending = lab.run_unattended(&invocation(&["sh", "-c", JOIN_OUTPUTS, &program]), |bytes| reader.add(bytes));
+        let script = [if test.is_from_windows { CLEAN_SCRIPT } else { "" }, JOIN_OUTPUTS].concat();
+        let ending = lab.run_unattended(&invocation(&["sh", "-c", &script, &program]), |bytes| reader.add(bytes));
         let (ending, printed) = (ending.map_err(|error| Failure::of(&error, Verdict::Bad)), reader.finish());
 
         let claim = if let Ok(Ending::Exited(code)) = ending { Claim::of(code, &printed) } else { Claim::Nothing };

@@ -12,6 +12,7 @@ use crate::debian_host;
 pub fn group() -> Group {
     let tests = tests![
         a_mistake_in_the_folder_is_refused_before_anything_boots,
+        a_script_from_windows_runs_and_stays_as_it_is,
         each_ending_gets_its_verdict,
         a_guest_records_only_among_its_results,
         #[Long]
@@ -88,8 +89,8 @@ fn a_mistake_in_the_folder_is_refused_before_anything_boots(env: &mut TestEnv) -
     write_tests(env, &[("a", "")])?;
     let cases = [
         ("#!/bin/sh\n\n# qibemu: ndoes = 2", "t/b:3: there is no key \"ndoes\"; the keys are nodes, cpus"),
-        ("#!/bin/sh\r\ntrue\r\n", "t/b:1: this line ends with a carriage return"),
-        ("\u{feff}#!/bin/sh\n", "t/b:1: a test starts with #!"),
+        ("#!/bin/sh\rtrue\r", "t/b:1: carriage returns break this script"),
+        ("true\n", "t/b:1: a test starts with #!"),
         ("#!/bin/sh\n# qibemu: nodes = 0", "t/b:2: nodes = 0: 0 is not in 1..=64"),
         ("#!/bin/sh\n# qibemu: driver = mine", "t/b:2: driver = mine: it is stock or extended"),
         ("#!/bin/sh\n# qibemu: timeout = 0", "t/b:2: timeout = 0: it is a number of seconds"),
@@ -115,6 +116,15 @@ fn a_mistake_in_the_folder_is_refused_before_anything_boots(env: &mut TestEnv) -
     let list = |words| Ok(call(env, &format!("test --list --tests t {words}"))?.assert(0, &[]).stdout.clone());
     let lists = ["", "T::B", "--shard 2/2", "--shard 3/3"].into_iter().map(list).collect::<Outcome<Vec<_>>>()?;
     assert_eq!(lists, ["t::a\nt::b\n", "t::b\n", "t::b\n", ""]);
+    Ok(())
+}
+
+fn a_script_from_windows_runs_and_stays_as_it_is(env: &mut TestEnv) -> Outcome {
+    let script = "\u{feff}#!/bin/sh\r\n# qibemu: cpus = 2\r\ntest $(nproc) = 2\r\n";
+    fs::create_dir(env.log_dir.join("t"))?;
+    write_script(&env.log_dir.join("t/a"), script)?;
+    assert_contains(&call(env, "test --tests t --logs logs")?.assert(0, &[]).stdout, "1 passed");
+    assert_eq!(text(env, "t/a")?, script);
     Ok(())
 }
 
