@@ -3,11 +3,13 @@
 use std::io::Write;
 use std::path::PathBuf;
 
-use qibemu_lab::{Addition, Cache, Check, DEBUG_KCONFIG, KCONFIG, STORAGE_KCONFIG, StdWriter};
+use qibemu_lab::{
+    Addition, Cache, Check, DEBUG_KCONFIG, DebianKernel, KCONFIG, KernelChoice, Recipe, STORAGE_KCONFIG, StdWriter,
+};
 
 use crate::files;
 
-/// Fetch QEMU, two kernels and the guest tools into the cache
+/// Fetch QEMU, Linux 6.12 and the guest tools into the cache
 #[derive(clap::Args)]
 #[command(
     after_help = "Needs no root, and is safe to interrupt and run again. For a host with no apt or no network:\n  \
@@ -17,16 +19,19 @@ use crate::files;
     XDG_CACHE_HOME  The cache is the folder qibemu in it [default: ~/.cache]\n  \
     QIBEMU_ACCEL    auto, kvm or tcg [default: auto]\n  \
     QIBEMU_CACHE    The cache's own folder, such as one that a class shares\n  \
-    QIBEMU_MIRROR   The URL of a Debian mirror [default: mmdebstrap's]\n  \
+    QIBEMU_MIRROR   The URL of a Debian mirror; QIBEMU_MIRROR_BOOKWORM and the like set one suite's [default: Debian's]\n  \
     QIBEMU_QEMU     The qemu-system-x86_64 to use [default: the host's if it is new enough, else a private one]"
 )]
 pub struct Args {
-    /// Also write QEMU, the two kernels and the guest tools to FILE
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["import", "psm", "latest"])]
+    /// Also write QEMU, Linux 6.12 and 6.1, and the guest tools to FILE
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["import", "psm", "latest", "kernels"])]
     export: Option<PathBuf>,
     /// Take it from FILE and download nothing; FILE holds programs, so it must be one that you trust
     #[arg(long, value_name = "FILE")]
     import: Option<PathBuf>,
+    /// Also fetch this kernel now, and not on first use: 6.1, 5.10, latest or debian:VERSION. Repeat it for more
+    #[arg(long = "kernel", value_name = "NAME")]
+    kernels: Vec<DebianKernel>,
     /// Also rebuild the PSM library from Debian's source, and fetch an Open MPI that can use it
     #[arg(long)]
     psm: bool,
@@ -53,6 +58,10 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     if args.latest {
         writeln!(StdWriter::Stdout, "The latest kernel is Linux {}", cache.renew_latest()?)?;
+    }
+    for name in args.kernels {
+        let release = cache.assemble(&Recipe::of(KernelChoice::Debian(name)))?.release;
+        writeln!(StdWriter::Stdout, "--kernel {name} is Linux {release}")?;
     }
     Ok(writeln!(StdWriter::Stdout, "Ready in {}\nQEMU: {}", cache.root().display(), qemu.display())?)
 }

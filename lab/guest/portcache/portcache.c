@@ -36,7 +36,7 @@ static void show_port(struct seq_file *out, struct ib_device *device, u32 port)
 	show("subnet_prefix 0x%016llx", prefix);
 	for (i = 0; !ib_get_cached_pkey(device, port, i, &pkey); i++)
 		show("pkeys/%d 0x%04x", i, pkey);
-	for (i = 0; i < ib_port_immutable_read(device, port)->gid_tbl_len; i++)
+	for (i = 0; i < device->port_data[port].immutable.gid_tbl_len; i++)
 		if (!rdma_query_gid(device, port, i, &gid))
 			show("gids/%d %pI6", i, gid.raw);
 }

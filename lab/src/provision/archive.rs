@@ -9,8 +9,8 @@ use flate2::bufread::GzDecoder;
 use flate2::write::GzEncoder;
 use tempfile::TempPath;
 
-use super::cache::Cache;
-use super::downloads;
+use super::cache::{Cache, Step};
+use super::{SECOND_KERNEL, downloads, kernel};
 use crate::error::{Error, IoContext, Result};
 
 /// The first member. It lists the folders that follow, one a line.
@@ -21,8 +21,12 @@ const MAX_UNPACKED_BYTES: u64 = 4 << 30;
 const FOREIGN: &str = "is not an export of qibemu; make one with `qibemu setup --export FILE`";
 const OTHER_VERSION: &str = "is from another version of qibemu; export it again with this version";
 
-fn manifest() -> String {
-    downloads().iter().map(|step| format!("{}\n", step.folder)).collect()
+fn contents(has_second_kernel: bool) -> Vec<Step> {
+    downloads().into_iter().chain(has_second_kernel.then(|| kernel::step(SECOND_KERNEL))).collect()
+}
+
+fn manifest(steps: &[Step]) -> String {
+    steps.iter().map(|step| format!("{}\n", step.folder)).collect()
 }
 
 impl Cache {
@@ -37,6 +41,12 @@ impl Cache {
         let path = TempPath::try_from_path(path).at("create", file)?;
         self.setup()?;
         self.private_qemu()?;
+        match self.parts(SECOND_KERNEL) {
+            Err(error @ (Error::Download { .. } | Error::NoApt)) => {
+                tell!("qibemu: the file will lack Linux {SECOND_KERNEL}: {error}");
+            }
+            fetched => drop(fetched?),
+        }
         self.with_progress(&format!("Writing {}", file.display()), |_| self.pack(&partial).at("write", file))?;
         path.persist(file).map_err(|failure| failure.error).at("write", file)
     }
@@ -44,12 +54,13 @@ impl Cache {
     fn pack(&self, file: &File) -> io::Result<()> {
         let mut archive = tar::Builder::new(GzEncoder::new(BufWriter::new(file), Compression::fast()));
         archive.follow_symlinks(false);
-        let manifest = manifest();
+        let steps = contents(kernel::find(self, SECOND_KERNEL).is_some());
+        let manifest = manifest(&steps);
         let mut header = tar::Header::new_gnu();
         header.set_size(manifest.len() as u64);
         header.set_mode(0o644);
         archive.append_data(&mut header, MANIFEST, manifest.as_bytes())?;
-        for step in downloads() {
+        for step in steps {
             archive.append_dir_all(&step.folder, self.root().join(&step.folder))?;
         }
         archive.into_inner()?.finish()?.flush()?;
@@ -60,12 +71,12 @@ impl Cache {
     pub fn import(&self, file: &Path) -> Result<()> {
         let reader = BufReader::new(File::open(file).at("open", file)?);
         let refuse = |problem| Error::BadArchive { path: file.into(), problem };
-        let staged = self.with_progress(&format!("Reading {}", file.display()), |progress| {
+        let (staged, steps) = self.with_progress(&format!("Reading {}", file.display()), |progress| {
             let staged = self.reserve("import", progress)?;
-            unpack(reader, staged.folder.path()).map_err(refuse)?;
-            Ok(staged)
+            let steps = unpack(reader, staged.folder.path()).map_err(refuse)?;
+            Ok((staged, steps))
         })?;
-        for mut step in downloads() {
+        for mut step in steps {
             step.title = step.title.replace("Fetching", "Importing");
             let from = staged.folder.path().join(&step.folder);
             self.provide(&step, |dirs| fs::rename(&from, &dirs.out).at("move", &from))?;
@@ -74,16 +85,14 @@ impl Cache {
     }
 }
 
-/// The error completes "FILE ...".
-fn unpack(reader: impl io::BufRead, into: &Path) -> Result<(), String> {
+/// Returns the steps that it held. The error completes "FILE ...".
+fn unpack(reader: impl io::BufRead, into: &Path) -> Result<Vec<Step>, String> {
     let mut archive = tar::Archive::new(GzDecoder::new(reader).take(MAX_UNPACKED_BYTES));
     let mut entries = archive.entries().or(Err(FOREIGN))?;
     let first = entries.next().and_then(Result::ok).filter(|entry| *entry.path_bytes() == *MANIFEST.as_bytes());
     let mut listed = String::new();
     first.ok_or(FOREIGN)?.take(4096).read_to_string(&mut listed).or(Err(FOREIGN))?;
-    if listed != manifest() {
-        return Err(OTHER_VERSION.into());
-    }
+    let steps = [true, false].map(contents).into_iter().find(|steps| manifest(steps) == listed).ok_or(OTHER_VERSION)?;
 
     let damaged = |cause: io::Error| match cause.kind() {
         io::ErrorKind::StorageFull => "does not fit in the cache; make room, or set XDG_CACHE_HOME".into(),
@@ -98,9 +107,9 @@ fn unpack(reader: impl io::BufRead, into: &Path) -> Result<(), String> {
     if rest.limit() == 0 {
         return Err(FOREIGN.into());
     }
-    match downloads().iter().find(|step| !step.is_complete_in(into) || into.join(&step.folder).is_symlink()) {
+    match steps.iter().find(|step| !step.is_complete_in(into) || into.join(&step.folder).is_symlink()) {
         Some(step) => Err(damaged(io::Error::other(format!("it lacks {}", step.folder)))),
-        None => Ok(()),
+        None => Ok(steps),
     }
 }
 
@@ -114,7 +123,7 @@ mod tests {
     /// A cache whose every file holds `text`.
     fn filled(text: &str) -> (Cache, TempDir) {
         let (cache, home) = empty();
-        for step in downloads() {
+        for step in contents(true) {
             step.outputs
                 .iter()
                 .for_each(|file| tree::write(&cache.root().join(&step.folder).join(file), text).unwrap());
@@ -140,10 +149,9 @@ mod tests {
         cache.import(file.path())
     }
 
-    fn contents(cache: &Cache) -> Vec<String> {
-        let read =
-            |step: &crate::provision::cache::Step| fs::read_to_string(cache.find(step)?.join(step.outputs[0])).ok();
-        downloads().iter().filter_map(read).collect()
+    fn texts(cache: &Cache) -> Vec<String> {
+        let read = |step: &Step| fs::read_to_string(cache.find(step)?.join(step.outputs[0])).ok();
+        contents(true).iter().filter_map(read).collect()
     }
 
     #[test]
@@ -151,7 +159,16 @@ mod tests {
         let (cache, _home) = filled("ours");
         fs::remove_dir_all(cache.find(&qemu::step()).unwrap()).unwrap();
         import(&cache, &exported("theirs")).unwrap();
-        assert_eq!(contents(&cache), ["theirs", "ours", "ours", "ours", "ours", "ours"]);
+        assert_eq!(texts(&cache), ["theirs", "ours", "ours", "ours", "ours", "ours"]);
+    }
+
+    #[test]
+    fn an_export_may_lack_the_second_kernel() {
+        let ((theirs, home), (cache, _home)) = (filled("theirs"), empty());
+        fs::remove_dir_all(kernel::find(&theirs, SECOND_KERNEL).unwrap().folder).unwrap();
+        theirs.pack(&File::create(home.path().join("export")).unwrap()).unwrap();
+        cache.import(&home.path().join("export")).unwrap();
+        assert_eq!(texts(&cache), ["theirs"; 5]);
     }
 
     #[test]
@@ -169,7 +186,7 @@ mod tests {
             let altered = (1..=0xff).rev().map(flipped).find(|it| inflate(it) != inflate(&sound));
             for bytes in [&sound[..at]].into_iter().chain(altered.as_deref()) {
                 assert!(matches!(import(&cache, bytes), Err(Error::BadArchive { .. })), "at {at}");
-                assert_eq!(contents(&cache), [""; 0]);
+                assert_eq!(texts(&cache), [""; 0]);
             }
         }
     }
@@ -187,6 +204,6 @@ mod tests {
         assert!(refusal(b"").contains("is not an export"));
         assert!(refusal(&archive_of("README", "hello")).contains("is not an export"));
         assert!(refusal(&archive_of(MANIFEST, "qemu-0123\n")).contains("another version"));
-        assert!(refusal(&archive_of(MANIFEST, &manifest())).contains("it lacks qemu-"));
+        assert!(refusal(&archive_of(MANIFEST, &manifest(&contents(true)))).contains("it lacks qemu-"));
     }
 }

@@ -29,6 +29,8 @@ pub struct Package {
     pub size: u64,
     /// The names of those that it depends on.
     pub depends: Vec<String>,
+    /// The source package that a signed image was made from, such as `linux` or `linux-6.12`.
+    pub built_using: Option<String>,
 }
 
 pub struct Index {
@@ -65,6 +67,14 @@ impl Index {
         tree::list(downloads.path())?.into_iter().try_for_each(unpack)
     }
 
+    /// Downloads the files of a source package into a folder.
+    pub fn download_source(&self, name: &str, version: &str, into: &Path) -> Result<()> {
+        self.update(&["deb", "deb-src"])?;
+        fs::create_dir_all(into).at("create", into)?;
+        let options = ["source", "--download-only", "--only-source", &format!("{name}={version}")];
+        self.download(self.apt("apt-get").args(options).current_dir(into))
+    }
+
     fn update(&self, kinds: &[&str]) -> Result<()> {
         let sources = self.suite.sources()?;
         let lines = kinds.iter().flat_map(|kind| sources.iter().map(move |source| format!("{kind} {source}\n")));
@@ -95,6 +105,7 @@ fn parse(records: &str) -> Vec<Package> {
             version: (*fields.get("Version")?).into(),
             size: fields.get("Size")?.parse().ok()?,
             depends: depends.filter_map(|it| it.split_whitespace().next()).map(String::from).collect(),
+            built_using: fields.get("Built-Using").and_then(|it| it.split_whitespace().next()).map(String::from),
         })
     };
     records.split("\n\n").filter_map(package).collect()

@@ -8,7 +8,7 @@ use super::debian_kernel::DebianKernel;
 use super::kernel_build::KernelBuild;
 use super::modules_disk::{BOOT_MODULES, CONFIG, LISTS, MODULES_IMAGE, Modules, RECIPE, RELEASE};
 use super::toolchain::Toolchain;
-use super::tree;
+use super::{headers, tree};
 use crate::error::{IoContext, Result};
 use crate::host::process::run_tool;
 
@@ -100,17 +100,23 @@ pub fn provide(cache: &Cache, toolchain: &Toolchain, name: DebianKernel) -> Resu
 pub fn fetch(toolchain: &Toolchain, build: &KernelBuild, dirs: &BuildDirs) -> Result<()> {
     let (root, release) = (dirs.scratch.join("packages"), build.release.clone());
     dirs.progress.set_message("downloading and unpacking");
-    // Debian has split its image's package in steps, from Linux 6.18 on.
+    // From Linux 6.19 on, the image and the modules have packages of their own, which the mirror may have dropped.
     let image = build.package(&format!("linux-image-{release}"))?;
-    let parts = image.depends.iter().filter(|name| name.ends_with(&release)).map(|name| build.package(name));
-    build.extract(&parts.chain([Ok(image)]).collect::<Result<Vec<_>>>()?, &root)?;
+    let parts = image.depends.iter().filter(|name| name.ends_with(&release));
+    build.extract(&Vec::from_iter(parts.flat_map(|name| build.package(name)).chain([image])), &root)?;
 
-    dirs.progress.set_message("making the disk");
     let either = |first: PathBuf, second: PathBuf| if first.exists() { first } else { second };
-    let folder = either(root.join("lib/modules").join(&release), root.join("usr/lib/modules").join(&release));
-    let boot = |stem: &str| either(root.join(format!("boot/{stem}-{release}")), folder.join(stem));
+    let installed = either(root.join("lib/modules").join(&release), root.join("usr/lib/modules").join(&release));
+    let boot = |stem: &str| either(root.join(format!("boot/{stem}-{release}")), installed.join(stem));
     unpack_image(toolchain, &boot("vmlinuz"), &dirs.out.join(IMAGE))?;
-    Modules { config: Some(boot("config")), folder, release }.pack(toolchain, &dirs.scratch, &dirs.out)
+    let (config, folder) = if installed.join("kernel").exists() {
+        (boot(CONFIG), installed)
+    } else {
+        let remade = headers::remade_modules(dirs.cache, build)?;
+        (remade.join(CONFIG), remade)
+    };
+    dirs.progress.set_message("making the disk");
+    Modules { config: Some(config), folder, release }.pack(toolchain, &dirs.scratch, &dirs.out)
 }
 
 /// Takes the ELF kernel out of a bzImage. QEMU starts it at its PVH entry.

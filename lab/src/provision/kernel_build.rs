@@ -77,6 +77,12 @@ impl KernelBuild {
     pub fn extract(&self, packages: &[&Package], into: &Path) -> Result<()> {
         self.index.extract(packages, into)
     }
+
+    /// Downloads the files of its source package into a folder. They are listed for as long as the image is.
+    pub fn download_source(&self, into: &Path) -> Result<()> {
+        let image = self.package(&format!("{IMAGE}{}", self.release))?;
+        self.index.download_source(image.built_using.as_deref().unwrap_or("linux"), &self.version, into)
+    }
 }
 
 /// The images for ordinary PCs, the oldest first, each after its release.
@@ -126,6 +132,7 @@ mod tests {
             name: format!("{IMAGE}{release}"),
             version: version.into(),
             size: 1,
+            built_using: None,
             depends: vec![depends.into()],
         };
         let images = [

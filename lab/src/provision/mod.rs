@@ -31,7 +31,9 @@ mod own_kernel;
 mod own_modules;
 mod psm;
 mod qemu;
+mod remake;
 mod source;
+mod source_package;
 mod suite;
 mod test_tools;
 mod toolchain;
@@ -97,14 +99,19 @@ impl Cache {
 
     /// Provisions all that the default kernel's guests need, which is all from Debian 13. Returns their QEMU.
     pub fn setup(&self) -> Result<PathBuf> {
-        Ok(self.parts(DebianKernel::default())?.qemu)
+        let qemu = self.parts(DebianKernel::default())?.qemu;
+        // An import may have brought it, and those who only read the cache cannot make its initramfs.
+        kernel::find(self, SECOND_KERNEL).map(|_| self.parts(SECOND_KERNEL)).transpose()?;
+        Ok(qemu)
     }
 }
 
-/// The steps that need apt and a network. All else can be built from them.
+/// The kernel that an export holds besides the default, for as long as it can be fetched.
+const SECOND_KERNEL: DebianKernel = DebianKernel::V6_1;
+
+/// The steps of [`Cache::setup`] that need apt and a network. All else can be built from them.
 fn downloads() -> Vec<Step> {
-    let kernels = [DebianKernel::V6_12, DebianKernel::V6_1].map(kernel::step);
-    [qemu::step(), toolchain::step(), tools::step(&[]), virtiofsd::step()].into_iter().chain(kernels).collect()
+    vec![qemu::step(), toolchain::step(), tools::step(&[]), virtiofsd::step(), kernel::step(DebianKernel::default())]
 }
 
 /// Runs two steps in parallel.

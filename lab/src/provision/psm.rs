@@ -11,7 +11,7 @@ use super::cache::{BuildDirs, Cache, Step};
 use super::debian;
 use super::suite::Suite;
 use super::toolchain::{self, Toolchain};
-use super::tree;
+use super::{source_package, tree};
 use crate::error::{Error, IoContext, Result};
 use crate::host::process::{Scratch, run_tool};
 
@@ -103,22 +103,11 @@ impl Cache {
     }
 }
 
-/// Does what `dpkg-source` would, and turns the statistics off.
+/// Unpacks it, and turns the statistics off.
 fn unpack_source(toolchain: &Toolchain, helpers: &Path, source: &Path) -> Result<()> {
-    for file in tree::list(&helpers.join("tree"))? {
-        let mut endings = [(".orig.tar.xz", 1), (".debian.tar.xz", 0)].into_iter();
-        if let Some((_, stripped_folders)) = endings.find(|(ending, _)| tree::name(&file).ends_with(ending)) {
-            run_tool(&mut toolchain.untar(&file, source, stripped_folders))?;
-        }
-    }
-    let read = |path: &Path| fs::read_to_string(path).at("read", path);
-    let patches = source.join("debian/patches");
-    for name in read(&patches.join("series"))?.lines().filter(|line| !line.is_empty() && !line.starts_with('#')) {
-        let mut patch = toolchain.shielded(helpers.join("bin/patch"));
-        run_tool(patch.current_dir(source).args(["-p1", "--batch", "-i"]).arg(patches.join(name)))?;
-    }
+    source_package::unpack(toolchain, &helpers.join("bin/patch"), &helpers.join("tree"), source)?;
     let allocator = source.join("psm_utils.c");
-    let text = read(&allocator)?;
+    let text = fs::read_to_string(&allocator).at("read", &allocator)?;
     if !text.contains(STATISTICS_ON) {
         return Err(Error::PsmChanged(STATISTICS_ON));
     }
