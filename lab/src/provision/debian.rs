@@ -45,6 +45,18 @@ pub fn extract(dirs: &BuildDirs, suite: Suite, packages: &str, into: &Path) -> R
 /// As [`extract`], and adds the packages `bare` without those that they depend on. Of one that is named as `src:NAME`,
 /// the files of the source package are left in `into`.
 pub fn extract_with(dirs: &BuildDirs, suite: Suite, packages: &str, bare: &str, into: &Path) -> Result<()> {
+    run(dirs, suite, packages, bare, &[], into)
+}
+
+/// As [`extract`], and leaves each package's install scripts in a folder of its own under `scripts`.
+pub fn extract_with_scripts(dirs: &BuildDirs, suite: Suite, packages: &str, scripts: &Path, into: &Path) -> Result<()> {
+    let scripts = shell_words::quote(&scripts.to_string_lossy()).into_owned();
+    let unpack = format!(r#"for deb in *.deb; do dpkg-deb --control "$deb" {scripts}/"$deb" || exit; done"#);
+    let hook = format!(r#"--extract-hook=mkdir {scripts} && cd "$1/var/cache/apt/archives" && {unpack}"#);
+    run(dirs, suite, packages, "", &[hook], into)
+}
+
+fn run(dirs: &BuildDirs, suite: Suite, packages: &str, bare: &str, options: &[String], into: &Path) -> Result<()> {
     check_host()?;
     let sources = suite.sources()?;
     let mut command = mmdebstrap(dirs.cache)?;
@@ -74,7 +86,7 @@ pub fn extract_with(dirs: &BuildDirs, suite: Suite, packages: &str, bare: &str, 
         let unpack = r#"for deb in *.deb; do dpkg-deb --extract "$deb" . && rm "$deb" || exit; done"#;
         command.arg(format!(r#"--extract-hook=cd "$1" && {download} && {unpack}"#));
     }
-    command.arg("--").arg(suite.base().to_string()).arg(into).args(lines);
+    command.args(options).arg("--").arg(suite.base().to_string()).arg(into).args(lines);
 
     dirs.progress.set_message("downloading and unpacking");
     run_tool(&mut command).map_err(|error| error.while_downloading("Debian's packages", suite.advice()))?;

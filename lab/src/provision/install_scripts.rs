@@ -3,11 +3,14 @@
 use std::fs;
 use std::path::Path;
 
+use super::accounts::Accounts;
 use super::tree;
 use crate::error::{IoContext, Result};
 
 /// It changes whenever [`configure`] does.
 pub const REVISION: &str = "3";
+/// It changes whenever [`add_accounts`] does, which only a root with a user's packages needs.
+pub const ACCOUNTS_REVISION: &str = "accounts 1";
 
 /// Each link, and the programs that it may lead to, the best first. busybox stands in for small programs whose own
 /// packages are not worth their size.
@@ -39,9 +42,6 @@ const MASKED_RULES: [&str; 6] = [
 
 /// Those of udev's rules.
 const GROUPS: &str = "input:x:101:\nsgx:x:102:\nclock:x:103:\nkvm:x:104:\nrender:x:105:\n";
-/// Those of rpcbind and rpc.statd.
-const NFS_USERS: &str =
-    "_rpc:x:101:65534::/run/rpcbind:/usr/sbin/nologin\nstatd:x:102:65534::/var/lib/nfs:/usr/sbin/nologin\n";
 
 pub fn configure(root: &Path) -> Result<()> {
     tree::remove(root, &["usr/lib/udev/hwdb.d", "usr/lib/x86_64-linux-gnu/gconv", "var/run", "var/lock"]);
@@ -75,11 +75,26 @@ pub fn configure(root: &Path) -> Result<()> {
     configure_targetcli(root)
 }
 
+/// Adds the users and groups that the packages ask for. `scripts` has a folder with the install scripts of each.
+pub fn add_accounts(root: &Path, scripts: &Path) -> Result<()> {
+    let text = |path: &Path| fs::read(path).map(|bytes| String::from_utf8_lossy(&bytes).into_owned());
+    let [passwd, group] = ["etc/passwd", "etc/group"].map(|file| root.join(file));
+    let mut accounts = Accounts { passwd: text(&passwd).at("read", &passwd)?, group: text(&group).at("read", &group)? };
+    // A link may lead out of the root.
+    for file in tree::list(&root.join("usr/lib/sysusers.d")).unwrap_or_default().iter().filter(|it| !it.is_symlink()) {
+        accounts.read_sysusers(&text(file).at("read", file)?);
+    }
+    for package in tree::list(scripts)? {
+        ["preinst", "postinst"].iter().flat_map(|name| text(&package.join(name))).for_each(|it| accounts.read_script(&it));
+    }
+    tree::write(&passwd, accounts.passwd)?;
+    tree::write(&group, accounts.group)
+}
+
 fn configure_nfs(root: &Path) -> Result<()> {
     if !root.join("usr/sbin/rpcbind").exists() {
         return Ok(());
     }
-    edit(&root.join("etc/passwd"), |users| users + NFS_USERS)?;
     make_folders(root, &["run/rpcbind", "run/rpc_pipefs"])?;
     for file in ["etc/exports", "var/lib/nfs/etab", "var/lib/nfs/rmtab"] {
         tree::write(&root.join(file), "")?;

@@ -71,13 +71,19 @@ fn lookup_step(version: &str) -> Step {
 }
 
 pub fn find(cache: &Cache, name: DebianKernel) -> Option<Kernel> {
-    let step = match name {
+    match name {
         DebianKernel::Listed(version) => {
-            step_of(&fs::read_to_string(cache.find(&lookup_step(version))?.join(RELEASE)).ok()?)
+            find_release(cache, &fs::read_to_string(cache.find(&lookup_step(version))?.join(RELEASE)).ok()?)
         }
-        _ => step(name),
-    };
-    cache.find(&step).map(|folder| Kernel { folder })
+        _ => cache.find(&step(name)).map(|folder| Kernel { folder }),
+    }
+}
+
+/// It may be there as that of a stable release. `latest` does not count, since it gets replaced.
+fn find_release(cache: &Cache, release: &str) -> Option<Kernel> {
+    let steps = [step_of(release)].into_iter().chain(DebianKernel::STABLE.map(step));
+    let mut kernels = steps.filter_map(|step| cache.find(&step)).map(|folder| Kernel { folder });
+    kernels.find(|kernel| kernel.release().is_ok_and(|its| its == release))
 }
 
 pub fn provide(cache: &Cache, toolchain: &Toolchain, name: DebianKernel) -> Result<Kernel> {
@@ -91,7 +97,10 @@ pub fn provide(cache: &Cache, toolchain: &Toolchain, name: DebianKernel) -> Resu
     let mut folder = PathBuf::new();
     cache.renew(&lookup_step(version), |lookup| {
         let build = KernelBuild::named(cache, name)?;
-        folder = cache.provide(&step_of(&build.release), |dirs| fetch(toolchain, &build, dirs))?;
+        folder = match find_release(cache, &build.release) {
+            Some(kernel) => kernel.folder,
+            None => cache.provide(&step_of(&build.release), |dirs| fetch(toolchain, &build, dirs))?,
+        };
         tree::write(&lookup.out.join(RELEASE), &build.release)
     })?;
     Ok(Kernel { folder })

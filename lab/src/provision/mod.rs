@@ -5,6 +5,7 @@ macro_rules! guest_files {
     ($folder:literal: $($file:literal),+) => { &[$(($file, include_str!(concat!("../../guest/", $folder, $file)))),+] };
 }
 
+mod accounts;
 mod archive;
 mod assembly;
 mod build_copy;

@@ -20,7 +20,8 @@ const SHELL: &str = "bash dash coreutils diffutils findutils grep sed mawk busyb
 /// With these `extra` packages.
 pub fn step(extra: &[&str]) -> Step {
     let title = if extra.is_empty() { String::new() } else { format!(" and {}", extra.join(", ")) };
-    let inputs = [&[install_scripts::REVISION, RDMA, SYSTEM, SHELL], extra].concat();
+    let accounts: &[_] = if extra.is_empty() { &[] } else { &[install_scripts::ACCOUNTS_REVISION] };
+    let inputs = [&[install_scripts::REVISION, RDMA, SYSTEM, SHELL], extra, accounts].concat();
     Step::new("tools", format!("Fetching the guest tools{title}"), &inputs, &[IMAGE])
 }
 
@@ -33,13 +34,16 @@ pub fn provide(cache: &Cache, toolchain: &Toolchain, extra: &[String]) -> Result
     }
     let extra = Vec::from_iter(extra.iter().map(String::as_str).collect::<BTreeSet<_>>());
     let folder = cache.provide(&step(&extra), |dirs| {
-        let root = dirs.scratch.join("tree");
+        let [root, scripts] = ["tree", "scripts"].map(|name| dirs.scratch.join(name));
         let packages = format!("{RDMA} {SYSTEM} {SHELL} {}", extra.join(" "));
-        debian::extract(dirs, Suite::Trixie, &packages, &root).map_err(|error| name_unknown(error, &extra))?;
+        debian::extract_with_scripts(dirs, Suite::Trixie, &packages, &scripts, &root).map_err(|error| name_unknown(error, &extra))?;
         if let Some(name) = extra.iter().find(|name| was_misread(name, &root)) {
             return Err(Error::NoSuchPackage(name.to_string()));
         }
         install_scripts::configure(&root)?;
+        if !extra.is_empty() {
+            install_scripts::add_accounts(&root, &scripts)?;
+        }
         dirs.progress.set_message("making the disk");
         toolchain.pack(&root, &dirs.out.join(IMAGE))
     })?;
