@@ -157,7 +157,9 @@ fn is_name(word: &str) -> bool {
 
 /// The name and the id of each line of either file.
 fn entries(file: &str) -> impl Iterator<Item = (&str, u32)> {
-    file.lines().map(|line| line.split(':')).filter_map(|mut fields| Some((fields.next()?, fields.nth(1)?.parse().ok()?)))
+    file.lines()
+        .map(|line| line.split(':'))
+        .filter_map(|mut fields| Some((fields.next()?, fields.nth(1)?.parse().ok()?)))
 }
 
 fn id_in(file: &str, name: &str) -> Option<u32> {

@@ -85,7 +85,10 @@ pub fn add_accounts(root: &Path, scripts: &Path) -> Result<()> {
         accounts.read_sysusers(&text(file).at("read", file)?);
     }
     for package in tree::list(scripts)? {
-        ["preinst", "postinst"].iter().flat_map(|name| text(&package.join(name))).for_each(|it| accounts.read_script(&it));
+        ["preinst", "postinst"]
+            .iter()
+            .flat_map(|name| text(&package.join(name)))
+            .for_each(|it| accounts.read_script(&it));
     }
     tree::write(&passwd, accounts.passwd)?;
     tree::write(&group, accounts.group)

@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::build_copy::{Hashes, hash_of, source_files};
 use super::cache::{Cache, Step};
 use super::debian_kernel::{DebianKernel, series_of};
-use super::{kernel, toolchain, tree};
+use super::{kernel, source_package, toolchain, tree};
 use crate::error::{Error, IoContext, Result};
 use crate::host::process::run_tool;
 
@@ -65,10 +65,7 @@ impl Cache {
         let release = kernel.release()?;
         let (title, inputs) = (format!("Fetching the source of Linux {release}"), [&["1", &release][..], &UNPACKED]);
         let source = self.provide(&Step::new("source", title, &inputs.concat(), &["drivers"]), |dirs| {
-            let build = kernel.build(self)?;
-            let package = format!("linux-source-{}", build.series());
-            build.extract(&[build.package(&package)?], &dirs.scratch)?;
-            let mut tar = toolchain.untar(&dirs.scratch.join(format!("usr/src/{package}.tar.xz")), &dirs.out, 1);
+            let (mut tar, package) = source_package::untar_kernel(dirs, &toolchain, &kernel.build(self)?)?;
             // Only the kernel itself is built from this one.
             tar.args(["--wildcards", "--exclude=cgroup_rdma.h"]).args(UNPACKED.map(|it| format!("{package}/{it}")));
             run_tool(&mut tar).map(drop)

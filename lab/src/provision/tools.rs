@@ -36,7 +36,8 @@ pub fn provide(cache: &Cache, toolchain: &Toolchain, extra: &[String]) -> Result
     let folder = cache.provide(&step(&extra), |dirs| {
         let [root, scripts] = ["tree", "scripts"].map(|name| dirs.scratch.join(name));
         let packages = format!("{RDMA} {SYSTEM} {SHELL} {}", extra.join(" "));
-        debian::extract_with_scripts(dirs, Suite::Trixie, &packages, &scripts, &root).map_err(|error| name_unknown(error, &extra))?;
+        debian::extract_with_scripts(dirs, Suite::Trixie, &packages, &scripts, &root)
+            .map_err(|error| name_unknown(error, &extra))?;
         if let Some(name) = extra.iter().find(|name| was_misread(name, &root)) {
             return Err(Error::NoSuchPackage(name.to_string()));
         }

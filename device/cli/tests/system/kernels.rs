@@ -17,7 +17,7 @@ pub fn group() -> Group {
         #[Long]
         a_module_is_built_for_a_kernel_whose_headers_are_gone,
     ];
-    Group::without_guests("kernels", tests)
+    Group::Separate { name: "kernels", tests }
 }
 
 fn linux_5_10_becomes_active_and_its_release_then_needs_no_mirror(env: &mut TestEnv) -> Outcome {

@@ -8,6 +8,7 @@ mod examples;
 mod guides;
 mod host;
 mod kept_files;
+mod kernels;
 mod kvm;
 mod labs;
 mod modules;
@@ -31,6 +32,6 @@ fn main() -> ExitCode {
     groups.extend([runs::group(), verdicts::group(), kept_files::group(), warm::group()]);
     groups.extend([examples::group(), course::group(), boards::group(), views::group(), timeline::group()]);
     groups.extend([guides::group(), host::group(), kvm::group(), labs::group(), modules::group()]);
-    groups.push(own_tests::group());
+    groups.extend([own_tests::group(), kernels::group()]);
     qibemu_suite::run(Arguments::from_args(), qibemu_suite::cases(&env, groups)).exit_code()
 }
