@@ -36,6 +36,7 @@ mod remake;
 mod source;
 mod source_package;
 mod suite;
+mod symbols;
 mod test_tools;
 mod toolchain;
 mod tools;

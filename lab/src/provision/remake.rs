@@ -3,7 +3,6 @@
 //! Debian drops a build's headers once it has a newer one, and from Linux 6.19 on its modules and config too. The
 //! signed image stays listed for months, and its source stays with it.
 
-use std::collections::BTreeMap;
 use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
@@ -12,10 +11,10 @@ use std::process::Command;
 use super::cache::BuildDirs;
 use super::kernel::Kernel;
 use super::kernel_build::KernelBuild;
-use super::modules_disk::{CONFIG, module_name};
+use super::modules_disk::CONFIG;
 use super::suite::Suite;
 use super::toolchain::{self, Toolchain};
-use super::{debian, source_package, tree};
+use super::{debian, source_package, symbols, tree};
 use crate::error::{IoContext, Result};
 use crate::host::process::run_tool;
 
@@ -78,7 +77,11 @@ pub fn headers(dirs: &BuildDirs, build: &KernelBuild, kernel: Option<&Kernel>, f
         }
     };
     KEPT.split(' ').try_for_each(|path| tree::relocate(&source.folder.join(path), &folder.join(path)))?;
-    tree::write(&folder.join("Module.symvers"), symbols(&source.toolchain, &modules))
+    let of_image =
+        |kernel: &Kernel| symbols::of_image(&source.toolchain, &source.path[1].join("readelf"), &kernel.image());
+    let exports =
+        kernel.map(of_image).transpose()?.unwrap_or_default() + &symbols::of_modules(&source.toolchain, &modules);
+    tree::write(&folder.join("Module.symvers"), exports)
 }
 
 /// The kernel's source, with the programs that build it.
@@ -86,7 +89,7 @@ struct Source {
     folder: PathBuf,
     release: String,
     toolchain: Toolchain,
-    /// The folders of those programs.
+    /// The folders of those programs: our helpers, the binutils, and the compiler.
     path: [PathBuf; 3],
 }
 
@@ -164,21 +167,4 @@ fn write_host_compiler(path: &Path, toolchain: &Path, root: &Path) -> Result<()>
     let options = shell_words::join(options.into_iter().chain(linker.into_iter().flat_map(|it| ["-Xlinker", it])));
     tree::write(path, format!("#!/bin/sh\nexec gcc \"$@\" {options}\n"))?;
     fs::set_permissions(path, fs::Permissions::from_mode(0o755)).at("write", path)
-}
-
-/// A `Module.symvers` with what these modules export, and with what they use of the kernel if that has checksums.
-/// From it, Kbuild learns which modules a new one depends on.
-fn symbols(toolchain: &Toolchain, modules: &[PathBuf]) -> String {
-    let mut lines = BTreeMap::new();
-    for (option, are_its_own) in [("--show-modversions", false), ("--show-exports", true)] {
-        for module in modules {
-            // It fails for a module that has none.
-            let shown = run_tool(toolchain.command("modprobe").args(["-C", "/dev/null", option]).arg(module));
-            let owner = if are_its_own { module_name(&tree::name(module)) } else { "vmlinux".into() };
-            for (checksum, name) in shown.unwrap_or_default().lines().filter_map(|line| line.split_once('\t')) {
-                lines.insert(name.to_owned(), format!("{checksum}\t{name}\t{owner}\tEXPORT_SYMBOL\t\n"));
-            }
-        }
-    }
-    lines.into_values().collect()
 }
