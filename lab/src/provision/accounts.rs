@@ -13,6 +13,8 @@ const SYSTEM_IDS: std::ops::Range<u32> = 100..1000;
 /// Stands for a value that only running a script would tell.
 const UNKNOWN: &str = "?";
 const MAX_VALUE_BYTES: usize = 256;
+/// What may come before an assignment.
+const KEYWORDS: [&str; 7] = ["then", "else", "do", "{", "export", "local", "readonly"];
 
 /// The options of `adduser`, `useradd` and their kin that take a value and that we have no use for.
 const IGNORED_OPTIONS: &str = "--gecos --comment -c --uid -u --firstuid --lastuid --firstgid --lastgid --conf \
@@ -61,7 +63,8 @@ impl Accounts {
             for command in words.split(|word| ["||", "&&", "|", ";"].contains(&word.as_str())) {
                 let is_redirection = |word: &str| word.trim_start_matches(['1', '2']).starts_with(['<', '>']);
                 let command = Vec::from_iter(command.iter().map(String::as_str).take_while(|it| !is_redirection(it)));
-                let assignments = command.iter().filter_map(|word| word.split_once('='));
+                let assignments =
+                    command.iter().skip_while(|it| KEYWORDS.contains(it)).map_while(|it| it.split_once('='));
                 for (name, value) in assignments.filter(|(_, value)| value.len() <= MAX_VALUE_BYTES) {
                     variables.insert(name.to_owned(), value.to_owned());
                 }
@@ -204,6 +207,7 @@ mod tests {
     fn scripts_give_them_through_variables_and_under_conditions() {
         let script = r#"
             [ -z "$WHO" ] && WHO="${ANSWER:-one}"
+            echo "WHO=" >>/etc/default/one
             if ! addgroup --system --gid 64000 "$WHO" >/dev/null; then echo adduser failed; fi
             id $WHO || adduser $quiet --gecos "Number One" --uid $ID --gid 64000 \
                 --home $(dirname "$X") ${WHO} 2>/dev/null || true

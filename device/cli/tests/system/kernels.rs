@@ -13,6 +13,8 @@ pub fn group() -> Group {
         an_unknown_kernel_gives_200_and_the_choices,
         a_package_gets_its_user,
         #[Long]
+        setup_and_export_outlive_debian_12,
+        #[Long]
         the_stock_tests_pass_on_linux_5_10,
         #[Long]
         a_module_is_built_for_a_kernel_whose_headers_are_gone,
@@ -47,6 +49,20 @@ fn a_package_gets_its_user(env: &mut TestEnv) -> Outcome {
     let script = "'ping -q -i 0.2 127.0.0.1 >/dev/null & tcpdump -n -i lo -c 1; status=$?; kill $!; exit $status'";
     let ended = run(env, &format!("--no-driver --package tcpdump -- sh -c {script}"))?;
     assert_contains(&ended.assert(0, &["1 packet captured"]).stdout, "ICMP echo");
+    Ok(())
+}
+
+fn setup_and_export_outlive_debian_12(env: &mut TestEnv) -> Outcome {
+    let folder = qibemu_lab::Scratch::on_disk()?;
+    let setup = |cache: &str, words: &str| {
+        let mut setup = qibemu(env, &format!("setup {words}"));
+        setup.current_dir(folder.path()).env("QIBEMU_CACHE", cache);
+        finish(setup.envs(["QIBEMU_MIRROR_BOOKWORM", "QIBEMU_MIRROR_BULLSEYE"].map(|variable| (variable, NOWHERE))))
+    };
+    setup("first", "")?.assert(0, &["Fetching Linux 6.12"]);
+    setup("first", "--kernel 6.1")?.assert(1, &["QIBEMU_MIRROR_BOOKWORM"]);
+    setup("first", "--export parts")?.assert(0, &["the file will lack Linux 6.1:"]);
+    setup("second", "--import parts")?.assert(0, &["Importing Linux 6.12"]);
     Ok(())
 }
 
