@@ -48,5 +48,6 @@ pub use provision::{
     AcceleratorChoice, Addition, Assembly, Cache, Check, DEBUG_KCONFIG, DebianKernel, Driver, KCONFIG, KernelChoice,
     Module, ModuleSet, Recipe, STORAGE_KCONFIG,
 };
+pub use qibemu_symbols::{SharedSymbols, Symbols};
 pub use server::Server;
 pub use tunnel::Tunnel;

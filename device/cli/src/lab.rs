@@ -3,6 +3,7 @@
 //! `up` starts a *holder*, a process of its own that has the [`qibemu_lab::Lab`]. The other verbs find it in the
 //! registry, and make requests on its socket.
 
+mod builds;
 mod checkpoints;
 mod client;
 mod exec;

@@ -16,6 +16,7 @@ use qibemu_lab::{
 };
 use qibemu_server::FileId;
 
+use crate::debugger::Debugger;
 use crate::files;
 
 /// The kernel cuts its command line off at 2,048 bytes, and some are ours.
@@ -36,6 +37,9 @@ pub struct KernelArgs {
     /// A header to force in front of a carried or extended driver, after qibemu's own
     #[arg(long, value_name = "FILE.h")]
     shim: Option<PathBuf>,
+    /// Fetch the symbols of Debian's kernel, about 1 GB, for the lines in reports and for --gdb. They stay in the cache
+    #[arg(long)]
+    symbols: bool,
     /// A module parameter, by default of ib_qib. Repeat it for more
     #[arg(long = "param", value_name = "[MODULE.]NAME=VALUE", value_parser = Parameter::parse)]
     parameters: Vec<Parameter>,
@@ -89,7 +93,14 @@ impl KernelArgs {
 
     pub fn recipe(&self) -> Recipe {
         let (modules, shim) = (self.modules.clone(), self.shim.clone());
-        Recipe { driver: self.driver, modules, shim, accelerator: Some(self.accel), ..Recipe::of(self.kernel.clone()) }
+        Recipe {
+            driver: self.driver,
+            modules,
+            shim,
+            fetches_symbols: self.symbols,
+            accelerator: Some(self.accel),
+            ..Recipe::of(self.kernel.clone())
+        }
     }
 
     pub fn command_line(&self) -> anyhow::Result<String> {
@@ -263,6 +274,11 @@ impl LabArgs {
         // No later run would ask for a lab with this seed.
         plan.starts_warm = false;
         Some(seed)
+    }
+
+    /// What `--gdb` asks for.
+    pub fn debugger(&self, assembly: &Assembly) -> anyhow::Result<Option<Debugger>> {
+        self.guests.gdb.as_ref().map(|socket| Debugger::new(socket, assembly)).transpose()
     }
 
     /// What to boot, and the files that it boots from. Mistakes in the options are found before anything is fetched.

@@ -1,6 +1,7 @@
 //! The `qibemu` command. Each verb has a module, which a few small ones share.
 
 mod ctl;
+mod debugger;
 mod demo;
 mod files;
 mod help;

@@ -1,17 +1,15 @@
 //! `qibemu run` and `qibemu shell`: boot the lab, run a command in it, and give a verdict on the kernel.
 
 use std::ffi::OsString;
-use std::fs;
-use std::os::unix::fs::FileTypeExt;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use qibemu_lab::{
-    Assembly, Driver, Failure, Input, Invocation, Judge, KeptTimeline, Lab, Plan, Rules, Ruling, Verdict, interrupt,
-    tell,
+    Driver, Failure, Input, Invocation, Judge, KeptTimeline, Lab, Plan, Rules, Ruling, Verdict, interrupt, tell,
 };
 use regex::{Regex, RegexBuilder};
 
+use crate::debugger::Debugger;
 use crate::lab_args::{KernelArgs, LabArgs};
 use crate::run_logs::RunLogs;
 
@@ -145,7 +143,8 @@ fn rounds(
     let words = command.iter().map(Path::new).filter(|word| word.is_file()).map(|word| ("the command's", word));
     lab_args.check_outputs(&Vec::from_iter(logs.chain(words)))?;
     let first = RunLogs::new(rules.logs.as_deref())?;
-    let (plan, assembly) = match lab_args.prepare() {
+    let prepared = lab_args.prepare().and_then(|(plan, assembly)| Ok((plan, lab_args.debugger(&assembly)?, assembly)));
+    let (plan, debugger, _assembly) = match prepared {
         Ok(prepared) => prepared,
         Err(error) => return Ok(first.report(early_ruling(&error))),
     };
@@ -169,10 +168,8 @@ fn rounds(
         let mut plan = plan.clone();
         lab_args.draw_seed(&mut plan).map_or(Ok(()), |seed| run_logs.set_seed(seed))?;
         let judge = rules.judge(&lab_args.kernel, is_strict);
-        let mut ruling = match plan.gdb.iter().try_for_each(|socket| announce_debugger(socket, &assembly)) {
-            Ok(()) => run_once(&plan, &judge, &mut run_logs, &|lab| Ok(action(lab, &input))),
-            Err(error) => early_ruling(&error),
-        };
+        debugger.iter().for_each(Debugger::announce);
+        let mut ruling = run_once(&plan, &judge, &mut run_logs, &|lab| Ok(action(lab, &input)));
         if let Err(error) = run_logs.add_input(&input) {
             ruling.add(Verdict::RigBroken, format!("{error:#}"));
         }
@@ -208,7 +205,6 @@ pub fn run_once(plan: &Plan, judge: &Judge, run_logs: &mut RunLogs, action: &Act
         timeline = Some(lab.timeline());
         outcome.unwrap_or_else(|error| Some(Failure::of(&error, Verdict::Bad)))
     });
-    plan.gdb.iter().for_each(|socket| _ = fs::remove_file(socket));
     // An action that declines to test has not failed.
     let is_skip = failure.as_ref().is_some_and(|failure| failure.verdict == Verdict::Untestable);
     let mut ruling = judge.rule(failure);
@@ -216,16 +212,4 @@ pub fn run_once(plan: &Plan, judge: &Judge, run_logs: &mut RunLogs, action: &Act
     timeline.filter(|_| ruling.verdict > harmless).inspect(KeptTimeline::save);
     KeptTimeline::mention(run_logs.path(), &mut ruling);
     ruling
-}
-
-/// Tells the user how to attach gdb.
-pub fn announce_debugger(socket: &Path, assembly: &Assembly) -> anyhow::Result<()> {
-    // QEMU would remove it.
-    let is_taken = fs::symlink_metadata(socket).is_ok_and(|it| !it.file_type().is_socket());
-    anyhow::ensure!(!is_taken, "{} is in the way; name another socket with --gdb=SOCKET", socket.display());
-    let symbols = assembly.build_folder.as_ref().map_or(assembly.parts.kernel.clone(), |folder| folder.join("vmlinux"));
-    let words =
-        ["gdb".into(), symbols.display().to_string(), "-ex".into(), format!("target remote {}", socket.display())];
-    tell!("qibemu: node1 waits for a debugger to continue it:\n    {}", shell_words::join(words));
-    Ok(())
 }

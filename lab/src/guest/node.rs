@@ -89,7 +89,13 @@ impl Node {
         channel: impl FnOnce(UnixStream, Arc<Mutex<KernelLog>>) -> io::Result<Channel>,
     ) -> Result<Self> {
         let name = &files.name;
-        let mut kernel_log = KernelLog::new(name, judge.clone(), files.log("kernel"), files.log("console"))?;
+        let mut kernel_log = KernelLog::new(
+            name,
+            judge.clone(),
+            guest.parts.symbols.clone(),
+            files.log("kernel"),
+            files.log("console"),
+        )?;
         let outboxes = servers.iter().filter_map(|server| server.outbox_for(&files.sockets));
         kernel_log.timeline = GuestTimeline::new(outboxes.collect()).into();
         let kernel_log = Arc::new(Mutex::new(kernel_log));

@@ -5,6 +5,8 @@ use std::os::unix::ffi::{OsStrExt, OsStringExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
+use qibemu_symbols::SharedSymbols;
+
 use super::disk::{self, DiskSize};
 use super::sparse_file::SparseFile;
 use super::updates::ModuleUpdates;
@@ -37,6 +39,8 @@ pub struct Parts {
     pub kernel: PathBuf,
     /// For `-initrd`: our init and agent, our guest programs, and the modules that reach the disks.
     pub initramfs: PathBuf,
+    /// Of the kernel and its modules, for reports and for a debugger.
+    pub symbols: SharedSymbols,
     /// The first virtio disk: the tools, in a squashfs.
     pub root_image: PathBuf,
     /// The second virtio disk: the kernel's modules, in a squashfs.

@@ -7,6 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use qibemu_control::HostTime;
+use qibemu_symbols::SharedSymbols;
 use serde::{Deserialize, Serialize};
 
 use super::Judge;
@@ -33,6 +34,7 @@ const TAINTS: [(u32, &str); 5] =
 pub struct KernelLog {
     node: String,
     judge: Judge,
+    symbols: SharedSymbols,
     saved: Option<(File, PathBuf)>,
     room: usize,
     console: PathBuf,
@@ -71,12 +73,19 @@ struct Boot {
 
 impl KernelLog {
     /// A reader that adds the log to the file `path`. `console` is the file to which QEMU writes the guest's console.
-    pub(crate) fn new(node: &str, judge: Judge, path: PathBuf, console: PathBuf) -> Result<Self> {
+    pub(crate) fn new(
+        node: &str,
+        judge: Judge,
+        symbols: SharedSymbols,
+        path: PathBuf,
+        console: PathBuf,
+    ) -> Result<Self> {
         let console_start = console.metadata().map_or(0, |file| file.len());
         Ok(Self {
             saved: Some((log_folder::append(&path)?, path)),
             console,
             console_start,
+            symbols,
             ..Self::unsaved(node, judge)
         })
     }
@@ -87,6 +96,7 @@ impl KernelLog {
         Self {
             node: node.into(),
             judge,
+            symbols: SharedSymbols::default(),
             saved: None,
             room: MAX_SAVED,
             console,
@@ -225,7 +235,7 @@ impl KernelLog {
         self.judge.search(&format!("{}, bare", self.node), bare.as_bytes());
         for report in self.reports.ended.drain(..) {
             self.boot.iter_mut().for_each(|boot| boot.reports = boot.reports.saturating_add(1));
-            self.judge.add_report(&self.node, &report);
+            self.judge.add_report(&self.node, &report, self.symbols.get());
         }
         self.room = self.room.saturating_sub(text.len());
         if let Some((file, path)) = self.saved.as_mut().filter(|_| self.room > 0)

@@ -16,6 +16,7 @@ use std::sync::{Arc, LazyLock};
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use qibemu_symbols::Symbols;
 use qibemu_trace::{Incident, Incidents};
 use regex::Regex;
 
@@ -129,14 +130,14 @@ impl Judge {
         }
     }
 
-    pub(crate) fn add_report(&self, node: &str, report: &Report) {
+    pub(crate) fn add_report(&self, node: &str, report: &Report, symbols: Arc<Symbols>) {
         if report.cause == Cause::Lockdep {
             self.record.lock().has_lost_lockdep = true;
             self.note(format!("{node}: lockdep checks nothing after its first report"));
         }
         match &report.false_alarm {
             Some(message) => self.note(format!("{node}: a known false alarm: {}", SIZES.replace_all(message, ""))),
-            None => self.add_finding(Finding::of_report(node, report)),
+            None => self.add_finding(Finding::of_report(node, report, symbols)),
         }
     }
 
@@ -192,7 +193,11 @@ impl Judge {
     pub fn reasons(&self) -> Vec<String> {
         let record = self.record.lock();
         let reasons = record.findings.iter().map(|it| &it.reason).chain(record.failures.iter().map(|it| &it.reason));
-        reasons.take(QUOTED_MESSAGES).cloned().collect()
+        let mut reasons = Vec::from_iter(reasons.take(QUOTED_MESSAGES).cloned());
+        let first = record.first_reports();
+        drop(record);
+        lengthen(&mut reasons, &first);
+        reasons
     }
 
     /// Whether nothing so far counts against the lab, nor may have been let pass because the host had paused it.
@@ -220,13 +225,16 @@ impl Judge {
         let was_paused = pause.is_some_and(|end| Some(end + PAUSE_GRACE) > record.since);
         let next =
             Record { since: Some(Instant::now()), has_lost_lockdep: record.has_lost_lockdep, ..Record::default() };
-        mem::replace(&mut *record, next).weigh(&self.rules, failure, was_paused)
+        let collected = mem::replace(&mut *record, next);
+        // Guests go on logging while symbols are read.
+        drop(record);
+        collected.weigh(&self.rules, failure, was_paused)
     }
 }
 
 impl Record {
     fn keep(&mut self, finding: Finding) {
-        self.finding_bytes = self.finding_bytes.saturating_add(finding.text.len() + size_of::<Finding>());
+        self.finding_bytes = self.finding_bytes.saturating_add(finding.bytes());
         // A flood of one kind must not hide another, nor pass because those that were kept are allowed.
         let is_first = |kind| !self.findings.iter().rev().any(|kept| kept.kind == kind);
         if self.finding_bytes <= MAX_FINDING_BYTES || is_first(finding.kind) {
@@ -238,6 +246,13 @@ impl Record {
 
     fn of_kinds<'a>(&'a self, kinds: &'a [FindingKind]) -> impl Iterator<Item = &'a Finding> {
         self.findings.iter().filter(|finding| kinds.contains(&finding.kind))
+    }
+
+    /// Those that are quoted whole: up to the first that has a stack.
+    fn first_reports(&self) -> Vec<Finding> {
+        let reports = self.findings.iter().filter(|finding| finding.is_report()).take(QUOTED_REPORTS);
+        let count = reports.clone().position(|report| report.text.contains("+0x")).map_or(1, |index| index + 1);
+        reports.take(count).cloned().collect()
     }
 
     fn weigh(mut self, rules: &Rules, failure: Option<Failure>, was_paused: bool) -> Ruling {
@@ -279,6 +294,8 @@ impl Record {
         if was_paused && !is_proven && ruling.verdict != Verdict::Passed {
             ruling.add(Verdict::RigBroken, "the host paused the lab during the run, which may be the cause".into());
         }
+        // Last, so that what `--bad-if` matches does not depend on which symbols this host has.
+        lengthen(&mut ruling.reasons, &self.first_reports());
         Ruling { notes: self.notes, ..ruling }
     }
 
@@ -300,6 +317,15 @@ impl Record {
                 ruling.verdict = ruling.verdict.max(if is_unrelated { Verdict::Untestable } else { verdict });
                 ruling.reasons.extend((index < quoted).then(|| finding.reason.clone()));
             }
+        }
+    }
+}
+
+/// Puts the whole of each report in the place of its excerpt.
+fn lengthen(reasons: &mut [String], reports: &[Finding]) {
+    for report in reports {
+        if let Some(reason) = reasons.iter_mut().find(|reason| **reason == report.reason) {
+            *reason = report.long_reason();
         }
     }
 }

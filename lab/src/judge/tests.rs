@@ -180,3 +180,22 @@ fn a_protocol_that_refuses_the_stock_driver_points_to_the_extended_one() {
     }
     assert_eq!(notes(false, "Registered RDS/tcp transport"), "");
 }
+
+#[test]
+fn the_first_report_with_a_stack_is_quoted_whole_and_later_ones_in_short() {
+    const STACKLESS: &str = "NETDEV WATCHDOG: ib0 (ib_qib): transmit queue 0 timed out";
+    let report = |name: &str| {
+        let frames = (0..100).map(|depth| format!(" {name}{depth}+0x1/0x2"));
+        Vec::from_iter(
+            [SITE.into(), format!("Modules linked in: {name}")].into_iter().chain(frames).chain([END.into()]),
+        )
+    };
+    let [first, second] = ["first", "second"].map(report);
+    let judge =
+        plain().logs(4, &[STACKLESS]).logs(4, &Vec::from_iter(first.iter().chain(&second).map(String::as_str))).judge;
+    for mut reasons in [judge.reasons(), judge.rule(None).reasons] {
+        assert!(reasons.remove(0).ends_with(STACKLESS));
+        assert_eq!(reasons[0], format!("node1: the kernel reported:\n    {}", first.join("\n    ")));
+        assert!(reasons[1].contains("second9+") && !reasons[1].contains("second99+"), "{}", reasons[1]);
+    }
+}

@@ -36,7 +36,7 @@ impl Lab {
     pub fn unload(&self) -> Result<()> {
         let timeout = self.plan.scale(COMMAND_TIMEOUT);
         let modules = Vec::from_iter(self.plan.modules.iter().map(String::as_str).rev().chain(INFINIBAND));
-        let unload = |_, node: &Node| {
+        let unload = |number: usize, node: &Node| {
             let scan = LeakScan::prepare(node, timeout)?;
             node.run(END_USERS, timeout)?;
             self.remove(node, &modules)?;
@@ -48,7 +48,8 @@ impl Lab {
             node.sync_log(false, timeout)?;
             // The kernel's own count says less than the leaks, and no pattern for one of them would allow it.
             self.judge.allow(|finding| !leaks.is_empty() && finding.text.contains("new suspected memory leaks"));
-            leaks.iter().for_each(|leak| self.judge.add_report(node.name(), leak));
+            let symbols = &self.plan.guests[number - 1].parts.symbols;
+            leaks.iter().for_each(|leak| self.judge.add_report(node.name(), leak, symbols.get()));
             Ok(())
         };
         in_parallel(&self.nodes, unload).map(drop)
@@ -56,7 +57,13 @@ impl Lab {
 
     /// Gives each guest these updates in the place of those that it has, and loads anew the modules that differ, with
     /// those that need them. `added` are to be loaded with the driver. Returns the names of those that differ.
-    pub fn reload(&self, updates: &ModuleUpdates, added: &[String]) -> Result<BTreeSet<String>> {
+    /// `between` is called when the judge has all reports of the old code, and none of the new has run.
+    pub fn reload(
+        &self,
+        updates: &ModuleUpdates,
+        added: &[String],
+        between: impl FnOnce(),
+    ) -> Result<BTreeSet<String>> {
         let timeout = self.plan.scale(COMMAND_TIMEOUT);
         let mut awaited = self.ports(true)?;
         for (node, ports) in self.nodes.iter().zip(&mut awaited) {
@@ -74,6 +81,8 @@ impl Lab {
             Ok::<_, Error>((changed, removed, node.run("test -e /sys/module/ib_qib", timeout)?.success()))
         };
         let replaced = in_parallel(&self.nodes, replace)?;
+        self.collect_findings(timeout)?;
+        between();
         if replaced.iter().any(|&(.., has_driver)| !has_driver) {
             self.load_lower_layers()?;
         }

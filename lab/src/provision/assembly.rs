@@ -6,6 +6,8 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
+use qibemu_symbols::{SharedSymbols, Symbols};
+
 use super::cache::Cache;
 use super::carried::Driver;
 use super::debian_kernel::{BadKernelName, DebianKernel};
@@ -49,6 +51,8 @@ pub struct Recipe {
     pub modules: Vec<PathBuf>,
     /// A header to follow ours, if the driver has to be carried.
     pub shim: Option<PathBuf>,
+    /// Whether to fetch the symbols of a kernel of Debian's. Those that the cache has are always used.
+    pub fetches_symbols: bool,
     /// More of Debian 13's packages.
     pub packages: Vec<String>,
     /// What to unpack over the root.
@@ -63,7 +67,17 @@ impl Recipe {
     /// This kernel as it is, with our tools.
     pub fn of(kernel: KernelChoice) -> Self {
         let (driver, modules, packages, additions) = Default::default();
-        Self { kernel, driver, modules, shim: None, packages, additions, root: None, accelerator: None }
+        Self {
+            kernel,
+            driver,
+            modules,
+            shim: None,
+            fetches_symbols: false,
+            packages,
+            additions,
+            root: None,
+            accelerator: None,
+        }
     }
 }
 
@@ -82,7 +96,7 @@ pub struct Assembly {
     pub additions: Vec<PathBuf>,
     /// [`Recipe::root`], as a disk image.
     pub root: Option<PathBuf>,
-    recipe: Recipe,
+    pub(super) recipe: Recipe,
     target: Target,
     set: Option<ModuleSet>,
     _scratch: Scratch,
@@ -131,11 +145,13 @@ impl Cache {
             parts.module_updates = Some(set.updates.clone());
             parts.initramfs = initramfs::make(self, &toolchain, &Kernel { folder: set.scratch.path().into() }, folder)?;
         }
+        let module_files = set.iter().flat_map(|set| set.files.clone()).collect();
+        parts.symbols = SharedSymbols::new(self.symbols(recipe, &module_files)?);
         Ok(Assembly {
             parts,
             release: target.modules()?.release,
             modules: set.iter().flat_map(|set| set.loaded.clone()).collect(),
-            module_files: set.iter().flat_map(|set| set.files.clone()).collect(),
+            module_files,
             build_folder,
             additions: recipe.additions.iter().map(|&it| self.addition(it)).collect::<Result<_>>()?,
             root: recipe.root.as_ref().map(|root| root_image(&toolchain, root, folder)).transpose()?,
@@ -146,10 +162,11 @@ impl Cache {
         })
     }
 
-    /// Builds the modules of an assembly again, from their files as they are now.
-    pub fn rebuild(&self, assembly: &Assembly) -> Result<ModuleSet> {
+    /// Builds the modules of an assembly again, from their files as they are now. The symbols are those of that build.
+    pub fn rebuild(&self, assembly: &Assembly) -> Result<(ModuleSet, Symbols)> {
         assembly.set.as_ref().ok_or(Error::NothingToReload)?;
-        self.module_set(&assembly.recipe, &assembly.target)
+        let set = self.module_set(&assembly.recipe, &assembly.target)?;
+        self.symbols(&assembly.recipe, &set.files).map(|symbols| (set, symbols))
     }
 }
 

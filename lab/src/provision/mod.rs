@@ -13,6 +13,7 @@ mod cache;
 mod carried;
 mod debian;
 mod debian_kernel;
+mod debug_symbols;
 mod doctor;
 mod headers;
 mod index;
@@ -79,6 +80,7 @@ impl Cache {
             virtiofsd: virtiofsd::provide(self)?,
             accelerator: Accelerator::Tcg,
             kernel: kernel.image(),
+            symbols: Default::default(),
             initramfs: initramfs::provide(self, &toolchain, &kernel)?,
             root_image,
             modules_image: kernel.modules_image(),

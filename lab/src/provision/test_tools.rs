@@ -87,6 +87,16 @@ impl Cache {
         self.launcher("sigrok", "sigrok-cli", SIGROK_ENVIRONMENT, outputs)
     }
 
+    /// The debugger, with its Python.
+    pub fn gdb(&self) -> Result<PathBuf> {
+        self.launcher(
+            "gdb",
+            "gdb",
+            r#"PYTHONHOME="$tree/usr" PYTHONDONTWRITEBYTECODE=1"#,
+            &["bin/gdb", "tree/usr/bin/gdb"],
+        )
+    }
+
     /// Wireshark's command line program.
     pub fn tshark(&self) -> Result<PathBuf> {
         self.launcher("tshark", "tshark", TSHARK_ENVIRONMENT, &["bin/tshark", "tree/usr/bin/tshark"])

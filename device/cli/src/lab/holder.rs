@@ -1,19 +1,21 @@
 //! The life of a holder: it brings its lab up, serves requests until it is told to stop or its server dies, and rules.
 
 use std::os::unix::net::UnixListener;
-use std::path::{self, Path};
+use std::path;
 use std::sync::{Arc, mpsc};
+use std::thread;
 use std::time::Duration;
-use std::{fs, thread};
 
 use anyhow::Context;
-use qibemu_lab::{Assembly, Judge, KeptTimeline, Lab, OutputLog, Ruling, Scratch, Verdict, interrupt, log_folder};
+use qibemu_lab::{Judge, KeptTimeline, Lab, OutputLog, Ruling, Scratch, Verdict, interrupt, log_folder};
 
+use super::builds::Builds;
 use super::checkpoints::Checkpoints;
 use super::registry::{Claim, Details, End, this_build};
 use super::requests::Held;
 use super::up::{Args, Starter};
-use crate::run::{announce_debugger, early_ruling};
+use crate::debugger::Debugger;
+use crate::run::early_ruling;
 use crate::run_logs::{Conclusion, RunLogs};
 
 /// How often it looks for a signal, and at the server.
@@ -31,7 +33,6 @@ pub fn hold(args: &Args, starter: Starter) -> anyhow::Result<Verdict> {
     let judge = args.rules.judge(&args.lab_args.kernel, args.checks.strict);
     let served = bring_up(args, &judge, &mut logs)
         .and_then(|lab| serve(lab, args, &judge, &mut logs, &claim, starter).map_err(|it| early_ruling(&it)));
-    args.lab_args.guests.gdb.iter().filter(|socket| is_socket(socket)).for_each(|socket| _ = fs::remove_file(socket));
     match served {
         Ok(Served { ruling, was_asked, has_failed }) => {
             let folder = path::absolute(logs.path())?;
@@ -55,21 +56,16 @@ pub fn hold(args: &Args, starter: Starter) -> anyhow::Result<Verdict> {
     }
 }
 
-fn is_socket(path: &Path) -> bool {
-    use std::os::unix::fs::FileTypeExt;
-    path.symlink_metadata().is_ok_and(|found| found.file_type().is_socket())
-}
-
 /// A lab stays only if its boot has passed.
-fn bring_up(args: &Args, judge: &Judge, logs: &mut RunLogs) -> Result<(Lab, Assembly), Ruling> {
+fn bring_up(args: &Args, judge: &Judge, logs: &mut RunLogs) -> Result<(Lab, Builds), Ruling> {
     let mut prepare = || {
         let (mut plan, assembly) = args.lab_args.prepare()?;
         plan.stays_up = true;
         args.lab_args.draw_seed(&mut plan).map_or(Ok(()), |seed| logs.set_seed(seed))?;
-        plan.gdb.iter().try_for_each(|socket| announce_debugger(socket, &assembly))?;
-        logs.serve(&plan).map(|servers| (plan, assembly, servers))
+        let debugger = args.lab_args.debugger(&assembly)?.inspect(Debugger::announce);
+        logs.serve(&plan).map(|servers| (plan, assembly, debugger, servers))
     };
-    let (plan, assembly, servers) = prepare().map_err(|error| early_ruling(&error))?;
+    let (plan, assembly, debugger, servers) = prepare().map_err(|error| early_ruling(&error))?;
     let lab = Lab::ready(plan, servers, judge, logs.path()).map_err(|failure| judge.rule(Some(failure)))?;
     lab.check_after_command(Duration::MAX).into_iter().for_each(|failure| judge.add_failure(failure));
     judge.keep_backlog();
@@ -79,7 +75,7 @@ fn bring_up(args: &Args, judge: &Judge, logs: &mut RunLogs) -> Result<(Lab, Asse
         return Err(ruling);
     }
     Conclusion::of(&ruling).tell();
-    Ok((lab, assembly))
+    Ok((lab, Builds::new(assembly, debugger)))
 }
 
 struct Served {
@@ -92,7 +88,7 @@ struct Served {
 
 /// Fails only before the lab is detached.
 fn serve(
-    (lab, assembly): (Lab, Assembly),
+    (lab, builds): (Lab, Builds),
     args: &Args,
     judge: &Judge,
     run_logs: &mut RunLogs,
@@ -115,7 +111,7 @@ fn serve(
     starter.detach(&own_log)?;
 
     let (ask_down, down) = mpsc::channel();
-    let held = Arc::new(Held::new((lab, assembly), judge.clone(), checkpoints, logs, output_log, ask_down));
+    let held = Arc::new(Held::new((lab, builds), judge.clone(), checkpoints, logs, output_log, ask_down));
     let shared = Arc::clone(&held);
     thread::spawn(move || accept(&listener, &shared));
     let mut was_asked = false;

@@ -6,16 +6,15 @@ use std::mem;
 use std::os::unix::net::UnixStream;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::mpsc;
+use std::sync::{Arc, mpsc};
 use std::time::Duration;
 
 use anyhow::Context;
 use parking_lot::{MappedRwLockReadGuard, Mutex, RwLock, RwLockReadGuard};
-use qibemu_lab::{
-    Assembly, Cache, Failure, Invocation, Judge, Lab, OutputLog, Progress, Ruling, RunningCommand, Step, Verdict,
-};
+use qibemu_lab::{Cache, Failure, Invocation, Judge, Lab, OutputLog, Progress, Ruling, RunningCommand, Step, Verdict};
 use qibemu_trace::format::printable_lines;
 
+use super::builds::{Build, Builds};
 use super::checkpoints::Checkpoints;
 use super::name::Name;
 use super::protocol::{ExecId, ExecRequest, Reply, Request, receive, send};
@@ -28,8 +27,7 @@ const HELD: &str = "only `finish` takes it, and that never unlocks";
 /// A lab, and what its requests share. The locks are taken in this order, and none is held while waiting for a client.
 pub struct Held {
     checkpoints: Mutex<Option<Checkpoints>>,
-    /// The guests, and those of each restore, read its files.
-    assembly: Mutex<Option<Assembly>>,
+    builds: Mutex<Option<Builds>>,
     lab: RwLock<Option<Lab>>,
     execs: Mutex<Execs>,
     /// The lab's own, which keeps what happens while no command runs.
@@ -51,17 +49,17 @@ struct Execs {
 
 impl Held {
     pub fn new(
-        (lab, assembly): (Lab, Assembly),
+        (lab, builds): (Lab, Builds),
         judge: Judge,
         checkpoints: Checkpoints,
         logs: PathBuf,
         output_log: OutputLog,
         ask_down: mpsc::Sender<()>,
     ) -> Self {
-        let (checkpoints, assembly, lab) = (Some(checkpoints).into(), Some(assembly).into(), Some(lab).into());
+        let (checkpoints, builds, lab) = (Some(checkpoints).into(), Some(builds).into(), Some(lab).into());
         Self {
             checkpoints,
-            assembly,
+            builds,
             lab,
             execs: Mutex::default(),
             judge,
@@ -87,8 +85,7 @@ impl Held {
 
     /// Makes the final check and stops the lab. Rules on what has happened since the last command.
     pub fn finish(&self, unloads: bool) -> Ruling {
-        let (mut checkpoints, mut assembly, mut lab) =
-            (self.checkpoints.lock(), self.assembly.lock(), self.lab.write());
+        let (mut checkpoints, mut builds, mut lab) = (self.checkpoints.lock(), self.builds.lock(), self.lab.write());
         self.abandon_all();
         let mut ending = lab.take().expect(HELD);
         if unloads && let Err(error) = ending.unload() {
@@ -99,9 +96,9 @@ impl Held {
         if ruling.verdict != Verdict::Passed {
             ruling.reasons.extend(ending.timeline().save_numbered(self.execs.lock().last.0 + 1));
         }
-        drop((ending, checkpoints.take(), assembly.take()));
+        drop((ending, checkpoints.take(), builds.take()));
         // Other requests now wait until this process exits. Their clients then find the reason in the registry.
-        mem::forget((checkpoints, assembly, lab));
+        mem::forget((checkpoints, builds, lab));
         ruling
     }
 
@@ -257,15 +254,18 @@ impl Held {
     /// It is judged as a command is. A build that fails leaves the lab as it was.
     fn reload(&self) -> anyhow::Result<Conclusion> {
         // A checkpoint should not catch a guest with half of its modules.
-        let (_checkpoints, assembly) = (self.checkpoints.lock(), self.assembly.lock());
-        let set = match Cache::from_env()?.rebuild(assembly.as_ref().expect(HELD)) {
-            Ok(set) => set,
+        let (_checkpoints, mut builds) = (self.checkpoints.lock(), self.builds.lock());
+        let builds = builds.as_mut().expect(HELD);
+        let (set, symbols) = match Cache::from_env()?.rebuild(&builds.assembly) {
+            Ok((set, symbols)) => (Arc::new(set), symbols.into()),
             Err(error) => return Ok(Conclusion::of(&early_ruling(&error.into()))),
         };
         let (lab, id) = (self.lab(), self.register(&self.judge.for_command(Vec::new(), None)));
-        let reloaded = lab.reload(&set.updates, &set.loaded);
+        let (build, mut earlier) = (Build { symbols, _set: Some(set.clone()) }, None);
+        let reloaded = lab.reload(&set.updates, &set.loaded, || earlier = Some(builds.switch_to(build)));
         let conclusion =
             self.rule(&lab, id, reloaded.as_ref().err().map(|it| Failure::of(it, Verdict::Bad)), Duration::MAX);
+        drop(earlier);
         let summary = reloaded.ok().map(|names| match Vec::from_iter(names).join(", ") {
             names if names.is_empty() => "qibemu: no module has changed".into(),
             names => format!("qibemu: replaced {names}"),
@@ -275,17 +275,20 @@ impl Held {
     }
 
     fn save(&self, name: &Name) -> anyhow::Result<Conclusion> {
-        let mut checkpoints = self.checkpoints.lock();
+        let (mut checkpoints, mut builds) = (self.checkpoints.lock(), self.builds.lock());
         let lab = self.lab();
         anyhow::ensure!(!lab.nodes().is_empty(), "the lab has had no guests since a restore failed");
         let saved = checkpoints.as_mut().expect(HELD).save(name, |folder| Ok(lab.save(folder)?));
-        let Err(error) = saved else { return Ok(Conclusion::new(Verdict::Passed)) };
+        let Err(error) = saved else {
+            builds.as_mut().expect(HELD).save(name);
+            return Ok(Conclusion::new(Verdict::Passed));
+        };
         let verdict = error.downcast_ref().map_or(Verdict::RigBroken, |error| Failure::of(error, Verdict::Bad).verdict);
         Ok(Conclusion::new(verdict).and(&format!("the checkpoint {name} was not saved: {error:#}")))
     }
 
     fn restore(&self, name: &Name) -> anyhow::Result<Conclusion> {
-        let checkpoints = self.checkpoints.lock();
+        let (checkpoints, mut builds) = (self.checkpoints.lock(), self.builds.lock());
         let folder = checkpoints.as_ref().expect(HELD).find(name)?;
         self.lab().check_can_restore(&folder).with_context(|| format!("the checkpoint {name} was not restored"))?;
         let mut lab = self.lab.write();
@@ -300,6 +303,7 @@ impl Held {
             self.has_failed.store(true, Ordering::Relaxed);
             conclusion = conclusion.and(&format!("before the restore: {reason}"));
         }
+        builds.as_mut().expect(HELD).restore(name);
         Ok(match lab.restore(&folder) {
             Ok(()) => conclusion,
             Err(error) => {

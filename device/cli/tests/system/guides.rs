@@ -26,6 +26,8 @@ pub fn group() -> Group {
         #[Long]
         test_a_patch,
         #[Long]
+        debug_a_kernel,
+        #[Long]
         bisect,
         #[Long]
         bring_a_suite,
@@ -113,6 +115,12 @@ fn bring_a_suite(env: &mut TestEnv) -> Outcome {
 fn test_storage(env: &mut TestEnv) -> Outcome {
     let mut page = Page::read("guide/test-storage.md")?;
     page.replace("~/qibemu", &quote(&repository()));
+    Shell::start(env, &[])?.follow_all(&page)
+}
+
+fn debug_a_kernel(env: &mut TestEnv) -> Outcome {
+    let mut page = Page::read("guide/debug-a-kernel.md")?;
+    page.replace("gdb -x", &format!("{} -x", quote(&Cache::from_env()?.gdb()?)));
     Shell::start(env, &[])?.follow_all(&page)
 }
 

@@ -4,6 +4,7 @@ mod boards;
 mod command;
 mod course;
 mod debian_host;
+mod debugging;
 mod examples;
 mod guides;
 mod host;
@@ -32,6 +33,6 @@ fn main() -> ExitCode {
     groups.extend([runs::group(), verdicts::group(), kept_files::group(), warm::group()]);
     groups.extend([examples::group(), course::group(), boards::group(), views::group(), timeline::group()]);
     groups.extend([guides::group(), host::group(), kvm::group(), labs::group(), modules::group()]);
-    groups.extend([own_tests::group(), kernels::group()]);
+    groups.extend([own_tests::group(), kernels::group(), debugging::group()]);
     qibemu_suite::run(Arguments::from_args(), qibemu_suite::cases(&env, groups)).exit_code()
 }

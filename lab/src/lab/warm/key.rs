@@ -34,8 +34,17 @@ impl Key {
     /// modules nor the subnet, so one such guest serves many labs.
     pub fn of_kernel(plan: &Plan, guest: &Guest) -> Result<Self> {
         let Guest { parts, cpus, memory, kernel_args, iommu, disks, adapters, attach, launcher } = guest;
-        let Parts { qemu, accelerator, kernel, initramfs, root_image, modules_image, virtiofsd, module_updates } =
-            parts;
+        let Parts {
+            qemu,
+            accelerator,
+            kernel,
+            symbols: _,
+            initramfs,
+            root_image,
+            modules_image,
+            virtiofsd,
+            module_updates,
+        } = parts;
         let this = std::env::current_exe().at("find", "this program")?;
         let programs = plan.servers.iter().map(|server| &server.qibemu).chain([&this, qemu, virtiofsd]);
         let stamps =
