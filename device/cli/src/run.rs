@@ -86,8 +86,17 @@ pub struct CheckArgs {
 
 impl RuleArgs {
     pub fn judge(&self, kernel: &KernelArgs, is_strict: bool) -> Judge {
+        Judge::new(Rules { is_strict, ..self.rules(kernel) })
+    }
+
+    /// For the tests that follow a first boot.
+    pub fn judge_of_tests(&self, kernel: &KernelArgs) -> Judge {
+        Judge::new(Rules { is_strict: true, is_known_to_boot: true, ..self.rules(kernel) })
+    }
+
+    fn rules(&self, kernel: &KernelArgs) -> Rules {
         let (allowed, bad_if, parameters) = (self.allow_warning.clone(), self.bad_if.clone(), kernel.parameter_names());
-        Judge::new(Rules { allowed, bad_if, parameters, is_strict, is_extended: kernel.driver == Driver::Extended })
+        Rules { allowed, bad_if, parameters, is_extended: kernel.driver == Driver::Extended, ..Rules::default() }
     }
 }
 

@@ -231,7 +231,7 @@ fn try_kernel(
         return run_tests(args, tests, |test| runner.run(test), reports, boot.notes);
     }
     qibemu_suite::set_step_timeout(args.timeout().unwrap_or(DEFAULT_STEP_TIMEOUT));
-    let judge = args.rules.judge(&args.kernel, true);
+    let judge = args.rules.judge_of_tests(&args.kernel);
     let env = TestEnv {
         own_kernel: Some(own_kernel),
         judge,

@@ -56,6 +56,8 @@ pub struct Rules {
     pub parameters: Vec<String>,
     /// The suite's rule: any warning of a kernel's or of the server's counts.
     pub is_strict: bool,
+    /// Whether the kernel has booted before. What cannot be tested is then a skip, which excuses nothing.
+    pub is_known_to_boot: bool,
     /// Whether the driver is the extended one, so that nobody is advised to use it.
     pub is_extended: bool,
 }
@@ -264,7 +266,7 @@ impl Record {
         }
         for Failure { verdict, reason } in mem::take(&mut self.failures) {
             // A kernel that cannot be tested may well fail the final check too.
-            if ruling.verdict != Verdict::Untestable || verdict == Verdict::RigBroken || rules.is_strict {
+            if ruling.verdict != Verdict::Untestable || verdict == Verdict::RigBroken || rules.is_known_to_boot {
                 ruling.add(verdict, reason);
             }
         }
@@ -311,8 +313,8 @@ impl Record {
             for (index, finding) in self.of_kinds(kinds).enumerate() {
                 // A kernel that cannot boot is bad only if it is the InfiniBand code that stops it.
                 let is_unrelated = ruling.verdict == Verdict::Untestable
-                    && !rules.is_strict
-                    && finding.is_report()
+                    && !rules.is_known_to_boot
+                    && (finding.is_report() || finding.kind == Message)
                     && !DRIVER_FRAME.is_match(&finding.text);
                 ruling.verdict = ruling.verdict.max(if is_unrelated { Verdict::Untestable } else { verdict });
                 ruling.reasons.extend((index < quoted).then(|| finding.reason.clone()));

@@ -57,7 +57,7 @@ fn plain() -> Kernel {
 }
 
 fn strict() -> Kernel {
-    Kernel::under(Rules { is_strict: true, ..Rules::default() })
+    Kernel::under(Rules { is_strict: true, is_known_to_boot: true, ..Rules::default() })
 }
 
 fn allowing(pattern: &str) -> Kernel {
@@ -109,6 +109,15 @@ fn only_the_suite_minds_a_loud_line_and_not_that_of_a_busy_host() {
         "ib_qib 0000:01:00.0: qib0: Performance problem: bandwidth to PIO buffers is only 2 MiB/sec",
     ];
     assert_eq!(strict().logs(4, &notices).logs(6, &["quiet"]).logs(12, &["a program's"]).verdict(None), Passed);
+}
+
+#[test]
+fn a_strict_run_does_not_blame_a_kernel_that_cannot_boot_for_its_complaints() {
+    let run = || Kernel::under(Rules { is_strict: true, ..Rules::default() });
+    for lines in [&["virtio_blk: probe failed"][..], &[SITE, END]] {
+        assert_eq!([None, Some(Untestable)].map(|failure| run().logs(4, lines).verdict(failure)), [Bad, Untestable]);
+        assert_eq!(strict().logs(4, lines).verdict(Some(Untestable)), Bad);
+    }
 }
 
 #[test]

@@ -41,7 +41,7 @@ pub struct TestEnv {
 impl TestEnv {
     /// An environment with Debian's kernels.
     pub fn new(qibemu: impl Into<PathBuf>, log_dir: impl Into<PathBuf>) -> Self {
-        let judge = Judge::new(Rules { is_strict: true, ..Rules::default() });
+        let judge = Judge::new(Rules { is_strict: true, is_known_to_boot: true, ..Rules::default() });
         Self { qibemu: qibemu.into(), log_dir: log_dir.into(), own_kernel: None, judge, starts_warm: true }
     }
 

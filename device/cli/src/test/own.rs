@@ -98,7 +98,7 @@ impl<'args> Runner<'args> {
             let save = |folder: &PathBuf| lab.nodes().iter().try_for_each(|node| node.save_coverage(folder));
             self.args.coverage.iter().try_for_each(save).map(|()| None)
         };
-        let ruling = run::run_once(&plan, &rules.judge(&lab_args.kernel, true), logs, &action);
+        let ruling = run::run_once(&plan, &rules.judge_of_tests(&lab_args.kernel), logs, &action);
         let (claim, printed) = ended.take().unwrap_or((Claim::Nothing, Printed::default()));
         Ok(describe(ruling, claim, printed))
     }
