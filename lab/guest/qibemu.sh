@@ -9,7 +9,13 @@ qibemu_end() {
     exit "$1"
 }
 
-fail() { qibemu_end 1 FAIL "$*"; }
+# In a subshell, as of $(counter ...), `exit` would end only that. While something is awaited, it should.
+trap 'exit 1' USR1
+fail() {
+    set +x
+    (qibemu_end 1 FAIL "$*") || [ "${qibemu_is_trying:-}" ] || kill -USR1 $$
+    exit 1
+}
 xfail() { qibemu_end 2 XFAIL "$*"; }
 xpass() { qibemu_end 3 XPASS "$*"; }
 skip() { qibemu_end 4 SKIP "$*"; }
@@ -19,7 +25,7 @@ qibemu_wait() {
     qibemu_awaited=$1
     shift
     IFS=. read -r qibemu_start _ </proc/uptime
-    until qibemu_output=$("$@" 2>&1); do
+    until qibemu_output=$(qibemu_is_trying=yes && "$@" 2>&1); do
         IFS=. read -r qibemu_now _ </proc/uptime
         [ $((qibemu_now - qibemu_start)) -le "${WAIT_TIMEOUT:-60}" ] ||
             fail "waited ${WAIT_TIMEOUT:-60} s for $qibemu_awaited${qibemu_output:+; last seen: $qibemu_output}"

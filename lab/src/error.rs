@@ -55,7 +55,7 @@ pub enum Error {
     )]
     Tool { program: String, output: String },
     #[error("{} {problem}", path.display())]
-    UnfitFolder { path: PathBuf, problem: String },
+    UnfitPath { path: PathBuf, problem: String },
     #[error("{name} does not build for Linux {release}:\n{output}")]
     ModuleBuild { name: String, release: String, output: String },
     #[error(
@@ -97,7 +97,7 @@ pub enum Error {
     )]
     NoVirtiofsd,
     #[error(
-        "this kernel does not translate the adapter's DMA strictly, as --iommu asks; it needs Linux 5.11 or later, \
+        "this kernel does not translate the adapter's DMA strictly, as --iommu asks; it needs Linux 5.10 or later, \
          CONFIG_INTEL_IOMMU, and no argument that turns the IOMMU off"
     )]
     NoIommu,

@@ -111,7 +111,7 @@ pub fn hash_of(file: &Path) -> Result<String> {
 
 /// The paths in a folder of all its files that a build might read, in order.
 pub fn source_files(folder: &Path) -> Result<Vec<String>> {
-    let refuse = |problem: String| Error::UnfitFolder { path: folder.into(), problem };
+    let refuse = |problem: String| Error::UnfitPath { path: folder.into(), problem };
     let is_hidden = |entry: &DirEntry| entry.depth() > 0 && entry.file_name().as_encoded_bytes().starts_with(b".");
     let entries = WalkDir::new(folder).follow_links(true).into_iter().filter_entry(|entry| !is_hidden(entry));
     let (mut files, mut bytes) = (Vec::new(), 0);

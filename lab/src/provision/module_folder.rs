@@ -51,7 +51,7 @@ impl<'a> Builder<'a> {
                     if let Some(other) = unpacked.filter(|other| other.top != found.top) {
                         let problem =
                             format!("and {} both hold the kernel's source; leave one out", found.top.display());
-                        return Err(Error::UnfitFolder { path: other.top, problem });
+                        return Err(Error::UnfitPath { path: other.top, problem });
                     }
                     unpacked = Some(found);
                     parts.push(folder);
@@ -81,7 +81,7 @@ impl<'a> Builder<'a> {
     fn build_folder(&mut self, folder: &Path, name: &Path) -> Result<Vec<PathBuf>> {
         if !["Kbuild", "Makefile"].iter().any(|file| folder.join(file).is_file()) {
             let problem = "has no Kbuild or Makefile; for NAME.c, a Kbuild needs only the line `obj-m := NAME.o`";
-            return Err(Error::UnfitFolder { path: name.into(), problem: problem.into() });
+            return Err(Error::UnfitPath { path: name.into(), problem: problem.into() });
         }
         let copy = self.copy(folder, name)?;
         self.make(&copy, name, self.interface.as_ref().map(BuildCopy::source).as_deref())?;

@@ -131,7 +131,7 @@ impl Modules {
     /// The name of a module that the user gave, if this kernel can load it.
     pub fn examine(&self, toolchain: &Toolchain, path: &Path) -> Result<String> {
         let unfit = |problem: String| Error::UnfitKernel { path: path.into(), problem };
-        let file = path.canonicalize().map_err(|cause| unfit(format!("cannot be read: {cause}")))?;
+        let file = find_product(path, "")?;
         let field = |name: &str| {
             let value = run_tool(toolchain.command("modinfo").args(["-F", name]).arg(&file)).unwrap_or_default();
             value.split_whitespace().next().map(String::from).ok_or_else(|| unfit("is not a kernel module".into()))
@@ -145,6 +145,23 @@ impl Modules {
             Ok(name)
         }
     }
+}
+
+/// The real path of a user's kernel or module. If it is missing from a kernel's tree, this commit may not build it, and
+/// a bisect can go on. Any other is a typing mistake, for which a bisect would skip every commit.
+pub fn find_product(path: &Path, advice: &str) -> Result<PathBuf> {
+    path.canonicalize().map_err(|cause| {
+        let is_product =
+            path.ends_with("bzImage") || path.ends_with("vmlinux") || path.extension().is_some_and(|it| it == "ko");
+        let is_in_build =
+            path.ancestors().skip(1).any(|folder| ["Kbuild", "Makefile"].iter().any(|it| folder.join(it).exists()));
+        let (path, problem) = (path.into(), format!("cannot be read: {cause}{advice}"));
+        if is_product && is_in_build {
+            Error::UnfitKernel { path, problem }
+        } else {
+            Error::UnfitPath { path, problem }
+        }
+    })
 }
 
 /// A path without the endings of a module. A build folder's list ends each in `.o`.

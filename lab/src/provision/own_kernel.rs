@@ -4,7 +4,7 @@ use std::fs::{self, File};
 use std::io::Read;
 use std::path::{Path, PathBuf};
 
-use super::modules_disk::Modules;
+use super::modules_disk::{Modules, find_product};
 use crate::error::{Error, Result};
 
 /// A config fragment with all that guests need.
@@ -32,9 +32,8 @@ impl OwnKernel {
     /// `path` is a build folder, or an image in one, or an installed image.
     pub fn find(path: &Path) -> Result<Self> {
         let unfit = |problem: String| Error::UnfitKernel { path: path.into(), problem };
-        let path = path.canonicalize().map_err(|cause| {
-            unfit(format!("cannot be read ({cause}); a kernel is 6.12, 6.1, latest, a bzImage or a build folder"))
-        })?;
+        let path =
+            find_product(path, "; a kernel is 6.12, 6.1, 5.10, latest, debian:VERSION, a bzImage or a build folder")?;
         let is_build = |folder: &&Path| folder.join("include/config/kernel.release").exists();
         let image = match path.ancestors().take(2).find(is_build) {
             Some(folder) if path.is_dir() || path.ends_with("vmlinux") => folder.join(BUILT_IMAGE),

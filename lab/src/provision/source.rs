@@ -58,7 +58,7 @@ impl Cache {
             entries => entries.at("unpack into", folder)?.next().is_none(),
         };
         if !is_free {
-            return Err(Error::UnfitFolder { path: folder.into(), problem: "is not empty; name a new folder".into() });
+            return Err(Error::UnfitPath { path: folder.into(), problem: "is not empty; name a new folder".into() });
         }
         let toolchain = toolchain::provide(self)?;
         let kernel = kernel::provide(self, &toolchain, name)?;
@@ -93,7 +93,7 @@ impl Unpacked {
         let json = if path.metadata().at("read", &path)?.len() <= MAX_BYTES { tree::read(&path)? } else { Vec::new() };
         let record = serde_json::from_slice(&json).ok().filter(|record: &Self| record.format == FORMAT);
         let problem = "is damaged, or from a later qibemu; take that of a folder that `qibemu source` has just made";
-        let record = record.ok_or(Error::UnfitFolder { path, problem: problem.into() })?;
+        let record = record.ok_or(Error::UnfitPath { path, problem: problem.into() })?;
         let came_with_it = record.files.keys().any(|file| top.join(file).starts_with(folder));
         Ok(came_with_it.then(|| Self { top: top.into(), ..record }))
     }
@@ -102,7 +102,7 @@ impl Unpacked {
     pub fn compare_with(&self, release: &str) -> Result<Option<String>> {
         let problem = format!("holds the source of Linux {}, not {release}", self.release);
         if series_of(&self.release) != series_of(release) {
-            return Err(Error::UnfitFolder {
+            return Err(Error::UnfitPath {
                 path: self.top.clone(),
                 problem: problem + "; name that kernel with --kernel",
             });

@@ -21,6 +21,8 @@ const QUOTED_BEFORE: usize = 10;
 
 static RESULT: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"^(not |)ok(?:\s+|$)([0-9]+\b|)\s*(?:- |)((?:\\.|[^#])*)#?\s*(.*)$").unwrap());
+/// Not in a comment, in a quotation, or in the trace of `set -x`.
+static GLUED: LazyLock<Regex> = LazyLock::new(|| Regex::new(r#"^[^#+'"`]+(not ok ([0-9]+)\b.*)$"#).unwrap());
 static PLAN: LazyLock<Regex> = LazyLock::new(|| Regex::new(r"^1\.\.([0-9]+)\s*(?:#\s*|$)(.*)$").unwrap());
 static DIRECTIVE: LazyLock<Regex> =
     LazyLock::new(|| Regex::new(r"(?i)^(skip|todo|xfail|xpass)(?:ped)?\b:?\s*(.*)$").unwrap());
@@ -94,7 +96,19 @@ impl TapReader {
     fn end_line(&mut self) {
         let bytes = mem::take(&mut self.line);
         let line = String::from_utf8_lossy(&bytes);
+        let line = console::strip_ansi_codes(&line);
+        line.split('\r').for_each(|line| self.read_line(line));
+    }
+
+    /// The next result, if it is a failure that follows other output on its line, as standard error may cause.
+    fn glued_failure<'a>(&self, text: &'a str) -> Option<&'a str> {
+        let (_, [result, number]) = GLUED.captures(text)?.extract();
+        (number.parse() == Ok(self.levels.last().map_or(0, |level| level.count) + 1)).then_some(result)
+    }
+
+    fn read_line(&mut self, line: &str) {
         let (text, indent) = (line.trim(), line.len() - line.trim_start().len());
+        let text = if RESULT.is_match(text) { text } else { self.glued_failure(text).unwrap_or(text) };
         if text.is_empty() {
             return;
         }
@@ -218,7 +232,7 @@ mod tests {
     fn results_nest_by_their_indent() {
         let printed = read(
             "KTAP version 1\r\n1..5\r\n  KTAP version 1\n  1..2\n    1..1\n    ok 1 deep\n  ok 1 - a\n  \
-             not ok 2 b # SKIP no disk\nok 1 outer\nnoise\nnot ok 2 c # TODO later\nok 3 # XFAIL known\nok 4 d # todo\n\
+             not ok 2 b # SKIP no disk\nok 1 outer\n+ echo not ok 2\nwas not ok 7 times\nnot ok 2 c # TODO later\nok 3 # XFAIL known\nok 4 d # todo\n\
              ok 5 e # rcode=0",
         );
         let wanted = "outer=Passed[a=Passed[deep=Passed] b=Untestable] c=XFAIL subtest 3=XFAIL d=XPASS e=Passed";
@@ -234,6 +248,9 @@ mod tests {
             ("ok 1 a\n  not ok 1 orphan", "the subtest \"orphan\" failed"),
             ("  not ok 1 orphan\n1..0", "the subtest \"orphan\" failed"),
             ("1..2\nok 1", "its plan has 2 subtests, and it reported 1"),
+            ("ok 1\nworking...not ok 2 glued", "the subtest \"glued\" failed"),
+            ("50%\rnot ok over", "the subtest \"over\" failed"),
+            ("\x1b[31mnot ok\x1b[0m red", "the subtest \"red\" failed"),
             ("ok 1\nBail out! No link", "it printed \"Bail out! No link\""),
             (&flood, "the subtest \"late\" failed"),
         ];

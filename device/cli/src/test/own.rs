@@ -56,10 +56,13 @@ impl<'args> Runner<'args> {
 
     pub fn run(&mut self, test: &OwnTest) -> Ran {
         let cannot_start = |error| Ran { is_lab_unfit: true, ..Ran::of(run::early_ruling(&error)) };
-        let mut logs = match RunLogs::new(Some(&self.logs.join(&test.file_name))) {
-            Ok(logs) => logs,
-            Err(error) => return cannot_start(error),
-        };
+        let folder = self.logs.join(&test.file_name);
+        // The logs of an earlier run are still there if the user keeps a file of their own beside them.
+        let mut logs =
+            match log_folder::clear(&folder, None).map_err(Into::into).and_then(|()| RunLogs::new(Some(&folder))) {
+                Ok(logs) => logs,
+                Err(error) => return cannot_start(error),
+            };
         let mut ran = self.try_run(test, &mut logs).unwrap_or_else(cannot_start);
         let conclusion = logs.conclude(ran.ruling.clone());
         if conclusion.verdict > ran.ruling.verdict {
@@ -122,6 +125,8 @@ impl<'args> Runner<'args> {
         let claim = if let Ok(Ending::Exited(code)) = ending { Claim::of(code, &printed) } else { Claim::Nothing };
         let named = |Failure { verdict, reason }| Failure { verdict, reason: format!("{}: {reason}", test.name) };
         let failure = match &claim {
+            // The final check gives the same reason, and the judge tells it once.
+            Claim::Nothing if ending.is_err() => ending.err(),
             Claim::Nothing => lab.failure_of(&invocation(&[&program]), ending).map(named),
             Claim::Failed(reason) => Some(named(Failure { verdict: Verdict::Bad, reason: reason.clone() })),
             Claim::Skipped(reason) => Some(Failure { verdict: Verdict::Untestable, reason: reason.clone() }),

@@ -12,7 +12,7 @@ use crate::debian_host;
 pub fn group() -> Group {
     let tests = tests![
         a_mistake_in_the_folder_is_refused_before_anything_boots,
-        a_script_from_windows_runs_and_stays_as_it_is,
+        a_script_from_windows_runs_and_the_users_files_stay,
         each_ending_gets_its_verdict,
         a_guest_records_only_among_its_results,
         #[Long]
@@ -119,11 +119,16 @@ fn a_mistake_in_the_folder_is_refused_before_anything_boots(env: &mut TestEnv) -
     Ok(())
 }
 
-fn a_script_from_windows_runs_and_stays_as_it_is(env: &mut TestEnv) -> Outcome {
+fn a_script_from_windows_runs_and_the_users_files_stay(env: &mut TestEnv) -> Outcome {
     let script = "\u{feff}#!/bin/sh\r\n# qibemu: cpus = 2\r\ntest $(nproc) = 2\r\n";
     fs::create_dir(env.log_dir.join("t"))?;
     write_script(&env.log_dir.join("t/a"), script)?;
-    assert_contains(&call(env, "test --tests t --logs logs")?.assert(0, &[]).stdout, "1 passed");
+    fs::create_dir_all(env.log_dir.join("logs/t/a"))?;
+    fs::write(env.log_dir.join("logs/t/a/notes"), "the user's")?;
+    for _ in 0..2 {
+        assert_contains(&call(env, "test --tests t --logs logs")?.assert(0, &[]).stdout, "1 passed");
+    }
+    assert_eq!(text(env, "logs/t/a/notes")?, "the user's");
     assert_eq!(text(env, "t/a")?, script);
     Ok(())
 }
@@ -235,19 +240,20 @@ fn the_shell_functions_wait_and_fail(env: &mut TestEnv) -> Outcome {
         wait_server
         wait_counter node2 port_rcv_packets $((packets + 5))
         run_pair node2 ibv_rc_pingpong --iters 5 >/dev/null
-        WAIT_TIMEOUT=0
+        export WAIT_TIMEOUT=0
         for call in 'wait_log node1 late.line' 'wait_port node2 down' 'wait_port node2 up' 'wait_until false' \
-            'wait_counter node1 link_downed 200' 'wait_counter node1 no_such 0' 'start_server node2 sleep 100'; do
-            ($call; echo "$call went on") 2>&1 || echo "$?"
+            'wait_counter node1 link_downed 200' 'wait_counter node1 no_such 0' 'start_server node2 sleep 100' \
+            'test "$(counter node1 no_such)" = 0'; do
+            $1 -c ". qibemu.sh; $call; echo it went on" 2>&1 || echo "$?"
         done
         WAIT_TIMEOUT=60
-        (run_pair node2 false; echo 'it went on') 2>&1 || echo "$?""#;
+        $1 -c '. qibemu.sh; run_pair node2 false; echo it went on' 2>&1 || echo "$?""#;
     fs::write(env.log_dir.join("script"), script)?;
-    let ended = run(env, "--nodes 2 -- sh -c 'sh script && bash script'")?;
+    let ended = run(env, "--nodes 2 -- sh -c 'sh script sh && bash script bash'")?;
     let stdout = &ended.assert(0, &[]).stdout;
     assert_eq!(
         (stdout.lines().filter(|&line| line == "1").count(), stdout.contains("went on")),
-        (16, false),
+        (18, false),
         "{stdout}"
     );
     assert_contains(stdout, "FAIL: waited 0 s for node2 to be down; last seen: 4: ACTIVE");

@@ -113,6 +113,14 @@ fn a_panic_on_another_node_gives_1(env: &mut TestEnv) -> Outcome {
 
 fn a_kernel_that_cannot_be_tested_gives_125(env: &mut TestEnv) -> Outcome {
     run(env, "--kernel /dev/null")?.assert(125, &["cannot be tested: /dev/null is not a bzImage"]);
+    for words in ["--kernel 6.18", "--kernel debain:6.18", "--module nope.ko", "--module nope"] {
+        run(env, words)?.assert(200, &["cannot be read"]);
+    }
+    fs::create_dir(env.log_dir.join("linux"))?;
+    fs::write(env.log_dir.join("linux/Makefile"), "")?;
+    for words in ["--kernel linux/arch/x86/boot/bzImage", "--module linux/unbuilt.ko"] {
+        run(env, words)?.assert(125, &["cannot be read"]);
+    }
     run(env, "--kernel .")?.assert(125, &["not a kernel's build folder"]);
     run(env, "--module /dev/null")?.assert(125, &["is not a kernel module"]);
     module(env, "grumble", r#"WARN(1, "planted"); return 0;"#)?;
