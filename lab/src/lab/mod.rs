@@ -29,6 +29,7 @@ pub use self::bring_up::address;
 pub use self::command::{Invocation, RunningCommand};
 pub use self::input::Input;
 pub use self::kept_timeline::KeptTimeline;
+pub(crate) use self::modules::INFINIBAND;
 pub use self::output::OutputLog;
 pub use self::plan::{Plan, ServerPlan};
 use self::relay::RunningRelay;

@@ -5,26 +5,26 @@ use std::collections::BTreeSet;
 use super::Lab;
 use super::leaks::LeakScan;
 use crate::error::{Error, Result};
-use crate::guest::{COMMAND_TIMEOUT, IPOIB, LOWER_LAYERS, ModuleUpdates, Node};
+use crate::guest::{COMMAND_TIMEOUT, IPOIB, LOWER_LAYERS, ModuleUpdates, Node, Output};
+use crate::host::excerpt::tail;
 use crate::host::process::in_parallel;
 
-/// All else depends on one of these, even if a kernel has the core built in.
-const INFINIBAND: [&str; 9] =
-    ["ib_core", "rdmavt", "ib_qib", "ib_cm", "iw_cm", "rdma_cm", "ib_umad", "ib_uverbs", "ib_ipoib"];
+/// What a lab loads. All else depends on one of these, even if a kernel has the core built in.
+pub(crate) const INFINIBAND: [&str; 10] =
+    ["ib_core", "rdmavt", "ib_qib", "ib_cm", "iw_cm", "rdma_cm", "rdma_ucm", "ib_umad", "ib_uverbs", "ib_ipoib"];
 
-/// Takes modules. Removes those that are loaded, after all that need them, and prints each name. If one stays, it loads
-/// the others again. A module may let go of another only some time after its last user has left.
+/// Takes modules. Removes those that are loaded, after all that need them, and prints each name. It fails at the first
+/// that stays. A module may let go of another only some time after its last user has left.
 const REMOVE: &str = r#"
     remove() {
         local holder
         [[ -e /sys/module/$1/initstate ]] || return 0
         for holder in /sys/module/"$1"/holders/*; do remove "${holder##*/}"; done
         for _ in {1..50}; do read -r users <"/sys/module/$1/refcnt" && ((users > 0)) && sleep 0.1 || break; done
-        rmmod -- "$1" || { modprobe -qa -- "${removed[@]}"; exit 1; }
-        removed=("$1" "${removed[@]}")
+        rmmod -- "$1" || exit
+        echo "$1"
     }
-    for module; do remove "$module"; done
-    echo "${removed[@]}""#;
+    for module; do remove "$module"; done"#;
 /// A daemon that a command has left running, such as OpenSM, would keep its modules in use.
 const END_USERS: &str = r#"
     find /proc/[0-9]*/fd \( -lname '/dev/infiniband/*' -o -lname '/dev/ipath*' \) 2>/dev/null |
@@ -39,7 +39,7 @@ impl Lab {
         let unload = |number: usize, node: &Node| {
             let scan = LeakScan::prepare(node, timeout)?;
             node.run(END_USERS, timeout)?;
-            self.remove(node, &modules)?;
+            self.remove(node, &modules)?.1?;
             let Some(scan) = scan else {
                 self.judge.note("this kernel cannot scan for leaks; `qibemu kconfig --debug` adds kmemleak".into());
                 return Ok(());
@@ -71,25 +71,29 @@ impl Lab {
             let down = node.run("cd /sys/class/infiniband/qib0/ports && grep -L ACTIVE */state", timeout)?.stdout;
             ports.retain(|port| !down.contains(&format!("{port}/")));
         }
-        let replace = |_, node: &Node| {
-            // Only the guest knows, since it may have been restored from a checkpoint.
-            let changed = updates.differences(&node.check(&format!("cat /{}", ModuleUpdates::SUMS), timeout)?);
-            let removed = self.remove(node, &Vec::from_iter(changed.iter().map(String::as_str)))?;
-            if !changed.is_empty() {
-                node.exec(&["tar", "-xC", "/usr/lib/modules"], &updates.archive()?)?.check(timeout)?;
-            }
-            Ok::<_, Error>((changed, removed, node.run("test -e /sys/module/ib_qib", timeout)?.success()))
-        };
-        let replaced = in_parallel(&self.nodes, replace)?;
+        // Only a guest knows, since it may have been restored from a checkpoint.
+        let sums = in_parallel(&self.nodes, |_, node| node.check(&format!("cat /{}", ModuleUpdates::SUMS), timeout))?;
+        let changed = BTreeSet::from_iter(sums.iter().flat_map(|sums| updates.differences(sums)));
+        let names = Vec::from_iter(changed.iter().map(String::as_str));
+        let (removed, refusals): (Vec<_>, Vec<_>) =
+            in_parallel(&self.nodes, |_, node| self.remove(node, &names))?.into_iter().unzip();
+        let refusal = refusals.into_iter().collect::<Result<()>>();
         self.collect_findings(timeout)?;
-        between();
-        if replaced.iter().any(|&(.., has_driver)| !has_driver) {
+        // If a module stays on one node, all get their old ones back.
+        if refusal.is_ok() {
+            between();
+            let archive = updates.archive()?;
+            let nodes = self.nodes.iter().filter(|_| !changed.is_empty());
+            in_parallel(nodes, |_, node| node.exec(&["tar", "-xC", "/usr/lib/modules"], &archive)?.check(timeout))?;
+        }
+        let drivers = in_parallel(&self.nodes, |_, node| node.run("test -e /sys/module/ib_qib", timeout))?;
+        if !drivers.iter().all(Output::success) {
             self.load_lower_layers()?;
         }
         let load = |number: usize, node: &Node| {
             let is_known =
                 |name: &&str| node.exec(&["modinfo", "--", name], &[]).and_then(|it| it.check(timeout)).is_ok();
-            let removed = replaced[number - 1].1.iter().map(String::as_str).filter(is_known);
+            let removed = removed[number - 1].iter().map(String::as_str).filter(is_known);
             // An earlier reload may have failed before it had loaded them all.
             let usual = LOWER_LAYERS.into_iter().chain([IPOIB]).chain(added.iter().map(String::as_str));
             let names = removed.chain(usual.filter(|_| self.plan.load_driver));
@@ -99,13 +103,16 @@ impl Lab {
         in_parallel(&self.nodes, load)?;
         self.address_interfaces()?;
         self.await_links(&awaited, self.plan.root.is_none())?;
-        Ok(replaced.into_iter().next().unwrap_or_default().0)
+        refusal.map(|()| changed)
     }
 
-    /// Returns the modules that it has removed, in an order in which they can be loaded.
-    fn remove(&self, node: &Node, modules: &[&str]) -> Result<Vec<String>> {
+    /// Returns the modules that it has removed, in an order in which they can be loaded, and whether that is all.
+    fn remove(&self, node: &Node, modules: &[&str]) -> Result<(Vec<String>, Result<()>)> {
         let argv = [&["bash", "-c", REMOVE, "rmmod"], modules].concat();
-        let removed = node.exec(&argv, &[])?.named("rmmod").check(self.plan.scale(COMMAND_TIMEOUT))?;
-        Ok(removed.split_whitespace().map(String::from).collect())
+        let Output { code, stdout, stderr } =
+            node.exec(&argv, &[])?.named("rmmod").wait(self.plan.scale(COMMAND_TIMEOUT))?;
+        let refusal =
+            Error::CommandFailed { node: node.name().into(), command: "rmmod".into(), code, output: tail(&stderr) };
+        Ok((stdout.split_whitespace().rev().map(String::from).collect(), if code == 0 { Ok(()) } else { Err(refusal) }))
     }
 }

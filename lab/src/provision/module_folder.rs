@@ -135,8 +135,12 @@ impl<'a> Builder<'a> {
         let mut make = self.kbuild.make(&source, &copy.beside("launchers"))?;
         // A Makefile that is also meant to be run by hand finds its own folder by PWD.
         make.arg("--silent").arg(format!("KCFLAGS=@{}", options.display())).arg(format!("PWD={from}"));
-        // Kbuild would remark for each module that it cannot describe the types for BPF.
-        make.args(matches!(self.kbuild, Kbuild::Debian(..)).then_some("CONFIG_DEBUG_INFO_BTF_MODULES="));
+        if let Kbuild::Debian(..) = self.kbuild {
+            // Kbuild would remark that we have another compiler than Debian had, and no means to describe types for BPF.
+            let settings =
+                ["CC_VERSION_TEXT=", "CONFIG_CC_VERSION_TEXT=", "PAHOLE_VERSION=0", "CONFIG_PAHOLE_VERSION=0"];
+            make.args(settings).arg("CONFIG_DEBUG_INFO_BTF_MODULES=");
+        }
         if let Some(top) = headers {
             let folders = String::from_iter(INCLUDES.map(|folder| format!(" -I{}", top.join(folder).display())));
             // Only this comes before the kernel's own folders.
@@ -178,13 +182,9 @@ impl<'a> Builder<'a> {
     }
 }
 
-/// A file of options with which the compiler names the `original` of a `copy`, and finds the headers that lie near it.
+/// A file of options with which the compiler names the `original` of a `copy`.
 fn compiler_options(copy: &str, original: &str) -> String {
-    let options = [
-        format!("-fdebug-prefix-map={copy}={original}"),
-        format!("-fmacro-prefix-map={copy}/="),
-        format!("-idirafter{original}"),
-    ];
+    let options = [format!("-fdebug-prefix-map={copy}={original}"), format!("-fmacro-prefix-map={copy}/=")];
     options.map(|option| format!("\"{}\"\n", option.replace('\\', r"\\").replace('"', "\\\""))).concat()
 }
 

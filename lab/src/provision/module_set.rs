@@ -19,7 +19,7 @@ use super::{headers, module_updates};
 use crate::error::{Error, Result};
 use crate::guest::ModuleUpdates;
 use crate::host::process::Scratch;
-use crate::lab::Key;
+use crate::lab::{INFINIBAND, Key};
 
 /// The kernel that modules must fit.
 pub enum Target {
@@ -93,6 +93,12 @@ impl Cache {
             }
         }
         let mut messages = Vec::new();
+        let is_idle = |name: &&str| !loaded.iter().any(|it| it == name) && !INFINIBAND.contains(name);
+        let idle = Vec::from_iter(files.keys().map(String::as_str).filter(is_idle)).join(", ");
+        if !idle.is_empty() {
+            messages
+                .push(format!("qibemu: in the place of the kernel's own, and not loaded until a command asks: {idle}"));
+        }
         let shim = recipe.shim.as_deref();
         if files.contains_key(DRIVER) && is_extended {
             return Err(Error::TwoDrivers);

@@ -126,7 +126,14 @@ impl Held {
             }
         };
         let refusal = |error| Conclusion::new(Verdict::RigBroken).and(&format!("{error:#}"));
-        send(stream, &Reply::Concluded(conclusion.unwrap_or_else(refusal)))
+        let conclusion = conclusion.unwrap_or_else(refusal);
+        send(stream, &Reply::Concluded(conclusion.clone())).inspect_err(|_| {
+            // As with a command that gets no verdict, the next one is told.
+            if conclusion.verdict == Verdict::Bad {
+                let reason = format!("an interrupted request had this verdict:\n{}", conclusion.text.trim_end());
+                self.judge.add_failure(Failure { verdict: Verdict::Bad, reason });
+            }
+        })
     }
 
     fn exec(&self, invocation: &Invocation, judge: &Judge, reader: impl BufRead, to: &UnixStream) -> io::Result<()> {

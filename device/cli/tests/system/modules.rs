@@ -21,12 +21,22 @@ pub fn group() -> Group {
     Group::Separate { name: "modules", tests }
 }
 
+/// A program that has /dev/own open keeps the module in use.
+const HEADER: &str = r#"
+#include <linux/fs.h>
+#include <linux/miscdevice.h>
+#include <linux/module.h>
+static const struct file_operations operations = { .owner = THIS_MODULE };
+static __maybe_unused struct miscdevice own = { .minor = MISC_DYNAMIC_MINOR, .name = "own", .fops = &operations };
+"#;
+
 /// Writes the source of the module `own`, with these bodies for its init and its exit.
 fn write_module(folder: &Path, init: &str, exit: &str) -> Outcome {
     fs::create_dir_all(folder)?;
     fs::write(folder.join("Kbuild"), "obj-m := own.o\n")?;
+    fs::write(folder.join("own.h"), HEADER)?;
     let lines = [
-        "#include <linux/module.h>",
+        "#include \"own.h\"",
         &format!("static int start(void) {{ {init}; return 0; }}"),
         &format!("static void stop(void) {{ {exit}; }}"),
         "module_init(start); module_exit(stop); MODULE_LICENSE(\"GPL\"); MODULE_DESCRIPTION(\"a test\");\n",
@@ -65,7 +75,13 @@ fn a_folder_is_built_as_it_is_now_and_left_unchanged(env: &mut TestEnv) -> Outco
     write_module(&folder, r#"pr_info("said two\n")"#, "")?;
     fs::File::open(&source)?.set_modified(first)?;
     assert_contains(&run(env, words)?.assert(0, &[]).stdout, "said two");
-    assert_eq!(folder.read_dir()?.count(), 2);
+    assert_eq!(folder.read_dir()?.count(), 3);
+    fs::write(folder.join("own.h"), "#error edited")?;
+    run(env, words)?.assert(125, &["#error edited"]);
+    // No build would notice an edit to a header outside the folder, so none may use one.
+    fs::write(env.log_dir.join("outside.h"), "#include <linux/module.h>")?;
+    fs::write(folder.join("own.h"), "#include \"../outside.h\"")?;
+    run(env, words)?.assert(125, &["../outside.h: No such file"]);
     fs::remove_file(source)?;
     run(env, words)?.assert(125, &["No rule to make target"]);
     Ok(())
@@ -73,7 +89,10 @@ fn a_folder_is_built_as_it_is_now_and_left_unchanged(env: &mut TestEnv) -> Outco
 
 fn a_reload_gives_each_guest_the_module_as_it_is_now(env: &mut TestEnv) -> Outcome {
     let (user, folder) = (User::new(env)?, env.log_dir.join("own"));
-    let say = |word: &str| write_module(&folder, &format!(r#"pr_info("said {word}\n")"#), "");
+    let say = |word: &str| {
+        let init = format!(r#"misc_register(&own); pr_info("said {word}\n")"#);
+        write_module(&folder, &init, "misc_deregister(&own)")
+    };
     let assert_said = |word: &str| -> Outcome {
         let script = "on node2 dmesg | grep said | tail -n 1; grep ^own /proc/modules";
         assert_contains(&user.exec("", script)?.assert(0, &[]).stdout, &format!("said {word}"));
@@ -91,6 +110,14 @@ fn a_reload_gives_each_guest_the_module_as_it_is_now(env: &mut TestEnv) -> Outco
     say("two")?;
     user.call("lab reload")?.assert(0, &["replaced own"]);
     assert_said("two")?;
+    // It is in use on one node, and the other keeps it too.
+    say("held")?;
+    user.exec("--node node2", "setsid sleep 1000 </dev/own >/dev/null 2>&1 & sleep 0.2")?.assert(0, &[]);
+    user.call("lab reload")?.assert(1, &["node2", "Module own is in use"]);
+    assert_contains(
+        &user.exec("", "dmesg | grep said | tail -n 1; grep ^own /proc/modules")?.assert(0, &[]).stdout,
+        "said two",
+    );
     user.call("lab restore one")?.assert(0, &[]);
     assert_said("one")?;
 
