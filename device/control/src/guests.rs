@@ -2,21 +2,20 @@
 
 use std::time::Duration;
 
-use nix::time::ClockId;
 use qibemu_trace::format::What;
 use serde::{Deserialize, Serialize};
 
-/// The nanoseconds of the host's `CLOCK_MONOTONIC`. Unlike an `Instant`, it can be sent to another process.
+/// The nanoseconds of the host's `CLOCK_MONOTONIC`. Each process reads that for itself, and all see the same.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Serialize, Deserialize)]
 pub struct HostTime(pub u64);
 
-impl HostTime {
-    #[inline]
-    pub fn now() -> Self {
-        let now = ClockId::CLOCK_MONOTONIC.now().expect("Linux has this clock");
-        Self(now.tv_sec().cast_unsigned() * 1_000_000_000 + now.tv_nsec().cast_unsigned())
+impl From<Duration> for HostTime {
+    fn from(reading: Duration) -> Self {
+        Self(reading.as_nanos().try_into().unwrap_or(u64::MAX))
     }
+}
 
+impl HostTime {
     /// Zero if `earlier` is not.
     pub fn since(self, earlier: Self) -> Duration {
         Duration::from_nanos(self.0.saturating_sub(earlier.0))
@@ -24,7 +23,7 @@ impl HostTime {
 
     #[must_use]
     pub fn minus(self, time: Duration) -> Self {
-        Self(self.0.saturating_sub(time.as_nanos().try_into().unwrap_or(u64::MAX)))
+        Self(self.0.saturating_sub(Self::from(time).0))
     }
 }
 

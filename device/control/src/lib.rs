@@ -3,7 +3,7 @@
 //! A [`Request`] is a command of `qibemu ctl`, a line of JSON on the control socket, or a step of a [`scenario`]. A
 //! [`Client`] sends one and returns its reply. That JSON is a promise: fields may be added, never changed. [`execute`] and
 //! the [`Player`] carry requests out on a system, and [`saved`] gives the state of both as bytes. Nothing here starts a
-//! thread, and only [`HostTime`] reads a clock.
+//! thread or reads a clock.
 
 #![forbid(unsafe_code)]
 

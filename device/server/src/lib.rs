@@ -16,6 +16,7 @@ mod config;
 mod error;
 mod file_id;
 mod handlers;
+pub mod host_clock;
 mod layout;
 mod limits;
 mod process;

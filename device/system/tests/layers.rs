@@ -42,7 +42,8 @@ fn nothing_that_the_server_depends_on_has_a_thread_or_reads_a_clock() {
             continue;
         }
         let text = fs::read_to_string(&path).unwrap();
-        let forbidden = ["Instant", "SystemTime", "thread::", "thread_local"].into_iter().find(|it| text.contains(it));
+        let forbidden =
+            ["Instant", "SystemTime", "ClockId", "thread::", "thread_local"].into_iter().find(|it| text.contains(it));
         assert_eq!(forbidden, None, "{} uses it", path.display());
     }
 }

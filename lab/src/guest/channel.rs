@@ -16,12 +16,12 @@ use std::{mem, thread};
 
 use nix::sys::signal::Signal;
 use parking_lot::{Condvar, Mutex, MutexGuard};
-use qibemu_control::HostTime;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::frames::*;
 use self::hold::Hold;
 pub(crate) use self::hold::SavedChannel;
+use crate::host;
 use crate::judge::KernelLog;
 use crate::timeline::GuestTimeline;
 
@@ -298,7 +298,7 @@ impl Shared {
                 self.kernel_log.lock().start_boot();
             }
             LOG => {
-                let (at, (&clock, records)) = (HostTime::now(), payload.split_first_chunk().ok_or(InvalidData)?);
+                let (at, (&clock, records)) = (host::clock::now(), payload.split_first_chunk().ok_or(InvalidData)?);
                 self.kernel_log.lock().add_live(records, Duration::from_micros(u64::from_le_bytes(clock)), at);
             }
             // Even if its owner has gone.

@@ -1,5 +1,6 @@
 //! What a lab needs of its host: child processes, signals, log folders, and our own output.
 
+pub(crate) mod clock;
 pub(crate) mod excerpt;
 pub mod interrupt;
 pub mod log_folder;

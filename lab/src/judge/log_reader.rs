@@ -14,6 +14,7 @@ use super::Judge;
 use super::finding::{Finding, FindingKind};
 use super::verdict::{Failure, Verdict};
 use crate::error::{Error, IoContext, Result};
+use crate::host;
 use crate::host::excerpt::read_end;
 use crate::host::log_folder;
 use crate::kernel_log::{HARMLESS, LogLine, Reports};
@@ -223,7 +224,7 @@ impl KernelLog {
     fn last_console_write(&self) -> HostTime {
         let written = self.console.metadata().and_then(|file| file.modified()).ok();
         let age = written.and_then(|time| time.elapsed().ok()).unwrap_or_default();
-        HostTime::now().minus(age.saturating_sub(FILE_TIME_ERROR))
+        host::clock::now().minus(age.saturating_sub(FILE_TIME_ERROR))
     }
 
     /// Saves new lines, and gives them to the judge with the reports that they have ended.

@@ -14,6 +14,7 @@ use qibemu_control::{GuestEvent, HostTime};
 use qibemu_trace::format::What;
 
 pub(crate) use self::outbox::Outbox;
+use crate::host;
 use crate::kernel_log::LogLine;
 
 /// One guest's part. The default is that of a guest with no adapter, and tells nobody.
@@ -59,7 +60,7 @@ impl GuestTimeline {
         let text = shortened(&shell_words::join(words.map(String::from_utf8_lossy)));
         let id = NUMBERS.fetch_add(1, Relaxed);
         self.running.lock().insert(job, (id, text.clone()));
-        self.add(HostTime::now(), &What::Command { action: "start".into(), id, text, code: None });
+        self.add(host::clock::now(), &What::Command { action: "start".into(), id, text, code: None });
     }
 
     /// Does nothing if the job is no command.
@@ -76,7 +77,7 @@ impl GuestTimeline {
 
     fn end(&self, commands: impl IntoIterator<Item = (u64, String)>, code: Option<i32>) {
         for (id, text) in commands {
-            self.add(HostTime::now(), &What::Command { action: "end".into(), id, text, code });
+            self.add(host::clock::now(), &What::Command { action: "end".into(), id, text, code });
         }
     }
 

@@ -8,8 +8,10 @@ use std::time::Duration;
 use std::{mem, thread};
 
 use parking_lot::Mutex;
-use qibemu_control::{Client, Error, GuestEvent, HostTime};
+use qibemu_control::{Client, Error, GuestEvent};
 use qibemu_trace::format::What;
+
+use crate::host;
 
 /// How long an event waits for others to go with it.
 const GATHERING: Duration = Duration::from_millis(20);
@@ -85,7 +87,7 @@ impl Outbox {
         for (adapter, Waiting { mut events, lost }) in all {
             if lost > 0 {
                 let record = What::Lost { count: lost, of: Some("kernel messages or commands".into()) };
-                events.push(GuestEvent { adapter, at: HostTime::now(), record });
+                events.push(GuestEvent { adapter, at: host::clock::now(), record });
             }
             for batch in events.chunks(PER_REQUEST) {
                 let outcome = is_taking.then(|| self.client.tell(batch.into()));

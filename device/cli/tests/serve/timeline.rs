@@ -7,6 +7,7 @@ use qibemu_control::HostTime;
 use qibemu_kit::server::guest::*;
 use qibemu_kit::server::{Folder, Process};
 use qibemu_kit::wait::wait_until;
+use qibemu_server::host_clock;
 use serde_json::{Value, json};
 
 use crate::{assert_refused, enabled_client, new_folder, run_on_file, start};
@@ -78,13 +79,13 @@ fn floods_push_out_only_their_own_sort_and_the_file_counts_what_has_gone() {
     folder.output("ctl fault add drop --node node2 --skip 1000000");
     a.send_on_vl15(&[1; 256]);
     b.receive();
-    tell(&folder, [message(1, HostTime::now(), "rare")]);
+    tell(&folder, [message(1, host_clock::now(), "rare")]);
     for _ in 0..5000 / 8 {
         (0..8).for_each(|_| a.queue(&[7; 64]));
         a.ring_doorbell();
         (0..8).for_each(|_| _ = b.receive());
     }
-    tell(&folder, (0..3000).map(|number| message(0, HostTime::now(), &number.to_string())));
+    tell(&folder, (0..3000).map(|number| message(0, host_clock::now(), &number.to_string())));
 
     let records = saved(&folder);
     let count = |kind| records.iter().filter(|it| it["kind"] == kind).count();
@@ -105,13 +106,13 @@ fn packets_keep_their_place_when_the_models_clock_stands_or_goes_back() {
     for command in ["save", "restore"] {
         ask("pause");
         assert_eq!(folder.control().ask(&json!({"command": command, "path": folder.path("state")}))["ok"], true);
-        tell(&folder, [message(0, HostTime::now(), "paused")]);
+        tell(&folder, [message(0, host_clock::now(), "paused")]);
         ask("resume");
         // What the guests remember is not restored, so each sends once.
         let (sender, port) = if command == "save" { (&mut a, "node1:1") } else { (&mut b, "node2:1") };
         sender.send_by_pio(&[1; 64]);
         wait_until("it is sent", || folder.traffic(port).pio_packets == 1);
-        tell(&folder, [message(0, HostTime::now(), "sent")]);
+        tell(&folder, [message(0, host_clock::now(), "sent")]);
     }
     let kinds = fields(&saved(&folder), &["kernel", "send", "restore"], "kind");
     assert_eq!(kinds, json!(["kernel", "send", "kernel", "restore", "kernel", "send", "kernel"]));
@@ -124,7 +125,7 @@ fn a_trace_waits_for_what_is_told_late_and_its_time_never_goes_back() {
     let mut write = |value| {
         client.write(SCRATCH, value);
         client.read(SCRATCH);
-        HostTime::now()
+        host_clock::now()
     };
     let booting = |any| folder.control().ask(&json!({"command": "booting", "any": any}));
     let too_early = write(0);
@@ -144,7 +145,7 @@ fn a_trace_waits_for_what_is_told_late_and_its_time_never_goes_back() {
 #[test]
 fn wrong_requests_are_refused_and_change_nothing() {
     let (folder, _server) = start("--keep-recent --trace out --socket a");
-    let now = HostTime::now();
+    let now = host_clock::now();
     for (event, cause) in [
         (message(1, now, ""), "there is no adapter 1"),
         (message(0, now, &"x".repeat(1025)), "at most 1024 bytes"),

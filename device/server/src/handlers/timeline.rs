@@ -2,10 +2,11 @@
 
 use std::path::{self, Path};
 
-use qibemu_control::{Done, GuestEvent, HostTime, RecordingState, RecordingStatus, Refusal};
+use qibemu_control::{Done, GuestEvent, RecordingState, RecordingStatus, Refusal};
 use qibemu_trace::format::What;
 
 use super::saved;
+use crate::host_clock;
 use crate::runtime::Runtime;
 
 /// Takes all of the events, or none.
@@ -23,7 +24,7 @@ pub(super) fn tell(runtime: &Runtime, events: Vec<GuestEvent>) -> Result<Done, R
             return Err(format!("there is no adapter {adapter}: the server has {}, from 0", adapters.len()).into());
         }
     }
-    let now = HostTime::now();
+    let now = host_clock::now();
     for GuestEvent { adapter, at, record } in events {
         runtime.recordings.guest_event(at.min(now), adapters[adapter].id, record);
     }

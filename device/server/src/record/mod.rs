@@ -45,6 +45,7 @@ use self::trace::{Entry, JsonLines};
 use crate::config::Config;
 use crate::error::RecordingError;
 use crate::file_id::FileId;
+use crate::host_clock;
 use crate::process::logging::NodeLog;
 
 /// How long a lab's trace holds a record back, so that what a guest did before it can still be put in its place.
@@ -226,7 +227,7 @@ impl Recordings {
     fn add_rare(&self, node: Option<NodeId>, port: Option<u8>, what: impl Fn() -> What) {
         self.trace.offer(|scope| scope.entry(node, port, &what));
         if let Some(recent) = &self.recent {
-            recent.add(HostTime::now(), Entry { node, port, what: what() });
+            recent.add(host_clock::now(), Entry { node, port, what: what() });
         }
     }
 }

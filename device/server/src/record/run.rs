@@ -12,6 +12,7 @@ use parking_lot::{Condvar, Mutex};
 use qibemu_control::{HostTime, RecordingState, RecordingStatus};
 
 use crate::error::RecordingError;
+use crate::host_clock;
 
 /// How long `stop` waits for a disk. A control client waits longer.
 const STOP_TIMEOUT: Duration = Duration::from_secs(8);
@@ -88,7 +89,7 @@ impl<F: Format> Run<F> {
     pub fn new(path: PathBuf, scope: F::Scope, state: RecordingState, summary: Arc<Summary>) -> Self {
         let status = RecordingStatus { path: path.display().to_string(), state, written: 0, lost: 0, error: None };
         let shared = Mutex::new(Shared { items: VecDeque::new(), refused: 0, closed_at: None, status });
-        Self { path, scope, started: HostTime::now(), summary, shared, ended: Condvar::new() }
+        Self { path, scope, started: host_clock::now(), summary, shared, ended: Condvar::new() }
     }
 
     pub fn stop(&self) -> Result<RecordingStatus, RecordingError> {
@@ -118,7 +119,7 @@ impl<F: Format> Run<F> {
         }
         if shared.items.len() < F::QUEUE {
             // The time is read under the lock, so that the items of the present are in order.
-            shared.items.push_back((earlier.unwrap_or_else(HostTime::now).since(self.started), item));
+            shared.items.push_back((earlier.unwrap_or_else(host_clock::now).since(self.started), item));
         } else {
             shared.refused += 1;
             shared.status.lost += 1;
@@ -128,7 +129,7 @@ impl<F: Format> Run<F> {
     pub fn take(&self) -> Batch<F::Item> {
         let mut shared = self.shared.lock();
         let (items, refused) = (mem::take(&mut shared.items), mem::take(&mut shared.refused));
-        Batch { items, refused, time: HostTime::now().since(self.started), is_last: shared.closed_at.is_some() }
+        Batch { items, refused, time: host_clock::now().since(self.started), is_last: shared.closed_at.is_some() }
     }
 
     /// When it was told to stop.

@@ -5,13 +5,14 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
-use qibemu_control::{HostTime, TraceSpec};
+use qibemu_control::TraceSpec;
 use qibemu_topology::{NodeId, Topology};
 use qibemu_trace::format::{self, Adapter, Kinds, Record, Start, What};
 
 use super::recent::Excerpt;
 use super::run::{Format, PROGRAM, Plan};
 use crate::error::RecordingError;
+use crate::host_clock;
 
 pub(super) fn plan(
     spec: &TraceSpec,
@@ -32,7 +33,7 @@ pub(super) fn plan(
 
 /// A whole trace, which starts with the oldest record.
 pub(super) fn format_excerpt(excerpt: Excerpt, topology: &Arc<Topology>, adapters: &[Adapter]) -> Vec<u8> {
-    let ((written, lost), entries, now) = (excerpt.counts(), excerpt.in_order(), HostTime::now());
+    let ((written, lost), entries, now) = (excerpt.counts(), excerpt.in_order(), host_clock::now());
     let (first, mut out) = (entries.first().map_or(now, |entry| entry.0), Vec::new());
     let start = start(now.since(first), adapters);
     let mut format = JsonLines { topology: Arc::clone(topology), start, delay: Arc::default() };

@@ -15,6 +15,7 @@ use qibemu_mad::Time;
 use qibemu_system::{Scheduler, Task};
 use vmm_sys_util::timerfd::TimerFd;
 
+use crate::host_clock;
 use crate::process::raw_fd;
 
 /// It runs with real time, except that it can be stopped, and set while it stands. Only one thread may do that at a time.
@@ -29,13 +30,13 @@ impl Clock {
     const RUNNING: u64 = u64::MAX;
 
     pub fn new() -> Self {
-        Self { lag: HostTime::now().0.into(), stopped_at: Self::RUNNING.into() }
+        Self { lag: host_clock::now().0.into(), stopped_at: Self::RUNNING.into() }
     }
 
     #[inline]
     pub fn now(&self) -> Time {
         Time(Duration::from_nanos(match self.stopped_at.load(Acquire) {
-            Self::RUNNING => HostTime::now().0.wrapping_sub(self.lag.load(Relaxed)),
+            Self::RUNNING => host_clock::now().0.wrapping_sub(self.lag.load(Relaxed)),
             stopped_at => stopped_at,
         }))
     }
@@ -53,7 +54,7 @@ impl Clock {
     pub fn lag(&self) -> Lag {
         Lag(match self.stopped_at.load(Acquire) {
             Self::RUNNING => self.lag.load(Relaxed),
-            stopped_at => HostTime::now().0.wrapping_sub(stopped_at),
+            stopped_at => host_clock::now().0.wrapping_sub(stopped_at),
         })
     }
 }

@@ -19,6 +19,7 @@ use self::packets::{Head, LONGEST_HEAD};
 pub(crate) use self::ring::Excerpt;
 use self::ring::Ring;
 use super::trace::Entry;
+use crate::host_clock;
 
 const PLACES: usize = 2048;
 
@@ -45,7 +46,7 @@ impl RecentEvents {
 
     pub fn add_drop(&self, node: NodeId, port: u8, reason: DropReason, packet: &Packet) {
         if !reason.is_routine() {
-            self.drops.lock().push(HostTime::now(), (node, port, reason, Head::of(packet)));
+            self.drops.lock().push(host_clock::now(), (node, port, reason, Head::of(packet)));
         }
     }
 
