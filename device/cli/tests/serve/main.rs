@@ -22,6 +22,7 @@ mod regs;
 mod saved;
 mod scenarios;
 mod sockets;
+mod specification;
 mod streams;
 mod subnet;
 mod timeline;

@@ -24,6 +24,7 @@ fn an_overlapping_map_is_refused_and_the_first_stays() {
     {
         for file in [Some(&other), None] {
             assert_eq!(a.bus.client.map(address, size, file), Err(Refused));
+            assert_eq!(a.bus.client.errno, nix::errno::Errno::EEXIST as u32);
         }
     }
     watched.server.wait_for_log("it overlaps an earlier map");

@@ -7,6 +7,7 @@ use std::time::Duration;
 use std::{fmt, io, thread};
 
 use log::Level;
+use nix::errno::Errno;
 use qibemu_system::{Adapter, Network};
 use vfio_bindings::bindings::vfio::VFIO_PCI_BAR0_REGION_INDEX as BAR0;
 use vfio_user::{Command, DmaMapFlags, DmaUnmapFlags, ServerBackend};
@@ -15,7 +16,7 @@ use super::bus::Bus;
 use super::parking::Borrowed;
 use super::state::Runtime;
 use crate::vfio::interrupts::{self, Messages};
-use crate::vfio::memory::Memory;
+use crate::vfio::memory::{MapError, Memory};
 use crate::vfio::{self, Connection, Device, ProtocolError, Rounds, sharing};
 
 /// The protocol's value. The crate's `UNMAP_ALL` is another bit.
@@ -162,7 +163,10 @@ impl ServerBackend for Session<'_> {
     ) -> io::Result<()> {
         self.attach();
         let mapped = self.adapter.with_host(|bus| bus.memory.map(address, size, flags, fd.as_ref(), offset));
-        mapped.map_err(|error| self.refuse(format_args!("a DMA map of {size:#x} bytes at {address:#x}: {error}")))
+        mapped.map_err(|error| {
+            let refusal = self.refuse(format_args!("a DMA map of {size:#x} bytes at {address:#x}: {error}"));
+            if matches!(error, MapError::Overlap) { Errno::EEXIST.into() } else { refusal }
+        })
     }
 
     fn dma_unmap(&mut self, flags: DmaUnmapFlags, address: u64, size: u64) -> io::Result<()> {

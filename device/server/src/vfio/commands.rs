@@ -1,13 +1,17 @@
 //! What each request means, and the body of its reply.
 
+use std::collections::BTreeMap;
 use std::io;
 
 use nix::errno::Errno;
 use qibemu_chip::CONFIG_SPACE_SIZE;
 use qibemu_regs::BAR0_SIZE;
+use serde::Deserialize;
+use serde::de::IgnoredAny;
 use vfio_bindings::bindings::vfio::{
-    VFIO_DEVICE_FLAGS_PCI, VFIO_DEVICE_FLAGS_RESET, VFIO_PCI_BAR0_REGION_INDEX, VFIO_PCI_CONFIG_REGION_INDEX,
-    VFIO_PCI_NUM_REGIONS, VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE,
+    VFIO_DEVICE_FLAGS_PCI, VFIO_DEVICE_FLAGS_RESET, VFIO_IRQ_SET_DATA_BOOL, VFIO_IRQ_SET_DATA_NONE,
+    VFIO_IRQ_SET_DATA_TYPE_MASK, VFIO_PCI_BAR0_REGION_INDEX, VFIO_PCI_CONFIG_REGION_INDEX, VFIO_PCI_NUM_REGIONS,
+    VFIO_REGION_INFO_FLAG_READ, VFIO_REGION_INFO_FLAG_WRITE,
 };
 use vfio_user::{Command, DmaMapFlags, DmaUnmapFlags, ServerBackend};
 
@@ -37,25 +41,35 @@ enum Refusal {
     Malformed(&'static str),
     Unsupported,
     /// The device has said why.
-    ByDevice,
+    ByDevice(Errno),
 }
 
 impl From<io::Error> for Refusal {
-    fn from(_: io::Error) -> Self {
-        Self::ByDevice
+    fn from(error: io::Error) -> Self {
+        Self::ByDevice(error.raw_os_error().map_or(Errno::EINVAL, Errno::from_raw))
     }
+}
+
+/// The JSON of a client's VERSION.
+#[derive(Deserialize)]
+struct Proposal {
+    #[serde(default)]
+    capabilities: BTreeMap<String, IgnoredAny>,
 }
 
 const SHORT: Refusal = Refusal::Malformed("it is too short");
 
-/// `None` unless the message is a VERSION that we can agree to. No capability of a client changes what we send.
+/// `None` unless the message is a VERSION that we can agree to. The reply may name only capabilities that the client has
+/// proposed. Each of ours is a limit on what the client sends, and we send nothing that one of its own would limit.
 pub fn agree_on_version(Message { header, body, .. }: &Message, reply: &mut Vec<u8>) -> Option<()> {
     let (Version { major, .. }, capabilities) = Version::parse(body)?;
     let is_terminated = capabilities.last().is_none_or(|&last| last == 0);
     (header.command == Command::Version as u16 && header.wants_reply() && major == 0 && is_terminated).then_some(())?;
-    let ours = serde_json::json!({
-        "capabilities": { "max_msg_fds": MAX_FDS, "max_data_xfer_size": MAX_ACCESS_BYTES, "max_dma_maps": MAX_MAPS }
-    });
+    let json = capabilities.strip_suffix(&[0]).filter(|json| !json.is_empty()).unwrap_or(b"{}");
+    let Proposal { capabilities: proposed } = serde_json::from_slice(json).ok()?;
+    let limits = [("max_msg_fds", MAX_FDS), ("max_data_xfer_size", MAX_ACCESS_BYTES), ("max_dma_maps", MAX_MAPS)];
+    let limits = BTreeMap::from_iter(limits.into_iter().filter(|(name, _)| proposed.contains_key(*name)));
+    let ours = serde_json::json!({ "capabilities": limits });
     Version { major: 0, minor: 0 }.append_to(reply);
     reply.extend(ours.to_string().bytes().chain([0]));
     Some(())
@@ -76,7 +90,7 @@ pub fn run(device: &mut impl Device, message: Message, reply: &mut Vec<u8>) -> R
     let command = message.header.command;
     let (errno, why) = match dispatch(device, message, reply) {
         Ok(()) => return Ok(()),
-        Err(Refusal::ByDevice) => return Err(Errno::EINVAL),
+        Err(Refusal::ByDevice(errno)) => return Err(errno),
         Err(Refusal::Malformed(why)) => (Errno::EINVAL, why),
         Err(Refusal::Unsupported) => (Errno::ENOTSUP, "it is not supported"),
     };
@@ -125,8 +139,12 @@ fn dispatch(device: &mut impl Device, message: Message, reply: &mut Vec<u8>) -> 
             unmap.append_to(reply);
         }
         Command::SetIrqs => {
-            let (SetIrqs { flags, index, start, count, .. }, _) = SetIrqs::parse(body).ok_or(SHORT)?;
-            device.set_irqs(index, flags, start, count, fds)?;
+            let (request @ SetIrqs { flags, index, start, count, .. }, data) = SetIrqs::parse(body).ok_or(SHORT)?;
+            if flags & VFIO_IRQ_SET_DATA_TYPE_MASK == VFIO_IRQ_SET_DATA_BOOL && fds.is_empty() {
+                set_chosen_irqs(device, request, data)?;
+            } else {
+                device.set_irqs(index, flags, start, count, fds)?;
+            }
         }
         Command::DeviceReset => device.reset()?,
         Command::DeviceGetInfo => {
@@ -152,6 +170,17 @@ fn dispatch(device: &mut impl Device, message: Message, reply: &mut Vec<u8>) -> 
         }
         Command::Version => return Err(Refusal::Malformed("the version is agreed already")),
         _ => return Err(Refusal::Unsupported),
+    }
+    Ok(())
+}
+
+/// `DATA_BOOL` is `DATA_NONE` for each interrupt whose byte is not 0.
+fn set_chosen_irqs(device: &mut impl Device, request: SetIrqs, data: &[u8]) -> Result<(), Refusal> {
+    let SetIrqs { flags, index, start, count, .. } = request;
+    let range = interrupts::range(index, start, count).ok_or(Refusal::Malformed("there is no such interrupt"))?;
+    let flags = flags & !VFIO_IRQ_SET_DATA_TYPE_MASK | VFIO_IRQ_SET_DATA_NONE;
+    for (number, _) in range.zip(data.get(..count as usize).ok_or(SHORT)?).filter(|(_, byte)| **byte != 0) {
+        device.set_irqs(index, flags, number, 1, Vec::new())?;
     }
     Ok(())
 }

@@ -3,6 +3,7 @@
 use std::fs::{self, File};
 use std::io;
 use std::mem;
+use std::ops::Range;
 use std::os::fd::AsRawFd;
 use std::sync::Arc;
 
@@ -63,6 +64,8 @@ struct Intx {
 pub(crate) struct Interrupts {
     vectors: [MsixVector; MSIX_VECTORS as usize],
     intx: Intx,
+    /// Only the client itself triggers it.
+    error_fd: Option<EventFd>,
     /// A bit for each vector that has a message to send.
     due: u32,
     /// Nothing is signalled, and what is raised waits.
@@ -160,8 +163,7 @@ impl Interrupts {
         count: u32,
         fds: Vec<EventFd>,
     ) -> Result<(), RequestError> {
-        let available = KINDS.get(index as usize).ok_or(RequestError::OutOfRange)?.count;
-        let end = start.checked_add(count).filter(|&end| end <= available).ok_or(RequestError::OutOfRange)?;
+        let end = range(index, start, count).ok_or(RequestError::OutOfRange)?.end;
         if !fds.is_empty() && fds.len() != count as usize {
             return Err(RequestError::BadFds);
         }
@@ -181,12 +183,26 @@ impl Interrupts {
             (INTX, EVENTFD, TRIGGER, 1) => self.intx.fd = fds.next(),
             (INTX, EVENTFD, UNMASK, 1) => self.intx.unmask_fd = fds.next().map(Arc::new),
             (INTX, NONE, action @ (MASK | UNMASK), 1) => self.intx.masked = action == MASK,
-            (MSI | ERROR, NONE | EVENTFD, TRIGGER, _) => {}
+            (ERROR, NONE, TRIGGER, 0) => self.error_fd = None,
+            (ERROR, EVENTFD, TRIGGER, 1) => self.error_fd = fds.next(),
+            (MSI | ERROR, NONE | EVENTFD, TRIGGER, 0) => {}
+            // The client tests its own wiring, so the chip has no part in these.
+            (MSIX, NONE, TRIGGER, _) => {
+                self.vectors[start as usize..end as usize].iter().filter_map(|it| it.fd.as_deref()).for_each(signal);
+            }
+            (INTX, NONE, TRIGGER, 1) => self.intx.fd.iter().for_each(signal),
+            (ERROR, NONE, TRIGGER, 1) => self.error_fd.iter().for_each(signal),
             _ => return Err(RequestError::Unsupported),
         }
         self.update_intx();
         Ok(())
     }
+}
+
+/// So many interrupts of the kind with this index, if there are that many.
+pub(crate) fn range(index: u32, start: u32, count: u32) -> Option<Range<u32>> {
+    let end = start.checked_add(count)?;
+    (end <= KINDS.get(index as usize)?.count).then_some(start..end)
 }
 
 /// Makes sure that the descriptor is an eventfd that does not block.

@@ -37,6 +37,7 @@ pub const CONFIG: u32 = 7;
 pub const INTX: u32 = 0;
 pub const MSIX: u32 = 2;
 pub const IRQ_NONE: u32 = 1 << 0;
+pub const IRQ_BOOL: u32 = 1 << 1;
 pub const IRQ_EVENTFD: u32 = 1 << 2;
 pub const IRQ_UNMASK: u32 = 1 << 4;
 pub const IRQ_TRIGGER: u32 = 1 << 5;
@@ -48,6 +49,8 @@ pub struct Refused;
 pub struct Client {
     pub stream: UnixStream,
     last_id: u16,
+    /// That of the latest reply.
+    pub errno: u32,
 }
 
 /// Joins integers of any widths into a message body.
@@ -73,7 +76,7 @@ impl Client {
     }
 
     pub fn over(stream: UnixStream) -> Self {
-        Self { stream, last_id: 0 }
+        Self { stream, last_id: 0, errno: 0 }
     }
 
     /// Connects and agrees on the version.
@@ -105,6 +108,7 @@ impl Client {
         let [size, flags, errno] = [1, 2, 3].map(|index| word(&header, index));
         let mut body = vec![0; size as usize - HEADER_BYTES];
         self.stream.read_exact(&mut body)?;
+        self.errno = errno;
         let is_refusal = errno != 0 && body.is_empty() && flags == REPLY | ERROR;
         assert!(is_refusal || (errno, flags) == (0, REPLY), "a reply of {header:x?}");
         Ok(if is_refusal { Err(Refused) } else { Ok(body) })

@@ -235,10 +235,11 @@ fn access(command: u16, region: u32, offset: u64, count: u32, data: &[u8]) -> Re
 }
 
 fn set_irqs(input: &mut Input) -> Request {
-    let (index, flags) = (input.pick(&[0, 0, 2, 2, 1, 3]), input.pick(&[0x24, 0x24, 0x21, 0x14, 0x11, 0x09]));
+    let (index, flags) =
+        (input.pick(&[0, 0, 2, 2, 1, 3]), input.pick(&[0x24, 0x24, 0x21, 0x14, 0x11, 0x09, 0x22, 0x12]));
     let count = input.pick(&[1, 1, 1, 0, 2, 16]);
     let fields = [20, input.mostly(flags), input.mostly(index), input.mostly(0), input.mostly(count)];
-    let mut request = Request::new(SET_IRQS, &[&words(fields)]);
+    let mut request = Request::new(SET_IRQS, &[&words(fields), if flags & 2 != 0 { input.bytes(16) } else { &[] }]);
     if flags & 4 != 0 {
         request.fds.extend((0..count).map(|_| descriptor(input)));
     }
