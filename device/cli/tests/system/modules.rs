@@ -158,7 +158,7 @@ fn each_round_has_a_new_seed_and_the_script_repeats_the_last(env: &mut TestEnv) 
 
 fn an_edited_header_reaches_all_that_includes_it(env: &mut TestEnv) -> Outcome {
     let user = User::new(env)?;
-    let edit = r"sed -i 's/^struct rvt_qp {/& long planted[8];/' ib/include/rdma/rdmavt_qp.h";
+    let edit = r"sed -i 's/struct ib_qp ibqp;/& long planted[8];/' ib/include/rdma/rdmavt_qp.h";
     finish(&mut user.shell(&format!("qibemu source ib && {edit}")))?.assert(0, &[]);
     let check = "on node2 qibemu-datacheck --max-size 4096 & qibemu-datacheck --max-size 4096 node2 && wait $!";
     for driver in ["stock", "extended"] {
