@@ -82,9 +82,11 @@ impl Lab {
         // If a module stays on one node, all get their old ones back.
         if refusal.is_ok() {
             between();
-            let archive = updates.archive()?;
-            let nodes = self.nodes.iter().filter(|_| !changed.is_empty());
-            in_parallel(nodes, |_, node| node.exec(&["tar", "-xC", "/usr/lib/modules"], &archive)?.check(timeout))?;
+            if !changed.is_empty() {
+                let archive = updates.archive()?;
+                let unpack = |_, node: &Node| node.exec(&["tar", "-xC", "/usr/lib/modules"], &archive)?.check(timeout);
+                in_parallel(&self.nodes, unpack)?;
+            }
         }
         let drivers = in_parallel(&self.nodes, |_, node| node.run("test -e /sys/module/ib_qib", timeout))?;
         if !drivers.iter().all(Output::success) {

@@ -2,7 +2,6 @@
 //!
 //! A user's files change with each build, so what is made of them stays out of the cache.
 
-use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
@@ -88,8 +87,6 @@ pub struct Assembly {
     pub release: String,
     /// The names of the modules to load with the driver.
     pub modules: Vec<String>,
-    /// The host's file of each module that is not the kernel's own, by its name, with any debug information.
-    pub module_files: BTreeMap<String, PathBuf>,
     /// Where Kbuild can build modules for a user's kernel.
     pub build_folder: Option<PathBuf>,
     /// The archives of [`Recipe::additions`].
@@ -98,7 +95,7 @@ pub struct Assembly {
     pub root: Option<PathBuf>,
     pub(super) recipe: Recipe,
     target: Target,
-    set: Option<ModuleSet>,
+    pub(super) set: Option<ModuleSet>,
     _scratch: Scratch,
 }
 
@@ -134,8 +131,8 @@ impl Cache {
             Some(own) => Target::own(&toolchain, own)?,
             None => Target::Debian(debian, kernel::provide(self, &toolchain, debian)?),
         };
-        if let Target::Own(own, _) = &target {
-            (parts.kernel, parts.modules_image) = (own.0.image.clone(), own.1.image()?);
+        if let Target::Own { kernel, disk, .. } = &target {
+            (parts.kernel, parts.modules_image) = (kernel.image.clone(), disk.image()?);
         }
         let is_as_it_comes = matches!(target, Target::Debian(name, _) if DebianKernel::STABLE.contains(&name))
             && (recipe.driver, recipe.modules.len(), &recipe.shim) == (Driver::Stock, 0, &None);
@@ -145,13 +142,11 @@ impl Cache {
             parts.module_updates = Some(set.updates.clone());
             parts.initramfs = initramfs::make(self, &toolchain, &Kernel { folder: set.scratch.path().into() }, folder)?;
         }
-        let module_files = set.iter().flat_map(|set| set.files.clone()).collect();
-        parts.symbols = SharedSymbols::new(self.symbols(recipe, &module_files)?);
+        parts.symbols = SharedSymbols::new(self.symbols(recipe, &target, set.as_ref())?);
         Ok(Assembly {
             parts,
             release: target.modules()?.release,
             modules: set.iter().flat_map(|set| set.loaded.clone()).collect(),
-            module_files,
             build_folder,
             additions: recipe.additions.iter().map(|&it| self.addition(it)).collect::<Result<_>>()?,
             root: recipe.root.as_ref().map(|root| root_image(&toolchain, root, folder)).transpose()?,
@@ -166,7 +161,7 @@ impl Cache {
     pub fn rebuild(&self, assembly: &Assembly) -> Result<(ModuleSet, Symbols)> {
         assembly.set.as_ref().ok_or(Error::NothingToReload)?;
         let set = self.module_set(&assembly.recipe, &assembly.target)?;
-        self.symbols(&assembly.recipe, &set.files).map(|symbols| (set, symbols))
+        self.symbols(&assembly.recipe, &assembly.target, Some(&set)).map(|symbols| (set, symbols))
     }
 }
 

@@ -6,7 +6,6 @@ use std::fs::{self, File};
 use std::path::{Path, PathBuf};
 
 use serde::{Deserialize, Serialize};
-use sha2::{Digest, Sha256};
 use walkdir::{DirEntry, WalkDir};
 
 use super::tree;
@@ -72,7 +71,7 @@ impl BuildCopy {
             let hash = match earlier.remove(&name) {
                 Some(copied) if copied.stamp == stamp => copied.hash,
                 copied => {
-                    let hash = hash_of(&from)?;
+                    let hash = tree::hash(&from)?;
                     // The copy has today's date, so make also notices a file that has gone back to an older one.
                     if copied.is_none_or(|copied| copied.hash != hash) {
                         tree::remove(&self.source(), &[&name]);
@@ -103,10 +102,6 @@ impl Drop for BuildCopy {
     fn drop(&mut self) {
         Store::measure(&self.folder);
     }
-}
-
-pub fn hash_of(file: &Path) -> Result<String> {
-    Ok(hex::encode(Sha256::digest(tree::read(file)?)))
 }
 
 /// The paths in a folder of all its files that a build might read, in order.

@@ -1,14 +1,14 @@
 //! Where the symbols of a kernel and its modules are. Debian's are large, so they are fetched only on request.
 
-use std::collections::BTreeMap;
 use std::fs;
-use std::path::{Path, PathBuf};
+use std::path::Path;
 
 use qibemu_symbols::{SymbolFile, Symbols};
 
-use super::assembly::{Assembly, KernelChoice, Recipe};
+use super::assembly::{Assembly, Recipe};
 use super::cache::{BuildDirs, Cache, Step};
-use super::kernel::{self, Kernel};
+use super::kernel::Kernel;
+use super::module_set::{ModuleSet, Target};
 use super::modules_disk::{DRIVER, Modules, module_name};
 use super::own_kernel::OwnKernel;
 use super::toolchain::{self, Toolchain};
@@ -28,23 +28,23 @@ const MODULES: &str = "modules";
 const SOURCE: &str = "source";
 
 impl Cache {
-    /// The symbols of what `recipe` describes, as the files are now. `module_files` take the place of the kernel's own.
-    pub(super) fn symbols(&self, recipe: &Recipe, module_files: &BTreeMap<String, PathBuf>) -> Result<Symbols> {
-        let mut symbols = match &recipe.kernel {
-            KernelChoice::Own(path) => of_own_kernel(&OwnKernel::find(path)?),
-            KernelChoice::Debian(name) => {
-                let toolchain = toolchain::provide(self)?;
-                self.debians_symbols(&toolchain, &kernel::provide(self, &toolchain, *name)?, recipe.fetches_symbols)?
+    /// The symbols of a kernel, as the files are now. The modules of `set` take the place of its own.
+    pub(super) fn symbols(&self, recipe: &Recipe, target: &Target, set: Option<&ModuleSet>) -> Result<Symbols> {
+        let mut symbols = match target {
+            Target::Own { kernel, .. } => of_own_kernel(kernel),
+            Target::Debian(_, kernel) => {
+                self.debians_symbols(&toolchain::provide(self)?, kernel, recipe.fetches_symbols)?
             }
         };
-        symbols.modules.extend(module_files.iter().map(|(name, file)| (name.clone(), SymbolFile::new(file))));
+        let files = set.into_iter().flat_map(|set| &set.files);
+        symbols.modules.extend(files.map(|(name, file)| (name.clone(), SymbolFile::new(file))));
         Ok(symbols)
     }
 
     /// Writes into `folder` the source from which an assembly's driver was carried or extended, if it was.
     pub fn write_driver_source(&self, assembly: &Assembly, folder: &Path) -> Result<()> {
-        let Assembly { recipe, module_files, .. } = assembly;
-        if module_files.get(DRIVER).is_some_and(|file| file.starts_with(self.root())) {
+        let Assembly { recipe, set, .. } = assembly;
+        if set.as_ref().and_then(|set| set.files.get(DRIVER)).is_some_and(|file| file.starts_with(self.root())) {
             self.with_driver(recipe.driver, recipe.shim.as_deref(), |it| it.write(folder).map(|()| folder.into()))?;
         }
         Ok(())

@@ -24,8 +24,12 @@ use crate::lab::{INFINIBAND, Key};
 /// The kernel that modules must fit.
 pub enum Target {
     Debian(DebianKernel, Kernel),
-    /// With the stamp that its image had at first.
-    Own(Box<(OwnKernel, OwnModules)>, Key),
+    Own {
+        kernel: OwnKernel,
+        disk: Box<OwnModules>,
+        /// That of its image, as it was at first.
+        stamp: Key,
+    },
 }
 
 /// One build of them. Dropping it removes the files that are not the user's or the cache's.
@@ -44,22 +48,22 @@ pub struct ModuleSet {
 impl Target {
     pub fn own(toolchain: &Toolchain, kernel: OwnKernel) -> Result<Self> {
         let (stamp, disk) = (Key::of_stamp(&kernel.image)?, OwnModules::provide(toolchain, &kernel.modules)?);
-        Ok(Self::Own((kernel, disk).into(), stamp))
+        Ok(Self::Own { kernel, disk: disk.into(), stamp })
     }
 
     pub fn modules(&self) -> Result<Modules> {
         match self {
             Self::Debian(_, kernel) => kernel.modules(),
-            Self::Own(own, _) => Ok(own.0.modules.clone()),
+            Self::Own { kernel, .. } => Ok(kernel.modules.clone()),
         }
     }
 
     fn kbuild<'a>(&'a self, cache: &Cache, toolchain: &'a Toolchain) -> Result<Kbuild<'a>> {
         match self {
             Self::Debian(_, kernel) => Ok(Kbuild::Debian(headers::provide(cache, kernel)?, toolchain)),
-            Self::Own(own, _) => own.0.build_folder.as_deref().map(Kbuild::Own).ok_or_else(|| {
+            Self::Own { kernel, .. } => kernel.build_folder.as_deref().map(Kbuild::Own).ok_or_else(|| {
                 let problem = "has no headers to build a module against; give --kernel its build folder".into();
-                Error::UnfitKernel { path: own.0.image.clone(), problem }
+                Error::UnfitKernel { path: kernel.image.clone(), problem }
             }),
         }
     }
@@ -71,10 +75,10 @@ impl Cache {
         let (toolchain, scratch, stock) = (toolchain::provide(self)?, Scratch::on_disk()?, target.modules()?);
         let (disk, mut updated) = match target {
             Target::Debian(_, kernel) => (kernel, BTreeMap::new()),
-            Target::Own(own, stamp) if Key::of_stamp(&own.0.image)? != *stamp => {
-                return Err(Error::KernelChanged(own.0.image.clone()));
+            Target::Own { kernel, stamp, .. } if Key::of_stamp(&kernel.image)? != *stamp => {
+                return Err(Error::KernelChanged(kernel.image.clone()));
             }
-            Target::Own(own, _) => (&own.1.kernel, own.1.changed(&stock)?),
+            Target::Own { disk, .. } => (&disk.kernel, disk.changed(&stock)?),
         };
         let is_extended = recipe.driver == Driver::Extended;
         let must_carry = is_extended || !stock.has(DRIVER);
@@ -105,8 +109,8 @@ impl Cache {
         } else if must_carry && !files.contains_key(DRIVER) {
             let mut driver = match target {
                 Target::Debian(name, _) => self.carry(*name, None, &stock, recipe.driver, shim)?,
-                Target::Own(own, _) => {
-                    self.carry(DebianKernel::default(), Some(&own.0), &stock, recipe.driver, shim)?
+                Target::Own { kernel, .. } => {
+                    self.carry(DebianKernel::default(), Some(kernel), &stock, recipe.driver, shim)?
                 }
             };
             if let Some(builder) = builder.as_mut().filter(|builder| builder.has_changed_interface()) {

@@ -4,8 +4,6 @@ use std::collections::BTreeMap;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use sha2::{Digest, Sha256};
-
 use super::kernel::Kernel;
 use super::module_index::Dependencies;
 use super::modules_disk::{BOOT_MODULES, DRIVER, module_name, round_up, unpack};
@@ -48,7 +46,7 @@ pub fn pack(
         settings.extend(field("alias:").map(|alias| format!("alias {alias} {name}\n")));
         settings.extend(field("softdep:").map(|others| format!("softdep {name} {others}\n")));
 
-        let sum = hex::encode(Sha256::digest(tree::read(&file)?));
+        let sum = tree::hash(&file)?;
         if updates.upper.contains_key(name) || (name != DRIVER && !stock.has(name)) {
             updates.upper.insert(name.clone(), Some(sum));
         } else {

@@ -10,7 +10,7 @@ use std::sync::LazyLock;
 use regex::bytes::Regex;
 use serde::{Deserialize, Serialize};
 
-use super::build_copy::{Hashes, hash_of, source_files};
+use super::build_copy::{Hashes, source_files};
 use super::cache::{Cache, Step};
 use super::debian_kernel::{DebianKernel, series_of};
 use super::{kernel, source_package, toolchain, tree};
@@ -79,7 +79,7 @@ impl Unpacked {
         let mut files = Hashes::new();
         for name in source_files(source)? {
             tree::write(&folder.join(&name), tree::read(&source.join(&name))?)?;
-            files.insert(name.clone(), hash_of(&source.join(name))?);
+            files.insert(name.clone(), tree::hash(&source.join(name))?);
         }
         let record = Self { format: FORMAT, release: release.into(), files, top: folder.into() };
         tree::write(&folder.join(RECORD), serde_json::to_vec_pretty(&record).expect("it is all text"))

@@ -4,6 +4,8 @@ use std::fs;
 use std::os::unix::fs::PermissionsExt;
 use std::path::{Path, PathBuf};
 
+use sha2::{Digest, Sha256};
+
 use crate::error::{IoContext, Result};
 
 /// Writes a file, and makes its folder if need be.
@@ -14,6 +16,11 @@ pub fn write(path: &Path, contents: impl AsRef<[u8]>) -> Result<()> {
 
 pub fn read(path: &Path) -> Result<Vec<u8>> {
     fs::read(path).at("read", path)
+}
+
+/// The SHA-256 of a file's contents, in hex.
+pub fn hash(path: &Path) -> Result<String> {
+    Ok(hex::encode(Sha256::digest(read(path)?)))
 }
 
 /// Moves a file or folder, and makes the folder that it goes to if need be.
