@@ -67,17 +67,59 @@ wire_code! {
         GBPS_60 = 8, "60 Gb/s";
         GBPS_80 = 9, "80 Gb/s";
         GBPS_120 = 10, "120 Gb/s";
+        GBPS_14 = 11, "14 Gb/s";
+        GBPS_56 = 12, "56 Gb/s";
+        GBPS_112 = 13, "112 Gb/s";
+        GBPS_168 = 14, "168 Gb/s";
+        GBPS_25 = 15, "25 Gb/s";
+        GBPS_100 = 16, "100 Gb/s";
+        GBPS_200 = 17, "200 Gb/s";
+        GBPS_300 = 18, "300 Gb/s";
+        GBPS_28 = 19, "28 Gb/s";
+        GBPS_50 = 20, "50 Gb/s";
+        GBPS_400 = 21, "400 Gb/s";
+        GBPS_600 = 22, "600 Gb/s";
+        GBPS_800 = 23, "800 Gb/s";
+        GBPS_1200 = 24, "1200 Gb/s";
     }
 }
 
 impl RateCode {
-    /// Its megabits a second, if the code is known. That includes the unnamed codes of FDR, EDR and HDR.
+    /// Each code with its megabits a second, from the fastest.
+    const MEGABITS: [(Self, u32); 23] = [
+        (Self::GBPS_1200, 1_200_000),
+        (Self::GBPS_800, 800_000),
+        (Self::GBPS_600, 600_000),
+        (Self::GBPS_400, 400_000),
+        (Self::GBPS_300, 300_000),
+        (Self::GBPS_200, 200_000),
+        (Self::GBPS_168, 168_000),
+        (Self::GBPS_120, 120_000),
+        (Self::GBPS_112, 112_000),
+        (Self::GBPS_100, 100_000),
+        (Self::GBPS_80, 80_000),
+        (Self::GBPS_60, 60_000),
+        (Self::GBPS_56, 56_000),
+        (Self::GBPS_50, 50_000),
+        (Self::GBPS_40, 40_000),
+        (Self::GBPS_30, 30_000),
+        (Self::GBPS_28, 28_000),
+        (Self::GBPS_25, 25_000),
+        (Self::GBPS_20, 20_000),
+        (Self::GBPS_14, 14_000),
+        (Self::GBPS_10, 10_000),
+        (Self::GBPS_5, 5_000),
+        (Self::GBPS_2_5, 2_500),
+    ];
+
+    /// Every known code, from the fastest.
+    pub fn from_fastest() -> impl Iterator<Item = Self> {
+        Self::MEGABITS.into_iter().map(|(code, _)| code)
+    }
+
+    /// Its megabits a second, if the code is known.
     pub fn megabits(self) -> Option<u32> {
-        const FROM_CODE_2: [u32; 21] = [
-            2_500, 10_000, 30_000, 5_000, 20_000, 40_000, 60_000, 80_000, 120_000, 14_000, 56_000, 112_000, 168_000,
-            25_000, 100_000, 200_000, 300_000, 28_000, 50_000, 400_000, 600_000,
-        ];
-        FROM_CODE_2.get(usize::from(self.0.checked_sub(2)?)).copied()
+        Self::MEGABITS.iter().find(|(code, _)| *code == self).map(|&(_, megabits)| megabits)
     }
 
     /// The code of a link, if it has one width and one speed.

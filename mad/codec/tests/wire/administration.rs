@@ -136,6 +136,7 @@ fn a_links_rate_code_means_its_lanes_times_their_speed() {
             assert_eq!(code.megabits(), Some(lanes * u32::from(speed) * 2500));
         }
     }
-    let gigabits = [1, 3, 4, 5, 7, 10, 12, 16, 22, 63].map(|code| RateCode(code).megabits().unwrap_or(0) / 1000);
-    assert_eq!(gigabits, [0, 10, 30, 5, 40, 120, 56, 100, 600, 0]);
+    let gigabits =
+        [1, 3, 4, 5, 7, 10, 12, 16, 22, 23, 24, 25].map(|code| RateCode(code).megabits().unwrap_or(0) / 1000);
+    assert_eq!(gigabits, [0, 10, 30, 5, 40, 120, 56, 100, 600, 800, 1200, 0]);
 }

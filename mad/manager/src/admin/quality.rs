@@ -14,18 +14,6 @@ use crate::view::Port;
 const LIFETIME: u8 = 18;
 const MAX_LIFETIME: u8 = 63;
 
-const RATES_FROM_FASTEST: [RateCode; 9] = [
-    RateCode::GBPS_120,
-    RateCode::GBPS_80,
-    RateCode::GBPS_60,
-    RateCode::GBPS_40,
-    RateCode::GBPS_30,
-    RateCode::GBPS_20,
-    RateCode::GBPS_10,
-    RateCode::GBPS_5,
-    RateCode::GBPS_2_5,
-];
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Quality {
     pub mtu: Mtu,
@@ -34,7 +22,7 @@ pub struct Quality {
 }
 
 impl Quality {
-    pub const BEST: Self = Self::new(Mtu::B4096, RateCode::GBPS_120);
+    pub const BEST: Self = Self::new(Mtu::B4096, RateCode::GBPS_1200);
 
     pub const fn new(mtu: Mtu, rate: RateCode) -> Self {
         Self { mtu, rate, lifetime: LIFETIME }
@@ -130,7 +118,7 @@ impl Constraints {
 
     /// The best that it accepts of what `capacity` can carry. Cables have no delay, so any lifetime can be promised.
     pub fn best_within(&self, capacity: Quality) -> Option<Quality> {
-        let mut rates = RATES_FROM_FASTEST.into_iter().skip_while(|&rate| rate != capacity.rate);
+        let mut rates = RateCode::from_fastest().skip_while(|&rate| rate != capacity.rate);
         let mut lifetimes = (LIFETIME..=MAX_LIFETIME).chain((0..LIFETIME).rev());
         Some(Quality {
             mtu: (Mtu::B256.0..=capacity.mtu.0).rev().map(Mtu).find(|&mtu| self.accepts_mtu(mtu))?,
