@@ -1,6 +1,5 @@
 //! `qibemu topology`: checks, converts and draws topology files.
 
-use std::collections::BTreeMap;
 use std::io::Write;
 use std::path::PathBuf;
 
@@ -49,11 +48,7 @@ pub fn run(args: Args) -> anyhow::Result<()> {
 
 fn summary(topology: &Topology) -> String {
     let names = |kind| topology.nodes().iter().filter(|node| node.kind == kind).map(|node| node.name.clone()).collect();
-    let mut rates = BTreeMap::new();
-    for (end, _) in topology.cables() {
-        *rates.entry(topology.port(end).best_rate().to_string()).or_insert(0) += 1;
-    }
-    let rates: Vec<_> = rates.iter().rev().map(|(rate, count)| format!("{count} at {rate}")).collect();
+    let rates: Vec<_> = topology.cable_rates().iter().map(|(rate, count)| format!("{count} at {rate}")).collect();
     let managers = topology.manager_ports(&[]).into_iter().map(|port| topology.port_name(port)).collect();
     let row = |title: &str, count: usize, items: &[String]| {
         let shown = &items[..items.len().min(6)];
@@ -64,6 +59,9 @@ fn summary(topology: &Topology) -> String {
     [
         list("adapters", names(Kind::Adapter)),
         list("switches", names(Kind::Switch)),
+        Some(names(Kind::Router))
+            .filter(|routers: &Vec<_>| !routers.is_empty())
+            .map_or_else(String::new, |routers| list("routers", routers)),
         row("cables", topology.cables().count(), &rates),
         list("managers", managers),
     ]

@@ -5,7 +5,7 @@ use std::collections::HashSet;
 use qibemu_mad::Guid;
 
 use crate::model::{check_lids, check_name};
-use crate::{Error, FULL_RATE, Kind, MAX_PORTS, Node, NodeId, PortId, Topology};
+use crate::{Error, Kind, MAX_PORTS, Node, NodeId, PortId, Topology, USUAL_RATE};
 
 /// The ports of a common QDR switch.
 pub(crate) const USUAL_PORTS: u8 = 36;
@@ -106,7 +106,7 @@ impl Builder {
 
     fn cable(&mut self, switch: NodeId, below: &[PortId]) {
         for (port, &peer) in self.topology.ports_of(switch).zip(below) {
-            self.topology.connect(port, peer, FULL_RATE);
+            self.topology.connect(port, peer, USUAL_RATE);
         }
     }
 

@@ -8,5 +8,7 @@ mod reach;
 mod read;
 mod write;
 
-pub use model::{DEFAULT_GUID_BASE, Error, FULL_RATE, Kind, MAX_LIDS, MAX_PORTS, Node, NodeId, Port, PortId, Topology};
+pub use model::{
+    DEFAULT_GUID_BASE, Error, FULL_RATE, Kind, MAX_LIDS, MAX_PORTS, Node, NodeId, Port, PortId, Topology, USUAL_RATE,
+};
 pub use reach::Reach;

@@ -43,7 +43,7 @@ impl Topology {
         let id = self.find_node(name)?;
         let node = self.node(id);
         match u8::try_from(number) {
-            Ok(number) if (u8::from(node.kind == Kind::Adapter)..=node.port_count()).contains(&number) => {
+            Ok(number) if (u8::from(node.kind != Kind::Switch)..=node.port_count()).contains(&number) => {
                 Ok(id.port(number))
             }
             _ => Err(Error(no_such_port(node, number))),

@@ -1,9 +1,10 @@
 //! Nodes, their ports, and the cables between them.
 
-use std::collections::HashSet;
+use std::cmp::Reverse;
+use std::collections::{BTreeMap, HashSet};
 use std::ops::RangeInclusive;
 
-use qibemu_mad::link::{Offer, Speeds, Widths};
+use qibemu_mad::link::{Offer, Rate, Speeds, Widths};
 use qibemu_mad::{Guid, Lid, PortNumber};
 use serde::{Deserialize, Serialize};
 
@@ -13,7 +14,9 @@ pub const DEFAULT_GUID_BASE: Guid = Guid(0x0011_7500_0000_0000);
 pub const MAX_PORTS: u8 = 254;
 /// The number of unicast LIDs. Each switch needs one, and so does each cabled port of an adapter.
 pub const MAX_LIDS: usize = Lid::FIRST_MULTICAST.0 as usize - 1;
-/// What a cable offers unless it is told otherwise: anything up to 4X QDR.
+/// The rate of a cable that is given no other.
+pub const USUAL_RATE: Rate = Rate { width: Widths::X4, speed: Speeds::QDR };
+/// Anything up to 4X QDR, which is all that the card can do.
 pub const FULL_RATE: Offer = Offer { widths: Widths::X1_OR_X4, speeds: Speeds::UP_TO_QDR };
 
 /// The longest NodeDescription, in bytes (14.2.5.2).
@@ -49,6 +52,8 @@ pub struct PortId {
 pub enum Kind {
     Switch,
     Adapter,
+    /// It has an adapter's ports, and leads to no other subnet.
+    Router,
 }
 
 impl Kind {
@@ -56,7 +61,7 @@ impl Kind {
     pub(crate) fn guid(self, base: Guid, nth: u64) -> Guid {
         Guid(base.0.wrapping_add(match self {
             Self::Switch => SWITCH_OFFSET + nth,
-            Self::Adapter => ADAPTER_STRIDE * nth,
+            Self::Adapter | Self::Router => ADAPTER_STRIDE * nth,
         }))
     }
 
@@ -64,7 +69,7 @@ impl Kind {
     pub(crate) fn port_guid(self, node: Guid, number: u8) -> Guid {
         match self {
             Self::Switch => node,
-            Self::Adapter => Guid(node.0.wrapping_add(number.saturating_sub(1).into())),
+            Self::Adapter | Self::Router => Guid(node.0.wrapping_add(number.saturating_sub(1).into())),
         }
     }
 }
@@ -83,6 +88,8 @@ pub struct Node {
     pub device_id: u16,
     /// Whether it is marked as the host of a built-in subnet manager.
     pub manager: bool,
+    /// Whether it is a switch whose port 0 has the settings of an adapter's port (18.2.4.1).
+    pub has_enhanced_port0: bool,
     /// By port number. The first is a switch's management port, and is unused on an adapter.
     pub ports: Vec<Port>,
 }
@@ -90,7 +97,7 @@ pub struct Node {
 impl Node {
     /// A node with no cables, and the default for everything else.
     pub(crate) fn new(name: String, kind: Kind, port_count: u8, guid: Guid) -> Self {
-        let port = |number| Port { guid: kind.port_guid(guid, number), lid: None, peer: None, offer: FULL_RATE };
+        let port = |number| Port { guid: kind.port_guid(guid, number), lid: None, peer: None, rate: USUAL_RATE };
         Self {
             description: name[..name.floor_char_boundary(MAX_DESCRIPTION)].to_owned(),
             name,
@@ -100,9 +107,10 @@ impl Node {
             vendor_id: QLOGIC,
             device_id: match kind {
                 Kind::Switch => 0x7320,
-                Kind::Adapter => 0x7322,
+                Kind::Adapter | Kind::Router => 0x7322,
             },
             manager: false,
+            has_enhanced_port0: false,
             ports: (0..=port_count).map(port).collect(),
         }
     }
@@ -127,15 +135,15 @@ pub struct Port {
     pub lid: Option<Lid>,
     /// The other end of its cable.
     pub peer: Option<PortId>,
-    /// The widths and speeds that its cable allows.
-    pub offer: Offer,
+    /// The rate that its cable trains to, unless one end can do only less.
+    pub rate: Rate,
 }
 
 #[derive(Clone, Debug, Default)]
 pub struct Topology {
     pub(crate) nodes: Vec<Node>,
     pub(crate) guid_base: Guid,
-    /// What was clamped or ignored on loading.
+    /// What was changed or ignored on loading.
     pub warnings: Vec<String>,
 }
 
@@ -182,6 +190,18 @@ impl Topology {
         ports.filter_map(|near| self.port(near).peer.filter(|far| near < *far).map(|far| (near, far)))
     }
 
+    /// Each rate with its number of cables, from the commonest.
+    pub fn cable_rates(&self) -> Vec<(Rate, usize)> {
+        let mut counts = BTreeMap::new();
+        for Rate { width, speed } in self.cables().map(|(end, _)| self.port(end).rate) {
+            *counts.entry((width, speed)).or_insert(0) += 1;
+        }
+        let mut rates: Vec<_> =
+            counts.into_iter().map(|((width, speed), count)| (Rate { width, speed }, count)).collect();
+        rates.sort_by_key(|&(rate, count)| Reverse((count, rate.megabits())));
+        rates
+    }
+
     /// Cables a new one-port adapter, which stands for the far end of a cable to another server, to `at` or to the
     /// first free switch port. Returns the new adapter's port.
     pub fn add_stub(&mut self, name: &str, at: Option<PortId>) -> Result<PortId, Error> {
@@ -205,7 +225,7 @@ impl Topology {
         let mut candidates = (0x7_0000..).map(|nth| Kind::Adapter.guid(self.guid_base, nth));
         let guid = candidates.find(|guid| !taken.contains(guid)).expect("the range is endless");
         let stub = self.push(Node::new(name.to_owned(), Kind::Adapter, 1, guid)).port(1);
-        self.connect(at, stub, FULL_RATE);
+        self.connect(at, stub, USUAL_RATE);
         Ok(stub)
     }
 
@@ -214,10 +234,10 @@ impl Topology {
         NodeId(self.nodes.len() - 1)
     }
 
-    pub(crate) fn connect(&mut self, a: PortId, b: PortId, offer: Offer) {
+    pub(crate) fn connect(&mut self, a: PortId, b: PortId, rate: Rate) {
         for (near, far) in [(a, b), (b, a)] {
             let port = self.port_mut(near);
-            (port.peer, port.offer) = (Some(far), offer);
+            (port.peer, port.rate) = (Some(far), rate);
         }
     }
 
@@ -225,7 +245,7 @@ impl Topology {
     pub(crate) fn check_size(&self) -> Result<(), String> {
         let lids = |node: &Node| match node.kind {
             Kind::Switch => 1,
-            Kind::Adapter => node.ports.iter().filter(|port| port.peer.is_some()).count(),
+            Kind::Adapter | Kind::Router => node.ports.iter().filter(|port| port.peer.is_some()).count(),
         };
         check_lids(self.nodes.iter().map(lids).sum())
     }

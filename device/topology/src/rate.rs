@@ -1,78 +1,85 @@
-//! Widths and speeds as files spell them, fitted to what the emulated hardware can do.
+//! Widths and speeds as files spell them.
 
-use qibemu_mad::link::{Offer, Rate, Speeds, Widths};
+use std::cmp::min_by_key;
 
-use crate::FULL_RATE;
+use qibemu_mad::link::{Rate, Speeds, Widths};
 
-const NEWER_SPEEDS: [&str; 6] = ["FDR10", "FDR", "EDR", "HDR", "NDR", "XDR"];
+use crate::USUAL_RATE;
 
-/// The most that a file allows a cable.
+/// The most that a file allows a cable, as far as it says.
 #[derive(Clone, Copy)]
 pub(crate) struct Limit {
-    pub offer: Offer,
-    /// The file names a width or speed that the hardware lacks.
-    pub clamped: bool,
+    width: Option<Widths>,
+    speed: Option<Speeds>,
 }
 
 impl Limit {
-    pub const NONE: Self = Self { offer: FULL_RATE, clamped: false };
-    pub const CLAMPED: Self = Self { offer: FULL_RATE, clamped: true };
+    pub const NONE: Self = Self { width: None, speed: None };
 
     /// From a number of lanes, such as `4x` or `4`.
     pub fn width(text: &str) -> Option<Self> {
-        match text.trim().trim_end_matches(['x', 'X']) {
-            "1" => Some(Self { offer: Offer { widths: Widths::X1, ..FULL_RATE }, clamped: false }),
-            "4" => Some(Self::NONE),
-            "2" | "8" | "12" => Some(Self::CLAMPED),
-            _ => None,
-        }
+        let lanes = text.trim().trim_end_matches(['x', 'X']).parse().ok()?;
+        Widths::EACH.into_iter().find(|width| width.lanes() == Some(lanes)).map(Self::of_width)
     }
 
     /// From a name such as `QDR`.
     pub fn speed(text: &str) -> Option<Self> {
-        let up_to = |speeds| Some(Self { offer: Offer { speeds, ..FULL_RATE }, clamped: false });
-        match text.trim().to_ascii_uppercase().as_str() {
-            "SDR" => up_to(Speeds::SDR),
-            "DDR" => up_to(Speeds::UP_TO_DDR),
-            "QDR" => Some(Self::NONE),
-            newer => NEWER_SPEEDS.contains(&newer).then_some(Self::CLAMPED),
-        }
+        let is_named = |speed: &Speeds| speed.name().is_some_and(|name| name.eq_ignore_ascii_case(text.trim()));
+        Speeds::EACH.into_iter().find(is_named).map(Self::of_speed)
     }
 
     /// From the bits of PortInfo's LinkWidthEnabled.
     pub fn width_bits(bits: u64) -> Option<Self> {
-        match bits {
-            0 | 2 | 3 => Some(Self::NONE),
-            1 => Self::width("1"),
-            4..=31 => Some(Self::CLAMPED),
-            _ => None,
-        }
+        let widths = Widths(bits.try_into().ok().filter(|&bits| bits <= Widths::ALL.0)?);
+        Some(Self { width: widths.widest(), ..Self::NONE })
     }
 
-    /// From the bits of PortInfo's LinkSpeedEnabled. A port that runs at a newer speed may show 0.
+    /// From the bits of PortInfo's LinkSpeedEnabled. A port that runs at an extended speed shows QDR here, or 0.
     pub fn speed_bits(bits: u64) -> Option<Self> {
         match bits {
-            1 => Self::speed("SDR"),
-            2 | 3 => Self::speed("DDR"),
+            1 => Some(Self::of_speed(Speeds::SDR)),
+            2 | 3 => Some(Self::of_speed(Speeds::DDR)),
             0 | 4..=7 => Some(Self::NONE),
             _ => None,
         }
     }
 
-    /// From the bits of PortInfo's LinkSpeedExtEnabled.
+    /// From the bits of PortInfo's LinkSpeedExtEnabled. The diagnostics put XDR above them, at 32.
     pub fn extended_speed_bits(bits: u64) -> Option<Self> {
-        Some(if bits == 0 { Self::NONE } else { Self::CLAMPED })
+        Some(match bits {
+            // The codes for "off" and "all that the port has" name no speed.
+            0 | 30 | 31 => Self::NONE,
+            1 => Self::of_speed(Speeds::FDR),
+            2..=3 => Self::of_speed(Speeds::EDR),
+            4..=7 => Self::of_speed(Speeds::HDR),
+            8..=15 => Self::of_speed(Speeds::NDR),
+            32..=47 => Self::of_speed(Speeds::XDR),
+            _ => Self::NONE,
+        })
     }
 
-    /// What both allow. That is never nothing, since every limit allows 1X SDR.
+    fn of_width(width: Widths) -> Self {
+        Self { width: Some(width), ..Self::NONE }
+    }
+
+    fn of_speed(speed: Speeds) -> Self {
+        Self { speed: Some(speed), ..Self::NONE }
+    }
+
+    /// What both allow.
     pub fn and(self, other: Self) -> Self {
-        Self { offer: self.offer.and(other.offer), clamped: self.clamped || other.clamped }
+        Self {
+            width: lower(self.width, other.width, &Widths::EACH),
+            speed: lower(self.speed, other.speed, &Speeds::EACH),
+        }
+    }
+
+    pub fn rate(self) -> Rate {
+        Rate { width: self.width.unwrap_or(USUAL_RATE.width), speed: self.speed.unwrap_or(USUAL_RATE.speed) }
     }
 }
 
-impl crate::Port {
-    /// The rate that its cable trains to, unless one end asks for less.
-    pub fn best_rate(&self) -> Rate {
-        self.offer.agree(FULL_RATE).unwrap_or(Rate { width: Widths::X1, speed: Speeds::SDR })
-    }
+/// Of those that are stated, the one that comes first in `order`.
+fn lower<T: PartialEq>(a: Option<T>, b: Option<T>, order: &[T]) -> Option<T> {
+    a.into_iter().chain(b).reduce(|a, b| min_by_key(a, b, |value| order.iter().position(|each| each == value)))
 }

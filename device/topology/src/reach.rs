@@ -42,14 +42,14 @@ impl Topology {
         let hosts = || self.entries().filter(|(id, _)| !external.contains(id));
         let host_port = |id: NodeId| match self.node(id).kind {
             Kind::Switch => Some(id.port(0)),
-            Kind::Adapter => self.ports_of(id).find(|&port| self.port(port).peer.is_some()),
+            Kind::Adapter | Kind::Router => self.ports_of(id).find(|&port| self.port(port).peer.is_some()),
         };
         let marked: Vec<_> = hosts().filter(|(_, node)| node.manager).filter_map(|(id, _)| host_port(id)).collect();
         if !marked.is_empty() {
             return marked;
         }
         let first = |kind| hosts().filter(|(_, node)| node.kind == kind).find_map(|(id, _)| host_port(id));
-        first(Kind::Switch).or_else(|| first(Kind::Adapter)).into_iter().collect()
+        [Kind::Switch, Kind::Adapter, Kind::Router].into_iter().find_map(first).into_iter().collect()
     }
 
     /// One warning, with advice, for each part that none of these ports reaches.
@@ -66,7 +66,7 @@ impl Topology {
             ));
         }
         for (id, node) in self.entries() {
-            if node.kind == Kind::Adapter && node.ports.iter().all(|port| port.peer.is_none()) {
+            if node.kind != Kind::Switch && node.ports.iter().all(|port| port.peer.is_none()) {
                 loose.push(node.name.as_str());
             }
             for start in self.ports_of(id).filter(|&port| node.kind == Kind::Switch || self.port(port).peer.is_some()) {
@@ -94,7 +94,7 @@ impl Topology {
             let node = self.node(port.node);
             let (port, exits) = match node.kind {
                 Kind::Switch => (port.node.port(0), &node.ports[..]),
-                Kind::Adapter => (port, std::slice::from_ref(self.port(port))),
+                Kind::Adapter | Kind::Router => (port, std::slice::from_ref(self.port(port))),
             };
             if !std::mem::replace(&mut seen[port.node.0][usize::from(port.number.0)], true) {
                 part.push((port, hops));

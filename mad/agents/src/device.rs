@@ -3,7 +3,7 @@
 use std::collections::BTreeMap;
 use std::ops::{Index, IndexMut};
 
-use qibemu_mad::link::{PortState, Rate, Speeds, Widths};
+use qibemu_mad::link::{Offer, PortState, Rate, Widths};
 use qibemu_mad::smp::{Capabilities, NodeDescription, NodeInfo, NodeType, Smp};
 use qibemu_mad::{Gid, Mad, PortNumber, Time};
 use serde::{Deserialize, Serialize};
@@ -20,7 +20,7 @@ const SUBNET_TIMEOUT: u8 = 18;
 const SWITCH_PKEY_TRAP: Capabilities = Capabilities(1 << 12);
 const VENDOR_CLASSES: Capabilities = Capabilities(1 << 20);
 
-/// A switch or an adapter.
+/// A switch, an adapter or a router.
 #[derive(Clone, Serialize, Deserialize)]
 pub struct Device {
     pub switch: Option<Box<Switch>>,
@@ -43,9 +43,7 @@ impl Device {
         let port_count = u8::try_from(ports.len() - 1).expect("port numbers have 8 bits");
         let is_switch = identity.node_type() == NodeType::SWITCH;
         let (end_ports, own) = if is_switch {
-            // A base port 0 has no link to bring up (18.2.4.1).
-            ports[0].link_up(Rate { width: Widths::X4, speed: Speeds::QDR });
-            ports[0].info.set_state(PortState::ACTIVE);
+            start_management_port(&mut ports);
             (&mut ports[..1], SWITCH_PKEY_TRAP | Capabilities::MULTICAST_TOP)
         } else {
             (&mut ports[1..], Capabilities::CLIENT_REREGISTER)
@@ -53,6 +51,7 @@ impl Device {
         let traps = Capabilities::TRAPS | Capabilities::CAPABILITY_NOTICE;
         for Port { info, .. } in end_ports {
             info.set_capabilities(own | traps | Capabilities::SL_MAPPING | Capabilities::SYSTEM_GUID | VENDOR_CLASSES);
+            *info = info.with_capabilities_for(info.supported());
             info.set_prefix(Gid::DEFAULT_PREFIX);
             info.set_guid_capacity(GUID_ENTRIES);
             info.set_response_time(RESPONSE_TIME);
@@ -90,6 +89,13 @@ impl Device {
         let number: u8 = number.try_into().ok()?;
         (number >= first && usize::from(number) < self.ports.len()).then_some(PortNumber(number))
     }
+}
+
+/// Port 0 has no link to bring up (18.2.4.1). It supports what any port of its switch does, and runs at the fastest speed.
+fn start_management_port(ports: &mut [Port]) {
+    let offer = ports.iter().map(|port| port.info.supported()).fold(ports[0].info.supported(), Offer::or);
+    ports[0].link_up(Rate { width: Widths::X4, speed: offer.speeds.fastest().unwrap_or_default() });
+    ports[0].info = ports[0].info.with_offer(offer).with_state(PortState::ACTIVE);
 }
 
 impl Index<PortNumber> for Device {

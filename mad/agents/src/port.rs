@@ -1,7 +1,7 @@
 //! The attributes and tables of one port.
 
 use qibemu_mad::link::{End, Mtu, Offer, PhysicalState, PortState, Rate, Speeds, Widths};
-use qibemu_mad::smp::{GuidInfo, PortInfo, SlToVl, VlArbitration, VlCount};
+use qibemu_mad::smp::{GuidInfo, MellanoxPortInfo, PortInfo, SlToVl, VlArbitration, VlCount};
 use qibemu_mad::{Guid, Lid, PKey, PortNumber};
 use serde::{Deserialize, Serialize};
 
@@ -21,6 +21,7 @@ const IDLE_RATE: Rate = Rate { width: Widths::X4, speed: Speeds::SDR };
 pub struct Port {
     /// Its PortInfo, without the counts of violations and the fields that depend on the request.
     pub info: PortInfo,
+    pub vendor_info: MellanoxPortInfo,
     /// By input port; an adapter has only the first. Until written, every service level uses VL0.
     pub sl_to_vl: Vec<SlToVl>,
     /// Its data lanes get no credit. With no buffer to wait in, a packet is discarded at once.
@@ -37,15 +38,14 @@ impl Port {
     /// The MTU capacity of every port.
     pub const LARGEST_MTU: Mtu = Mtu::B4096;
 
-    /// A port as it is at power-on. It supports whatever its cable does, and at least 4X QDR.
-    pub fn new(guid: Guid, cable: Offer) -> Self {
-        let widths = Widths(Widths::X1_OR_X4.0 | cable.widths.0);
-        let speeds = Speeds(Speeds::UP_TO_QDR.0 | cable.speeds.0);
+    /// A port as it is at power-on. It supports whatever its cable does, and at least 4X QDR, so that diagnostics
+    /// point out a poor cable. But 2X is a port split in two, not a poor cable.
+    pub fn new(guid: Guid, cable: Rate) -> Self {
+        let least = Rate { width: if cable.width == Widths::X2 { Widths::X2 } else { Widths::X4 }, speed: Speeds::QDR };
+        let has_fdr10 = cable.speed == Speeds::FDR10;
+        let vendor_info = MellanoxPortInfo::default().with_fdr10_supported(has_fdr10).with_fdr10_enabled(has_fdr10);
         let info = PortInfo::default()
-            .with_widths_supported(widths)
-            .with_widths_enabled(widths)
-            .with_speeds_supported(speeds)
-            .with_speeds_enabled(speeds)
+            .with_offer(Offer::up_to(least).or(Offer::up_to(cable)))
             .with_link_down_state(PhysicalState::POLLING)
             .with_mtu_capacity(Self::LARGEST_MTU)
             .with_neighbor_mtu(Self::LARGEST_MTU)
@@ -53,7 +53,7 @@ impl Port {
             .with_operational_vls(VlCount::EIGHT)
             .with_low_arbitration_capacity(ARBITRATION_ENTRIES)
             .with_high_arbitration_capacity(ARBITRATION_ENTRIES);
-        let mut port = Self { info, guid, ..Self::default() };
+        let mut port = Self { info, vendor_info, guid, ..Self::default() };
         port.link_down(PhysicalState::POLLING);
         port
     }
@@ -67,13 +67,14 @@ impl Port {
     }
 
     fn set_link(&mut self, state: PortState, physical: PhysicalState, rate: Rate) {
-        self.info =
-            self.info.with_state(state).with_physical_state(physical).with_width(rate.width).with_speed(rate.speed);
+        self.info = self.info.with_state(state).with_physical_state(physical).with_rate(rate);
+        self.vendor_info.set_fdr10_active(rate.speed == Speeds::FDR10);
     }
 
     /// The rate of its link, while that is up.
     pub fn rate(&self) -> Option<Rate> {
-        (self.end() == End::Up).then(|| Rate { width: self.info.width(), speed: self.info.speed() })
+        let rate = (self.end() == End::Up).then(|| self.info.rate())?;
+        Some(if self.vendor_info.fdr10_active() { Rate { speed: Speeds::FDR10, ..rate } } else { rate })
     }
 
     /// Its end of the link, as link training sees it.
@@ -81,7 +82,7 @@ impl Port {
         match self.info.physical_state() {
             PhysicalState::LINK_UP => End::Up,
             PhysicalState::DISABLED => End::Silent,
-            _ => End::Training(Offer { widths: self.info.widths_enabled(), speeds: self.info.speeds_enabled() }),
+            _ => End::Training(self.info.enabled()),
         }
     }
 

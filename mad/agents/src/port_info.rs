@@ -7,6 +7,8 @@ use qibemu_mad::smp::{PortInfo, VlCount};
 /// In a Set: enable all that the port supports.
 const ALL_WIDTHS: u8 = 0xff;
 const ALL_SPEEDS: u8 = 0xf;
+const ALL_EXTENDED_SPEEDS: u8 = 0x1f;
+const ALL_EXTENDED_SPEEDS_2: u8 = 7;
 
 /// The fields of an adapter's port, and of a switch's port 0.
 pub(crate) fn set_addresses(info: &mut PortInfo, new: &PortInfo) -> Option<()> {
@@ -58,6 +60,22 @@ pub(crate) fn set_link(info: &mut PortInfo, new: &PortInfo) -> Option<()> {
         .with_vl_high_limit(new.vl_high_limit())
         .with_physical_error_limit(new.physical_error_limit())
         .with_overrun_limit(new.overrun_limit());
+    Some(())
+}
+
+/// The speeds above QDR. To a port that has none, their fields are reserved.
+pub(crate) fn set_extended_speeds(info: &mut PortInfo, new: &PortInfo) -> Option<()> {
+    let (old, supported) = (info.extended_speeds_enabled(), info.extended_speeds_supported());
+    info.set_extended_speeds_enabled(match new.extended_speeds_enabled() {
+        _ if supported == 0 => old,
+        off @ PortInfo::EXTENDED_SPEEDS_OFF => off,
+        new => enabled(old, new, supported, ALL_EXTENDED_SPEEDS)?,
+    });
+    let (old, supported) = (info.extended_speeds_enabled_2(), info.extended_speeds_supported_2());
+    info.set_extended_speeds_enabled_2(match new.extended_speeds_enabled_2() {
+        _ if supported == 0 => old,
+        new => enabled(old, new, supported, ALL_EXTENDED_SPEEDS_2)?,
+    });
     Some(())
 }
 

@@ -2,24 +2,22 @@
 
 use qibemu_mad::link::{PhysicalState, PortState};
 use qibemu_mad::smp::{
-    Attribute, GuidInfo, LinearForwarding, MulticastForwarding, NodeDescription, NodeInfo, PKeyTable, PortInfo, SlToVl,
-    Smp, SwitchInfo, VlArbitration, VlWeight,
+    Attribute, GuidInfo, LinearForwarding, MellanoxPortInfo, MulticastForwarding, NodeDescription, NodeInfo, PKeyTable,
+    PortInfo, SlToVl, Smp, SwitchInfo, VlArbitration, VlWeight,
 };
-use qibemu_mad::{AttributeId, Lid, Mad, Method, PKey, PortNumber, Status, Vl};
+use qibemu_mad::{Lid, Mad, Method, PKey, PortNumber, Status, Vl};
 
 use crate::counters::{Counter, CounterSet, View, saturated};
 use crate::device::Device;
 use crate::drop::require;
 use crate::mkey::Access;
 use crate::port::{ARBITRATION_ENTRIES, MANAGEMENT_PORT};
-use crate::port_info::{set_addresses, set_filters, set_link, set_state};
+use crate::port_info::{set_addresses, set_extended_speeds, set_filters, set_link, set_state};
 use crate::switch::Switch;
 
 /// In the modifier of PortInfo: the manager knows speeds above QDR.
 const KNOWS_EXTENDED_SPEEDS: u32 = 1 << 31;
-/// Says whether a port can do FDR10. OpenSM and ibportstate count on it once they see one of these vendors' IDs, as
-/// they do in the clone of a real fabric.
-const VENDOR_PORT_INFO: AttributeId = AttributeId(0xff90);
+/// Mellanox and Bull. OpenSM and ibportstate count on [`MellanoxPortInfo`] once they see one of these IDs.
 const VENDORS_WITH_PORT_INFO: [u32; 2] = [0x00_02c9, 0x00_119f];
 
 /// What a Set of PortInfo does to a link. The caller applies it once the response has gone out over that link.
@@ -57,8 +55,8 @@ impl Sma<'_> {
             VlArbitration::ID => ok.with_attribute(&self.arbitration()?),
             LinearForwarding::ID => ok.with_attribute(&self.linear()?),
             MulticastForwarding::ID => ok.with_attribute(&self.multicast()?),
-            VENDOR_PORT_INFO if VENDORS_WITH_PORT_INFO.contains(&self.device.info.vendor_id()) => {
-                ok.with_attribute(&PortInfo::default()).with_attribute_id(VENDOR_PORT_INFO)
+            MellanoxPortInfo::ID if VENDORS_WITH_PORT_INFO.contains(&self.device.info.vendor_id()) => {
+                ok.with_attribute(&self.vendor_port_info()?)
             }
             _ => return Err(Status::UNSUPPORTED_ATTRIBUTE),
         })
@@ -86,16 +84,30 @@ impl Sma<'_> {
         self.device.info.with_port_guid(end_port.guid).with_local_port(self.input)
     }
 
-    fn port_info(&mut self) -> Result<Smp, Status> {
+    /// The port that the modifier of PortInfo names, and whether its M_Key is not the request's.
+    fn named_port(&self) -> Result<(PortNumber, bool), Status> {
         let end_port = self.device.end_port(self.input);
         let port = match self.smp.modifier() & !KNOWS_EXTENDED_SPEEDS {
             0 => end_port,
             number => self.device.find(number).ok_or(Status::INVALID_VALUE)?,
         };
-        let written = self.written::<PortInfo>();
         // Only the M_Key of `end_port` has been checked. An adapter's other ports have their own.
         let key = self.device[port].info.mkey();
-        let is_locked = port != end_port && key != 0 && key != self.smp.mkey();
+        Ok((port, port != end_port && key != 0 && key != self.smp.mkey()))
+    }
+
+    fn vendor_port_info(&mut self) -> Result<MellanoxPortInfo, Status> {
+        let ((port, is_locked), written) = (self.named_port()?, self.written::<MellanoxPortInfo>());
+        let info = &mut self.device[port].vendor_info;
+        if let Some(new) = written.filter(MellanoxPortInfo::changes_fdr10) {
+            require(!is_locked && (info.fdr10_supported() || !new.fdr10_enabled()), Status::INVALID_VALUE)?;
+            info.set_fdr10_enabled(new.fdr10_enabled());
+        }
+        Ok(*info)
+    }
+
+    fn port_info(&mut self) -> Result<Smp, Status> {
+        let ((port, is_locked), written) = (self.named_port()?, self.written::<PortInfo>());
         let accepted = written.is_none_or(|new| !is_locked && self.set_port_info(port, &new).is_some());
 
         let violations =
@@ -124,8 +136,13 @@ impl Sma<'_> {
         } else {
             set_filters(&mut info, new);
         }
-        if port != MANAGEMENT_PORT {
+        if port != MANAGEMENT_PORT || self.switch().is_ok_and(|switch| switch.info.enhanced_port_0()) {
             set_link(&mut info, new)?;
+            if self.smp.modifier() & KNOWS_EXTENDED_SPEEDS != 0 {
+                set_extended_speeds(&mut info, new)?;
+            }
+        }
+        if port != MANAGEMENT_PORT {
             let down_to = set_state(&mut info, new)?;
             if down_to.is_some() || info.state() == PortState::DOWN {
                 self.link_update = Some(LinkUpdate { port, down_to });

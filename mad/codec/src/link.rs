@@ -48,17 +48,68 @@ wire_code! {
         X1_OR_X4 = 3, "1X or 4X";
         X8 = 4, "8X";
         X12 = 8, "12X";
+        X2 = 0x10, "2X";
+    }
+}
+
+impl Widths {
+    /// Each single width, from the narrowest. Their codes are not in that order.
+    pub const EACH: [Self; 5] = [Self::X1, Self::X2, Self::X4, Self::X8, Self::X12];
+    /// The set of them all.
+    pub const ALL: Self = Self(0x1f);
+
+    /// The lanes of a single width.
+    pub fn lanes(self) -> Option<u8> {
+        Self::EACH.into_iter().zip([1, 2, 4, 8, 12]).find_map(|(width, lanes)| (width == self).then_some(lanes))
+    }
+
+    /// The widest of the set.
+    pub fn widest(self) -> Option<Self> {
+        Self::EACH.into_iter().rfind(|width| self.0 & width.0 != 0)
     }
 }
 
 wire_code! {
-    /// A lane speed, or a set of them with one bit each.
+    /// A lane speed, or a set of them with one bit each. Up to QDR these are PortInfo's bits.
+    ///
+    /// FDR10 is one vendor's way to run a QDR link. It has a code but no bit, so only a [`Rate`] can have it.
     pub struct Speeds(u8) {
         SDR = 1, "SDR";
         DDR = 2, "DDR";
         UP_TO_DDR = 3, "SDR or DDR";
         QDR = 4, "QDR";
         UP_TO_QDR = 7, "SDR, DDR or QDR";
+        FDR10 = 0x0c, "FDR10";
+        FDR = 8, "FDR";
+        EDR = 0x10, "EDR";
+        HDR = 0x20, "HDR";
+        NDR = 0x40, "NDR";
+        XDR = 0x80, "XDR";
+    }
+}
+
+impl Speeds {
+    /// Each single speed, from the slowest.
+    pub const EACH: [Self; 9] =
+        [Self::SDR, Self::DDR, Self::QDR, Self::FDR10, Self::FDR, Self::EDR, Self::HDR, Self::NDR, Self::XDR];
+    /// The set of them all.
+    pub const ALL: Self = Self(0xff);
+
+    /// The megabits a second on each lane at a single speed, rounded as the rates of paths are.
+    pub fn megabits(self) -> Option<u32> {
+        let megabits = [2_500, 5_000, 10_000, 10_000, 14_000, 25_000, 50_000, 100_000, 200_000];
+        Self::EACH.into_iter().zip(megabits).find_map(|(speed, megabits)| (speed == self).then_some(megabits))
+    }
+
+    /// The fastest of the set.
+    pub fn fastest(self) -> Option<Self> {
+        self.0.checked_ilog2().map(|bit| Self(1 << bit))
+    }
+
+    /// A single speed as the specification knows it: QDR for FDR10.
+    #[must_use]
+    pub fn standard(self) -> Self {
+        if self == Self::FDR10 { Self::QDR } else { self }
     }
 }
 
@@ -95,6 +146,22 @@ pub struct Offer {
 }
 
 impl Offer {
+    /// Every width and every speed.
+    pub const ANY: Self = Self { widths: Widths::ALL, speeds: Speeds::ALL };
+
+    /// What a port or a cable of this rate can do: that, and all below it. But only one of 2X does 2X.
+    pub fn up_to(rate: Rate) -> Self {
+        let and_lower = |bit: u8| bit | bit.saturating_sub(1);
+        let widths = if rate.width == Widths::X2 { Widths::X1.0 | Widths::X2.0 } else { and_lower(rate.width.0) };
+        Self { widths: Widths(widths), speeds: Speeds(and_lower(rate.speed.standard().0)) }
+    }
+
+    /// What either offer allows.
+    #[must_use]
+    pub fn or(self, other: Self) -> Self {
+        Self { widths: Widths(self.widths.0 | other.widths.0), speeds: Speeds(self.speeds.0 | other.speeds.0) }
+    }
+
     /// What both offers allow.
     #[must_use]
     pub fn and(self, other: Self) -> Self {
@@ -103,9 +170,8 @@ impl Offer {
 
     /// The widest and fastest link that both offers allow.
     pub fn agree(self, other: Self) -> Option<Rate> {
-        let best = |set: u8| set.checked_ilog2().map(|bit| 1 << bit);
         let both = self.and(other);
-        Some(Rate { width: Widths(best(both.widths.0)?), speed: Speeds(best(both.speeds.0)?) })
+        Some(Rate { width: both.widths.widest()?, speed: both.speeds.fastest()? })
     }
 }
 
@@ -116,6 +182,13 @@ pub struct Rate {
     pub width: Widths,
     /// One speed.
     pub speed: Speeds,
+}
+
+impl Rate {
+    /// The megabits a second of all its lanes, if it has one width and one speed.
+    pub fn megabits(self) -> Option<u32> {
+        Some(u32::from(self.width.lanes()?) * self.speed.megabits()?)
+    }
 }
 
 impl fmt::Display for Rate {

@@ -93,7 +93,7 @@ fn cables(topology: &Topology) -> Vec<String> {
     let describe = |(near, far): (qibemu_topology::PortId, _)| {
         let mut ends = [near, far].map(|end| (topology.node(end.node).guid, end.number));
         ends.sort();
-        format!("{ends:?} {}", topology.port(near).best_rate())
+        format!("{ends:?} {}", topology.port(near).rate)
     };
     let mut cables: Vec<_> = topology.cables().map(describe).collect();
     cables.sort();

@@ -4,7 +4,7 @@ use std::collections::{BTreeMap, BTreeSet};
 use std::sync::Arc;
 
 use qibemu_agents::{Counter, Port};
-use qibemu_mad::link::{Change, End, Offer, PhysicalState, Speeds, Widths};
+use qibemu_mad::link::{Change, End, Offer, PhysicalState, Rate, Speeds, Widths};
 use qibemu_topology::PortId;
 use serde::{Deserialize, Serialize};
 
@@ -122,7 +122,7 @@ impl Links {
     fn train(&mut self, near: PortId) {
         let port = *self.fabric.topology.port(near);
         let Some(far) = port.peer else { return };
-        let allowed = self.limit(near).map_or(port.offer, |limit| limit.and(port.offer));
+        let allowed = Offer::up_to(port.rate).and(self.limit(near).unwrap_or(Offer::ANY));
         loop {
             let ends = [near, far].map(|end| limited(self.end(end), allowed));
             // A sleeping port answers a polling one, but sends no signal of its own.
@@ -150,9 +150,18 @@ impl Links {
         device.is_some_and(|device| device.read()[port.number].info.physical_state() == PhysicalState::SLEEP)
     }
 
+    fn enables_fdr10(&self, port: PortId) -> bool {
+        self.fabric.device(port.node).is_some_and(|device| device.read()[port.number].vendor_info.fdr10_enabled())
+    }
+
     fn apply(&mut self, port: PortId, change: Change) {
         if self.fabric.device(port.node).is_some() {
+            let has_fdr10 = self.enables_fdr10(port)
+                && self.fabric.topology.port(port).peer.is_some_and(|far| self.enables_fdr10(far));
             return self.change_internal(port, |port| match change {
+                Change::Trained(rate) if rate.speed == Speeds::QDR && has_fdr10 => {
+                    port.link_up(Rate { speed: Speeds::FDR10, ..rate });
+                }
                 Change::Trained(rate) => port.link_up(rate),
                 Change::Lost => port.link_down(port.info.link_down_state()),
             });

@@ -61,11 +61,10 @@ impl HostedManager {
 
 /// The LIDs of the file, and then free ones from 1 up: for adapters' first ports, their other ports, and switches.
 fn preferred_lids(topology: &Topology) -> Vec<(Guid, Lid)> {
-    let of_kind = |kind| topology.nodes().iter().filter(move |node| node.kind == kind);
-    let first_ports = of_kind(Kind::Adapter).filter_map(|node| node.ports.get(1));
-    let other_ports = of_kind(Kind::Adapter).flat_map(|node| node.ports.iter().skip(2));
-    let ports: Vec<_> =
-        first_ports.chain(other_ports).chain(of_kind(Kind::Switch).map(|node| &node.ports[0])).collect();
+    let (switches, others): (Vec<_>, Vec<_>) = topology.nodes().iter().partition(|node| node.kind == Kind::Switch);
+    let first_ports = others.iter().filter_map(|node| node.ports.get(1));
+    let other_ports = others.iter().flat_map(|node| node.ports.iter().skip(2));
+    let ports: Vec<_> = first_ports.chain(other_ports).chain(switches.iter().map(|node| &node.ports[0])).collect();
     let taken: HashSet<Lid> = ports.iter().filter_map(|port| port.lid).collect();
     let mut free = (1..Lid::FIRST_MULTICAST.0).map(Lid).filter(|lid| !taken.contains(lid));
     ports.iter().filter_map(|port| Some((port.guid, port.lid.or_else(|| free.next())?))).collect()

@@ -357,12 +357,19 @@ impl Fabric {
 
 fn device_of(node: &qibemu_topology::Node) -> Device {
     let identity = NodeInfo::default()
-        .with_node_type(if node.kind == Kind::Switch { NodeType::SWITCH } else { NodeType::ADAPTER })
+        .with_node_type(match node.kind {
+            Kind::Switch => NodeType::SWITCH,
+            Kind::Adapter => NodeType::ADAPTER,
+            Kind::Router => NodeType::ROUTER,
+        })
         .with_system_guid(node.system_guid)
         .with_node_guid(node.guid)
         .with_device_id(node.device_id)
         .with_vendor_id(node.vendor_id);
-    Device::new(identity, &node.description, node.ports.iter().map(|port| Port::new(port.guid, port.offer)).collect())
+    let ports = node.ports.iter().map(|port| Port::new(port.guid, port.rate)).collect();
+    let mut device = Device::new(identity, &node.description, ports);
+    device.switch.iter_mut().for_each(|switch| switch.info.set_enhanced_port_0(node.has_enhanced_port0));
+    device
 }
 
 /// Whether switches copy the packet to the members of a multicast group.

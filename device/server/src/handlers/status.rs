@@ -46,7 +46,7 @@ pub(super) fn node(snapshot: &Snapshot<'_>, id: NodeId) -> NodeStatus {
         kind: match (adapter, node.kind) {
             (Some(_), _) => NodeKind::Adapter,
             (None, Kind::Switch) => NodeKind::Switch,
-            (None, Kind::Adapter) => NodeKind::StandIn,
+            (None, Kind::Adapter | Kind::Router) => NodeKind::StandIn,
         },
         guid: adapter.map_or(node.guid, |adapter| adapter.identity.guid),
         board: adapter.map(|adapter| adapter.identity.board.to_string()),

@@ -1,7 +1,7 @@
 //! Says why a port is not Active, by following it from the cable up to the subnet manager.
 
 use qibemu_fabric::NO_SIGNAL;
-use qibemu_mad::link::{End, PhysicalState, PortState};
+use qibemu_mad::link::{End, Offer, PhysicalState, PortState};
 use qibemu_mad::smp::SmState;
 use qibemu_topology::PortId;
 
@@ -31,7 +31,7 @@ impl Snapshot<'_> {
             return "a fault holds its link down; `qibemu ctl fault list` shows it".into();
         }
         self.why_silent(port).or_else(|| self.why_silent(peer)).unwrap_or_else(|| {
-            let allowed = topology.port(port).offer;
+            let allowed = Offer::up_to(topology.port(port).rate);
             match [subnet.links().end(port), subnet.links().end(peer)] {
                 [End::Training(near), End::Training(far)] if near.and(allowed).agree(far).is_none() => {
                     "its two ends and the cable have no width or speed in common".into()

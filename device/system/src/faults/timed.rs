@@ -9,7 +9,7 @@ use qibemu_faults::device::Speed;
 use qibemu_faults::{Armed, DeviceAction};
 use qibemu_mad::Time;
 use qibemu_mad::link::{End, Offer, Speeds, Widths};
-use qibemu_topology::{FULL_RATE, PortId};
+use qibemu_topology::PortId;
 use serde::{Deserialize, Serialize};
 
 use super::counters;
@@ -107,9 +107,9 @@ impl Entry {
         Some(match self.action {
             DeviceAction::LinkDown {} | DeviceAction::PullModule {} => NO_SIGNAL,
             DeviceAction::Flap { .. } if self.down_until.is_some() => NO_SIGNAL,
-            DeviceAction::FewerLanes {} => Offer { widths: Widths::X1, ..FULL_RATE },
-            DeviceAction::LowerSpeed { speed: Some(Speed::Sdr) } => Offer { speeds: Speeds::SDR, ..FULL_RATE },
-            DeviceAction::LowerSpeed { .. } => Offer { speeds: Speeds::UP_TO_DDR, ..FULL_RATE },
+            DeviceAction::FewerLanes {} => Offer { widths: Widths::X1, ..Offer::ANY },
+            DeviceAction::LowerSpeed { speed: Some(Speed::Sdr) } => Offer { speeds: Speeds::SDR, ..Offer::ANY },
+            DeviceAction::LowerSpeed { .. } => Offer { speeds: Speeds::UP_TO_DDR, ..Offer::ANY },
             _ => return None,
         })
     }

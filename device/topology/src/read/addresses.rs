@@ -69,8 +69,10 @@ pub(super) fn assign_guids(topology: &mut Topology, given: &[Given]) -> Result<(
     let mut entries: Vec<_> = given.iter().enumerate().map(|(index, given)| (NodeId(index), given, 0)).collect();
     let mut counts = [0; 2];
     for (id, given, nth) in &mut entries {
-        counts[topology.node(*id).kind as usize] += 1;
-        *nth = counts[topology.node(*id).kind as usize];
+        // Routers count among the adapters.
+        let count = &mut counts[usize::from(topology.node(*id).kind == Kind::Switch)];
+        *count += 1;
+        *nth = *count;
         if let Some(guid) = given.guid {
             claim(&mut taken.nodes, topology, guid, (*id, &given.place))?;
         }
@@ -84,7 +86,7 @@ pub(super) fn assign_guids(topology: &mut Topology, given: &[Given]) -> Result<(
         let (kind, count) = (topology.node(id).kind, topology.node(id).port_count());
         let guid = given.guid.unwrap_or_else(|| taken.generate(base, kind, Some(nth), count));
         taken.nodes.insert(guid, (id, &given.place));
-        let offset = if given.guid.is_some() && kind == Kind::Adapter { given.first_port_offset } else { 0 };
+        let offset = if given.guid.is_some() && kind != Kind::Switch { given.first_port_offset } else { 0 };
         let first = match given.port_guids.first_key_value() {
             Some((number, (guid, _))) => Guid(guid.0.wrapping_sub(number.saturating_sub(1).into())),
             None => Guid(guid.0.wrapping_add(offset)),
@@ -95,7 +97,7 @@ pub(super) fn assign_guids(topology: &mut Topology, given: &[Given]) -> Result<(
                 port_guid = *stated;
             } else {
                 // No file shows the GUID of a port without a cable, so a wrong guess is not an error in the file.
-                let unused = kind == Kind::Adapter && topology.port(id.port(number)).peer.is_none();
+                let unused = kind != Kind::Switch && topology.port(id.port(number)).peer.is_none();
                 if unused && (port_guid.0 == 0 || taken.ports.contains_key(&port_guid)) {
                     port_guid = taken.generate(base, kind, None, 1);
                 }
@@ -107,7 +109,7 @@ pub(super) fn assign_guids(topology: &mut Topology, given: &[Given]) -> Result<(
         (node.guid, node.system_guid) = (guid, given.system_guid.unwrap_or(guid));
         match (kind, node.ports[0].guid) {
             (Kind::Switch, shared) => node.ports.iter_mut().for_each(|port| port.guid = shared),
-            (Kind::Adapter, _) => node.ports[0].guid = guid,
+            (Kind::Adapter | Kind::Router, _) => node.ports[0].guid = guid,
         }
     }
     Ok(())

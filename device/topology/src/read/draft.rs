@@ -105,7 +105,7 @@ impl Draft {
         }
         let cable = self.cables.entry(a.min(b)).or_insert_with(|| Cable { place: place.clone(), listed_under, limit });
         cable.limit = cable.limit.and(limit);
-        self.topology.connect(a, b, cable.limit.offer);
+        self.topology.connect(a, b, cable.limit.rate());
         Ok(())
     }
 
@@ -114,11 +114,11 @@ impl Draft {
         self.cables.remove(&near.min(far));
         for end in [near, far] {
             let port = self.topology.port_mut(end);
-            (port.peer, port.offer) = (None, Limit::NONE.offer);
+            (port.peer, port.rate) = (None, Limit::NONE.rate());
         }
     }
 
-    /// Notes something that was clamped or ignored. Those with the same text make one warning.
+    /// Notes something that was changed or ignored. Those with the same text make one warning.
     pub fn warn(&mut self, place: &Place, text: &'static str) {
         self.warnings.entry(text).or_insert_with(|| (place.clone(), 0)).1 += 1;
     }
@@ -137,12 +137,6 @@ impl Draft {
         assign_guids(&mut self.topology, &self.given)?;
         for place in assign_lids(&mut self.topology, &self.given) {
             self.warn(&place, "a LID that an earlier port has is ignored");
-        }
-        let mut clamped: Vec<_> =
-            self.cables.values().filter(|cable| cable.limit.clamped).map(|cable| cable.place.clone()).collect();
-        clamped.sort_by(|a, b| (&a.file, a.line).cmp(&(&b.file, b.line)));
-        for place in clamped {
-            self.warn(&place, "cables of 2X, 8X or 12X run at 4X, and those faster than QDR run at QDR");
         }
         let warning = |(text, (place, count))| match count {
             1 => format!("{place}: {text}"),

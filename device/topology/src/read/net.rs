@@ -125,10 +125,11 @@ impl Reader {
             let what = if guid_in_id.is_some() { "GUID" } else { "name" };
             return Err(place.error(format!("duplicate {what} {key:?}: the node at {} has it too", earlier.place)));
         }
-        let kind = if line.node_type == NodeType::Switch { Kind::Switch } else { Kind::Adapter };
-        if line.node_type == NodeType::Router {
-            self.draft.warn(place, "routers become adapters");
-        }
+        let kind = match line.node_type {
+            NodeType::Switch => Kind::Switch,
+            NodeType::Adapter => Kind::Adapter,
+            NodeType::Router => Kind::Router,
+        };
         let id = self.draft.add_node(place, key.clone(), kind, line.ports)?;
         let comment = &line.comment;
         let bare = Some(comment.bare).filter(|bare| guid_in_id.is_some() && !bare.is_empty());

@@ -22,7 +22,7 @@ use crate::{Error, Kind, MAX_LIDS, NodeId, PortId};
 
 /// The version of the format. Files of every earlier one must stay readable.
 pub(crate) const VERSION: u64 = 1;
-const TOP_KEYS: [&str; 4] = ["version", "adapter", "switch", "cable"];
+const TOP_KEYS: [&str; 5] = ["version", "adapter", "switch", "router", "cable"];
 
 /// Whether text is meant to be in this format, valid or not.
 pub(super) fn recognises(text: &str) -> bool {
@@ -47,8 +47,8 @@ pub(super) fn read(path: &Path, text: &str) -> Result<Draft, Error> {
         lids: HashMap::new(),
     };
     let file = reader.parse(text)?;
-    let adapters = file.adapters.iter().map(|entry| (Kind::Adapter, entry));
-    let mut nodes: Vec<_> = adapters.chain(file.switches.iter().map(|entry| (Kind::Switch, entry))).collect();
+    let lists = [(Kind::Adapter, &file.adapters), (Kind::Switch, &file.switches), (Kind::Router, &file.routers)];
+    let mut nodes: Vec<_> = lists.into_iter().flat_map(|(kind, list)| list.iter().map(move |it| (kind, it))).collect();
     nodes.sort_by_key(|(_, entry)| entry.span().start);
     for (kind, entry) in nodes {
         reader.node(kind, entry)?;
@@ -133,8 +133,11 @@ impl Reader {
         if vendor_id.is_some_and(|vendor| vendor >> 24 != 0) {
             return Err(place.error("vendor_id has at most 24 bits"));
         }
+        if entry.enhanced_port_0 && kind != Kind::Switch {
+            return Err(place.error(format!("{name} is no switch, so it has no port 0; leave out enhanced_port_0")));
+        }
         let node = self.draft.node_mut(id);
-        node.manager = entry.manager;
+        (node.manager, node.has_enhanced_port0) = (entry.manager, entry.enhanced_port_0);
         node.vendor_id = vendor_id.unwrap_or(node.vendor_id);
         node.device_id = device_id.unwrap_or(node.device_id);
         self.addresses(id, entry)
@@ -211,8 +214,8 @@ impl Reader {
             let text = value.get_ref().text();
             read(&text).ok_or_else(|| self.at(value).error(format!("{text:?} is not {expected}")))
         };
-        let width = limit(&entry.width, Limit::width, "a width; write \"1X\" or \"4X\"")?;
-        let speed = limit(&entry.speed, Limit::speed, "a speed; write \"SDR\", \"DDR\" or \"QDR\"")?;
+        let width = limit(&entry.width, Limit::width, "a width: 1X, 2X, 4X, 8X or 12X")?;
+        let speed = limit(&entry.speed, Limit::speed, "a speed: SDR, DDR, QDR, FDR10, FDR, EDR, HDR, NDR or XDR")?;
         self.draft.cable(&place, [from, to], None, width.and(speed))
     }
 }

@@ -1,13 +1,16 @@
 //! Drawings, in Graphviz's language.
 
-use crate::{FULL_RATE, Kind, NodeId, PortId, Topology};
+use qibemu_mad::link::Rate;
+
+use crate::{Kind, NodeId, PortId, Topology, USUAL_RATE};
 
 impl Topology {
     /// The topology for Graphviz's `dot`, with adapters at the bottom and each level of switches above the last.
     pub fn to_dot(&self) -> String {
         let levels = self.levels();
+        let usual = self.cable_rates().first().map_or(USUAL_RATE, |&(rate, _)| rate);
         let nodes: String = self.entries().map(|(id, _)| self.dot_node(id)).collect();
-        let edges: String = self.cables().map(|(a, b)| self.dot_edge(a, b, &levels)).collect();
+        let edges: String = self.cables().map(|(a, b)| self.dot_edge(a, b, &levels, usual)).collect();
         format!(
             "graph topology {{\n  graph [ranksep=1.2];\n  node [fontname=\"sans-serif\", fontsize=11];\n  \
              edge [fontname=\"sans-serif\", fontsize=8, color=gray50, labeldistance=1.5];\n{nodes}{edges}}}\n"
@@ -16,7 +19,7 @@ impl Topology {
 
     /// Each node's distance from the nearest adapter.
     fn levels(&self) -> Vec<Option<usize>> {
-        let mut levels: Vec<_> = self.nodes.iter().map(|node| (node.kind == Kind::Adapter).then_some(0)).collect();
+        let mut levels: Vec<_> = self.nodes.iter().map(|node| (node.kind != Kind::Switch).then_some(0)).collect();
         let mut queue: std::collections::VecDeque<_> = (0..levels.len()).filter(|&at| levels[at].is_some()).collect();
         while let Some(at) = queue.pop_front() {
             for NodeId(peer) in self.nodes[at].ports.iter().filter_map(|port| Some(port.peer?.node)) {
@@ -43,18 +46,23 @@ impl Topology {
         let look = match node.kind {
             Kind::Switch => "style=filled, fillcolor=lightsteelblue, width=1.6",
             Kind::Adapter => "style=rounded",
+            Kind::Router => "style=diagonals",
         };
         format!("  \"{}\" [label=\"{label}\", shape=box, {look}];\n", node.name)
     }
 
-    fn dot_edge(&self, a: PortId, b: PortId, levels: &[Option<usize>]) -> String {
+    fn dot_edge(&self, a: PortId, b: PortId, levels: &[Option<usize>], usual: Rate) -> String {
         let (upper, lower) = if levels[a.node.0] >= levels[b.node.0] { (a, b) } else { (b, a) };
         let mut attributes = format!("taillabel={}, headlabel={}", upper.number, lower.number);
         if levels[a.node.0] == levels[b.node.0] {
             attributes += ", constraint=false";
         }
-        if self.port(a).offer != FULL_RATE {
-            attributes += &format!(", style=dashed, label=\"{}\"", self.port(a).best_rate());
+        let rate = self.port(a).rate;
+        if rate != USUAL_RATE {
+            attributes += &format!(", label=\"{rate}\"");
+        }
+        if rate.megabits() < usual.megabits().max(USUAL_RATE.megabits()) {
+            attributes += ", style=dashed";
         }
         format!("  \"{}\" -- \"{}\" [{attributes}];\n", self.node(upper.node).name, self.node(lower.node).name)
     }

@@ -5,14 +5,16 @@ use std::fmt::Display;
 use toml::Value;
 
 use crate::read::VERSION;
-use crate::{FULL_RATE, Kind, Node, PortId, Topology};
+use crate::{Kind, Node, PortId, Topology, USUAL_RATE};
 
 impl Topology {
     /// The topology in qibemu's own format. It states every GUID, so that removing a node changes no other.
     pub fn to_toml(&self) -> String {
         let nodes = |kind| self.nodes.iter().filter(move |node| node.kind == kind).map(node_fields);
+        let routers = rows(nodes(Kind::Router));
+        let routers = if routers.is_empty() { routers } else { format!("routers = [\n{routers}]\n\n") };
         format!(
-            "version = {VERSION}\n\nadapters = [\n{}]\n\nswitches = [\n{}]\n\ncables = [\n{}]\n",
+            "version = {VERSION}\n\nadapters = [\n{}]\n\nswitches = [\n{}]\n\n{routers}cables = [\n{}]\n",
             rows(nodes(Kind::Adapter)),
             rows(nodes(Kind::Switch)),
             rows(self.cables().map(|(from, to)| self.cable_fields(from, to))),
@@ -20,10 +22,10 @@ impl Topology {
     }
 
     fn cable_fields(&self, from: PortId, to: PortId) -> Vec<String> {
-        let (offer, rate) = (self.port(from).offer, self.port(from).best_rate());
+        let rate = self.port(from).rate;
         let mut fields = vec![text("from", self.port_name(from)), text("to", self.port_name(to))];
-        fields.extend((offer.widths != FULL_RATE.widths).then(|| text("width", rate.width)));
-        fields.extend((offer.speeds != FULL_RATE.speeds).then(|| text("speed", rate.speed)));
+        fields.extend((rate.width != USUAL_RATE.width).then(|| text("width", rate.width)));
+        fields.extend((rate.speed != USUAL_RATE.speed).then(|| text("speed", rate.speed)));
         fields
     }
 }
@@ -54,6 +56,7 @@ fn node_fields(node: &Node) -> Vec<String> {
         (true, format!("ports = {}", node.port_count())),
         (node.description != usual.description, text("description", &node.description)),
         (node.manager, "manager = true".to_owned()),
+        (node.has_enhanced_port0, "enhanced_port_0 = true".to_owned()),
         (ports().any(|port| port.lid.is_some()), per_port("lid", lids)),
         (true, text("guid", node.guid)),
         (!usual_guids, per_port("port_guid", guids)),

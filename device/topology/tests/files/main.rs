@@ -46,7 +46,7 @@ fn cables(topology: &Topology) -> Vec<String> {
     let describe = |(a, b)| {
         let mut ends = [a, b].map(|end| topology.port_name(end));
         ends.sort();
-        format!("{} {}", ends.join(" "), topology.port(a).best_rate())
+        format!("{} {}", ends.join(" "), topology.port(a).rate)
     };
     let mut cables: Vec<_> = topology.cables().map(describe).collect();
     cables.sort();

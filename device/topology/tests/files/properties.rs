@@ -7,14 +7,15 @@ use qibemu_topology::{Kind, Node, Topology};
 
 use crate::{CLUSTER, FORMAT_1, LAB, cables, load, try_load};
 
+const SPEEDS: [&str; 9] = ["SDR", "DDR", "QDR", "FDR10", "FDR", "EDR", "HDR", "NDR", "XDR"];
+
 /// A sound file in TOML, and its cables as `cables` shows them. With `describe`, nodes have odd descriptions.
 fn sound_file(describe: bool) -> impl Strategy<Value = (String, Vec<String>)> {
-    let node = (any::<bool>(), 1..6u8, any::<[bool; 2]>(), "[ -~é計]{0,20}");
-    let cable = (any::<[Index; 2]>(), select(&["1X", "4X"]), select(&["SDR", "DDR", "QDR"]));
+    let node = (select(&["switches", "adapters", "routers"]), 1..6u8, any::<[bool; 2]>(), "[ -~é計]{0,20}");
+    let cable = (any::<[Index; 2]>(), select(&["1X", "2X", "4X", "8X", "12X"]), select(&SPEEDS));
     (prop::collection::vec(node, 1..9), prop::collection::vec(cable, 0..16)).prop_map(move |(nodes, wanted)| {
         let (mut text, mut free, mut cables) = ("version = 1\n".to_owned(), Vec::new(), Vec::new());
-        for ((is_switch, ports, [has_guid, has_lid], description), n) in nodes.into_iter().zip(1u64..) {
-            let table = if is_switch { "switches" } else { "adapters" };
+        for ((table, ports, [has_guid, has_lid], description), n) in nodes.into_iter().zip(1u64..) {
             text += &format!("[[{table}]]\nname = 'n{n}'\nports = {ports}\n");
             let optional = [
                 (describe, format!("description = {}\n", toml::Value::from(description))),
@@ -51,7 +52,7 @@ fn discoverable(topology: &Topology) -> Vec<Node> {
     for node in &mut nodes {
         (node.name, node.manager) = (String::new(), false);
         node.description = node.description.replace('"', "'").replace('=', ":");
-        if node.kind == Kind::Adapter {
+        if node.kind != Kind::Switch {
             let uncabled = node.ports.iter_mut().filter(|port| port.peer.is_none());
             uncabled.for_each(|port| (port.guid, port.lid) = Default::default());
         }

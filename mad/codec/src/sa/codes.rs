@@ -2,7 +2,7 @@
 
 use std::cmp::Ordering;
 
-use crate::link::{Rate, Speeds, Widths};
+use crate::link::Rate;
 
 /// The statuses that this class adds to those of every MAD (15.2.2).
 pub mod status {
@@ -122,16 +122,10 @@ impl RateCode {
         Self::MEGABITS.iter().find(|(code, _)| *code == self).map(|&(_, megabits)| megabits)
     }
 
-    /// The code of a link, if it has one width and one speed.
+    /// The code of a link, if it has one width and one speed. A link faster than every code gets the fastest.
     pub fn of(link: Rate) -> Option<Self> {
-        let by_speed = match link.width {
-            Widths::X1 => [Self::GBPS_2_5, Self::GBPS_5, Self::GBPS_10],
-            Widths::X4 => [Self::GBPS_10, Self::GBPS_20, Self::GBPS_40],
-            Widths::X8 => [Self::GBPS_20, Self::GBPS_40, Self::GBPS_80],
-            Widths::X12 => [Self::GBPS_30, Self::GBPS_60, Self::GBPS_120],
-            _ => return None,
-        };
-        [Speeds::SDR, Speeds::DDR, Speeds::QDR].iter().position(|&speed| speed == link.speed).map(|at| by_speed[at])
+        let of_link = link.megabits()?;
+        Self::MEGABITS.iter().find(|&&(_, megabits)| megabits <= of_link).map(|&(code, _)| code)
     }
 }
 

@@ -3,6 +3,7 @@
 mod node;
 mod notice;
 mod port_info;
+mod speeds;
 mod tables;
 
 use std::ops::Range;
@@ -10,6 +11,7 @@ use std::ops::Range;
 pub use self::node::{NodeDescription, NodeInfo, NodeType, SmControl, SmInfo, SmState, SwitchInfo};
 pub use self::notice::{Notice, Trap};
 pub use self::port_info::{Capabilities, PortInfo, VlCount};
+pub use self::speeds::MellanoxPortInfo;
 pub use self::tables::{GuidInfo, LinearForwarding, MulticastForwarding, PKeyTable, SlToVl, VlArbitration, VlWeight};
 pub use crate::Attribute;
 use crate::{AttributeId, Class, Lid, Mad, Method, PortNumber, Status};

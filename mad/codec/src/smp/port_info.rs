@@ -26,6 +26,10 @@ impl Capabilities {
     pub const SM_DISABLED: Self = Self(1 << 10);
     /// It has a system image GUID.
     pub const SYSTEM_GUID: Self = Self(1 << 11);
+    /// PortInfo's extended speeds are in use.
+    pub const EXTENDED_SPEEDS: Self = Self(1 << 14);
+    /// [`PortInfo::capabilities_2`] is in use.
+    pub const SECOND_MASK: Self = Self(1 << 15);
     /// A connection manager runs behind it.
     pub const CONNECTION_MANAGER: Self = Self(1 << 16);
     /// It sends trap 144 when these bits change.
@@ -171,15 +175,21 @@ wire_format! {
         overrun_limit: u8 = 428, 4;
         /// The most credit that the port gives, in 64-byte units.
         max_credit_hint: u16 = 432, 16;
+        /// The link's speed, if it is above NDR.
+        extended_speed_2: u8 = 449, 2;
+        /// The speeds above NDR that it can do.
+        extended_speeds_supported_2: u8 = 451, 2;
+        /// The speeds above NDR that it may train to.
+        extended_speeds_enabled_2: u8 = 453, 3;
         /// The link's round trip, in 4 ns units.
         round_trip: u32 = 456, 24;
         /// More optional features.
         capabilities_2: u16 = 480, 16, hex;
-        /// The link's speed, if it is above QDR.
+        /// The link's speed, if it is from FDR to NDR.
         extended_speed: u8 = 496, 4;
-        /// The speeds above QDR that it can do.
+        /// The speeds from FDR to NDR that it can do.
         extended_speeds_supported: u8 = 500, 4;
-        /// The speeds above QDR that it may train to.
+        /// The speeds from FDR to NDR that it may train to.
         extended_speeds_enabled: u8 = 507, 5;
     }
 }

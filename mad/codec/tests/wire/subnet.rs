@@ -44,7 +44,7 @@ fn port_info() {
     layout! {
         PortInfo,
         "01020304 05060708 fe800000 00000009 0a0b0c0d 07610868 0e0f1011 12031f02
-         74528547 5c461314 1535b32a 16171819 1a1b1cd2 139a1d1e 00212223 2425131e",
+         74528547 5c461314 1535b32a 16171819 1a1b1cd2 139a1d1e 2d212223 2425131e",
         mkey: 0x0102_0304_0506_0708, prefix: 0xfe80_0000_0000_0009, lid: Lid(0x0a0b), sm_lid: Lid(0x0c0d),
         capabilities: Capabilities(0x0761_0868), diagnostic_code: 0x0e0f, mkey_lease_seconds: 0x1011,
         local_port: PortNumber(0x12), widths_enabled: Widths::X1_OR_X4, widths_supported: Widths(0x1f), width: Widths::X4,
@@ -56,7 +56,8 @@ fn port_info() {
         enforce_inbound: true, enforce_outbound: false, filter_raw_inbound: true, filter_raw_outbound: false,
         mkey_violations: 0x1617, pkey_violations: 0x1819, qkey_violations: 0x1a1b, guid_capacity: 0x1c,
         client_reregister: true, suppress_multicast_pkey_trap: 2, subnet_timeout: 0x12, response_time: 0x13,
-        physical_error_limit: 9, overrun_limit: 10, max_credit_hint: 0x1d1e, round_trip: 0x21_2223,
+        physical_error_limit: 9, overrun_limit: 10, max_credit_hint: 0x1d1e, extended_speed_2: 1,
+        extended_speeds_supported_2: 1, extended_speeds_enabled_2: 5, round_trip: 0x21_2223,
         capabilities_2: 0x2425, extended_speed: 1, extended_speeds_supported: 3, extended_speeds_enabled: 0x1e,
     }
     layout!(PortInfo, zeros(43) + "06", enforce_outbound: true, filter_raw_inbound: true);

@@ -2,7 +2,7 @@
 
 use std::cmp::min_by_key;
 
-use qibemu_mad::link::{Mtu, Rate};
+use qibemu_mad::link::Mtu;
 use qibemu_mad::sa::{Components, McMemberRecord, PathRecord, RateCode, Selector, status};
 use qibemu_mad::{PortNumber, Status};
 use serde::{Deserialize, Serialize};
@@ -32,7 +32,7 @@ impl Quality {
     pub fn of_port(number: PortNumber, port: &Port) -> Self {
         // A switch's port 0 has no neighbour.
         let mtu = if number.0 == 0 { port.info.mtu_capacity() } else { port.info.neighbor_mtu() };
-        let rate = RateCode::of(Rate { width: port.info.width(), speed: port.info.speed() });
+        let rate = RateCode::of(port.info.rate());
         Self::new(mtu.bytes().map_or(Self::BEST.mtu, |_| mtu), rate.unwrap_or(Self::BEST.rate))
     }
 

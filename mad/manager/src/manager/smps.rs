@@ -79,4 +79,5 @@ fn as_set(info: PortInfo) -> PortInfo {
         .with_widths_enabled(Widths(0))
         .with_speeds_enabled(Speeds(0))
         .with_extended_speeds_enabled(0)
+        .with_extended_speeds_enabled_2(0)
 }

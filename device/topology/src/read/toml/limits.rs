@@ -11,8 +11,8 @@ use crate::MAX_LIDS;
 use crate::read::draft::{MAX_TOTAL_PORTS, check_totals};
 
 const MAX_CABLES: usize = MAX_TOTAL_PORTS / 2;
-/// The cables, the nodes with two lists each, and the file's own three lists.
-const MAX_TABLES: usize = MAX_CABLES + 3 * MAX_LIDS + 3;
+/// The cables, the nodes with two lists each, and the file's own four lists.
+const MAX_TABLES: usize = MAX_CABLES + 3 * MAX_LIDS + 4;
 /// Enough for all of those with every key, and with blanks between them.
 const MAX_TOKENS: usize = 20_000_000;
 

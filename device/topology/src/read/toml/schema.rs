@@ -18,6 +18,8 @@ pub(super) struct File {
     #[serde(default)]
     pub switches: Vec<Spanned<NodeEntry>>,
     #[serde(default)]
+    pub routers: Vec<Spanned<NodeEntry>>,
+    #[serde(default)]
     pub cables: Vec<Spanned<CableEntry>>,
 }
 
@@ -29,6 +31,8 @@ pub(super) struct NodeEntry {
     pub description: Option<String>,
     #[serde(default)]
     pub manager: bool,
+    #[serde(default)]
+    pub enhanced_port_0: bool,
     pub lid: Option<Spanned<PerPort>>,
     pub guid: Option<Spanned<Scalar>>,
     pub port_guid: Option<Spanned<PerPort>>,
