@@ -14,4 +14,5 @@ mod mkey;
 mod multicast;
 mod partitions;
 mod port_info;
+mod rates;
 mod traps;

@@ -153,7 +153,7 @@ impl Reader {
 
     fn port(&mut self, place: Place, line: PortLine) -> Result<(), Error> {
         let (near, far) = (self.current_port(&place, line.number)?, line.peer);
-        if self.draft.topology.node(near.node).kind == Kind::Adapter {
+        if self.draft.topology.node(near.node).kind != Kind::Switch {
             let guids = &mut self.draft.given[near.node.0].port_guids;
             guids.extend(line.guid.map(|guid| (near.number.0, (guid, place.clone()))));
             self.own_lid(&place, near, line.comment.before);
@@ -220,7 +220,7 @@ impl Reader {
         let (place, far) = (&link.place, self.find_port(&link.place, &link.far)?);
         self.draft.cable(place, [link.near, far], Some(link.near), link.limit)?;
         // An adapter's own record takes precedence, but it need not list the port.
-        if self.draft.topology.node(far.node).kind == Kind::Adapter {
+        if self.draft.topology.node(far.node).kind != Kind::Switch {
             let given = &mut self.draft.given[far.node.0];
             if let Some(guid) = link.far_guid {
                 given.port_guids.entry(far.number.0).or_insert_with(|| (guid, place.clone()));

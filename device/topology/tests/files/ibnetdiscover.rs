@@ -14,14 +14,14 @@ fn full_output_grouped_by_chassis_is_read() {
             "leaf-a Switch/41 aa000000000e00 aa000000000e00=2",
             "alpha Adapter/2 aa000000000100 aa000000000101=3 aa000000000102=4",
             "rack Adapter/2 aa000000000200 aa000000000207=0 aa000000000208=5",
-            "gateway Adapter/1 aa000000000d00 aa000000000d01=6",
+            "gateway Router/1 aa000000000d00 aa000000000d01=6",
         ]
     );
     assert_eq!(
         cables(&topology),
         [
-            "alpha:1 leaf-a:1 4X QDR",
-            "alpha:2 leaf-a:2 4X QDR",
+            "alpha:1 leaf-a:1 4X FDR10",
+            "alpha:2 leaf-a:2 2X HDR",
             "director:1 leaf-a:35 4X DDR",
             "director:2 gateway:1 1X SDR",
             "leaf-a:3 rack:2 4X QDR",
@@ -30,13 +30,7 @@ fn full_output_grouped_by_chassis_is_read() {
     let [.., alpha, rack, _] = topology.nodes() else { panic!() };
     assert_eq!((alpha.vendor_id, alpha.device_id, alpha.system_guid), (0x2c9, 0x1003, Guid(0xaa_0000_0000_0103)));
     assert_eq!((&*rack.description, rack.system_guid), ("rack #3 \"old\" -> lid 9", rack.guid));
-    assert_eq!(
-        warnings(&topology),
-        [
-            "35 and 1 more: cables of 2X, 8X or 12X run at 4X, and those faster than QDR run at QDR",
-            "58: routers become adapters"
-        ]
-    );
+    assert_eq!(warnings(&topology), [""; 0]);
 }
 
 /// Two adapters back to back, with this comment on their cable.
@@ -48,18 +42,18 @@ fn pair(comment: &str) -> String {
 }
 
 #[test]
-fn every_rate_runs_as_fast_as_the_hardware_allows() {
+fn every_rate_is_kept() {
     let cases = [
         ("1xSDR", "1X SDR"),
-        ("12xDDR", "4X DDR"),
-        ("8xQDR", "4X QDR"),
-        ("1xFDR", "1X QDR"),
-        ("4xEDR", "4X QDR"),
-        ("2xNDR", "4X QDR"),
-        ("4xXDR", "4X QDR"),
+        ("12xDDR", "12X DDR"),
+        ("8xQDR", "8X QDR"),
+        ("1xFDR", "1X FDR"),
+        ("4xEDR", "4X EDR"),
+        ("2xNDR", "2X NDR"),
+        ("4xXDR", "4X XDR"),
         ("1x???", "1X QDR"),
         ("??SDR", "4X SDR"),
-        ("??XDR", "4X QDR"),
+        ("??XDR", "4X XDR"),
         ("????? s=0 w=0 v=0", "4X QDR"),
         ("4xDDR (scp)", "4X DDR"),
         ("", "4X QDR"),

@@ -20,7 +20,7 @@ fn a_net_file_gets_the_guids_that_ibsim_gives_it() {
             "Host_One:1 Left:1 4X QDR",
             "Left:2 Storage:2 1X QDR",
             "Left:7 Right:7 4X DDR",
-            "Left:8 Right:8 4X QDR",
+            "Left:8 Right:8 12X EDR",
             "Right:1 Storage:1 4X QDR",
         ]
     );

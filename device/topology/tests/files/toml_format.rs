@@ -22,7 +22,7 @@ fn format_1_stays_readable() {
         cables(&topology),
         [
             "core:1 host.a_1:2 4X DDR",
-            "core:2 second-only:2 4X QDR",
+            "core:2 second-only:2 12X EDR",
             "core:4 edge:36 4X QDR",
             "edge:1 host.a_1:1 1X SDR",
             "edge:2 plain:1 4X QDR",
@@ -33,7 +33,7 @@ fn format_1_stays_readable() {
     assert_eq!((&*host.description, host.system_guid), ("host-a \"HCA\" #1", Guid(0xf452_1403_0000_0103)));
     assert_eq!((host.vendor_id, host.device_id), (0x2c9, 0x1003));
     assert_eq!(topology.manager_ports(&[]), [topology.find_port("core").unwrap()]);
-    assert_eq!(warnings(&topology), ["37: cables of 2X, 8X or 12X run at 4X, and those faster than QDR run at QDR"]);
+    assert_eq!(warnings(&topology), [""; 0]);
 }
 
 #[test]
