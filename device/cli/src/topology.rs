@@ -11,7 +11,7 @@ use crate::files;
 /// Check a topology file and summarise it, or convert it, or draw it
 #[derive(clap::Args)]
 pub struct Args {
-    /// qibemu's TOML, the output of ibnetdiscover, or an ibsim net file
+    /// qibemu's TOML, the output of ibnetdiscover or iblinkinfo, the .lst of OpenSM or ibdiagnet, or an ibsim net file
     file: PathBuf,
     /// Print the topology in this format, in place of the summary
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
@@ -56,12 +56,11 @@ fn summary(topology: &Topology) -> String {
         format!("{title:<9}{count:>6}  {}{more}", shown.join(", ")).trim_end().to_owned() + "\n"
     };
     let list = |title, items: Vec<String>| row(title, items.len(), &items);
+    let routers: Vec<_> = names(Kind::Router);
     [
         list("adapters", names(Kind::Adapter)),
         list("switches", names(Kind::Switch)),
-        Some(names(Kind::Router))
-            .filter(|routers: &Vec<_>| !routers.is_empty())
-            .map_or_else(String::new, |routers| list("routers", routers)),
+        if routers.is_empty() { String::new() } else { list("routers", routers) },
         row("cables", topology.cables().count(), &rates),
         list("managers", managers),
     ]

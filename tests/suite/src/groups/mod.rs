@@ -9,6 +9,7 @@ mod fat_tree;
 mod intx;
 mod lifecycle;
 mod misuse;
+mod modern;
 mod parameters;
 mod port_state;
 mod psm;
@@ -51,6 +52,7 @@ pub fn groups() -> Vec<Group> {
         tuning::group(),
         fat_tree::group(),
         fat_tree::cold_group(),
+        modern::group(),
         eight::group(),
         qle7342::group(),
         device_faults::group(),
