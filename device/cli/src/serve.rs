@@ -28,7 +28,7 @@ pub struct Args {
     /// Give an adapter, by default the first, a defect. `qibemu learn boards` names them; with blind, --seed picks one
     #[arg(long, value_name = "[NODE=]DEFECT|blind")]
     broken: Vec<BrokenSpec>,
-    /// The subnet: qibemu's TOML, the output of ibnetdiscover, or an ibsim net file
+    /// The subnet: qibemu's TOML, the output of ibnetdiscover or iblinkinfo, a .lst file, or an ibsim net file
     #[arg(long, value_name = "FILE")]
     topology: Option<PathBuf>,
     /// The subnet manager

@@ -80,10 +80,14 @@ fn any_file() {
         samples::TOPOLOGY_FORMAT_1,
         samples::IBNETDISCOVER,
         samples::NET_FILE,
+        samples::PORTS,
+        samples::LINKINFO,
+        samples::LINKINFO_LINES,
+        samples::LST,
         samples::SCENARIO_FORMAT_1,
         samples::TRACE_FORMAT_1,
     ];
-    check::<Files>(600, edited(files));
+    check::<Files>(1000, edited(files));
 }
 
 #[test]

@@ -3,7 +3,7 @@
 use std::collections::{BTreeMap, HashMap};
 use std::path::Path;
 
-use qibemu_mad::Guid;
+use qibemu_mad::{Guid, Lid};
 
 use super::addresses::{Given, assign_guids, assign_lids};
 use super::source::Place;
@@ -71,6 +71,21 @@ impl Draft {
         self.node_mut(id).description = text[..text.floor_char_boundary(MAX_DESCRIPTION)].to_owned();
     }
 
+    /// Gives each node, in order, another name.
+    pub fn rename(&mut self, names: Vec<String>) {
+        self.topology.nodes.iter_mut().zip(names).for_each(|(node, name)| node.name = name);
+    }
+
+    /// A port that no manager has reached shows 0 or 65535, which leaves it without a LID.
+    pub fn set_lid(&mut self, place: &Place, port: PortId, lid: u64) {
+        let lids = &mut self.given[port.node.0].lids;
+        match u16::try_from(lid).map(Lid) {
+            Ok(lid) if lid.is_unicast() => drop(lids.insert(port.number.0, (lid, place.clone()))),
+            Ok(Lid(0) | Lid::PERMISSIVE) => {}
+            _ => self.warn(place, "a LID outside the unicast range is ignored"),
+        }
+    }
+
     /// A port that can take a cable.
     pub fn port(&self, place: &Place, id: NodeId, number: u64) -> Result<PortId, Error> {
         let node = self.topology.node(id);
@@ -127,8 +142,8 @@ impl Draft {
         let whole_file = |cause| Error(format!("{}: {cause}", path.display()));
         if self.given.is_empty() {
             return Err(whole_file(
-                "it describes no node; expected qibemu's TOML, an ibsim net file, or the output of ibnetdiscover \
-                 without -p or -l"
+                "it describes no node; expected qibemu's TOML, an ibsim net file, the output of ibnetdiscover or \
+                 iblinkinfo, or a .lst file"
                     .to_owned(),
             ));
         }

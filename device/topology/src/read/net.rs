@@ -1,24 +1,29 @@
 //! `ibnetdiscover` output and ibsim net files: records of nodes, each followed by its cabled ports.
 
 mod comment;
-mod cursor;
+mod ends;
+mod gaps;
 mod line;
-mod names;
 mod settings;
+mod wrapped;
 
 use std::collections::HashMap;
 use std::path::Path;
 use std::rc::Rc;
 
-use qibemu_mad::{Guid, Lid};
+use qibemu_mad::Guid;
 
-use self::comment::number_after;
-use self::cursor::{End, qualify};
-pub(super) use self::line::starts_node;
+use self::comment::Facts;
+use self::ends::{End, qualify};
+use self::gaps::Gaps;
 use self::line::{Command, Line, NodeLine, PortLine};
-use self::settings::{NodeSettings, NodeType};
+pub(super) use self::line::{is_node, starts_node};
+use self::settings::NodeSettings;
 use super::draft::{Draft, Index, MAX_TOTAL_PORTS};
-use super::source::{Place, read_text};
+use super::names;
+use super::noise::Noise;
+use super::shown_rate::ShownRate;
+use super::source::{Place, lines, read_text, with_plain_spaces};
 use crate::rate::Limit;
 use crate::{Error, Kind, NodeId, PortId};
 
@@ -40,6 +45,7 @@ struct Link {
     far_guid: Option<Guid>,
     far_lid: Option<u64>,
     limit: Limit,
+    shown_rate: Option<ShownRate>,
 }
 
 #[derive(Default)]
@@ -56,37 +62,60 @@ struct Reader {
     aliases: HashMap<String, PortId>,
     /// What its peers call a node. That is where a node-name map shows for adapters.
     labels: HashMap<String, String>,
+    /// What follows a node's opening quote, where more than one quote could close its description.
+    unclear_descriptions: Vec<(NodeId, String)>,
+    gaps: Gaps,
     links: Vec<Link>,
     commands: Vec<(Place, Command)>,
 }
 
 impl Reader {
     fn file(&mut self, file: Rc<Path>, text: &str, depth: usize) -> Result<(), Error> {
-        for (text, number) in text.lines().zip(1..) {
-            // Joined files have byte-order marks between them, and text from a web page has no-break spaces.
-            let text = &text.trim_start_matches('\u{feff}').replace('\u{a0}', " ");
+        let (mut lines, is_terminated) = (lines(text).peekable(), text.ends_with('\n'));
+        while let Some((number, text)) = lines.next() {
             let place = Place { file: file.clone(), line: number };
-            match line::parse(text, &mut self.settings).map_err(|cause| place.error(cause))? {
-                Line::Nothing => {}
-                Line::Unknown => self.draft.warn(&place, "lines that are no part of the format are ignored"),
-                Line::Chassis => self.grouped = true,
-                Line::Node(node) => self.current = Some(self.node(&place, &node)?),
-                Line::Port(port) => self.port(place.clone(), port)?,
-                Line::Alias(number, name) => {
-                    let port = self.current_port(&place, number)?;
-                    if self.aliases.insert(format!("{}@{name}", self.settings.module), port).is_some() {
-                        return Err(place.error(format!("duplicate alias {name:?}")));
-                    }
+            let joined =
+                wrapped::rejoin(text, lines.clone().map(|(_, text)| text)).map_err(|cause| place.error(cause))?;
+            let text = joined.as_ref().map_or(text, |(joined, pieces)| {
+                lines.nth(pieces - 1);
+                joined
+            });
+            let (line, has_stray_words) = line::parse(text, &mut self.settings).map_err(|cause| place.error(cause))?;
+            if has_stray_words {
+                self.draft.warn(&place, gaps::STRAY_WORDS);
+            }
+            self.gaps.check_line(&mut self.draft, &place, &line, !is_terminated && lines.peek().is_none())?;
+            match line {
+                Line::Noise(Noise::Other) if self.current.is_some() && wrapped::is_stray_piece(text) => {
+                    return Err(place.error(format!("{:?} looks wrapped off the line before; join them", text.trim())));
                 }
-                Line::Include(name) => self.include(&place, name, depth + 1)?,
-                Line::Do(None) => self.draft.warn(&place, "`do` lines but Link, Unlink and Baselid are ignored"),
-                Line::Do(Some(command)) => self.commands.push((place.clone(), command)),
+                line => self.line(&place, line, depth)?,
             }
             if self.links.len() + self.commands.len() + self.aliases.len() > MAX_TOTAL_PORTS {
                 return Err(place.error(format!("a topology may have at most {MAX_TOTAL_PORTS} port and `do` lines")));
             }
         }
         self.current = None;
+        Ok(())
+    }
+
+    fn line(&mut self, place: &Place, line: Line, depth: usize) -> Result<(), Error> {
+        match line {
+            Line::Nothing | Line::Origin(_) => {}
+            Line::Noise(noise) => noise.report(&mut self.draft, place),
+            Line::Chassis => self.grouped = true,
+            Line::Node(node) => self.current = Some(self.node(place, &node)?),
+            Line::Port(port) => self.port(place.clone(), port)?,
+            Line::Alias(number, name) => {
+                let port = self.current_port(place, number)?;
+                if self.aliases.insert(format!("{}@{name}", self.settings.module), port).is_some() {
+                    return Err(place.error(format!("duplicate alias {name:?}")));
+                }
+            }
+            Line::Include(name) => self.include(place, name, depth + 1)?,
+            Line::Do(None) => self.draft.warn(place, "`do` lines but Link, Unlink and Baselid are ignored"),
+            Line::Do(Some(command)) => self.commands.push((place.clone(), command)),
+        }
         Ok(())
     }
 
@@ -108,13 +137,13 @@ impl Reader {
         let text = read_text(&path, &mut self.budget)
             .map_err(|error| place.error(format!("cannot include {}: {error}", path.display())))?;
         self.current = None;
-        self.file(path.into(), &text, depth)
+        self.file(path.into(), &with_plain_spaces(text), depth)
     }
 
     fn node(&mut self, place: &Place, line: &NodeLine) -> Result<NodeId, Error> {
         let (key, guid_in_id) = (qualify(&self.settings.module, line.id), names::guid_in(line.id));
         let settings = &mut self.settings;
-        let guid = settings.take_guid(line.node_type, line.ports, guid_in_id);
+        let guid = settings.take_guid(line.kind, line.ports, guid_in_id);
         let (vendor_id, system_guid) = (settings.vendor_id.take(), settings.system_guid.take());
         let (device_id, port_guid) = (settings.device_id, settings.port_guid.take());
         if let Some(other) = self.ids.exact(&key) {
@@ -125,22 +154,21 @@ impl Reader {
             let what = if guid_in_id.is_some() { "GUID" } else { "name" };
             return Err(place.error(format!("duplicate {what} {key:?}: the node at {} has it too", earlier.place)));
         }
-        let kind = match line.node_type {
-            NodeType::Switch => Kind::Switch,
-            NodeType::Adapter => Kind::Adapter,
-            NodeType::Router => Kind::Router,
-        };
+        let kind = line.kind;
         let id = self.draft.add_node(place, key.clone(), kind, line.ports)?;
         let comment = &line.comment;
         let bare = Some(comment.bare).filter(|bare| guid_in_id.is_some() && !bare.is_empty());
         self.draft.describe(place, id, comment.description.or(bare).unwrap_or(&key));
+        let unclear = comment.quoted.filter(|quoted| guid_in_id.is_some() && quoted.matches('"').count() > 1);
+        self.unclear_descriptions.extend(unclear.map(|quoted| (id, quoted.to_owned())));
         let node = self.draft.node_mut(id);
+        node.has_enhanced_port0 = kind == Kind::Switch && comment.last().is_enhanced;
         (node.vendor_id, node.device_id) = (vendor_id.unwrap_or(node.vendor_id), device_id.unwrap_or(node.device_id));
         let given = &mut self.draft.given[id.0];
         (given.guid, given.system_guid, given.first_port_offset) = (guid, system_guid, 1);
         if kind == Kind::Switch {
             given.port_guids.extend(port_guid.map(|guid| (0, (guid, place.clone()))));
-            self.own_lid(place, id.port(0), if comment.description.is_some() { comment.after } else { comment.before });
+            self.own_lid(place, id.port(0), comment.last());
         }
         self.ids.insert(key, id);
         Ok(id)
@@ -158,33 +186,23 @@ impl Reader {
             guids.extend(line.guid.map(|guid| (near.number.0, (guid, place.clone()))));
             self.own_lid(&place, near, line.comment.before);
         }
-        let far_lid = number_after(line.comment.after, "lid");
+        let far_lid = line.comment.after.lid;
         if let (Some(label), Some(_)) = (line.comment.description, far_lid) {
             self.labels.entry(far.id.clone()).or_insert_with(|| label.to_owned());
         }
         let limit = line.limits.or(self.settings.limits).combined();
-        self.links.push(Link { place, near, far, far_guid: line.peer_guid, far_lid, limit });
+        let shown_rate = line.comment.last().rate;
+        self.links.push(Link { place, near, far, far_guid: line.peer_guid, far_lid, limit, shown_rate });
         Ok(())
     }
 
-    /// Takes a port's LID from words such as `lid 4 lmc 0`.
-    fn own_lid(&mut self, place: &Place, port: PortId, words: &str) {
-        if let Some(lid) = number_after(words, "lid") {
-            self.set_lid(place, port, lid);
+    fn own_lid(&mut self, place: &Place, port: PortId, facts: Facts) {
+        if let Some(lid) = facts.lid {
+            self.draft.set_lid(place, port, lid);
         }
-        if number_after(words, "lmc").is_some_and(|lmc| lmc != 0) {
+        if facts.lmc.is_some_and(|lmc| lmc != 0) {
             self.draft
                 .warn(place, "each port starts with one LID, whatever its LMC; `qibemu ctl sm set-lmc` gives it more");
-        }
-    }
-
-    /// A port that no manager has reached shows 0 or 65535, which leaves it without a LID.
-    fn set_lid(&mut self, place: &Place, port: PortId, lid: u64) {
-        let lids = &mut self.draft.given[port.node.0].lids;
-        match u16::try_from(lid).map(Lid) {
-            Ok(lid) if lid.is_unicast() => drop(lids.insert(port.number.0, (lid, place.clone()))),
-            Ok(Lid(0) | Lid::PERMISSIVE) => {}
-            _ => self.draft.warn(place, "a LID outside the unicast range is ignored"),
         }
     }
 
@@ -203,17 +221,29 @@ impl Reader {
     }
 
     fn finish(mut self) -> Result<Draft, Error> {
-        let nodes = self.draft.topology.nodes().iter();
-        let called = nodes.map(|node| (&*node.name, self.labels.get(&node.name).unwrap_or(&node.description).as_str()));
-        let names = names::choose(&called.collect::<Vec<_>>());
-        self.draft.topology.nodes.iter_mut().zip(names).for_each(|(node, name)| node.name = name);
-        for link in std::mem::take(&mut self.links) {
-            self.link(&link)?;
-        }
+        self.name_nodes();
+        let links = std::mem::take(&mut self.links);
+        links.iter().try_for_each(|link| self.link(link))?;
+        self.gaps.check_links(&mut self.draft, &links);
         for (place, command) in std::mem::take(&mut self.commands) {
             self.run(&place, &command)?;
         }
         Ok(self.draft)
+    }
+
+    fn name_nodes(&mut self) {
+        // On a peer's line, the LID shows where the description ends.
+        for (id, quoted) in &self.unclear_descriptions {
+            let closes = |label: &&String| quoted.strip_prefix(*label).is_some_and(|rest| rest.starts_with('"'));
+            if let Some(label) = self.labels.get(&self.draft.topology.node(*id).name).filter(closes) {
+                self.draft.describe(&self.draft.given[id.0].place.clone(), *id, label);
+            }
+        }
+        let called = self.draft.topology.nodes().iter().map(|node| {
+            let description = self.labels.get(&node.name).unwrap_or(&node.description);
+            (&*node.name, names::guid_in(&node.name).map(|_| description.as_str()))
+        });
+        self.draft.rename(names::choose(&called.collect::<Vec<_>>()));
     }
 
     fn link(&mut self, link: &Link) -> Result<(), Error> {
@@ -226,7 +256,7 @@ impl Reader {
                 given.port_guids.entry(far.number.0).or_insert_with(|| (guid, place.clone()));
             }
             if let Some(lid) = link.far_lid.filter(|_| !given.lids.contains_key(&far.number.0)) {
-                self.set_lid(place, far, lid);
+                self.draft.set_lid(place, far, lid);
             }
         }
         Ok(())
@@ -247,7 +277,7 @@ impl Reader {
                     if self.aliases.contains_key(&end.id) { None } else { Some(self.find_node(place, &end.id)?) };
                 let switch = node.filter(|&id| self.draft.topology.node(id).kind == Kind::Switch);
                 let port = switch.map_or_else(|| self.find_port(place, end), |id| Ok(id.port(0)))?;
-                self.set_lid(place, port, *lid);
+                self.draft.set_lid(place, port, *lid);
             }
         }
         Ok(())

@@ -22,6 +22,16 @@ pub(super) fn read_text(path: &Path, budget: &mut usize) -> io::Result<String> {
     Ok(encoding_rs::UTF_8.decode(&bytes).0.replace("\r\n", "\n").replace('\r', "\n"))
 }
 
+/// Text from a web page has no-break spaces.
+pub(super) fn with_plain_spaces(text: String) -> String {
+    if text.contains('\u{a0}') { text.replace('\u{a0}', " ") } else { text }
+}
+
+/// Each line with its number. Joined files have byte-order marks between them.
+pub(super) fn lines(text: &str) -> impl Iterator<Item = (usize, &str)> + Clone {
+    (1..).zip(text.lines().map(|line| line.trim_start_matches('\u{feff}')))
+}
+
 #[derive(Clone)]
 pub(super) struct Place {
     pub file: Rc<Path>,

@@ -1,12 +1,6 @@
 //! An invalid file is refused with its name, the line and the cause.
 
-use crate::{CLUSTER, load_files, try_load};
-
-#[track_caller]
-fn assert_refused(text: &str, start: &str) {
-    let error = try_load(text).map(drop).unwrap_err();
-    assert!(error.starts_with(start), "{text}\ngave: {error}\nnot:  {start}");
-}
+use crate::{CLUSTER, assert_refused, load_files, try_load};
 
 #[test]
 fn invalid_cables_in_toml() {
@@ -116,8 +110,10 @@ fn other_kinds_of_file() {
     for text in ["", "# nothing\n", "version = 1", "\0\x01\x02", "{\"nodes\": 3}"] {
         assert_refused(text, "file: it describes no node");
     }
-    for text in ["Ca\t : 0x10 ports 1 devid 0x1 vendid 0x2 \"a\"", "CA 4 1 0x11 4x SDR - SW 6 2 0x20 ( 'a' - 'b' )"] {
-        assert!(try_load(text).unwrap_err().ends_with("run ibnetdiscover without -l or -p"));
+    for text in
+        ["Ca\t : 0x10 ports 1 devid 0x1 vendid 0x2 \"a\"", "Switch\t: 0x10 ports 8 \"s\" base port 0 lid 1 lmc 0"]
+    {
+        assert_refused(text, "file:1: this lists nodes but no cables");
     }
 }
 

@@ -1,6 +1,6 @@
 //! The output of `ibnetdiscover`.
 
-use qibemu_mad::Guid;
+use qibemu_mad::{Guid, Lid};
 
 use crate::{CLUSTER, cables, load, nodes, warnings};
 
@@ -30,7 +30,10 @@ fn full_output_grouped_by_chassis_is_read() {
     let [.., alpha, rack, _] = topology.nodes() else { panic!() };
     assert_eq!((alpha.vendor_id, alpha.device_id, alpha.system_guid), (0x2c9, 0x1003, Guid(0xaa_0000_0000_0103)));
     assert_eq!((&*rack.description, rack.system_guid), ("rack #3 \"old\" -> lid 9", rack.guid));
-    assert_eq!(warnings(&topology), [""; 0]);
+    assert_eq!(
+        warnings(&topology),
+        ["37 and 1 more: a width that the tool could not name is taken as 4X, and such a speed as QDR"]
+    );
 }
 
 /// Two adapters back to back, with this comment on their cable.
@@ -102,7 +105,37 @@ fn a_capture_of_the_terminal_is_read() {
                  ibwarn: [77] _do_madrpc: recv failed: Connection timed out\n";
     let topology = load(format!("{noise}{CLUSTER}"));
     assert_eq!(topology.nodes(), load(CLUSTER).nodes());
-    assert!(warnings(&topology).contains(&"1: lines that are no part of the format are ignored".to_owned()));
+    assert_eq!(
+        warnings(&topology)[1..],
+        [
+            "1: lines that are no part of the format are ignored",
+            "3: the tool complained, so it may have missed part of the fabric"
+        ]
+    );
+}
+
+#[test]
+fn a_description_stays_whole_whatever_it_holds() {
+    for text in
+        [r#"a "b" #c -> d"#, r#"a" # "b"#, r#"19" rack"#, r#"x" lid "y"#, "#", "\"", " HCA-1", "me@a:~$ {b} -> {1}"]
+    {
+        let topology = load(format!(
+            "Switch 1 \"S-0000000000000010\" # \"{text}\" base port 0 lid 1 lmc 0\n\
+             [1] \"H-0000000000000020\"[1](21) # \"{text}\" lid 2 4xDDR\n\
+             Ca 1 \"H-0000000000000020\" # \"{text}\"\n\
+             [1](21) \"S-0000000000000010\"[1] # lid 2 lmc 0 \"{text}\" lid 1 4xDDR\n"
+        ));
+        let [switch, adapter] = topology.nodes() else { panic!() };
+        assert_eq!([&switch.description, &adapter.description], [text; 2]);
+        assert_eq!([switch.ports[0].lid, adapter.ports[1].lid], [1, 2].map(|lid| Some(Lid(lid))), "{text}");
+        assert_eq!((adapter.ports[1].rate.to_string(), warnings(&topology)), ("4X DDR".into(), vec![]), "{text}");
+    }
+}
+
+#[test]
+fn a_router_has_the_addresses_of_its_own_line() {
+    let topology = load("Rt 2 \"R-0000000000000010\" # \"r\"\n[2](99) \"s\"[1] # lid 7 lmc 0\nSwitch 1 \"s\"");
+    assert_eq!(nodes(&topology)[0], "r Router/2 10 98=0 99=7");
 }
 
 #[test]

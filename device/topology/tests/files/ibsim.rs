@@ -68,7 +68,7 @@ fn console_commands_change_cables_and_lids() {
 
 #[test]
 fn joined_files_and_text_from_a_web_page_read_like_clean_ones() {
-    for clean in [LAB, crate::CLUSTER] {
+    for clean in [LAB, crate::CLUSTER].into_iter().chain(crate::SURVEYS) {
         for text in [clean.replace('\n', "\n\u{feff}"), clean.replace(' ', "\u{a0}")] {
             assert_eq!(load(&text).nodes(), load(clean).nodes(), "{text}");
         }

@@ -17,6 +17,50 @@ fn twenty_thousand_adapters_load_in_both_formats() {
     }
 }
 
+/// `count` adapters in pairs, in each format that gives a port a line.
+fn surveys_of_pairs(count: u64) -> [String; 4] {
+    let link = "==( 4X 10.0 Gbps Active/ LinkUp)==>";
+    let end = |n: u64| {
+        let guids = format!("SystemGUID:0 NodeGUID:{n:x}0 PortGUID:{n:x}0");
+        format!("{{ CA Ports:01 {guids} VenID:1 DevID:1 Rev:0 {{n{n}}} LID:{n:X} PN:01 }}")
+    };
+    let formats: [&dyn Fn(u64, u64) -> String; 4] = [
+        &|a, b| format!("CA {a} 1 {a:#x}0 4x QDR - CA {b} 1 {b:#x}0 ( 'n{a}' - 'n{b}' )\n"),
+        &|a, b| format!("CA: n{a}:\n{a:#x}0 {a} 1[ ] {link} {b} 1[ ] \"n{b}\" ( )\n"),
+        &|a, b| format!("{a:#x}0 \"n{a}\" {a} 1[ ] {link} {b:#x}0 {b} 1[ ] \"n{b}\" ( )\n"),
+        &|a, b| format!("{} {} PHY=4x LOG=ACT SPD=10\n", end(a), end(b)),
+    ];
+    formats.map(|line| (0..count).map(|n| line(n + 1, (n ^ 1) + 1)).collect())
+}
+
+#[test]
+fn the_other_dumps_have_the_same_limits() {
+    for text in surveys_of_pairs(20_000) {
+        assert_eq!(load(text).cables().count(), 10_000);
+    }
+    for text in surveys_of_pairs(49_152) {
+        assert!(try_load(text).unwrap_err().ends_with("a topology may have at most 49151 nodes, one for each LID"));
+    }
+    let switches: String = (1..=4_001).map(|n| format!("SW {n} 250 {n:#x} 4x SDR ''\n")).collect();
+    assert_eq!(try_load(switches).unwrap_err(), "file:4001: a topology may have at most 1000000 ports");
+    let repeats = "SW 1 1 0x1 4x SDR ''\n".repeat(1_000_001);
+    assert_eq!(try_load(repeats).unwrap_err(), "file:1000001: a topology may have at most 1000000 ports");
+}
+
+#[test]
+fn a_line_with_many_signs_that_could_end_a_description_is_read_in_one_pass() {
+    for (start, signs) in [
+        ("Switch 1 \"S-0000000000000010\" # ", "\"#"),
+        ("SW 1 1 0x10 4x SDR - SW 1 2 0x10 ( '", "' "),
+        ("0x10 \"", "\" 1 ==("),
+        ("0x10 \"\" 1 1[ ] ==(Down/Polling)==> 1 2[ ] \"", "\" (("),
+        ("{ CA Ports:01 SystemGUID:0 NodeGUID:1 PortGUID:1 VenID:1 DevID:1 Rev:0 {", "} "),
+    ] {
+        let loaded = try_load(format!("{start}{}", signs.repeat(200_000)));
+        assert_eq!(loaded.is_ok(), start.starts_with("Switch"), "{start}");
+    }
+}
+
 #[test]
 fn an_endless_file_is_refused() {
     let error = Topology::load(Path::new("/dev/zero"), DEFAULT_GUID_BASE).unwrap_err();

@@ -1,5 +1,7 @@
 //! Topology files, as users hand them over.
 
+mod cases;
+mod damage;
 mod errors;
 mod examples;
 mod ibnetdiscover;
@@ -7,12 +9,18 @@ mod ibsim;
 mod limits;
 mod properties;
 mod reach;
+mod surveys;
 mod toml_format;
 
 use std::fs;
 
-use qibemu_kit::samples::{IBNETDISCOVER as CLUSTER, NET_FILE as LAB, TOPOLOGY_FORMAT_1 as FORMAT_1};
+use qibemu_kit::samples::{
+    IBNETDISCOVER as CLUSTER, LINKINFO, LINKINFO_LINES, LST, NET_FILE as LAB, PORTS, TOPOLOGY_FORMAT_1 as FORMAT_1,
+};
 use qibemu_topology::{DEFAULT_GUID_BASE, Kind, Topology};
+
+/// The samples of the formats that give each port a line.
+const SURVEYS: [&str; 4] = [PORTS, LINKINFO, LINKINFO_LINES, LST];
 
 /// Loads the first of these files. An error shows their names with no folder.
 fn load_files(files: &[(&str, &[u8])]) -> Result<Topology, String> {
@@ -29,6 +37,12 @@ fn try_load(text: impl AsRef<[u8]>) -> Result<Topology, String> {
 #[track_caller]
 fn load(text: impl AsRef<[u8]>) -> Topology {
     try_load(text).unwrap()
+}
+
+#[track_caller]
+fn assert_refused(text: &str, start: &str) {
+    let error = try_load(text).map(drop).unwrap_err();
+    assert!(error.starts_with(start), "{text}\ngave: {error}\nnot:  {start}");
 }
 
 /// Each node as `NAME KIND/PORTS GUID`, and then `PORT_GUID=LID` for each port that has an address.
@@ -60,7 +74,7 @@ fn warnings(topology: &Topology) -> Vec<String> {
 
 #[test]
 fn a_file_reads_the_same_however_it_was_saved() {
-    for clean in [FORMAT_1, CLUSTER, LAB] {
+    for clean in [FORMAT_1, CLUSTER, LAB].into_iter().chain(SURVEYS) {
         let utf16 = format!("\u{feff}{clean}").encode_utf16().flat_map(u16::to_le_bytes).collect();
         let texts = [
             clean.replace('\n', "\r\n"),
@@ -68,6 +82,7 @@ fn a_file_reads_the_same_however_it_was_saved() {
             format!("\u{feff}{clean}"),
             clean.trim_end().to_owned(),
             clean.replace('\t', "    "),
+            clean.replace('\t', ""),
             clean.replace('\n', " \t\n\n  "),
             clean.replace('\n', "\n# Switch 8 \"spare\"\n"),
             clean.replace('\n', " # see \"notes\", lid 77 1xSDR\n"),

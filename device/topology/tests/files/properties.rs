@@ -5,7 +5,7 @@ use proptest::sample::{Index, select};
 use proptest::test_runner::RngSeed;
 use qibemu_topology::{Kind, Node, Topology};
 
-use crate::{CLUSTER, FORMAT_1, LAB, cables, load, try_load};
+use crate::{CLUSTER, FORMAT_1, LAB, LINKINFO, LINKINFO_LINES, LST, PORTS, SURVEYS, cables, load, try_load};
 
 const SPEEDS: [&str; 9] = ["SDR", "DDR", "QDR", "FDR10", "FDR", "EDR", "HDR", "NDR", "XDR"];
 
@@ -62,7 +62,7 @@ fn discoverable(topology: &Topology) -> Vec<Node> {
 
 #[test]
 fn the_samples_survive_conversion() {
-    for original in [FORMAT_1, CLUSTER, LAB].map(load) {
+    for original in [FORMAT_1, CLUSTER, LAB].into_iter().chain(SURVEYS).map(load) {
         assert_eq!(sorted_nodes(&load(original.to_toml())), sorted_nodes(&original));
         assert_eq!(discoverable(&load(original.to_ibnetdiscover())), discoverable(&original));
     }
@@ -88,7 +88,7 @@ proptest! {
 
     #[test]
     fn a_damaged_file_is_refused_by_name_or_is_sound(
-        sample in select(&[FORMAT_1, CLUSTER, LAB]),
+        sample in select(&[FORMAT_1, CLUSTER, LAB, PORTS, LINKINFO, LINKINFO_LINES, LST]),
         edits in prop::collection::vec((any::<Index>(), 0..12usize, "[\\[\\]\"#()=@ \n0-9xé]{0,3}|f{16}|9{21}"), 1..4),
     ) {
         let mut bytes = sample.as_bytes().to_vec();

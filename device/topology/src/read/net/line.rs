@@ -3,18 +3,19 @@
 use qibemu_mad::Guid;
 
 use super::comment::Comment;
-use super::cursor::{Cursor, End};
-use super::settings::{Limits, NodeSettings, NodeType, node_type};
+use super::ends::End;
+use super::settings::{Limits, NodeSettings, node_type};
+use crate::Kind;
 use crate::rate::Limit;
-
-/// How the lines begin that `ibnetdiscover` prints besides the topology: headings, progress and complaints.
-const IGNORED_PREFIXES: [&str; 9] =
-    ["non-chassis", "hostname:", "dr path", "ibwarn:", "iberror:", "src/", "libibnetdisc/", "discovered", "pdebug"];
+use crate::read::cursor::Cursor;
+use crate::read::noise::Noise;
 
 pub(super) enum Line<'a> {
-    /// Blank, a comment, progress output, or a setting.
+    /// Blank, a comment, a heading, or a setting.
     Nothing,
-    Unknown,
+    Noise(Noise),
+    /// The comment that names the node on which `ibnetdiscover` ran.
+    Origin(Guid),
     Chassis,
     Node(NodeLine<'a>),
     Port(PortLine<'a>),
@@ -26,7 +27,7 @@ pub(super) enum Line<'a> {
 }
 
 pub(super) struct NodeLine<'a> {
-    pub node_type: NodeType,
+    pub kind: Kind,
     pub ports: u64,
     pub id: &'a str,
     pub comment: Comment<'a>,
@@ -53,40 +54,68 @@ pub(in crate::read) fn starts_node(text: &str) -> bool {
     node_type(&cursor.word()).is_some() && cursor.number().is_some()
 }
 
-/// A line that is a setting goes into `settings`.
-pub(super) fn parse<'a>(text: &'a str, settings: &mut NodeSettings) -> Result<Line<'a>, String> {
+/// Whether a name follows those.
+pub(in crate::read) fn is_node(text: &str) -> bool {
     let mut cursor = Cursor(text);
-    let is_progress = text.split(['"', '#']).next().is_some_and(|start| start.contains("->"));
-    let begins = |start: &&str| text.trim_start().get(..start.len()).is_some_and(|own| own.eq_ignore_ascii_case(start));
-    if cursor.at_end() || is_progress || IGNORED_PREFIXES.iter().any(begins) {
-        return Ok(Line::Nothing);
+    node_type(&cursor.word()).is_some() && cursor.number().is_some() && cursor.eat('"')
+}
+
+/// A line, and whether it has more words than it needs. One that is a setting goes into `settings`.
+pub(super) fn parse<'a>(text: &'a str, settings: &mut NodeSettings) -> Result<(Line<'a>, bool), String> {
+    let mut cursor = Cursor(text);
+    if cursor.at_end() {
+        let origin = cursor.expect("# Initiated from node").and_then(Cursor::hex);
+        return Ok((origin.map(Guid).map_or(Line::Nothing, Line::Origin), false));
+    }
+    if let Some(noise) = Noise::of(text) {
+        return Ok((Line::Noise(noise), false));
     }
     let is_alias = cursor.eat('@');
-    if let Some(number) = cursor.port() {
-        return if is_alias {
-            Ok(Line::Alias(number, cursor.id()?))
-        } else {
-            port_line(number, cursor, &settings.module).map(Line::Port)
-        };
-    }
+    let line = match cursor.port() {
+        Some(number) if is_alias => Line::Alias(number, cursor.id()?),
+        Some(number) => {
+            let (port, has_unknown_option) = port_line(number, cursor, &settings.module)?;
+            return Ok((Line::Port(port), has_unknown_option));
+        }
+        None => match keyword_line(&mut cursor, settings)? {
+            Some(line) => line,
+            None => return check_harmless(text).map(|()| (Line::Noise(Noise::Other), false)),
+        },
+    };
+    Ok((line, !cursor.at_end()))
+}
+
+fn keyword_line<'a>(cursor: &mut Cursor<'a>, settings: &mut NodeSettings) -> Result<Option<Line<'a>>, String> {
     let word = cursor.word();
-    if let Some(node_type) = node_type(&word) {
-        let expected =
-            "expected a port count and a name, as in `Switch 36 \"name\"`; run ibnetdiscover without -l or -p";
-        let ports = cursor.number().filter(|_| cursor.clone().number().is_none()).ok_or(expected)?;
+    if let Some(kind) = node_type(&word) {
+        if cursor.eat(':') {
+            return Err("this lists nodes but no cables; run ibnetdiscover without -l, -H, -S or -R".to_owned());
+        }
+        let ports = cursor.number().ok_or("expected a port count and a name, as in `Switch 36 \"name\"`")?;
         let id = cursor.id()?;
         let comment = cursor.0.split_once('#').map(|(_, text)| Comment::new(text)).unwrap_or_default();
-        return Ok(Line::Node(NodeLine { node_type, ports, id, comment }));
+        return Ok(Some(Line::Node(NodeLine { kind, ports, id, comment })));
     }
-    match word.as_str() {
-        "chassis" => return Ok(Line::Chassis),
-        "include" => return cursor.id().map(Line::Include),
-        "do" => return command(cursor, &settings.module).map(Line::Do),
-        _ => {}
-    }
-    if settings.set(&word, cursor.clone())? {
-        return Ok(Line::Nothing);
-    }
+    let line = match word.as_str() {
+        "include" => return Ok(Some(Line::Include(cursor.id()?))),
+        "do" => match command(cursor, &settings.module)? {
+            None => Line::Do(None),
+            known => return Ok(Some(Line::Do(known))),
+        },
+        "chassis" => Line::Chassis,
+        "non" if cursor.expect("-chassis").is_some() => Line::Nothing,
+        "hostname" if cursor.eat(':') => Line::Nothing,
+        _ => return Ok(settings.set(&word, cursor)?.then_some(Line::Nothing)),
+    };
+    // The rest is that of a chassis's heading, or of a command that is reported as a whole.
+    cursor.0 = "";
+    Ok(Some(line))
+}
+
+/// Refuses a line that is no part of the format, if it looks like a damaged node or port.
+fn check_harmless(text: &str) -> Result<(), String> {
+    let mut cursor = Cursor(text);
+    let word = cursor.word();
     // To pass over either of these would lose a cable, or give a node's ports to the node before it.
     let is_misspelt = ["switch", "hca", "router"].iter().any(|known| strsim::osa_distance(&word, known) == 1);
     if !word.is_empty() && cursor.number().is_some() && (is_misspelt || cursor.id().is_ok()) {
@@ -101,25 +130,32 @@ pub(super) fn parse<'a>(text: &'a str, settings: &mut NodeSettings) -> Result<Li
             "cannot read {shown:?}; expected a port line, as in `[1] \"peer\"[2]`, or a node, as in `Switch 36 \"name\"`"
         ));
     }
-    Ok(Line::Unknown)
+    Ok(())
 }
 
-fn port_line<'a>(number: u64, mut cursor: Cursor<'a>, module: &str) -> Result<PortLine<'a>, String> {
+/// Also tells whether it has an option that is unknown.
+fn port_line<'a>(number: u64, mut cursor: Cursor<'a>, module: &str) -> Result<(PortLine<'a>, bool), String> {
     let guid = cursor.port_details()?;
     let (peer, peer_guid) = (cursor.end(module)?, cursor.port_details()?);
-    let mut limits = Limits::default();
+    let (mut limits, mut has_unknown_option) = (Limits::default(), false);
     while !cursor.at_end() {
         let (rest, key) = (cursor.0, cursor.word());
-        if !cursor.eat('=') || !(limits.set(&key, &mut cursor)? || cursor.number().is_some()) {
+        let has_value = cursor.eat('=');
+        if has_value && limits.set(&key, &mut cursor)? {
+            continue;
+        }
+        has_unknown_option = true;
+        if !has_value || cursor.number().is_none() {
             return Err(format!("cannot read {:?}; expected [PORT], an option such as w=1, or a comment", rest.trim()));
         }
     }
     let comment = Comment::new(cursor.0.strip_prefix('#').unwrap_or_default());
-    let shown = comment.rate().map(|[width, speed]| Limits([width, speed, Some(Limit::NONE)]));
-    Ok(PortLine { number, guid, peer, peer_guid, limits: limits.or(shown.unwrap_or_default()), comment })
+    let shown = comment.last().rate.map(|rate| Limits([rate.width, rate.speed, Some(Limit::NONE)]));
+    let limits = limits.or(shown.unwrap_or_default());
+    Ok((PortLine { number, guid, peer, peer_guid, limits, comment }, has_unknown_option))
 }
 
-fn command(mut cursor: Cursor, module: &str) -> Result<Option<Command>, String> {
+fn command(cursor: &mut Cursor, module: &str) -> Result<Option<Command>, String> {
     Ok(Some(match cursor.word().as_str() {
         "link" => Command::Link(cursor.end(module)?, cursor.end(module)?),
         "unlink" => Command::Unlink(cursor.end(module)?),

@@ -2,21 +2,15 @@
 
 use qibemu_mad::Guid;
 
-use super::cursor::Cursor;
+use crate::Kind;
 use crate::rate::Limit;
+use crate::read::cursor::Cursor;
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum NodeType {
-    Switch,
-    Adapter,
-    Router,
-}
-
-pub(super) fn node_type(word: &str) -> Option<NodeType> {
+pub(super) fn node_type(word: &str) -> Option<Kind> {
     match word {
-        "switch" => Some(NodeType::Switch),
-        "ca" | "hca" => Some(NodeType::Adapter),
-        "rt" | "router" => Some(NodeType::Router),
+        "switch" => Some(Kind::Switch),
+        "ca" | "hca" => Some(Kind::Adapter),
+        "rt" | "router" => Some(Kind::Router),
         _ => None,
     }
 }
@@ -56,7 +50,7 @@ pub(super) struct NodeSettings {
     pub system_guid: Option<Guid>,
     /// Of a switch's port 0.
     pub port_guid: Option<Guid>,
-    /// By [`NodeType`].
+    /// By [`Kind`].
     guids: [GuidCounter; 3],
     pub limits: Limits,
     pub module: String,
@@ -72,7 +66,7 @@ struct GuidCounter {
 
 impl NodeSettings {
     /// Reads what follows `key` on its line. Returns whether that line is a setting.
-    pub fn set(&mut self, key: &str, mut cursor: Cursor) -> Result<bool, String> {
+    pub fn set(&mut self, key: &str, cursor: &mut Cursor) -> Result<bool, String> {
         let relative = cursor.eat('+');
         if !cursor.eat('=') && !relative {
             return Ok(false);
@@ -82,7 +76,7 @@ impl NodeSettings {
             fitting.ok_or(format!("{key}= is not followed by a number of up to {bits} bits, such as 0x2c9"))
         };
         let guid_of = key.trim_end_matches('s').strip_suffix("guid").and_then(node_type);
-        match (key, guid_of.map(|node_type| &mut self.guids[node_type as usize])) {
+        match (key, guid_of.map(|kind| &mut self.guids[kind as usize])) {
             (_, Some(counter)) if relative => {
                 (counter.next, counter.just_set) = (Some(counter.base.wrapping_add(number(64)?)), true);
             }
@@ -95,17 +89,17 @@ impl NodeSettings {
             ("vendid", _) => self.vendor_id = number(24)?.try_into().ok(),
             ("devid", _) => self.device_id = number(16)?.try_into().ok(),
             ("module", _) => cursor.id()?.clone_into(&mut self.module),
-            _ => return self.limits.set(key, &mut cursor),
+            _ => return self.limits.set(key, cursor),
         }
         Ok(true)
     }
 
     /// A node's GUID: the one set just before it, or the one in its ID, or the next in line.
-    pub fn take_guid(&mut self, node_type: NodeType, ports: u64, in_id: Option<Guid>) -> Option<Guid> {
-        let counter = &mut self.guids[node_type as usize];
+    pub fn take_guid(&mut self, kind: Kind, ports: u64, in_id: Option<Guid>) -> Option<Guid> {
+        let counter = &mut self.guids[kind as usize];
         let next = counter.next.map(Guid);
         let guid = if std::mem::take(&mut counter.just_set) { next } else { in_id.or(next) };
-        let used = if node_type == NodeType::Switch { 1 } else { ports.wrapping_add(1) };
+        let used = if kind == Kind::Switch { 1 } else { ports.wrapping_add(1) };
         counter.next = counter.next.and(guid).map(|guid| guid.0.wrapping_add(used));
         guid
     }

@@ -1,6 +1,8 @@
-//! The words, numbers and names that a line is made of.
+//! How a net file names nodes and ports.
 
-use qibemu_mad::{Guid, parse_number};
+use qibemu_mad::Guid;
+
+use crate::read::cursor::Cursor;
 
 /// `"ID"[PORT]`.
 pub(super) struct End {
@@ -9,37 +11,7 @@ pub(super) struct End {
     pub number: Option<u64>,
 }
 
-/// The rest of a line. Each method skips white space first.
-#[derive(Clone)]
-pub(super) struct Cursor<'a>(pub &'a str);
-
 impl<'a> Cursor<'a> {
-    /// Whether at most a comment is left.
-    pub fn at_end(&mut self) -> bool {
-        self.0 = self.0.trim_start();
-        self.0.is_empty() || self.0.starts_with('#')
-    }
-
-    pub fn eat(&mut self, character: char) -> bool {
-        self.0.trim_start().strip_prefix(character).map(|rest| self.0 = rest).is_some()
-    }
-
-    fn take_while(&mut self, wanted: fn(&char) -> bool) -> &'a str {
-        let text = self.0.trim_start();
-        let taken;
-        (taken, self.0) = text.split_at(text.find(|character| !wanted(&character)).unwrap_or(text.len()));
-        taken
-    }
-
-    /// Letters, in lower case.
-    pub fn word(&mut self) -> String {
-        self.take_while(char::is_ascii_alphabetic).to_ascii_lowercase()
-    }
-
-    pub fn number(&mut self) -> Option<u64> {
-        parse_number(self.take_while(char::is_ascii_alphanumeric))
-    }
-
     pub fn id(&mut self) -> Result<&'a str, String> {
         let quoted = self.eat('"').then(|| self.0.split_once('"')).flatten();
         let id;
@@ -55,7 +27,7 @@ impl<'a> Cursor<'a> {
         Some(number)
     }
 
-    pub fn end(&mut self, module: &str) -> Result<End, String> {
+    pub(super) fn end(&mut self, module: &str) -> Result<End, String> {
         Ok(End { id: qualify(module, self.id()?), number: self.port() })
     }
 

@@ -1,13 +1,24 @@
-//! Unique names that are safe on a command line, made from whatever a net file calls its nodes.
+//! Unique names that are safe on a command line, made from whatever a file calls its nodes.
 
 use std::collections::{HashMap, HashSet};
 
 use qibemu_mad::Guid;
 
+use crate::Kind;
 use crate::model::{check_name, is_name_character};
 
 /// Leaves room in a name for a GUID and a count.
 const MAX_STEM: usize = 40;
+
+/// What `ibnetdiscover` calls a node.
+pub(super) fn id(kind: Kind, guid: Guid) -> String {
+    let letter = match kind {
+        Kind::Switch => 'S',
+        Kind::Adapter => 'H',
+        Kind::Router => 'R',
+    };
+    format!("{letter}-{:016x}", guid.0)
+}
 
 /// The GUID in an ID such as `H-0002c90300a1b2c0`.
 pub(super) fn guid_in(id: &str) -> Option<Guid> {
@@ -16,10 +27,10 @@ pub(super) fn guid_in(id: &str) -> Option<Guid> {
     digits.parse().ok().filter(|_| fits)
 }
 
-/// Names nodes by their ID and description. Each gets the first of its choices that no other node wants, so that the
-/// order of a file does not matter.
-pub(super) fn choose(nodes: &[(&str, &str)]) -> Vec<String> {
-    let choices: Vec<_> = nodes.iter().map(|(id, description)| choices(id, description)).collect();
+/// Names nodes by their description, or else by their ID. Each gets the first of its choices that no other node wants,
+/// so that the order of a file does not matter.
+pub(super) fn choose(nodes: &[(&str, Option<&str>)]) -> Vec<String> {
+    let choices: Vec<_> = nodes.iter().map(|&(id, description)| choices(id, description)).collect();
     let mut names: Vec<Option<&String>> = vec![None; nodes.len()];
     let mut taken = HashSet::new();
     for round in 0..choices.first().map_or(0, |choices| choices.len()) {
@@ -45,10 +56,10 @@ pub(super) fn choose(nodes: &[(&str, &str)]) -> Vec<String> {
 }
 
 /// In order of preference. Those that are not valid names, such as empty ones, are passed over.
-fn choices(id: &str, description: &str) -> [String; 4] {
+fn choices(id: &str, description: Option<&str>) -> [String; 4] {
     let stem =
         |text| Some(safe(text)).filter(|name| !name.is_empty()).map(|name| name[..name.len().min(MAX_STEM)].to_owned());
-    let Some(guid) = guid_in(id) else {
+    let Some(description) = description else {
         return [id.to_owned(), String::new(), safe(id), stem(id).unwrap_or_else(|| "node".to_owned())];
     };
     // Hosts describe adapters as "HOST DEVICE", and managed switches themselves as "MF0;HOST:MODEL/SLOT".
@@ -56,7 +67,8 @@ fn choices(id: &str, description: &str) -> [String; 4] {
         Some(rest) => rest.split(':').next(),
         None => description.split_whitespace().next(),
     };
-    let unique = stem(description).map_or_else(|| id.to_owned(), |stem| format!("{stem}-{:016x}", guid.0));
+    let guid = guid_in(id).map(|guid| format!("-{:016x}", guid.0)).unwrap_or_default();
+    let unique = stem(description).map_or_else(|| id.to_owned(), |stem| stem + &guid);
     [
         description.trim().to_owned(),
         safe(host.unwrap_or_default()),
