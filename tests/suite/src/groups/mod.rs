@@ -4,6 +4,7 @@ mod big;
 mod cables;
 mod device_faults;
 mod diagnostics;
+mod dumps;
 mod eight;
 mod fat_tree;
 mod intx;
@@ -53,6 +54,7 @@ pub fn groups() -> Vec<Group> {
         fat_tree::group(),
         fat_tree::cold_group(),
         modern::group(),
+        dumps::ibdiagnet_group(),
         eight::group(),
         qle7342::group(),
         device_faults::group(),

@@ -1,5 +1,6 @@
 //! One guest among links that are wider and faster than its card's, as in a clone of a fabric of today.
 
+use super::dumps::{assert_opensms_list_clones, each_tools_output_clones_the_subnet};
 use crate::parse::{Record, number, rows};
 use crate::{Group, Layout, Machine, OpenSm, Outcome, Shell, Subnet, assert_contains, tests};
 
@@ -21,6 +22,7 @@ pub(super) fn group() -> Group {
     let topology = Some(include_str!("../../topologies/modern.toml"));
     let tests = tests![
         ibnetdiscover_shows_what_the_file_says,
+        each_tools_output_clones_the_subnet,
         paths_have_the_rates_of_their_links,
         ibportstate_lowers_and_restores_an_extended_speed,
         opensm_takes_the_subnet_and_finds_the_same_rates,
@@ -85,6 +87,7 @@ fn opensm_takes_the_subnet_and_finds_the_same_rates(subnet: &mut Subnet) -> Outc
     subnet.node(1).await_sysfs("sm_lid", "0x1")?;
     assert_as_in_the_file(subnet)?;
     assert_paths(subnet, &LINKS[..UP_TO_HDR])?;
+    assert_opensms_list_clones(subnet)?;
     opensm.check_log()?;
     opensm.stop("TERM")?;
     subnet.node(1).await_sysfs("sm_lid", "0xa")

@@ -1,7 +1,6 @@
 //! The tools that walk the subnet or ask one node.
 
 use std::collections::BTreeMap;
-use std::process::Command;
 
 use super::known::{CABLES, End, NODES, named, with_guid};
 use crate::parse::{Record, number, rows};
@@ -26,23 +25,6 @@ pub(super) fn ibnetdiscover_finds_every_node_and_cable(subnet: &mut Subnet) -> O
         for known in NODES.iter() {
             assert_contains(&text, &format!("# \"{}\" lid {} 4xQDR", known.description(), known.lid));
         }
-    }
-    Ok(())
-}
-
-pub(super) fn ibnetdiscover_output_clones_the_subnet(subnet: &mut Subnet) -> Outcome {
-    for flag in ["", "-f", "-g"] {
-        let file = subnet.env().log_dir.join(format!("ibnetdiscover{flag}.txt"));
-        qibemu_lab::log_folder::write(&file, subnet.node(1).sh(&format!("ibnetdiscover {flag}"))?)?;
-        let topology = |args: &[&str]| -> Outcome<String> {
-            let output = Command::new(&subnet.env().qibemu).arg("topology").arg(&file).args(args).output()?;
-            assert_eq!((String::from_utf8(output.stderr)?.as_str(), output.status.code()), ("", Some(0)), "{flag}");
-            Ok(String::from_utf8(output.stdout)?)
-        };
-        let summary = topology(&[])?;
-        let counts = rows(&summary, r"^(adapters|switches|cables) +(\d+)");
-        assert_eq!(counts, [["adapters", "16"], ["switches", "6"], ["cables", "32"]], "{flag}");
-        assert_eq!(cables_in(&topology(&["--to", "ibnetdiscover"])?), *CABLES, "{flag}");
     }
     Ok(())
 }

@@ -13,12 +13,13 @@ use ipoib::*;
 use opensm::*;
 use routes::*;
 
+use super::dumps::each_tools_output_clones_the_subnet;
 use crate::{Group, Tag, tests};
 
 pub(super) fn group() -> Group {
     let tests = tests![
         ibnetdiscover_finds_every_node_and_cable,
-        ibnetdiscover_output_clones_the_subnet,
+        each_tools_output_clones_the_subnet,
         iblinkinfo_shows_every_link_active_at_qdr,
         ibqueryerrors_finds_only_a_pulled_cable,
         sminfo_names_the_built_in_manager,
