@@ -58,11 +58,11 @@ impl Topology {
             attributes += ", constraint=false";
         }
         let rate = self.port(a).rate;
-        if rate != USUAL_RATE {
-            attributes += &format!(", label=\"{rate}\"");
-        }
         if rate.megabits() < usual.megabits().max(USUAL_RATE.megabits()) {
             attributes += ", style=dashed";
+        }
+        if rate != USUAL_RATE {
+            attributes += &format!(", label=\"{rate}\"");
         }
         format!("  \"{}\" -- \"{}\" [{attributes}];\n", self.node(upper.node).name, self.node(lower.node).name)
     }
