@@ -7,7 +7,7 @@ use crate::counters::CounterSet;
 use crate::device::Device;
 use crate::drop::FabricDrop;
 use crate::mkey::Access;
-use crate::pma::Pma;
+use crate::pma::{Pma, Samples};
 use crate::port::MANAGEMENT_PORT;
 use crate::sma::{LinkUpdate, Sma};
 use crate::traps::Traps;
@@ -28,12 +28,13 @@ pub enum Outcome {
 
 /// The agents of one node, with the state that they act on.
 pub struct Agents<'a> {
-    /// Identifies the node in `traps`.
+    /// Identifies the node in `traps` and `samples`.
     pub node: usize,
     pub device: &'a mut Device,
     /// By port number.
     pub counters: &'a [CounterSet],
     pub traps: &'a mut Traps,
+    pub samples: &'a mut Samples,
 }
 
 impl Agents<'_> {
@@ -44,7 +45,10 @@ impl Agents<'_> {
             class if class.is_subnet_management() => return self.receive_smp(now, input, datagram, has_manager),
             Class::ADMINISTRATION if has_manager => return Outcome::ForManager,
             _ if !wants_answer(mad.method()) => return Outcome::Drop(input, FabricDrop::Unexpected),
-            Class::PERFORMANCE => Pma { device: self.device, counters: self.counters, input, mad }.answer(),
+            Class::PERFORMANCE => {
+                let Self { node, device, counters, samples, .. } = self;
+                Pma { node: *node, device, counters, samples, input, mad }.answer(now)
+            }
             ping::CLASS => ping::answer(mad, &self.device.description),
             _ => Err(Status::BAD_VERSION),
         };

@@ -24,6 +24,7 @@ pub use counters::{Counter, CounterSet, ErrorCounter};
 pub use device::Device;
 pub use dispatch::{Agents, Outcome};
 pub use drop::{FabricDrop, require};
+pub use pma::Samples;
 pub use port::{GUID_ENTRIES, MANAGEMENT_PORT, PKEY_ENTRIES, Port};
 pub use sma::LinkUpdate;
 pub use switch::Switch;

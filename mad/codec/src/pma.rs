@@ -1,5 +1,8 @@
 //! The attributes of performance management (16.1.3), and the ClassPortInfo that every general service shares.
 
+mod optional;
+
+pub use self::optional::*;
 use crate::{Gid, Lid, PKey, PortNumber, Qpn};
 
 attributes! {

@@ -97,6 +97,13 @@ fn look_up(class: Class, id: AttributeId) -> Option<(&'static str, Printer)> {
             typed::<pma::PortCounters>("PortCounters"),
             typed::<pma::PortCountersExtended>("PortCountersExtended"),
             typed::<pma::PortSamplesResultExtended>("PortSamplesResultExtended"),
+            typed::<pma::PortRcvErrorDetails>("PortRcvErrorDetails"),
+            typed::<pma::PortXmitDiscardDetails>("PortXmitDiscardDetails"),
+            typed::<pma::PortVlXmitFlowCtlUpdateErrors>("PortVLXmitFlowCtlUpdateErrors"),
+            typed::<pma::PortVlXmitWaitCounters>("PortVLXmitWaitCounters"),
+            typed::<pma::PortExtendedSpeedsCounters>("PortExtendedSpeedsCounters"),
+            typed::<pma::PortXmitDataSl>("PortXmitDataSL"),
+            typed::<pma::PortRcvDataSl>("PortRcvDataSL"),
         ],
         Class::CONNECTION => &[
             class_port_info,

@@ -21,4 +21,4 @@ mod tree;
 mod view;
 
 pub use manager::{ManagedPort, Manager, ManagerStatus};
-pub use request::{ExpectedPort, Request, RequestError, Ticket};
+pub use request::{Enforcement, ExpectedPort, Request, RequestError, Ticket};

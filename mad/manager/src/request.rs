@@ -18,6 +18,8 @@ pub enum Request {
     SetLmc { port: Option<Guid>, lmc: u8 },
     /// Replaces a port's P_Key table. Without a key of the default partition, 0x7fff is added at the end.
     SetPKeys { port: Guid, keys: Vec<PKey> },
+    /// Chooses which packets of an adapter's port the switch that faces it checks against that port's P_Keys.
+    SetEnforcement { port: Option<Guid>, enforcement: Enforcement },
     /// Limits the MTU of a port's link.
     SetMtu { port: Option<Guid>, mtu: Mtu },
     /// Replaces the GUIDs that follow a port's own in its table.
@@ -55,6 +57,20 @@ impl Request {
             _ => Ok(()),
         }
     }
+}
+
+/// The partition enforcement of a switch's port (18.2.4).
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub struct Enforcement {
+    /// Of what the adapter sends.
+    pub inbound: bool,
+    /// Of what is sent to the adapter.
+    pub outbound: bool,
+}
+
+impl Enforcement {
+    pub const BOTH: Self = Self { inbound: true, outbound: true };
+    pub const OFF: Self = Self { inbound: false, outbound: false };
 }
 
 /// What an end port is like, as known without asking it.

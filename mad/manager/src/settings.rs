@@ -7,7 +7,7 @@ use qibemu_mad::smp::SlToVl;
 use qibemu_mad::{Gid, Guid, PKey};
 use serde::{Deserialize, Serialize};
 
-use crate::request::ExpectedPort;
+use crate::request::{Enforcement, ExpectedPort};
 
 /// About a second, as a power of 2 times 4.096 us. A port sends at most one trap in that time.
 const SUBNET_TIMEOUT: u8 = 18;
@@ -51,6 +51,8 @@ pub struct Settings {
     pub mkey: PerPort<MKey>,
     pub state: PerPort<PortState>,
     pub pkeys: PerPort<Vec<PKey>>,
+    /// By the adapter's port, for the switch's port that faces it.
+    pub enforcement: PerPort<Enforcement>,
     pub aliases: PerPort<Vec<Guid>>,
     pub sm_sl: PerPort<u8>,
     pub subnet_timeout: PerPort<u8>,
@@ -70,6 +72,7 @@ impl Default for Settings {
             mkey: PerPort::new(MKey::default()),
             state: PerPort::new(PortState::ACTIVE),
             pkeys: PerPort::new(vec![PKey::DEFAULT]),
+            enforcement: PerPort::new(Enforcement::BOTH),
             aliases: PerPort::new(Vec::new()),
             sm_sl: PerPort::new(0),
             subnet_timeout: PerPort::new(SUBNET_TIMEOUT),

@@ -91,6 +91,9 @@ fn resolve(
         SmRequest::SetLid { port, lid } => ManagerRequest::SetLid { port: find(port)?, lid },
         SmRequest::SetLmc { port, lmc } => ManagerRequest::SetLmc { port: port.map(find).transpose()?, lmc },
         SmRequest::SetPkeys { port, keys } => ManagerRequest::SetPKeys { port: find(port)?, keys },
+        SmRequest::SetEnforcement { port, direction } => {
+            ManagerRequest::SetEnforcement { port: port.map(find).transpose()?, enforcement: direction.into() }
+        }
         SmRequest::SetMtu { port, bytes } => ManagerRequest::SetMtu {
             port: port.map(find).transpose()?,
             mtu: Mtu::from_bytes(bytes).ok_or("an MTU is 256, 512, 1024, 2048 or 4096")?,

@@ -11,7 +11,7 @@ use clap::builder::{PathBufValueParser, TypedValueParser};
 use qibemu_faults::Fault;
 use serde::{Deserialize, Serialize};
 
-pub use self::sm::{HeldState, SmRequest};
+pub use self::sm::{EnforcedDirection, HeldState, SmRequest};
 use crate::error::Error;
 use crate::guests::GuestEvent;
 use crate::send::SendRequest;

@@ -3,6 +3,7 @@
 use qibemu_faults::values::{self, number};
 use qibemu_mad::link::PortState;
 use qibemu_mad::{Guid, Lid, PKey};
+use qibemu_manager::Enforcement;
 use serde::{Deserialize, Serialize};
 
 use crate::values::{MKey, Prefix, from_string};
@@ -37,6 +38,15 @@ pub enum SmRequest {
         /// In hex, such as 0xffff 0x8001. The top bit makes the port a full member
         #[arg(value_name = "KEY", required = true, value_delimiter = ',', value_parser = values::pkey)]
         keys: Vec<PKey>,
+    },
+    /// Choose which of an adapter's packets its switch checks against the adapter's P_Keys
+    SetEnforcement {
+        /// Only this adapter's port
+        #[arg(long, value_name = "NODE[:PORT]")]
+        port: Option<String>,
+        /// As in OpenSM's --part_enforce
+        #[arg(value_enum, ignore_case = true)]
+        direction: EnforcedDirection,
     },
     /// Limit the MTU of links
     SetMtu {
@@ -149,6 +159,27 @@ pub enum SmRequest {
     },
     /// Read the whole subnet again, and repair what differs
     Sweep {},
+}
+
+/// The packets that a switch's port checks.
+#[derive(Clone, Copy, Debug, Serialize, Deserialize, clap::ValueEnum)]
+#[serde(rename_all = "lowercase")]
+pub enum EnforcedDirection {
+    /// Those from the adapter and those to it, as at the start
+    Both,
+    /// Those from the adapter. It checks the rest itself, and so sees violations
+    In,
+    /// Those to the adapter
+    Out,
+    /// None
+    Off,
+}
+
+impl From<EnforcedDirection> for Enforcement {
+    fn from(direction: EnforcedDirection) -> Self {
+        use EnforcedDirection::{Both, In, Out};
+        Self { inbound: matches!(direction, Both | In), outbound: matches!(direction, Both | Out) }
+    }
 }
 
 /// The state at which the manager holds a port.

@@ -27,7 +27,14 @@ pub(crate) fn fields_of(mad: &Mad) -> &'static [Field] {
             pma::PortSamplesResult,
             pma::PortCounters,
             pma::PortCountersExtended,
-            pma::PortSamplesResultExtended
+            pma::PortSamplesResultExtended,
+            pma::PortRcvErrorDetails,
+            pma::PortXmitDiscardDetails,
+            pma::PortVlXmitFlowCtlUpdateErrors,
+            pma::PortVlXmitWaitCounters,
+            pma::PortExtendedSpeedsCounters,
+            pma::PortXmitDataSl,
+            pma::PortRcvDataSl
         ),
         Class::CONNECTION => among!(
             cm::Request,

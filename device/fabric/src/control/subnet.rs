@@ -4,7 +4,7 @@ use std::collections::BTreeSet;
 use std::sync::Arc;
 use std::sync::atomic::Ordering::Relaxed;
 
-use qibemu_agents::{Agents, ErrorCounter, FabricDrop, Outcome, Traps, notices};
+use qibemu_agents::{Agents, ErrorCounter, FabricDrop, Outcome, Samples, Traps, notices};
 use qibemu_mad::link::{End, Offer};
 use qibemu_mad::smp::Notice;
 use qibemu_mad::{Class, Datagram, Packet, Time};
@@ -27,6 +27,7 @@ pub struct Subnet {
     fabric: Arc<Fabric>,
     links: Links,
     traps: Traps,
+    samples: Samples,
     managers: Vec<HostedManager>,
     replies: Replies,
     queues: Queues,
@@ -40,6 +41,7 @@ pub struct SavedSubnet {
     fabric: SavedFabric,
     cables: Cables,
     traps: Traps,
+    samples: Samples,
     managers: Vec<HostedManager>,
     replies: Replies,
     now: Time,
@@ -57,6 +59,7 @@ impl Subnet {
             links: Links::new(&fabric),
             fabric,
             traps: Traps::default(),
+            samples: Samples::default(),
             replies: Replies::default(),
             queues: Queues::default(),
             now,
@@ -76,11 +79,12 @@ impl Subnet {
 
     /// Call it once all output has been taken, and while no thread carries a packet.
     pub fn save(&self) -> SavedSubnet {
-        let Self { fabric, links, traps, managers, replies, queues: _, now } = self;
+        let Self { fabric, links, traps, samples, managers, replies, queues: _, now } = self;
         SavedSubnet {
             fabric: fabric.save(),
             cables: links.cables.clone(),
             traps: traps.clone(),
+            samples: samples.clone(),
             managers: managers.clone(),
             replies: replies.clone(),
             now: *now,
@@ -89,11 +93,11 @@ impl Subnet {
 
     /// Takes the state of a subnet that was made with the same arguments, and the wire faults that it had.
     pub fn restore(&mut self, saved: SavedSubnet, faults: Vec<Arc<dyn WireFault>>) {
-        let SavedSubnet { fabric, cables, traps, managers, replies, now } = saved;
+        let SavedSubnet { fabric, cables, traps, samples, managers, replies, now } = saved;
         self.fabric.restore(fabric, faults);
         self.fabric.wants_unclaimed.store(replies.wants_unclaimed(), Relaxed);
         (self.links.cables, self.traps, self.managers, self.replies) = (cables, traps, managers, replies);
-        (self.queues, self.now) = (Queues::default(), now);
+        (self.samples, self.queues, self.now) = (samples, Queues::default(), now);
     }
 
     pub fn fabric(&self) -> Arc<Fabric> {
@@ -116,6 +120,7 @@ impl Subnet {
                 self.raise_trap(self.managers[index].port, notices::local_change());
             }
         }
+        self.samples.advance(now, |node| self.fabric.node_counters(NodeId(node)));
         self.fabric.carry_held(now, &mut self.queues);
         let mut handled = self.run_queued_work();
         while handled < BATCH {
@@ -136,7 +141,7 @@ impl Subnet {
     /// When to call [`Self::advance`]. It may change with any other call, and is not in the future while work is left.
     pub fn deadline(&self) -> Option<Time> {
         let managers = self.managers.iter().filter_map(|hosted| hosted.deadline(self.now));
-        managers.chain(self.traps.deadline()).chain(self.fabric.faults.deadline()).min()
+        managers.chain(self.traps.deadline()).chain(self.samples.deadline()).chain(self.fabric.faults.deadline()).min()
     }
 
     /// The next output. Take them all after each of the other calls.
@@ -321,6 +326,12 @@ impl Subnet {
     /// The node is locked only during `work`, so that what its agents answer can then be sent through it.
     fn with_agents<T>(&mut self, node: NodeId, work: impl FnOnce(Agents) -> T) -> T {
         let device = &mut self.fabric.internal(node).write();
-        work(Agents { node: node.0, device, counters: self.fabric.node_counters(node), traps: &mut self.traps })
+        work(Agents {
+            node: node.0,
+            device,
+            counters: self.fabric.node_counters(node),
+            traps: &mut self.traps,
+            samples: &mut self.samples,
+        })
     }
 }

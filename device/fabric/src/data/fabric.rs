@@ -112,7 +112,7 @@ impl Fabric {
     /// Counts packets that the external port `at` was too slow to take, on the port that faces it.
     pub fn count_discards(&self, at: PortId, packets: u64) {
         if let Some(facing) = self.topology.port(at).peer {
-            self.counters(facing).add(Counter::TransmitDiscards, packets);
+            self.counters(facing).add(Counter::HeadOfQueueDiscards, packets);
         }
     }
 

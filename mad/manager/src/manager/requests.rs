@@ -58,6 +58,11 @@ impl Manager {
             Request::SetLid { port, lid } => self.set_lid(port, lid).map(|()| Some(port)),
             Request::SetLmc { port, lmc } => self.set_lmc(port, lmc).map(|()| port),
             Request::SetPKeys { port, keys } => self.set_pkeys(port, keys).map(|()| Some(port)),
+            Request::SetEnforcement { port, enforcement } => {
+                port.into_iter().try_for_each(|port| self.require_adapter(port))?;
+                self.settings.enforcement.set(port, enforcement);
+                Ok(port)
+            }
             Request::SetGuids { port, aliases, reregister } => {
                 self.set_aliases(port, aliases)?;
                 if reregister {

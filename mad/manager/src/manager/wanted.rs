@@ -5,6 +5,7 @@ use qibemu_mad::smp::{PortInfo, VlCount};
 use qibemu_mad::{Guid, PKey};
 
 use super::state::Manager;
+use crate::request::Enforcement;
 use crate::view::{Port, PortKey};
 
 impl Manager {
@@ -32,9 +33,11 @@ impl Manager {
             let mtu = |port: &Port| port.info.mtu_capacity().min(*self.settings.mtu.get(port.guid)).max(Mtu::B256);
             let lanes = |port: &Port| port.info.vl_capacity().clamp(VlCount::ONE, VlCount::FIFTEEN);
             info = info.with_neighbor_mtu(mtu(port).min(mtu(far))).with_operational_vls(lanes(port).min(lanes(far)));
-            if self.view.is_switch(at.node) {
-                // A switch stops forged keys. What comes to an adapter is left to that adapter's own check.
-                info = info.with_enforce_inbound(self.key_holder(at).is_some()).with_enforce_outbound(false);
+            if let Some(switch) = self.view.switch(at.node) {
+                let wanted = self.key_holder(at).map_or(Enforcement::OFF, |it| *self.settings.enforcement.get(it));
+                info = info
+                    .with_enforce_inbound(wanted.inbound && switch.info.enforces_inbound())
+                    .with_enforce_outbound(wanted.outbound && switch.info.enforces_outbound());
             }
         }
         info
@@ -55,6 +58,6 @@ impl Manager {
             return Some(self.view[at].guid);
         };
         let adapter = self.view[at].peer.filter(|peer| !self.view.is_switch(peer.node))?;
-        switch.info.enforces_inbound().then_some(self.view[adapter].guid)
+        (switch.info.enforces_inbound() || switch.info.enforces_outbound()).then_some(self.view[adapter].guid)
     }
 }
