@@ -39,11 +39,12 @@ wait_until() {
     qibemu_wait "'$*' to succeed" "$@"
 }
 
-# Takes NODE[:PORT] and a file in that port's folder of sysfs. A distribution may have renamed the device.
+# Takes NODE[:PORT] and a file in that port's folder of sysfs. With no PORT, it is the first that has a cable.
+# A distribution may have renamed the device.
 qibemu_read() {
-    case $1 in *:*) ;; *) set -- "$1:1" "$2" ;; esac
+    case $1 in *:*) ;; *) set -- "$1:" "$2" ;; esac
     # shellcheck disable=SC2016 # The other node expands it.
-    on "${1%:*}" sh -c 'cat /sys/bus/pci/drivers/ib_qib/*/infiniband/*/ports/"$1"' sh "${1#*:}/$2"
+    on "${1%:*}" sh -c 'cat /sys/bus/pci/drivers/ib_qib/*/infiniband/*/ports/"${1:-$(cat /etc/qibemu-port)}/$2"' sh "${1#*:}" "$2"
 }
 
 qibemu_has_state() {

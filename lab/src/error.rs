@@ -117,6 +117,11 @@ pub enum Error {
     UnfitRoot { path: PathBuf, problem: String },
     #[error("{node}: {what} within {timeout:?}. `qibemu ctl status` says:\n{status}")]
     NotUp { node: String, what: &'static str, timeout: Duration, status: String },
+    #[error(
+        "no port of node{node} can become Active: {causes}. Change the topology or the board, choose another \
+         --adapter, or start all the same with --no-wait, or with --sm none to run OpenSM"
+    )]
+    NoUsablePort { node: usize, causes: String },
     #[error("{node}: ib_qib did not take the adapter; the server's log may say why. The kernel said:\n{kernel_log}")]
     ProbeFailed { node: String, kernel_log: String },
     #[error("`qibemu serve` {what}. Its log, {}, ends:\n{output}", log.display())]

@@ -42,7 +42,7 @@ pub use host::stdio::StdWriter;
 pub use host::{interrupt, log_folder};
 pub use judge::{Failure, Finding, FindingKind, Judge, KernelLog, Rules, Ruling, Verdict};
 pub use lab::{Ending, Input, Invocation, OutputLog, Progress, RunningCommand, Step, attend};
-pub use lab::{KeptTimeline, Lab, Plan, ServerPlan, address};
+pub use lab::{GuestNames, KeptTimeline, Lab, Plan, ServerPlan, address};
 pub use nix::sys::signal::Signal;
 pub use provision::{
     AcceleratorChoice, Addition, Assembly, Cache, Check, DEBUG_KCONFIG, DebianKernel, Driver, KCONFIG, KernelChoice,

@@ -41,6 +41,8 @@ pub struct Server {
 impl Server {
     /// The variable that stands for `serve --keep-recent`. The older build that a benchmark runs would refuse the option.
     pub const KEEP_RECENT: &str = "QIBEMU_KEEP_RECENT";
+    /// The same for the option that has a server call its adapters as their guests are called.
+    pub const NUMBERED: &str = "QIBEMU_NUMBERED";
 
     /// Starts `qibemu serve` with so many adapters and then `args`, and waits until every socket accepts.
     /// Its output goes to the file `log`.
@@ -50,7 +52,8 @@ impl Server {
         let control = folder.path().join("control.sock");
 
         let mut command = Command::new(qibemu);
-        command.arg("serve").arg("--control").arg(&control).env(Self::KEEP_RECENT, "yes").stdin(Stdio::null());
+        command.arg("serve").arg("--control").arg(&control).stdin(Stdio::null());
+        command.env(Self::KEEP_RECENT, "yes").env(Self::NUMBERED, "true");
         for socket in &sockets {
             command.arg("--socket").arg(socket);
         }

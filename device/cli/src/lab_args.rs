@@ -21,6 +21,7 @@ use crate::files;
 
 /// The kernel cuts its command line off at 2,048 bytes, and some are ours.
 const MAX_KERNEL_ARGS: usize = 1800;
+const MAX_GUESTS: u8 = 64;
 
 #[derive(clap::Args, Clone)]
 #[command(next_help_heading = "The kernel")]
@@ -136,9 +137,9 @@ pub struct LabArgs {
 #[derive(clap::Args)]
 #[command(next_help_heading = "The guests")]
 pub struct GuestArgs {
-    /// How many guests, each with one adapter
-    #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..=64))]
-    pub nodes: u8,
+    /// How many guests, each with one adapter [default: 1, or one for each --adapter]
+    #[arg(long, value_name = "N", value_parser = clap::value_parser!(u8).range(1..=i64::from(MAX_GUESTS)))]
+    nodes: Option<u8>,
     /// The vCPUs of each
     #[arg(long, value_name = "N", default_value_t = 1, value_parser = clap::value_parser!(u8).range(1..))]
     cpus: u8,
@@ -196,9 +197,12 @@ struct SubnetArgs {
     /// Give an adapter a defect. The driver is then left for you to load
     #[arg(long, value_name = "[NODE=]DEFECT|blind")]
     broken: Vec<OsString>,
-    /// Nodes and cables. The guests take its first adapters
+    /// Nodes and cables. The guests take its first hosts
     #[arg(long, value_name = "FILE")]
     topology: Option<OsString>,
+    /// The topology's adapters for node1, node2 and so on, by name or GUID, with commas between them
+    #[arg(long = "adapter", value_name = "NODE", value_delimiter = ',')]
+    adapters: Vec<String>,
     /// The subnet manager. With none, nothing waits for Active ports
     #[arg(long, value_name = "builtin|none")]
     sm: Option<OsString>,
@@ -229,6 +233,18 @@ pub fn variable(mut text: OsString) -> Result<OsString, String> {
 }
 
 impl LabArgs {
+    pub fn guest_count(&self) -> anyhow::Result<usize> {
+        let chosen = self.subnet.adapters.len();
+        let count = self.guests.nodes.map_or(chosen.clamp(1, MAX_GUESTS.into()), usize::from);
+        anyhow::ensure!(chosen <= count, "--adapter names {chosen} adapters, but there are only {count} --nodes");
+        Ok(count)
+    }
+
+    /// Whether the guests may have names besides `nodeN`.
+    pub fn has_topology(&self) -> bool {
+        self.subnet.topology.is_some()
+    }
+
     pub fn recipe(&self) -> Recipe {
         let GuestArgs { packages, root, psm, psm_mpi, .. } = &self.guests;
         let wanted = [(psm | psm_mpi).then_some(Addition::Psm), psm_mpi.then_some(Addition::OpenMpi)];
@@ -292,6 +308,7 @@ impl LabArgs {
         assemble: impl FnOnce() -> anyhow::Result<A>,
     ) -> anyhow::Result<(Plan, A)> {
         let Self { kernel, guests, subnet } = self;
+        let count = self.guest_count()?;
         anyhow::ensure!(guests.disks.len() <= MAX_DISKS, "--disk can be given at most {MAX_DISKS} times");
         // A debugger finds symbols only where the linker put them.
         let kernel_args = kernel.command_line()? + if guests.gdb.is_some() { " nokaslr" } else { "" };
@@ -323,7 +340,7 @@ impl LabArgs {
             network: guests.network,
             gdb: guests.gdb.clone(),
             starts_warm: !kernel.cold && guests.gdb.is_none() && !subnet.concerns_bring_up(),
-            ..assembly.plan(subnet.plan(qibemu), vec![guest; guests.nodes.into()])
+            ..assembly.plan(subnet.plan(qibemu), vec![guest; count])
         };
         Ok((plan, assembled))
     }
@@ -351,7 +368,7 @@ impl SubnetArgs {
     }
 
     fn plan(&self, qibemu: PathBuf) -> ServerPlan {
-        let Self { board, broken, topology, sm, scenario, seed, capture, trace } = self;
+        let Self { board, broken, topology, adapters, sm, scenario, seed, capture, trace } = self;
         let seed = if self.has_random_seed() { &None } else { seed };
         let options = [
             ("--board=", board),
@@ -363,7 +380,8 @@ impl SubnetArgs {
         ];
         let given = options.into_iter().filter_map(|(option, value)| Some((option, value.as_ref()?)));
         let word = |(option, value): (&str, &OsString)| [option.into(), value.clone()].into_iter().collect();
-        let args = given.chain(broken.iter().map(|value| ("--broken=", value))).map(word).collect();
+        let args = given.chain(broken.iter().map(|value| ("--broken=", value))).map(word);
+        let args = args.chain(adapters.iter().map(|name| format!("--adapter={name}").into())).collect();
         ServerPlan { qibemu, args, topology: topology.clone().map(Into::into) }
     }
 }

@@ -5,7 +5,8 @@ use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use qibemu_lab::{
-    Driver, Failure, Input, Invocation, Judge, KeptTimeline, Lab, Plan, Rules, Ruling, Verdict, interrupt, tell,
+    Driver, Failure, GuestNames, Input, Invocation, Judge, KeptTimeline, Lab, Plan, Rules, Ruling, Verdict, interrupt,
+    tell,
 };
 use regex::{Regex, RegexBuilder};
 
@@ -119,16 +120,21 @@ pub fn run(Args { command, timeout, repeat, rules, checks, lab_args }: Args) -> 
     rounds(&lab_args, (&rules, checks.strict), &invocation.words, repeat, action)
 }
 
-/// The index of the node that the user has named, as `node2` or `2`.
-pub fn node_index(name: &str, nodes: usize) -> anyhow::Result<usize> {
-    let number = name.to_ascii_lowercase().trim_start_matches("node").parse::<usize>().ok();
-    let index = number.and_then(|number| number.checked_sub(1)).filter(|&index| index < nodes);
-    index.ok_or_else(|| anyhow::anyhow!("there is no node {name:?} with --nodes {nodes}"))
+/// The index of the node that the user has named, as `node2`, `2` or by its name in the topology.
+pub fn node_index(name: &str, names: &GuestNames) -> anyhow::Result<usize> {
+    names.find(name).or_else(|unknown| names.find(&format!("node{name}")).or(Err(anyhow::Error::msg(unknown))))
 }
 
 pub fn shell(ShellArgs { node, lab_args }: ShellArgs) -> anyhow::Result<Verdict> {
-    let invocation = Invocation::new(node_index(&node, lab_args.guests.nodes.into())?, Vec::new(), None);
+    // Only the server knows a topology's names.
+    if !lab_args.has_topology() {
+        node_index(&node, &GuestNames::new(vec![None; lab_args.guest_count()?]))?;
+    }
     let action = |lab: &Lab, input: &Input| {
+        let invocation = match node_index(&node, lab.names()) {
+            Ok(index) => Invocation::new(index, Vec::new(), None),
+            Err(error) => return Some(Failure { verdict: Verdict::RigBroken, reason: error.to_string() }),
+        };
         let control = &lab.servers()[0].control;
         tell!("qibemu: from the host, give `qibemu ctl` or `qibemu top` --control {}", control.display());
         lab.run_command(&invocation, input).err()

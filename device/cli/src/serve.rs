@@ -22,6 +22,12 @@ pub struct Args {
     #[arg(long = "socket", value_name = "[NODE=]PATH", required_unless_present = "topology")]
     #[arg(value_parser = OsStringValueParser::new().map(SocketSpec::from))]
     sockets: Vec<SocketSpec>,
+    /// A lab's --adapter
+    #[arg(long = "adapter", hide = true, value_delimiter = ',')]
+    adapters: Vec<String>,
+    /// Let nodeN always be the adapter of the Nth socket, as it is in a lab
+    #[arg(long, hide = true, env = qibemu_lab::Server::NUMBERED)]
+    numbered: bool,
     /// The board: qle7340 has one port, qle7342 has two [default: qle7340, or what fits the topology]
     #[arg(long)]
     board: Option<Board>,
@@ -111,6 +117,8 @@ pub fn run(args: Args, mut logger: env_logger::Builder) -> anyhow::Result<Verdic
     let file = |path: PathBuf| if path.as_os_str() == "-" { "/dev/stdout".into() } else { path };
     let config = Config {
         sockets: args.sockets,
+        adapters: args.adapters,
+        numbered: args.numbered,
         capture: args.capture.map(|path| CaptureSpec { path: file(path), ports: args.capture_port }),
         trace: args.trace.map(|path| TraceSpec { path: file(path), nodes: args.trace_node, kinds: args.trace_kind }),
         keep_recent: args.keep_recent.unwrap_or(false),

@@ -15,7 +15,7 @@ pub enum Error {
     Recording(#[from] RecordingError),
     #[error("{0}")]
     Scenario(String),
-    #[error("{0} has two sockets: give each adapter one, with --socket NODE=PATH")]
+    #[error("{0} has two sockets: name each adapter only once")]
     TwoSockets(String),
     #[error("--broken needs an adapter that has a socket")]
     NoBoard,
@@ -27,8 +27,13 @@ pub enum Error {
     TwoCables(String),
     #[error("{0} is a switch: only an adapter can have a socket")]
     NotAnAdapter(String),
-    #[error("the topology has no adapter left for the socket {0:?}: add an adapter, or leave the socket out")]
-    NoAdapterLeft(PathBuf),
+    #[error(
+        "the topology has no adapter left for {0}: add one with a cable, or ask for fewer. \
+         An aggregation node, a router or an adapter with no cable is taken only by name"
+    )]
+    NoAdapterLeft(String),
+    #[error("--adapter chooses among the adapters of a file: give --topology too")]
+    NoTopology,
     #[error("the socket {0:?} is given twice: each adapter, each cable and --control needs a path of its own")]
     DuplicatePath(PathBuf),
     #[error("{0} sockets are too many: one server holds at most {MAX_ADAPTERS} adapters")]

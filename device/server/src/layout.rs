@@ -1,45 +1,49 @@
 //! Works out, from the user's settings, the subnet and which of its adapters get a guest.
 
+mod card;
+mod choice;
+mod outlook;
+
 use std::collections::BTreeMap;
 use std::path::{self, PathBuf};
 use std::sync::Arc;
 
+use log::Level;
 use qibemu_chip::{Board, Defect, Identity};
 use qibemu_mad::Guid;
 use qibemu_system::Layout;
-use qibemu_topology::{DEFAULT_GUID_BASE, Kind, NodeId, PortId, Topology};
+use qibemu_topology::{DEFAULT_GUID_BASE, NodeId, PortId, Topology};
 
-use crate::config::{CableSpec, Config, SocketSpec, blind_defect};
+pub(crate) use self::outlook::Outlook;
+use crate::config::{CableSpec, Config, blind_defect};
 use crate::error::Error;
+use crate::process::logging::print_uncounted;
 
 /// The host of each adapter is given as the path of its socket, and they come in the order of the sockets.
 ///
-/// Logs a warning for each thing that will not work as the user may expect.
-pub(crate) fn lay_out(config: &Config) -> Result<Layout<PathBuf>, Error> {
+/// Logs a warning for each thing that will not work as the user may expect. None is an incident, since they follow from
+/// the settings and say nothing of a guest.
+pub(crate) fn lay_out(config: &Config) -> Result<(Layout<PathBuf>, Outlook), Error> {
     let guid_base = config.guid_base.unwrap_or(DEFAULT_GUID_BASE);
-    let (mut topology, nodes) = match &config.topology {
+    let (mut topology, nodes, mut warnings) = match &config.topology {
         Some(path) => {
-            let topology = Topology::load(path, guid_base)?;
-            let nodes = assign(&topology, &config.sockets)?;
-            (topology, nodes)
+            let mut topology = Topology::load(path, guid_base)?;
+            let mut warnings = topology.warnings.clone();
+            let nodes = choice::choose(&mut topology, config, &mut warnings)?;
+            (topology, nodes, warnings)
         }
-        None => (star(config, guid_base)?, (0..config.sockets.len()).map(NodeId).collect()),
+        None if !config.adapters.is_empty() => return Err(Error::NoTopology),
+        None => (star(config, guid_base)?, (0..config.sockets.len()).map(NodeId).collect(), Vec::new()),
     };
     let stubs = add_stubs(&mut topology, &config.cables)?;
     let defects = defects(&topology, &nodes, config)?;
-    let (mut adapters, mut warnings) = (Vec::new(), topology.warnings.clone());
+    let mut adapters = Vec::new();
     for (&node, socket) in nodes.iter().zip(&config.sockets) {
         let smallest = if topology.node(node).port_count() > 1 { Board::Qle7342 } else { Board::Qle7340 };
-        // The driver takes the GUID of port 1 for the node's too.
-        let (board, guid) = (config.board.unwrap_or(smallest), topology.port(node.port(1)).guid);
+        let board = config.board.unwrap_or(smallest);
+        let guid = card::install(&mut topology, node, board, &mut warnings);
         let identity = Identity { board, guid, defect: defects.get(&node).copied() };
         adapters.push((node, identity, path::absolute(&socket.path).unwrap_or_else(|_| socket.path.clone())));
-
-        let missing = topology.ports_of(node).skip(board.ports().len());
-        for port in missing.filter(|&port| topology.port(port).peer.is_some()) {
-            let name = topology.port_name(port);
-            warnings.push(format!("{name} has a cable, but a {board} has no such port, so that link stays down"));
-        }
     }
     let mut managers = Vec::new();
     if !config.no_manager {
@@ -48,8 +52,10 @@ pub(crate) fn lay_out(config: &Config) -> Result<Layout<PathBuf>, Error> {
         // Another server's manager may come in by any of the cables.
         warnings.extend(topology.unreachable_from(&[&managers[..], &stubs].concat()));
     }
-    warnings.iter().for_each(|warning| log::warn!(target: "qibemu", "{warning}"));
-    Ok(Layout { topology: Arc::new(topology), adapters, stubs, managers })
+    warnings.iter().for_each(|warning| print_uncounted(Level::Warn, format_args!("{warning}")));
+    let layout = Layout { topology: Arc::new(topology), adapters, stubs, managers };
+    let outlook = Outlook::of(&layout, !config.no_manager, warnings);
+    Ok((layout, outlook))
 }
 
 fn defects(topology: &Topology, adapters: &[NodeId], config: &Config) -> Result<BTreeMap<NodeId, Defect>, Error> {
@@ -66,9 +72,9 @@ fn defects(topology: &Topology, adapters: &[NodeId], config: &Config) -> Result<
 }
 
 fn star(config: &Config, guid_base: Guid) -> Result<Topology, Error> {
-    let name = |(socket, nth): (&SocketSpec, usize)| socket.node.clone().unwrap_or_else(|| format!("node{nth}"));
-    let names: Vec<_> = config.sockets.iter().zip(1..).map(name).collect();
-    let ports_each = config.board.unwrap_or_default().ports().last().map_or(1, |port| port.number());
+    let name = |(index, label): (usize, Option<&str>)| label.map_or_else(|| choice::numbered(index), String::from);
+    let names: Vec<_> = config.socket_labels().into_iter().enumerate().map(name).collect();
+    let ports_each = card::port_count(config.board.unwrap_or_default());
     Ok(Topology::star(&names, ports_each, config.cables.len(), guid_base)?)
 }
 
@@ -88,23 +94,4 @@ fn add_stubs(topology: &mut Topology, cables: &[CableSpec]) -> Result<Vec<PortId
         stubs.insert(index, topology.add_stub(&format!("far-end-of-cable{}", index + 1), port)?);
     }
     Ok(stubs.into_values().collect())
-}
-
-/// The adapter of each socket: the one that it names, or else the next in the file that no socket names.
-fn assign(topology: &Topology, sockets: &[SocketSpec]) -> Result<Vec<NodeId>, Error> {
-    let mut named = Vec::new();
-    for socket in sockets {
-        let id = socket.node.as_deref().map(|name| topology.find_node(name)).transpose()?;
-        match id.map(|id| topology.node(id)) {
-            Some(node) if node.kind == Kind::Switch => return Err(Error::NotAnAdapter(node.name.clone())),
-            Some(node) if named.contains(&id) => return Err(Error::TwoSockets(node.name.clone())),
-            _ => named.push(id),
-        }
-    }
-    let free = topology.entries().filter(|(id, node)| node.kind == Kind::Adapter && !named.contains(&Some(*id)));
-    let mut free = free.map(|(id, _)| id);
-    let choose = |(id, socket): (&Option<NodeId>, &SocketSpec)| {
-        id.or_else(|| free.next()).ok_or_else(|| Error::NoAdapterLeft(socket.path.clone()))
-    };
-    named.iter().zip(sockets).map(choose).collect()
 }

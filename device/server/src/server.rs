@@ -41,7 +41,8 @@ impl Server {
     pub fn start(config: &Config) -> Result<Self, Error> {
         config.check_sockets()?;
         confinement::reserve_descriptors(config).map_err(|errno| Error::Resources(errno.into()))?;
-        let runtime = Arc::new(Runtime::new(config, lay_out(config)?).map_err(Error::Resources)?);
+        let (layout, outlook) = lay_out(config)?;
+        let runtime = Arc::new(Runtime::new(config, layout, outlook).map_err(Error::Resources)?);
         let scenario = |action: fn(_) -> ScenarioRequest| {
             let outcome = config.scenario.clone().map(|file| handlers::scenario(&runtime, &action(file))).transpose();
             outcome.map_err(|cause| Error::Scenario(cause.to_string()))

@@ -1,6 +1,7 @@
 //! Nodes and cables, and the files that describe them. Internal to qibemu, with no stable interface.
 
 mod generate;
+mod hosts;
 mod lookup;
 mod model;
 mod rate;

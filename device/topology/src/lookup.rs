@@ -8,9 +8,12 @@ use crate::{Error, Kind, Node, NodeId, PortId, Topology};
 const LISTED: usize = 5;
 
 impl Topology {
-    /// The node with this name, or else the only one with this description, node GUID or port GUID.
+    /// The node with this name or alias, or else the only one with this description, node GUID or port GUID.
     pub fn find_node(&self, text: &str) -> Result<NodeId, Error> {
         let text = text.trim();
+        if let Some((&id, _)) = self.aliases.iter().find(|(_, alias)| alias.eq_ignore_ascii_case(text)) {
+            return Ok(id);
+        }
         let guid = text.parse::<Guid>().ok();
         let tests: [&dyn Fn(&Node) -> bool; 4] = [
             &|node| node.name == text,
@@ -28,17 +31,20 @@ impl Topology {
                 }
             }
         }
-        Err(Error(unknown_node(text, self.nodes.iter().map(|node| node.name.as_str()))))
+        Err(Error(unknown_node(
+            text,
+            self.nodes.iter().map(|node| &node.name).chain(self.aliases.values()).map(String::as_str),
+        )))
     }
 
-    /// The port that `NODE[:PORT]` names. With no number it is port 1, or port 0 of a switch, or the port whose GUID
-    /// was given.
+    /// The port that `NODE[:PORT]` names. With no number it is the port whose GUID was given, or port 0 of a switch, or
+    /// the first port that has a cable.
     pub fn find_port(&self, text: &str) -> Result<PortId, Error> {
         let text = text.trim();
         let (name, Some(number)) = split_port(text) else {
             let id = self.find_node(text)?;
             let by_guid = self.ports_of(id).find(|&port| text.parse() == Ok(self.port(port).guid));
-            return Ok(self.end_port(by_guid.unwrap_or(id.port(1))));
+            return Ok(self.end_port(by_guid.or(self.cabled_ports(id).next()).unwrap_or(id.port(1))));
         };
         let id = self.find_node(name)?;
         let node = self.node(id);

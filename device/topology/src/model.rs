@@ -143,6 +143,8 @@ pub struct Port {
 pub struct Topology {
     pub(crate) nodes: Vec<Node>,
     pub(crate) guid_base: Guid,
+    /// The second names that a server has given its adapters. No file has them.
+    pub(crate) aliases: BTreeMap<NodeId, String>,
     /// What was changed or ignored on loading.
     pub warnings: Vec<String>,
 }

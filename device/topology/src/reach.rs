@@ -8,7 +8,7 @@ use crate::{Kind, NodeId, PortId, Topology};
 /// Parts past this many share one warning.
 const PARTS_NAMED: usize = 10;
 /// The longest directed route (14.2.2).
-const MAX_HOPS: usize = 63;
+pub(crate) const MAX_HOPS: usize = 63;
 
 /// The ports to which cables and switches lead from one port.
 pub struct Reach {
@@ -31,7 +31,7 @@ impl Topology {
         Reach { seen }
     }
 
-    fn unseen(&self) -> Vec<Vec<bool>> {
+    pub(crate) fn unseen(&self) -> Vec<Vec<bool>> {
         self.nodes.iter().map(|node| vec![false; node.ports.len()]).collect()
     }
 
@@ -88,7 +88,7 @@ impl Topology {
 
     /// Marks and returns the switches (as their port 0) and adapter ports that are joined to `start` and not yet
     /// `seen`, each with its hops from there. An adapter forwards nothing between its ports.
-    fn flood(&self, start: PortId, seen: &mut [Vec<bool>]) -> Vec<(PortId, usize)> {
+    pub(crate) fn flood(&self, start: PortId, seen: &mut [Vec<bool>]) -> Vec<(PortId, usize)> {
         let (mut part, mut pending) = (Vec::new(), VecDeque::from([(start, 0)]));
         while let Some((port, hops)) = pending.pop_front() {
             let node = self.node(port.node);

@@ -9,7 +9,7 @@ use std::time::Duration;
 
 use super::relay::{Relay, SavedRelay};
 use super::warm::Stage;
-use super::{Lab, Plan};
+use super::{Lab, Plan, address};
 use crate::error::{Error, Result};
 use crate::guest::streaming::{Launch, Mode};
 use crate::guest::{COMMAND_TIMEOUT, IPOIB, Node};
@@ -21,12 +21,13 @@ use crate::server::Server;
 const OWN_ROOT: &str = "/run/qibemu/root";
 const LINK_TIMEOUT: Duration = Duration::from_secs(60);
 
-/// Takes the root, the hosts file and the shell functions. Commands run in /mnt if no folder is shared.
-/// MPI launchers look for `rsh`, which gives its words to a shell.
+/// Takes the root, the hosts file, the shell functions and their default port. Commands run in /mnt if no folder is
+/// shared. MPI launchers look for `rsh`, which gives its words to a shell.
 const NAME_NODES: &str = r#"
     echo "$2" >"$1/etc/hosts"
     [[ -d $1/mnt ]] || mkdir "$1/mnt"
     echo "$3" >"$1/usr/local/bin/qibemu.sh"
+    echo "$4" >"$1/etc/qibemu-port"
     install /dev/stdin "$1/usr/local/bin/qibemu" <<<$'#!/bin/sh\nexec on host "$@" </dev/null'
     install /dev/stdin "$1/usr/local/bin/rsh" <<<$'#!/bin/sh\nnode=$1; shift; exec on "$node" ${1+sh -c "$*"}'"#;
 /// QEMU's user network has fixed addresses.
@@ -45,11 +46,6 @@ const AWAIT: &str = r#"
 const AWAIT_SYSTEMD: &str = r#"
     case $(readlink -f /sbin/init) in *systemd) ;; *) exit ;; esac
     until case $(systemctl is-system-running --wait) in running | degraded) ;; *) false ;; esac do sleep 0.5; done"#;
-
-/// The IPoIB address of a node's port. Both count from 1.
-pub fn address(node: usize, port: usize) -> String {
-    format!("10.73.{}.{node}", 21 + port)
-}
 
 impl Lab {
     /// A lab that is ready for a user's command, by a warm start if one can serve. One that fails has been
@@ -70,7 +66,7 @@ impl Lab {
             self.load_lower_layers().map_err(bad)?;
             // The links come up meanwhile.
             self.configure().map_err(untestable)?;
-            self.save_driver_up(|| self.await_links(&self.ports(true)?, false)).map_err(bad)?;
+            self.save_driver_up(|| self.await_links(&self.hosts.usable_ports(), false)).map_err(bad)?;
         }
         if self.stage != Stage::Prepared {
             self.load_upper_layers().and_then(|()| self.address_interfaces()).map_err(bad)?;
@@ -109,11 +105,11 @@ impl Lab {
             return Ok(());
         }
         let timeout = self.plan.scale(COMMAND_TIMEOUT);
-        let cabled = self.plan.start_links.then(|| self.ports(true)).transpose()?;
+        let usable = self.plan.start_links.then(|| self.hosts.usable_ports());
         let load = |number: usize, node: &Node| {
             node.load_lower_layers(timeout)?;
-            if let Some(cabled) = &cabled {
-                let ports = Vec::from_iter(cabled[number - 1].iter().map(usize::to_string));
+            if let Some(usable) = &usable {
+                let ports = Vec::from_iter(usable[number - 1].iter().map(usize::to_string));
                 let argv = Vec::from_iter(["qibemu-poll"].into_iter().chain(ports.iter().map(String::as_str)));
                 // If this fails, the driver still starts them in its own time.
                 node.exec(&argv, &[])?.wait(timeout)?;
@@ -123,21 +119,23 @@ impl Lab {
         in_parallel(&self.nodes, load).map(drop)
     }
 
-    /// Gives each IPoIB interface its [`address`], unless that is left to the user's own root.
+    /// Gives each IPoIB interface its [`address`] and its routes, unless that is left to the user's own root.
     pub fn address_interfaces(&self) -> Result<()> {
         if !self.plan.load_driver || self.plan.root.is_some() {
             return Ok(());
         }
-        let ports = self.ports(false)?;
         let raise = |number: usize, node: &Node| {
+            let ports = self.hosts.ports(number - 1);
             let commands = |&port: &usize| {
                 let (address, interface) = (address(number, port), port - 1);
                 format!("address replace {address}/24 broadcast + dev ib{interface}\nlink set ib{interface} up\n")
             };
-            let batch: String = ports[number - 1].iter().map(commands).collect();
+            let route = |(address, port): (String, usize)| format!("route replace {address} dev ib{}\n", port - 1);
+            let routes = self.hosts.routes(number - 1).into_iter().map(route);
+            let batch: String = ports.iter().map(commands).chain(routes).collect();
             let timeout = self.plan.scale(COMMAND_TIMEOUT);
             // Each interface hears every ARP request. If another answered, traffic would go to the wrong port.
-            if ports[number - 1].len() > 1 {
+            if ports.len() > 1 {
                 node.check("echo 1 >/proc/sys/net/ipv4/conf/all/arp_ignore", timeout)?;
             }
             node.exec(&["ip", "-batch", "-"], batch.as_bytes())?.check(timeout)
@@ -155,19 +153,18 @@ impl Lab {
     /// Gives the guests what can be saved with them: their names, additions and network, unless those go into the user's
     /// own root.
     pub fn configure(&self) -> Result<()> {
-        let configure = |_, node: &Node| {
+        let configure = |number, node: &Node| {
             self.plan.prepare_shares(node)?;
-            if self.plan.root.is_none() { self.configure_root(node, "") } else { Ok(()) }
+            if self.plan.root.is_none() { self.configure_root(number, node, "") } else { Ok(()) }
         };
         in_parallel(&self.nodes, configure).map(drop)
     }
 
-    fn configure_root(&self, node: &Node, root: &str) -> Result<()> {
-        let names = (1..=self.nodes.len()).map(|number| format!("\n{} node{number}", address(number, 1)));
-        let hosts = format!("127.0.0.1 localhost\n::1 localhost{}", names.collect::<String>());
+    fn configure_root(&self, number: usize, node: &Node, root: &str) -> Result<()> {
+        let (hosts, port) = (self.hosts.hosts_file(number - 1), self.hosts.first_cabled_port(number - 1).to_string());
         let functions = include_str!("../../guest/qibemu.sh");
         let run = |script: &str| {
-            node.exec(&["bash", "-c", script, "setup", root, &hosts, functions], &[])?.check(COMMAND_TIMEOUT)
+            node.exec(&["bash", "-c", script, "setup", root, &hosts, functions, &port], &[])?.check(COMMAND_TIMEOUT)
         };
         if let Some(path) = &self.plan.root {
             run(include_str!("../../guest/own-root.sh")).map_err(|error| explain_mount(error, path.clone()))?;
@@ -179,8 +176,10 @@ impl Lab {
 
     /// Gives the guests what may differ from run to run: the user's root and the shared folders. It also makes `on` work.
     fn join_host(&mut self) -> Result<()> {
-        let attach = |_, node: &Node| match self.plan.root {
-            Some(_) => self.configure_root(node, OWN_ROOT).and_then(|()| self.plan.attach_shares(node, OWN_ROOT)),
+        let attach = |number, node: &Node| match self.plan.root {
+            Some(_) => {
+                self.configure_root(number, node, OWN_ROOT).and_then(|()| self.plan.attach_shares(node, OWN_ROOT))
+            }
             None => self.plan.attach_shares(node, ""),
         };
         self.sharing = in_parallel(&self.nodes, attach)?.into_iter().max().unwrap_or_default();
@@ -191,13 +190,13 @@ impl Lab {
     pub(super) fn start_relay(&mut self, saved: Option<&SavedRelay>) {
         let nodes = self.nodes.iter().map(|node| (node.name().into(), Arc::clone(&node.channel))).collect();
         let (qibemu, control) = (self.plan.servers[0].qibemu.clone(), self.servers[0].control.clone());
-        let results = self.plan.results.clone();
-        self.relay = Some(Relay { nodes, variables: self.variables(), qibemu, control, results }.start(saved));
+        let (names, results) = (self.hosts.names.clone(), self.plan.results.clone());
+        self.relay = Some(Relay { nodes, names, variables: self.variables(), qibemu, control, results }.start(saved));
     }
 
-    /// Waits until each port that has a cable is Active, and its interface has joined the broadcast group.
+    /// Waits until each port that can become Active is so, and its interface has joined the broadcast group.
     pub fn await_ports(&self) -> Result<()> {
-        self.await_links(&self.ports(true)?, self.plan.root.is_none())
+        self.await_links(&self.hosts.usable_ports(), self.plan.root.is_none())
     }
 
     pub(super) fn await_links(&self, ports: &[Vec<usize>], with_ipoib: bool) -> Result<()> {
@@ -241,18 +240,6 @@ impl Lab {
             })
         };
         in_parallel(&self.nodes, start).map(drop)
-    }
-
-    /// For each guest's first adapter: the numbers of its ports, or of those that have a cable.
-    pub(super) fn ports(&self, only_cabled: bool) -> Result<Vec<Vec<usize>>> {
-        let statuses = self.servers.iter().map(Server::status).collect::<Result<Vec<_>>>()?;
-        let of_guest = |guest: usize| {
-            let adapter = self.plan.adapters_of(guest).next();
-            let status = adapter.and_then(|(server, adapter)| statuses[server].nodes.get(adapter));
-            let ports = (1..).zip(status.into_iter().flat_map(|status| &status.ports));
-            ports.filter(|(_, port)| !only_cabled || port.peer.is_some()).map(|(number, _)| number).collect()
-        };
-        Ok((0..self.nodes.len()).map(of_guest).collect())
     }
 
     fn variables(&self) -> Vec<OsString> {

@@ -3,6 +3,7 @@
 mod attend;
 mod bring_up;
 mod command;
+mod hosts;
 mod input;
 mod kept_timeline;
 mod leaks;
@@ -25,8 +26,9 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 
 pub use self::attend::{Ending, Progress, Step, attend};
-pub use self::bring_up::address;
 pub use self::command::{Invocation, RunningCommand};
+use self::hosts::Hosts;
+pub use self::hosts::{GuestNames, address};
 pub use self::input::Input;
 pub use self::kept_timeline::KeptTimeline;
 pub(crate) use self::modules::INFINIBAND;
@@ -53,6 +55,7 @@ pub struct Lab {
     nodes: Vec<Node>,
     servers: Arc<[Server]>,
     plan: Plan,
+    hosts: Hosts,
     sharing: Sharing,
     /// The folders that the QEMUs were started with.
     share_ids: Vec<ShareId>,
@@ -87,6 +90,7 @@ impl Lab {
             relay: None,
             share_ids: plan.share_ids()?,
             nodes: Vec::new(),
+            hosts: Hosts::ask(&plan, &servers, judge)?,
             servers: servers.into(),
             plan,
             sharing: Sharing::Nothing,
@@ -157,6 +161,10 @@ impl Lab {
 
     pub fn nodes(&self) -> &[Node] {
         &self.nodes
+    }
+
+    pub fn names(&self) -> &GuestNames {
+        &self.hosts.names
     }
 
     /// The servers, in the order of the plan.

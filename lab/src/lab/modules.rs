@@ -65,7 +65,7 @@ impl Lab {
         between: impl FnOnce(),
     ) -> Result<BTreeSet<String>> {
         let timeout = self.plan.scale(COMMAND_TIMEOUT);
-        let mut awaited = self.ports(true)?;
+        let mut awaited = self.hosts.usable_ports();
         for (node, ports) in self.nodes.iter().zip(&mut awaited) {
             // A port that was down for a reason of its own would stay down.
             let down = node.run("cd /sys/class/infiniband/qib0/ports && grep -L ACTIVE */state", timeout)?.stdout;

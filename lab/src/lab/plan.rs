@@ -39,7 +39,7 @@ pub struct Plan {
     pub modules: Vec<String>,
     /// Whether to start the links at once. The driver itself does so only after 5 s a port.
     pub start_links: bool,
-    /// Whether to wait until the ports that have a cable are Active and IPoIB is up.
+    /// Whether to wait until the ports that can become Active are so, and IPoIB is up.
     pub await_ports: bool,
     /// Whether udev's daemon runs.
     pub udev: bool,

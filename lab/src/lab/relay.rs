@@ -20,6 +20,7 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use self::call::Call;
+use super::GuestNames;
 use crate::guest::channel::{Channel, JobId, OPEN, Received, SavedChannel, WaitError};
 use crate::host::process::in_parallel;
 
@@ -33,6 +34,7 @@ const RETRY_INTERVAL: Duration = Duration::from_millis(100);
 
 pub(super) struct Relay {
     pub nodes: Vec<(String, Arc<Channel>)>,
+    pub names: GuestNames,
     pub variables: Vec<OsString>,
     pub qibemu: PathBuf,
     pub control: PathBuf,

@@ -37,6 +37,7 @@ pub enum Key {
     NoWait,
     Board,
     Topology,
+    Adapter,
     Sm,
     Scenario,
     Seed,
@@ -53,7 +54,10 @@ impl Key {
     }
 
     fn can_repeat(self) -> bool {
-        matches!(self, Self::Disk | Self::Package | Self::Module | Self::Param | Self::Append | Self::AllowWarning)
+        matches!(
+            self,
+            Self::Adapter | Self::Disk | Self::Package | Self::Module | Self::Param | Self::Append | Self::AllowWarning
+        )
     }
 
     /// Whether it takes no value.

@@ -17,7 +17,7 @@ pub enum Manager {
 /// One boot. Start from [`Layout::of`], as in `Layout { manager: Manager::OpenSm, ..Layout::of([Machine::NEW; 3]) }`.
 #[derive(Clone, Debug)]
 pub struct Layout {
-    /// node1, node2 and so on. They take the first adapters of the topology.
+    /// node1, node2 and so on. They take the first hosts of the topology.
     pub machines: Vec<Machine>,
     /// The text of a topology file, in any format.
     pub topology: Option<&'static str>,

@@ -51,7 +51,7 @@ pub fn run(Args { command, which, node, timeout, variables, bad_if, allow_warnin
     let invocation = Invocation {
         variables,
         folder: std::env::current_dir().ok().map(Into::into),
-        ..Invocation::new(node_index(&node, client.details.nodes)?, command, timeout)
+        ..Invocation::new(node_index(&node, &client.details.names)?, command, timeout)
     };
     let (allowed, bad_if) = (allow_warning.iter().map(Regex::to_string).collect(), bad_if.map(|it| it.to_string()));
     let id = match client.ask(&Request::Exec { invocation: invocation.clone(), allowed, bad_if })? {

@@ -102,6 +102,7 @@ fn serve(
     claim.publish(&Details {
         build: this_build()?,
         nodes: lab.nodes().len(),
+        names: lab.names().clone(),
         has_debugger: args.lab_args.guests.gdb.is_some(),
         socket: socket.into(),
         control: lab.servers()[0].control.clone().into(),

@@ -38,6 +38,9 @@ pub struct Details {
     /// The holder's [`this_build`].
     pub build: String,
     pub nodes: usize,
+    /// Another build, whose lab this one can only list and end, may have written none.
+    #[serde(default)]
+    pub names: qibemu_lab::GuestNames,
     pub has_debugger: bool,
     /// The holder's socket.
     pub socket: OsString,

@@ -17,7 +17,7 @@ use crate::run;
 
 pub const MAX_TIMEOUT: u64 = 86_400;
 /// The keys that only `qibemu serve` can check.
-const SUBNET_KEYS: [Key; 5] = [Key::Board, Key::Topology, Key::Sm, Key::Seed, Key::Scenario];
+const SUBNET_KEYS: [Key; 6] = [Key::Board, Key::Topology, Key::Adapter, Key::Sm, Key::Seed, Key::Scenario];
 
 pub struct Needs {
     path: PathBuf,
@@ -111,7 +111,7 @@ impl Needs {
         let Some(first) = settings.first() else { return Ok(()) };
         let options = self.options.iter().filter(|(key, _)| SUBNET_KEYS.contains(key));
         let options = Vec::from_iter(options.map(|(_, option)| option.clone()));
-        let (nodes, scratch) = (self.lab_args(kernel)?.guests.nodes.into(), Scratch::new()?);
+        let (nodes, scratch) = (self.lab_args(kernel)?.guest_count()?, Scratch::new()?);
         let complaint = match (Server::start(qibemu, nodes, &options, scratch.path().join("log")), &self.scenario) {
             (Ok(_), None) => return Ok(()),
             (Ok(server), Some(scenario)) => {

@@ -23,6 +23,9 @@ pub struct Status {
     pub capture: Option<RecordingStatus>,
     /// The latest trace, if there has been one.
     pub trace: Option<RecordingStatus>,
+    /// What the server said of its topology as it started.
+    #[serde(default, skip_serializing_if = "Vec::is_empty")]
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -38,6 +41,9 @@ pub enum NodeKind {
 #[derive(Serialize, Deserialize)]
 pub struct NodeStatus {
     pub name: String,
+    /// The `nodeN` that also leads to an adapter.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub alias: Option<String>,
     pub kind: NodeKind,
     pub guid: Guid,
     /// An adapter's board, such as `QLE7340`.
@@ -49,6 +55,9 @@ pub struct NodeStatus {
     /// Whether a client is using that socket.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub attached: Option<bool>,
+    /// For each cabled port of an adapter that cannot become Active in this topology, why not.
+    #[serde(default, skip_serializing_if = "BTreeMap::is_empty")]
+    pub obstacles: BTreeMap<PortNumber, String>,
     /// Its ports, in order from port 1.
     pub ports: Vec<PortStatus>,
 }
@@ -67,6 +76,9 @@ pub struct PortStatus {
     pub lid: Lid,
     /// What is at the far end of its cable, if it has one: `NODE:PORT`, or `another server`.
     pub peer: Option<String>,
+    /// A number that adapters' ports share if they can become Active, and can then reach one another.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub subnet: Option<usize>,
     /// Why it is not Active.
     pub why: Option<String>,
     /// Its CapabilityMask in hex, as a built-in manager last saw it.

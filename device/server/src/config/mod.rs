@@ -17,6 +17,10 @@ use crate::limits::MAX_ADAPTERS;
 #[derive(Clone, Debug, Default)]
 pub struct Config {
     pub sockets: Vec<SocketSpec>,
+    /// The nodes of the first sockets, as a lab's user has chosen them.
+    pub adapters: Vec<String>,
+    /// Whether `nodeN` is always the adapter of the Nth socket, even where the topology gives that name to another.
+    pub numbered: bool,
     /// The board of every adapter. Without one, each gets the smallest that has its ports.
     pub board: Option<Board>,
     pub broken: Vec<BrokenSpec>,
@@ -45,6 +49,12 @@ pub struct Config {
 }
 
 impl Config {
+    /// For each socket, what the user calls its node.
+    pub(crate) fn socket_labels(&self) -> Vec<Option<&str>> {
+        let sockets = self.sockets.iter().enumerate();
+        sockets.map(|(index, socket)| socket.node.as_ref().or(self.adapters.get(index)).map(String::as_str)).collect()
+    }
+
     /// Refuses too many sockets, and a path that is given twice.
     pub(crate) fn check_sockets(&self) -> Result<(), Error> {
         if self.sockets.len() > MAX_ADAPTERS {

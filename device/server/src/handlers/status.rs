@@ -29,6 +29,7 @@ pub(super) fn gather(runtime: &Runtime, sockets: &[CableSocket], only: Option<&s
         cables: cables.map(|(cable, socket)| socket.status(cable)).collect(),
         capture: runtime.recordings.capture.status(),
         trace: runtime.recordings.trace.status(),
+        warnings: runtime.outlook.warnings.clone(),
     })
 }
 
@@ -43,6 +44,7 @@ pub(super) fn node(snapshot: &Snapshot<'_>, id: NodeId) -> NodeStatus {
     let (node, adapter) = (network.topology.node(id), network.adapter(id));
     NodeStatus {
         name: node.name.clone(),
+        alias: network.topology.alias(id).map(String::from),
         kind: match (adapter, node.kind) {
             (Some(_), _) => NodeKind::Adapter,
             (None, Kind::Switch) => NodeKind::Switch,
@@ -52,6 +54,7 @@ pub(super) fn node(snapshot: &Snapshot<'_>, id: NodeId) -> NodeStatus {
         board: adapter.map(|adapter| adapter.identity.board.to_string()),
         socket: snapshot.runtime.sockets.get(&id).map(|socket| socket.path.display().to_string()),
         attached: snapshot.is_attached(id),
+        obstacles: snapshot.runtime.outlook.obstacles_of(id),
         ports: network.ports_of(id).into_iter().filter_map(|id| port(snapshot, id)).collect(),
     }
 }
@@ -73,6 +76,7 @@ fn port(snapshot: &Snapshot<'_>, id: PortId) -> Option<PortStatus> {
         rate: link.rate.map(|rate| rate.to_string()),
         lid: link.lid,
         peer: snapshot.network.peer_name(id),
+        subnet: snapshot.runtime.outlook.subnets.get(&id).copied(),
         why,
         capability_mask,
         traps,

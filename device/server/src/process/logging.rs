@@ -53,7 +53,7 @@ impl Log for Counter {
     fn flush(&self) {}
 }
 
-fn print_uncounted(level: Level, line: fmt::Arguments<'_>) {
+pub(crate) fn print_uncounted(level: Level, line: fmt::Arguments<'_>) {
     PRINTER.get().inspect(|printer| printer.log(&Record::builder().target("qibemu").level(level).args(line).build()));
 }
 

@@ -17,6 +17,7 @@ use super::clock::{Clock, Timers};
 use super::parking::Parking;
 use super::threads::Threads;
 use crate::config::Config;
+use crate::layout::Outlook;
 use crate::process::{raw_fd, scheduling};
 use crate::record::Recordings;
 use crate::vfio::Connection;
@@ -26,6 +27,7 @@ const RESTART_PAUSE: Duration = Duration::from_millis(100);
 
 pub(crate) struct Runtime {
     pub system: System<Bus>,
+    pub outlook: Outlook,
     pub player: Player,
     pub recordings: Arc<Recordings>,
     pub sockets: BTreeMap<NodeId, AdapterSocket>,
@@ -43,7 +45,7 @@ pub(crate) struct AdapterSocket {
 }
 
 impl Runtime {
-    pub fn new(config: &Config, layout: Layout<PathBuf>) -> io::Result<Self> {
+    pub fn new(config: &Config, layout: Layout<PathBuf>, outlook: Outlook) -> io::Result<Self> {
         let recordings = Arc::new(Recordings::new(config, &layout));
         let Layout { topology, adapters: slots, managers, stubs } = layout;
         let clock = Arc::new(Clock::new());
@@ -59,6 +61,7 @@ impl Runtime {
         let player = Player::new(&system, config.seed);
         Ok(Self {
             system,
+            outlook,
             player,
             recordings,
             sockets,

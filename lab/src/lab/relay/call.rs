@@ -103,17 +103,20 @@ impl Call {
         let words: Vec<OsString> = words.map(|word| OsStr::from_bytes(word).into()).collect();
         let [folder, target, words @ ..] = &words[..] else { return Err(Obstacle::ProtocolError) };
 
-        let names: Vec<_> = relay.nodes.iter().map(|(name, _)| name.as_str()).collect();
-        let started = match names.iter().position(|&name| target == name) {
-            Some(node) if !relay.channel(node).has_room() => return Err(Obstacle::NotYet),
-            Some(node) => {
+        // A topology may call a guest "host" too.
+        let is_ctl = target == "host" && words.first().is_some_and(|word| word == "ctl");
+        let started = match relay.names.find(&target.to_string_lossy()) {
+            Ok(node) if !is_ctl => {
+                if !relay.channel(node).has_room() {
+                    return Err(Obstacle::NotYet);
+                }
                 let launch = Launch { folder: folder.clone(), variables: relay.variables.clone(), words: words.into() };
                 let mode = if mode == Mode::Terminal as u8 { Mode::Terminal } else { Mode::Pipes };
                 let command = launch.encode(mode).and_then(|request| relay.open(node, &request).ok());
-                command.map(Stage::Running).ok_or_else(|| format!("{} is not running", names[node]))
+                command.map(Stage::Running).ok_or_else(|| format!("{} is not running", relay.nodes[node].0))
             }
-            None if target == "host" => ctl::start(relay, self.caller, words, ctl_answers).map(|()| Stage::AwaitingCtl),
-            None => Err(format!("there is no node {target:?}, only {}", names.join(", "))),
+            Err(unknown) if target != "host" => Err(unknown),
+            _ => ctl::start(relay, self.caller, words, ctl_answers).map(|()| Stage::AwaitingCtl),
         };
         match started {
             Ok(stage) => self.stage = stage,

@@ -42,6 +42,7 @@ fn start(saved: Option<&Saved>) -> (RunningRelay, [Agent; 2]) {
     let nodes = vec![("node1".to_owned(), Arc::new(first)), ("node2".to_owned(), Arc::new(second))];
     let relay = Relay {
         nodes: nodes.clone(),
+        names: GuestNames::new([None; 2]),
         variables: Vec::new(),
         qibemu: "echo".into(),
         control: "socket".into(),
