@@ -3,6 +3,7 @@
 mod cable_peers;
 mod cables;
 mod capture;
+mod clones;
 mod confinement;
 mod control;
 mod descriptions;

@@ -1,6 +1,7 @@
 //! Runs the whole-system suite, and the files in qemu-configs/, against this build of the binary.
 
 mod boards;
+mod clones;
 mod command;
 mod course;
 mod debian_host;
@@ -33,6 +34,6 @@ fn main() -> ExitCode {
     groups.extend([runs::group(), verdicts::group(), kept_files::group(), warm::group()]);
     groups.extend([examples::group(), course::group(), boards::group(), views::group(), timeline::group()]);
     groups.extend([guides::group(), host::group(), kvm::group(), labs::group(), modules::group()]);
-    groups.extend([own_tests::group(), kernels::group(), debugging::group()]);
+    groups.extend([own_tests::group(), kernels::group(), debugging::group(), clones::group()]);
     qibemu_suite::run(Arguments::from_args(), qibemu_suite::cases(&env, groups)).exit_code()
 }

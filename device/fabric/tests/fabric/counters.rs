@@ -1,12 +1,15 @@
 //! The performance management agent (16.1).
 
+use std::time::Duration;
+
+use qibemu_fabric::ErrorCounter;
 use qibemu_kit::fabric::manual::{LEFT, active};
 use qibemu_kit::fabric::packets::{data, patched, performance, routed, to};
 use qibemu_kit::fabric::{Carried, Rig};
 use qibemu_mad::link::Mtu;
-use qibemu_mad::pma::{ClassPortInfo, PortCounters, PortCountersExtended};
-use qibemu_mad::smp::{PortInfo, Smp};
-use qibemu_mad::{Attribute, AttributeId, Mad, Method, Packet, PortNumber};
+use qibemu_mad::pma::{ClassPortInfo, CounterList, PortCounters, PortCountersExtended, PortRcvDataSl, PortRcvErrorDetails, PortSamplesControl, PortSamplesResult, PortVlXmitFlowCtlUpdateErrors, PortVlXmitWaitCounters, PortXmitDataSl, PortXmitDiscardDetails};
+use qibemu_mad::smp::{PortInfo, SlToVl, Smp};
+use qibemu_mad::{Attribute, AttributeId, Mad, Method, Packet, PortNumber, Vl};
 
 fn ask<A: Attribute>(rig: &mut Rig, lid: u16, request: Mad) -> Result<A, u16> {
     let answer = rig.ask("a", routed(lid, request)).unwrap().mad;
@@ -22,6 +25,12 @@ pub fn basic(rig: &mut Rig, port: u8, reset: u16) -> PortCounters {
 fn extended(rig: &mut Rig, port: u8, reset: u16) -> PortCountersExtended {
     let request = PortCountersExtended::default().with_port_select(PortNumber(port)).with_counter_select(reset);
     ask(rig, 10, performance(if reset == 0 { Method::GET } else { Method::SET }, &request)).unwrap()
+}
+
+/// The same for any list of counters.
+fn list<A: CounterList>(rig: &mut Rig, port: u8, reset: u16) -> Vec<u64> {
+    let request = A::read(&[[0, port], reset.to_be_bytes()].concat());
+    ask::<A>(rig, 10, performance(if reset == 0 { Method::GET } else { Method::SET }, &request)).unwrap().counters()
 }
 
 fn traffic(counters: PortCounters) -> [u32; 4] {
@@ -109,6 +118,86 @@ fn each_kind_of_loss_has_its_counter_and_its_bit_of_counter_select() {
 }
 
 #[test]
+fn the_causes_of_errors_add_up_to_their_totals_and_are_reset_apart_from_them() {
+    let mut rig = active();
+    rig.change_port(LEFT, 2, |info| info.with_neighbor_mtu(Mtu::B256)).unwrap();
+    rig.change(LEFT, 0x0201, |_: SlToVl| [Vl(0), Vl(15)].into_iter().collect()).unwrap();
+    let losses = [
+        ("b", patched(&to(1), 5, &[9]), 1),
+        ("b", to(60), 2),
+        ("b", patched(&to(1), 1, &[0x12]), 3),
+        ("b", to(2), 4),
+        ("a", data(2, 0xffff, 512), 5),
+    ];
+    for (from, packet, times) in losses {
+        (0..times).for_each(|_| rig.send(from, packet.clone()));
+    }
+    rig.subnet.fabric().count_discards(rig.port("b"), 6);
+    rig.set_cable("b", false);
+    rig.send("a", to(2));
+    let totals = |it: PortCounters| [it.receive_errors(), it.receive_switch_relay_errors(), it.transmit_discards()];
+    assert_eq!(list::<PortRcvErrorDetails>(&mut rig, 2, 0), [0, 1, 0, 2, 3, 4]);
+    assert_eq!(list::<PortRcvErrorDetails>(&mut rig, 255, 0x12), [0, 0, 0, 2, 0, 4]);
+    assert_eq!(totals(basic(&mut rig, 2, 0)), [1, 9, 12]);
+    assert_eq!(totals(basic(&mut rig, 2, 0xffff)), [0; 3]);
+    assert_eq!(list::<PortXmitDiscardDetails>(&mut rig, 2, 0), [1, 5, 0, 6]);
+    assert_eq!(list::<PortXmitDiscardDetails>(&mut rig, 2, 0x9), [0, 5, 0, 0]);
+}
+
+#[test]
+fn a_total_that_a_fault_sets_goes_in_the_first_of_its_list_whatever_was_reset() {
+    let mut rig = active();
+    let set = |rig: &mut Rig, name: &str, value| {
+        let counter = ErrorCounter::ALL.into_iter().find(|counter| counter.name == name).unwrap();
+        rig.subnet.set_counter(rig.port("left:2"), counter, value);
+    };
+    rig.subnet.fabric().count_discards(rig.port("b"), 6);
+    set(&mut rig, "PortXmitWait", 9);
+    list::<PortXmitDiscardDetails>(&mut rig, 2, 0xffff);
+    list::<PortVlXmitWaitCounters>(&mut rig, 2, 0xffff);
+    set(&mut rig, "PortXmitDiscards", 70_000);
+    set(&mut rig, "PortXmitWait", 3);
+    assert_eq!(list::<PortXmitDiscardDetails>(&mut rig, 2, 0), [65_535, 0, 0, 0]);
+    assert_eq!(list::<PortVlXmitWaitCounters>(&mut rig, 2, 0)[..2], [3, 0]);
+}
+
+#[test]
+fn the_words_of_the_service_levels_add_up_to_the_ports_and_are_saved_with_them() {
+    let mut rig = busy();
+    let before = rig.subnet.save();
+    rig.send("a", patched(&to(2), 1, &[0xf2]));
+    let after = rig.subnet.save();
+    let ends = |words: Vec<u64>| [words[0], words[1..15].iter().sum(), words[15]];
+    for (saved, level_15) in [(before, 0), (after, 16)] {
+        rig.subnet.restore(saved, Vec::new());
+        assert_eq!(ends(list::<PortXmitDataSl>(&mut rig, 2, 0)), [115, 0, level_15]);
+        assert_eq!(ends(list::<PortXmitDataSl>(&mut rig, 2, 0x8000)), [115, 0, 0]);
+        assert_eq!(extended(&mut rig, 2, 0).transmit_data(), 115 + level_15);
+    }
+    assert_eq!(ends(list::<PortRcvDataSl>(&mut rig, 2, 0)), [528, 0, 0]);
+}
+
+#[test]
+fn a_sample_counts_only_between_its_start_and_its_end() {
+    const TICKS_A_SECOND: u32 = 250_000_000;
+    let mut rig = busy();
+    let order = PortSamplesControl::default().with_port_select(PortNumber(2)).with_tag(7);
+    let order = order.with_sample_start(2 * TICKS_A_SECOND).with_sample_interval(4 * TICKS_A_SECOND);
+    let order = order.with_counter_select_0(3).with_counter_select_1(1).with_counter_select_2(9);
+    for tag in [7, 8] {
+        let control: PortSamplesControl = ask(&mut rig, 10, performance(Method::SET, &order.with_tag(tag))).unwrap();
+        assert_eq!((control.tag(), control.sample_status(), control.tick()), (7, 1, 3), "the second is ignored");
+    }
+    for (seconds, status, counts) in [(1, 1, [0; 3]), (2, 2, [0; 3]), (2, 2, [0; 3]), (2, 0, [2, 32, 0])] {
+        rig.wait(Duration::from_secs(seconds));
+        rig.send("a", to(2));
+        let got: PortSamplesResult = ask(&mut rig, 10, performance(Method::GET, &PortSamplesResult::default())).unwrap();
+        assert_eq!((got.tag(), got.sample_status()), (7, status));
+        assert_eq!([got.counter_0(), got.counter_1(), got.counter_2()], counts);
+    }
+}
+
+#[test]
 fn narrow_counters_stop_at_their_greatest_value_and_wide_ones_go_on() {
     let mut rig = active();
     // A port counts the words even of a packet that is far too long, and zeroed memory costs nothing.
@@ -160,7 +249,10 @@ fn the_agent_says_what_it_has_and_refuses_the_rest() {
         (get.with_class_version(2), 0x04),
         (get.with_method(Method::DELETE), 0x08),
         (get.with_method(Method::SET), 0x0c),
-        (get.with_attribute_id(AttributeId(0x10)), 0x0c),
+        (get.with_attribute_id(AttributeId(0x18)), 0x0c),
+        (get.with_attribute(&PortSamplesControl::default()).with_modifier(1), 0x1c),
+        (get.with_attribute(&PortSamplesResult::default()).with_method(Method::SET), 0x0c),
+        (get.with_attribute(&PortVlXmitFlowCtlUpdateErrors::default().with_port_select(PortNumber(21))), 0x1c),
         (get.with_attribute(&PortCounters::default().with_port_select(PortNumber(21))), 0x1c),
         (get.with_attribute(&PortCountersExtended::default().with_port_select(PortNumber(21))), 0x1c),
     ] {

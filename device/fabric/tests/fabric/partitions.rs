@@ -3,10 +3,12 @@
 use qibemu_fabric::FabricDrop::{InboundPartition, OutboundPartition, WrongPKey};
 use qibemu_kit::fabric::manual::{IDLE, LEFT, RIGHT, active};
 use qibemu_kit::fabric::packets::{data, performance, routed};
+use qibemu_kit::fabric::ring::{EAST, ring};
 use qibemu_kit::fabric::{Rig, at};
 use qibemu_mad::pma::PortCounters;
-use qibemu_mad::smp::{NodeInfo, Smp};
+use qibemu_mad::smp::{NodeInfo, PortInfo, Smp};
 use qibemu_mad::{Attribute, Method, PKey};
+use qibemu_manager::{Enforcement, Request};
 
 /// `b` is a full member of partition 1 and a limited member of partition 2.
 fn enforcing(inbound: bool, outbound: bool) -> Rig {
@@ -66,4 +68,23 @@ fn an_agent_answers_those_that_it_may_talk_to_with_its_own_membership() {
     }
     request.pkey = PKey(0x7fff);
     assert_eq!(rig.lose("a", request.to_packet()), at("idle:1", WrongPKey));
+}
+
+#[test]
+fn the_manager_has_switches_check_adapters_both_ways_until_it_is_told_otherwise() {
+    let mut rig = ring(&["north:0"]);
+    let checks = |rig: &mut Rig, port| {
+        let info: PortInfo = rig.get(EAST, port).unwrap();
+        Enforcement { inbound: info.enforce_inbound(), outbound: info.enforce_outbound() }
+    };
+    assert_eq!([1, 4].map(|port| checks(&mut rig, port)), [Enforcement::BOTH, Enforcement::OFF], "4 faces a switch");
+    rig.request_north(Request::SetPKeys { port: rig.guid("two"), keys: vec![PKey(0x8123)] }).unwrap();
+    let (packet, port) = (data(rig.lid_of("one"), 0x8123, 32), Some(rig.guid("one")));
+    assert_eq!(rig.lose("two", packet.clone()), at("east:1", OutboundPartition));
+    for inbound in [true, false] {
+        let enforcement = Enforcement { inbound, outbound: false };
+        rig.request_north(Request::SetEnforcement { port, enforcement }).unwrap();
+        assert_eq!(checks(&mut rig, 1), enforcement);
+        assert_eq!(rig.lose("two", packet.clone()), at("one:1", WrongPKey));
+    }
 }

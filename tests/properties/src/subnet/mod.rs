@@ -60,7 +60,7 @@ fn act(input: &mut Input, checker: &mut Checker, faults: &mut Table) {
         }
         25 => checker.guests[guest].is_silent = input.any(),
         26 => checker.rig.set_cable(input.pick(&["a", "b", "c", "idle:1", "left:8"]), !input.one_in(3)),
-        27 | 28 => checker.wait(Duration::from_millis(1 << input.below(15))),
+        27 | 28 => checker.wait(Duration::from_millis(1 << input.below(16))),
         29 | 30 => {
             let managers: Vec<_> = checker.rig.subnet.managers().map(|(port, _)| port).collect();
             if let Some(&port) = managers.get(guest % 2).or(managers.first()) {
@@ -104,6 +104,10 @@ fn request(input: &mut Input) -> Request {
         11 => Request::SetVlHighLimit { port, limit: input.any() },
         12 => Request::Reregister { port: some },
         13 => Request::SetPriority { priority: small },
+        14 => {
+            let enforcement = qibemu_manager::Enforcement { inbound: input.any(), outbound: input.any() };
+            Request::SetEnforcement { port: some, enforcement }
+        }
         _ => Request::Sweep,
     }
 }

@@ -1,6 +1,7 @@
 //! Two guests on the example fat tree: the standard diagnostics under the built-in manager, and then OpenSM.
 
 mod administration;
+mod counters;
 mod discovery;
 mod ipoib;
 mod known;
@@ -8,6 +9,7 @@ mod opensm;
 mod routes;
 
 use administration::*;
+use counters::*;
 use discovery::*;
 use ipoib::*;
 use opensm::*;
@@ -22,6 +24,8 @@ pub(super) fn group() -> Group {
         each_tools_output_clones_the_subnet,
         iblinkinfo_shows_every_link_active_at_qdr,
         ibqueryerrors_finds_only_a_pulled_cable,
+        perfquery_and_ibqueryerrors_give_the_causes_of_errors,
+        perfquery_reads_service_levels_and_samples,
         sminfo_names_the_built_in_manager,
         smpquery_reads_switches_stand_ins_and_guests,
         ibroute_and_dump_fts_show_shortest_routes,

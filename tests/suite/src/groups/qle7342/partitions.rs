@@ -54,12 +54,19 @@ fn two_limited_members_cannot_talk(subnet: &mut Subnet) -> Outcome {
         let violations = field(&receiver.port_info(subnet)?, "PkeyViolations")?.parse()?;
         Ok([sent["rc_timeouts"], sent["rc_resends"], received["pkt_drops"], violations, receiver.traps(subnet, 257)?])
     };
+    // At first the switch keeps such packets from the receiver.
+    let before = counts()?;
+    subnet.second_ports_cannot_talk("--pkey-index 1")?;
+    assert_eq!(counts()?[3..], before[3..]);
+
+    subnet.ctl_each(&SECOND, "sm set-enforcement --port PORT in")?;
     subnet.await_next_trap_slot()?;
     let before = counts()?;
     subnet.second_ports_cannot_talk("--pkey-index 1")?;
     wait_for_value("the rise of timeouts, resends, drops, violations and traps", [true; 5], || {
         counts().map(|now| std::array::from_fn::<_, 5, _>(|index| now[index] > before[index]))
     })?;
+    subnet.ctl_each(&SECOND, "sm set-enforcement --port PORT both")?;
 
     set_second_key(subnet, &mut watch, &SECOND[..1], "0x8123")?;
     subnet.second_ports_talk("--pkey-index 1")?;
