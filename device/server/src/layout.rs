@@ -10,7 +10,7 @@ use std::sync::Arc;
 
 use log::Level;
 use qibemu_chip::{Board, Defect, Identity};
-use qibemu_mad::Guid;
+use qibemu_mad::{Guid, split_port};
 use qibemu_system::Layout;
 use qibemu_topology::{DEFAULT_GUID_BASE, NodeId, PortId, Topology};
 
@@ -82,7 +82,7 @@ fn star(config: &Config, guid_base: Guid) -> Result<Topology, Error> {
 fn add_stubs(topology: &mut Topology, cables: &[CableSpec]) -> Result<Vec<PortId>, Error> {
     let mut named = Vec::new();
     for cable in cables {
-        match cable.port.as_deref().map(|name| topology.find_port(name)).transpose()? {
+        match cable.port.as_deref().map(|name| port_for_cable(topology, name)).transpose()? {
             Some(port) if named.contains(&Some(port)) => return Err(Error::TwoCables(topology.port_name(port))),
             port => named.push(port),
         }
@@ -94,4 +94,10 @@ fn add_stubs(topology: &mut Topology, cables: &[CableSpec]) -> Result<Vec<PortId
         stubs.insert(index, topology.add_stub(&format!("far-end-of-cable{}", index + 1), port)?);
     }
     Ok(stubs.into_values().collect())
+}
+
+/// An adapter's name alone means its port 1 here, and not a port that has a cable already.
+fn port_for_cable(topology: &Topology, text: &str) -> Result<PortId, Error> {
+    let port = topology.find_port(text)?;
+    Ok(if split_port(text).1.is_none() && topology.port(port).peer.is_some() { port.node.port(1) } else { port })
 }

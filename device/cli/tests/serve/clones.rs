@@ -5,10 +5,11 @@ use std::fs;
 use qibemu_control::{NodeStatus, Status};
 use qibemu_kit::agent::Agent;
 use qibemu_kit::samples::CLONES;
-use qibemu_kit::server::guest::Guest;
 use qibemu_kit::server::Folder;
+use qibemu_kit::server::guest::Guest;
 use qibemu_kit::wait::wait_until;
 use qibemu_mad::PortNumber;
+use qibemu_trace::Incidents;
 
 use crate::{assert_refused, new_folder};
 
@@ -94,7 +95,7 @@ fn a_card_keeps_the_guid_of_its_first_cabled_port_and_says_what_it_cannot_keep()
     assert_eq!(["ash02:1", "ash02:2"].map(|port| folder.port(port).guid.0), [0xaa_0000_0000_0120, 0xaa_0000_0000_0121]);
     server.wait_for_log("so the GUID of port 2 is 0x00aa000000000121, not 0x00aa000000000128");
     server.wait_for_log("ash02:1 runs at 4X QDR, since the card has no 4X FDR");
-    assert!(folder.output("ctl incidents --json").contains(r#""counts":{}"#), "these say nothing of a guest");
+    assert_eq!(folder.json::<Incidents>("ctl incidents --json").total(), 0, "these say nothing of a guest");
 }
 
 #[test]
@@ -135,4 +136,11 @@ fn status_says_which_ports_can_never_become_active() {
     let _server = folder.serve_topology(mixed, "--sm none --socket d --socket e --socket f");
     assert_eq!(Vec::from_iter(node(&folder, "b").obstacles.into_keys()), [PortNumber(1)]);
     assert_eq!(subnets(), [None, Some(1), Some(2), Some(1), Some(2)]);
+}
+
+#[test]
+fn a_cable_to_another_server_takes_port_1_of_the_adapter_that_it_names() {
+    let folder = with_clones();
+    let _server = folder.serve("--topology port2.txt --cable-listen node1=wire --socket a");
+    assert_eq!(folder.port("ash01:1").peer.as_deref(), Some("another server"));
 }

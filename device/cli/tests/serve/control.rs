@@ -24,7 +24,7 @@ fn status_has_the_documented_shape() {
     let port = |port: u8, guid: &str| {
         json!({
             "port": port, "guid": guid, "state": "Down", "physical": status["nodes"][0]["ports"][0]["physical"],
-            "rate": null, "lid": 0, "peer": format!("switch1:{port}"),
+            "rate": null, "lid": 0, "peer": format!("switch1:{port}"), "subnet": 1,
             "why": "no QEMU is attached to left", "capability_mask": null, "traps": {},
             "leds": {"green": false, "yellow": false},
             "traffic": {

@@ -43,7 +43,10 @@ fn a_guest_that_cannot_come_up_gives_200_before_it_boots(env: &mut TestEnv) -> O
         assert!(!env.log_dir.join("logs/node1.console.log").exists(), "{words}");
     }
     fs::create_dir(env.log_dir.join("t"))?;
-    write_script(&env.log_dir.join("t/a"), "#!/bin/sh\n# qibemu: topology = ../port2.txt\n# qibemu: adapter = ash03\n")?;
+    write_script(
+        &env.log_dir.join("t/a"),
+        "#!/bin/sh\n# qibemu: topology = ../port2.txt\n# qibemu: adapter = ash03\n",
+    )?;
     call(env, "test --tests t")?.assert(200, &["t/a:3: there is no node \"ash03\""]);
     Ok(())
 }
@@ -70,9 +73,11 @@ fn both_names_reach_a_guest_whose_cable_is_in_port_2(env: &mut TestEnv) -> Outco
 /// The file's first adapter is an aggregation node, ash02 has two FDR cables, and `a` has one of 2X.
 fn guests_keep_what_the_card_can_and_warnings_fail_nothing(env: &mut TestEnv) -> Outcome {
     write_clones(env)?;
-    let script = "for node in ash02 a; do on $node ibstat; done | grep -oE '(Rate|Base lid|Port GUID).*'; ping -c 1 -w 30 a >&2";
+    let script =
+        "for node in ash02 a; do on $node ibstat; done | grep -oE '(Rate|Base lid|Port GUID).*'; ping -c 1 -w 30 a >&2";
     let ended = finish(qibemu(env, "run --strict --topology modern.txt --adapter ash02,a -- sh -ec").arg(script))?;
-    let warnings = ["port 2 is 0x00aa000000000121, not 0x00aa000000000128", "a:1 runs at 4X QDR, since the card has no 2X HDR"];
+    let warnings =
+        ["port 2 is 0x00aa000000000121, not 0x00aa000000000128", "a:1 runs at 4X QDR, since the card has no 2X HDR"];
     let ports = [(8, 0x120), (9, 0x121), (11, 0x140)];
     let wanted = ports.map(|(lid, guid)| format!("Rate: 40\nBase lid: {lid}\nPort GUID: 0x00aa000000000{guid:x}\n"));
     assert_eq!(ended.assert(0, &warnings).stdout, wanted.concat());
@@ -83,7 +88,9 @@ fn a_header_chooses_an_adapter_and_a_warm_start_follows(env: &mut TestEnv) -> Ou
     write_clones(env)?;
     fs::create_dir(env.log_dir.join("t"))?;
     for (name, header, lid) in [("a", "", 7), ("b", "# qibemu: adapter = ash02", 8), ("c", "", 7)] {
-        let script = format!("#!/bin/sh\n# qibemu: topology = ../modern.txt\n{header}\nibstat qib0 1 | grep 'Base lid: {lid}$'\n");
+        let script = format!(
+            "#!/bin/sh\n# qibemu: topology = ../modern.txt\n{header}\nibstat qib0 1 | grep 'Base lid: {lid}$'\n"
+        );
         write_script(&env.log_dir.join("t").join(name), &script)?;
     }
     call(env, "test --tests t --logs logs")?.assert(0, &[]);

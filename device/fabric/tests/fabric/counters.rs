@@ -7,7 +7,11 @@ use qibemu_kit::fabric::manual::{LEFT, active};
 use qibemu_kit::fabric::packets::{data, patched, performance, routed, to};
 use qibemu_kit::fabric::{Carried, Rig};
 use qibemu_mad::link::Mtu;
-use qibemu_mad::pma::{ClassPortInfo, CounterList, PortCounters, PortCountersExtended, PortRcvDataSl, PortRcvErrorDetails, PortSamplesControl, PortSamplesResult, PortVlXmitFlowCtlUpdateErrors, PortVlXmitWaitCounters, PortXmitDataSl, PortXmitDiscardDetails};
+use qibemu_mad::pma::{
+    ClassPortInfo, CounterList, PortCounters, PortCountersExtended, PortRcvDataSl, PortRcvErrorDetails,
+    PortSamplesControl, PortSamplesResult, PortVlXmitFlowCtlUpdateErrors, PortVlXmitWaitCounters, PortXmitDataSl,
+    PortXmitDiscardDetails,
+};
 use qibemu_mad::smp::{PortInfo, SlToVl, Smp};
 use qibemu_mad::{Attribute, AttributeId, Mad, Method, Packet, PortNumber, Vl};
 
@@ -191,7 +195,8 @@ fn a_sample_counts_only_between_its_start_and_its_end() {
     for (seconds, status, counts) in [(1, 1, [0; 3]), (2, 2, [0; 3]), (2, 2, [0; 3]), (2, 0, [2, 32, 0])] {
         rig.wait(Duration::from_secs(seconds));
         rig.send("a", to(2));
-        let got: PortSamplesResult = ask(&mut rig, 10, performance(Method::GET, &PortSamplesResult::default())).unwrap();
+        let got: PortSamplesResult =
+            ask(&mut rig, 10, performance(Method::GET, &PortSamplesResult::default())).unwrap();
         assert_eq!((got.tag(), got.sample_status()), (7, status));
         assert_eq!([got.counter_0(), got.counter_1(), got.counter_2()], counts);
     }

@@ -36,7 +36,7 @@ pub(super) fn perfquery_and_ibqueryerrors_give_the_causes_of_errors(subnet: &mut
     let text = subnet.node(1).sh("ibqueryerrors --details --clear-errors 2>&1; [ $? = 1 ]")?;
     assert!(!text.contains("ibwarn"), "{text}");
     let [line] = rows(&text, r"^ +GUID 0x\w+ port 4: (\[PortRcvErrors.*)$").into_iter().next().ok_or(text.clone())?;
-    assert_eq!(rows(line, r"== (\d+)").concat(), ["3", "1", "2", "3", "7", "5", "5"], "{text}");
+    assert_eq!(rows::<1>(line, r"== (\d+)").concat(), ["3", "1", "2", "3", "7", "5", "5"], "{text}");
     assert_contains(&subnet.node(1).sh("ibqueryerrors --details")?, "0 ports have errors");
     facing(subnet, "node16", "-E")?.assert_has(&[("PortMalformedPktErrors", "0"), ("PortLoopingErrors", "0")]);
     facing(subnet, "node16", "-D")?.assert_has(&[("PortNeighborMTUDiscards", "0")]);
