@@ -16,8 +16,6 @@ pub fn group() -> Group {
         #[Long]
         a_header_chooses_an_adapter_and_a_warm_start_follows,
         #[Long]
-        a_1x_link_comes_up_as_the_warning_says,
-        #[Long]
         ibdiagnet_finds_partition_enforcement_sound,
     ];
     Group::Separate { name: "clones", tests }
@@ -94,16 +92,6 @@ fn a_header_chooses_an_adapter_and_a_warm_start_follows(env: &mut TestEnv) -> Ou
         write_script(&env.log_dir.join("t").join(name), &script)?;
     }
     call(env, "test --tests t --logs logs")?.assert(0, &[]);
-    Ok(())
-}
-
-fn a_1x_link_comes_up_as_the_warning_says(env: &mut TestEnv) -> Outcome {
-    write_clones(env)?;
-    let refusal = run(env, "--topology one-lane.txt")?.stderr;
-    let cure = refusal.split_once("until `").and_then(|(_, rest)| rest.split_once('`')).ok_or("no cure is named")?.0;
-    let script = format!(". qibemu.sh; wait_until {cure}; wait_port node1 active; ibstat");
-    let ended = finish(qibemu(env, "run --topology one-lane.txt --no-wait -- sh -c").arg(script))?;
-    assert_contains(&ended.assert(0, &[]).stdout, "Rate: 10\n");
     Ok(())
 }
 

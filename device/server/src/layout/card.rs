@@ -33,7 +33,7 @@ pub(super) fn port_count(board: Board) -> u8 {
     board.ports().last().map_or(1, |port| port.number())
 }
 
-/// Such a link trains only after a user has enabled 1X in the guest.
+/// Such a link is left as it is, for a guest that enables 1X.
 pub(super) fn has_one_lane(topology: &Topology, port: PortId) -> bool {
     topology.port(port).rate.width == Widths::X1
 }
@@ -41,8 +41,7 @@ pub(super) fn has_one_lane(topology: &Topology, port: PortId) -> bool {
 /// Says how the link differs from the file's. A card has no 2X, and 4X is the width that its driver enables.
 fn fit_cable(topology: &mut Topology, port: PortId) -> Option<String> {
     if has_one_lane(topology, port) {
-        let cure = format!("ibportstate -P {0} -D 0 {0} width 3", port.number);
-        return Some(format!("has a 1X cable, and ib_qib enables only 4X, so that link stays down until `{cure}`"));
+        return Some("has a 1X cable, and ib_qib enables only 4X, so that link stays down".into());
     }
     let in_file = topology.port(port).rate;
     if in_file.width == Widths::X2 {

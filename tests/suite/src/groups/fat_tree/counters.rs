@@ -13,7 +13,7 @@ fn facing(subnet: &Subnet, node: &str, options: &str) -> Outcome<Record> {
 pub(super) fn perfquery_and_ibqueryerrors_give_the_causes_of_errors(subnet: &mut Subnet) -> Outcome {
     subnet.ctl("sm set-mtu --port node16 256")?;
     for words in [
-        "raw --from node16 --with-crcs 0002 000f 0006 0010 0400ffff 00000012 00000000 00000000 0000",
+        "raw --from node16 --with-crcs 0002000f000600100400ffff0000001200000000000000000000",
         "packet --qp 9 --from node16 --to node15 --vl 9 --count 2",
         "packet --qp 9 --from node16 --dlid 999 --count 3",
         "packet --qp 9 --from node16 --to node16 --slid 15 --count 4",
@@ -50,8 +50,10 @@ pub(super) fn perfquery_reads_service_levels_and_samples(subnet: &mut Subnet) ->
     facing(subnet, "node13", "-X --reset_after_read")?.assert_has(&[("XmtDataSL5", "96"), ("XmtDataSL6", "0")]);
     facing(subnet, "node13", "-X")?.assert_has(&[("XmtDataSL5", "0")]);
 
-    let order = "--field port_select=1 --field tag=0x7322 --field sample_interval=9 --field counter_select_0=4";
-    subnet.ctl(&format!("send mad --to leaf4 --attribute PortSamplesControl --method Set {order}"))?;
+    let (switch, port) = CABLES[&(named("node13"), 1)];
+    let set = format!("--to {} --attribute PortSamplesControl --method Set --field port_select={port}", switch.name);
+    let order = "--field tag=0x7322 --field sample_interval=9 --field counter_select_0=4";
+    subnet.ctl(&format!("send mad {set} {order}"))?;
     let wanted = [("CounterWidth", "4"), ("Tag", "0x7322"), ("SampleInterval", "9"), ("CounterSelect0", "0x0004")];
     facing(subnet, "node13", "-c")?.assert_has(&wanted);
 
