@@ -28,8 +28,8 @@ pub enum Error {
     #[error("{0} is a switch: only an adapter can have a socket")]
     NotAnAdapter(String),
     #[error(
-        "the topology has no adapter left for {0}: add one with a cable, or ask for fewer. \
-         An aggregation node, a router or an adapter with no cable is taken only by name"
+        "the topology has no adapter left for {0}: add one, or ask for fewer. \
+         An aggregation node or a router is taken only by name"
     )]
     NoAdapterLeft(String),
     #[error("--adapter chooses among the adapters of a file: give --topology too")]

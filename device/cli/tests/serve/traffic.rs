@@ -103,7 +103,7 @@ fn pairs_of_adapters_are_isolated() {
     let folder = new_folder();
     let pairs = r#"adapters = [{ name = "a" }, { name = "b" }, { name = "c" }, { name = "d" }, { name = "e" }]
         cables = [{ from = "a:1", to = "b:1" }, { from = "c:1", to = "d:1" }]"#;
-    let server = folder.serve_topology(pairs, "--socket a --socket b --socket c --socket d --socket e=e");
+    let server = folder.serve_topology(pairs, "--socket a --socket b --socket c --socket d --socket e");
     let [_a, mut b] = active_pair([&folder.path("a"), &folder.path("b")]);
     let [mut c, mut d] = active_pair([&folder.path("c"), &folder.path("d")]);
     let mut e = Guest::attach(&folder.path("e"));

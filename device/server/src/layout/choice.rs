@@ -42,12 +42,14 @@ pub(super) fn choose(
     Ok(nodes)
 }
 
-/// What a socket may take without naming it, in the order of the file.
+/// What a socket may take without naming it, in the order of the file, but those with no cable last.
 fn hosts(topology: &Topology, config: &Config) -> Vec<NodeId> {
     let far_cables = config.cables.iter().filter_map(|cable| topology.find_port(cable.port.as_deref()?).ok());
     let with_far_cable: Vec<_> = far_cables.map(|port| port.node).collect();
     let has_cable = |id: NodeId| topology.cabled_ports(id).next().is_some() || with_far_cable.contains(&id);
-    topology.entries().filter(|(id, node)| node.is_host() && has_cable(*id)).map(|(id, _)| id).collect()
+    let mut hosts = Vec::from_iter(topology.entries().filter(|(_, node)| node.is_host()).map(|(id, _)| id));
+    hosts.sort_by_cached_key(|&id| !has_cable(id));
+    hosts
 }
 
 /// Where the file has no `node3`, that is its third host.
