@@ -40,4 +40,6 @@ blocks! {
     Sampling "Traffic samples";
     CacheHints "Cache hints";
     Diagnostics "Inner memories, JTAG and the logic analyser";
+    MemoryErrors "Errors in the inner memories";
+    Silicon "Flash, fuses and sensors";
 }

@@ -7,6 +7,10 @@ layouts! {
     #[derive(serde::Serialize, serde::Deserialize)]
     Pbc {
         words "Length" 10:0 u16 = "The packet's length in 4-byte words, with the ICRC that the chip adds.";
+        trigger_words "LengthP1_trigger" 25:15 u16 = "How much must be in the buffer before the packet starts to leave.", Absent;
+        test_marked_bad "TestEbp" 29 = "A test packet ends with the mark of a bad one.", Absent;
+        test "Test" 30 = "The packet is a test packet.", Absent;
+        interrupt "Intr" 31 = "Raise SendDone once the packet has left.";
         static_rate "StaticRate" 47:32 u16 = "A pause after the packet, to suit a slower receiver.", Inert;
         port_two "Port" 58 = "Send through port 2 rather than port 1.";
         vl "VL" 61:59 u8 = "The data lane whose credits the packet uses.";
@@ -30,7 +34,7 @@ layouts! {
     Rhf {
         words "PktLen" 10:0 u16 = "The packet's length in 4-byte words, with the ICRC.";
         receive_type "RcvType" 13:11 u8 = "0 expected, 1 eager (both KDETH), 2 plain InfiniBand, 3 error.";
-        eager_index "EgrIndex" 27:16 u16 = "Which of the context's eager buffers holds the payload.";
+        eager_index "EgrIndex" 27:16 u16 = "Which of the context's eager buffers holds the payload. If none does, the one that was next.";
         uses_eager_buffer "UseEgrBfr" 31 = "The packet took an eager buffer.";
         sequence "RcvSeq" 35:32 u8 = "Counts entries from 1 to 13 and round again, so that software can poll memory.";
         header_offset "HdrqOffset" 46:36 u16 = "Where the LRH starts in the entry, in 4-byte words.";

@@ -116,7 +116,13 @@ registers! {
         0x0028 CntrRegBase "CntrRegBase" = 0x11000, ReadOnly, "Where the counters start; port 1's are one page on.";
         0x0030 SendRegBase "SendRegBase" = 0x3000, ReadOnly, "Where SendBufAvail lies.";
         0x0038 UserRegBase "UserRegBase" = 0x20_0000, ReadOnly, "Where context 0's own registers lie.";
+        in Diagnostics:
+        0x0040 DebugPortSel "DebugPortSel", ReadWrite, "Which inner signals the debug port shows.", Inert;
+        0x0048 DebugPortNibbleSel "DebugPortNibbleSel" = 0xfedc_ba98_7654_3210, ReadWrite, "The order in which it shows them.", Inert;
+        0x0050 DebugSigsIntSel "DebugSigsIntSel", ReadWrite, "Which signals each unit offers to it.", Inert;
+        0x0058 DebugPortValue "DebugPortValueReg", ReadOnly, "What it shows now.", Absent;
         in Interrupts:
+        0x0060 IntBlocked "IntBlocked" Interrupts, ReadOnly, "The causes whose interrupt is held back.", Absent;
         0x0068 IntMask "IntMask" Interrupts, ReadWrite, "The causes that may interrupt.";
         0x0070 IntStatus "IntStatus" Interrupts, ReadOnly, "The causes that are pending, masked or not.";
         0x0078 IntClear "IntClear" Interrupts, Clears(Reg::IntStatus), "Ends causes. Their vectors, or all for 0, fire again if any cause is left.";
@@ -130,6 +136,7 @@ registers! {
         in Pins:
         0x00c0 ExtStatus "EXTStatus" ExtStatus = ExtStatus::MEMORY_TEST_DONE.0, ReadOnly, "The pins' levels and the memory test.";
         0x00c8 ExtCtrl "EXTCtrl" ExtCtrl, ReadWrite, "The pins' directions and the LEDs.";
+        0x00d8 GpioDebugSel "GPIODebugSelReg", ReadWrite, "The pins that show the debug port.", Absent;
         0x00e0 GpioOut "GPIOOut" Pins, ReadWrite, "The level of each pin that the chip drives.";
         0x00e8 GpioMask "GPIOMask" Pins, ReadWrite, "The pins whose edges raise AssertGPIO.";
         0x00f0 GpioStatus "GPIOStatus" Pins, ReadOnly, "The pins that have risen, or fallen if inverted.";
@@ -151,6 +158,8 @@ registers! {
         0x0158 RxIntMemBase "RxIntMemBase" = 0x7_7000, ReadOnly, "Where diagnostics find the receiver's inner memories.", Inert;
         0x0160 RxIntMemSize "RxIntMemSize" = 0x7000, ReadOnly, "The size of that window.", Inert;
         in Identity:
+        0x0180 EncryptionKeyLow "encryption_key_low", ReadWrite, "The low half of the key that unlocks features.", Absent;
+        0x0188 EncryptionKeyHigh "encryption_key_high", ReadWrite, "Its high half.", Absent;
         0x0190 FeatureMask "feature_mask" Features = 7, ReadOnly, "The ports and speeds that the board was sold with.";
         0x0198 ActiveFeatureMask "active_feature_mask" Features = 7, ReadOnly, "The ports and speeds that work now.";
         in SendBuffers:
@@ -159,13 +168,30 @@ registers! {
         0x01d0 SendBufSize "SendBufSize" SendBufSize = SEND_BUFFER_SIZES, ReadOnly, "How much the send buffers hold.";
         0x01d8 SendBufCnt "SendBufCnt" SendBufCnt = SEND_BUFFER_COUNTS, ReadOnly, "How many send buffers there are.";
         0x01e0 SendBufAvailAddr "SendBufAvailAddr", ReadWrite, "Where in memory SendBufAvail is copied, on a 64-byte boundary.";
+        in Diagnostics:
+        0x01e8 TxIntMemBase "TxIntMemBase" = 0x6_4000, ReadOnly, "Where diagnostics find the sender's inner memories.", Inert;
+        0x01f0 TxIntMemSize "TxIntMemSize" = 0xc000, ReadOnly, "The size of that window.", Inert;
+        in SendBuffers:
         0x0240 SendBufErr "SendBufErr{i}" [3], WriteOneToClear, "For each send buffer: its packet caused an error.";
         0x0268 AvailUpdCount "AvailUpdCount", ReadOnly, "The buffers freed since SendBufAvail was last copied.", Inert;
+        in Silicon:
+        0x03e8 FlashControl "EEPCtlStat" = 2, ReadWrite, "The state of the serial flash interface.", Absent;
+        0x03f0 FlashCommand "EEPAddrCmd", ReadWrite, "A command for the flash, and its address.", Absent;
+        0x03f8 FlashData "EEPData", ReadWrite, "The data of that command.", Absent;
+        0x0410 FuseControl "efuse_control_reg" = 0x8000_0000, ReadWrite, "Reads or blows the fuses.", Absent;
+        0x0418 FuseData "efuse_data_reg", ReadWrite, "The fuses read, or to blow.", Absent;
+        0x0428 VoltageMargin "voltage_margin_reg", ReadWrite, "Shifts the supply voltage, for tests.", Inert;
+        0x0430 Sensors "VTSense_reg" = 0x20, ReadWrite, "Measures voltage and temperature.", Absent;
+        0x0438 ProcessMonitor "procmon_reg", ReadWrite, "Measures how fast the silicon is.", Absent;
+        in Diagnostics:
+        0x0440 PcieBufferTest "PcieRbufTestReg0", ReadWrite, "Tests the PCIe receive buffer.", Absent;
         in Serdes:
         0x0460 AhbAccess "ahb_access_ctrl" AhbAccess, ReadWrite, "Selects a SerDes.";
         0x0468 AhbTransaction "ahb_transaction_reg" AhbTransaction = AhbTransaction::READY.0, ReadWrite, "Reads or writes a register of that SerDes.";
         in Diagnostics:
         0x0470 JtagAccess "SPC_JTAG_ACCESS_REG" JtagAccess = JtagAccess::READY.0, ReadWrite, "Steps the scan chains.", Absent;
+        0x0478 LaControl "LAControlReg" = 0x1_0000_0001, ReadWrite, "Starts the built-in logic analyser.", Absent;
+        0x0480 PcieHeaderTest "PcieRhdrTestReg0", ReadWrite, "Tests the PCIe header buffer.", Absent;
         in SendChecks:
         0x04c0 SendCheckMask "SendCheckMask{i}" [3], ReadWrite, "For each send buffer: its packets' headers are checked.";
         0x04e0 SendGrhCheckMask "SendGRHCheckMask{i}" [3], ReadWrite, "For each checked buffer: it may not send a GRH.";
@@ -181,6 +207,21 @@ registers! {
         0x0598 DcaCtrlD "DCACtrlD" DcaContexts, ReadWrite, "The cache hints of contexts 8 to 11.", Inert;
         0x05a0 DcaCtrlE "DCACtrlE" DcaContexts, ReadWrite, "The cache hints of contexts 12 to 15.", Inert;
         0x05a8 DcaCtrlF "DCACtrlF" DcaRest, ReadWrite, "The cache hints of contexts 16 and 17, and of send DMA.", Inert;
+        in MemoryErrors:
+        0x0600 MemErrCtrl "MemErrCtrl{a}" [2], ReadWrite, "How each inner memory treats an error.", Inert;
+        0x0610 MemMultiUnCorErrMask "MemMultiUnCorErrMask", ReadWrite, "The memories that report several errors that could not be corrected.", Inert;
+        0x0618 MemMultiUnCorErrStatus "MemMultiUnCorErrStatus", ReadOnly, "The memories that have had several errors that could not be corrected.", Inert;
+        0x0620 MemMultiUnCorErrClear "MemMultiUnCorErrClear", Clears(Reg::MemMultiUnCorErrStatus), "Acknowledges those.", Inert;
+        0x0628 MemUnCorErrMask "MemUnCorErrMask", ReadWrite, "The memories that report an error that could not be corrected.", Inert;
+        0x0630 MemUnCorErrStatus "MemUnCorErrStatus", ReadOnly, "The memories that have had an error that could not be corrected.", Inert;
+        0x0638 MemUnCorErrClear "MemUnCorErrClear", Clears(Reg::MemUnCorErrStatus), "Acknowledges those.", Inert;
+        0x0640 MemMultiCorErrMask "MemMultiCorErrMask", ReadWrite, "The memories that report several corrected errors.", Inert;
+        0x0648 MemMultiCorErrStatus "MemMultiCorErrStatus", ReadOnly, "The memories that have had several corrected errors.", Inert;
+        0x0650 MemMultiCorErrClear "MemMultiCorErrClear", Clears(Reg::MemMultiCorErrStatus), "Acknowledges those.", Inert;
+        0x0658 MemCorErrMask "MemCorErrMask", ReadWrite, "The memories that report a corrected error.", Inert;
+        0x0660 MemCorErrStatus "MemCorErrStatus", ReadOnly, "The memories that have had a corrected error.", Inert;
+        0x0668 MemCorErrClear "MemCorErrClear", Clears(Reg::MemCorErrStatus), "Acknowledges those.", Inert;
+        0x0680 MemErrLog "MemErrLog[{i}]" [137], ReadOnly, "The data and address of each memory's last error. The vendor names each word.", Inert;
         in Counters:
         0x1028 CntrRegBase0 "CntrRegBase_0" = 0x1_2000, ReadOnly, "Where port 1's counters start; port 2's are one page on.";
         0x2028 CntrRegBase1 "CntrRegBase_1" = 0x1_3000, ReadOnly, "Where port 2's counters start.";
@@ -242,6 +283,7 @@ registers! {
         0x1280 RxCredit "RxCreditVL{i}_{p}" [16] RxCredit, ReadWrite, "Each lane's share of the link's receive buffer.", Inert;
         in SendDma:
         0x1480 SendDmaBufUsed "SendDmaBufUsed{i}_{p}" [3], WriteOneToClear, "For each send buffer: send DMA is filling it.", Inert;
+        0x1498 SendDmaReqTagUsed "SendDmaReqTagUsed_{p}", ReadOnly, "The tags of its open PCIe reads.", Inert;
         in SendChecks:
         0x14a8 SendCheckControl "SendCheckControl_{p}" SendChecks, ReadWrite, "Which header checks are made.";
         0x14b0 SendSlidMask "SendIBSLIDMask_{p}" Low16, ReadWrite, "The bits of a source LID that are checked.";
@@ -268,6 +310,8 @@ registers! {
         0x1660 AdaptStaticQdr "ADAPT_DISABLE_STATIC_QDR_{p}" AdaptDisable, ReadWrite, "What never adapts at QDR.", Inert;
         0x1668 AdaptDynamicQdr "ADAPT_DISABLE_DYNAMIC_QDR_{p}" AdaptDisable, ReadWrite, "What stops adapting after a while at QDR.", Inert;
         0x1670 AdaptTimer "ADAPT_DISABLE_TIMER_THRESHOLD_{p}", ReadWrite, "How long that while is.", Inert;
+        in MemoryErrors:
+        0x1800 PortMemErrLog "MemErrLog_{p}[{i}]" [59], ReadOnly, "The data and address of the last error in each of the port's memories.", Inert;
         in Arbitration:
         0x1bc0 HighPriorityLimit "HighPriorityLimit_{p}", ReadWrite, "How much high priority may send before low gets a turn, in 4 KiB; 255 is no limit.";
         0x1c00 LowPriority "LowPriority{i}_{p}" [16] VlWeight, ReadWrite, "The low-priority lane arbitration table.";

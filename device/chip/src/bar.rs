@@ -49,6 +49,7 @@ impl Piece {
 impl Engines {
     pub fn read_bar(&mut self, step: &mut Step, offset: u64, data: &mut [u8]) {
         data.fill(0);
+        self.spacing.read();
         for piece in pieces(offset, data.len()) {
             let (direction, offset, bytes) = (Direction::Read, piece.offset, &mut data[piece.data.clone()]);
             let Some(target) = Target::at(offset) else {
@@ -79,6 +80,7 @@ impl Engines {
             };
             let store = Store { value: piece.place(bytes), covered: piece.place(&[0xff; WORD_BYTES]) };
             step.report(Event::Access { direction, target, offset, size: bytes.len(), value: store.value });
+            self.spacing.written(step, target, store.covered);
             match target {
                 Target::Register(location) => self.write_register(step, location, store),
                 Target::SendBuffer(buffer, offset) => {

@@ -12,7 +12,7 @@ use crate::interrupts;
 use crate::port::PortEngines;
 use crate::receive::Receiver;
 use crate::registers::RegisterFile;
-use crate::send::SendBuffers;
+use crate::send::{SendBuffers, Spacing};
 use crate::step::Step;
 
 /// They reach the registers, the host and all else that they share through a [`Step`].
@@ -20,6 +20,7 @@ use crate::step::Step;
 pub(crate) struct Engines {
     pub wiring: Wiring,
     pub buffers: SendBuffers,
+    pub spacing: Spacing,
     pub receiver: Receiver,
     pub ports: [PortEngines; 2],
     /// What has been reported as not modelled: the register at this offset, or its field that starts at this bit.
@@ -33,6 +34,7 @@ impl Engines {
         Self {
             wiring,
             buffers: SendBuffers::default(),
+            spacing: Spacing::default(),
             receiver: Receiver::default(),
             ports: Port::ALL.map(PortEngines::new),
             noticed: BTreeSet::new(),
@@ -46,6 +48,7 @@ impl Engines {
         step.interrupts.reset();
         self.wiring.strap(step.regs);
         self.buffers = SendBuffers::default();
+        self.spacing = Spacing::default();
         self.receiver = Receiver::default();
         self.ports.iter_mut().for_each(|port| port.reset(step));
     }

@@ -1,7 +1,7 @@
 //! One port's link, SerDes, send path and counters.
 
 use qibemu_mad::{Guid, Lid, Packet, Time};
-use qibemu_regs::layout::{ExtCtrl, IbcCtrlB};
+use qibemu_regs::layout::{ExtCtrl, IbcCtrlB, Interrupts};
 use qibemu_regs::{Port, Reg};
 use qibemu_trace::{Passage, SendPath};
 use serde::{Deserialize, Serialize};
@@ -62,6 +62,9 @@ impl PortEngines {
     #[inline]
     pub fn transmit(&mut self, step: &mut Step, buffers: &mut SendBuffers) -> Option<Packet> {
         let launched = self.sender.pull(step, buffers, self.link.port_state())?;
+        if launched.pbc.interrupt() {
+            step.raise(Interrupts::SEND_DONE_0.of(self.port));
+        }
         let (path, packet) = (launched.path(), launched.packet);
         let traffic = &mut self.traffic;
         let (packets, bytes, kdeth) = match path {

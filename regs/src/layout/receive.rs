@@ -14,8 +14,8 @@ layouts! {
 
     /// Receive settings of one port.
     PortRcvCtrl {
-        contexts "ContextEnable" 17:0 u32 = "For each context: it takes this port's packets. A rise empties its queues.";
-        enabled "RcvIBPortEnable" 39 = "The port hands packets on to contexts.";
+        contexts "ContextEnable" 17:0 u32 = "For each context: it takes this port's packets. Its queues start afresh each time.";
+        enabled "RcvIBPortEnable" 39 = "The port hands packets on to contexts. Port 2's bit also gives context 1 half of context 0's eager entries.";
         qp_map_enabled "RcvQPMapEnable" 40 = "RcvQPMapTable picks a packet's context.";
         pkey_check_disabled "RcvPartitionKeyDisable" 41 = "Packets of any partition pass.";
         reset_credits "RcvResetCredit" 42 = "Starts the count of link credits again.", Inert;

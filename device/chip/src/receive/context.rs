@@ -11,14 +11,13 @@ use std::time::Duration;
 
 use qibemu_mad::{Opcode, Packet, Time};
 use qibemu_regs::format::{FlowPsn, Kdeth, Rhf, TidEntry};
-use qibemu_regs::layout::{Interrupts, Low16, RcvAvailTimeOut, RcvCtrl, RcvHdrHead};
+use qibemu_regs::layout::{Interrupts, Low16, PortRcvCtrl, RcvAvailTimeOut, RcvCtrl, RcvHdrHead};
 use qibemu_regs::{Context, Location, Port, Reg};
 use qibemu_trace::{DmaPurpose, Mistake, ReceiveDrop};
 use serde::{Deserialize, Serialize};
 
 use super::checks::Admitted;
 use super::expected::{self, Placement};
-use crate::board::Board;
 use crate::fault::{Fault, Queue};
 use crate::registers::RegisterFile;
 use crate::ring::{Ring, wrap};
@@ -30,7 +29,7 @@ const TIMEOUT_TICK: Duration = Duration::from_micros(1);
 const SHORTEST_TIMER: Duration = Duration::from_micros(10);
 /// The entries at the start of the eager array, which belong to contexts 0 and 1.
 const KERNEL_EAGER_ENTRIES: u16 = 2048;
-/// One slot in this many is reserved for VL15 packets, which cannot wait for room as data packets can.
+/// Of the slots that a driver provides, one in this many is reserved for VL15 packets, which cannot wait for room.
 const SLOTS_PER_VL15_SLOT: u64 = 256;
 
 /// How a packet reached memory.
@@ -95,13 +94,18 @@ impl Queues {
         Self { context, sequence: 1, interrupt_at: None }
     }
 
-    /// Empties both rings, as when the context is enabled.
+    /// Follows the context being enabled. The eager head stays: iPXE sets it first, to say that it has no buffer yet.
     pub fn restart(&mut self, step: &mut Step) {
         *self = Self::new(self.context);
         step.regs[self.reg(Reg::RcvHdrHead)] &= !RcvHdrHead::HEAD.0;
-        for index in [Reg::RcvHdrTail, Reg::RcvEgrIndexTail, Reg::RcvEgrIndexHead] {
+        for index in [Reg::RcvHdrTail, Reg::RcvEgrIndexTail] {
             step.regs[self.reg(index)] = 0;
         }
+    }
+
+    /// Follows the context being disabled.
+    pub fn stop(&self, step: &mut Step) {
+        step.regs[self.reg(Reg::RcvEgrIndexHead)] = 0;
     }
 
     /// Follows a write to `RcvHdrHead`, which held `before`. A head that is not the start of an entry is ignored.
@@ -120,7 +124,7 @@ impl Queues {
 
     /// Follows a write to `RcvEgrIndexHead`, which held `before`.
     pub fn eager_head_written(&mut self, step: &mut Step, before: u64) {
-        let (head, entries) = (self.eager_head(step.regs), self.eager_ring(step.regs, step.board).entries.into());
+        let (head, entries) = (self.eager_head(step.regs), self.eager_ring(step.regs).entries.into());
         if head >= entries && head != 0 {
             let location = self.reg(Reg::RcvEgrIndexHead);
             step.regs[location] = before;
@@ -130,10 +134,13 @@ impl Queues {
 
     #[inline]
     pub fn is_nearly_full(&self, step: &Step) -> bool {
-        let (queue, ring) = (HeaderQueue::from_registers(step.regs), self.eager_ring(step.regs, step.board));
+        let Some(queue) = HeaderQueue::from_registers(step.regs) else { return false };
+        let ring = self.eager_ring(step.regs);
+        let (entries, buffers) = (self.free_entries(step.regs, queue), self.free_eager_buffers(step.regs, ring));
+        // Linux fills the whole eager ring, but iPXE keeps only 2 or 4 buffers in it. Each is free or awaits reading.
+        let provided = (buffers + u64::from(queue.entries) - entries).min(ring.entries.into());
         let is_low = |free: u64, slots: u64| slots != 0 && free <= slots / SLOTS_PER_VL15_SLOT;
-        queue.is_some_and(|queue| is_low(self.free_entries(step.regs, queue), queue.entries.into()))
-            || is_low(self.free_eager_buffers(step.regs, ring), ring.entries.into())
+        is_low(entries, queue.entries.into()) || is_low(buffers, provided)
     }
 
     /// Queues a packet. Where only the payload is lost, the headers still get an entry, flagged with the reason.
@@ -164,6 +171,11 @@ impl Queues {
         });
         rhf.set_header_offset(header_offset);
         rhf.set_sequence(self.sequence);
+        // An entry names the tail even if it takes no buffer: iPXE follows the ring by it (`qib7322_complete_recv`).
+        let ring = self.eager_ring(step.regs);
+        if rhf.receive_type() != Rhf::TYPE_EXPECTED {
+            rhf.set_eager_index(wrap(Low16(step.regs[self.reg(Reg::RcvEgrIndexTail)]).value(), ring.entries.max(1)));
+        }
         let bth = packet.bth().unwrap_or_default();
         // Linux counts a datagram's immediate data as payload, and copies it from a buffer (`qib_ud_rcv`).
         let has_immediate = bth.opcode() == Opcode::UD_SEND_ONLY_IMMEDIATE;
@@ -173,10 +185,7 @@ impl Queues {
                 expected::place(step, self.context, kdeth, FlowPsn(bth.psn().into()), payload)
             }
             _ if payload.is_empty() && !has_immediate => Placement::with_entry(Ok(())),
-            _ => Placement::with_entry(self.store_payload(step, payload, fault).map(|index| {
-                rhf.set_uses_eager_buffer(true);
-                rhf.set_eager_index(index);
-            })),
+            _ => Placement::with_entry(self.store_payload(step, ring, &mut rhf, payload, fault)),
         };
         if has_entry {
             rhf |= outcome.err().map(error_flag).unwrap_or_default();
@@ -206,13 +215,13 @@ impl Queues {
         }
     }
 
-    pub fn rings(&self, regs: &RegisterFile, board: Board) -> [Option<Ring>; 2] {
+    pub fn rings(&self, regs: &RegisterFile) -> [Option<Ring>; 2] {
         let headers = HeaderQueue::from_registers(regs).and_then(|queue| {
             let ends = [self.head(regs).head().into(), regs[self.reg(Reg::RcvHdrTail)]];
             let [head, tail] = ends.map(|word| queue.entry(word));
             Ring::new(format!("headers {}", self.context), head, tail, queue.entries.into())
         });
-        let (tail, size) = (regs[self.reg(Reg::RcvEgrIndexTail)], self.eager_ring(regs, board).entries.into());
+        let (tail, size) = (regs[self.reg(Reg::RcvEgrIndexTail)], self.eager_ring(regs).entries.into());
         [headers, Ring::new(format!("eager {}", self.context), self.eager_head(regs), tail, size)]
     }
 
@@ -234,24 +243,36 @@ impl Queues {
         Some(u64::from(queue.entries) - 1 - self.free_entries(regs, queue)).filter(|&waiting| waiting != 0)
     }
 
-    /// Returns the index of the eager buffer that now holds the payload.
+    /// Puts the payload in the eager buffer that `rhf` names, and notes there whether the tail has moved on.
     #[inline]
-    fn store_payload(&self, step: &mut Step, payload: &[u8], fault: Option<Fault>) -> Result<u16, ReceiveDrop> {
-        let ring = self.eager_ring(step.regs, step.board);
+    fn store_payload(
+        &self,
+        step: &mut Step,
+        ring: EagerRing,
+        rhf: &mut Rhf,
+        payload: &[u8],
+        fault: Option<Fault>,
+    ) -> Result<(), ReceiveDrop> {
         if self.free_eager_buffers(step.regs, ring) == 0 || fault == Some(Fault::ReceiveOverflow(Queue::Eager)) {
             step.count(self.reg(Reg::RxOverflowCnt), 1);
             return Err(ReceiveDrop::EagerFull);
         }
-        let index = wrap(Low16(step.regs[self.reg(Reg::RcvEgrIndexTail)]).value(), ring.entries);
+        let index = rhf.eager_index();
         let buffer = TidEntry(step.regs[Location::from(Reg::RcvEgrArray).at(ring.first + index)]);
-        if payload.len() > buffer.size().ok_or(ReceiveDrop::NoEagerBuffer)? {
-            return Err(ReceiveDrop::PayloadTooLarge);
-        }
-        if !payload.is_empty() {
-            step.dma_write(DmaPurpose::EagerBuffer, buffer.address(), payload).map_err(|_| ReceiveDrop::DmaFailed)?;
-        }
+        let outcome = match buffer.size() {
+            // This uses the entry up. iPXE empties the one that an error has named, and fills only those after it.
+            None => Err(ReceiveDrop::NoEagerBuffer),
+            Some(size) if payload.len() > size => return Err(ReceiveDrop::PayloadTooLarge),
+            Some(_) if payload.is_empty() => Ok(()),
+            Some(_) => {
+                step.dma_write(DmaPurpose::EagerBuffer, buffer.address(), payload)
+                    .map_err(|_| ReceiveDrop::DmaFailed)?;
+                Ok(())
+            }
+        };
+        rhf.set_uses_eager_buffer(true);
         step.regs[self.reg(Reg::RcvEgrIndexTail)] = wrap(index + 1, ring.entries).into();
-        Ok(index)
+        outcome
     }
 
     fn store_entry(
@@ -281,14 +302,15 @@ impl Queues {
         Ok(())
     }
 
-    /// No register says how contexts 0 and 1 share their entries: the board's ports decide (`qib_7322_init_ctxt`).
+    /// Context 0 has context 1's entries too, unless port 2's receiver is on. Linux expects them wherever it uses one
+    /// port (`qib_7322_init_ctxt`). iPXE never does, and turns on both receivers even on a board with one port.
     #[inline]
-    fn eager_ring(&self, regs: &RegisterFile, board: Board) -> EagerRing {
+    fn eager_ring(&self, regs: &RegisterFile) -> EagerRing {
         let number = u16::from(self.context.number());
         let (first, entries) = if number >= 2 {
             let entries = Low16(regs[Reg::RcvEgrCnt]).value();
             ((number - 2).saturating_mul(entries).saturating_add(KERNEL_EAGER_ENTRIES), entries)
-        } else if board.has(Port::Two) {
+        } else if PortRcvCtrl(regs[Reg::PortRcvCtrl.of(Port::Two)]).enabled() {
             (number * KERNEL_EAGER_ENTRIES / 2, KERNEL_EAGER_ENTRIES / 2)
         } else {
             (0, if number == 0 { KERNEL_EAGER_ENTRIES } else { 0 })

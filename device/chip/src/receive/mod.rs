@@ -97,7 +97,10 @@ impl Receiver {
     pub fn port_control_written(&mut self, step: &mut Step, port: Port, before: PortRcvCtrl) {
         let enabled = Port::ALL.map(|port| PortRcvCtrl(step.regs[Reg::PortRcvCtrl.of(port)]).contexts());
         let rose = enabled[port.index()] & !before.contexts();
-        for context in Context::all().filter(|context| rose & 1 << context.number() != 0) {
+        let fell = before.contexts() & !enabled[port.index()];
+        let those_in = |mask: u32| Context::all().filter(move |context| mask & 1 << context.number() != 0);
+        those_in(fell).for_each(|context| self.queues(context).stop(step));
+        for context in those_in(rose) {
             self.queues(context).restart(step);
             if step.board.has(Port::Two) && enabled[0] & enabled[1] & 1 << context.number() != 0 {
                 step.raise_device_error(DeviceErrors::CONTEXT_SHARED);
@@ -110,7 +113,7 @@ impl Receiver {
         let of_port = |&port: &Port| PortRcvCtrl(regs[Reg::PortRcvCtrl.of(port)]).contexts();
         let enabled = board.ports().iter().map(of_port).fold(0, |all, some| all | some);
         let in_use = self.0.iter().enumerate().filter(move |(number, _)| enabled & 1 << number != 0);
-        in_use.flat_map(move |(_, queues)| queues.rings(regs, board)).flatten()
+        in_use.flat_map(move |(_, queues)| queues.rings(regs)).flatten()
     }
 
     pub fn deadline(&self) -> Option<Time> {

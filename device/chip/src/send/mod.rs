@@ -13,6 +13,7 @@ mod checks;
 mod launched;
 mod pio;
 mod sdma;
+mod spacing;
 
 use std::collections::VecDeque;
 
@@ -28,6 +29,7 @@ use self::arbiter::Arbiter;
 use self::launched::Launched;
 pub(crate) use self::pio::SendBuffers;
 use self::sdma::Sdma;
+pub(crate) use self::spacing::Spacing;
 use crate::fault::{Fault, Occasion};
 use crate::registers::RegisterFile;
 use crate::step::Step;

@@ -121,3 +121,34 @@ fn the_other_rules_of_send_buffers_and_counters() {
         ],
     );
 }
+
+#[test]
+fn two_writes_in_a_row_to_one_send_control() {
+    let rule = "was written twice in a row, which the real chip does not allow; write Scratch in between";
+    let mut rig = Rig::active_on(Board::Qle7342);
+    for (register, name) in [(SEND_CTRL, "SendCtrl"), (PORT_SEND_CTRL, "SendCtrl_0"), (0x21c0, "SendCtrl_1")] {
+        rig.write(register, 0);
+        rig.write(register, 1 << 4);
+        assert_eq!(rig.read(register), 1 << 4);
+        assert_told(&mut rig, &[&format!("{name} {rule}")]);
+    }
+    [0, 4, 0, 4].into_iter().for_each(|half| rig.store(SEND_CTRL + half, &[0; 4]));
+    assert_told(&mut rig, &[&format!("SendCtrl {rule}")]);
+}
+
+#[test]
+fn any_other_access_separates_writes_to_a_send_control() {
+    let between: [fn(&mut Rig); 4] = [
+        |rig| rig.write(SCRATCH, 0),
+        |rig| _ = rig.read(SEND_CTRL),
+        |rig| rig.write(buffer_offset(0), 0),
+        |rig| [PORT_SEND_CTRL, PORT_SEND_CTRL + PORT_2].into_iter().for_each(|port| rig.write(port, SEND_ENABLE)),
+    ];
+    for access in between {
+        let mut rig = Rig::active();
+        rig.write(SEND_CTRL, 0);
+        access(&mut rig);
+        rig.write(SEND_CTRL, 0);
+        assert_told(&mut rig, &[]);
+    }
+}

@@ -8,7 +8,7 @@ use qibemu_kit::chip::*;
 use qibemu_mad::Packet;
 use qibemu_mad::link::Change;
 
-const USES_EAGER: u64 = 1 << 31;
+pub const USES_EAGER: u64 = 1 << 31;
 pub const RHF_TID_ERROR: u64 = 1 << 57;
 const FLAGS: u64 = 0x7ff << 53;
 pub const CONTEXT_0_OVERFLOWS: u64 = 0x1_10e8;
@@ -122,22 +122,8 @@ fn a_full_eager_ring_still_delivers_headers() {
     rig.arrive(&send(8));
     assert_eq!(rig.offer(Port::One, &Packet::new(send(8)), WhenFull::Wait), Err(NoRoom));
     rig.arrive(&send(8));
-    assert_eq!(rig.rhf(0, 1), rhf(&send(8), 20, 2) | RHF_TID_ERROR);
+    assert_eq!(rig.rhf(0, 1), rhf(&send(8), 20, 2) | RHF_TID_ERROR | 1 << 16);
     assert_eq!((rig.errors(), rig.read(CONTEXT_0_OVERFLOWS)), ((1 << 12, 0), 1));
-}
-
-#[test]
-fn the_eager_ring_wraps_at_the_boards_share() {
-    for (board, share) in [(Board::Qle7340, 2048), (Board::Qle7342, 1024)] {
-        let mut rig = Rig::active_on(board);
-        (0..share).for_each(|index| rig.write(EAGER_ARRAY + index * 8, 1 << 37 | EAGER >> 11));
-        for count in 0..share + 2 {
-            rig.arrive(&send(4));
-            assert_eq!(rig.rhf(0, count % 32) >> 16 & 0xffff, 0x8000 | (count % share));
-            rig.write(RCV_HDR_HEAD, (count + 1) % 32 * 32);
-            rig.write(RCV_EGR_HEAD, count % share);
-        }
-    }
 }
 
 #[test]
@@ -218,7 +204,7 @@ fn damage_is_flagged_in_the_entry() {
 #[test]
 fn a_missing_small_or_unreachable_buffer_loses_only_the_payload() {
     for (entry, flag, errors) in [
-        (0, RHF_TID_ERROR, (0, 1 << 14)),
+        (0, RHF_TID_ERROR | USES_EAGER, (0, 1 << 14)),
         (1 << 37 | EAGER >> 11, 1 << 59, (0, 0)),
         (2 << 37 | 1, RHF_TID_ERROR, (INVALID_ADDRESS_ERR, 0)),
     ] {

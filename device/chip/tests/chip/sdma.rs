@@ -34,6 +34,7 @@ pub fn assert_sends(rig: &mut Rig, count: u64) {
 /// Takes a halted engine back to running, as the driver does.
 pub fn restart(rig: &mut Rig) {
     rig.write(PORT_SEND_CTRL, RUNNING | SDMA_HALT);
+    rig.write(SCRATCH, 0);
     rig.clear(PORT_SEND_CTRL, SDMA_ENABLE);
     rig.load_ring(0);
     rig.set(PORT_SEND_CTRL, SDMA_CLEANUP);

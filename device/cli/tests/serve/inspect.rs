@@ -49,7 +49,7 @@ fn activity_shows_rings_drops_and_events() {
     let activity = activity(&folder);
     let rings = &activity["adapters"][1]["rings"];
     assert_eq!(rings[1], json!({ "name": "headers 0", "head": 0, "tail": 3, "size": Rings::USUAL.entries }));
-    assert_eq!(rings[2], json!({ "name": "eager 0", "head": 0, "tail": 3, "size": 1024 }));
+    assert_eq!(rings[2], json!({ "name": "eager 0", "head": 0, "tail": 3, "size": 2048 }));
     let sending = &activity["adapters"][0]["rings"][0];
     assert!(sending["head"] == sending["tail"] && sending["head"] != 0 && sending["size"] == 256, "{sending}");
     assert_eq!([&activity["drops"][0]["reason"], &activity["drops"][0]["packets"]], [&json!("injected"), &json!(2)]);

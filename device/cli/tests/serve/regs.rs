@@ -56,7 +56,7 @@ fn other_words_are_searched_for_and_nonsense_is_refused() {
         assert!(folder.output(words).contains("SendDmaTail_0"));
     }
     assert!(folder.complaint("regs Scrach").contains("the nearest names are Scratch"));
-    assert!(folder.complaint("regs 0x48").contains("no register lies at offset 0x48"));
+    assert!(folder.complaint("regs 0xd0").contains("no register lies at offset 0xd0"));
     assert!(folder.complaint("regs Scratch ff").contains("hex needs 0x"));
     assert!(folder.complaint("regs Scratch 0x10000000000000000").contains("64 bits"));
 }

@@ -10,6 +10,7 @@ static void copy_to(void __iomem *bar, u64 address, u8 *page, const char *what)
 	*page = UNTOUCHED;
 	writeq(address, bar + SEND_BUF_AVAIL_ADDR);
 	writeq(SEND_BUF_AVAIL_UPD, bar + SEND_CTRL);
+	readq(bar + SEND_CTRL);
 	writeq(0, bar + SEND_CTRL);
 	readq(bar + SEND_CTRL);
 	pr_info("stray: %s %#llx %s\n", what, address, READ_ONCE(*page) == UNTOUCHED ? "untouched" : "written");

@@ -49,6 +49,8 @@ pub enum Mistake {
     EagerHeadOutsideRing { location: Location, value: u64, limit: u64 },
     #[error("context {0} is enabled in both RcvCtrl_0 and RcvCtrl_1, but can serve only one port")]
     ContextShared(Context),
+    #[error("{0} was written twice in a row, which the real chip does not allow; write Scratch in between")]
+    BackToBack(Location),
 }
 
 /// A mistake that halts a send DMA engine.

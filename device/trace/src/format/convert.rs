@@ -136,7 +136,7 @@ mod tests {
             (
                 Mistake::VARIANTS,
                 "no-register read-only counter-locked bus-master-off dma-fault buffer-busy past-buffer-end
-                 bad-trigger no-such-port sdma head-outside-ring eager-head-outside-ring context-shared",
+                 bad-trigger no-such-port sdma head-outside-ring eager-head-outside-ring context-shared back-to-back",
             ),
             (
                 DmaPurpose::VARIANTS,

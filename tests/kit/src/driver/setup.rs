@@ -13,7 +13,7 @@ pub struct Rings {
     /// In a header queue. One always stays empty.
     pub entries: u64,
     pub entry_words: u64,
-    /// How many entries of the eager array a context fills. The chip wraps at 2048, or at 1024 on a two-port board.
+    /// How many entries of the eager array a context fills. The chip wraps at 2048, or at 1024 while port 2 receives.
     pub eager_entries: u64,
 }
 
