@@ -66,6 +66,8 @@ pub struct Port {
     /// Its tables need no writing.
     pub has_tables: bool,
     pub needs_reregistration: bool,
+    /// It reads 0 there whatever is set, as iPXE does, and works all the same.
+    pub lacks_subnet_timeout: bool,
     /// The Sets of PortInfo in a row that had no effect.
     pub failed_sets: u8,
     /// What last went wrong with it.

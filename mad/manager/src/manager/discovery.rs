@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 
 use qibemu_mad::link::PortState;
-use qibemu_mad::smp::{GuidInfo, NodeInfo, NodeType, PKeyTable, PortInfo, Smp, SwitchInfo};
+use qibemu_mad::smp::{Capabilities, GuidInfo, NodeInfo, NodeType, PKeyTable, PortInfo, Smp, SwitchInfo};
 use qibemu_mad::{Guid, PKey, Status};
 
 use super::state::Manager;
@@ -135,6 +135,9 @@ impl Manager {
             self.sweep.subnet_changed();
         }
         if let SmpKind::SetPortInfo(state) = kind {
+            // One miss may be a setting that changed while the Set was under way.
+            let timeout_missed = info.subnet_timeout() == 0 && self.wanted_info(at).subnet_timeout() != 0;
+            self.view[at].lacks_subnet_timeout |= timeout_missed && self.view[at].failed_sets > 0;
             if self.wanted_info(at) == info && (state == PortState::NO_CHANGE || state == info.state()) {
                 self.view[at].failed_sets = 0;
             } else {
@@ -180,6 +183,11 @@ impl Manager {
         // A link that changed before the switch knew where to send traps has raised none.
         if kind.is_set() && old.is_some_and(|old| old.sm_lid() != info.sm_lid()) && self.view.is_switch(at.node) {
             self.exchange.ask(at, SmpKind::SwitchInfo);
+        }
+        // An adapter without the table need not answer, and iPXE's does not.
+        let has_sl_to_vl = info.capabilities().contains(Capabilities::SL_MAPPING);
+        if kind == SmpKind::PortInfo && has_sl_to_vl && !self.view.is_switch(at.node) {
+            self.exchange.ask(at, SmpKind::SlToVl);
         }
         if old.is_none() {
             self.sweep.topology_changed();

@@ -44,9 +44,9 @@ impl Manager {
     pub(super) fn read_node(&mut self, at: PortKey) {
         let at = self.view.end_port(at);
         self.exchange.ask(at, SmpKind::Description);
-        self.exchange.ask(at, SmpKind::SlToVl);
         self.exchange.ask(at, SmpKind::PortInfo);
         if self.view.is_switch(at.node) {
+            self.exchange.ask(at, SmpKind::SlToVl);
             self.exchange.ask(at, SmpKind::SwitchInfo);
         }
     }

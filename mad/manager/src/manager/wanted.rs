@@ -17,13 +17,14 @@ impl Manager {
         if let Some((own, manager)) = addresses.filter(|_| at == self.view.end_port(at)) {
             let mkey = self.settings.mkey.get(port.guid);
             let high_limit = self.settings.vl_high_limit.get(&port.guid).copied().unwrap_or(info.vl_high_limit());
+            let timeout = if port.lacks_subnet_timeout { 0 } else { *self.settings.subnet_timeout.get(port.guid) };
             info = info
                 .with_lid(own.base)
                 .with_lmc(own.lmc)
                 .with_sm_lid(manager.base)
                 .with_sm_sl(*self.settings.sm_sl.get(port.guid))
                 .with_prefix(self.settings.prefix)
-                .with_subnet_timeout(*self.settings.subnet_timeout.get(port.guid))
+                .with_subnet_timeout(timeout)
                 .with_vl_high_limit(high_limit)
                 .with_mkey(mkey.key)
                 .with_mkey_protection(mkey.protection)

@@ -135,6 +135,23 @@ fn a_port_that_never_changes_is_not_asked_without_end() {
     assert!(why.contains("does not change"), "{why}");
 }
 
+/// As iPXE's agent does.
+#[test]
+fn a_port_with_no_subnet_timeout_and_no_sl_to_vl_table_goes_active() {
+    let (mut rig, port) = (ring(&["north:0"]), Cell::new(port_at(PortState::INIT)));
+    for _ in 0..30 {
+        answer(&mut rig, |request| {
+            assert_ne!(request.attribute_id(), qibemu_mad::smp::SlToVl::ID);
+            if (request.method(), request.attribute_id()) == (Method::SET, PortInfo::ID) {
+                let set: PortInfo = request.attribute();
+                port.set(set.with_state(set.state().max(port.get().state())).with_subnet_timeout(0));
+            }
+            pose(request, node_info(1, Guid(9), 1), port.get())
+        });
+    }
+    assert_eq!(port.get().state(), PortState::ACTIVE);
+}
+
 /// Plugs `one` in again, which must come up while `a` answers every request at once with `reply`.
 fn assert_others_come_up(seconds: u32, reply: impl Fn(Smp, u16) -> Smp) -> Rig {
     let mut rig = ring(&["north:0"]);
