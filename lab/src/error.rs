@@ -148,6 +148,8 @@ pub enum Error {
     NotSaved(String),
     #[error("the saved lab cannot be restored: {0}")]
     NotRestored(Box<Error>),
+    #[error("a QEMU of your own is attached to {0}, and a checkpoint cannot hold its guest; end that QEMU first")]
+    Outsider(String),
     #[error("interrupted by {0}")]
     Interrupted(nix::sys::signal::Signal),
     #[error("a command for a guest must have a program, no NUL byte, and at most 1 MiB of arguments")]

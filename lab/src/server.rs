@@ -104,6 +104,12 @@ impl Server {
             .unwrap_or_else(|| Err(self.error("still has a client".into())))
     }
 
+    /// Fails while a QEMU of the user's has an adapter: that guest cannot go back in time with the lab.
+    pub(crate) fn check_no_outsider(&self) -> Result<()> {
+        let outsider = self.status()?.nodes.into_iter().skip(self.sockets.len()).find(|it| it.attached == Some(true));
+        outsider.map_or(Ok(()), |node| Err(Error::Outsider(node.name)))
+    }
+
     pub fn incidents(&self) -> Result<Incidents> {
         self.request(|client| client.incidents(None))
     }

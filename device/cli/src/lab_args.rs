@@ -194,6 +194,9 @@ struct SubnetArgs {
     /// The adapters' board
     #[arg(long, value_name = "qle7340|qle7342")]
     board: Option<OsString>,
+    /// One more adapter, for a QEMU that you start yourself. Repeat it for more
+    #[arg(long = "socket", value_name = "[NODE=]PATH")]
+    sockets: Vec<OsString>,
     /// Give an adapter a defect. The driver is then left for you to load
     #[arg(long, value_name = "[NODE=]DEFECT|blind")]
     broken: Vec<OsString>,
@@ -360,7 +363,8 @@ fn given<'a>(options: [(&'a str, &'a Option<OsString>); 2]) -> Vec<(&'a str, &'a
 impl SubnetArgs {
     /// Whether an option is meant to watch or to change how the guests come up.
     fn concerns_bring_up(&self) -> bool {
-        self.trace.is_some() || self.capture.is_some() || self.scenario.is_some() || !self.broken.is_empty()
+        let is_watched = self.trace.is_some() || self.capture.is_some();
+        is_watched || self.scenario.is_some() || !self.broken.is_empty() || !self.sockets.is_empty()
     }
 
     fn has_random_seed(&self) -> bool {
@@ -368,7 +372,7 @@ impl SubnetArgs {
     }
 
     fn plan(&self, qibemu: PathBuf) -> ServerPlan {
-        let Self { board, broken, topology, adapters, sm, scenario, seed, capture, trace } = self;
+        let Self { board, sockets, broken, topology, adapters, sm, scenario, seed, capture, trace } = self;
         let seed = if self.has_random_seed() { &None } else { seed };
         let options = [
             ("--board=", board),
@@ -380,6 +384,7 @@ impl SubnetArgs {
         ];
         let given = options.into_iter().filter_map(|(option, value)| Some((option, value.as_ref()?)));
         let word = |(option, value): (&str, &OsString)| [option.into(), value.clone()].into_iter().collect();
+        let given = given.chain(sockets.iter().map(|value| ("--socket=", value)));
         let args = given.chain(broken.iter().map(|value| ("--broken=", value))).map(word);
         let args = args.chain(adapters.iter().map(|name| format!("--adapter={name}").into())).collect();
         ServerPlan { qibemu, args, topology: topology.clone().map(Into::into) }

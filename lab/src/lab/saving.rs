@@ -29,6 +29,7 @@ impl Lab {
     pub fn save(&self, folder: &Path) -> Result<()> {
         self.nodes.iter().try_for_each(Node::check_alive)?;
         self.check_shares_allow_saving()?;
+        self.servers.iter().try_for_each(Server::check_no_outsider)?;
         // So that no report is half read.
         self.collect_findings(self.plan.scale(COMMAND_TIMEOUT))?;
         let saved = self.stop_and_save(folder).map_err(not_saved);
@@ -59,6 +60,7 @@ impl Lab {
     /// Finds what would make [`Self::restore`] fail and can be known while the guests still run.
     pub fn check_can_restore(&self, folder: &Path) -> Result<()> {
         self.plan.share_ids()?;
+        self.servers.iter().try_for_each(Server::check_no_outsider)?;
         let parts = self.plan.guests.iter().flat_map(|guest| [&guest.parts.kernel, &guest.parts.root_image]);
         parts.chain(&self.plan.root).try_for_each(|path| path.metadata().at("read", path).map(drop))?;
         SavedReader::open::<SavedLab>(folder)?.0.verify()
