@@ -16,6 +16,8 @@ const LIBVIRT_PACKAGES: &str = "coreutils dash libvirt-clients libvirt-daemon-dr
 const SYSTEMD_PACKAGES: &str = "base-files base-passwd coreutils dash dbus dnsmasq-base grep hostname iproute2 iputils-ping kmod \
     systemd-sysv udev util-linux";
 
+const NETBOOT_PACKAGES: &str = "dnsmasq-base ipxe linux-image-amd64";
+
 const SSH_PACKAGES: &str = "openssh-client openssh-server libnss-wrapper libuid-wrapper";
 const SSH_PROGRAMS: [&str; 5] =
     ["usr/bin/ssh", "usr/bin/ssh-keygen", "usr/sbin/sshd", "usr/lib/openssh/sshd-session", "usr/lib/openssh/sshd-auth"];
@@ -62,6 +64,21 @@ impl Cache {
             tree::write(&root.join("etc/machine-id"), "")
         })?;
         Ok(folder.join("root"))
+    }
+
+    /// The files of the packages that `qemu-configs/netboot` needs, with few of the kernel's modules.
+    /// This is much quicker than a new disk of tools.
+    pub fn netboot_files(&self) -> Result<PathBuf> {
+        let step = Step::new("netboot", "Fetching iPXE", &["1", NETBOOT_PACKAGES], &["usr/lib/ipxe/ipxe.lkrn"]);
+        self.provide(&step, |dirs| {
+            let root = dirs.scratch.join("tree");
+            debian::extract(dirs, Suite::Trixie, NETBOOT_PACKAGES, &root)?;
+            let releases = tree::list(&root.join("usr/lib/modules"))?;
+            let drivers = releases.iter().map(|it| format!("usr/lib/modules/{}/kernel/drivers", tree::name(it)));
+            let modules = drivers.flat_map(|folder| ["dca", "infiniband"].map(|name| format!("{folder}/{name}")));
+            let programs = ["boot", "usr/lib/ipxe", "usr/lib/x86_64-linux-gnu", "usr/sbin/dnsmasq"].map(String::from);
+            modules.chain(programs).try_for_each(|path| tree::relocate(&root.join(&path), &dirs.out.join(&path)))
+        })
     }
 
     /// The folder that holds `ssh`, `ssh-keygen`, `sshd` and its two helpers.

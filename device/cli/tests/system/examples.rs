@@ -9,7 +9,7 @@ use qibemu_lab::Cache;
 use qibemu_suite::{Group, Machine, Outcome, Shell, Tag, Test, TestEnv, assert_contains};
 
 use crate::command::{call, finish, qibemu, write_script};
-use crate::{debian_host, own_tests};
+use crate::{debian_host, netboot, own_tests};
 
 const SCRIPT: &str = "run-guest.sh";
 const DOMAIN: &str = "libvirt-domain.xml";
@@ -25,6 +25,7 @@ pub fn group() -> Group {
         test(SCRIPT, &[], |env| the_script_explains_what_is_missing(env).and_then(|()| the_script_boots_a_guest(env))),
         test(DOMAIN, &[], |env| the_domain_matches_qemu_args(env).and_then(|()| libvirt_starts_the_domain(env))),
         test(UNIT, &[], the_unit_serves_its_group),
+        test("netboot", &[], netboot::a_qle7340_boots_under_the_built_in_manager),
         test("networkd", &[Tag::Long], systemd_networkd_runs_ipoib_in_the_users_own_root),
         test("mpi", &[Tag::Long], |env| the_check_holds(env, &example("mpi/check.sh"))),
         test("psm", &[Tag::Long], |env| the_check_holds(env, &example("psm/check.sh"))),
@@ -47,7 +48,7 @@ pub fn group() -> Group {
     Group::Separate { name: "examples", tests }
 }
 
-fn example(name: &str) -> PathBuf {
+pub fn example(name: &str) -> PathBuf {
     Path::new(env!("CARGO_MANIFEST_DIR")).join("../../qemu-configs").join(name)
 }
 

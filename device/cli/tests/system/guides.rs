@@ -34,6 +34,8 @@ pub fn group() -> Group {
         #[Long]
         test_storage,
         #[Long]
+        boot_over_infiniband,
+        #[Long]
         linux_bugs,
     ];
     Group::Separate { name: "guides", tests }
@@ -116,6 +118,14 @@ fn test_storage(env: &mut TestEnv) -> Outcome {
     let mut page = Page::read("guide/test-storage.md")?;
     page.replace("~/qibemu", &quote(&repository()));
     Shell::start(env, &[])?.follow_all(&page)
+}
+
+fn boot_over_infiniband(env: &mut TestEnv) -> Outcome {
+    let (mut shell, mut page) = (Shell::start(env, &[])?, Page::read("guide/boot-over-infiniband.md")?);
+    page.replace("~/qibemu", &quote(&repository()));
+    page.replace("qemu-system-x86_64", &quote(&Machine::NEW.guest(env)?.parts.qemu));
+    shell.run("trap 'kill $(jobs -p) 2>/dev/null || true; qibemu lab down &>/dev/null' EXIT")?;
+    shell.follow_all(&page)
 }
 
 fn debug_a_kernel(env: &mut TestEnv) -> Outcome {

@@ -14,6 +14,7 @@ mod kernels;
 mod kvm;
 mod labs;
 mod modules;
+mod netboot;
 mod own_tests;
 mod runs;
 mod timeline;
@@ -34,6 +35,6 @@ fn main() -> ExitCode {
     groups.extend([runs::group(), verdicts::group(), kept_files::group(), warm::group()]);
     groups.extend([examples::group(), course::group(), boards::group(), views::group(), timeline::group()]);
     groups.extend([guides::group(), host::group(), kvm::group(), labs::group(), modules::group()]);
-    groups.extend([own_tests::group(), kernels::group(), debugging::group(), clones::group()]);
+    groups.extend([own_tests::group(), kernels::group(), debugging::group(), clones::group(), netboot::group()]);
     qibemu_suite::run(Arguments::from_args(), qibemu_suite::cases(&env, groups)).exit_code()
 }
