@@ -2,32 +2,9 @@
 
 use crate::smp::{
     GuidInfo, LinearForwarding, MulticastForwarding, NodeDescription, NodeInfo, PKeyTable, PortInfo, SlToVl, SmInfo,
-    SwitchInfo,
+    SwitchInfo, VlArbitration,
 };
-use crate::{Attribute, Lid, PortNumber};
-
-/// Gives a record access to the attribute that starts at one of its bytes.
-macro_rules! embeds {
-    ($($record:ident.$field:ident: $type:ident = $offset:literal;)*) => {$(
-        const _: () = assert!($offset + $type::SIZE <= $record::SIZE);
-
-        impl $record {
-            #[doc = concat!("The [`", stringify!($type), "`] that it holds.")]
-            pub fn $field(&self) -> $type {
-                $type::read(&self.0[$offset..])
-            }
-
-            pastey::paste! {
-                #[doc = concat!("A copy that holds this [`", stringify!($type), "`].")]
-                #[must_use]
-                pub fn [<with_ $field>](mut self, value: &$type) -> Self {
-                    self.0[$offset..][..$type::SIZE].copy_from_slice(value.bytes());
-                    self
-                }
-            }
-        }
-    )*};
-}
+use crate::{Lid, PortNumber};
 
 embeds! {
     NodeRecord.info: NodeInfo = 4;
@@ -40,6 +17,7 @@ embeds! {
     SmInfoRecord.info: SmInfo = 4;
     GuidInfoRecord.table: GuidInfo = 8;
     PKeyTableRecord.table: PKeyTable = 8;
+    VlArbitrationRecord.table: VlArbitration = 8;
 }
 
 wire_format! {
@@ -194,3 +172,18 @@ wire_format! {
 }
 
 record! { PKeyTableRecord = 0x0033, [16, 16, 8, 24, 512], LID = 0, BLOCK = 1, PORT = 2 }
+
+wire_format! {
+    /// A block of the table by which a port's lanes take turns.
+    pub struct VlArbitrationRecord[72] {
+        /// The LID of the port, or of its switch.
+        lid: Lid = 0, 16;
+        /// The port.
+        output: PortNumber = 16, 8;
+        /// 1 and 2 are of low priority, 3 and 4 of high.
+        block: u8 = 24, 8;
+    }
+    also table
+}
+
+record! { VlArbitrationRecord = 0x0036, [16, 8, 8, 32, 512], LID = 0, OUTPUT = 1, BLOCK = 2, TABLE = 4 }

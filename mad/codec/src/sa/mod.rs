@@ -20,23 +20,52 @@ macro_rules! record {
     };
 }
 
+/// Gives a record access to the attribute that starts at one of its bytes.
+macro_rules! embeds {
+    ($($record:ident.$field:ident: $type:ident = $offset:literal;)*) => {$(
+        const _: () = assert!($offset + $type::SIZE <= $record::SIZE);
+
+        impl $record {
+            #[doc = concat!("The [`", stringify!($type), "`] that it holds.")]
+            pub fn $field(&self) -> $type {
+                <$type as $crate::Attribute>::read(&self.0[$offset..])
+            }
+
+            pastey::paste! {
+                #[doc = concat!("A copy that holds this [`", stringify!($type), "`].")]
+                #[must_use]
+                pub fn [<with_ $field>](mut self, value: &$type) -> Self {
+                    self.0[$offset..][..$type::SIZE].copy_from_slice($crate::Attribute::bytes(value));
+                    self
+                }
+            }
+        }
+    )*};
+}
+
 mod codes;
+mod events;
 mod inventory;
 mod routes;
+mod services;
 
 use std::fmt;
 
 pub use self::codes::{JoinState, RateCode, Selector, status};
+pub use self::events::{InformInfo, InformInfoRecord, ReportedNotice};
 pub use self::inventory::{
     GuidInfoRecord, LinearForwardingRecord, LinkRecord, MulticastForwardingRecord, NodeRecord, PKeyTableRecord,
-    PortInfoRecord, SlToVlRecord, SmInfoRecord, SwitchInfoRecord,
+    PortInfoRecord, SlToVlRecord, SmInfoRecord, SwitchInfoRecord, VlArbitrationRecord,
 };
-pub use self::routes::{McMemberRecord, PathRecord};
+pub use self::routes::{McMemberRecord, MultiPathRecord, PathRecord};
+pub use self::services::ServiceRecord;
 pub use crate::pma::ClassPortInfo;
 use crate::{Attribute, AttributeId, Class, Mad, Method, Status, rmpp, wire};
 
 /// The capability of an administrator that keeps multicast groups.
 pub const MULTICAST: u16 = 1 << 9;
+/// The capability of an administrator that answers a [`MultiPathRecord`].
+pub const MULTIPATH: u16 = 1 << 10;
 /// The capability of an administrator that obeys [`PortInfoRecord::MATCH_CAPABILITY_BITS`].
 pub const CAPABILITY_MATCH: u16 = 1 << 13;
 /// In [`ClassPortInfo::capability_mask2`]: it accepts [`JoinState::SEND_ONLY_FULL`].

@@ -1,8 +1,8 @@
 //! The records that say how to reach a port or a group.
 
-use super::{JoinState, RateCode, Selector};
+use super::{Components, JoinState, RateCode, Selector};
 use crate::link::Mtu;
-use crate::{Gid, Lid, PKey};
+use crate::{Gid, Lid, PKey, wire};
 
 wire_format! {
     /// What a packet's headers need to get from one port to another (15.2.5.16).
@@ -57,6 +57,61 @@ record! {
     SERVICE_ID_HIGH = 0, SERVICE_ID_LOW = 1, DGID = 2, SGID = 3, DLID = 4, SLID = 5, RAW = 6, FLOW_LABEL = 8,
     HOP_LIMIT = 9, TRAFFIC_CLASS = 10, REVERSIBLE = 11, PATH_COUNT = 12, PKEY = 13, QOS_CLASS = 14, SL = 15,
     MTU_SELECTOR = 16, MTU = 17, RATE_SELECTOR = 18, RATE = 19, LIFETIME_SELECTOR = 20, LIFETIME = 21, PREFERENCE = 22
+}
+
+wire_format! {
+    /// A query for paths from any of some ports to any of some others, with the GIDs that one MAD can hold
+    /// (15.2.5.20). It also has the fields of a [`PathRecord`] that describe a path, which [`Self::as_path`] gives.
+    pub struct MultiPathRecord[200] {
+        /// NumbPath: the most paths wanted in all.
+        path_count: u8 = 41, 7;
+        /// 1 asks for paths that have as little in common as can be.
+        independence: u8 = 112, 2;
+        /// How many of its GIDs are sources. They come first.
+        source_count: u8 = 120, 8;
+        /// How many are destinations.
+        destination_count: u8 = 128, 8;
+    }
+}
+
+record! {
+    MultiPathRecord = 0x003a, [1, 3, 20, 8, 8, 1, 7, 16, 12, 4, 2, 6, 2, 6, 2, 6, 8, 2, 6, 8, 8, 56],
+    PATH_COUNT = 6, SERVICE_ID_HIGH = 16, SOURCE_COUNT = 19, DESTINATION_COUNT = 20, SERVICE_ID_LOW = 21
+}
+
+impl MultiPathRecord {
+    /// How many GIDs it has room for.
+    pub const MAX_GIDS: usize = 11;
+
+    const fn gid_offset(index: usize) -> usize {
+        192 + 128 * index
+    }
+
+    /// Each place for a GID, used or not.
+    pub fn gids(&self) -> impl Iterator<Item = Gid> {
+        (0..Self::MAX_GIDS).map(|index| wire::get(&self.0, Self::gid_offset(index), 128))
+    }
+
+    /// A copy that starts with as many of these GIDs as fit.
+    #[must_use]
+    pub fn with_gids(mut self, gids: impl IntoIterator<Item = Gid>) -> Self {
+        for (index, gid) in (0..Self::MAX_GIDS).zip(gids) {
+            wire::set(&mut self.0, Self::gid_offset(index), 128, gid);
+        }
+        self
+    }
+
+    /// The same query as a path's, with no ends. The fields from RawTraffic to the lifetime lie alike in both.
+    pub fn as_path(&self, components: Components) -> (PathRecord, Components) {
+        let mut path = PathRecord::default();
+        path.0[44..57].copy_from_slice(&self.0[..13]);
+        path.0[0] = self.0[13];
+        path.0[1..8].copy_from_slice(&self.0[17..24]);
+        let moved = |from, to| if components.contains(from) { to } else { Components(0) };
+        let service = moved(Self::SERVICE_ID_HIGH, PathRecord::SERVICE_ID_HIGH)
+            | moved(Self::SERVICE_ID_LOW, PathRecord::SERVICE_ID_LOW);
+        (path, Components((components.0 & 0xffff) * PathRecord::RAW.0) | service)
+    }
 }
 
 wire_format! {

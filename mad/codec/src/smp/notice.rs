@@ -12,6 +12,10 @@ attributes! {
 wire_code! {
     /// The number of a generic trap (14.2.5.1).
     pub struct Trap(u16) {
+        GID_IN_SERVICE = 64, "GID in service";
+        GID_OUT_OF_SERVICE = 65, "GID out of service";
+        GROUP_CREATED = 66, "multicast group created";
+        GROUP_DELETED = 67, "multicast group deleted";
         LINK_CHANGED = 128, "link state changed";
         LINK_INTEGRITY = 129, "link integrity threshold reached";
         BUFFER_OVERRUN = 130, "buffer overrun threshold reached";
@@ -34,10 +38,14 @@ wire_format! {
         severity: u8 = 1, 7;
         /// The kind of node that sent it. For a vendor's trap, this is the last byte of the vendor's ID.
         producer: NodeType = 24, 8;
+        /// That field whole: the kind of node, 4 for a manager, or the vendor's ID.
+        producer_id: u32 = 8, 24, hex;
         /// What happened.
         trap: Trap = 32, 16;
         /// The LID of the port that sent it.
         issuer: Lid = 48, 16;
+        /// Traps 64 to 67: the port or the group.
+        gid: Gid = 128, 128;
         /// Trap 128: the switch whose link changed.
         switch_lid: Lid = 80, 16;
         /// Traps 129 to 145: the port concerned. Traps 256 to 259: the source of the offending packet.
@@ -89,6 +97,9 @@ impl fmt::Display for Notice {
         }
         write!(f, "trap {} ({}) from LID {}", self.trap().0, self.trap(), self.issuer())?;
         match self.trap() {
+            Trap::GID_IN_SERVICE | Trap::GID_OUT_OF_SERVICE | Trap::GROUP_CREATED | Trap::GROUP_DELETED => {
+                write!(f, ": {}", self.gid())
+            }
             Trap::LOCAL_CHANGE => write!(f, ": capabilities {:?}", self.capabilities()),
             Trap::BAD_MKEY => write!(f, ": {} of {} from LID {}", self.method(), self.attribute_id(), self.lid()),
             Trap::BAD_PKEY | Trap::BAD_QKEY => write!(f, ": key {:#x} from LID {}", self.key(), self.lid()),

@@ -3,8 +3,8 @@
 use qibemu_mad::link::{Mtu, Rate, Speeds, Widths};
 use qibemu_mad::rmpp::{Header, Kind, Reason};
 use qibemu_mad::sa::*;
-use qibemu_mad::smp::NodeDescription;
-use qibemu_mad::{Attribute, Lid, Method, PKey, PortNumber};
+use qibemu_mad::smp::{NodeDescription, Trap};
+use qibemu_mad::{Attribute, Lid, Method, PKey, PortNumber, Qpn};
 
 use crate::{GID_0, GID_1, GIDS, padded, zeros};
 
@@ -58,6 +58,33 @@ fn member_record() {
 }
 
 #[test]
+fn service_record() {
+    layout! {
+        ServiceRecord, format!("01020304 05060708 {GID_0} 80010000 11121314 {} 21 {} 31 {} 41 {} 51 {} 61", zeros(15), zeros(79), zeros(15), zeros(15), zeros(15)),
+        service_id: 0x0102_0304_0506_0708, gid: GIDS[0], pkey: PKey(0x8001), lease: 0x1112_1314, key: 0x21, data8: 0x31,
+        data16: 0x41, data32: 0x51, data64: 0x61,
+    }
+}
+
+#[test]
+fn inform_info() {
+    layout! {
+        InformInfo, format!("{GID_0} 11121314 00000102 21222324 31323312 00414243"),
+        gid: GIDS[0], first_lid: Lid(0x1112), last_lid: Lid(0x1314), generic: 1, subscribe: 2, severity: 0x2122,
+        trap: Trap(0x2324), qp: Qpn(0x31_3233), response_time: 18, producer_id: 0x41_4243,
+    }
+    layout!(InformInfoRecord, format!("{GID_0} 1112"), subscriber: GIDS[0], number: 0x1112);
+}
+
+#[test]
+fn multipath_record() {
+    layout!(MultiPathRecord, "00000000 00050000 00000000 00004002 03", path_count: 5, independence: 1, source_count: 2, destination_count: 3);
+    let record = MultiPathRecord::default().with_gids(GIDS);
+    assert_eq!(record.as_bytes()[..], padded(&format!("{} {GID_0} {GID_1}", zeros(24)), 200));
+    assert!(record.gids().take(2).eq(GIDS));
+}
+
+#[test]
 fn the_addresses_that_start_the_other_records() {
     let (lid, port) = (Lid(0x1112), PortNumber(0x13));
     layout!(PortInfoRecord, "11121380", lid: lid, port: port, options: 0x80);
@@ -67,6 +94,7 @@ fn the_addresses_that_start_the_other_records() {
     layout!(MulticastForwardingRecord, "11129123", lid: lid, position: 9, block: 0x123);
     layout!(SmInfoRecord, "1112", lid: lid);
     layout!(LinkRecord, "11121314 1516", from_lid: lid, from_port: port, to_port: PortNumber(0x14), to_lid: Lid(0x1516));
+    layout!(VlArbitrationRecord, "11121304", lid: lid, output: port, block: 4);
     layout!(GuidInfoRecord, "111203", lid: lid, block: 3);
     layout!(PKeyTableRecord, "11120102 13", lid: lid, block: 0x102, port: port);
 }
@@ -93,6 +121,10 @@ fn each_record_has_its_number_and_holds_its_attribute_in_its_place() {
         SmInfoRecord = 0x18, info at 4..25;
         GuidInfoRecord = 0x30, table at 8..72;
         PKeyTableRecord = 0x33, table at 8..72;
+        VlArbitrationRecord = 0x36, table at 8..72;
+        InformInfoRecord = 0xf3, info at 24..60;
+        ReportedNotice = 0x02, notice at 0..64;
+        ServiceRecord = 0x31, name at 48..112;
     }
     assert_eq!([LinkRecord::ID, PathRecord::ID, McMemberRecord::ID].map(|id| id.0), [0x20, 0x35, 0x38]);
 }
@@ -125,6 +157,10 @@ fn each_bit_of_the_component_mask_selects_its_field() {
     selects!(GuidInfoRecord: 1 at 2 & 0xff, 4 at 8 & 0x80, 11 at 71 & 1);
     selects!(PKeyTableRecord: 1 at 3 & 1, 2 at 4 & 0xff);
     selects!(SlToVlRecord: 1 at 2 & 0xff, 2 at 3 & 0xff);
+    selects!(VlArbitrationRecord: 1 at 2 & 0xff, 2 at 3 & 0xff);
+    selects!(ServiceRecord: 2 at 25 & 1, 4 at 31 & 1, 5 at 47 & 1, 6 at 111 & 1, 7 at 112 & 1, 23 at 129 & 1, 36 at 175 & 1);
+    selects!(InformInfoRecord: 1 at 17 & 1, 3 at 39 & 1, 8 at 47 & 1, 10 at 51 & 1, 11 at 54 & 1, 15 at 59 & 1);
+    selects!(MultiPathRecord: 6 at 5 & 1, 16 at 13 & 1, 19 at 15 & 1, 20 at 16 & 1, 21 at 23 & 1);
     selects!(LinkRecord: 1 at 2 & 0xff, 2 at 3 & 0xff, 3 at 5 & 1);
 }
 
