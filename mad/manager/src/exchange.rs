@@ -159,6 +159,10 @@ impl Exchange {
         self.open_at(at).any(SmpKind::concerns_port)
     }
 
+    pub fn is_open(&self, request: SmpRequest) -> bool {
+        self.entries.contains_key(&request)
+    }
+
     pub fn open(&self) -> impl Iterator<Item = SmpRequest> {
         self.entries.keys().copied()
     }

@@ -5,7 +5,7 @@
 use qibemu_mad::link::PortState;
 use qibemu_mad::smp::{
     GuidInfo, LinearForwarding, MulticastForwarding, NodeDescription, NodeInfo, PKeyTable, PortInfo, SlToVl, SmControl,
-    SmInfo, SwitchInfo,
+    SmInfo, SwitchInfo, VlArbitration,
 };
 use qibemu_mad::{Attribute, AttributeId};
 use serde::{Deserialize, Serialize};
@@ -29,6 +29,10 @@ pub enum SmpKind {
     /// PortInfo again, because the port has reported a change.
     Refresh,
     SlToVl,
+    /// A block of the VL arbitration table, for which a query waits.
+    Arbitration {
+        block: u8,
+    },
     SwitchInfo,
     /// The SMInfo of a manager that has just been found.
     Manager,
@@ -64,7 +68,15 @@ impl SmpKind {
     /// Whether a sweep waits for the answer. A guest can cause the other kinds at will, and must not delay
     /// the rest of the subnet that way.
     pub fn holds_sweep(self) -> bool {
-        !matches!(self, Self::Refresh | Self::Description | Self::Watch | Self::Control(_) | Self::SetMulticast { .. })
+        !matches!(
+            self,
+            Self::Refresh
+                | Self::Description
+                | Self::Arbitration { .. }
+                | Self::Watch
+                | Self::Control(_)
+                | Self::SetMulticast { .. }
+        )
     }
 
     /// Whether the answer to a multicast join waits for it.
@@ -90,6 +102,7 @@ impl SmpKind {
             Self::Description => NodeDescription::ID,
             Self::PortInfo | Self::Refresh | Self::SetPortInfo(_) | Self::Reregister => PortInfo::ID,
             Self::SlToVl | Self::SetSlToVl => SlToVl::ID,
+            Self::Arbitration { .. } => VlArbitration::ID,
             Self::SwitchInfo | Self::SetTops | Self::ClearChange => SwitchInfo::ID,
             Self::Manager | Self::Watch | Self::Control(_) => SmInfo::ID,
             Self::SetPKeys => PKeyTable::ID,

@@ -73,10 +73,10 @@ impl Partitions {
     }
 }
 
-/// Whether only the administrator may create this group.
-pub fn is_broadcast(mgid: Gid) -> bool {
+/// The broadcast group of the partition that an MGID of IPoIB names.
+pub fn broadcast_gid_for(mgid: Gid) -> Gid {
     let [_, _, _, _, high, low, ..] = mgid.0.to_be_bytes();
-    mgid == broadcast_gid(PKey(u16::from_be_bytes([high, low])))
+    broadcast_gid(PKey(u16::from_be_bytes([high, low])))
 }
 
 /// If no multicast LID is free, the next change to the subnet tries again.

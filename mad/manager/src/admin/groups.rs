@@ -3,9 +3,11 @@
 use std::collections::{BTreeMap, BTreeSet};
 
 use qibemu_mad::sa::{JoinState, McMemberRecord, status};
+use qibemu_mad::smp::Trap;
 use qibemu_mad::{Gid, Guid, Lid, Status};
 use serde::{Deserialize, Serialize};
 
+use super::events::Event;
 use super::query::belongs;
 use crate::view::View;
 
@@ -37,6 +39,13 @@ pub struct Group {
     pub members: BTreeMap<MemberId, Member>,
 }
 
+impl Group {
+    /// Whether the port is a member under any of its GUIDs.
+    pub fn has_port(&self, port: Guid) -> bool {
+        self.members.range(MemberId { port, guid: Guid(0) }..).next().is_some_and(|(id, _)| id.port == port)
+    }
+}
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct Groups {
     by_lid: BTreeMap<Lid, Group>,
@@ -47,6 +56,8 @@ pub struct Groups {
     /// How many multicast LIDs every switch can forward. `None` if no switch sets a limit.
     capacity: Option<u16>,
     changed: BTreeSet<Lid>,
+    /// The creations and deletions that are yet to be reported.
+    pub events: Vec<Event>,
 }
 
 impl Groups {
@@ -90,12 +101,14 @@ impl Groups {
 
     /// Adds a group whose MGID and MLID are free.
     pub fn create(&mut self, record: McMemberRecord, permanent: bool) {
+        self.events.push(event(Trap::GROUP_CREATED, &record));
         self.by_gid.insert(record.mgid(), record.mlid());
         self.by_lid.insert(record.mlid(), Group { record, permanent, members: BTreeMap::new() });
     }
 
     pub fn delete(&mut self, mlid: Lid) {
         let Some(group) = self.by_lid.remove(&mlid) else { return };
+        self.events.push(event(Trap::GROUP_DELETED, &group.record));
         self.by_gid.remove(&group.record.mgid());
         group.members.keys().for_each(|id| self.uncount(mlid, id.port));
     }
@@ -134,7 +147,6 @@ impl Groups {
         self.delete_if_abandoned(mlid);
     }
 
-    /// For a port that left the subnet or fell back to Init, which voids what it had joined.
     pub fn remove_port(&mut self, port: Guid) {
         if self.memberships.contains_key(&port) {
             self.remove_members(|_, id| id.port == port);
@@ -173,6 +185,10 @@ impl Groups {
             self.memberships.insert(port, count - 1);
         }
     }
+}
+
+fn event(trap: Trap, group: &McMemberRecord) -> Event {
+    Event { trap, gid: group.mgid(), audience: vec![group.pkey()] }
 }
 
 #[cfg(test)]

@@ -4,38 +4,43 @@
 
 use qibemu_mad::sa::{
     Components, GuidInfoRecord, LinearForwardingRecord, LinkRecord, MulticastForwardingRecord, NodeRecord,
-    PKeyTableRecord, PortInfoRecord, SlToVlRecord, SmInfoRecord, SwitchInfoRecord,
+    PKeyTableRecord, PortInfoRecord, SlToVlRecord, SmInfoRecord, SwitchInfoRecord, status,
 };
 use qibemu_mad::smp::{GuidInfo, LinearForwarding, PKeyTable};
 use qibemu_mad::{Lid, PortNumber, Status};
 
 use super::query::Query;
-use crate::view::{BLOCK_GROUPS, MASK_PORTS, Node, Port};
+use crate::view::{BLOCK_GROUPS, MASK_PORTS, Node, Port, PortKey};
 
 /// Each of these records starts with a LID.
 const LID: Components = NodeRecord::LID;
 
 /// An end port that a request is about.
-struct Subject<'a> {
-    lid: Lid,
-    number: PortNumber,
+pub struct Subject<'a> {
+    pub lid: Lid,
+    pub at: PortKey,
     port: &'a Port,
     node: &'a Node,
 }
 
 impl<'a> Subject<'a> {
     /// The ports that its LID stands for: all those of a switch, or itself.
-    fn ports(&self) -> impl Iterator<Item = (PortNumber, &'a Port)> {
-        self.node.ports().filter(|&(number, _)| self.node.switch.is_some() || number == self.number)
+    pub fn ports(&self) -> impl Iterator<Item = (PortNumber, &'a Port)> {
+        self.node.ports().filter(|&(number, _)| self.node.switch.is_some() || number == self.at.number)
+    }
+
+    /// For the port numbers of a lane table, which mean nothing on an adapter.
+    pub fn unless_switch(&self, components: Components) -> Components {
+        if self.node.switch.is_some() { Components(0) } else { components }
     }
 }
 
-fn subjects<'a>(query: &mut Query<'a>) -> Result<impl Iterator<Item = Subject<'a>> + use<'a>, Status> {
+pub fn subjects<'a>(query: &mut Query<'a>) -> Result<impl Iterator<Item = Subject<'a>> + use<'a>, Status> {
     let view = query.view;
     let ports = query.end_ports(query.given(LID, query.request.attribute::<NodeRecord>().lid()))?;
-    Ok(ports.into_iter().filter_map(|(key, port)| {
-        Some(Subject { lid: port.info.lid(), number: key.number, port, node: view.node(key.node)? })
-    }))
+    Ok(ports
+        .into_iter()
+        .filter_map(|(at, port)| Some(Subject { lid: port.info.lid(), at, port, node: view.node(at.node)? })))
 }
 
 /// The blocks of a table of `capacity` entries that starts with `entries`.
@@ -44,8 +49,8 @@ fn blocks<T: Copy, B: FromIterator<T>>(entries: &[T], capacity: usize, size: usi
 }
 
 pub fn nodes(query: &mut Query) -> Result<(), Status> {
-    subjects(query)?.try_for_each(|Subject { lid, number, port, node }| {
-        let info = node.info.with_port_guid(port.guid).with_local_port(number);
+    subjects(query)?.try_for_each(|Subject { lid, at, port, node }| {
+        let info = node.info.with_port_guid(port.guid).with_local_port(at.number);
         query.offer(&NodeRecord::default().with_lid(lid).with_info(&info).with_description(&node.description), LID)
     })
 }
@@ -57,7 +62,7 @@ pub fn ports(query: &mut Query) -> Result<(), Status> {
     let settled = LID | PortInfoRecord::OPTIONS | required.map_or(LID, |_| PortInfoRecord::CAPABILITIES);
     for subject in subjects(query)? {
         for (number, port) in subject.ports() {
-            if required.is_none_or(|bits| number == subject.number && port.info.capabilities().contains(bits)) {
+            if required.is_none_or(|bits| number == subject.at.number && port.info.capabilities().contains(bits)) {
                 let record = PortInfoRecord::default().with_lid(subject.lid).with_port(number);
                 query.offer(&record.with_info(&port.info.with_mkey(0)), settled)?;
             }
@@ -69,9 +74,11 @@ pub fn ports(query: &mut Query) -> Result<(), Status> {
 pub fn lanes(query: &mut Query) -> Result<(), Status> {
     for subject in subjects(query)? {
         let last_input = if subject.node.switch.is_some() { subject.node.info.port_count() } else { 0 };
-        for (output, port) in subject.ports() {
+        let settled = LID | subject.unless_switch(SlToVlRecord::INPUT | SlToVlRecord::OUTPUT);
+        for (number, port) in subject.ports() {
+            let output = if subject.node.switch.is_some() { number } else { PortNumber(0) };
             let record = SlToVlRecord::default().with_lid(subject.lid).with_output(output).with_table(&port.sl_to_vl);
-            (0..=last_input).try_for_each(|input| query.offer(&record.with_input(PortNumber(input)), LID))?;
+            (0..=last_input).try_for_each(|input| query.offer(&record.with_input(PortNumber(input)), settled))?;
         }
     }
     Ok(())
@@ -148,11 +155,15 @@ pub fn guids(query: &mut Query) -> Result<(), Status> {
     Ok(())
 }
 
+/// Only a trusted requester may read them (15.4.1.2).
 pub fn pkeys(query: &mut Query) -> Result<(), Status> {
+    if !query.is_trusted() {
+        return Err(status::INVALID_REQUEST);
+    }
     for subject in subjects(query)? {
         for (number, port) in subject.ports() {
             let capacity = match &subject.node.switch {
-                Some(switch) if number != subject.number => switch.info.enforcement_capacity(),
+                Some(switch) if number != subject.at.number => switch.info.enforcement_capacity(),
                 _ => subject.node.info.partition_capacity(),
             };
             let record = PKeyTableRecord::default().with_lid(subject.lid).with_port(number);

@@ -1,9 +1,10 @@
 //! Path records, each worked out on demand by following the forwarding tables (15.2.5.16).
 
-use qibemu_mad::sa::{Components, McMemberRecord, PathRecord, Record};
-use qibemu_mad::{Gid, Lid, Method, Status, Vl};
+use qibemu_mad::sa::{Components, PathRecord, Record, status};
+use qibemu_mad::{Gid, Lid, Method, PKey, Status, Vl};
 
-use super::groups::Groups;
+use super::broadcast::LINK_LOCAL_SCOPE;
+use super::groups::{Group, Groups};
 use super::quality::{Constraints, Quality};
 use super::query::{Query, belongs, common_key, keys};
 use crate::view::{Port, PortKey, View};
@@ -11,8 +12,10 @@ use crate::view::{Port, PortKey, View};
 /// Tracing a path both ways costs about as much as examining this many records.
 const WORK_PER_PATH: usize = 4;
 
+const SERVICE_ID: Components = Components(PathRecord::SERVICE_ID_HIGH.0 | PathRecord::SERVICE_ID_LOW.0);
+
 /// One end of a path, under the names that the request uses for it.
-struct End<'a> {
+pub struct End<'a> {
     key: PortKey,
     port: &'a Port,
     gid: Gid,
@@ -22,29 +25,54 @@ struct End<'a> {
 
 pub fn search(query: &mut Query, groups: &Groups) -> Result<(), Status> {
     let asked: PathRecord = query.request.attribute();
-    let constraints = Constraints::for_path(query)?;
+    let constraints = constraints(query)?;
+    let (sgid, slid) = (query.given(PathRecord::SGID, asked.sgid()), query.given(PathRecord::SLID, asked.slid()));
     let (dgid, dlid) = (query.given(PathRecord::DGID, asked.dgid()), query.given(PathRecord::DLID, asked.dlid()));
-    let sources =
-        ends(query, query.given(PathRecord::SGID, asked.sgid()), query.given(PathRecord::SLID, asked.slid()))?;
 
     if dgid.is_some_and(Gid::is_multicast) || dlid.is_some_and(Lid::is_multicast) {
         let group = dgid.map_or_else(|| groups.get(asked.dlid()), |mgid| groups.find(mgid));
         let Some(group) = group.filter(|group| query.sees_partition(group.record.pkey())) else { return Ok(()) };
-        return sources.iter().try_for_each(|source| to_group(query, &constraints, source, &group.record));
+        if sgid.is_some() || slid.is_some() {
+            let is_member = |source: &End| group.has_port(source.port.guid);
+            if !ends(query, sgid, slid)?.iter().any(is_member) {
+                return Ok(());
+            }
+        }
+        return to_group(query, &constraints, group);
     }
 
-    let destinations = ends(query, dgid, dlid)?;
-    query.check_work(sources.len() * destinations.len() * WORK_PER_PATH)?;
-    for source in &sources {
-        destinations.iter().try_for_each(|destination| between(query, &constraints, source, destination))?;
+    let (sources, destinations) = (ends(query, sgid, slid)?, ends(query, dgid, dlid)?);
+    // A Get is content with the first path.
+    let is_get = query.request.method() == Method::GET;
+    let wanted = if is_get { Some(1) } else { query.given(PathRecord::PATH_COUNT, asked.path_count().into()) };
+    if !is_get {
+        query.check_work(sources.len() * destinations.len() * WORK_PER_PATH)?;
+    }
+    for (source, destination) in sources.iter().flat_map(|source| destinations.iter().map(move |it| (source, it))) {
+        let paths = between(query, &constraints, source, destination, wanted.unwrap_or(usize::MAX))?;
+        paths.iter().try_for_each(|path| query.add(path))?;
+        if is_get && !paths.is_empty() {
+            break;
+        }
     }
     Ok(())
 }
 
-/// The ports that a GID, a LID, both or neither select.
-fn ends<'a>(query: &mut Query<'a>, gid: Option<Gid>, lid: Option<Lid>) -> Result<Vec<End<'a>>, Status> {
-    let named = gid.map(|gid| query.find_gid(gid)).transpose()?;
-    let ports = query.end_ports(lid.or(named.map(|(_, port)| port.info.lid())))?.into_iter();
+/// What the request asks of each path. The two parts of a service ID go together.
+pub fn constraints(query: &Query) -> Result<Constraints, Status> {
+    match query.request.components() & SERVICE_ID {
+        Components(0) | SERVICE_ID => Constraints::for_path(query),
+        _ => Err(status::INSUFFICIENT_COMPONENTS),
+    }
+}
+
+/// The ports that a GID, a LID, both or neither select. A name that no port has selects none.
+pub fn ends<'a>(query: &mut Query<'a>, gid: Option<Gid>, lid: Option<Lid>) -> Result<Vec<End<'a>>, Status> {
+    let Ok(named) = gid.map(|gid| query.find_gid(gid)).transpose() else { return Ok(Vec::new()) };
+    let ports = query.end_ports(lid.or(named.map(|(_, port)| port.info.lid())))?;
+    if named.is_some_and(|(named, _)| ports.iter().any(|&(key, _)| key != named)) {
+        return Err(status::INVALID_REQUEST);
+    }
     let end = |(key, port): (PortKey, &'a Port)| End {
         key,
         port,
@@ -52,7 +80,7 @@ fn ends<'a>(query: &mut Query<'a>, gid: Option<Gid>, lid: Option<Lid>) -> Result
         first_lid: lid.unwrap_or(port.info.lid()),
         lids: if lid.is_some() { 1 } else { 1 << port.info.lmc() },
     };
-    Ok(ports.filter(|(key, _)| named.is_none_or(|(named, _)| named == *key)).map(end).collect())
+    Ok(ports.into_iter().map(end).collect())
 }
 
 /// Each pair of a source and a destination LID, with its preference. The best pairs use every LID once.
@@ -79,9 +107,8 @@ fn route_capacity(view: &View, from: PortKey, to: Lid, sl: u8) -> Option<Quality
 /// A path with the fields that are the requester's to choose, since every path suits any value of them.
 fn chosen_fields(query: &Query) -> PathRecord {
     let asked: PathRecord = query.request.attribute();
-    let service = PathRecord::SERVICE_ID_HIGH | PathRecord::SERVICE_ID_LOW;
     PathRecord::default()
-        .with_service_id(query.given(service, asked.service_id()).unwrap_or_default())
+        .with_service_id(query.given(SERVICE_ID, asked.service_id()).unwrap_or_default())
         .with_flow_label(query.given(PathRecord::FLOW_LABEL, asked.flow_label()).unwrap_or_default())
         .with_hop_limit(query.given(PathRecord::HOP_LIMIT, asked.hop_limit()).unwrap_or_default())
         .with_traffic_class(query.given(PathRecord::TRAFFIC_CLASS, asked.traffic_class()).unwrap_or_default())
@@ -94,52 +121,62 @@ fn agrees(query: &Query, path: &PathRecord, components: Components) -> bool {
     path.matches(&query.request.attribute(), query.request.components() & components)
 }
 
-fn between(query: &mut Query, constraints: &Constraints, source: &End, destination: &End) -> Result<(), Status> {
+/// The best paths between two ports, up to `wanted` of them.
+pub fn between(
+    query: &mut Query,
+    constraints: &Constraints,
+    source: &End,
+    destination: &End,
+    wanted: usize,
+) -> Result<Vec<PathRecord>, Status> {
     let asked: PathRecord = query.request.attribute();
-    let wanted_key = query.given(PathRecord::PKEY, asked.pkey());
+    // Raw packets have no P_Key, so the path has none either.
+    let is_raw = query.gives(PathRecord::RAW) && asked.raw();
+    let wanted_key = query.given(PathRecord::PKEY, asked.pkey()).filter(|_| !is_raw);
     // A port reaches itself without the link's checks, so a limited member can too.
-    let key = match source.key == destination.key {
+    let is_loopback = source.key == destination.key;
+    let key = match is_loopback {
         true => wanted_key.or(keys(source.port).next()).filter(|&key| belongs(source.port, key)),
         false => common_key(source.port, destination.port, wanted_key),
     };
-    let Some(key) = key else { return query.spend(1) };
-    let path =
-        chosen_fields(query).with_sgid(source.gid).with_dgid(destination.gid).with_pkey(wanted_key.unwrap_or(key));
+    let mut paths = Vec::new();
+    let Some(key) = key.filter(|_| wanted > 0) else { return query.spend(1).map(|()| paths) };
+    let key = if is_raw { PKey(0) } else { wanted_key.unwrap_or(key) };
+    let path = chosen_fields(query).with_sgid(source.gid).with_dgid(destination.gid).with_pkey(key);
 
     let must_reverse = query.gives(PathRecord::REVERSIBLE) && asked.reversible();
-    let mut wanted = match query.given(PathRecord::PATH_COUNT, asked.path_count()) {
-        _ if query.request.method() == Method::GET => 1,
-        None | Some(0) => usize::MAX,
-        Some(count) => count.into(),
-    };
     for (slid, dlid, preference) in lid_pairs(source, destination) {
         query.spend(WORK_PER_PATH)?;
         let Some(out) = route_capacity(query.view, source.key, dlid, path.sl()) else { continue };
         let back = route_capacity(query.view, destination.key, slid, path.sl());
-        let Some(quality) = constraints.best_within(out.limited_by(back.unwrap_or(out))) else { continue };
+        let capacity = out.limited_by(back.unwrap_or(out));
+        let capacity = if is_loopback { Quality { lifetime: 0, ..capacity } } else { capacity };
+        let Some(quality) = constraints.best_within(capacity) else { continue };
         let path = quality.in_path(path).with_slid(slid).with_dlid(dlid).with_reversible(back.is_some());
         let path = path.with_preference(preference);
-        if (path.reversible() || !must_reverse) && agrees(query, &path, PathRecord::RAW | PathRecord::PREFERENCE) {
-            query.add(&path)?;
-            wanted -= 1;
-            if wanted == 0 {
+        if (path.reversible() || !must_reverse) && agrees(query, &path, PathRecord::PREFERENCE) {
+            paths.push(path);
+            if paths.len() == wanted {
                 break;
             }
         }
     }
-    Ok(())
+    Ok(paths)
 }
 
-fn to_group(query: &mut Query, constraints: &Constraints, source: &End, group: &McMemberRecord) -> Result<(), Status> {
-    let quality = Quality::of_group(group);
-    let path = quality.in_path(chosen_fields(query)).with_sgid(source.gid).with_slid(source.first_lid);
+/// A group has one path, which keeps the request's source.
+fn to_group(query: &mut Query, constraints: &Constraints, Group { record: group, .. }: &Group) -> Result<(), Status> {
+    let (asked, quality) = (query.request.attribute::<PathRecord>(), Quality::of_group(group));
+    let path = quality.in_path(chosen_fields(query)).with_sgid(asked.sgid()).with_slid(asked.slid());
     let path = path.with_dgid(group.mgid()).with_dlid(group.mlid()).with_pkey(group.pkey()).with_sl(group.sl());
     let path = path.with_flow_label(group.flow_label()).with_hop_limit(group.hop_limit());
-    let path = path.with_traffic_class(group.traffic_class());
+    let path = path.with_traffic_class(group.traffic_class()).with_path_count(1);
 
-    let wanted_key = query.given(PathRecord::PKEY, query.request.attribute::<PathRecord>().pkey());
-    let in_partition = belongs(source.port, group.pkey()) && wanted_key.is_none_or(|key| key.matches(group.pkey()));
-    let fixed = PathRecord::DLID | PathRecord::RAW | PathRecord::SL | PathRecord::FLOW_LABEL;
+    let in_partition = query.given(PathRecord::PKEY, asked.pkey()).is_none_or(|key| key.matches(group.pkey()));
+    let fixed = PathRecord::DLID | PathRecord::SL | PathRecord::FLOW_LABEL;
     let fixed = fixed | PathRecord::HOP_LIMIT | PathRecord::TRAFFIC_CLASS;
-    if in_partition && constraints.accepts(quality) && agrees(query, &path, fixed) { query.add(&path) } else { Ok(()) }
+    if !in_partition || !constraints.accepts(quality) || !agrees(query, &path, fixed) {
+        return Ok(());
+    }
+    query.add(&if group.scope() == LINK_LOCAL_SCOPE { path } else { path.with_hop_limit(u8::MAX) })
 }

@@ -63,9 +63,9 @@ macro_rules! carries_quality {
         impl Constraints {
             pub fn $constraints(query: &Query) -> Result<Self, Status> {
                 let asked: $record = query.request.attribute();
-                let meaning = |value: Components, selector_given: Components, selector| match query.gives(value) {
-                    true => query.given(selector_given, selector).unwrap_or(Selector::EXACTLY),
-                    false => Selector::BEST,
+                // A value counts only together with its selector.
+                let meaning = |value: Components, selector_given: Components, selector| {
+                    query.given(value | selector_given, selector).unwrap_or(Selector::BEST)
                 };
                 let lifetime = meaning($record::LIFETIME, $record::LIFETIME_SELECTOR, asked.lifetime_selector());
                 Self {
@@ -119,7 +119,7 @@ impl Constraints {
     /// The best that it accepts of what `capacity` can carry. Cables have no delay, so any lifetime can be promised.
     pub fn best_within(&self, capacity: Quality) -> Option<Quality> {
         let mut rates = RateCode::from_fastest().skip_while(|&rate| rate != capacity.rate);
-        let mut lifetimes = (LIFETIME..=MAX_LIFETIME).chain((0..LIFETIME).rev());
+        let mut lifetimes = (capacity.lifetime..=MAX_LIFETIME).chain((0..capacity.lifetime).rev());
         Some(Quality {
             mtu: (Mtu::B256.0..=capacity.mtu.0).rev().map(Mtu).find(|&mtu| self.accepts_mtu(mtu))?,
             rate: rates.find(|&rate| self.accepts_rate(rate))?,

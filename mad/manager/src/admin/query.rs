@@ -1,7 +1,7 @@
 //! One request: who asks, what it may see, the work that it may cause, and its answer.
 
-use qibemu_mad::sa::{Components, Record, SaMad, status};
-use qibemu_mad::{Attribute, Datagram, Gid, Lid, Method, PKey, Status, Time, rmpp};
+use qibemu_mad::sa::{Components, MultiPathRecord, PathRecord, Record, SaMad, status};
+use qibemu_mad::{Attribute, Datagram, Gid, Guid, Lid, Method, PKey, Status, Time, rmpp};
 use serde::{Deserialize, Serialize};
 
 use crate::view::{Port, PortKey, View};
@@ -37,6 +37,8 @@ impl Budget {
 
 pub struct Query<'a> {
     pub view: &'a View,
+    pub now: Time,
+    pub datagram: &'a Datagram,
     pub request: SaMad,
     pub requester: &'a Port,
     allowance: usize,
@@ -44,14 +46,16 @@ pub struct Query<'a> {
     /// The records found: of one kind, each padded to `stride` bytes, which are whole words of 8.
     pub table: Vec<u8>,
     stride: usize,
+    /// It has been put aside, and will be served again.
+    pub is_held: bool,
 }
 
 impl<'a> Query<'a> {
-    pub fn new(view: &'a View, datagram: &Datagram, allowance: usize) -> Result<Self, Status> {
+    pub fn new(now: Time, view: &'a View, datagram: &'a Datagram, allowance: usize) -> Result<Self, Status> {
         let request = SaMad::from(datagram.mad);
-        let requester = view.find_lid(datagram.slid).and_then(|key| view.port(key));
-        let requester = requester.filter(|_| matches!(request.sm_key(), 0 | TRUSTED_KEY)).ok_or(status::DENIED)?;
-        Ok(Self { view, request, requester, allowance, spent: 0, table: Vec::new(), stride: 0 })
+        let requester = view.find_lid(datagram.slid).and_then(|key| view.port(key)).ok_or(status::DENIED)?;
+        let table = Vec::new();
+        Ok(Self { view, now, datagram, request, requester, allowance, spent: 0, table, stride: 0, is_held: false })
     }
 
     pub fn is_trusted(&self) -> bool {
@@ -99,6 +103,11 @@ impl<'a> Query<'a> {
         key.and_then(|key| Some((key, self.view.port(key)?))).ok_or(status::INVALID_GID)
     }
 
+    /// The end port with this GUID or alias GUID.
+    pub fn find_guid(&self, guid: Guid) -> Option<&'a Port> {
+        self.view.port(self.view.find_guid(guid)?)
+    }
+
     /// Fails if this much more work is too much.
     pub fn check_work(&self, work: usize) -> Result<(), Status> {
         match self.spent.saturating_add(work) {
@@ -114,17 +123,25 @@ impl<'a> Query<'a> {
         Ok(())
     }
 
-    /// Adds `record` to the answer if it equals the request's in each component given, except those `settled`.
+    /// Whether `record` equals the request's in each component given, except those `settled`.
+    pub fn asks_for<R: Record>(&self, record: &R, settled: Components) -> bool {
+        record.matches(&self.request.attribute(), self.request.components().without(settled))
+    }
+
+    /// Adds `record` to the answer if the request [asks for](Self::asks_for) it.
     pub fn offer<R: Record>(&mut self, record: &R, settled: Components) -> Result<(), Status> {
         self.spend(1)?;
-        let components = self.request.components().without(settled);
-        if record.matches(&self.request.attribute(), components) { self.add(record) } else { Ok(()) }
+        if self.asks_for(record, settled) { self.add(record) } else { Ok(()) }
+    }
+
+    pub fn wants_table(&self) -> bool {
+        matches!(self.request.method(), Method::GET_TABLE | Method::GET_MULTI)
     }
 
     pub fn add<A: Attribute>(&mut self, record: &A) -> Result<(), Status> {
         self.stride = record.bytes().len().next_multiple_of(8);
         let length = self.table.len() + self.stride;
-        if self.request.method() != Method::GET_TABLE && !self.table.is_empty() {
+        if !self.wants_table() && !self.table.is_empty() {
             return Err(status::TOO_MANY_RECORDS);
         } else if length > MAX_TABLE_BYTES {
             return Err(status::NO_RESOURCES);
@@ -139,9 +156,15 @@ impl<'a> Query<'a> {
     }
 }
 
-/// The response to a request, with the request's data.
+/// Whether the request claims a trust that it lacks. It then gets no answer (15.4.1.2).
+pub fn has_wrong_key(request: &Datagram) -> bool {
+    !matches!(SaMad::from(request.mad).sm_key(), 0 | TRUSTED_KEY)
+}
+
+/// The response to a request, with the request's data. Paths answer a MultiPathRecord.
 pub fn response(request: &Datagram, status: Status) -> SaMad {
-    SaMad::from(request.mad.response(status)).with_rmpp(rmpp::Header::default()).with_sm_key(0)
+    let response = SaMad::from(request.mad.response(status)).with_rmpp(rmpp::Header::default()).with_sm_key(0);
+    if response.attribute_id() == MultiPathRecord::ID { response.with_attribute_id(PathRecord::ID) } else { response }
 }
 
 /// Sends `mad` back as a full member, since the requester may be a limited one.

@@ -27,6 +27,7 @@ impl Manager {
             (SmpKind::Manager | SmpKind::Watch | SmpKind::Control(_), _) => {
                 self.take_sm_info(request, refusal.is_none().then(|| smp.attribute()));
             }
+            (SmpKind::Arbitration { block }, _) => self.take_arbitration(at, block, smp),
             // A port may have only one lane, and so no such table.
             (SmpKind::SlToVl, Some(_)) => {}
             // The link may have gone down and come up since the port was read.
@@ -61,6 +62,7 @@ impl Manager {
         match kind {
             SmpKind::Manager | SmpKind::Watch | SmpKind::Control(_) => return self.take_sm_info(request, None),
             SmpKind::OwnNode => return self.exchange.ask(at, kind),
+            SmpKind::Arbitration { .. } => return,
             SmpKind::Probe => self.unlink(at),
             // A table that the port has refused would only be refused again.
             SmpKind::SetPKeys | SmpKind::SetGuids | SmpKind::SetSlToVl => {
@@ -178,7 +180,7 @@ impl Manager {
         port.needs_reregistration |= is_master && had_other_manager && info.state() == PortState::ACTIVE;
         if went_down {
             port.has_tables = false;
-            self.admin.groups.remove_port(guid);
+            self.admin.remove_port(&self.view, guid);
         }
         // A link that changed before the switch knew where to send traps has raised none.
         if kind.is_set() && old.is_some_and(|old| old.sm_lid() != info.sm_lid()) && self.view.is_switch(at.node) {
@@ -218,7 +220,7 @@ impl Manager {
         for (at, port) in &lost {
             self.exchange.abandon_port(*at);
             self.suspended.remove(at);
-            self.admin.groups.remove_port(port.guid);
+            self.admin.remove_port(&self.view, port.guid);
         }
         if !lost.is_empty() {
             let lost: HashSet<_> = lost.iter().map(|(at, _)| at).collect();

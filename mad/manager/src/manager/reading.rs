@@ -3,15 +3,17 @@
 use std::mem;
 
 use qibemu_mad::link::PortState;
-use qibemu_mad::smp::{Notice, Smp, Trap};
+use qibemu_mad::smp::{Notice, Smp, Trap, VlArbitration};
 use qibemu_mad::{Datagram, Status};
 
 use super::state::Manager;
-use crate::smp::SmpKind;
+use crate::smp::{SmpKind, SmpRequest};
 use crate::view::{NodeKey, PortKey};
 
 /// A guest chooses the numbers of its traps.
 const MAX_TRAP_KINDS_COUNTED: usize = 32;
+/// Past this many, a trap is passed on at once.
+const MAX_HELD_TRAPS: usize = 64;
 
 impl Manager {
     /// Counts and represses a trap, and reads the port or switch that sent it again (14.4.8).
@@ -23,7 +25,15 @@ impl Manager {
         let (guid, mkey) = (self.view[at].guid, self.view[at].info.mkey());
         self.reply(datagram.reply(smp.response(Status::OK).with_mkey(mkey).into()));
         self.log(log::Level::Debug, notice.to_string());
-        if !notice.generic() || !self.is_master() {
+        if !self.is_master() {
+            return;
+        }
+        if notice.generic() && notice.trap() == Trap::LOCAL_CHANGE && self.held_traps.len() < MAX_HELD_TRAPS {
+            self.held_traps.push((guid, notice));
+        } else {
+            self.admin.forward_trap(&self.view, &self.view[at], notice);
+        }
+        if !notice.generic() {
             return;
         }
         let counts = &mut self.history_mut(guid).traps;
@@ -38,6 +48,32 @@ impl Manager {
             }
             _ => self.exchange.ask(at, SmpKind::Refresh),
         }
+    }
+
+    /// A subscriber such as srp_daemon asks for the sender's records as soon as it hears, so they must show the change.
+    pub(super) fn forward_held_traps(&mut self) {
+        self.held_traps.retain(|&(sender, notice)| {
+            let Some(&at) = self.view.by_guid.get(&sender) else { return false };
+            let is_open = |kind| self.exchange.is_open(SmpRequest { at, kind });
+            let is_stale = is_open(SmpKind::Refresh) || is_open(SmpKind::Description);
+            if !is_stale {
+                self.admin.forward_trap(&self.view, &self.view[at], notice);
+            }
+            is_stale
+        });
+    }
+
+    /// Reads the tables for which queries wait.
+    pub(super) fn read_for_administrator(&mut self) {
+        while let Some((at, block)) = self.admin.arbitration.poll_unasked() {
+            self.exchange.poll(at, SmpKind::Arbitration { block });
+        }
+    }
+
+    /// A port that refuses has no such block.
+    pub(super) fn take_arbitration(&mut self, at: PortKey, block: u8, smp: &Smp) {
+        let table = if smp.status() == Status::OK { smp.attribute() } else { VlArbitration::default() };
+        self.admin.arbitration.take(self.now, (self.view[at].guid, at.number, block), table);
     }
 
     /// Reads a whole switch, or an adapter as far as this port shows it.

@@ -67,6 +67,7 @@ impl Manager {
             (Class::ADMINISTRATION, ..) if self.is_master() => {
                 self.view.managers.insert(self.guid, self.sm_info().with_key(0));
                 self.admin.receive(now, &self.view, datagram);
+                self.read_for_administrator();
             }
             (Class::SUBNET_DIRECTED, Method::GET_RESPONSE, attribute) => {
                 let request = self.exchange.request_of(mad.transaction());
@@ -96,11 +97,12 @@ impl Manager {
     pub fn poll_transmit(&mut self, now: Time) -> Option<Datagram> {
         self.now = now;
         self.route_changed_groups();
+        self.forward_held_traps();
         if let Some(smp) = self.replies.pop_front() {
             self.activity = self.activity.wrapping_add(1);
             return Some(smp);
         }
-        let answer = (!self.exchange.has_multicast_under_way()).then(|| self.admin.poll_transmit(now));
+        let answer = (!self.exchange.has_multicast_under_way()).then(|| self.admin.poll_transmit(now, &self.view));
         answer.flatten().or_else(|| self.next_request())
     }
 
@@ -122,7 +124,8 @@ impl Manager {
         while let Some(request) = self.exchange.next_lost(now) {
             self.give_up(request, PortError::Timeout);
         }
-        self.admin.advance(now);
+        self.admin.advance(now, &self.view);
+        self.read_for_administrator();
         if self.next_tick <= now {
             self.tick();
         }

@@ -51,6 +51,7 @@ impl Manager {
         match kind {
             SmpKind::PortInfo | SmpKind::Refresh | SmpKind::SetPortInfo(_) | SmpKind::Reregister => at.number.0.into(),
             SmpKind::SlToVl => port,
+            SmpKind::Arbitration { block } => u32::from(block) << 16 | port,
             SmpKind::SetPKeys => port << 16,
             SmpKind::SetLinear { block } => block.into(),
             SmpKind::SetMulticast { block, position } => u32::from(position) << 28 | u32::from(block),

@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, VecDeque};
 
-use qibemu_mad::smp::{SmInfo, SmState};
+use qibemu_mad::smp::{Notice, SmInfo, SmState};
 use qibemu_mad::{Datagram, Guid, Lid, PortNumber, Time};
 use serde::{Deserialize, Serialize};
 
@@ -91,6 +91,8 @@ pub struct Manager {
     pub(super) suspended: BTreeSet<PortKey>,
     pub(super) tickets: Tickets,
     pub(super) admin: Administrator,
+    /// Traps that subscribers hear of once their senders have been read again.
+    pub(super) held_traps: Vec<(Guid, Notice)>,
     pub(super) ticks: u64,
     pub(super) next_tick: Time,
     pub(super) replies: VecDeque<Datagram>,

@@ -43,6 +43,7 @@ impl Manager {
             return;
         }
         self.sweep.finish();
+        self.admin.sweep_finished(&self.view);
         self.sweeps += 1;
         self.tickets.review(self.now, &self.view, &self.exchange);
     }

@@ -43,7 +43,7 @@ pub struct Rig {
     pub inbox: Vec<(PortId, Packet)>,
     pub drops: Vec<(PortId, FabricDrop)>,
     /// The agents of the external ports, if there is a built-in manager to answer.
-    pub(super) guest_agents: HashMap<PortId, Agent>,
+    pub guest_agents: HashMap<PortId, Agent>,
     transactions: u64,
 }
 

@@ -5,9 +5,10 @@ use std::sync::LazyLock;
 use qibemu_kit::fabric::managed::{ack, request};
 use qibemu_kit::fabric::manual::{IDLE, IDLE_2, LEFT, RIGHT, active, unchanged};
 use qibemu_kit::fabric::packets::{data, directed, smp};
-use qibemu_mad::sa::{JoinState, McMemberRecord, SaMad};
-use qibemu_mad::smp::{Notice, PortInfo, Smp};
-use qibemu_mad::{AttributeId, Class, Datagram, Gid, Guid, Lid, Mad, Method, PKey, Packet};
+use qibemu_mad::rmpp::{Header, Kind};
+use qibemu_mad::sa::{InformInfo, JoinState, McMemberRecord, MultiPathRecord, SaMad, ServiceRecord};
+use qibemu_mad::smp::{Notice, PortInfo, Smp, Trap};
+use qibemu_mad::{AttributeId, Class, Datagram, Gid, Guid, Lid, Mad, Method, PKey, Packet, Qpn};
 
 use crate::input::Input;
 
@@ -21,7 +22,7 @@ static PORT_INFO: LazyLock<PortInfo> = LazyLock::new(|| unchanged(active().get(I
 /// A packet from the guest with this index, whose LID is one more.
 pub fn any(input: &mut Input, guest: usize) -> Packet {
     let from = |to: u16, mad: Mad| Datagram::new(Lid(guest as u16 + 1), Lid(to), mad).to_packet();
-    let packet = match input.below(16) {
+    let packet = match input.below(20) {
         0..3 => data(lid(input), input.pick(&[0xffff, 0xffff, 0x7fff, 0x8001]), input.below(1100) * 4),
         3..6 => directed(subnet_mad(input)).to_packet(),
         6 => from(lid(input), subnet_mad(input).with_class(Class(1)).with_hop_pointer(0).with_hop_count(0).into()),
@@ -29,6 +30,9 @@ pub fn any(input: &mut Input, guest: usize) -> Packet {
         8 | 9 => from(lid(input), general_mad(input)),
         10..12 => from(input.pick(&[10, 10, 10, 4]), membership(input, guest).into()),
         12..15 => from(input.pick(&[10, 10, 10, 4]), query(input).into()),
+        15 => from(input.pick(&[10, 10, 10, 4]), service(input).into()),
+        16 | 17 => from(input.pick(&[10, 10, 10, 4]), subscription(input).into()),
+        18 => from(input.pick(&[10, 10, 10, 4]), multipath(input).into()),
         _ => Packet::new(input.bytes(80).to_vec()),
     };
     if !input.one_in(6) {
@@ -41,9 +45,11 @@ pub fn any(input: &mut Input, guest: usize) -> Packet {
     if keeps_crcs { damaged } else { Packet::new(damaged.bytes().to_vec()) }
 }
 
-/// The acknowledgement of a table's segment, a trap's repression, or any other MAD sent back.
+/// The acknowledgement of a table's segment or of a Report, a trap's repression, or any other MAD sent back.
 pub fn reply(input: &mut Input, heard: &Datagram) -> Packet {
-    let mut mad = if heard.mad.class() == Class(3) {
+    let mut mad = if heard.mad.method() == Method::REPORT {
+        heard.mad.with_method(Method::REPORT_RESPONSE)
+    } else if heard.mad.class() == Class(3) {
         let segment = SaMad::from(heard.mad);
         let number = input.mostly(segment.rmpp().segment().into()) as u32;
         ack(&segment, number, number.wrapping_add(input.number() as u32)).into()
@@ -119,12 +125,40 @@ fn membership(input: &mut Input, guest: usize) -> SaMad {
     request(method(input, &[0x02, 0x02, 0x15, 0x01, 0x12]), &record, mask).with_transaction(input.within(0..4))
 }
 
+fn service(input: &mut Input) -> SaMad {
+    let mut record = ServiceRecord::default().with_service_id(input.within(0..3)).with_gid(gid(input.below(4)));
+    record = record.with_pkey(PKey(input.pick(&[0xffff, 0, 0x8001]))).with_key(input.pick(&[0, 1, 2]));
+    record = record.with_lease(input.pick(&[0, 1, 10, u32::MAX - 1, u32::MAX]));
+    input.damage(record.as_bytes_mut(), 1);
+    let request = request(method(input, &[0x02, 0x02, 0x15, 0x01, 0x12]), &record, input.mostly(0x77));
+    request.with_sm_key(input.mostly(0) % 3)
+}
+
+fn subscription(input: &mut Input) -> SaMad {
+    let trap = Trap(input.pick(&[0xffff, 0xffff, 64, 65, 66, 67, 128, 144, 256]));
+    let mut info = InformInfo::everything().with_trap(trap).with_subscribe(input.pick(&[1, 1, 0])).with_qp(Qpn(1));
+    if input.one_in(4) {
+        info = info.with_first_lid(Lid(lid(input))).with_last_lid(Lid(lid(input)));
+    }
+    input.damage(info.as_bytes_mut(), 1);
+    request(method(input, &[0x02]), &info, 0).with_sm_key(input.within(0..2))
+}
+
+fn multipath(input: &mut Input) -> SaMad {
+    let mut record = MultiPathRecord::default().with_gids((0..11).map(|_| gid(input.below(4))));
+    record = record.with_source_count(input.below(7) as u8).with_destination_count(input.below(7) as u8);
+    input.damage(&mut record.as_bytes_mut()[..24], 3);
+    let mask = (0..input.below(4)).fold(3 << 19, |mask, _| mask | 1 << input.below(22));
+    let header = Header::new(Kind::DATA).with_first(true).with_last(!input.one_in(8)).with_segment(1);
+    request(method(input, &[0x14]), &record, mask).with_rmpp(header).with_transaction(input.within(0..20))
+}
+
 fn query(input: &mut Input) -> SaMad {
     let mask = (0..input.below(4)).fold(0, |mask, _| mask | 1 << input.below(24));
     let id = if input.any() {
         input.within(0x11..0x21)
     } else {
-        input.pick(&[0x35, 0x35, 0x35, 0x38, 0x30, 0x31, 0x33, 0x36, 1])
+        input.pick(&[0x35, 0x35, 0x35, 0x38, 0x30, 0x31, 0x33, 0x36, 0x36, 0xf3, 1])
     };
     let mut query = request(method(input, &[0x01, 0x12, 0x12]), &McMemberRecord::default(), input.mostly(mask));
     let record = &mut query.as_bytes_mut()[56..];

@@ -80,9 +80,21 @@ fn ways_of_belonging_add_up_and_are_given_up_one_by_one() {
     assert_eq!([join(&mut rig, "c", 4), join(&mut rig, "c", 1), join(&mut rig, "c", 1)], [4, 5, 5].map(Ok));
     assert_eq!(
         [leave(&mut rig, "c", 2), leave(&mut rig, "c", 1), leave(&mut rig, "c", 1)],
-        [Err(INVALID), Ok(1), Err(INVALID)]
+        [Err(INVALID), Ok(4), Err(INVALID)]
     );
     assert_eq!([rig.receivers("c", to(MLID)), rig.receivers("a", to(MLID))], [&["a"][..], &[]]);
+}
+
+#[test]
+fn a_leave_with_a_bit_that_is_not_held_changes_nothing() {
+    for held in 1..16 {
+        let mut rig = with_group();
+        join(&mut rig, "c", held).unwrap();
+        for leaving in (0..16).filter(|leaving| *leaving == 0 || leaving & !held != 0) {
+            assert_eq!(leave(&mut rig, "c", leaving), Err(INVALID), "{leaving} of {held}");
+        }
+        assert_eq!(leave(&mut rig, "c", held), Ok(0));
+    }
 }
 
 #[test]
@@ -134,7 +146,7 @@ fn a_new_group_suits_its_whole_partition_unless_its_creator_asks_for_more() {
 fn a_creation_that_is_refused_leaves_no_group() {
     let mut rig = managed();
     let sound = creation(&rig, "a", GROUP);
-    for bit in [1, 2, 6, 7, 12, 13, 16] {
+    for bit in [0, 1, 2, 6, 7, 12, 13, 16] {
         assert_eq!(rig.record("a", Method::SET, &sound, CREATE & !(1 << bit)), Err(INSUFFICIENT_COMPONENTS), "{bit}");
     }
     for (asked, status) in [
@@ -144,7 +156,9 @@ fn a_creation_that_is_refused_leaves_no_group() {
         (sound.with_mgid(Gid(0xfe80 << 112 | 7)), INVALID),
         (sound.with_mgid(Gid(0xff22 << 112 | 7)), INVALID),
         (sound.with_mgid(Gid(0xff12_a01b << 96 | 7)), INVALID),
-        (sound.with_port_gid(Gid::new(0xfe80 << 48, Guid(0x99))), INVALID_GID),
+        (sound.with_port_gid(Gid::new(0xfe80 << 48, Guid(0x99))), INVALID),
+        (sound.with_port_gid(Gid::new(0xfec0 << 48, Guid(0xa0))), INVALID_GID),
+        (sound.with_mgid(Gid(0xff12_401b_ffff << 80 | 7)), INVALID),
     ] {
         assert_eq!(rig.record("a", Method::SET, &asked, CREATE), Err(status), "{asked:?}");
     }
@@ -169,11 +183,12 @@ fn a_join_must_agree_with_the_group() {
 }
 
 #[test]
-fn a_port_may_undo_a_proxy_join_but_not_anothers_own() {
+fn a_port_may_undo_a_proxy_join_but_not_change_anothers_own() {
     let mut rig = with_group();
     assert_eq!(change(&mut rig, Method::SET, "b", "c", 1), Ok(1));
     assert_eq!(rig.receivers("a", to(MLID)), ["c"]);
-    assert_eq!(["a", "c"].map(|name| change(&mut rig, Method::DELETE, "b", name, 1)), [Err(INVALID), Ok(1)]);
+    assert_eq!(["a", "c"].map(|name| change(&mut rig, Method::DELETE, "b", name, 1)), [Err(INVALID), Ok(0)]);
+    assert_eq!(change(&mut rig, Method::SET, "b", "a", 2), Err(INVALID));
 }
 
 #[test]

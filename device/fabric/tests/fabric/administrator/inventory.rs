@@ -7,7 +7,7 @@ use qibemu_mad::smp::{Capabilities, NodeDescription, NodeInfo, NodeType, PortInf
 use qibemu_mad::{AttributeId, Guid, Lid, Mad, Method, PortNumber};
 use qibemu_manager::Request;
 
-use super::{DENIED, NO_RECORDS, TOO_MANY_RECORDS};
+use super::{INVALID, NO_RECORDS, TOO_MANY_RECORDS};
 
 fn names(records: Result<Vec<NodeRecord>, u16>) -> Vec<String> {
     records.unwrap().iter().map(|record| record.description().text()).collect()
@@ -95,7 +95,9 @@ fn the_tables_of_ports_and_switches_are_records_too() {
     rig.partition("idle", &[0xffff, 0x8001]);
     rig.apply(Request::SetGuids { port: Guid(0xd0), aliases: vec![Guid(0xd7)], reregister: false });
     let (idle, right) = (Lid(4), Lid(11));
-    let keys = rig.record("a", Method::GET, &PKeyTableRecord::default().with_lid(idle), 1).unwrap();
+    let keys = request(Method::GET, &PKeyTableRecord::default().with_lid(idle), 1);
+    assert_eq!(rig.begin("a", keys), Err(INVALID));
+    let keys: PKeyTableRecord = rig.begin("a", keys.with_sm_key(1)).unwrap().attribute();
     assert_eq!(keys.table().as_bytes()[..6], [0xff, 0xff, 0x80, 0x01, 0, 0]);
     let guids = rig.record("a", Method::GET, &GuidInfoRecord::default().with_lid(idle), 1).unwrap();
     assert_eq!(guids.table().entries()[..3], [0xd0, 0xd7, 0].map(Guid));
@@ -105,6 +107,8 @@ fn the_tables_of_ports_and_switches_are_records_too() {
     assert_eq!(switch.info().linear_top(), right);
     let lanes = rig.table("a", &SlToVlRecord::default().with_lid(right).with_output(PortNumber(2)), 5).unwrap();
     assert_eq!(lanes.iter().map(|record| record.input().0).collect::<Vec<_>>(), [0, 1, 2, 3, 4, 5, 6, 7, 8]);
+    let of_adapter = SlToVlRecord::default().with_lid(idle).with_output(PortNumber(1));
+    assert_eq!(rig.record("a", Method::GET, &of_adapter, 7).unwrap().output().0, 0, "an adapter's LID names its port");
 }
 
 #[test]
@@ -117,19 +121,19 @@ fn a_port_sees_only_those_that_it_can_talk_to_unless_it_has_the_sm_key() {
     assert_eq!(names(rig.receive_table("a", all)), ["a", "b", "an idle host", "left", "right"]);
     assert_eq!(names(rig.receive_table("b", all)), ["a", "b", "left", "right"]);
     assert_eq!(names(rig.receive_table("b", all.with_sm_key(1))).len(), 6);
-    assert_eq!(rig.begin("b", all.with_sm_key(2)), Err(DENIED));
+    assert_eq!(rig.tell("b", all.with_sm_key(2)), []);
 }
 
 #[test]
 fn it_says_what_it_has_and_refuses_the_rest() {
     let mut rig = managed();
     let get = request(Method::GET, &ClassPortInfo::default(), 0);
-    // Multicast and the matching of capability bits; send-only full members.
-    assert_eq!(rig.begin("a", get).unwrap().data()[..7], [1, 2, 0x22, 0x00, 0x00, 0x02, 0x00]);
+    // Multicast, multipath and the matching of capability bits; send-only full members.
+    assert_eq!(rig.begin("a", get).unwrap().data()[..7], [1, 2, 0x26, 0x00, 0x00, 0x02, 0x00]);
     for (request, status) in [
         (Mad::from(get).with_class_version(1).into(), 0x04),
-        (get.with_method(Method::GET_MULTI), 0x08),
-        (get.with_attribute_id(AttributeId(0x31)), 0x0c),
+        (get.with_method(Method::GET_TRACE_TABLE), 0x08),
+        (get.with_attribute_id(AttributeId(0x39)), 0x0c),
         (request(Method::SET, &NodeRecord::default(), 0), 0x0c),
         (request(Method::DELETE, &PathRecord::default(), 0), 0x0c),
     ] {

@@ -8,7 +8,10 @@ use proptest::sample::select;
 use proptest::test_runner::{Config, RngSeed};
 use qibemu_kit::fabric::Rig;
 use qibemu_kit::fabric::managed::{A_WHILE, managed, request};
-use qibemu_mad::sa::{Components, LinearForwardingRecord, NodeRecord, PathRecord, PortInfoRecord, SaMad};
+use qibemu_mad::sa::{
+    Components, InformInfo, LinearForwardingRecord, NodeRecord, PathRecord, PortInfoRecord, SaMad, ServiceRecord,
+};
+use qibemu_mad::smp::Trap;
 use qibemu_mad::{AttributeId, Gid, Lid, Method};
 use qibemu_topology::{DEFAULT_GUID_BASE, Topology};
 
@@ -81,14 +84,38 @@ fn a_port_is_in_at_most_512_groups() {
     assert_eq!([ask(Method::DELETE, "a", 7, JOIN), ask(Method::SET, "a", 513, CREATE)], [Ok(0xc007); 2]);
 }
 
+#[test]
+fn all_ports_together_have_at_most_1024_subscriptions_and_4096_services() {
+    let names: Vec<_> = (1..=17).map(|number| format!("node{number}")).collect();
+    let names: Vec<_> = names.iter().map(String::as_str).collect();
+    let mut rig = Rig::new(&Topology::fat_tree(40, DEFAULT_GUID_BASE).unwrap().to_toml(), &names, &["leaf1:0"]);
+    rig.wait(A_WHILE);
+    let subscribe = |rig: &mut Rig, from, trap| {
+        rig.record(from, Method::SET, &InformInfo::everything().with_trap(Trap(trap)), 0).err()
+    };
+    let register = |rig: &mut Rig, from, id| {
+        // Each request examines every service, and so would use up the budget.
+        rig.wait(Duration::from_millis(20));
+        let service = ServiceRecord::default().with_service_id(id).with_gid(rig.gid(from));
+        rig.record(from, Method::SET, &service, 3).err()
+    };
+    for from in &names[..16] {
+        assert!((0..64).all(|trap| subscribe(&mut rig, from, trap).is_none()));
+    }
+    for from in &names[..16] {
+        assert!((0..256).all(|id| register(&mut rig, from, id).is_none()));
+    }
+    assert_eq!([subscribe(&mut rig, "node17", 0), register(&mut rig, "node17", 0)], [Some(NO_RESOURCES); 2]);
+}
+
 /// Valid requests to create a group, with any method, attribute and mask, and a few bytes of the record changed.
 fn requests() -> impl Strategy<Value = SaMad> {
     let sound = request(Method::SET, &creation(&managed(), "a", GROUP), CREATE);
-    let ids = prop_oneof![3 => Just(0x38), 2 => Just(0x35), 3 => 0x11..0x21_u16, 1 => 0x30..0x3c_u16];
+    let ids = prop_oneof![3 => Just(0x38), 2 => Just(0x35), 3 => 0x11..0x21_u16, 2 => 0x30..0x3c_u16, 1 => Just(0xf3)];
     let masks =
         prop_oneof![Just(CREATE), any::<u64>(), (0..64_u8, 0..24_u8).prop_map(|(a, b)| 1_u64 << a | 1_u64 << b)];
     let damage = vec((56..120_usize, any::<u8>()), 0..4);
-    (select(vec![0x01, 0x02, 0x12, 0x15]), ids, masks, damage).prop_map(move |(method, id, mask, damage)| {
+    (select(vec![0x01, 0x02, 0x12, 0x14, 0x15]), ids, masks, damage).prop_map(move |(method, id, mask, damage)| {
         let mut request = sound.with_method(Method(method)).with_attribute_id(AttributeId(id));
         damage.into_iter().for_each(|(at, byte)| request.as_bytes_mut()[at] = byte);
         request.with_components(Components(mask))

@@ -1,10 +1,14 @@
 //! The subnet administrator, as the ports of a subnet see it.
 
+mod arbitration;
 mod broadcast;
 mod groups;
 mod inventory;
 mod limits;
+mod multipath;
 mod paths;
+mod services;
+mod subscriptions;
 mod transfers;
 
 const BUSY: u16 = 0x0001;

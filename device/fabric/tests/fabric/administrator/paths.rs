@@ -8,7 +8,7 @@ use qibemu_mad::sa::{PathRecord, RateCode, Selector};
 use qibemu_mad::{Gid, Guid, Lid, Method, PKey};
 use qibemu_manager::Request;
 
-use super::{INVALID, INVALID_GID, NO_RECORDS};
+use super::{INVALID, NO_RECORDS};
 
 const GIDS: u64 = 3 << 2;
 const LIDS: u64 = 3 << 4;
@@ -63,7 +63,10 @@ fn selectors_choose_the_best_value_that_they_allow() {
         (1, 3, Ok(5)),
         (1, 4, Ok(6)),
         (2, 7, Err(NO_RECORDS)),
+        (1, 23, Ok(6)),
+        (1, 24, Ok(6)),
         (2, 1, Err(INVALID)),
+        (1, 25, Err(INVALID)),
     ] {
         let asked = between(1, 3).with_rate_selector(Selector(selector)).with_rate(RateCode(rate));
         assert_eq!(get(&mut rig, asked, LIDS | 3 << 18).map(|path| path.rate().0), expected, "{selector}, {rate}");
@@ -84,10 +87,19 @@ fn an_end_that_does_not_exist_has_no_path() {
     assert_eq!(get(&mut rig, between(1, 99), LIDS), Err(NO_RECORDS));
     let from_a = between(1, 2).with_sgid(rig.gid("a"));
     for gid in [Gid::new(0xfe80 << 48, Guid(0x99)), Gid::new(0xfec0 << 48, Guid(0xb0))] {
-        assert_eq!(get(&mut rig, from_a.with_dgid(gid), GIDS), Err(INVALID_GID));
+        assert_eq!(get(&mut rig, from_a.with_dgid(gid), GIDS), Err(NO_RECORDS));
+        assert_eq!(rig.table("a", &from_a.with_dgid(gid), GIDS), Ok(vec![]));
     }
     let two_ports = from_a.with_dgid(rig.gid("c"));
-    assert_eq!(get(&mut rig, two_ports, GIDS | LIDS), Err(NO_RECORDS));
+    assert_eq!(get(&mut rig, two_ports, GIDS | LIDS), Err(INVALID));
+}
+
+#[test]
+fn the_raw_path_that_srp_daemon_asks_for_gives_a_ports_lid() {
+    let mut rig = managed();
+    let asked = PathRecord::default().with_sgid(rig.gid("c")).with_dgid(rig.gid("c")).with_raw(true).with_path_count(1);
+    let path = get(&mut rig, asked, 0x124c).unwrap();
+    assert_eq!((path.dlid().0, path.pkey().0, path.lifetime()), (3, 0, 0));
 }
 
 #[test]
@@ -127,9 +139,12 @@ fn with_an_lmc_each_pair_of_lids_is_a_path_and_the_best_share_none() {
 }
 
 #[test]
-fn a_path_to_a_group_has_the_groups_values() {
+fn a_members_path_to_its_group_has_the_groups_values() {
     let mut rig = managed();
     let asked = between(1, 0).with_dgid(super::broadcast::broadcast_gid(0xffff));
+    assert_eq!(get(&mut rig, asked, 1 << 5 | 1 << 2), Err(NO_RECORDS));
+    let member = super::groups::member(&rig, "a", asked.dgid(), 4);
+    rig.record("a", Method::SET, &member, super::groups::JOIN).unwrap();
     let path = get(&mut rig, asked, 1 << 5 | 1 << 2).unwrap();
     assert_eq!((path.dlid().0, path.mtu().0, path.rate().0, path.pkey().0), (0xc000, 4, 3, 0xffff));
 }
