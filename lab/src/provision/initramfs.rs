@@ -58,6 +58,7 @@ const PROGRAMS: &[Program] = &[
     program!("qibemu-diskcheck", "", "diskcheck.c"),
     program!("qibemu-rdscopy", "", "rdscopy.c"),
     program!("qibemu-madflood", "", "madflood.c"),
+    program!("qibemu-askadmin", "", "askadmin.c"),
     program!("qibemu-poll", "-static", "poll.c"),
     program!(
         "qibemu-ipathcheck",

@@ -1,6 +1,10 @@
-//! The built-in subnet administrator, as saquery and rdma_cm's programs use it.
+//! The built-in subnet administrator, as saquery, osmtest and rdma_cm's programs use it.
 
 use std::collections::BTreeSet;
+
+use qibemu_mad::sa::{Components, SaMad, ServiceRecord};
+use qibemu_mad::smp::NodeDescription;
+use qibemu_mad::{Gid, Method, PKey};
 
 use super::known::{CABLES, End, NODES, named, with_guid};
 use crate::parse::{Record, number, rows};
@@ -42,6 +46,55 @@ pub(super) fn saquery_gives_paths(subnet: &mut Subnet) -> Outcome {
     }
     let reached: Vec<_> = saquery(subnet, "PathRecord --slid 1")?.iter().map(|path| path.number("dlid")).collect();
     assert_eq!(BTreeSet::from_iter(reached), NODES.iter().map(|node| node.lid).collect());
+    Ok(())
+}
+
+/// The lanes and then the weights of an arbitration table, as saquery and smpquery both print them.
+fn turns(text: &str) -> Vec<Vec<u64>> {
+    let lines = rows(text, r"^\s*(?:VL|Weight|WEIGHT)\s*:(.*)$");
+    lines.iter().map(|[line]| rows(line, r"(\w+)").iter().map(|[value]| number(value)).collect()).collect()
+}
+
+pub(super) fn saquery_reads_arbitration_tables_and_services(subnet: &mut Subnet) -> Outcome {
+    let node = subnet.node(2);
+    assert_eq!(node.sh("saquery -t 30000 VLAR | grep -c 'dump:'")?, format!("{}\n", 4 * (16 + 6 * 9)));
+    // A guest, a stand-in and a switch. smpquery prints only the entries that a port has, and saquery 16 to a line.
+    for (lid, port) in [(1, 1), (11, 1), (19, 3)] {
+        let read = turns(&node.sh(&format!("smpquery vlarb {lid} {port}"))?);
+        let recorded = turns(&node.sh(&format!("saquery -t 30000 VLAR {lid}/{port}/1"))?);
+        for row in 0..2 {
+            assert!(!read[row].is_empty() && recorded[row].starts_with(&read[row]), "{recorded:?}, {read:?}");
+        }
+    }
+
+    assert_eq!(node.sh("saquery -t 30000 SR && saquery -t 30000 IIR")?, "");
+    let service =
+        ServiceRecord::default().with_service_id(7).with_gid(Gid(0xfe80 << 112 | u128::from(named("node2").guid)));
+    let service = service.with_name(&NodeDescription::new("echo")).with_pkey(PKey::DEFAULT);
+    let ask = |method| {
+        let request = SaMad::request(method, &service, Components(0x47));
+        node.sh(&format!("qibemu-askadmin <<<{}", hex::encode(request.as_bytes())))
+    };
+    ask(Method::SET)?;
+    let [record] = &saquery(subnet, "SR")?[..] else { panic!("there is not one service") };
+    record.assert_has(&[("ServiceGID", &gid("node2")), ("ServiceName", "echo"), ("ServiceLease", "0xFFFFFFFF")]);
+    ask(Method::DELETE).map(drop)
+}
+
+/// The flows: create an inventory, validate against it, events, multicast, quality of service, and services.
+pub(super) fn osmtest_passes_its_flows(subnet: &mut Subnet) -> Outcome {
+    let osmtest = |flows| {
+        format!(
+            "cd /tmp && for flow in {flows}; do
+                osmtest -t 30000 -f $flow -l osmtest.log >osmtest.out && grep PASS osmtest.out ||
+                    {{ echo flow $flow; tail -n 30 osmtest.out osmtest.log; exit 1; }} >&2
+            done"
+        )
+    };
+    // This one sleeps for 10 s, until a lease has ended.
+    let services = subnet.node(1).spawn(&osmtest("s"))?;
+    assert_eq!(subnet.node(2).sh(&osmtest("c v e m q"))?.lines().count(), 5);
+    assert_eq!(services.check(step_timeout())?.lines().count(), 1);
     Ok(())
 }
 

@@ -1,6 +1,7 @@
 //! Two guests on the example fat tree: the standard diagnostics under the built-in manager, and then OpenSM.
 
 mod administration;
+mod comparison;
 mod counters;
 mod discovery;
 mod ipoib;
@@ -9,6 +10,7 @@ mod opensm;
 mod routes;
 
 use administration::*;
+use comparison::*;
 use counters::*;
 use discovery::*;
 use ipoib::*;
@@ -34,11 +36,14 @@ pub(super) fn group() -> Group {
         saquery_lists_nodes,
         saquery_gives_paths,
         saquery_lists_groups_and_ibroute_their_trees,
+        saquery_reads_arbitration_tables_and_services,
+        osmtest_passes_its_flows,
         ibping_gets_answers,
         rping_moves_checked_data,
         mckey_joins_receives_and_leaves,
         ipoib_datagram_mode_carries_ipv4_and_ipv6,
         ipoib_connected_mode_carries_ipv4_and_ipv6,
+        both_administrators_give_the_same_answers,
         opensm_routes_with_ftree,
         opensm_and_the_built_in_manager_hand_over_by_priority,
         #[Long]

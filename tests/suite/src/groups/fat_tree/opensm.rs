@@ -8,7 +8,7 @@ use crate::{Layout, Manager, OpenSm, Outcome, Shell, Subnet, TestEnv, assert_con
 const DUMP_TABLES: &str = "-D 0x43";
 
 /// Waits until the built-in manager is in this state, and both guests look to `master`.
-fn await_master(subnet: &Subnet, master: &Known, built_in: &str) -> Outcome {
+pub(super) fn await_master(subnet: &Subnet, master: &Known, built_in: &str) -> Outcome {
     wait_for_value("the built-in manager", built_in, || Ok(subnet.status()?.managers[0].state.clone()))?;
     for node in subnet.nodes() {
         node.await_sysfs("sm_lid", &format!("{:#x}", master.lid))?;
@@ -43,7 +43,7 @@ fn take_over_and_route(subnet: &Subnet, engine: &str, options: &str, signal: &st
 }
 
 /// The built-in manager is master, has kept the guests' LIDs, and has them back in its multicast groups.
-fn await_built_in(subnet: &Subnet) -> Outcome {
+pub(super) fn await_built_in(subnet: &Subnet) -> Outcome {
     await_master(subnet, named("spine1"), "master")?;
     wait_for("the sweep to end", || Ok(subnet.status()?.managers[0].idle.then_some(())))?;
     assert_eq!([subnet.node(1).sysfs("lid")?, subnet.node(2).sysfs("lid")?], ["0x1", "0x2"]);

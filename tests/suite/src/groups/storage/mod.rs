@@ -2,11 +2,13 @@
 //!
 //! Each protocol is a script in `qemu-configs/storage/`, and gets the same tests.
 
+mod discovery;
 mod disturbances;
 mod multipath;
 mod protocols;
 mod session;
 
+use self::discovery::srp_daemon_sees_a_target_that_is_plugged_in_later;
 use self::protocols::{Iser, Nfs, Nvme, Protocol, Rds, Rtrs, Srp};
 use self::session::Session;
 use crate::{Driver, Group, Layout, Machine, Outcome, Shell, Subnet, Tag, Test, assert_contains, tests};
@@ -21,12 +23,12 @@ pub(super) fn groups() -> Vec<Group> {
     ];
     vec![
         Group::Shared { name: "diskcheck", layout: layout(), tests: checker },
-        group::<Nvme>(),
-        group::<Nfs>(),
-        group::<Srp>(),
-        group::<Iser>(),
-        group::<Rds>(),
-        group::<Rtrs>().tagged(Tag::OwnKernel),
+        group::<Nvme>(Vec::new()),
+        group::<Nfs>(Vec::new()),
+        group::<Srp>(tests![srp_daemon_sees_a_target_that_is_plugged_in_later]),
+        group::<Iser>(Vec::new()),
+        group::<Rds>(Vec::new()),
+        group::<Rtrs>(Vec::new()).tagged(Tag::OwnKernel),
         multipath::group(),
     ]
 }
@@ -35,16 +37,17 @@ fn layout() -> Layout {
     Layout { driver: Driver::Extended, packages: PACKAGES, ..Layout::of([Machine { cpus: 2, ..Machine::NEW }; 2]) }
 }
 
-fn group<P: Protocol>() -> Group {
+fn group<P: Protocol>(its_own: Vec<Test<Subnet>>) -> Group {
     let test = |name, tags: &[Tag], body| Test { name, body, tags: tags.into() };
     // A protocol takes up to half a minute to find that its connection is lost.
-    let tests = vec![
+    let mut tests = vec![
         test("every_byte_arrives", &[], every_byte_arrives::<P>),
         test("it_makes_up_for_lost_packets", &[], disturbances::loss::<P>),
         test("it_outlasts_a_pulled_cable", &[Tag::Long], disturbances::pulled_cable::<P>),
         test("it_follows_a_new_lid", &[Tag::Long], disturbances::new_lid::<P>),
         test("it_outlasts_a_change_of_manager", &[Tag::Long], disturbances::new_manager::<P>),
     ];
+    tests.extend(its_own);
     Group::Shared { name: P::NAME, layout: layout(), tests }
 }
 

@@ -20,6 +20,13 @@ pub(super) struct Session {
 
 impl Session {
     pub fn open<P: Protocol>(subnet: &mut Subnet) -> Outcome<Self> {
+        let session = Self::serve::<P>(subnet)?;
+        session.step(subnet, HOST, "connect")?;
+        Ok(session)
+    }
+
+    /// The target is ready, and the host has not connected.
+    pub fn serve<P: Protocol>(subnet: &mut Subnet) -> Outcome<Self> {
         P::HARMLESS.iter().try_for_each(|pattern| subnet.allow_message(pattern))?;
         let session = Self { script: format!("{FOLDER}/{}.sh", P::NAME) };
         for node in subnet.nodes() {
@@ -30,7 +37,6 @@ impl Session {
             node.put(&session.script, P::SCRIPT.as_bytes(), 0o755)?;
         }
         session.step(subnet, TARGET, "serve")?;
-        session.step(subnet, HOST, "connect")?;
         Ok(session)
     }
 
