@@ -186,4 +186,4 @@ wire_format! {
     also table
 }
 
-record! { VlArbitrationRecord = 0x0036, [16, 8, 8, 32, 512], LID = 0, OUTPUT = 1, BLOCK = 2, TABLE = 4 }
+record! { VlArbitrationRecord = 0x0036, [16, 8, 8, 32, 512], LID = 0, OUTPUT = 1, BLOCK = 2 }

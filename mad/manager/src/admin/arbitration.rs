@@ -10,7 +10,7 @@ use qibemu_mad::smp::VlArbitration;
 use qibemu_mad::{Datagram, Guid, PortNumber, Status, Time};
 use serde::{Deserialize, Serialize};
 
-use super::inventory::subjects;
+use super::inventory::{narrowed, subjects};
 use super::query::Query;
 use crate::view::{Port, PortKey};
 
@@ -46,14 +46,13 @@ impl Arbitration {
     /// Every port has four records. A block that it lacks reads as zeros.
     pub fn search(&mut self, query: &mut Query) -> Result<(), Status> {
         let (mut records, mut unread) = (Vec::new(), Vec::new());
+        let asked: Record = query.request.attribute();
+        let (output, wanted) = (query.given(Record::OUTPUT, asked.output()), query.given(Record::BLOCK, asked.block()));
         for subject in subjects(query)? {
-            let settled = Record::LID | subject.unless_switch(Record::OUTPUT);
-            for ((number, port), block) in subject.ports().flat_map(|port| (1..=4).map(move |block| (port, block))) {
+            let blocks = |port| narrowed(1..=4, wanted).map(move |block| (port, block));
+            for ((number, port), block) in subject.ports(output).flat_map(blocks) {
                 query.spend(1)?;
                 let record = Record::default().with_lid(subject.lid).with_output(number).with_block(block);
-                if !query.asks_for(&record, settled | Record::TABLE) {
-                    continue;
-                }
                 let id = (port.guid, number, block);
                 match self.blocks.get(&id) {
                     _ if !has_block(port, block) => records.push(record),

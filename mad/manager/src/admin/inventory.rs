@@ -2,6 +2,8 @@
 //!
 //! A request may name a port by any LID of its range. Its records have the base LID.
 
+use std::ops::RangeInclusive;
+
 use qibemu_mad::sa::{
     Components, GuidInfoRecord, LinearForwardingRecord, LinkRecord, MulticastForwardingRecord, NodeRecord,
     PKeyTableRecord, PortInfoRecord, SlToVlRecord, SmInfoRecord, SwitchInfoRecord, status,
@@ -24,14 +26,13 @@ pub struct Subject<'a> {
 }
 
 impl<'a> Subject<'a> {
-    /// The ports that its LID stands for: all those of a switch, or itself.
-    pub fn ports(&self) -> impl Iterator<Item = (PortNumber, &'a Port)> {
-        self.node.ports().filter(|&(number, _)| self.node.switch.is_some() || number == self.at.number)
-    }
-
-    /// For the port numbers of a lane table, which mean nothing on an adapter.
-    pub fn unless_switch(&self, components: Components) -> Components {
-        if self.node.switch.is_some() { Components(0) } else { components }
+    /// The ports that its LID stands for: itself, or those of a switch, or the one of those that is `wanted`.
+    pub fn ports(&self, wanted: Option<PortNumber>) -> impl Iterator<Item = (PortNumber, &'a Port)> {
+        let numbers = match self.node.switch {
+            Some(_) => narrowed(0..=self.node.info.port_count(), wanted.map(|number| number.0)),
+            None => self.at.number.0..=self.at.number.0,
+        };
+        numbers.map(PortNumber).filter_map(|number| Some((number, self.node.port(number)?)))
     }
 }
 
@@ -41,6 +42,14 @@ pub fn subjects<'a>(query: &mut Query<'a>) -> Result<impl Iterator<Item = Subjec
     Ok(ports
         .into_iter()
         .filter_map(|(at, port)| Some(Subject { lid: port.info.lid(), at, port, node: view.node(at.node)? })))
+}
+
+/// A query that names a port or a block examines no other, so that it can be asked for each in turn.
+pub fn narrowed<T: Copy + Ord>(all: RangeInclusive<T>, wanted: Option<T>) -> RangeInclusive<T> {
+    match wanted {
+        Some(wanted) => wanted.max(*all.start())..=wanted.min(*all.end()),
+        None => all,
+    }
 }
 
 /// The blocks of a table of `capacity` entries that starts with `entries`.
@@ -60,8 +69,9 @@ pub fn ports(query: &mut Query) -> Result<(), Status> {
     let asked = query.request.attribute::<PortInfoRecord>().info().capabilities();
     let required = query.given(PortInfoRecord::CAPABILITIES, asked).filter(|_| by_bits);
     let settled = LID | PortInfoRecord::OPTIONS | required.map_or(LID, |_| PortInfoRecord::CAPABILITIES);
+    let wanted = query.given(PortInfoRecord::PORT, query.request.attribute::<PortInfoRecord>().port());
     for subject in subjects(query)? {
-        for (number, port) in subject.ports() {
+        for (number, port) in subject.ports(wanted) {
             if required.is_none_or(|bits| number == subject.at.number && port.info.capabilities().contains(bits)) {
                 let record = PortInfoRecord::default().with_lid(subject.lid).with_port(number);
                 query.offer(&record.with_info(&port.info.with_mkey(0)), settled)?;
@@ -72,13 +82,17 @@ pub fn ports(query: &mut Query) -> Result<(), Status> {
 }
 
 pub fn lanes(query: &mut Query) -> Result<(), Status> {
+    let asked: SlToVlRecord = query.request.attribute();
     for subject in subjects(query)? {
-        let last_input = if subject.node.switch.is_some() { subject.node.info.port_count() } else { 0 };
-        let settled = LID | subject.unless_switch(SlToVlRecord::INPUT | SlToVlRecord::OUTPUT);
-        for (number, port) in subject.ports() {
-            let output = if subject.node.switch.is_some() { number } else { PortNumber(0) };
-            let record = SlToVlRecord::default().with_lid(subject.lid).with_output(output).with_table(&port.sl_to_vl);
-            (0..=last_input).try_for_each(|input| query.offer(&record.with_input(PortNumber(input)), settled))?;
+        for (output, port) in subject.ports(query.given(SlToVlRecord::OUTPUT, asked.output())) {
+            let record = SlToVlRecord::default().with_lid(subject.lid).with_table(&port.sl_to_vl);
+            if subject.node.switch.is_none() {
+                query.offer(&record, LID | SlToVlRecord::INPUT | SlToVlRecord::OUTPUT)?;
+                continue;
+            }
+            for (input, _) in subject.ports(query.given(SlToVlRecord::INPUT, asked.input())) {
+                query.offer(&record.with_input(input).with_output(output), LID)?;
+            }
         }
     }
     Ok(())
@@ -94,9 +108,12 @@ pub fn switches(query: &mut Query) -> Result<(), Status> {
 }
 
 pub fn linear_tables(query: &mut Query) -> Result<(), Status> {
+    let wanted =
+        query.given(LinearForwardingRecord::BLOCK, query.request.attribute::<LinearForwardingRecord>().block());
     for Subject { lid, node, .. } in subjects(query)? {
         let Some(switch) = &node.switch else { continue };
-        for block in (0..).take(switch.linear.len().div_ceil(LinearForwarding::ENTRIES)) {
+        let count = switch.linear.len().div_ceil(LinearForwarding::ENTRIES);
+        for block in narrowed(0..=u16::MAX, wanted).take_while(|&block| usize::from(block) < count) {
             let table = switch.linear_block(block);
             query.offer(&LinearForwardingRecord::default().with_lid(lid).with_block(block).with_table(&table), LID)?;
         }
@@ -105,10 +122,12 @@ pub fn linear_tables(query: &mut Query) -> Result<(), Status> {
 }
 
 pub fn multicast_tables(query: &mut Query) -> Result<(), Status> {
+    let asked: MulticastForwardingRecord = query.request.attribute();
+    let wanted = query.given(MulticastForwardingRecord::BLOCK, asked.block());
     for Subject { lid, node, .. } in subjects(query)? {
         let Some(switch) = &node.switch else { continue };
         let Some((top, _)) = switch.multicast.last_key_value() else { continue };
-        for block in 0..=(top.0 - Lid::FIRST_MULTICAST.0) / BLOCK_GROUPS {
+        for block in narrowed(0..=(top.0 - Lid::FIRST_MULTICAST.0) / BLOCK_GROUPS, wanted) {
             for position in 0..=node.info.port_count() / MASK_PORTS {
                 let table = switch.multicast_block(block, position);
                 let record = MulticastForwardingRecord::default().with_lid(lid).with_position(position);
@@ -131,8 +150,9 @@ pub fn managers(query: &mut Query) -> Result<(), Status> {
 pub fn links(query: &mut Query) -> Result<(), Status> {
     let view = query.view;
     let wanted = query.given(LinkRecord::TO_LID, view.find_lid(query.request.attribute::<LinkRecord>().to_lid()));
+    let from = query.given(LinkRecord::FROM_PORT, query.request.attribute::<LinkRecord>().from_port());
     for subject in subjects(query)? {
-        for (number, peer) in subject.ports().filter_map(|(number, port)| Some((number, port.peer?))) {
+        for (number, peer) in subject.ports(from).filter_map(|(number, port)| Some((number, port.peer?))) {
             query.spend(1)?;
             let key = view.end_port(peer);
             let Some(far) = view.port(key) else { continue };
@@ -160,8 +180,9 @@ pub fn pkeys(query: &mut Query) -> Result<(), Status> {
     if !query.is_trusted() {
         return Err(status::INVALID_REQUEST);
     }
+    let wanted = query.given(PKeyTableRecord::PORT, query.request.attribute::<PKeyTableRecord>().port());
     for subject in subjects(query)? {
-        for (number, port) in subject.ports() {
+        for (number, port) in subject.ports(wanted) {
             let capacity = match &subject.node.switch {
                 Some(switch) if number != subject.at.number => switch.info.enforcement_capacity(),
                 _ => subject.node.info.partition_capacity(),

@@ -10,9 +10,10 @@ use qibemu_kit::fabric::Rig;
 use qibemu_kit::fabric::managed::{A_WHILE, managed, request};
 use qibemu_mad::sa::{
     Components, InformInfo, LinearForwardingRecord, NodeRecord, PathRecord, PortInfoRecord, SaMad, ServiceRecord,
+    SlToVlRecord, VlArbitrationRecord,
 };
 use qibemu_mad::smp::Trap;
-use qibemu_mad::{AttributeId, Gid, Lid, Method};
+use qibemu_mad::{AttributeId, Gid, Lid, Method, PortNumber};
 use qibemu_topology::{DEFAULT_GUID_BASE, Topology};
 
 use super::groups::{CREATE, GROUP, JOIN, creation};
@@ -56,6 +57,24 @@ fn a_flood_of_searches_is_told_to_wait_while_paths_are_still_served() {
     assert_eq!(rig.record("node1", Method::GET, &path, 3 << 4).map(|path| path.dlid()), Ok(Lid(300)));
     rig.wait(Duration::from_secs(1));
     assert_eq!(search(&mut rig), Ok(vec![]));
+}
+
+#[test]
+fn the_records_of_a_large_switch_can_be_asked_for_one_by_one_as_osmtest_does() {
+    let topology = "version = 1\nadapters = [{ name = 'a', lid = 49151 }]\nswitches = [{ name = 'hub', ports = 254, lid = 1 }]\n\
+        cables = [{ from = 'a', to = 'hub' }]";
+    let mut rig = Rig::new(topology, &["a"], &["hub:0"]);
+    rig.wait(A_WHILE);
+    for number in (0..=254).cycle().take(1100) {
+        let (lid, port) = (Lid(1), PortNumber(number));
+        for request in [
+            request(Method::GET, &SlToVlRecord::default().with_lid(lid).with_input(port).with_output(port), 7),
+            request(Method::GET, &VlArbitrationRecord::default().with_lid(lid).with_output(port).with_block(1), 7),
+            request(Method::GET, &LinearForwardingRecord::default().with_lid(lid).with_block(number.into()), 3),
+        ] {
+            assert_eq!(rig.begin("a", request).err(), None, "{request:?}");
+        }
+    }
 }
 
 #[test]
