@@ -66,11 +66,13 @@ impl Limit {
         Self { speed: Some(speed), ..Self::NONE }
     }
 
-    /// What both allow.
+    /// What both allow. The tools show FDR10 as QDR at an end whose device they do not know, so FDR10 wins over that.
     pub fn and(self, other: Self) -> Self {
+        let speeds = [self.speed, other.speed];
+        let is_fdr10 = speeds.contains(&Some(Speeds::FDR10)) && speeds.contains(&Some(Speeds::QDR));
         Self {
             width: lower(self.width, other.width, &Widths::EACH),
-            speed: lower(self.speed, other.speed, &Speeds::EACH),
+            speed: if is_fdr10 { Some(Speeds::FDR10) } else { lower(self.speed, other.speed, &Speeds::EACH) },
         }
     }
 

@@ -125,9 +125,13 @@ impl Hosts {
 
     /// A guest's `/etc/hosts`. Each name leads to the first port that this guest can reach.
     pub fn hosts_file(&self, guest: usize) -> String {
+        // The resolver ignores letter case, and would take the first of two such names.
+        let is_unique =
+            |name: &&str| self.names.0.iter().flatten().filter(|it| it.eq_ignore_ascii_case(name)).count() == 1;
         let line = |(other, names): (usize, &Vec<String>)| {
             let reached = self.usable(other).find(|far| self.way_to(guest, far).is_some());
             let port = reached.or(self.usable(other).next()).map_or(self.first_cabled_port(other), |port| port.number);
+            let names = Vec::from_iter(names.iter().map(String::as_str).filter(is_unique));
             format!("\n{} {}", address(other + 1, port), names.join(" "))
         };
         format!("127.0.0.1 localhost\n::1 localhost{}", self.names.0.iter().enumerate().map(line).collect::<String>())

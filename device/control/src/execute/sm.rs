@@ -177,7 +177,12 @@ impl Target {
         };
         let node = network.topology.node(port.node);
         if node.kind == Kind::Switch && port.number.0 != 0 {
-            return Err(format!("a switch is managed as a whole: name {}, with no port", node.name).into());
+            let topology = &network.topology;
+            let adapter = topology.port(port).peer.filter(|&peer| topology.end_port(peer) == peer);
+            let other =
+                adapter.map(|peer| format!(", or the adapter's port on that cable, {}", topology.port_name(peer)));
+            let (name, other) = (&node.name, other.unwrap_or_default());
+            return Err(format!("a switch is managed as a whole: name {name}, with no port{other}").into());
         }
         let guid =
             guid_of(network, port).ok_or_else(|| format!("the board of {} has no port {}", node.name, port.number))?;

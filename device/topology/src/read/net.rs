@@ -25,7 +25,7 @@ use super::noise::Noise;
 use super::shown_rate::ShownRate;
 use super::source::{Place, lines, read_text, with_plain_spaces};
 use crate::rate::Limit;
-use crate::{Error, Kind, NodeId, PortId};
+use crate::{Error, Kind, NodeId, PortId, USUAL_RATE};
 
 const MAX_INCLUDE_DEPTH: usize = 16;
 const MAX_INCLUDES: usize = 10_000;
@@ -46,6 +46,8 @@ struct Link {
     far_lid: Option<u64>,
     limit: Limit,
     shown_rate: Option<ShownRate>,
+    /// Whether a tool has printed it, and nobody has given it a rate since.
+    is_from_tool: bool,
 }
 
 #[derive(Default)]
@@ -58,6 +60,8 @@ struct Reader {
     current: Option<NodeId>,
     /// Whether nodes are grouped by chassis, under which one may be listed twice.
     grouped: bool,
+    /// The dumps that have begun. Those of several rails each list the hosts that they share.
+    dumps: usize,
     ids: Index,
     aliases: HashMap<String, PortId>,
     /// What its peers call a node. That is where a node-name map shows for adapters.
@@ -101,7 +105,8 @@ impl Reader {
 
     fn line(&mut self, place: &Place, line: Line, depth: usize) -> Result<(), Error> {
         match line {
-            Line::Nothing | Line::Origin(_) => {}
+            Line::Nothing => {}
+            Line::Origin(_) => self.dumps += 1,
             Line::Noise(noise) => noise.report(&mut self.draft, place),
             Line::Chassis => self.grouped = true,
             Line::Node(node) => self.current = Some(self.node(place, &node)?),
@@ -148,7 +153,7 @@ impl Reader {
         let (device_id, port_guid) = (settings.device_id, settings.port_guid.take());
         if let Some(other) = self.ids.exact(&key) {
             let earlier = &self.draft.given[other.0];
-            if self.grouped && guid_in_id.is_some() && earlier.guid == guid {
+            if (self.grouped || self.dumps > 1) && guid_in_id.is_some() && earlier.guid == guid {
                 return Ok(other);
             }
             let what = if guid_in_id.is_some() { "GUID" } else { "name" };
@@ -192,7 +197,9 @@ impl Reader {
         }
         let limit = line.limits.or(self.settings.limits).combined();
         let shown_rate = line.comment.last().rate;
-        self.links.push(Link { place, near, far, far_guid: line.peer_guid, far_lid, limit, shown_rate });
+        let has_comment = line.comment.quoted.is_some() || line.comment.before.has_any();
+        let is_from_tool = names::guid_in(&far.id).is_some() && has_comment && limit.rate() == USUAL_RATE;
+        self.links.push(Link { place, near, far, far_guid: line.peer_guid, far_lid, limit, shown_rate, is_from_tool });
         Ok(())
     }
 

@@ -14,7 +14,8 @@ const LANE_SPEEDS: [(&str, [&str; 2]); 8] = [
     ("XDR", ["212.5", "200"]),
 ];
 
-pub(super) const UNNAMED: &str = "a width that the tool could not name is taken as 4X, and such a speed as QDR";
+const UNNAMED: &str = "a width that the tool could not name is taken as 4X, and such a speed as QDR";
+const UNEQUAL: &str = "the two ends of a cable show different rates, so it gets the lower";
 
 /// A part is `None` where the tool is older than the hardware, and has no name for it.
 #[derive(Clone, Copy, Default)]
@@ -32,6 +33,13 @@ impl ShownRate {
         };
         let speed = LANE_SPEEDS.iter().find(|(_, figures)| figures.contains(&speed)).map_or(speed, |(name, _)| name);
         Some(Self { width: part(width, Limit::width)?, speed: part(speed, Limit::speed)? })
+    }
+
+    /// What to warn of, if one end of a cable shows this and the other `far`.
+    pub fn doubt(self, far: Self) -> Option<&'static str> {
+        let [near, far] = [self.or(far), far.or(self)];
+        let standard = |shown: Self| (shown.limit().rate().width, shown.limit().rate().speed.standard());
+        if near.is_named() { (standard(near) != standard(far)).then_some(UNEQUAL) } else { Some(UNNAMED) }
     }
 
     /// From one word, such as `4xQDR` or `??SDR`.

@@ -144,3 +144,32 @@ fn no_word_of_another_dump_is_dropped() {
         }
     }
 }
+
+#[test]
+fn a_rate_that_is_lost_or_in_doubt_is_named() {
+    let lost = "neither end shows this cable's rate";
+    let cut: String = MODERN.lines().map(|line| format!("{}\n", line.split(" 4x").next().unwrap())).collect();
+    let without_speeds: String = LST.lines().map(|line| format!("{}\n", line.split(" SPD=").next().unwrap())).collect();
+    for (text, warning) in [
+        (cut, lost),
+        (MODERN.replace("4xNDR", "4xGDR"), lost),
+        (without_speeds, "no line shows a speed"),
+        (MODERN.replacen("4xEDR", "1xSDR", 1), "different rates"),
+    ] {
+        assert!(load(&text).warnings.iter().any(|it| it.contains(warning)), "{text}");
+    }
+    let half_known = load(MODERN.replacen("4xFDR10", "4xQDR", 1));
+    assert_eq!((half_known.nodes(), &half_known.warnings[..]), (load(MODERN).nodes(), &[][..]));
+}
+
+#[test]
+fn two_lines_that_have_been_joined_are_whole_or_noticed() {
+    for text in SURVEYS {
+        let clean = load(text);
+        for (at, _) in text.match_indices('\n') {
+            let joined = format!("{} {}", &text[..at], &text[at + 1..]);
+            let Ok(topology) = try_load(&joined) else { continue };
+            assert!(topology.nodes() == clean.nodes() || topology.warnings.len() > clean.warnings.len(), "{joined}");
+        }
+    }
+}

@@ -147,3 +147,19 @@ fn early_versions_put_no_quotes_round_descriptions() {
     assert_eq!(nodes(&topology), ["Old Switch/8 10 10=3", "host Adapter/1 20 21=4"]);
     assert_eq!(topology.nodes()[0].description, "Old Switch");
 }
+
+#[test]
+fn the_dumps_of_two_rails_make_one_topology() {
+    let rail = |n: u8| {
+        format!(
+            "# Initiated from node 0000000000000010 port 000000000000001{n}\n\
+             Switch 8 \"S-0000000000000{n}00\" # \"rail{n}\" base port 0 lid {n} lmc 0\n\
+             [1] \"H-0000000000000010\"[{n}](1{n}) # \"host\" lid 1{n} 4xEDR\n\
+             Ca 2 \"H-0000000000000010\" # \"host\"\n\
+             [{n}](1{n}) \"S-0000000000000{n}00\"[1] # lid 1{n} lmc 0 \"rail{n}\" lid {n} 4xEDR\n"
+        )
+    };
+    let topology = load(rail(1) + &rail(2));
+    assert_eq!(cables(&topology), ["host:1 rail1:1 4X EDR", "host:2 rail2:1 4X EDR"]);
+    assert_eq!((&*nodes(&topology)[1], topology.warnings.len()), ("host Adapter/2 10 11=11 12=12", 0));
+}

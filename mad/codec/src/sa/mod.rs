@@ -68,6 +68,10 @@ pub const MULTICAST: u16 = 1 << 9;
 pub const MULTIPATH: u16 = 1 << 10;
 /// The capability of an administrator that obeys [`PortInfoRecord::MATCH_CAPABILITY_BITS`].
 pub const CAPABILITY_MATCH: u16 = 1 << 13;
+/// In [`ClassPortInfo::capability_mask2`]: a [`SwitchInfoRecord`] has the top of the multicast table.
+pub const MULTICAST_TOP: u32 = 1 << 3;
+/// In [`ClassPortInfo::capability_mask2`]: it knows extended speeds, 2X links and HDR, which have a bit each.
+pub const NEWER_RATES: u32 = 1 << 7 | 1 << 13 | 1 << 15;
 /// In [`ClassPortInfo::capability_mask2`]: it accepts [`JoinState::SEND_ONLY_FULL`].
 pub const SEND_ONLY_FULL_MEMBERS: u32 = 1 << 12;
 

@@ -199,6 +199,6 @@ fn class_port_info() -> ClassPortInfo {
         .with_base_version(Mad::BASE_VERSION)
         .with_class_version(SaMad::CLASS_VERSION)
         .with_capability_mask(sa::MULTICAST | sa::MULTIPATH | sa::CAPABILITY_MATCH)
-        .with_capability_mask2(sa::SEND_ONLY_FULL_MEMBERS)
+        .with_capability_mask2(sa::MULTICAST_TOP | sa::NEWER_RATES | sa::SEND_ONLY_FULL_MEMBERS)
         .with_response_time(RESPONSE_TIME)
 }

@@ -9,7 +9,6 @@ use super::line::Line;
 use crate::Error;
 use crate::read::draft::Draft;
 use crate::read::names::guid_in;
-use crate::read::shown_rate::UNNAMED;
 use crate::read::source::Place;
 
 pub(super) const STRAY_WORDS: &str = "words that are no part of the format are ignored";
@@ -62,8 +61,14 @@ impl Gaps {
             if is_dump && mirror.is_none() {
                 draft.warn(place, "no line shows this cable from its far end; is the file cut short?");
             }
-            if !rate.or(mirror.flatten().unwrap_or_default()).is_named() {
-                draft.warn(place, UNNAMED);
+            if let Some(doubt) = rate.doubt(mirror.flatten().unwrap_or_default()) {
+                draft.warn(place, doubt);
+            }
+        }
+        let shows_rate = |port| listed.get(&port).is_some_and(Option::is_some);
+        for link in links.iter().filter(|link| link.is_from_tool && link.shown_rate.is_none()) {
+            if !draft.topology.port(link.near).peer.is_some_and(shows_rate) {
+                draft.warn(&link.place, "neither end shows this cable's rate, so it is 4X QDR; is the line cut short?");
             }
         }
         if let Some((origin, place)) = &self.origin

@@ -10,6 +10,8 @@ use crate::rate::Limit;
 use crate::read::cursor::Cursor;
 use crate::read::noise::Noise;
 
+pub(super) const ORIGIN: &str = "# Initiated from node";
+
 pub(super) enum Line<'a> {
     /// Blank, a comment, a heading, or a setting.
     Nothing,
@@ -64,7 +66,7 @@ pub(in crate::read) fn is_node(text: &str) -> bool {
 pub(super) fn parse<'a>(text: &'a str, settings: &mut NodeSettings) -> Result<(Line<'a>, bool), String> {
     let mut cursor = Cursor(text);
     if cursor.at_end() {
-        let origin = cursor.expect("# Initiated from node").and_then(Cursor::hex);
+        let origin = cursor.expect(ORIGIN).and_then(Cursor::hex);
         return Ok((origin.map(Guid).map_or(Line::Nothing, Line::Origin), false));
     }
     if let Some(noise) = Noise::of(text) {

@@ -58,10 +58,11 @@ fn names_a_guid(text: &str) -> bool {
     id.is_some_and(|id| guid_in(id).is_some())
 }
 
-/// Whether text starts as a port, a node or a node's first setting does.
+/// Whether text starts as a port, a node, a node's first setting or another dump does.
 fn starts_a_line(text: &str) -> bool {
     let mut cursor = Cursor(text);
-    cursor.eat('[') || line::is_node(text) || (cursor.word().ends_with("id") && cursor.eat('='))
+    let starts_dump = cursor.clone().expect(line::ORIGIN).is_some();
+    starts_dump || cursor.eat('[') || line::is_node(text) || (cursor.word().ends_with("id") && cursor.eat('='))
 }
 
 /// The description in a line that has all that the tool prints, and nothing else.

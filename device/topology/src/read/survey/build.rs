@@ -7,7 +7,6 @@ use qibemu_mad::Lid;
 use super::{End, Row, Survey};
 use crate::read::draft::Draft;
 use crate::read::names;
-use crate::read::shown_rate::UNNAMED;
 use crate::read::source::Place;
 use crate::{Error, Kind, NodeId, PortId};
 
@@ -126,10 +125,8 @@ impl Survey<'_> {
             }
             let far_rate = mirror.map_or(row.rate, |mirror| mirror.rate);
             let rate = row.rate.or(far_rate);
-            if !rate.is_named() {
-                self.warn(row.line, UNNAMED);
-            } else if rate.limit().rate() != far_rate.or(rate).limit().rate() {
-                self.warn(row.line, "the two ends of a cable show different rates, so it gets the lower");
+            if let Some(doubt) = rate.doubt(far_rate) {
+                self.warn(row.line, doubt);
             }
             self.draft.cable(&place, [near, far], Some(near), rate.limit())?;
         }

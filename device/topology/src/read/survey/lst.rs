@@ -24,6 +24,9 @@ fn read<'a>(text: &'a str, survey: &mut Survey<'a>) -> Result<(), Error> {
     let unstated_speed = if text.contains("SPD=") { "" } else { "SDR" };
     survey.each_line(text, |survey, line, text| {
         let (mut row, is_down) = row(line, Cursor(text), unstated_speed)?;
+        if !unstated_speed.is_empty() {
+            survey.warn(line, "no line shows a speed, so each cable is SDR; are the lines cut short?");
+        }
         if is_down {
             survey.warn(line, "links that were down get no cable");
             let near = row.far.take()?;

@@ -25,6 +25,10 @@ fn read<'a>(text: &'a str, survey: &mut Survey<'a>) -> Result<(), Error> {
 }
 
 fn row(line: usize, mut cursor: Cursor) -> Option<Row> {
+    // A second line that has been joined to it would pass for part of a description.
+    if cursor.0.split(['\'', ')']).skip(1).any(|rest| end(&mut Cursor(rest)).is_some()) {
+        return None;
+    }
     let mut near = end(&mut cursor)?;
     let rate = ShownRate::new(cursor.field(), cursor.field())?;
     if !cursor.eat('-') {

@@ -63,7 +63,7 @@ pub(super) fn port<'a>(
     }
     let guid = cursor.guid();
     let mut far = end(&mut cursor, guid)?;
-    far.description = cursor.expect("\"")?.until_last('"', is_remark)?;
+    far.description = cursor.expect("\"")?.until_last('"', is_remark).filter(|text| !text.contains("==("))?;
     Some((near, rate, Peer::Found(far)))
 }
 
