@@ -128,8 +128,8 @@ fn a_port_sees_only_those_that_it_can_talk_to_unless_it_has_the_sm_key() {
 fn it_says_what_it_has_and_refuses_the_rest() {
     let mut rig = managed();
     let get = request(Method::GET, &ClassPortInfo::default(), 0);
-    // Multicast, multipath and the matching of capability bits; send-only full members.
-    assert_eq!(rig.begin("a", get).unwrap().data()[..7], [1, 2, 0x26, 0x00, 0x00, 0x02, 0x00]);
+    // Multicast, multipath and the matching of capability bits; the multicast top, newer rates, send-only full members.
+    assert_eq!(rig.begin("a", get).unwrap().data()[..7], [1, 2, 0x26, 0x00, 0x00, 0x16, 0x11]);
     for (request, status) in [
         (Mad::from(get).with_class_version(1).into(), 0x04),
         (get.with_method(Method::GET_TRACE_TABLE), 0x08),
