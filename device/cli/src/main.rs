@@ -3,6 +3,7 @@
 mod ctl;
 mod debugger;
 mod demo;
+mod explore;
 mod files;
 mod help;
 mod lab;
@@ -36,7 +37,7 @@ use qibemu_lab::{StdWriter, Verdict, tell};
 use qibemu_trace::format::printable_lines;
 
 /// The verbs whose exit code is a verdict on a kernel, or on a learner's work.
-const JUDGES: [&str; 5] = ["run", "shell", "lab", "test", "learn"];
+const JUDGES: [&str; 6] = ["run", "shell", "lab", "test", "explore", "learn"];
 
 /// An InfiniBand adapter in software: the QLogic IBA7322 as a vfio-user server for QEMU
 #[derive(Parser)]
@@ -48,6 +49,7 @@ enum Verb {
     #[command(subcommand)]
     Lab(lab::Command),
     Test(test::Args),
+    Explore(explore::Args),
     Source(source::Args),
     Kconfig(setup::KconfigArgs),
     Setup(setup::Args),
@@ -129,6 +131,7 @@ fn dispatch(verb: Verb, matches: &ArgMatches) -> anyhow::Result<Verdict> {
         Verb::Lab(lab::Command::List(args)) => lab::list(args),
         Verb::Lab(command) => return lab::run(command),
         Verb::Test(args) => return interruptible(|| test::run(args)),
+        Verb::Explore(args) => return interruptible(|| explore::run(args)),
         Verb::Source(args) => source::run(args),
         Verb::Kconfig(args) => setup::kconfig(args),
         Verb::Setup(args) => setup::run(args),

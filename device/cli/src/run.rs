@@ -91,8 +91,8 @@ impl RuleArgs {
     }
 
     /// For the tests that follow a first boot.
-    pub fn judge_of_tests(&self, kernel: &KernelArgs) -> Judge {
-        Judge::new(Rules { is_strict: true, is_known_to_boot: true, ..self.rules(kernel) })
+    pub fn judge_of_tests(&self, kernel: &KernelArgs, is_strict: bool) -> Judge {
+        Judge::new(Rules { is_strict, is_known_to_boot: true, ..self.rules(kernel) })
     }
 
     fn rules(&self, kernel: &KernelArgs) -> Rules {

@@ -63,6 +63,11 @@ impl RunLogs {
     /// Starts the servers, and only then removes an earlier run's logs.
     pub fn serve(&mut self, plan: &Plan) -> anyhow::Result<Vec<Server>> {
         let mut servers = plan.serve(&self.current)?;
+        self.replace_earlier(&mut servers).map(|()| servers)
+    }
+
+    /// Removes an earlier run's logs, and moves those of these servers into their place.
+    pub fn replace_earlier(&mut self, servers: &mut [Server]) -> anyhow::Result<()> {
         if self.current != self.folder {
             log_folder::clear(&self.folder, Some(&self.current))?;
             servers.iter_mut().try_for_each(|server| server.move_log(&self.folder))?;
@@ -71,7 +76,7 @@ impl RunLogs {
             self.current.clone_from(&self.folder);
             self.write_script(false)?;
         }
-        Ok(servers)
+        Ok(())
     }
 
     pub fn path(&self) -> &Path {
@@ -161,7 +166,7 @@ fn lines(lines: impl IntoIterator<Item = impl AsRef<str>>) -> String {
     lines.into_iter().map(|line| format!("qibemu: {}\n", printable_lines(line.as_ref()))).collect()
 }
 
-fn describe(Ruling { verdict, reasons, notes }: &Ruling) -> String {
+fn describe(Ruling { verdict, reasons, notes, .. }: &Ruling) -> String {
     let conclusion = match verdict {
         Verdict::Passed => "passed".into(),
         Verdict::Bad => format!("FAILED: {}", reasons.join("\n")),

@@ -1,27 +1,26 @@
 //! `qibemu test`: the whole-system suite or the user's own tests, on the user's kernel.
 
-mod folder;
+pub mod folder;
 mod needs;
-mod own;
+pub mod own;
 mod shard;
+mod testing;
 
 use std::io::Write;
 use std::path::PathBuf;
-use std::sync::Arc;
 use std::time::{Duration, Instant};
 use std::{env, panic};
 
 use anyhow::Context;
 use qibemu_lab::{Driver, Guest, Lab, Plan, Ruling, Scratch, ServerPlan, StdWriter, Verdict};
-use qibemu_suite::{Case, DEFAULT_STEP_TIMEOUT, Directive, Finished, OwnKernel, Tag, TestEnv};
+use qibemu_suite::{Case, DEFAULT_STEP_TIMEOUT, Directive, Finished, Tag, TestEnv};
 use qibemu_trace::format::printable_lines;
 
 use self::folder::OwnTest;
 use self::shard::Shard;
-use crate::files;
-use crate::lab_args::KernelArgs;
+pub use self::testing::TestingArgs;
 use crate::reports::Reports;
-use crate::run::{self, RuleArgs};
+use crate::run;
 use crate::run_logs::RunLogs;
 
 /// The name of the first boot in the reports.
@@ -46,30 +45,16 @@ pub struct Args {
     /// Include the long tests
     #[arg(long)]
     long: bool,
-    /// Stop at the first failure
-    #[arg(long)]
-    fail_fast: bool,
-    /// Write the results as JUnit XML
-    #[arg(long, value_name = "FILE")]
-    junit: Option<PathBuf>,
-    /// Write the results as KTAP
-    #[arg(long, value_name = "FILE")]
-    ktap: Option<PathBuf>,
     /// The seconds that any one step of a test may take, or the whole of a test of your own that asks for no more [default: 120]
     #[arg(long, value_name = "SECONDS", value_parser = clap::value_parser!(u64).range(1..=needs::MAX_TIMEOUT))]
     timeout: Option<u64>,
-    /// Copy each guest's gcov data into a new folder in this one. The kernel needs CONFIG_GCOV_KERNEL
-    #[arg(long, value_name = "FOLDER")]
-    coverage: Option<PathBuf>,
     #[command(flatten)]
-    rules: RuleArgs,
-    #[command(flatten)]
-    kernel: KernelArgs,
+    testing: TestingArgs,
 }
 
 /// How one test has ended.
-struct Ran {
-    ruling: Ruling,
+pub struct Ran {
+    pub ruling: Ruling,
     directive: Option<Directive>,
     subtests: Vec<Finished>,
     /// If it was skipped: whether that was for want of its lab, and not by its own choice.
@@ -95,7 +80,7 @@ impl Args {
     fn missing_options(&self, case: &Case) -> Vec<&'static str> {
         let missing = |tag: &Tag| match tag {
             Tag::Long if !self.long => Some("--long"),
-            Tag::Extended if self.kernel.driver == Driver::Stock => Some("--driver extended"),
+            Tag::Extended if self.testing.kernel.driver == Driver::Stock => Some("--driver extended"),
             _ => None,
         };
         case.tags.iter().filter_map(missing).collect()
@@ -135,7 +120,7 @@ impl Args {
     }
 
     fn check_outputs(&self, own_tests: &[OwnTest]) -> anyhow::Result<()> {
-        if let (Some(tests), Some(logs)) = (&self.tests, &self.rules.logs) {
+        if let (Some(tests), Some(logs)) = (&self.tests, &self.testing.rules.logs) {
             // The next run would take repeat.sh for a test, and a test's logs have its name.
             let own_logs = folder::group(tests).map(|group| logs.join(group));
             let is_tests =
@@ -145,17 +130,7 @@ impl Args {
         }
         let scripts = self.tests.iter().flat_map(|folder| folder::scripts(folder));
         let own_files = Vec::from_iter(scripts.chain(own_tests.iter().flat_map(|test| test.needs.files())));
-        let logs = self.rules.logs.as_deref().map(RunLogs::files_in).unwrap_or_default();
-        let inputs = self.kernel.inputs().into_iter().chain(logs.iter().map(|path| ("one of the logs", &**path)));
-        let inputs = inputs.chain(own_files.iter().map(|path| ("a test's", &**path)));
-        let outputs = [("--junit", &self.junit), ("--ktap", &self.ktap)];
-        let outputs = outputs.into_iter().filter_map(|(option, path)| Some((option, path.as_deref()?)));
-        files::check_distinct(&Vec::from_iter(inputs), &Vec::from_iter(outputs))
-    }
-
-    fn own_kernel(&self) -> anyhow::Result<OwnKernel> {
-        let (kernel_args, iommu, coverage) = (self.kernel.command_line()?, self.kernel.iommu, self.coverage.clone());
-        Ok(OwnKernel { kernel_args, iommu, coverage, ..OwnKernel::of(self.kernel.recipe())? })
+        self.testing.check_outputs(&own_files)
     }
 }
 
@@ -174,23 +149,7 @@ pub fn run(args: Args) -> anyhow::Result<Verdict> {
         return Ok(Verdict::Passed);
     }
     args.check_outputs(own_tests.as_ref().ok().and_then(Option::as_deref).unwrap_or_default())?;
-    let (junit, ktap) = (args.junit.clone(), args.ktap.clone());
-    let mut reports = Reports { junit, ktap, release: "of no known release".into(), finished: Vec::new() };
-    // The reports may lie among the logs.
-    let mut run_logs = RunLogs::new(args.rules.logs.as_deref());
-    let result = match &mut run_logs {
-        Ok(run_logs) => own_tests.and_then(|own_tests| try_kernel(&args, own_tests, run_logs, &mut reports)),
-        Err(error) => Err(anyhow::anyhow!("{error:#}")),
-    };
-    let mut ruling = result.unwrap_or_else(|error| {
-        let ruling = run::early_ruling(&error);
-        reports.end(if reports.finished.is_empty() { FIRST_BOOT } else { "suite::goes_on" }, Duration::ZERO, &ruling);
-        ruling
-    });
-    if let Err(error) = reports.close() {
-        ruling.add(Verdict::RigBroken, format!("{error:#}"));
-    }
-    Ok(run_logs?.report(ruling))
+    args.testing.report(FIRST_BOOT, |run_logs, reports| try_kernel(&args, own_tests?, run_logs, reports))
 }
 
 fn try_kernel(
@@ -199,14 +158,11 @@ fn try_kernel(
     run_logs: &mut RunLogs,
     reports: &mut Reports,
 ) -> anyhow::Result<Ruling> {
-    // Now, so that a bad path costs no run, and an old report cannot pass for this one's.
-    reports.begin(FIRST_BOOT)?;
     let qibemu = env::current_exe().context("cannot find this program")?;
-    own_tests.iter().flatten().try_for_each(|test| test.needs.check_subnet(&qibemu, &args.kernel))?;
+    own_tests.iter().flatten().try_for_each(|test| test.needs.check_subnet(&qibemu, &args.testing.kernel))?;
     let folder = args.tests.as_deref().map(own::shared_folder).transpose()?;
-    let (count, own_kernel) = (args.names(own_tests.as_deref())?.len(), Arc::new(args.own_kernel()?));
-    let (release, driver) = (&own_kernel.assembly.release, args.kernel.driver);
-    reports.release = if driver == Driver::Stock { release.clone() } else { format!("{release}, {driver} driver") };
+    let (count, own_kernel) = (args.names(own_tests.as_deref())?.len(), args.testing.own_kernel(reports)?);
+    let (release, driver) = (&own_kernel.assembly.release, args.testing.kernel.driver);
     let whose = if own_tests.is_some() { "your" } else { "the suite's" };
     say(&format!("Testing Linux {release} with the {driver} driver: a first boot, and then {count} of {whose} tests"));
 
@@ -214,28 +170,29 @@ fn try_kernel(
     let (kernel_args, iommu) = (own_kernel.kernel_args.clone(), own_kernel.iommu);
     let guest = Guest { kernel_args, iommu, ..Guest::new(own_kernel.assembly.parts.clone()) };
     let plan = own_kernel.assembly.plan(ServerPlan::new(&qibemu, &[]), vec![guest]);
-    let plan = Plan { start_links: false, await_ports: false, starts_warm: !args.kernel.cold, ..plan };
+    let plan = Plan { start_links: false, await_ports: false, starts_warm: !args.testing.kernel.cold, ..plan };
     // With the same devices as the labs of the user's tests, it saves the kernel that they restore.
     let scratch = folder.as_ref().map(|_| Scratch::new()).transpose()?;
     let plan = Plan { folder, results: scratch.as_ref().map(|scratch| scratch.path().into()), ..plan };
     let start = Instant::now();
-    let save = |lab: &Lab| args.coverage.iter().try_for_each(|it| lab.nodes()[0].save_coverage(it)).map(|()| None);
-    let boot = run::run_once(&plan, &args.rules.judge(&args.kernel, false), run_logs, &save);
+    let save =
+        |lab: &Lab| args.testing.coverage.iter().try_for_each(|it| lab.nodes()[0].save_coverage(it)).map(|()| None);
+    let boot = run::run_once(&plan, &args.testing.rules.judge(&args.testing.kernel, false), run_logs, &save);
     reports.end(FIRST_BOOT, start.elapsed(), &boot);
     if boot.verdict != Verdict::Passed {
         return Ok(boot);
     }
     if let (Some(folder), Some(tests)) = (&args.tests, &own_tests) {
-        let mut runner = own::Runner::new(args, folder, run_logs.path(), own_kernel)?;
+        let mut runner = own::Runner::new(&args.testing, args.timeout(), folder, run_logs.path(), own_kernel)?;
         let tests = tests.iter().map(|test| (test.name.clone(), test)).collect();
         return run_tests(args, tests, |test| runner.run(test), reports, boot.notes);
     }
     qibemu_suite::set_step_timeout(args.timeout().unwrap_or(DEFAULT_STEP_TIMEOUT));
-    let judge = args.rules.judge_of_tests(&args.kernel);
+    let judge = args.testing.rules.judge_of_tests(&args.testing.kernel, true);
     let env = TestEnv {
         own_kernel: Some(own_kernel),
         judge,
-        starts_warm: !args.kernel.cold,
+        starts_warm: !args.testing.kernel.cold,
         ..TestEnv::new(&qibemu, run_logs.path())
     };
     let cases = args.select(&env).into_iter().map(|case| (case.name, case.run)).collect();
@@ -255,11 +212,11 @@ fn run_tests<Test>(
     mut notes: Vec<String>,
 ) -> anyhow::Result<Ruling> {
     // With --bad-if, a skipped test may be a failure that hides the one that is sought.
-    let (total, mut skips_count) = (tests.len(), args.rules.bad_if.is_some());
+    let (total, mut skips_count) = (tests.len(), args.testing.rules.bad_if.is_some());
     for (number, (name, test)) in (1..).zip(tests) {
         reports.begin(&name)?;
         let start = Instant::now();
-        let Ran { ruling: Ruling { verdict, reasons, notes: new_notes }, directive, subtests, is_lab_unfit } =
+        let Ran { ruling: Ruling { verdict, reasons, notes: new_notes, .. }, directive, subtests, is_lab_unfit } =
             run(test);
         let (time, reason) = (start.elapsed(), reasons.join("\n"));
         reports.finished.push(Finished { time, directive, subtests, ..Finished::new(&name, verdict, &reason) });
@@ -274,7 +231,7 @@ fn run_tests<Test>(
         reason.lines().for_each(|line| say(&format!("    {line}")));
         notes.extend(Vec::from_iter(new_notes.into_iter().filter(|note| !notes.contains(note))));
         skips_count |= verdict == Verdict::Untestable && is_lab_unfit;
-        if verdict == Verdict::RigBroken || args.fail_fast && verdict == Verdict::Bad {
+        if verdict == Verdict::RigBroken || args.testing.fail_fast && verdict == Verdict::Bad {
             break;
         }
     }
@@ -295,10 +252,10 @@ fn conclude(tests: &[Finished], skips_count: bool, shard: Shard) -> Ruling {
         }
         _ => vec![names(worst)],
     };
-    Ruling { verdict: if skips_are_harmless { Verdict::Passed } else { worst }, reasons, notes: Vec::new() }
+    Ruling { verdict: if skips_are_harmless { Verdict::Passed } else { worst }, reasons, ..Ruling::of(None) }
 }
 
 /// A line may quote a guest. A reader that has left does not change the verdict, and `main` reports any other loss.
-fn say(line: &str) {
+pub fn say(line: &str) {
     writeln!(StdWriter::Stdout, "{}", printable_lines(line)).ok();
 }

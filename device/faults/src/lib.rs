@@ -28,6 +28,6 @@ pub use device::DeviceAction;
 pub use error::{Error, refuse_unknown_keys, require};
 pub use fault::{Action, Fault, Sampling, check_name};
 pub use filter::{Filter, Target};
-pub use random::Hit;
+pub use random::{Hit, Stream};
 pub use table::{SavedTable, Table};
 pub use wire::WireAction;

@@ -2,7 +2,7 @@
 
 /// A sequence of SplitMix64. It keeps no position, so the order in which threads draw from it changes nothing.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stream(pub u64);
+pub struct Stream(pub u64);
 
 impl Stream {
     pub fn at(self, index: u64) -> u64 {
@@ -13,6 +13,7 @@ impl Stream {
     }
 
     /// The stream that the number at `index` seeds.
+    #[must_use]
     pub fn branch(self, index: u64) -> Self {
         Self(self.at(index))
     }

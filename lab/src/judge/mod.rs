@@ -34,6 +34,8 @@ use crate::kernel_log::{Cause, Report};
 const QUOTED_REPORTS: usize = 3;
 const QUOTED_MESSAGES: usize = 20;
 const MAX_NOTES: usize = 20;
+/// For each of [`Ruling::counted`] and [`Ruling::allowed`].
+const MAX_TEXTS: usize = 100;
 /// The most memory for findings that wait for a ruling.
 const MAX_FINDING_BYTES: usize = 32 << 20;
 /// How long after a pause of the host a kernel's watchdogs may still fire because of it.
@@ -83,6 +85,7 @@ struct Record {
     ignored_parameter: Option<String>,
     search: Search,
     notes: Vec<String>,
+    allowed: Vec<String>,
     has_lost_lockdep: bool,
 }
 
@@ -169,6 +172,8 @@ impl Judge {
             words.drain(..words.len().saturating_sub(LINES));
         } else if finding.can_be_allowed() && self.rules.allowed.iter().any(|pattern| pattern.is_match(text)) {
             self.note(format!("allowed by --allow-warning: {summary}"));
+            let allowed = &mut self.record.lock().allowed;
+            allowed.extend((allowed.len() < MAX_TEXTS).then(|| text.clone()));
         } else if *kind == FindingKind::Hang && self.pause().is_some_and(|end| end.elapsed() < PAUSE_GRACE) {
             self.note(format!("let pass, since the host had paused the lab: {summary}"));
         } else {
@@ -271,7 +276,9 @@ impl Record {
             }
         }
         self.weigh_findings(rules, &mut ruling);
-        let is_proven = self.of_kinds(&[FindingKind::Report, FindingKind::Hang, FindingKind::StrayDma]).count() > 0;
+        let proof = self.of_kinds(&[FindingKind::Report, FindingKind::Hang, FindingKind::StrayDma]);
+        ruling.counted = proof.take(MAX_TEXTS).map(|finding| finding.text.clone()).collect();
+        let is_proven = !ruling.counted.is_empty();
         if !is_proven && ruling.verdict == Verdict::Bad && !self.driver_messages.is_empty() {
             let words = self.driver_messages.make_contiguous().join("\n");
             ruling.reasons.push(format!("the InfiniBand code complained:\n{}", tail(&words)));
@@ -298,7 +305,7 @@ impl Record {
         }
         // Last, so that what `--bad-if` matches does not depend on which symbols this host has.
         lengthen(&mut ruling.reasons, &self.first_reports());
-        Ruling { notes: self.notes, ..ruling }
+        Ruling { notes: self.notes, allowed: self.allowed, ..ruling }
     }
 
     fn weigh_findings(&self, rules: &Rules, ruling: &mut Ruling) {

@@ -71,13 +71,18 @@ pub struct Ruling {
     pub reasons: Vec<String>,
     /// Lines that the user should see whatever the verdict, such as one for each report that was let pass.
     pub notes: Vec<String>,
+    /// The texts of the first reports and stray DMA that count, as patterns see them.
+    pub counted: Vec<String>,
+    /// The same of those that were allowed.
+    pub allowed: Vec<String>,
 }
 
 impl Ruling {
     /// The ruling on a run of which nothing is known but how it ended.
     pub fn of(failure: Option<Failure>) -> Self {
         let verdict = failure.as_ref().map_or(Verdict::Passed, |failure| failure.verdict);
-        Self { verdict, reasons: Vec::from_iter(failure.map(|failure| failure.reason)), notes: Vec::new() }
+        let (reasons, [notes, counted, allowed]) = (Vec::from_iter(failure.map(|it| it.reason)), Default::default());
+        Self { verdict, reasons, notes, counted, allowed }
     }
 
     /// Adds a reason, and keeps the worse verdict.

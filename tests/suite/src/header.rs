@@ -43,6 +43,7 @@ pub enum Key {
     Seed,
     Timeout,
     AllowWarning,
+    Lenient,
     Unload,
 }
 
@@ -62,7 +63,7 @@ impl Key {
 
     /// Whether it takes no value.
     pub fn is_switch(self) -> bool {
-        matches!(self, Self::Psm | Self::Iommu | Self::NoDriver | Self::NoWait | Self::Unload)
+        matches!(self, Self::Psm | Self::Iommu | Self::NoDriver | Self::NoWait | Self::Lenient | Self::Unload)
     }
 }
 

@@ -33,19 +33,19 @@ pub struct OwnTest {
 pub fn read(folder: &Path) -> anyhow::Result<Vec<OwnTest>> {
     let (group, mut tests) = (group(folder)?, Vec::new());
     for path in files(folder)? {
-        let Some((header, is_from_windows)) = examine(&path)? else { continue };
-        let file_name = path.file_name().and_then(|name| name.to_str()).filter(|name| name.chars().all(is_plain));
-        let file_name = file_name.with_context(|| format!("a report cannot carry the name of {path:?}; rename it"))?;
-        let needs = Needs::new(&path, header)?;
-        tests.push(OwnTest {
-            name: format!("{group}::{file_name}"),
-            file_name: file_name.into(),
-            needs,
-            is_from_windows,
-        });
+        tests.extend(read_one(&group, &path)?);
     }
     ensure!(!tests.is_empty(), "{} has no test: no executable file lies directly in it", folder.display());
     Ok(tests)
+}
+
+/// `None` if the file is no test.
+pub fn read_one(group: &str, path: &Path) -> anyhow::Result<Option<OwnTest>> {
+    let Some((header, is_from_windows)) = examine(path)? else { return Ok(None) };
+    let file_name = path.file_name().and_then(|name| name.to_str()).filter(|name| name.chars().all(is_plain));
+    let file_name = file_name.with_context(|| format!("a report cannot carry the name of {path:?}; rename it"))?;
+    let (name, needs) = (format!("{group}::{file_name}"), Needs::new(path, header)?);
+    Ok(Some(OwnTest { name, file_name: file_name.into(), needs, is_from_windows }))
 }
 
 /// The first part of its tests' names.

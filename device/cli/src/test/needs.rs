@@ -68,7 +68,7 @@ impl Needs {
                 self.scenario = Some(ScenarioFile::read(&file)?);
                 return Ok(());
             }
-            (Key::Unload, _) => return Ok(()),
+            (Key::Lenient | Key::Unload, _) => return Ok(()),
             (Key::Package, _) => Vec::from_iter(value.replace(',', " ").split_whitespace()).join(",").into(),
             (_, Some(file)) => file.into(),
             (_, None) => value.into(),
@@ -88,6 +88,10 @@ impl Needs {
 
     pub fn unloads(&self) -> bool {
         self.header.get(Key::Unload).is_some()
+    }
+
+    pub fn is_strict(&self) -> bool {
+        self.header.get(Key::Lenient).is_none()
     }
 
     pub fn files(&self) -> impl Iterator<Item = PathBuf> {

@@ -5,6 +5,7 @@ use std::collections::HashMap;
 use std::env;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::Context;
 use qibemu_control::ScenarioRequest;
@@ -12,7 +13,7 @@ use qibemu_lab::{Ending, Failure, Invocation, Lab, Plan, Recipe, Ruling, Verdict
 use qibemu_suite::{DEFAULT_STEP_TIMEOUT, Directive, OwnKernel, Printed, TapReader};
 
 use super::folder::{self, OwnTest};
-use super::{Args, Ran};
+use super::{Ran, TestingArgs};
 use crate::lab_args::holds_home;
 use crate::run;
 use crate::run_logs::RunLogs;
@@ -27,7 +28,9 @@ const JOIN_OUTPUTS: &str = r#"exec "$0" 2>&1"#;
 const CLEAN_SCRIPT: &str = r#"LC_ALL=C sed -i '1s/^\xEF\xBB\xBF//; s/\r$//' "$0" && "#;
 
 pub struct Runner<'args> {
-    args: &'args Args,
+    args: &'args TestingArgs,
+    /// For a test that asks for no more.
+    timeout: Option<Duration>,
     /// That of the tests.
     folder: PathBuf,
     /// The one that guests see, which holds it.
@@ -48,15 +51,25 @@ pub fn shared_folder(tests: &Path) -> anyhow::Result<PathBuf> {
 
 impl<'args> Runner<'args> {
     /// `kernel` is what the command line alone gives.
-    pub fn new(args: &'args Args, tests: &Path, logs: &Path, kernel: Arc<OwnKernel>) -> anyhow::Result<Self> {
+    pub fn new(
+        args: &'args TestingArgs,
+        timeout: Option<Duration>,
+        tests: &Path,
+        logs: &Path,
+        kernel: Arc<OwnKernel>,
+    ) -> anyhow::Result<Self> {
         let kernels = HashMap::from([(format!("{:?}", args.kernel.recipe()), kernel)]);
         let (shared, logs) = (shared_folder(tests)?, logs.join(folder::group(tests)?));
-        Ok(Self { args, folder: tests.canonicalize()?, shared, logs, kernels })
+        Ok(Self { args, timeout, folder: tests.canonicalize()?, shared, logs, kernels })
+    }
+
+    pub fn logs_of(&self, test: &OwnTest) -> PathBuf {
+        self.logs.join(&test.file_name)
     }
 
     pub fn run(&mut self, test: &OwnTest) -> Ran {
         let cannot_start = |error| Ran { is_lab_unfit: true, ..Ran::of(run::early_ruling(&error)) };
-        let folder = self.logs.join(&test.file_name);
+        let folder = self.logs_of(test);
         // The logs of an earlier run are still there if the user keeps a file of their own beside them.
         let mut logs =
             match log_folder::clear(&folder, None).map_err(Into::into).and_then(|()| RunLogs::new(Some(&folder))) {
@@ -101,7 +114,8 @@ impl<'args> Runner<'args> {
             let save = |folder: &PathBuf| lab.nodes().iter().try_for_each(|node| node.save_coverage(folder));
             self.args.coverage.iter().try_for_each(save).map(|()| None)
         };
-        let ruling = run::run_once(&plan, &rules.judge_of_tests(&lab_args.kernel), logs, &action);
+        let ruling =
+            run::run_once(&plan, &rules.judge_of_tests(&lab_args.kernel, test.needs.is_strict()), logs, &action);
         let (claim, printed) = ended.take().unwrap_or((Claim::Nothing, Printed::default()));
         Ok(describe(ruling, claim, printed))
     }
@@ -111,7 +125,7 @@ impl<'args> Runner<'args> {
         if let Some(scenario) = &test.needs.scenario {
             lab.servers()[0].request(|client| client.scenario(ScenarioRequest::Load(scenario.clone())))?;
         }
-        let timeout = test.needs.timeout.max(self.args.timeout()).unwrap_or(DEFAULT_STEP_TIMEOUT);
+        let timeout = test.needs.timeout.max(self.timeout).unwrap_or(DEFAULT_STEP_TIMEOUT);
         let program = format!("./{}", test.file_name);
         let invocation = |words: &[&str]| Invocation {
             folder: Some(self.folder.clone().into()),

@@ -1,0 +1,328 @@
+# shellcheck shell=bash
+# The functions of a test that `qibemu explore` has written. Such a test runs on node1, and calls these in turn:
+#
+#   begin NODES WORKLOAD ...    starts the workloads
+#   step SECONDS 'COMMANDS'     runs the commands in the background, so long after begin
+#   settle                      waits for the steps, and checks that all is well
+#
+# A workload may fail while steps are under way, but must never see a wrong byte.
+
+state=/tmp/explore
+# The seconds for which a wait may last.
+patience=${patience:-60}
+wrong_data='wrong data byte|data mismatch|guard byte|byte at offset|is 0x\w+, not 0x| differ|wrong answer'
+
+# ---- What happens on one node. `within NODE FUNCTION ...` runs it there.
+
+within() {
+    on "$1" bash -c ". $state/library; \"\$@\"" explore "${@:2}"
+}
+
+# Kills the programs that have the adapter open.
+kill_programs() {
+    find /proc/[0-9]*/fd -lname '/dev/infiniband/*' 2>/dev/null | cut -d/ -f3 | xargs -r kill -KILL 2>/dev/null
+}
+
+# Removes a module, after those that need it.
+remove() {
+    local holder
+    for holder in /sys/module/"$1"/holders/*; do [[ ! -e $holder ]] || remove "${holder##*/}" || return; done
+    [[ ! -e /sys/module/$1/initstate ]] || rmmod "$1" || { kill_programs && sleep 0.2 && rmmod "$1"; }
+}
+
+# Loads what is missing, and gives ib0 its address.
+restore() {
+    xargs modprobe --all <$state/modules
+    # The driver would first spend 5 s on reading the cable's module.
+    qibemu-poll 1
+    ip address replace "10.73.22.${HOSTNAME#node}/24" broadcast + dev ib0
+    ip link set ib0 up
+}
+
+# reload MODULE SECONDS. A module that is in use at that moment stays.
+reload() {
+    remove "$1"
+    sleep "$2"
+    restore
+}
+
+take_down() {
+    ip link set ib0 down
+    sleep "$1"
+    ip link set ib0 up
+}
+
+set_mode() {
+    echo "$1" >/sys/class/net/ib0/mode
+}
+
+# add_child P_KEY SECONDS
+add_child() {
+    ip link add link ib0 name "child$$" up type ipoib pkey "$1" || return
+    sleep "$2"
+    ip link delete "child$$"
+}
+
+# run_opensm SECONDS SIGNAL. It takes the subnet over, and the built-in manager takes it back.
+run_opensm() {
+    OSM_CACHE_DIR=$state OSM_TMP_DIR=$state timeout --signal "$2" --kill-after 10 "$1" \
+        opensm --priority 5 --log_file $state/opensm.log >/dev/null
+}
+
+# Prints the stack of each program that waits in the kernel, and cannot be interrupted.
+show_stuck() {
+    local pid name
+    ps -N --ppid 2 -o stat=,pid=,comm= | while read -r status pid name; do
+        [[ $status != D* ]] || { echo "$name hangs on $HOSTNAME" && cat "/proc/$pid/stack"; }
+    done
+}
+
+# Prints each value in the kernel's cache that is not the port's own.
+compare_cache() {
+    local port=/sys/class/infiniband/qib0/ports/1 info prefix guids name value wanted
+    info=$(smpquery -D portinfo 0 1) && prefix=$(sed -n 's/^GidPrefix:\.*//p' <<<"$info") &&
+        guids=$(smpdump -D 0 0x14 | tr -d ' \n') || return
+    while read -r _ _ name value; do
+        case $name in
+        state) wanted=$(<$port/state) wanted=${wanted%:*} ;;
+        subnet_prefix) wanted=$prefix ;;
+        gids/*) wanted=${prefix#0x}${guids:${name#*/}*16:16} value=${value//:/} ;;
+        *) wanted=$(<"$port/$name") ;;
+        esac
+        [[ $value = "$wanted" ]] || echo "the port cache is stale in ${name%/*}"$'\n'"$HOSTNAME has $value for $name, not $wanted"
+    done </proc/portcache
+}
+
+# ---- Workloads. A round takes the numbers of a client, of a server and of a free TCP port, and ends within seconds.
+
+# briefly NODE COMMAND ...
+briefly() {
+    on "node$1" timeout --signal KILL "$round_time" "${@:2}"
+}
+
+round_ipoib() {
+    briefly "$1" ping -c 10 -i 0.02 -W 1 -s $((RANDOM % 20000)) -p 5aa5c3 "node$2"
+    briefly "$1" sh -c "busybox wget -qO- http://node$2/library | cmp - $state/library &&
+        busybox wget -qO- http://node$2/data | cmp - $state/data"
+}
+
+round_rdma_cm() {
+    local options="-V -C 50 -S 4096 -p $3"
+    briefly "$2" sh -c "exec rping -s $options" &
+    briefly "$1" sh -c "for try in 1 2 3 4 5; do sleep 0.2; rping -c -a 10.73.22.$2 $options && exit; done; false" && wait $!
+}
+
+round_verbs() {
+    local command=(qibemu-datacheck --tcp-port "$3" --seed "$3" --ack-timeout 15)
+    briefly "$2" "${command[@]}" &
+    briefly "$1" "${command[@]}" --max-size 9000 --op send --op write --op read "node$2" && wait $!
+}
+
+# mckey joins a group through rdma_cm, and waits 3 s. The pings go to a group that IPoIB has to join.
+round_multicast() {
+    local sender status group=239.2.2.$(($3 % 250))
+    briefly "$1" mckey -s -m "239.1.1.$(($3 % 3))" -b "10.73.22.$1" -C 5 &
+    sender=$!
+    briefly "$2" ip address add "$group/32" dev ib0 autojoin
+    briefly "$1" ping -I ib0 -c 3 -i 0.2 -w 3 -L -s 1000 -p 5aa5c3 "$group"
+    status=$?
+    briefly "$2" ip address delete "$group/32" dev ib0
+    wait $sender && return $status
+}
+
+round_mad() {
+    briefly "$1" bash -c ". $state/library; ask_subnet"
+}
+
+# The administrator's tables come in several segments, and always have the asker.
+ask_subnet() {
+    local guid nodes
+    guid=$(</sys/class/infiniband/qib0/node_guid) && nodes=$(saquery -t 1000 NodeRecord) && [[ $nodes = *node_guid* ]] || return
+    [[ $nodes = *${guid//:/}* ]] || echo "wrong answer: $nodes"
+    { saquery -t 1000 PortInfoRecord && ibnetdiscover && perfquery; } >/dev/null
+}
+
+# NVMe over Fabrics, always from node1 to node2. Both ends set themselves up again once the adapter has gone.
+round_storage() {
+    within node2 serve_storage && within node1 use_storage "$3"
+}
+
+serve_storage() {
+    local config=/sys/kernel/config/nvmet
+    local subsystem=$config/subsystems/explore port=$config/ports/1
+    [[ ! -e $port/subsystems/explore ]] || return 0
+    modprobe nvmet-rdma && truncate --size 1M $state/store && mkdir -p $subsystem/namespaces/1 $port || return
+    echo 1 >$subsystem/attr_allow_any_host
+    echo $state/store >$subsystem/namespaces/1/device_path
+    echo 1 | tee $subsystem/namespaces/1/{buffered_io,enable}
+    echo rdma >$port/addr_trtype && echo ipv4 >$port/addr_adrfam && echo 4420 >$port/addr_trsvcid &&
+        echo 10.73.22.2 >$port/addr_traddr && ln -s $subsystem $port/subsystems
+}
+
+use_storage() {
+    local disks options=transport=rdma,traddr=10.73.22.2,trsvcid=4420,nqn=explore,queue_size=16,reconnect_delay=1
+    [[ -e /sys/class/nvme/nvme0 ]] || { modprobe nvme-rdma && echo $options >/dev/nvme-fabrics; } || return
+    disks=(/dev/nvme*n1)
+    [[ -b ${disks[0]} ]] && qibemu-diskcheck write "${disks[0]}" "$1" $((1 << 20)) || return
+    qibemu-diskcheck compare "${disks[0]}" "$1" $((1 << 20))
+    case $? in 0) ;; 1) ! echo 'wrong answer from the disk' ;; *) false ;; esac
+}
+
+end_storage() {
+    local controller config=/sys/kernel/config/nvmet
+    for controller in /sys/class/nvme/*/delete_controller; do [[ ! -e $controller ]] || echo 1 >"$controller"; done
+    [[ ! -e $config/ports/1 ]] || { rm -f $config/ports/1/subsystems/*; rmdir $config/ports/1 $config/subsystems/explore{/namespaces/1,}; }
+}
+
+# Runs the round of a workload that has this number. Each goes from one node to the next.
+round() {
+    local client=$(($2 % nodes + 1)) index=0
+    until [[ ${workloads[index]} = "$1" ]]; do ((++index)); done
+    "round_$1" $client $((client % nodes + 1)) $((10000 + $2 % 2000 * 8 + index)) &>>"$state/$1.output" </dev/null
+}
+
+# Runs rounds of a workload until it is told to stop.
+keep_working() {
+    local number=0 passed=0 round_time=$((patience / 12))
+    until [[ -e $state/stop ]]; do
+        round "$1" $((number++)) && ((++passed))
+        sleep 0.1
+    done
+    log "$1 passed $passed of $number rounds"
+}
+
+# Ends once a round has passed from each node.
+flows() {
+    local first number round_time=$((patience / 3))
+    for ((first = 1000; first < 1000 + nodes; first++)); do
+        number=$first
+        until round "$1" $number; do ((number += nodes)) && sleep 0.2; done &
+    done
+    wait
+}
+
+# ---- What steps call on node1.
+
+# A change through the built-in manager, which refuses while another is master.
+sm() {
+    local deadline=$((SECONDS + patience))
+    until qibemu ctl sm "$@" || ((SECONDS > deadline)); do sleep 0.5; done
+}
+
+# fault SECONDS KIND OPTION ...
+fault() {
+    local name=step$BASHPID
+    qibemu ctl fault add "${@:2}" --name $name >/dev/null || echo "qibemu refuses the fault ${*:2}" >$state/refused
+    sleep "$1"
+    qibemu ctl fault clear $name >/dev/null
+}
+
+# ---- The test itself.
+
+log() {
+    local now=$((${EPOCHREALTIME/./} - started))
+    printf '%3d.%02d %s\n' $((now / 1000000)) $((now / 10000 % 100)) "$*"
+}
+
+# The first line names the failure, and the rest is for the reader.
+give_up() {
+    echo "FAIL: $1"
+    exit 1
+}
+
+on_each() {
+    local number pid pids=() status=0
+    for ((number = 1; number <= nodes; number++)); do
+        within "node$number" "$@" &
+        pids+=($!)
+    done
+    for pid in "${pids[@]}"; do wait "$pid" || status=$?; done
+    return $status
+}
+
+# Takes what to say if these processes do not end. The file $last_words may tell why.
+await() {
+    local pid stuck deadline=$((SECONDS + patience))
+    for pid in "${@:2}"; do
+        while kill -0 "$pid" 2>/dev/null; do
+            if ((SECONDS > deadline)); then
+                stuck=$(on_each show_stuck)
+                give_up "${stuck:-$1}"$'\n'"$(tail -n 8 "${last_words:-/dev/null}")"
+            fi
+            sleep 0.1
+        done
+    done
+}
+
+check_data() {
+    local workload wrong
+    for workload in "${workloads[@]}"; do
+        ! wrong=$(grep -sE -m 3 "$wrong_data" "$state/$workload.output") || give_up "$workload has seen wrong data"$'\n'"$wrong"
+    done
+}
+
+prepare() {
+    for module in ib_qib ib_uverbs ib_umad rdma_ucm ib_ipoib portcache; do
+        [[ ! -e /sys/module/$module/initstate ]] || echo $module
+    done >$state/modules
+    seq 100000 >$state/data
+    sysctl -qw net.ipv4.icmp_echo_ignore_broadcasts=0
+    busybox httpd -h $state </dev/null &>/dev/null
+}
+
+begin() {
+    local number workload
+    nodes=$1 workloads=("${@:2}") workers=() steps=()
+    for ((number = 1; number <= nodes; number++)); do
+        on "node$number" install -D /dev/stdin $state/library <"${BASH_SOURCE[0]}" || exit
+    done
+    on_each prepare || exit
+    started=${EPOCHREALTIME/./}
+    for workload in "${workloads[@]}"; do
+        keep_working "$workload" &
+        workers+=($!)
+    done
+}
+
+step() {
+    local wait=$((10#${1/./} * 10000 + started - ${EPOCHREALTIME/./}))
+    ((wait <= 0)) || sleep "${wait}e-6"
+    log "$2"
+    eval "$2; wait" </dev/null &
+    steps+=($!)
+}
+
+# The core reads the port again in the background, so the cache may lag a little.
+check_cache() {
+    local stale deadline=$((SECONDS + patience / 6))
+    until stale=$(on_each compare_cache 2>&1) && [[ -z $stale ]]; do
+        ((SECONDS <= deadline)) || give_up "$stale"
+        sleep 0.5
+    done
+}
+
+settle() {
+    local workload number checks=()
+    await 'a step does not end' "${steps[@]}"
+    [[ ! -e $state/refused ]] || give_up "$(<$state/refused)"
+    log 'the steps have ended'
+    : >$state/stop
+    # Steps that overlap may each have undone part of the other's work. A peer's address may have changed too.
+    on_each eval 'kill_programs; restore; ip neighbour flush dev ib0' &
+    await 'the modules do not load' $!
+    await 'a workload does not end' "${workers[@]}"
+    check_data
+    for workload in "${workloads[@]}"; do
+        flows "$workload" &
+        checks+=($!)
+    done
+    for number in "${!workloads[@]}"; do
+        last_words=$state/${workloads[number]}.output await "${workloads[number]} does not work again" "${checks[number]}"
+    done
+    check_data
+    log 'traffic flows'
+    ! grep -q portcache $state/modules || check_cache
+    on_each end_storage &
+    await 'storage does not disconnect' $!
+    log 'all holds'
+}

@@ -1,0 +1,45 @@
+//! What tells one failure from another: the same words for the same bug, on any node and in any run.
+
+use std::fmt;
+use std::sync::LazyLock;
+
+use regex::Regex;
+
+/// A frame of a module, or of InfiniBand code that is built in.
+static FRAME: LazyLock<Regex> = LazyLock::new(|| {
+    let built_in = "ib|rdma|qib|rvt|ipoib|cm|cma|ucma|uverbs|mcast";
+    Regex::new(&format!(r"(?m)\b(_*(?:{built_in})_\w+)[\w.]*\+0x|\b(\w+)[\w.]*\+0x\w+/0x\w+ \[\w+")).unwrap()
+});
+/// The names of tasks and nodes, places in code and memory, and all other numbers.
+static VARYING: LazyLock<Regex> = LazyLock::new(|| {
+    let words = [
+        r"\b(?:CPU|PID|by task|task|for)\b:? ?[#:]?\S*\d\S*",
+        r"\bnode\d+:?",
+        r"\S*\+0x\w+/0x\w+(?: \[[\w ]+\])?",
+        r"\b(?:0x)?[0-9a-f]*\d[0-9a-f]*\b",
+    ];
+    Regex::new(&words.join("|")).unwrap()
+});
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub struct Cause(String);
+
+impl Cause {
+    /// From a kernel's report or a check's complaint: its first line, and the innermost frame of InfiniBand code.
+    pub fn of(text: &str) -> Self {
+        let headline = VARYING.replace_all(text.lines().next().unwrap_or_default(), " ");
+        let words = headline.split_whitespace().filter(|word| word.contains(char::is_alphabetic));
+        let headline = Vec::from_iter(words).join(" ");
+        let headline = headline.trim_end_matches([':', ',']).trim_end_matches(" in").trim_end_matches(" at");
+        match FRAME.captures(text).and_then(|found| found.get(1).or(found.get(2))) {
+            Some(function) => Self(format!("{headline:.120}, in {}", function.as_str())),
+            None => Self(format!("{headline:.120}")),
+        }
+    }
+}
+
+impl fmt::Display for Cause {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}

@@ -1,0 +1,87 @@
+//! Steps that overlap in time, and the workloads that they disturb.
+
+use std::fmt;
+use std::time::Duration;
+
+use crate::dice::Dice;
+use crate::step::{Kind, Setting, Step, seconds};
+
+/// Lets the workloads get going.
+const LEAD: Duration = Duration::from_millis(1500);
+
+/// Each has a function `round_NAME` in the library.
+#[derive(
+    Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray,
+)]
+#[strum(serialize_all = "snake_case", ascii_case_insensitive)]
+pub enum Workload {
+    Ipoib,
+    RdmaCm,
+    Verbs,
+    Multicast,
+    Mad,
+    Storage,
+}
+
+/// What plans are drawn from.
+#[derive(Clone, Debug)]
+pub struct Choices {
+    pub nodes: u8,
+    /// At most [`Self::MAX_STEPS`].
+    pub steps: u16,
+    /// At least one.
+    pub kinds: Vec<Kind>,
+    pub workloads: Vec<Workload>,
+}
+
+impl Choices {
+    /// Each step may hold a fault and a few processes.
+    pub const MAX_STEPS: u16 = 200;
+}
+
+/// It prints as the commands of a test.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Plan {
+    pub nodes: u8,
+    pub workloads: Vec<Workload>,
+    /// In the order of their starts.
+    pub steps: Vec<Step>,
+}
+
+impl Plan {
+    pub fn draw(seed: u32, choices: &Choices) -> Self {
+        // Each plan has a pace and a few kinds of its own. With all kinds at once, traffic would hardly ever get going.
+        let (mut dice, mut start) = (Dice::new(seed, 0), Duration::ZERO);
+        let (longest_gap, mut kinds) = (dice.pick(&[1000, 2000, 3000]), vec![dice.pick(&choices.kinds)]);
+        kinds.extend(choices.kinds.iter().filter(|_| dice.among(1..=5) <= 2));
+        let step = |number| {
+            let mut dice = Dice::new(seed, number);
+            start += dice.time(0..=longest_gap);
+            let (kind, node) = (dice.pick(&kinds), format!("node{}", dice.among(1..=choices.nodes.into())));
+            Step { start, commands: Setting { dice, number, node }.commands(kind) }
+        };
+        let steps = (1..=choices.steps).map(step).collect();
+        Self { nodes: choices.nodes, workloads: choices.workloads.clone(), steps }
+    }
+
+    /// From the start of the workloads to the start of the last step.
+    pub fn length(&self) -> Duration {
+        self.steps.last().map_or(Duration::ZERO, |last| self.start_of(last))
+    }
+
+    /// A plan that has lost its first steps does not wait for them.
+    fn start_of(&self, step: &Step) -> Duration {
+        LEAD + step.start - self.steps[0].start
+    }
+}
+
+impl fmt::Display for Plan {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "begin {}", self.nodes)?;
+        self.workloads.iter().try_for_each(|workload| write!(f, " {workload}"))?;
+        for step in &self.steps {
+            write!(f, "\nstep {} '{}'", seconds(self.start_of(step)), step.commands)?;
+        }
+        writeln!(f, "\nsettle")
+    }
+}
