@@ -1,12 +1,17 @@
 # A GitHub workflow for a Linux tree: it builds the kernel, and runs qibemu's suite on it, split over two runners.
+# Each night, both runners search it for races instead.
 # Save it as .github/workflows/infiniband.yml, and set the repository's variables QIBEMU_GIT and QIBEMU_COMMIT.
 name: InfiniBand
-on: [push, pull_request]
+on:
+  push:
+  pull_request:
+  schedule:
+    - cron: '17 3 * * *'
 
 jobs:
   test:
     runs-on: ubuntu-latest
-    timeout-minutes: 60
+    timeout-minutes: 120
     strategy:
       fail-fast: false
       matrix:
@@ -40,7 +45,10 @@ jobs:
       - run: make O=build KCONFIG_ALLCONFIG="$PWD/qibemu.config" allnoconfig && make O=build -s -j"$(nproc)"
 
       # Add --tests FOLDER to run your own tests in place of the suite.
-      - run: qibemu test --kernel build --shard ${{ matrix.shard }}/${{ strategy.job-total }} --junit results.xml --logs logs
+      - if: github.event_name != 'schedule'
+        run: qibemu test --kernel build --shard ${{ matrix.shard }}/${{ strategy.job-total }} --junit results.xml --logs logs
+      - if: github.event_name == 'schedule'
+        run: qibemu explore --kernel build --time 3600 --junit results.xml --logs logs --found found
       - if: ${{ !cancelled() }}
         uses: actions/upload-artifact@v4
         with:
@@ -48,3 +56,4 @@ jobs:
           path: |
             results.xml
             logs
+            found

@@ -51,6 +51,9 @@ pub struct Args {
     /// The seconds that a step may take to end, or traffic to flow again. Raise it for a slow kernel
     #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(30..=3600))]
     timeout: u32,
+    /// How often to run each test that it has cut down, to tell how reliably that fails
+    #[arg(long, value_name = "N", default_value_t = 10, value_parser = clap::value_parser!(u16).range(1..))]
+    tries: u16,
     /// Write a test for each failure into this folder, for `qibemu test --tests`
     #[arg(long, value_name = "FOLDER", default_value = "qibemu-found")]
     found: PathBuf,

@@ -134,11 +134,15 @@ round_mad() {
     briefly "$1" bash -c ". $state/library; ask_subnet"
 }
 
-# The administrator's tables come in several segments, and always have the asker.
+list_guids() {
+    saquery -t 1000 NodeRecord | grep '_guid\|_id'
+}
+
+# The administrator's tables come in several segments. A node may be missing from one, but none may be new.
 ask_subnet() {
-    local guid nodes
-    guid=$(</sys/class/infiniband/qib0/node_guid) && nodes=$(saquery -t 1000 NodeRecord) && [[ $nodes = *node_guid* ]] || return
-    [[ $nodes = *${guid//:/}* ]] || echo "wrong answer: $nodes"
+    local guids
+    guids=$(list_guids) || return
+    grep -vxFf $state/guids <<<"$guids" | sed 's/^/wrong answer: /'
     { saquery -t 1000 PortInfoRecord && ibnetdiscover && perfquery; } >/dev/null
 }
 
@@ -265,6 +269,7 @@ prepare() {
     for module in ib_qib ib_uverbs ib_umad rdma_ucm ib_ipoib portcache; do
         [[ ! -e /sys/module/$module/initstate ]] || echo $module
     done >$state/modules
+    list_guids >$state/guids
     seq 100000 >$state/data
     sysctl -qw net.ipv4.icmp_echo_ignore_broadcasts=0
     busybox httpd -h $state </dev/null &>/dev/null

@@ -30,7 +30,7 @@ impl Cause {
         let headline = VARYING.replace_all(text.lines().next().unwrap_or_default(), " ");
         let words = headline.split_whitespace().filter(|word| word.contains(char::is_alphabetic));
         let headline = Vec::from_iter(words).join(" ");
-        let headline = headline.trim_end_matches([':', ',']).trim_end_matches(" in").trim_end_matches(" at");
+        let headline = headline.trim_end_matches([':', ',']).trim_end_matches(" in").trim_end_matches(" on");
         match FRAME.captures(text).and_then(|found| found.get(1).or(found.get(2))) {
             Some(function) => Self(format!("{headline:.120}, in {}", function.as_str())),
             None => Self(format!("{headline:.120}")),

@@ -4,19 +4,24 @@ pub struct KnownBug {
     pub title: &'static str,
     /// A regular expression for its report, in the manner of `--allow-warning`.
     pub pattern: &'static str,
-    /// Whether the guest is of no use afterwards, so that the rest of the round says nothing.
-    pub is_fatal: bool,
+    /// Whether it leaves damage, so that other failures in its round may be its effects.
+    pub does_damage: bool,
 }
 
 pub const KNOWN_BUGS: &[KnownBug] = &[
     KnownBug {
         title: "A halt of send DMA unmaps descriptors twice",
         pattern: r"(?s)(iommu_dma_unmap|check_unmap).*clear_sdma_activelist",
-        is_fatal: false,
+        does_damage: false,
     },
     KnownBug {
         title: "Loopback takes two locks in the wrong order",
         pattern: r"(?s)circular locking.*rvt_ruc_loopback",
-        is_fatal: false,
+        does_damage: false,
+    },
+    KnownBug {
+        title: "Removing an IPoIB interface leaks its queues",
+        pattern: r"(?s)Destroy of kernel (CQ|SRQ).*ipoib_dev_uninit_default",
+        does_damage: true,
     },
 ];

@@ -66,14 +66,14 @@ impl<'a> Rounds<'a> {
             |bug: &&KnownBug| pattern(bug.pattern).is_ok_and(|it| ruling.allowed.iter().any(|text| it.is_match(text)));
         let known = Vec::from_iter(KNOWN_BUGS.iter().filter(has_met));
         let mut causes = Vec::from_iter(ruling.counted.iter().map(|report| Cause::of(report)));
-        if ruling.verdict == Verdict::Bad && !known.iter().any(|bug| bug.is_fatal) {
+        if ruling.verdict != Verdict::Bad || known.iter().any(|bug| bug.does_damage) {
+            causes.clear();
+        } else {
             let output = fs::read(logs.join("command.log")).unwrap_or_default();
             let complaint = String::from_utf8_lossy(&output).split_once(FAILURE).map(|(_, rest)| Cause::of(rest));
             let last_resort = ruling.reasons.first().filter(|_| causes.is_empty());
             causes.extend(complaint.or(last_resort.map(|reason| Cause::of(reason.trim_start_matches(&test.name)))));
         }
-        // With --bad-if, another failure is none.
-        causes.retain(|_| ruling.verdict == Verdict::Bad);
         Ok(Round { ruling, causes, known, logs })
     }
 }

@@ -18,8 +18,6 @@ use crate::test::say;
 
 /// The name in the reports of the round that has no step.
 pub const BASELINE: &str = "explore::no-steps";
-/// How often a short test is run, to tell how reliable it is.
-const TRIES: usize = 10;
 
 pub struct Search<'a> {
     args: &'a Args,
@@ -68,10 +66,12 @@ impl<'a> Search<'a> {
         round.known.iter().for_each(|bug| *self.known.entry(bug.title).or_default() += 1);
         let new = round.causes.iter().find(|cause| !self.reported.contains_key(cause));
         let (word, verdict, reason) = match (new, round.causes.first(), round.ruling.verdict) {
-            (Some(_), ..) => ("FAILED", Verdict::Bad, round.ruling.reasons.join("\n")),
+            (Some(new), ..) => ("FAILED", Verdict::Bad, format!("{new}\n{}", round.ruling.reasons.join("\n"))),
             (_, Some(old), _) => ("again", Verdict::Untestable, format!("as seed {}: {old}", self.reported[old])),
             (.., Verdict::Passed) => ("ok", Verdict::Passed, String::new()),
-            (.., Verdict::Bad) => ("known", Verdict::Untestable, "a known bug has ended the round".into()),
+            (.., Verdict::Bad) => {
+                ("known", Verdict::Untestable, "what has failed may be an effect of a known bug".into())
+            }
             _ => ("skipped", Verdict::Untestable, round.ruling.reasons.join("\n")),
         };
         let (time, all) = (start.elapsed(), search_start.elapsed().as_secs());
@@ -113,15 +113,15 @@ impl<'a> Search<'a> {
             }
             anyhow::Ok(has_failed)
         })?;
-        let mut failed = 0;
-        for _ in 0..TRIES {
+        let (mut failed, tries) = (0, self.args.tries);
+        for _ in 0..tries {
             let Some(causes) = self.try_again(&short, cause)? else { continue };
             failed += 1;
             // What so few steps bring about together is one bug.
             causes.into_iter().for_each(|other| _ = self.reported.entry(other).or_insert(seed));
         }
-        rewrite(&path, &text(&short, &format!("It failed so in {failed} of {TRIES} tries.")))?;
-        let tally = format!("{} has {}, and fails in {failed} of {TRIES} tries", path.display(), describe(&short));
+        rewrite(&path, &text(&short, &format!("It failed so in {failed} of {tries} tries.")))?;
+        let tally = format!("{} has {}, and fails in {failed} of {tries} tries", path.display(), describe(&short));
         say(&format!("    {tally}"));
         self.reports.finished.last_mut().into_iter().for_each(|last| last.reason += &format!("\n{tally}"));
         Ok(())

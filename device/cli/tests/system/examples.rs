@@ -87,9 +87,10 @@ fn systemd_networkd_runs_ipoib_in_the_users_own_root(env: &mut TestEnv) -> Outco
 fn the_workflow_calls_qibemu_rightly(env: &mut TestEnv) -> Outcome {
     let workflow = fs::read_to_string(example(WORKFLOW))?;
     let calls = workflow.lines().filter_map(|line| line.split_once("run: qibemu ")).map(|(_, words)| words);
-    let [setup, kconfig, test] = calls.collect::<Vec<_>>()[..] else { panic!("the steps have changed") };
+    let [setup, kconfig, test, explore] = calls.collect::<Vec<_>>()[..] else { panic!("the steps have changed") };
     shell(env, &env.log_dir, &format!("qibemu {setup} && qibemu {kconfig}"))?;
     assert_contains(&fs::read_to_string(env.log_dir.join("qibemu.config"))?, "CONFIG_INFINIBAND_QIB=m");
+    assert_contains(&shell(env, &env.log_dir, &format!("qibemu {explore} --print"))?, "\nsettle");
     let shards = workflow.lines().find_map(|line| line.trim().strip_prefix("shard: ")).ok_or("it has no shards")?;
     let shards: Vec<u32> = serde_json::from_str(shards)?;
     let test = test.replace("${{ strategy.job-total }}", &shards.len().to_string());

@@ -7,6 +7,7 @@ mod course;
 mod debian_host;
 mod debugging;
 mod examples;
+mod explore;
 mod guides;
 mod host;
 mod kept_files;
@@ -36,5 +37,6 @@ fn main() -> ExitCode {
     groups.extend([examples::group(), course::group(), boards::group(), views::group(), timeline::group()]);
     groups.extend([guides::group(), host::group(), kvm::group(), labs::group(), modules::group()]);
     groups.extend([own_tests::group(), kernels::group(), debugging::group(), clones::group(), netboot::group()]);
+    groups.push(explore::group());
     qibemu_suite::run(Arguments::from_args(), qibemu_suite::cases(&env, groups)).exit_code()
 }
