@@ -146,9 +146,9 @@ ask_subnet() {
     { saquery -t 1000 PortInfoRecord && ibnetdiscover && perfquery; } >/dev/null
 }
 
-# NVMe over Fabrics, always from node1 to node2. Both ends set themselves up again once the adapter has gone.
+# NVMe over Fabrics, always from node1 to node2. Rounds take turns at the one disk, and connect again if need be.
 round_storage() {
-    within node2 serve_storage && within node1 use_storage "$3"
+    { flock 3 && within node2 serve_storage && within node1 use_storage "$3"; } 3>$state/disk.lock
 }
 
 serve_storage() {
@@ -167,9 +167,8 @@ use_storage() {
     local disks options=transport=rdma,traddr=10.73.22.2,trsvcid=4420,nqn=explore,queue_size=16,reconnect_delay=1
     [[ -e /sys/class/nvme/nvme0 ]] || { modprobe nvme-rdma && echo $options >/dev/nvme-fabrics; } || return
     disks=(/dev/nvme*n1)
-    [[ -b ${disks[0]} ]] && qibemu-diskcheck write "${disks[0]}" "$1" $((1 << 20)) || return
-    qibemu-diskcheck compare "${disks[0]}" "$1" $((1 << 20))
-    case $? in 0) ;; 1) ! echo 'wrong answer from the disk' ;; *) false ;; esac
+    [[ -b ${disks[0]} ]] && qibemu-diskcheck write "${disks[0]}" "$1" $((1 << 20)) &&
+        qibemu-diskcheck compare "${disks[0]}" "$1" $((1 << 20))
 }
 
 end_storage() {
@@ -327,7 +326,8 @@ settle() {
     check_data
     log 'traffic flows'
     ! grep -q portcache $state/modules || check_cache
-    on_each end_storage &
+    # The host would wait a minute for a target that has gone first.
+    within node1 end_storage && within node2 end_storage &
     await 'storage does not disconnect' $!
     log 'all holds'
 }

@@ -305,7 +305,7 @@ impl Record {
         }
         // Last, so that what `--bad-if` matches does not depend on which symbols this host has.
         lengthen(&mut ruling.reasons, &self.first_reports());
-        Ruling { notes: self.notes, allowed: self.allowed, ..ruling }
+        Ruling { notes: self.notes, allowed: self.allowed.into(), ..ruling }
     }
 
     fn weigh_findings(&self, rules: &Rules, ruling: &mut Ruling) {

@@ -72,16 +72,16 @@ pub struct Ruling {
     /// Lines that the user should see whatever the verdict, such as one for each report that was let pass.
     pub notes: Vec<String>,
     /// The texts of the first reports and stray DMA that count, as patterns see them.
-    pub counted: Vec<String>,
+    pub counted: Box<[String]>,
     /// The same of those that were allowed.
-    pub allowed: Vec<String>,
+    pub allowed: Box<[String]>,
 }
 
 impl Ruling {
     /// The ruling on a run of which nothing is known but how it ended.
     pub fn of(failure: Option<Failure>) -> Self {
         let verdict = failure.as_ref().map_or(Verdict::Passed, |failure| failure.verdict);
-        let (reasons, [notes, counted, allowed]) = (Vec::from_iter(failure.map(|it| it.reason)), Default::default());
+        let (reasons, (notes, counted, allowed)) = (Vec::from_iter(failure.map(|it| it.reason)), Default::default());
         Self { verdict, reasons, notes, counted, allowed }
     }
 
