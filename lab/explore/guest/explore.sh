@@ -10,7 +10,7 @@
 state=/tmp/explore
 # The seconds for which a wait may last.
 patience=${patience:-60}
-wrong_data='wrong data byte|data mismatch|guard byte|byte at offset|is 0x\w+, not 0x| differ|wrong answer'
+wrong_data='wrong data byte|data mismatch|guard byte|byte at offset|is 0x\w+, not 0x| differ: |wrong answer'
 
 # ---- What happens on one node. `within NODE FUNCTION ...` runs it there.
 
@@ -93,33 +93,33 @@ compare_cache() {
     done </proc/portcache
 }
 
-# ---- Workloads. A round takes the numbers of a client, of a server and of a free TCP port, and ends within seconds.
+# ---- Workloads. One turn of a workload takes the numbers of a client, of a server and of a free TCP port, and ends within seconds.
 
 # briefly NODE COMMAND ...
 briefly() {
-    on "node$1" timeout --signal KILL "$round_time" "${@:2}"
+    on "node$1" timeout --signal KILL "$turn_time" "${@:2}"
 }
 
-round_ipoib() {
+turn_ipoib() {
     briefly "$1" ping -c 10 -i 0.02 -W 1 -s $((RANDOM % 20000)) -p 5aa5c3 "node$2"
     briefly "$1" sh -c "busybox wget -qO- http://node$2/library | cmp - $state/library &&
         busybox wget -qO- http://node$2/data | cmp - $state/data"
 }
 
-round_rdma_cm() {
+turn_rdma_cm() {
     local options="-V -C 50 -S 4096 -p $3"
     briefly "$2" sh -c "exec rping -s $options" &
     briefly "$1" sh -c "for try in 1 2 3 4 5; do sleep 0.2; rping -c -a 10.73.22.$2 $options && exit; done; false" && wait $!
 }
 
-round_verbs() {
+turn_verbs() {
     local command=(qibemu-datacheck --tcp-port "$3" --seed "$3" --ack-timeout 15)
     briefly "$2" "${command[@]}" &
     briefly "$1" "${command[@]}" --max-size 9000 --op send --op write --op read "node$2" && wait $!
 }
 
 # mckey joins a group through rdma_cm, and waits 3 s. The pings go to a group that IPoIB has to join.
-round_multicast() {
+turn_multicast() {
     local sender status group=239.2.2.$(($3 % 250))
     briefly "$1" mckey -s -m "239.1.1.$(($3 % 3))" -b "10.73.22.$1" -C 5 &
     sender=$!
@@ -130,7 +130,7 @@ round_multicast() {
     wait $sender && return $status
 }
 
-round_mad() {
+turn_mad() {
     briefly "$1" bash -c ". $state/library; ask_subnet"
 }
 
@@ -146,8 +146,8 @@ ask_subnet() {
     { saquery -t 1000 PortInfoRecord && ibnetdiscover && perfquery; } >/dev/null
 }
 
-# NVMe over Fabrics, always from node1 to node2. Rounds take turns at the one disk, and connect again if need be.
-round_storage() {
+# NVMe over Fabrics, always from node1 to node2. Only one turn at a time has the disk, and it connects again if need be.
+turn_storage() {
     { flock 3 && within node2 serve_storage && within node1 use_storage "$3"; } 3>$state/disk.lock
 }
 
@@ -177,29 +177,29 @@ end_storage() {
     [[ ! -e $config/ports/1 ]] || { rm -f $config/ports/1/subsystems/*; rmdir $config/ports/1 $config/subsystems/explore{/namespaces/1,}; }
 }
 
-# Runs the round of a workload that has this number. Each goes from one node to the next.
-round() {
+# Runs the turn of a workload that has this number. Each goes from one node to the next.
+turn() {
     local client=$(($2 % nodes + 1)) index=0
     until [[ ${workloads[index]} = "$1" ]]; do ((++index)); done
-    "round_$1" $client $((client % nodes + 1)) $((10000 + $2 % 2000 * 8 + index)) &>>"$state/$1.output" </dev/null
+    "turn_$1" $client $((client % nodes + 1)) $((10000 + $2 % 2000 * 8 + index)) &>>"$state/$1.output" </dev/null
 }
 
-# Runs rounds of a workload until it is told to stop.
+# Runs turns of a workload until it is told to stop.
 keep_working() {
-    local number=0 passed=0 round_time=$((patience / 12))
+    local number=0 passed=0 turn_time=$((patience / 12))
     until [[ -e $state/stop ]]; do
-        round "$1" $((number++)) && ((++passed))
+        turn "$1" $((number++)) && ((++passed))
         sleep 0.1
     done
-    log "$1 passed $passed of $number rounds"
+    log "$1 passed $passed of $number turns"
 }
 
-# Ends once a round has passed from each node.
+# Ends once a turn has passed from each node.
 flows() {
-    local first number round_time=$((patience / 3))
+    local first number turn_time=$((patience / 3))
     for ((first = 1000; first < 1000 + nodes; first++)); do
         number=$first
-        until round "$1" $number; do ((number += nodes)) && sleep 0.2; done &
+        until turn "$1" $number; do ((number += nodes)) && sleep 0.2; done &
     done
     wait
 }
@@ -289,7 +289,9 @@ begin() {
 }
 
 step() {
-    local wait=$((10#${1/./} * 10000 + started - ${EPOCHREALTIME/./}))
+    local wait
+    printf -v wait %.0f "${1}e6" || exit
+    wait=$((wait + started - ${EPOCHREALTIME/./}))
     ((wait <= 0)) || sleep "${wait}e-6"
     log "$2"
     eval "$2; wait" </dev/null &

@@ -9,7 +9,7 @@ use crate::step::{Kind, Setting, Step, seconds};
 /// Lets the workloads get going.
 const LEAD: Duration = Duration::from_millis(1500);
 
-/// Each has a function `round_NAME` in the library.
+/// Each has a function `turn_NAME` in the library.
 #[derive(
     Clone, Copy, Debug, PartialEq, Eq, strum::Display, strum::EnumString, strum::IntoStaticStr, strum::VariantArray,
 )]

@@ -30,7 +30,7 @@ fn only_the_chosen_kinds_are_drawn() {
 #[test]
 fn a_plan_calls_only_what_the_library_has() {
     let is_defined = |name: &str| LIBRARY.contains(&format!("\n{name}() {{"));
-    assert!(Workload::VARIANTS.iter().all(|workload| is_defined(&format!("round_{workload}"))));
+    assert!(Workload::VARIANTS.iter().all(|workload| is_defined(&format!("turn_{workload}"))));
     for step in (0..50).flat_map(|seed| draw(seed, Choices::MAX_STEPS, Kind::VARIANTS).steps) {
         assert!(!step.commands.contains('\''), "{step:?}");
         for words in step.commands.split([';', '&']).map(|command| Vec::from_iter(command.split_whitespace())) {
