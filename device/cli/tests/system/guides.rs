@@ -18,9 +18,13 @@ pub fn group() -> Group {
         every_guide_has_a_test,
         own_qemu,
         inject_a_fault,
+        #[Long]
         keep_a_lab,
+        #[Long]
         patch_a_module,
+        #[Long]
         clone_a_fabric,
+        #[Long]
         teach_a_class,
         write_a_test,
         #[Long]
