@@ -47,13 +47,12 @@ impl Limit {
     /// From the bits of PortInfo's LinkSpeedExtEnabled. The diagnostics put XDR above them, at 32.
     pub fn extended_speed_bits(bits: u64) -> Option<Self> {
         Some(match bits {
-            // The codes for "off" and "all that the port has" name no speed.
-            0 | 30 | 31 => Self::NONE,
             1 => Self::of_speed(Speeds::FDR),
             2..=3 => Self::of_speed(Speeds::EDR),
             4..=7 => Self::of_speed(Speeds::HDR),
             8..=15 => Self::of_speed(Speeds::NDR),
             32..=47 => Self::of_speed(Speeds::XDR),
+            // That includes 30 and 31, the codes for "off" and "all that the port has".
             _ => Self::NONE,
         })
     }

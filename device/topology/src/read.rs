@@ -3,7 +3,7 @@
 mod addresses;
 mod cursor;
 mod draft;
-mod names;
+pub(crate) mod names;
 mod net;
 mod noise;
 mod shown_rate;

@@ -11,7 +11,7 @@ use crate::model::{check_name, is_name_character};
 const MAX_STEM: usize = 40;
 
 /// What `ibnetdiscover` calls a node.
-pub(super) fn id(kind: Kind, guid: Guid) -> String {
+pub(crate) fn id(kind: Kind, guid: Guid) -> String {
     let letter = match kind {
         Kind::Switch => 'S',
         Kind::Adapter => 'H',

@@ -1,5 +1,6 @@
 //! The format of `ibnetdiscover`, which ibsim reads too.
 
+use crate::read::names;
 use crate::{Kind, Node, NodeId, PortId, Topology};
 
 impl Topology {
@@ -48,12 +49,7 @@ impl Topology {
 }
 
 fn quoted_id(node: &Node) -> String {
-    let letter = match node.kind {
-        Kind::Switch => 'S',
-        Kind::Adapter => 'H',
-        Kind::Router => 'R',
-    };
-    format!("\"{letter}-{:016x}\"", node.guid.0)
+    format!("\"{}\"", names::id(node.kind, node.guid))
 }
 
 /// The format has no escapes, and ibsim takes any `=` on a port line for an option.
