@@ -5,6 +5,7 @@
 
 use std::mem;
 
+use qibemu_mad::Gid;
 use qibemu_mad::link::PortState;
 use qibemu_mad::smp::Capabilities;
 
@@ -97,11 +98,23 @@ impl Manager {
         if needs_keys && self.settings.sl_to_vl.contains_key(&self.view[at].guid) {
             self.exchange.ask(at, SmpKind::SetSlToVl);
         }
+        if needs_keys && self.view[at].info.state() == PortState::INIT && self.may_have_other_gids(at) {
+            self.view[at].needs_reregistration = true;
+        }
         let differs = self.wanted_info(at) != self.view[at].info;
         if differs {
             self.exchange.ask(at, SmpKind::SetPortInfo(PortState::NO_CHANGE));
         }
         needs_keys || differs
+    }
+
+    /// Whether the host of a port that comes up may know other GIDs than it is about to get. Linux reads them again only
+    /// at a ClientReregister, and the port may have missed one, or have lost its GIDs with its driver.
+    fn may_have_other_gids(&self, at: PortKey) -> bool {
+        let (port, is_usual) = (&self.view[at], |prefix| [0, Gid::DEFAULT_PREFIX].contains(&prefix));
+        !is_usual(self.settings.prefix)
+            || !is_usual(port.info.prefix())
+            || !self.settings.aliases.get(port.guid).is_empty()
     }
 
     /// Moves a port one state towards the one that its link should have (7.2.7).

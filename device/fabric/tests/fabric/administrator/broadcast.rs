@@ -1,7 +1,7 @@
 //! The IPoIB broadcast group of each partition (RFC 4391).
 
 use qibemu_kit::fabric::Rig;
-use qibemu_kit::fabric::managed::{TOPOLOGY, managed, managed_from, request};
+use qibemu_kit::fabric::managed::{A_WHILE, TOPOLOGY, managed, managed_from, request};
 use qibemu_kit::fabric::packets::data;
 use qibemu_mad::link::Mtu;
 use qibemu_mad::sa::McMemberRecord;
@@ -85,4 +85,21 @@ fn members_are_told_to_register_again_when_the_group_changes() {
     let before = ["a", "c"].map(|name| rig.reregistrations(name));
     rig.apply(Request::SetMtu { port: Some(Guid(0xb0)), mtu: Mtu::B1024 });
     assert_eq!(["a", "c"].map(|name| rig.reregistrations(name)), [before[0] + 1, before[1]]);
+}
+
+#[test]
+fn a_port_that_comes_up_is_told_to_register_again_only_if_its_gids_are_not_the_usual_ones() {
+    let mut rig = managed();
+    let mut count_for = |change: Option<Request>| {
+        rig.set_cable("a", false);
+        rig.wait(A_WHILE);
+        change.into_iter().for_each(|change| rig.apply(change));
+        let before = rig.reregistrations("a");
+        rig.set_cable("a", true);
+        rig.wait(A_WHILE);
+        rig.reregistrations("a") - before
+    };
+    let prefix = |prefix: u64| Some(Request::SetPrefix { prefix: prefix << 48, reregister: true });
+    let alias = Some(Request::SetGuids { port: Guid(0xa0), aliases: vec![Guid(0xa7)], reregister: true });
+    assert_eq!([None, prefix(0xfec0), prefix(0xfe80), None, alias].map(&mut count_for), [0, 1, 1, 0, 1]);
 }

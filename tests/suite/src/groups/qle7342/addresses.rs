@@ -18,6 +18,7 @@ pub fn tests() -> Vec<Test<Subnet>> {
         the_sa_is_found_at_a_new_sm_lid,
         a_new_prefix_reaches_the_cache,
         a_new_prefix_with_no_reregister_leaves_the_cache_stale,
+        a_port_that_was_down_learns_a_new_prefix,
         an_alias_guid_reaches_the_cache,
         an_alias_guid_with_no_reregister_leaves_the_cache_stale,
     ]
@@ -129,6 +130,21 @@ fn a_new_prefix_with_no_reregister_leaves_the_cache_stale(subnet: &mut Subnet) -
     expect_prefix(&mut watch, PREFIX);
     watch.check()?;
     subnet.await_ipoib()?;
+    subnet.second_ports_talk("--gid-index 0")?;
+    restore_prefix(subnet, &mut watch)
+}
+
+fn a_port_that_was_down_learns_a_new_prefix(subnet: &mut Subnet) -> Outcome {
+    let mut watch = Watch::start(subnet)?;
+    subnet.ctl_each(&SECOND, "link down PORT")?;
+    watch.sysfs(&SECOND, "state", "1: DOWN").sysfs(&SECOND, "phys_state", "2: Polling");
+    watch.cache(&SECOND, "state", "1").event(&SECOND, "PORT_ERR").check()?;
+    subnet.ctl(&format!("sm set-prefix {PREFIX:#x}"))?;
+    subnet.ctl_each(&SECOND, "link up PORT")?;
+    watch.sysfs(&SECOND, "state", "4: ACTIVE").sysfs(&SECOND, "phys_state", "5: LinkUp");
+    watch.cache(&SECOND, "state", "4").event(&SECOND, "PORT_ACTIVE");
+    expect_prefix(&mut watch, PREFIX);
+    watch.check()?;
     subnet.second_ports_talk("--gid-index 0")?;
     restore_prefix(subnet, &mut watch)
 }
