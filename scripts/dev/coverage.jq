@@ -1,16 +1,24 @@
-# Merges gcov's reports of many boots. A function or a line has run if it ran in any of them.
+# Merges gcov's reports of many boots. A function or a line gets 2 if the suite ran it, 1 if only explore did, and else 0.
 def left($width): tostring | . + " " * ([$width - length, 1] | max);
-def share: (map(select(.)) | length) as $run | "\($run) / \(length) " + " \($run * 1000 / length | floor / 10)%";
-def row($name): ($name | left(20)) + (map(.functions[]) | share | left(24)) + (map(.lines[]) | share);
+def share($least): "\((map(select(. >= $least)) | length) * 1000 / length | floor / 10)%" | left(10);
+def figures: (length | left(12)) + share(2) + share(1);
+def row($name): ($name | left(20)) + (map(.functions[]) | figures) + (map(.lines[]) | figures);
 
-reduce (inputs.files[] | select(.file | test("/hw/qib/[^/]*[.]c$"))) as $one ({};
-    .[$one.file | sub(".*/"; "")] |= (
-        reduce $one.functions[] as $function (.; .functions[$function.name] |= (. or $function.execution_count > 0))
-        | reduce $one.lines[] as $line (.; .lines["\($line.line_number)"] |= (. or $line.count > 0))))
-| (to_entries | sort_by(.key)) as $files
-| ("file" | left(20)) + ("functions" | left(24)) + "lines",
-  ($files[] | .key as $name | [.value] | row($name)),
-  ([.[]] | row("all")),
-  "\nFunctions that never ran:",
-  ($files[] | (.value.functions | with_entries(select(.value | not)) | keys) as $names
-      | select($names != []) | "\(.key): \($names | join(" "))")
+([$objects | capture("(?<value>\\w+)[.]mod:(?<key>\\S+)[.]o"; "g")] | from_entries) as $modules
+| reduce (inputs | (if .data_file | startswith($suite) then 2 else 1 end) as $mark | .files[] | .mark = $mark) as $one ({};
+    ($one.file | capture("(?<stem>drivers/infiniband/.*)[.]c$").stem // "") as $stem
+    | if $modules | has($stem) then .[$stem] |= (
+        reduce $one.functions[] as $function (.;
+            .functions[$function.name] |= ([., if $function.execution_count > 0 then $one.mark else 0 end] | max))
+        | reduce $one.lines[] as $line (.;
+            .lines["\($line.line_number)"] |= ([., if $line.count > 0 then $one.mark else 0 end] | max)))
+      else . end)
+| [to_entries[] | select(.value) | .value + {module: $modules[.key], name: (.key | sub(".*/"; "") + ".c")}] | sort_by(.name)
+| map(select(.module == "ib_qib")) as $driver
+| ("" | left(20)) + (["functions", "lines" | left(12) + "suite     both      "] | add),
+  (group_by(.module)[] | row(.[0].module)),
+  "",
+  ($driver[] | [.] | row(.[0].name)),
+  "\nFunctions of the driver that never ran:",
+  ($driver[] | (.functions | with_entries(select(.value == 0)) | keys) as $names
+      | select($names != []) | "\(.name): \($names | join(" "))")

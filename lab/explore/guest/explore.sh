@@ -3,6 +3,7 @@
 #
 #   begin NODES WORKLOAD ...    starts the workloads
 #   step SECONDS 'COMMANDS'     runs the commands in the background, so long after begin
+#   start_over                  waits for the steps, so that the next ones count from now
 #   settle                      waits for the steps, and checks that all is well
 #
 # A workload may fail while steps are under way, but must never see a wrong byte.
@@ -10,6 +11,9 @@
 state=/tmp/explore
 # The seconds for which a wait may last.
 patience=${patience:-60}
+short_turn=$((patience / 12)) long_turn=$((patience / 5))
+# Explore sets this while it cuts a plan down, since most of those tries would only sit out a hang.
+[[ -z ${in_haste:-} ]] || patience=$((patience / 3))
 wrong_data='wrong data byte|data mismatch|guard byte|byte at offset|is 0x\w+, not 0x| differ: |wrong answer'
 
 # ---- What happens on one node. `within NODE FUNCTION ...` runs it there.
@@ -46,6 +50,16 @@ reload() {
     restore
 }
 
+# unbind SECONDS. The driver waits for the programs that have the adapter open.
+unbind() {
+    local driver=/sys/bus/pci/drivers/ib_qib function
+    function=$(basename $driver/0000:*)
+    echo "$function" >$driver/unbind || return
+    sleep "$1"
+    echo "$function" >$driver/bind
+    restore
+}
+
 take_down() {
     ip link set ib0 down
     sleep "$1"
@@ -56,11 +70,30 @@ set_mode() {
     echo "$1" >/sys/class/net/ib0/mode
 }
 
+# In datagram mode, the link refuses what it cannot carry.
+set_mtu() {
+    ip link set ib0 mtu "$1"
+}
+
+drop_address() {
+    ip address flush dev ib0
+    sleep "$1"
+    restore
+}
+
 # add_child P_KEY SECONDS
 add_child() {
     ip link add link ib0 name "child$$" up type ipoib pkey "$1" || return
     sleep "$2"
     ip link delete "child$$"
+}
+
+# The same through sysfs, which has one child for each P_Key.
+add_legacy_child() {
+    echo "$1" >/sys/class/net/ib0/create_child || return
+    ip link set "ib0.${1#0x}" up
+    sleep "$2"
+    echo "$1" >/sys/class/net/ib0/delete_child
 }
 
 # run_opensm SECONDS SIGNAL. It takes the subnet over, and the built-in manager takes it back.
@@ -71,9 +104,9 @@ run_opensm() {
 
 # Prints the stack of each program that waits in the kernel, and cannot be interrupted.
 show_stuck() {
-    local pid name
+    local status pid name
     ps -N --ppid 2 -o stat=,pid=,comm= | while read -r status pid name; do
-        [[ $status != D* ]] || { echo "$name hangs on $HOSTNAME" && cat "/proc/$pid/stack"; }
+        [[ $status != D* ]] || { echo "FAIL: a program hangs"$'\n'"$name on $HOSTNAME waits in" && cat "/proc/$pid/stack"; }
     done
 }
 
@@ -94,6 +127,7 @@ compare_cache() {
 }
 
 # ---- Workloads. One turn of a workload takes the numbers of a client, of a server and of a free TCP port, and ends within seconds.
+# Its $variant is 0 for the usual traffic, and 1 to 3 for others.
 
 # briefly NODE COMMAND ...
 briefly() {
@@ -106,22 +140,31 @@ turn_ipoib() {
         busybox wget -qO- http://node$2/data | cmp - $state/data"
 }
 
+# A client that comes before its server is refused, and tries again.
 turn_rdma_cm() {
-    local options="-V -C 50 -S 4096 -p $3"
-    briefly "$2" sh -c "exec rping -s $options" &
-    briefly "$1" sh -c "for try in 1 2 3 4 5; do sleep 0.2; rping -c -a 10.73.22.$2 $options && exit; done; false" && wait $!
+    local server client
+    case $variant in
+    1) server="ucmatose -c 4 -C 2 -p $3" client="$server -s" ;;
+    3) server=udaddy client='udaddy -s' ;;
+    *) server="rping -V -C $((variant ? 500 : 5)) -S 4096 -p $3" client="$server -c -a" server+=' -s' ;;
+    esac
+    briefly "$2" sh -c "exec $server" &
+    briefly "$1" sh -c "for try in 1 2 3 4 5; do sleep 0.1; $client 10.73.22.$2 && exit; done; false" && wait $!
 }
 
 turn_verbs() {
     local command=(qibemu-datacheck --tcp-port "$3" --seed "$3" --ack-timeout 15)
+    local operations=('send write read' 'send-imm' 'write-imm atomic' 'read') operation options=()
+    for operation in ${operations[variant]}; do options+=(--op "$operation"); done
     briefly "$2" "${command[@]}" &
-    briefly "$1" "${command[@]}" --max-size 9000 --op send --op write --op read "node$2" && wait $!
+    briefly "$1" "${command[@]}" --max-size $((variant ? 70000 : 9000)) "${options[@]}" "node$2" && wait $!
 }
 
 # mckey joins a group through rdma_cm, and waits 3 s. The pings go to a group that IPoIB has to join.
 turn_multicast() {
-    local sender status group=239.2.2.$(($3 % 250))
-    briefly "$1" mckey -s -m "239.1.1.$(($3 % 3))" -b "10.73.22.$1" -C 5 &
+    local sender status group=239.2.2.$(($3 % 250)) options=(-c $((variant + 1)))
+    ((variant != 2)) || options+=(-o)
+    briefly "$1" mckey -s -m "239.1.1.$(($3 % 3))" -b "10.73.22.$1" -C 5 "${options[@]}" &
     sender=$!
     briefly "$2" ip address add "$group/32" dev ib0 autojoin
     briefly "$1" ping -I ib0 -c 3 -i 0.2 -w 3 -L -s 1000 -p 5aa5c3 "$group"
@@ -164,8 +207,8 @@ serve_storage() {
 }
 
 use_storage() {
-    local disks options=transport=rdma,traddr=10.73.22.2,trsvcid=4420,nqn=explore,queue_size=16,reconnect_delay=1
-    [[ -e /sys/class/nvme/nvme0 ]] || { modprobe nvme-rdma && echo $options >/dev/nvme-fabrics; } || return
+    local disks target=transport=rdma,traddr=10.73.22.2,trsvcid=4420,nqn=explore,queue_size=16,reconnect_delay=1
+    [[ -e /sys/class/nvme/nvme0 ]] || { modprobe nvme-rdma && echo $target >/dev/nvme-fabrics; } || return
     disks=(/dev/nvme*n1)
     [[ -b ${disks[0]} ]] && qibemu-diskcheck write "${disks[0]}" "$1" $((1 << 20)) &&
         qibemu-diskcheck compare "${disks[0]}" "$1" $((1 << 20))
@@ -177,39 +220,48 @@ end_storage() {
     [[ ! -e $config/ports/1 ]] || { rm -f $config/ports/1/subsystems/*; rmdir $config/ports/1 $config/subsystems/explore{/namespaces/1,}; }
 }
 
-# Runs the turn of a workload that has this number. Each goes from one node to the next.
+# turn WORKLOAD CLIENT NUMBER VARIANT. It goes to the next node. Every third may last until the kernel's own timeouts have run.
 turn() {
-    local client=$(($2 % nodes + 1)) index=0
-    until [[ ${workloads[index]} = "$1" ]]; do ((++index)); done
-    "turn_$1" $client $((client % nodes + 1)) $((10000 + $2 % 2000 * 8 + index)) &>>"$state/$1.output" </dev/null
+    local index=0 variant=$4 turn_time=$(($3 % 3 == 2 ? long_turn : short_turn))
+    until [[ ${checked[index]} = "$1" ]]; do ((++index)); done
+    "turn_$1" "$2" $(($2 % nodes + 1)) $((10000 + ($3 % 300 * 8 + $2 - 1) * 8 + index)) &>>"$state/$1.output" </dev/null
 }
 
-# Runs turns of a workload until it is told to stop.
+# keep_working WORKLOAD CLIENT runs turns until it is told to stop.
 keep_working() {
-    local number=0 passed=0 turn_time=$((patience / 12))
+    local count=0 passed=0
     until [[ -e $state/stop ]]; do
-        turn "$1" $((number++)) && ((++passed))
+        turn "$1" "$2" $((count + $2)) $(((count + $2) % 4)) && ((++passed))
+        ((++count))
         sleep 0.1
     done
-    log "$1 passed $passed of $number turns"
+    log "$1 passed $passed of $count turns from node$2"
 }
 
 # Ends once a turn has passed from each node.
 flows() {
-    local first number turn_time=$((patience / 3))
-    for ((first = 1000; first < 1000 + nodes; first++)); do
-        number=$first
-        until turn "$1" $number; do ((number += nodes)) && sleep 0.2; done &
+    local client number
+    for ((client = 1; client <= nodes; client++)); do
+        number=150
+        until turn "$1" $client $((number++)) 0; do sleep 0.2; done &
     done
     wait
 }
 
+end_turns() {
+    pkill --full '^timeout --signal KILL [0-9]+ (ping|sh) '
+    kill_programs
+}
+
 # ---- What steps call on node1.
 
-# A change through the built-in manager, which refuses while another is master.
+# A change through the built-in manager, which refuses while another is master or the port is away.
 sm() {
-    local deadline=$((SECONDS + patience))
-    until qibemu ctl sm "$@" || ((SECONDS > deadline)); do sleep 0.5; done
+    local refusal deadline=$((SECONDS + patience))
+    until refusal=$(qibemu ctl sm "$@" 2>&1); do
+        ((SECONDS <= deadline)) || { echo "$refusal" && return 1; }
+        sleep 0.5
+    done
 }
 
 # fault SECONDS KIND OPTION ...
@@ -243,14 +295,24 @@ on_each() {
     return $status
 }
 
+# Fails if a program hangs, or if a node does not answer.
+check_hangs() {
+    local number stuck=
+    for ((number = 1; number <= nodes; number++)); do
+        stuck+=$(timeout "$long_turn" on "node$number" bash -c ". $state/library; show_stuck" </dev/null)$'\n' ||
+            give_up "node$number does not answer"
+    done
+    [[ $stuck != *FAIL:* ]] || give_up "${stuck#*FAIL: }"
+}
+
 # Takes what to say if these processes do not end. The file $last_words may tell why.
 await() {
-    local pid stuck deadline=$((SECONDS + patience))
+    local pid deadline=$((SECONDS + patience))
     for pid in "${@:2}"; do
         while kill -0 "$pid" 2>/dev/null; do
             if ((SECONDS > deadline)); then
-                stuck=$(on_each show_stuck)
-                give_up "${stuck:-$1}"$'\n'"$(tail -n 8 "${last_words:-/dev/null}")"
+                check_hangs
+                give_up "$1"$'\n'"$(tail -n 8 "${last_words:-/dev/null}")"
             fi
             sleep 0.1
         done
@@ -259,7 +321,7 @@ await() {
 
 check_data() {
     local workload wrong
-    for workload in "${workloads[@]}"; do
+    for workload in "${checked[@]}"; do
         ! wrong=$(grep -sE -m 3 "$wrong_data" "$state/$workload.output") || give_up "$workload has seen wrong data"$'\n'"$wrong"
     done
 }
@@ -276,15 +338,20 @@ prepare() {
 
 begin() {
     local number workload
-    nodes=$1 workloads=("${@:2}") workers=() steps=()
+    nodes=$1 checked=("${@:2}") workers=() steps=()
+    # IPoIB is there whatever runs, and most steps disturb it.
+    [[ " $* " = *' ipoib '* ]] || checked=(ipoib "${checked[@]}")
     for ((number = 1; number <= nodes; number++)); do
         on "node$number" install -D /dev/stdin $state/library <"${BASH_SOURCE[0]}" || exit
     done
     on_each prepare || exit
+    [[ -z ${in_haste:-} ]] || on_each sysctl -qew kernel.softlockup_panic=1 kernel.panic_on_rcu_stall=1
     started=${EPOCHREALTIME/./}
-    for workload in "${workloads[@]}"; do
-        keep_working "$workload" &
-        workers+=($!)
+    for workload in "${@:2}"; do
+        for ((number = 1; number <= nodes; number++)); do
+            keep_working "$workload" $number &
+            workers+=($!)
+        done
     done
 }
 
@@ -298,9 +365,14 @@ step() {
     steps+=($!)
 }
 
+start_over() {
+    await 'a step does not end' "${steps[@]}"
+    started=${EPOCHREALTIME/./} steps=()
+}
+
 # The core reads the port again in the background, so the cache may lag a little.
 check_cache() {
-    local stale deadline=$((SECONDS + patience / 6))
+    local stale deadline=$((SECONDS + long_turn))
     until stale=$(on_each compare_cache 2>&1) && [[ -z $stale ]]; do
         ((SECONDS <= deadline)) || give_up "$stale"
         sleep 0.5
@@ -314,16 +386,16 @@ settle() {
     log 'the steps have ended'
     : >$state/stop
     # Steps that overlap may each have undone part of the other's work. A peer's address may have changed too.
-    on_each eval 'kill_programs; restore; ip neighbour flush dev ib0' &
+    on_each eval 'end_turns; restore; ip neighbour flush dev ib0' &
     await 'the modules do not load' $!
     await 'a workload does not end' "${workers[@]}"
     check_data
-    for workload in "${workloads[@]}"; do
+    for workload in "${checked[@]}"; do
         flows "$workload" &
         checks+=($!)
     done
-    for number in "${!workloads[@]}"; do
-        last_words=$state/${workloads[number]}.output await "${workloads[number]} does not work again" "${checks[number]}"
+    for number in "${!checked[@]}"; do
+        last_words=$state/${checked[number]}.output await "${checked[number]} does not work again" "${checks[number]}"
     done
     check_data
     log 'traffic flows'

@@ -26,6 +26,12 @@ impl Dice {
         choices[usize::try_from(index).expect("it is below a length")].clone()
     }
 
+    /// One of the choices, and each of the others once in so many times. They keep their order.
+    pub fn some<T: Copy + PartialEq>(&mut self, choices: &[T], odds: u64) -> Vec<T> {
+        let sure = self.pick(choices);
+        choices.iter().copied().filter(|&choice| self.among(1..=odds) == 1 || choice == sure).collect()
+    }
+
     /// A time in this range of milliseconds. Short ones are likelier, since most races are narrow.
     pub fn time(&mut self, range: RangeInclusive<u64>) -> Duration {
         Duration::from_millis(self.among(range.clone()).min(self.among(range)))

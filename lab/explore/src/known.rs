@@ -15,6 +15,11 @@ pub const KNOWN_BUGS: &[KnownBug] = &[
         does_damage: false,
     },
     KnownBug {
+        title: "The fallback to INTx runs in a timer",
+        pattern: r"(?s)from IRQ context.*verify_interrupt",
+        does_damage: true,
+    },
+    KnownBug {
         title: "Loopback takes two locks in the wrong order",
         pattern: r"(?s)circular locking.*rvt_ruc_loopback",
         does_damage: false,

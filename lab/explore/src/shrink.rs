@@ -1,28 +1,33 @@
-//! Cuts a failing plan down, by leaving out ever smaller runs of its steps, and then its workloads.
+//! Cuts a failing plan down, by leaving out its kinds of step, ever smaller runs of its steps, and its workloads.
 
-use crate::Plan;
+use strum::VariantArray;
 
-/// A plan of more steps than this gets a second pass, since a race may have spared a try by chance.
+use crate::{Kind, Plan};
+
+/// A plan that keeps more steps than this may hold a race, which has spared some tries by chance.
 const FEW: usize = 5;
+/// How often the steps of such a plan are then taken in each try.
+const PASSES: u8 = 3;
 /// So that it ends even where little can be left out.
 const MAX_TRIES: usize = 60;
-/// If no shorter plan has failed after so many tries, the failure is too rare to be cut down.
-const MAX_VAIN_TRIES: usize = 12;
+/// After so many tries in a row have passed, more of the same are of no use.
+const MAX_VAIN_TRIES: usize = 8;
 
 /// The smallest plan for which `fails` has said yes, or `plan` itself. An error from `fails` ends the search.
 pub fn shrink<E>(plan: Plan, fails: impl FnMut(&Plan) -> Result<bool, E>) -> Result<Plan, E> {
-    let mut search = Search { plan, fails, tries: 0, max_tries: MAX_VAIN_TRIES };
-    let mut run = search.plan.steps.len();
-    while run > 1 {
-        run = run.min(search.plan.steps.len()).div_ceil(2);
-        search.leave_out(run, |plan| &mut plan.steps)?;
+    let mut search = Search { plan, fails, tries: 0, vain_tries: 0, passes: 1 };
+    for &kind in Kind::VARIANTS {
+        if search.plan.steps.iter().any(|step| step.kind == kind) {
+            search.attempt(|plan| plan.steps.retain(|step| step.kind != kind))?;
+        }
     }
+    search.halve_steps()?;
     if search.plan.steps.len() > FEW {
-        search.leave_out(1, |plan| &mut plan.steps)?;
+        search.passes = PASSES;
+        search.halve_steps()?;
     }
-    for run in [search.plan.workloads.len().div_ceil(2), 1] {
-        search.leave_out(run, |plan| &mut plan.workloads)?;
-    }
+    (search.vain_tries, search.passes) = (0, search.plan.passes);
+    search.leave_out(1, |plan| &mut plan.workloads)?;
     Ok(search.plan)
 }
 
@@ -30,24 +35,43 @@ struct Search<F> {
     plan: Plan,
     fails: F,
     tries: usize,
-    max_tries: usize,
+    vain_tries: usize,
+    /// For the plans that are tried.
+    passes: u8,
 }
 
 impl<E, F: FnMut(&Plan) -> Result<bool, E>> Search<F> {
+    fn halve_steps(&mut self) -> Result<(), E> {
+        let mut run = self.plan.steps.len();
+        self.vain_tries = 0;
+        while run > 1 {
+            run = run.min(self.plan.steps.len()).div_ceil(2);
+            self.leave_out(run, |plan| &mut plan.steps)?;
+        }
+        Ok(())
+    }
+
     /// Tries the plan without each run of so many items. Late ones go first, since a failure needs nothing after it.
     fn leave_out<T>(&mut self, run: usize, list: fn(&mut Plan) -> &mut Vec<T>) -> Result<(), E> {
         let mut end = list(&mut self.plan).len();
-        while end > 0 && self.tries < self.max_tries {
-            let (start, mut shorter) = (end.saturating_sub(run), self.plan.clone());
-            list(&mut shorter).drain(start..end);
-            // The workloads have passed with no step before the search began.
-            if !shorter.steps.is_empty() {
-                self.tries += 1;
-                if (self.fails)(&shorter)? {
-                    (self.plan, self.max_tries) = (shorter, MAX_TRIES);
-                }
-            }
+        while end > 0 {
+            let start = end.saturating_sub(run);
+            self.attempt(|plan| drop(list(plan).drain(start..end)))?;
             end = start;
+        }
+        Ok(())
+    }
+
+    /// Keeps the change if the plan still fails.
+    fn attempt(&mut self, change: impl FnOnce(&mut Plan)) -> Result<(), E> {
+        let mut shorter = Plan { passes: self.passes, ..self.plan.clone() };
+        change(&mut shorter);
+        // The workloads have passed with no step before the search began.
+        if !shorter.steps.is_empty() && self.tries < MAX_TRIES && self.vain_tries < MAX_VAIN_TRIES {
+            (self.tries, self.vain_tries) = (self.tries + 1, self.vain_tries + 1);
+            if (self.fails)(&shorter)? {
+                (self.plan, self.vain_tries) = (shorter, 0);
+            }
         }
         Ok(())
     }

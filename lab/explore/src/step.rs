@@ -27,6 +27,7 @@ pub enum Kind {
 pub struct Step {
     /// From the start of the plan.
     pub start: Duration,
+    pub kind: Kind,
     /// A line of shell for node1, with no single quote in it.
     pub commands: String,
 }
@@ -37,6 +38,13 @@ pub(crate) struct Setting {
     /// The step's place in its plan, which makes its names, LIDs and keys its own.
     pub number: u16,
     pub node: String,
+}
+
+impl Step {
+    /// Connections of IPoIB need the mode at both ends, which steps for single nodes would seldom bring about.
+    pub(crate) fn connect_all() -> Self {
+        Self { start: Duration::ZERO, kind: Kind::Interface, commands: "on_each set_mode connected".into() }
+    }
 }
 
 impl Setting {
@@ -54,9 +62,11 @@ impl Setting {
         }
     }
 
-    /// How long something lasts, in seconds.
+    /// How long something lasts, in seconds. Some of it must outlast the kernel's timeouts, of which the connection
+    /// manager's is the longest, at over 4 s.
     fn a_while(&mut self) -> String {
-        seconds(self.dice.time(20..=4000))
+        let range = self.dice.pick(&[20..=1000, 20..=4000, 1000..=4000, 4500..=9000]);
+        seconds(self.dice.time(range))
     }
 
     fn for_a_while(&mut self, begin: &str, end: &str) -> String {
@@ -75,14 +85,22 @@ impl Setting {
     fn wire(&mut self) -> String {
         let effect = self.dice.pick(&[
             "drop",
+            "drop",
+            "drop --first 1",
             "drop --rate 0.5",
             "drop --rate 0.05",
             "delay --time 20ms --rate 0.2",
             "delay --time 1500ms --rate 0.5",
+            "delay --time 5s --first 2",
             "duplicate --rate 0.5",
             "reorder --rate 0.2",
         ]);
-        let packets = self.dice.pick(&["", " --class cm", " --class cm", " --opcode rc", " --opcode ud"]);
+        // A connection gets into most of its states only if one kind of message fails, and the others pass.
+        let message = self.dice.pick(&["REQ", "REP", "RTU", "DREQ", "DREP"]);
+        let packets = match self.dice.among(1..=8) {
+            1..=3 => &format!(" --class cm --attribute {message}"),
+            _ => self.dice.pick(&["", " --class cm", " --opcode rc", " --opcode rc-acknowledge", " --opcode ud"]),
+        };
         let direction = self.dice.pick(&["in", "out", "both"]);
         self.fault(&format!("{effect}{packets} --direction {direction}"))
     }
@@ -135,7 +153,8 @@ impl Setting {
                 // That gives the port questions to ask.
                 let prompt =
                     if self.dice.among(0..=1) == 0 { format!("sm reregister {node} & ") } else { String::new() };
-                prompt + &self.fault(&format!("{answer} --class sa --replies"))
+                let record = self.dice.pick(&["", "", " --attribute PathRecord", " --attribute MCMemberRecord"]);
+                prompt + &self.fault(&format!("{answer} --class sa{record} --replies"))
             }
         }
     }
@@ -158,13 +177,17 @@ impl Setting {
     fn module(&mut self) -> String {
         let module = self.dice.pick(&["ib_ipoib", "ib_ipoib", "ib_qib", "rdma_cm", "ib_cm", "ib_umad", "ib_core"]);
         let time = self.a_while();
-        format!("within {} reload {module} {time}", self.node)
+        let action = if self.dice.among(1..=6) == 1 { "unbind".into() } else { format!("reload {module}") };
+        format!("within {} {action} {time}", self.node)
     }
 
     fn interface(&mut self) -> String {
-        let action = match self.dice.among(1..=6) {
+        let action = match self.dice.among(1..=9) {
             1 | 2 => format!("take_down {}", self.a_while()),
             3 | 4 => format!("set_mode {}", self.dice.pick(&["connected", "connected", "datagram"])),
+            5 => format!("drop_address {}", self.a_while()),
+            6 => format!("set_mtu {}", self.dice.pick(&[1280, 2044, 65520])),
+            7 => format!("add_legacy_child {} {}", self.dice.pick(&["0x8001", "0x8002"]), self.a_while()),
             _ => format!("add_child {} {}", self.dice.pick(&["0x8001", "0x8002", "0xffff"]), self.a_while()),
         };
         format!("within {} {action}", self.node)

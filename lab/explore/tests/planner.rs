@@ -21,10 +21,17 @@ fn a_seed_fixes_the_steps_and_a_longer_plan_begins_with_them() {
 
 #[test]
 fn only_the_chosen_kinds_are_drawn() {
-    let plan = draw(1, 200, &[Kind::Pkey, Kind::Kill]);
-    assert!(
-        plan.steps.iter().all(|step| step.commands.contains("set-pkeys") || step.commands.ends_with("kill_programs"))
-    );
+    for step in (0..20).flat_map(|seed| draw(seed, 20, &[Kind::Pkey, Kind::Kill]).steps) {
+        assert!(step.commands.contains("set-pkeys") || step.commands.ends_with("kill_programs"), "{step:?}");
+    }
+}
+
+#[test]
+fn a_few_plans_have_every_kind_and_workload_between_them() {
+    let plans = Vec::from_iter((0..20).map(|seed| draw(seed, 20, Kind::VARIANTS)));
+    assert!(Kind::VARIANTS.iter().all(|&kind| plans.iter().flat_map(|plan| &plan.steps).any(|step| step.kind == kind)));
+    assert!(Workload::VARIANTS.iter().all(|workload| plans.iter().any(|plan| plan.workloads.contains(workload))));
+    assert!(plans.iter().all(|plan| !plan.workloads.is_empty()));
 }
 
 #[test]
@@ -34,22 +41,31 @@ fn a_plan_calls_only_what_the_library_has() {
     for step in (0..50).flat_map(|seed| draw(seed, Choices::MAX_STEPS, Kind::VARIANTS).steps) {
         assert!(!step.commands.contains('\''), "{step:?}");
         for words in step.commands.split([';', '&']).map(|command| Vec::from_iter(command.split_whitespace())) {
-            let name = if words[0] == "within" { words[2] } else { words[0] };
+            let name = match words[0] {
+                "within" => words[2],
+                "on_each" => words[1],
+                first => first,
+            };
             assert!(name == "sleep" || is_defined(name), "{step:?}");
         }
     }
 }
 
-/// Shrinks a plan that fails if it has the steps at these places and the workload `verbs`, but for each nth such try.
-fn cut_down(needed: &[usize], spared: usize) -> (bool, Plan, usize) {
-    let (plan, mut tries, mut due) = (draw(7, 20, Kind::VARIANTS), 0, 0);
+/// Shrinks a plan that can fail if it has the steps at these places and the workload `verbs`. `fails` has the last word,
+/// given how many passes there have been of such plans.
+fn cut_down(needed: &[usize], fails: fn(usize) -> bool) -> (bool, Plan, usize) {
+    let plan = Plan { workloads: Workload::VARIANTS[..3].into(), ..draw(7, 20, Kind::VARIANTS) };
+    let (mut tries, mut due) = (0, 0);
     let needed = Vec::from_iter(needed.iter().map(|&at| plan.steps[at].clone()));
     let is_enough =
         |plan: &Plan| needed.iter().all(|step| plan.steps.contains(step)) && plan.workloads.contains(&Workload::Verbs);
     let Ok(short) = shrink(plan, |plan| {
         tries += 1;
-        due += usize::from(is_enough(plan));
-        Ok::<_, Infallible>(is_enough(plan) && due % spared != 0)
+        let pass = |_| {
+            due += 1;
+            fails(due)
+        };
+        Ok::<_, Infallible>(is_enough(plan) && (0..plan.passes).any(pass))
     });
     (is_enough(&short), short, tries)
 }
@@ -57,7 +73,7 @@ fn cut_down(needed: &[usize], spared: usize) -> (bool, Plan, usize) {
 #[test]
 fn shrinking_leaves_just_what_a_failure_needs() {
     for needed in [&[0][..], &[19], &[3, 4], &[0, 19], &[2, 9, 17]] {
-        let (still_fails, short, tries) = cut_down(needed, usize::MAX);
+        let (still_fails, short, tries) = cut_down(needed, |_| true);
         assert_eq!((still_fails, short.steps.len(), &*short.workloads), (true, needed.len(), &[Workload::Verbs][..]));
         assert!(tries <= 8 + 10 * needed.len(), "{tries} tries for {needed:?}");
     }
@@ -65,10 +81,12 @@ fn shrinking_leaves_just_what_a_failure_needs() {
 
 #[test]
 fn shrinking_bears_a_failure_that_does_not_always_come_and_ends_if_nothing_can_go() {
-    let (still_fails, short, _) = cut_down(&[5, 11], 2);
-    assert!(still_fails && short.steps.len() <= 5, "{short}");
-    let (_, whole, tries) = cut_down(&Vec::from_iter(0..20), usize::MAX);
-    assert!(whole.steps.len() == 20 && tries == 12, "{tries}");
+    for fails in [|pass| pass % 2 == 0, |pass| pass % 4 == 0] {
+        let (still_fails, short, _) = cut_down(&[5, 11], fails);
+        assert!(still_fails && short.steps.len() <= 5, "{short}");
+    }
+    let (_, whole, tries) = cut_down(&Vec::from_iter(0..20), |_| true);
+    assert!(whole.steps.len() == 20 && whole.passes == 1 && tries <= 25, "{tries}");
 }
 
 #[test]

@@ -9,14 +9,14 @@ use qibemu_explore::{Cause, KNOWN_BUGS, KnownBug, Plan};
 use qibemu_lab::{Ruling, Scratch, Verdict, log_folder};
 use qibemu_suite::OwnKernel;
 
-use super::script::Scripts;
+use super::script::{Patience, Scripts, create};
 use crate::run::pattern;
 use crate::test::own::Runner;
 use crate::test::{TestingArgs, folder};
 
 /// The first part of the rounds' names, and the folder of their logs.
 pub const GROUP: &str = "explore";
-/// What the library's `give_up` prints first.
+/// What the library prints before each of its complaints.
 const FAILURE: &str = "FAIL: ";
 
 pub struct Rounds<'a> {
@@ -56,8 +56,9 @@ impl<'a> Rounds<'a> {
     }
 
     /// Its logs take the place of those of the last round of this name.
-    pub fn run(&mut self, name: &str, plan: &Plan) -> anyhow::Result<Round> {
-        let path = self.scripts.add(&self.folder, name, &self.scripts.text(plan, &[]))?;
+    pub fn run(&mut self, name: &str, plan: &Plan, patience: Patience) -> anyhow::Result<Round> {
+        let (path, text) = (self.folder.join(format!("{name}.sh")), self.scripts.text(plan, patience, &[]));
+        create(&path, &text, 0o777).with_context(|| format!("cannot write {}", path.display()))?;
         let test = folder::read_one(GROUP, &path)?.context("a plan is no test")?;
         let (ruling, logs) = (self.runner.run(&test).ruling, self.runner.logs_of(&test));
         fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
@@ -70,9 +71,9 @@ impl<'a> Rounds<'a> {
             causes.clear();
         } else {
             let output = fs::read(logs.join("command.log")).unwrap_or_default();
-            let complaint = String::from_utf8_lossy(&output).split_once(FAILURE).map(|(_, rest)| Cause::of(rest));
+            causes.extend(String::from_utf8_lossy(&output).split(FAILURE).skip(1).map(Cause::of));
             let last_resort = ruling.reasons.first().filter(|_| causes.is_empty());
-            causes.extend(complaint.or(last_resort.map(|reason| Cause::of(reason.trim_start_matches(&test.name)))));
+            causes.extend(last_resort.map(|reason| Cause::of(reason.trim_start_matches(&test.name))));
         }
         Ok(Round { ruling, causes, known, logs })
     }

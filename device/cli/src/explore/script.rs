@@ -13,8 +13,18 @@ use qibemu_trace::format::printable;
 
 use super::Args;
 
-/// The waits that `settle` may go through, one after another.
-const WAITS: u64 = 6;
+/// A test's time limit, beyond its steps, in times of `--timeout`. It matters only if node1 itself hangs.
+const WAITS: u64 = 3;
+/// The seconds for which a pass may go on after the start of its last step.
+const LONGEST_STEP: u64 = 15;
+
+/// How long a test waits for what hangs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Patience {
+    Full,
+    /// A third, for the tries that cut a plan down.
+    Little,
+}
 
 pub struct Scripts {
     /// The folder beside the tests that holds what they need. A later qibemu has another, and leaves this one alone.
@@ -55,9 +65,10 @@ impl Scripts {
     }
 
     /// `remarks` go at the top.
-    pub fn text(&self, plan: &Plan, remarks: &[String]) -> String {
+    pub fn text(&self, plan: &Plan, patience: Patience, remarks: &[String]) -> String {
         let Self { kit, cpus, timeout, .. } = self;
-        let limit = plan.length().as_secs() + (WAITS + plan.workloads.len() as u64) * u64::from(*timeout);
+        let (waits, haste) = if patience == Patience::Full { (WAITS, "") } else { (1, " in_haste=yes") };
+        let limit = u64::from(plan.passes) * (plan.length().as_secs() + LONGEST_STEP) + waits * u64::from(*timeout);
         let mut settings = vec![(Key::Nodes, plan.nodes.to_string()), (Key::Cpus, cpus.to_string())];
         settings.extend(plan.workloads.contains(&Workload::Storage).then(|| (Key::Driver, "extended".into())));
         settings.extend(self.has_port_cache.then(|| (Key::Module, format!("{kit}/{}", Module::PORT_CACHE.name))));
@@ -70,10 +81,10 @@ impl Scripts {
         let header =
             Header { settings: settings.into_iter().map(|(key, value)| Setting { line: 0, key, value }).collect() };
         let remarks: String = remarks.iter().map(|remark| format!("# {}\n", printable(remark))).collect();
-        format!("#!/bin/bash\n{remarks}{header}patience={timeout}\n. ./{kit}/explore.sh\n\n{plan}")
+        format!("#!/bin/bash\n{remarks}{header}patience={timeout}{haste}\n. ./{kit}/explore.sh\n\n{plan}")
     }
 
-    /// Writes a new test, under a name that no file has.
+    /// Writes a new test with its kit, under a name that no file has.
     pub fn add(&self, folder: &Path, stem: &str, text: &str) -> anyhow::Result<PathBuf> {
         self.write_kit(folder)?;
         for number in 1.. {
@@ -87,7 +98,7 @@ impl Scripts {
 }
 
 /// Says whether the file is new.
-fn create(path: &Path, text: &str, mode: u32) -> std::io::Result<bool> {
+pub fn create(path: &Path, text: &str, mode: u32) -> std::io::Result<bool> {
     match OpenOptions::new().write(true).create_new(true).mode(mode).open(path) {
         Ok(mut file) => file.write_all(text.as_bytes()).map(|()| true),
         Err(error) if error.kind() == ErrorKind::AlreadyExists => Ok(false),

@@ -12,12 +12,23 @@ use qibemu_suite::Finished;
 
 use super::Args;
 use super::rounds::{GROUP, Round, Rounds};
-use super::script::Scripts;
+use super::script::{Patience, Scripts};
 use crate::reports::Reports;
 use crate::test::say;
 
 /// The name in the reports of the round that has no step.
 pub const BASELINE: &str = "explore::no-steps";
+
+/// What a round has come to.
+enum Outcome<'a> {
+    Passed,
+    New(&'a Cause),
+    /// Each of its causes has been reported. This is the first.
+    Again(&'a Cause),
+    /// A known bug has left damage.
+    Known,
+    Skipped,
+}
 
 pub struct Search<'a> {
     args: &'a Args,
@@ -40,7 +51,7 @@ impl<'a> Search<'a> {
 
     pub fn run(mut self, first_seed: u32, choices: &Choices) -> anyhow::Result<Ruling> {
         let ((most, time), start) = (self.args.limits(), Instant::now());
-        let baseline = self.rounds.run("no-steps", &Plan::draw(0, &Choices { steps: 0, ..choices.clone() }))?;
+        let baseline = self.rounds.run("no-steps", &Plan::undisturbed(choices), Patience::Full)?;
         self.reports.end(BASELINE, start.elapsed(), &baseline.ruling);
         if baseline.ruling.verdict != Verdict::Passed {
             say("The workloads do not pass even with no step");
@@ -62,34 +73,40 @@ impl<'a> Search<'a> {
         let (file, start) = (format!("seed-{seed}"), Instant::now());
         let name = format!("{GROUP}::{file}");
         self.reports.begin(&name)?;
-        let round = self.run_round(&file, plan)?;
+        let round = self.run_round(&file, plan, Patience::Full)?;
         round.known.iter().for_each(|bug| *self.known.entry(bug.title).or_default() += 1);
         let new = round.causes.iter().find(|cause| !self.reported.contains_key(cause));
-        let (word, verdict, reason) = match (new, round.causes.first(), round.ruling.verdict) {
-            (Some(new), ..) => ("FAILED", Verdict::Bad, format!("{new}\n{}", round.ruling.reasons.join("\n"))),
-            (_, Some(old), _) => ("again", Verdict::Untestable, format!("as seed {}: {old}", self.reported[old])),
-            (.., Verdict::Passed) => ("ok", Verdict::Passed, String::new()),
-            (.., Verdict::Bad) => {
-                ("known", Verdict::Untestable, "what has failed may be an effect of a known bug".into())
-            }
-            _ => ("skipped", Verdict::Untestable, round.ruling.reasons.join("\n")),
+        let outcome = match (new, round.causes.first(), round.ruling.verdict) {
+            (Some(new), ..) => Outcome::New(new),
+            (_, Some(old), _) => Outcome::Again(old),
+            (.., Verdict::Passed) => Outcome::Passed,
+            (.., Verdict::Bad) => Outcome::Known,
+            _ => Outcome::Skipped,
+        };
+        let reasons = round.ruling.reasons.join("\n");
+        let (word, verdict, reason) = match outcome {
+            Outcome::Passed => ("ok", Verdict::Passed, String::new()),
+            Outcome::New(cause) => ("FAILED", Verdict::Bad, format!("{cause}\n{reasons}")),
+            Outcome::Again(old) => ("again", Verdict::Untestable, format!("as seed {}: {old}", self.reported[old])),
+            Outcome::Known => ("known", Verdict::Untestable, "what has failed may be an effect of a known bug".into()),
+            Outcome::Skipped => ("skipped", Verdict::Untestable, reasons),
         };
         let (time, all) = (start.elapsed(), search_start.elapsed().as_secs());
         say(&format!("[{:3}:{:02}] {word:7} {:5.1} s  seed {seed}", all / 60, all % 60, time.as_secs_f32()));
         reason.lines().for_each(|line| say(&format!("    {line}")));
         self.reports.finished.push(Finished { time, ..Finished::new(&name, verdict, &reason) });
-        match new {
-            Some(cause) => {
+        match outcome {
+            Outcome::New(cause) => {
                 self.reports.begin(&format!("{name}-is-cut-down")).and_then(|()| self.pursue(seed, plan, cause))
             }
-            None if word == "skipped" => Ok(()),
-            None => round.remove_logs(),
+            Outcome::Skipped => Ok(()),
+            _ => round.remove_logs(),
         }
     }
 
     /// A broken rig, which includes Ctrl-C, ends the search.
-    fn run_round(&mut self, name: &str, plan: &Plan) -> anyhow::Result<Round> {
-        let round = self.rounds.run(name, plan)?;
+    fn run_round(&mut self, name: &str, plan: &Plan, patience: Patience) -> anyhow::Result<Round> {
+        let round = self.rounds.run(name, plan, patience)?;
         anyhow::ensure!(round.ruling.verdict != Verdict::RigBroken, "{}", round.ruling.reasons.join("\n"));
         Ok(round)
     }
@@ -98,7 +115,8 @@ impl<'a> Search<'a> {
     fn pursue(&mut self, seed: u32, plan: &Plan, cause: &Cause) -> anyhow::Result<()> {
         let scripts = self.scripts;
         let text = |plan: &Plan, tally: &str| {
-            scripts.text(plan, &[format!("Found by `qibemu explore` with seed {seed}: {cause}"), tally.into()])
+            let origin = format!("Found by `qibemu explore` with seed {seed}: {cause}");
+            scripts.text(plan, Patience::Full, &[origin, tally.into()])
         };
         let untried = "It has failed once, and may be longer than it needs to be.";
         let path = scripts.add(&self.args.found, &format!("seed-{seed}"), &text(plan, untried))?;
@@ -106,7 +124,7 @@ impl<'a> Search<'a> {
         self.failures.push(format!("{}: {cause}", path.display()));
 
         let short = shrink(plan.clone(), |shorter| {
-            let has_failed = self.try_again(shorter, cause)?.is_some();
+            let has_failed = self.try_again(shorter, Patience::Little, cause)?.is_some();
             if has_failed {
                 say(&format!("    it still fails with {}", describe(shorter)));
                 rewrite(&path, &text(shorter, untried))?;
@@ -115,7 +133,7 @@ impl<'a> Search<'a> {
         })?;
         let (mut failed, tries) = (0, self.args.tries);
         for _ in 0..tries {
-            let Some(causes) = self.try_again(&short, cause)? else { continue };
+            let Some(causes) = self.try_again(&short, Patience::Full, cause)? else { continue };
             failed += 1;
             // What so few steps bring about together is one bug.
             causes.into_iter().for_each(|other| _ = self.reported.entry(other).or_insert(seed));
@@ -128,8 +146,8 @@ impl<'a> Search<'a> {
     }
 
     /// All its causes, if the plan fails with this one.
-    fn try_again(&mut self, plan: &Plan, cause: &Cause) -> anyhow::Result<Option<Vec<Cause>>> {
-        let round = self.run_round("try", plan)?;
+    fn try_again(&mut self, plan: &Plan, patience: Patience, cause: &Cause) -> anyhow::Result<Option<Vec<Cause>>> {
+        let round = self.run_round("try", plan, patience)?;
         round.remove_logs()?;
         Ok(Some(round.causes).filter(|causes| causes.contains(cause)))
     }
@@ -154,6 +172,7 @@ impl<'a> Search<'a> {
 
 fn describe(plan: &Plan) -> String {
     let steps = if plan.steps.len() == 1 { "1 step".into() } else { format!("{} steps", plan.steps.len()) };
+    let steps = if plan.passes == 1 { steps } else { format!("{steps} in {} passes", plan.passes) };
     let workloads = Vec::from_iter(plan.workloads.iter().map(ToString::to_string)).join(", ");
     if workloads.is_empty() { format!("{steps} and no workload") } else { format!("{steps} over {workloads}") }
 }
