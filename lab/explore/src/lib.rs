@@ -14,7 +14,7 @@ mod shrink;
 mod step;
 
 pub use cause::Cause;
-pub use known::{KNOWN_BUGS, KnownBug};
+pub use known::{Effect, KNOWN_BUGS, KnownBug};
 pub use plan::{Choices, Plan, Workload};
 pub use shrink::shrink;
 pub use step::{Kind, Step};

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::Context;
-use qibemu_explore::{Cause, KNOWN_BUGS, KnownBug, Plan};
+use qibemu_explore::{Cause, Effect, KNOWN_BUGS, KnownBug, Plan};
 use qibemu_lab::{Ruling, Scratch, Verdict, log_folder};
 use qibemu_suite::OwnKernel;
 
@@ -63,15 +63,22 @@ impl<'a> Rounds<'a> {
         let (ruling, logs) = (self.runner.run(&test).ruling, self.runner.logs_of(&test));
         fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
 
-        let has_met =
-            |bug: &&KnownBug| pattern(bug.pattern).is_ok_and(|it| ruling.allowed.iter().any(|text| it.is_match(text)));
+        let read = |file: &str| String::from_utf8_lossy(&fs::read(logs.join(file)).unwrap_or_default()).into_owned();
+        let is_logged = |words| (1..=plan.nodes).any(|node| read(&format!("node{node}.console.log")).contains(words));
+        let has_met = |bug: &&KnownBug| {
+            let is_among =
+                |texts: &[String]| pattern(bug.pattern).is_ok_and(|it| texts.iter().any(|text| it.is_match(text)));
+            match bug.effect {
+                Effect::CrashAfter(words) => is_among(&ruling.counted) && is_logged(words),
+                _ => is_among(&ruling.allowed),
+            }
+        };
         let known = Vec::from_iter(KNOWN_BUGS.iter().filter(has_met));
         let mut causes = Vec::from_iter(ruling.counted.iter().map(|report| Cause::of(report)));
-        if ruling.verdict != Verdict::Bad || known.iter().any(|bug| bug.does_damage) {
+        if ruling.verdict != Verdict::Bad || known.iter().any(|bug| bug.effect != Effect::Harmless) {
             causes.clear();
         } else {
-            let output = fs::read(logs.join("command.log")).unwrap_or_default();
-            causes.extend(String::from_utf8_lossy(&output).split(FAILURE).skip(1).map(Cause::of));
+            causes.extend(read("command.log").split(FAILURE).skip(1).map(Cause::of));
             let last_resort = ruling.reasons.first().filter(|_| causes.is_empty());
             causes.extend(last_resort.map(|reason| Cause::of(reason.trim_start_matches(&test.name))));
         }

@@ -6,7 +6,7 @@ use std::os::unix::fs::OpenOptionsExt;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use qibemu_explore::{KNOWN_BUGS, LIBRARY, Plan, Workload};
+use qibemu_explore::{Effect, KNOWN_BUGS, LIBRARY, Plan, Workload};
 use qibemu_lab::Module;
 use qibemu_suite::{Header, Key, Setting};
 use qibemu_trace::format::printable;
@@ -77,7 +77,8 @@ impl Scripts {
             (Key::Lenient, String::new()),
             (Key::Unload, String::new()),
         ]);
-        settings.extend(KNOWN_BUGS.iter().map(|bug| (Key::AllowWarning, bug.pattern.into())));
+        let allowed = KNOWN_BUGS.iter().filter(|bug| !matches!(bug.effect, Effect::CrashAfter(_)));
+        settings.extend(allowed.map(|bug| (Key::AllowWarning, bug.pattern.into())));
         let header =
             Header { settings: settings.into_iter().map(|(key, value)| Setting { line: 0, key, value }).collect() };
         let remarks: String = remarks.iter().map(|remark| format!("# {}\n", printable(remark))).collect();
