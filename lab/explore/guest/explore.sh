@@ -11,7 +11,9 @@
 state=/tmp/explore
 # The seconds for which a wait may last.
 patience=${patience:-60}
-short_turn=$((patience / 12)) long_turn=$((patience / 5))
+moment=$((patience / 5))
+# The limits of turns, in tenths of a second. Some end a program early, and one outlasts the kernel's own timeouts.
+turn_limits=("$patience" $((patience / 4)) $((patience * 2)) $((patience / 2)) $((patience / 4)))
 # Explore sets this while it cuts a plan down, since most of those tries would only sit out a hang.
 [[ -z ${in_haste:-} ]] || patience=$((patience / 3))
 wrong_data='wrong data byte|data mismatch|guard byte|byte at offset|is 0x\w+, not 0x| differ: |wrong answer'
@@ -22,9 +24,17 @@ within() {
     on "$1" bash -c ". $state/library; \"\$@\"" explore "${@:2}"
 }
 
-# Kills the programs that have the adapter open.
+# Prints the IDs of the programs that have the adapter open.
+list_programs() {
+    find /proc/[0-9]*/fd -lname '/dev/infiniband/*' 2>/dev/null | cut -d/ -f3 | uniq
+}
+
 kill_programs() {
-    find /proc/[0-9]*/fd -lname '/dev/infiniband/*' 2>/dev/null | cut -d/ -f3 | xargs -r kill -KILL 2>/dev/null
+    list_programs | xargs -r kill -KILL 2>/dev/null
+}
+
+kill_one_program() {
+    list_programs | shuf -n 1 | xargs -r kill -KILL 2>/dev/null
 }
 
 # Removes a module, after those that need it.
@@ -34,11 +44,18 @@ remove() {
     [[ ! -e /sys/module/$1/initstate ]] || rmmod "$1" || { kill_programs && sleep 0.2 && rmmod "$1"; }
 }
 
-# Loads what is missing, and gives ib0 its address.
+# ARP tries for as long as usual, but five times as often, so that more of it meets the steps.
+hasten_arp() {
+    sysctl -qw net.ipv4.neigh.ib0.{retrans_time_ms=200,mcast_solicit=15}
+}
+
+# Loads what is missing, and gives ib0 its mode and its address.
 restore() {
     xargs modprobe --all <$state/modules
     # The driver would first spend 5 s on reading the cable's module.
     qibemu-poll 1
+    [[ ! -e $state/mode ]] || cat $state/mode >/sys/class/net/ib0/mode
+    hasten_arp
     ip address replace "10.73.22.${HOSTNAME#node}/24" broadcast + dev ib0
     ip link set ib0 up
 }
@@ -60,6 +77,12 @@ unbind() {
     restore
 }
 
+# Loads the driver anew, even if programs have to die for it.
+restart() {
+    for _ in 1 2 3 4 5; do remove ib_qib && break; done
+    restore
+}
+
 take_down() {
     ip link set ib0 down
     sleep "$1"
@@ -67,7 +90,7 @@ take_down() {
 }
 
 set_mode() {
-    echo "$1" >/sys/class/net/ib0/mode
+    echo "$1" | tee $state/mode >/sys/class/net/ib0/mode
 }
 
 # In datagram mode, the link refuses what it cannot carry.
@@ -131,10 +154,16 @@ compare_cache() {
 
 # briefly NODE COMMAND ...
 briefly() {
-    on "node$1" timeout --signal KILL "$turn_time" "${@:2}"
+    on "node$1" timeout --signal KILL "${turn_limit}e-1" "${@:2}"
+}
+
+# The same for a server. It is killed first, so that its client has to do without it.
+serve() {
+    turn_limit=$((turn_limit * 3 / 4)) briefly "$@"
 }
 
 turn_ipoib() {
+    ((variant % 2 == 0)) || briefly "$1" ip neighbour flush dev ib0
     briefly "$1" ping -c 10 -i 0.02 -W 1 -s $((RANDOM % 20000)) -p 5aa5c3 "node$2"
     briefly "$1" sh -c "busybox wget -qO- http://node$2/library | cmp - $state/library &&
         busybox wget -qO- http://node$2/data | cmp - $state/data"
@@ -148,7 +177,7 @@ turn_rdma_cm() {
     3) server=udaddy client='udaddy -s' ;;
     *) server="rping -V -C $((variant ? 500 : 5)) -S 4096 -p $3" client="$server -c -a" server+=' -s' ;;
     esac
-    briefly "$2" sh -c "exec $server" &
+    serve "$2" sh -c "exec $server" &
     briefly "$1" sh -c "for try in 1 2 3 4 5; do sleep 0.1; $client 10.73.22.$2 && exit; done; false" && wait $!
 }
 
@@ -156,7 +185,7 @@ turn_verbs() {
     local command=(qibemu-datacheck --tcp-port "$3" --seed "$3" --ack-timeout 15)
     local operations=('send write read' 'send-imm' 'write-imm atomic' 'read') operation options=()
     for operation in ${operations[variant]}; do options+=(--op "$operation"); done
-    briefly "$2" "${command[@]}" &
+    serve "$2" "${command[@]}" &
     briefly "$1" "${command[@]}" --max-size $((variant ? 70000 : 9000)) "${options[@]}" "node$2" && wait $!
 }
 
@@ -220,19 +249,22 @@ end_storage() {
     [[ ! -e $config/ports/1 ]] || { rm -f $config/ports/1/subsystems/*; rmdir $config/ports/1 $config/subsystems/explore{/namespaces/1,}; }
 }
 
-# turn WORKLOAD CLIENT NUMBER VARIANT. It goes to the next node. Every third may last until the kernel's own timeouts have run.
+# turn WORKLOAD CLIENT SERVER NUMBER VARIANT LIMIT
 turn() {
-    local index=0 variant=$4 turn_time=$(($3 % 3 == 2 ? long_turn : short_turn))
+    local index=0 variant=$5 turn_limit=$6
     until [[ ${checked[index]} = "$1" ]]; do ((++index)); done
-    "turn_$1" "$2" $(($2 % nodes + 1)) $((10000 + ($3 % 300 * 8 + $2 - 1) * 8 + index)) &>>"$state/$1.output" </dev/null
+    "turn_$1" "$2" "$3" $((10000 + ($4 % 300 * 8 + $2 - 1) * 8 + index)) &>>"$state/$1.output" </dev/null
 }
 
-# keep_working WORKLOAD CLIENT runs turns until it is told to stop.
+# keep_working WORKLOAD CLIENT runs turns until it is told to stop. Their variants, limits and servers have cycles of
+# different lengths, so that they meet in all ways.
 keep_working() {
-    local count=0 passed=0
+    local count=0 passed=0 number server
     until [[ -e $state/stop ]]; do
-        turn "$1" "$2" $((count + $2)) $(((count + $2) % 4)) && ((++passed))
-        ((++count))
+        number=$((count++ + $2 * 7)) server=$(($2 % nodes + 1))
+        # Queue pairs on one port take a way of their own through the kernel.
+        [[ $((number % 3)) != 0 || $1 != @(rdma_cm|verbs) ]] || server=$2
+        turn "$1" "$2" "$server" $number $((number % 4)) "${turn_limits[number % 5]}" && ((++passed))
         sleep 0.1
     done
     log "$1 passed $passed of $count turns from node$2"
@@ -243,13 +275,15 @@ flows() {
     local client number
     for ((client = 1; client <= nodes; client++)); do
         number=150
-        until turn "$1" $client $((number++)) 0; do sleep 0.2; done &
+        until turn "$1" $client $((client % nodes + 1)) $number 0 "${turn_limits[number % 2 * 2]}"; do
+            ((++number)) && sleep 0.2
+        done &
     done
     wait
 }
 
 end_turns() {
-    pkill --full '^timeout --signal KILL [0-9]+ (ping|sh) '
+    pkill --full '^timeout --signal KILL [0-9]+e-1 (ping|sh) '
     kill_programs
 }
 
@@ -299,7 +333,7 @@ on_each() {
 check_hangs() {
     local number stuck=
     for ((number = 1; number <= nodes; number++)); do
-        stuck+=$(timeout "$long_turn" on "node$number" bash -c ". $state/library; show_stuck" </dev/null)$'\n' ||
+        stuck+=$(timeout "$moment" on "node$number" bash -c ". $state/library; show_stuck" </dev/null)$'\n' ||
             give_up "node$number does not answer"
     done
     [[ $stuck != *FAIL:* ]] || give_up "${stuck#*FAIL: }"
@@ -331,6 +365,7 @@ prepare() {
         [[ ! -e /sys/module/$module/initstate ]] || echo $module
     done >$state/modules
     list_guids >$state/guids
+    hasten_arp
     seq 100000 >$state/data
     sysctl -qw net.ipv4.icmp_echo_ignore_broadcasts=0
     busybox httpd -h $state </dev/null &>/dev/null
@@ -372,7 +407,7 @@ start_over() {
 
 # The core reads the port again in the background, so the cache may lag a little.
 check_cache() {
-    local stale deadline=$((SECONDS + long_turn))
+    local stale deadline=$((SECONDS + moment))
     until stale=$(on_each compare_cache 2>&1) && [[ -z $stale ]]; do
         ((SECONDS <= deadline)) || give_up "$stale"
         sleep 0.5

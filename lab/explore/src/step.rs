@@ -58,7 +58,7 @@ impl Setting {
             Kind::Chip => self.chip(),
             Kind::Module => self.module(),
             Kind::Interface => self.interface(),
-            Kind::Kill => format!("within {} kill_programs", self.node),
+            Kind::Kill => format!("within {} {}", self.node, self.dice.pick(&["kill_programs", "kill_one_program"])),
         }
     }
 
@@ -133,7 +133,7 @@ impl Setting {
 
     fn manager(&mut self) -> String {
         let node = self.node.clone();
-        match self.dice.among(1..=5) {
+        match self.dice.among(1..=6) {
             1 => format!("sm reregister {node}"),
             2 => self.for_a_while(&format!("sm set-state {node} init"), &format!("sm set-state {node} active")),
             3 => {
@@ -142,6 +142,7 @@ impl Setting {
             }
             _ => {
                 let answer = self.dice.pick(&[
+                    "drop",
                     "drop",
                     "drop --rate 0.5",
                     "delay --time 300ms",
@@ -177,8 +178,12 @@ impl Setting {
     fn module(&mut self) -> String {
         let module = self.dice.pick(&["ib_ipoib", "ib_ipoib", "ib_qib", "rdma_cm", "ib_cm", "ib_umad", "ib_core"]);
         let time = self.a_while();
-        let action = if self.dice.among(1..=6) == 1 { "unbind".into() } else { format!("reload {module}") };
-        format!("within {} {action} {time}", self.node)
+        match self.dice.among(1..=6) {
+            1 => format!("within {} unbind {time}", self.node),
+            // As after a crash, its peers keep their ends of its connections.
+            2 | 3 => format!("fault 1.00 link-down --node {0} & sleep 0.2; within {0} restart", self.node),
+            _ => format!("within {} reload {module} {time}", self.node),
+        }
     }
 
     fn interface(&mut self) -> String {

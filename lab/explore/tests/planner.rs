@@ -22,7 +22,7 @@ fn a_seed_fixes_the_steps_and_a_longer_plan_begins_with_them() {
 #[test]
 fn only_the_chosen_kinds_are_drawn() {
     for step in (0..20).flat_map(|seed| draw(seed, 20, &[Kind::Pkey, Kind::Kill]).steps) {
-        assert!(step.commands.contains("set-pkeys") || step.commands.ends_with("kill_programs"), "{step:?}");
+        assert!(step.commands.contains("set-pkeys") || step.commands.contains(" kill_"), "{step:?}");
     }
 }
 

@@ -18,6 +18,9 @@ const WAITS: u64 = 3;
 /// The seconds for which a pass may go on after the start of its last step.
 const LONGEST_STEP: u64 = 15;
 
+/// Has the allocator notice a double free, and spoil what is freed. Distributions' kernels can do so too.
+const SLAB_CHECKS: &str = "slub_debug=FP";
+
 /// How long a test waits for what hangs.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Patience {
@@ -73,6 +76,7 @@ impl Scripts {
         settings.extend(plan.workloads.contains(&Workload::Storage).then(|| (Key::Driver, "extended".into())));
         settings.extend(self.has_port_cache.then(|| (Key::Module, format!("{kit}/{}", Module::PORT_CACHE.name))));
         settings.extend([
+            (Key::Append, SLAB_CHECKS.into()),
             (Key::Timeout, limit.to_string()),
             (Key::Lenient, String::new()),
             (Key::Unload, String::new()),
