@@ -302,6 +302,16 @@ impl Node {
         }
     }
 
+    /// Makes a kernel that hangs panic, so that it prints a stack. Under TCG no watchdog speaks once all CPUs have their
+    /// interrupts off.
+    pub(crate) fn break_hang(&self) {
+        let has_booted = self.channel.boots() > 0 && !self.channel.is_closed();
+        if has_booted && self.monitor().and_then(|mut monitor| monitor.execute("inject-nmi", json!({}))).is_ok() {
+            poll(Duration::from_secs(5), Duration::from_millis(10), || self.channel.is_closed().then_some(()));
+            self.qemu.wait(Duration::from_secs(1));
+        }
+    }
+
     /// Waits until the log of a QEMU that has ended is complete.
     fn await_qemu_log(&self) {
         let is_complete = || self.signal_watch.as_ref().is_none_or(JoinHandle::is_finished).then_some(());

@@ -186,7 +186,7 @@ impl Lab {
         let timeout = self.plan.scale(left.clamp(MIN_FINAL_CHECK, MAX_FINAL_CHECK));
         let record = |error| self.judge.add_failure(Failure::of(&error, Verdict::Bad));
         let finish_node = |node: &Node| {
-            node.sync_log(left.is_zero(), timeout)?;
+            node.sync_log(left.is_zero(), timeout).inspect_err(|_| node.break_hang())?;
             if self.sharing == Sharing::Copies { self.plan.collect_results(node) } else { Ok(()) }
         };
         in_parallel(&self.nodes, |_, node| finish_node(node).map_err(record)).ok();

@@ -13,8 +13,6 @@ use qibemu_trace::format::printable;
 
 use super::Args;
 
-/// A test's time limit, beyond its steps, in times of `--timeout`. It matters only if node1 itself hangs.
-const WAITS: u64 = 3;
 /// The seconds for which a pass may go on after the start of its last step.
 const LONGEST_STEP: u64 = 15;
 
@@ -70,8 +68,12 @@ impl Scripts {
     /// `remarks` go at the top.
     pub fn text(&self, plan: &Plan, patience: Patience, remarks: &[String]) -> String {
         let Self { kit, cpus, timeout, .. } = self;
-        let (waits, haste) = if patience == Patience::Full { (WAITS, "") } else { (1, " in_haste=yes") };
-        let limit = u64::from(plan.passes) * (plan.length().as_secs() + LONGEST_STEP) + waits * u64::from(*timeout);
+        // The test's own limit matters only if node1 hangs, or if several waits add up.
+        let (waits, haste) = match patience {
+            Patience::Full => (timeout * 2, ""),
+            Patience::Little => (timeout / 2, " in_haste=yes"),
+        };
+        let limit = u64::from(plan.passes) * (plan.length().as_secs() + LONGEST_STEP) + u64::from(waits);
         let mut settings = vec![(Key::Nodes, plan.nodes.to_string()), (Key::Cpus, cpus.to_string())];
         settings.extend(plan.workloads.contains(&Workload::Storage).then(|| (Key::Driver, "extended".into())));
         settings.extend(self.has_port_cache.then(|| (Key::Module, format!("{kit}/{}", Module::PORT_CACHE.name))));

@@ -154,7 +154,8 @@ fn the_timeout_holds_when_another_node_hangs(env: &mut TestEnv) -> Outcome {
     plant(env)?;
     let words =
         "run --logs logs --no-driver --nodes 2 --timeout 2 -- sh -c 'echo; on node2 insmod planted.ko harm=hang'";
-    await_end(start(&mut qibemu(env, words))?)?.assert(1, &["`sh` did not end within 2s", "node2: the guest hangs"]);
+    await_end(start(&mut qibemu(env, words))?)?
+        .assert(1, &["`sh` did not end within 2s", "node2: the guest hangs", "[planted]"]);
     Ok(())
 }
 
