@@ -164,12 +164,17 @@ serve() {
 
 turn_ipoib() {
     ((variant % 2 == 0)) || briefly "$1" ip neighbour flush dev ib0
-    briefly "$1" ping -c 10 -i 0.02 -W 1 -s $((RANDOM % 20000)) -p 5aa5c3 "node$2"
+    briefly "$1" ping -c 10 -i 0.02 -W 1 -s $(($3 * 7919 % 20000)) -p 5aa5c3 "node$2"
     briefly "$1" sh -c "busybox wget -qO- http://node$2/library | cmp - $state/library &&
         busybox wget -qO- http://node$2/data | cmp - $state/data"
 }
 
-# A client that comes before its server is refused, and tries again.
+# converse CLIENT SERVER 'SERVER COMMAND' 'CLIENT COMMAND'. A client that comes too early is refused, and tries again.
+converse() {
+    serve "$2" sh -c "exec $3" &
+    briefly "$1" sh -c "for try in 1 2 3 4 5; do sleep 0.1; $4 10.73.22.$2 && exit; done; false" && wait $!
+}
+
 turn_rdma_cm() {
     local server client
     case $variant in
@@ -177,16 +182,22 @@ turn_rdma_cm() {
     3) server=udaddy client='udaddy -s' ;;
     *) server="rping -V -C $((variant ? 500 : 5)) -S 4096 -p $3" client="$server -c -a" server+=' -s' ;;
     esac
-    serve "$2" sh -c "exec $server" &
-    briefly "$1" sh -c "for try in 1 2 3 4 5; do sleep 0.1; $client 10.73.22.$2 && exit; done; false" && wait $!
+    converse "$1" "$2" "$server" "$client"
 }
 
+# The checker has one request under way at a time, and perftest keeps the queues full.
 turn_verbs() {
+    if ((variant % 2)); then
+        local kinds=(write send read) stream
+        stream="ib_${kinds[$3 % 7 % 3]}_bw --port $3 --size 9000 --duration 2 --qp-timeout 15 --tx-depth 32 --CPU-freq"
+        converse "$1" "$2" "$stream" "$stream"
+        return
+    fi
     local command=(qibemu-datacheck --tcp-port "$3" --seed "$3" --ack-timeout 15)
-    local operations=('send write read' 'send-imm' 'write-imm atomic' 'read') operation options=()
+    local operations=('send write read' 'send-imm write-imm read atomic') operation options=()
     # Within one port, the checker's read of no bytes would meet a known bug each time.
     (($1 != $2)) || operations=("${operations[@]/read/atomic}")
-    for operation in ${operations[variant]}; do options+=(--op "$operation"); done
+    for operation in ${operations[variant / 2]}; do options+=(--op "$operation"); done
     serve "$2" "${command[@]}" &
     briefly "$1" "${command[@]}" --max-size $((variant ? 70000 : 9000)) "${options[@]}" "node$2" && wait $!
 }
