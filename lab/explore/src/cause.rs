@@ -21,6 +21,13 @@ static VARYING: LazyLock<Regex> = LazyLock::new(|| {
     Regex::new(&words.join("|")).unwrap()
 });
 
+/// What a CPU that hangs brings about. Chance decides which comes first, and it is often about another CPU.
+static HANG: LazyLock<Regex> = LazyLock::new(|| {
+    let kernel = "rcu.*(stall|starved|wakeup didn)|(soft|hard|workqueue) lockup|softlockup|NMI: Not continuing";
+    Regex::new(&format!("(?i){kernel}|does not answer|the guest hangs")).unwrap()
+});
+const HANGS: &str = "a CPU hangs";
+
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Cause(String);
 
@@ -31,7 +38,27 @@ impl Cause {
         let words = headline.split_whitespace().filter(|word| word.contains(char::is_alphabetic));
         let headline = Vec::from_iter(words).join(" ");
         let headline = headline.trim_end_matches([':', ',']).trim_end_matches(" in").trim_end_matches(" on");
-        match FRAME.captures(text).and_then(|found| found.get(1).or(found.get(2))) {
+        Self::placed(if HANG.is_match(headline) { HANGS } else { headline }, text)
+    }
+
+    /// From a kernel's whole console, if it shows a hang. The stack that tells is seldom in the first report.
+    pub fn of_hang(console: &str) -> Option<Self> {
+        HANG.find(console).map(|first| Self::placed(HANGS, &console[first.start()..]))
+    }
+
+    pub fn is_hang(&self) -> bool {
+        self.0.starts_with(HANGS)
+    }
+
+    /// Whether a shorter plan has failed as its longer one did. Any user of a lock may be the one that hangs on it.
+    pub fn resembles(&self, other: &Self) -> bool {
+        self == other || self.is_hang() && other.is_hang()
+    }
+
+    fn placed(headline: &str, text: &str) -> Self {
+        // The kernel marks with `?` what is only left over on the stack.
+        let found = text.lines().filter(|line| !line.contains(" ? ")).find_map(|line| FRAME.captures(line));
+        match found.and_then(|found| found.get(1).or(found.get(2))) {
             Some(function) => Self(format!("{headline:.120}, in {}", function.as_str())),
             None => Self(format!("{headline:.120}")),
         }

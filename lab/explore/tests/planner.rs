@@ -125,6 +125,19 @@ fn one_bug_has_one_cause_on_any_node_cpu_and_task() {
 }
 
 #[test]
+fn a_hang_is_named_after_the_cpu_that_spins_whichever_watchdog_speaks() {
+    let stall = "rcu: INFO: rcu_preempt detected stalls on CPUs/tasks:\n on_each_cpu_cond_mask+0x24/0x40\n";
+    let spinner = "NMI backtrace for cpu 1\n ? ib_pack+0x1/0x9 [ib_core]\n join_handler+0x3c/0x1d0 [ib_core]\n";
+    let harmless = "WARNING: CPU: 1 PID: 2 at qib_verbs.c:186 qib_verbs_send+0x1/0x9 [ib_qib]\n";
+    let hang = Cause::of_hang(&[harmless, stall, spinner].concat()).unwrap();
+    assert_eq!(hang.to_string(), "a CPU hangs, in join_handler");
+    for first in [stall, "watchdog: BUG: soft lockup - CPU#0 stuck for 44s!", "node2 does not answer"] {
+        assert!(Cause::of(first).resembles(&hang), "{first}");
+    }
+    assert!(Cause::of_hang(harmless).is_none() && !Cause::of(harmless).resembles(&hang));
+}
+
+#[test]
 fn each_known_bug_is_in_the_manual() {
     let page =
         std::fs::read_to_string(concat!(env!("CARGO_MANIFEST_DIR"), "/../../docs/reference/linux-bugs.md")).unwrap();

@@ -64,7 +64,8 @@ impl<'a> Rounds<'a> {
         fs::remove_file(&path).with_context(|| format!("cannot remove {}", path.display()))?;
 
         let read = |file: &str| String::from_utf8_lossy(&fs::read(logs.join(file)).unwrap_or_default()).into_owned();
-        let is_logged = |words| (1..=plan.nodes).any(|node| read(&format!("node{node}.console.log")).contains(words));
+        let consoles = Vec::from_iter((1..=plan.nodes).map(|node| read(&format!("node{node}.console.log"))));
+        let is_logged = |words| consoles.iter().any(|console| console.contains(words));
         let has_met = |bug: &&KnownBug| {
             let is_among =
                 |texts: &[String]| pattern(bug.pattern).is_ok_and(|it| texts.iter().any(|text| it.is_match(text)));
@@ -81,6 +82,9 @@ impl<'a> Rounds<'a> {
             causes.extend(read("command.log").split(FAILURE).skip(1).map(Cause::of));
             let last_resort = ruling.reasons.first().filter(|_| causes.is_empty());
             causes.extend(last_resort.map(|reason| Cause::of(reason.trim_start_matches(&test.name))));
+            if let Some(hang) = consoles.iter().find_map(|console| Cause::of_hang(console)) {
+                causes.iter_mut().filter(|cause| cause.is_hang()).for_each(|cause| cause.clone_from(&hang));
+            }
         }
         Ok(Round { ruling, causes, known, logs })
     }

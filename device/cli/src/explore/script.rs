@@ -16,8 +16,9 @@ use super::Args;
 /// The seconds for which a pass may go on after the start of its last step.
 const LONGEST_STEP: u64 = 15;
 
-/// Has the allocator notice a double free, and spoil what is freed. Distributions' kernels can do so too.
-const SLAB_CHECKS: &str = "slub_debug=FP";
+/// Has the allocator notice a double free and spoil what is freed, and a panic show the stack of each CPU.
+/// Distributions' kernels can do that too.
+const CHECKS: &str = "slub_debug=FP panic_print=0x40";
 
 /// How long a test waits for what hangs.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -78,7 +79,7 @@ impl Scripts {
         settings.extend(plan.workloads.contains(&Workload::Storage).then(|| (Key::Driver, "extended".into())));
         settings.extend(self.has_port_cache.then(|| (Key::Module, format!("{kit}/{}", Module::PORT_CACHE.name))));
         settings.extend([
-            (Key::Append, SLAB_CHECKS.into()),
+            (Key::Append, CHECKS.into()),
             (Key::Timeout, limit.to_string()),
             (Key::Lenient, String::new()),
             (Key::Unload, String::new()),

@@ -149,7 +149,7 @@ impl<'a> Search<'a> {
     fn try_again(&mut self, plan: &Plan, patience: Patience, cause: &Cause) -> anyhow::Result<Option<Vec<Cause>>> {
         let round = self.run_round("try", plan, patience)?;
         round.remove_logs()?;
-        Ok(Some(round.causes).filter(|causes| causes.contains(cause)))
+        Ok(Some(round.causes).filter(|causes| causes.iter().any(|it| it.resembles(cause))))
     }
 
     fn conclude(self, outcome: anyhow::Result<()>) -> anyhow::Result<Ruling> {
