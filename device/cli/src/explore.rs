@@ -1,5 +1,6 @@
 //! `qibemu explore`: runs plans of overlapping events until the kernel fails, and cuts each failure down to a test.
 
+mod round;
 mod rounds;
 mod script;
 mod search;

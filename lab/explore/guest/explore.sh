@@ -21,7 +21,7 @@ wrong_data='wrong data byte|data mismatch|guard byte|byte at offset|is 0x\w+, no
 # ---- What happens on one node. `within NODE FUNCTION ...` runs it there.
 
 within() {
-    on "$1" bash -c ". $state/library; \"\$@\"" explore "${@:2}"
+    ${time_limit:+timeout "$time_limit"} on "$1" bash -c ". $state/library; \"\$@\"" explore "${@:2}"
 }
 
 # Prints the IDs of the programs that have the adapter open.
@@ -49,6 +49,10 @@ hasten_arp() {
     sysctl -qw net.ipv4.neigh.ib0.{retrans_time_ms=200,mcast_solicit=15}
 }
 
+add_address() {
+    ip address replace "10.73.22.${HOSTNAME#node}/24" broadcast + dev ib0
+}
+
 # Loads what is missing, and gives ib0 its mode and its address.
 restore() {
     xargs modprobe --all <$state/modules
@@ -56,7 +60,7 @@ restore() {
     qibemu-poll 1
     [[ ! -e $state/mode ]] || cat $state/mode >/sys/class/net/ib0/mode
     hasten_arp
-    ip address replace "10.73.22.${HOSTNAME#node}/24" broadcast + dev ib0
+    add_address
     ip link set ib0 up
 }
 
@@ -101,7 +105,7 @@ set_mtu() {
 drop_address() {
     ip address flush dev ib0
     sleep "$1"
-    restore
+    add_address
 }
 
 # add_child P_KEY SECONDS
@@ -346,7 +350,7 @@ on_each() {
 check_hangs() {
     local number stuck=
     for ((number = 1; number <= nodes; number++)); do
-        stuck+=$(timeout "$moment" on "node$number" bash -c ". $state/library; show_stuck" </dev/null)$'\n' ||
+        stuck+=$(time_limit=$moment within "node$number" show_stuck </dev/null)$'\n' ||
             give_up "node$number does not answer"
     done
     [[ $stuck != *FAIL:* ]] || give_up "${stuck#*FAIL: }"

@@ -22,6 +22,7 @@ static VARYING: LazyLock<Regex> = LazyLock::new(|| {
 });
 
 /// What a CPU that hangs brings about. Chance decides which comes first, and it is often about another CPU.
+/// A blocked task is not among these, since its report has the stack that tells.
 static HANG: LazyLock<Regex> = LazyLock::new(|| {
     let kernel = "rcu.*(stall|starved|wakeup didn)|(soft|hard|workqueue) lockup|softlockup|NMI: Not continuing";
     Regex::new(&format!("(?i){kernel}|does not answer|the guest hangs")).unwrap()

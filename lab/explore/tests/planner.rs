@@ -86,7 +86,7 @@ fn shrinking_bears_a_failure_that_does_not_always_come_and_ends_if_nothing_can_g
         assert!(still_fails && short.steps.len() <= 5, "{short}");
     }
     let (_, whole, tries) = cut_down(&Vec::from_iter(0..20), |_| true);
-    assert!(whole.steps.len() == 20 && whole.passes == 1 && tries <= 25, "{tries}");
+    assert_eq!((whole.steps.len(), whole.passes, tries), (20, 1, 24));
 }
 
 #[test]

@@ -16,9 +16,9 @@ use crate::qemu_args::{IOMMU_KERNEL_ARGS, MemorySize, QemuArgs};
 
 /// An oops becomes a panic, which ends QEMU at once. Otherwise a command would often hang until its timeout. So does an
 /// NMI, which gets a stack out of a kernel that hangs. A CPU that locks up may only be waiting for another, so all show
-/// their stacks. The timer check fails on a loaded host.
-const BOOT_ARGS: &str =
-    "console=ttyS0 quiet oops=panic unknown_nmi_panic softlockup_all_cpu_backtrace=1 panic=-1 no_timer_check";
+/// their stacks, at a lockup and at a panic. The timer check fails on a loaded host.
+const BOOT_ARGS: &str = "console=ttyS0 quiet oops=panic unknown_nmi_panic softlockup_all_cpu_backtrace=1 \
+    panic_print=0x40 panic=-1 no_timer_check";
 /// So that no report is lost: room for a burst, a time on each line of the console, no limit on what programs log,
 /// and KASAN on after its first report.
 const LOG_ARGS: &str = "log_buf_len=4M printk.time=1 printk.devkmsg=on kasan_multi_shot";

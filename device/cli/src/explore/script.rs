@@ -16,9 +16,8 @@ use super::Args;
 /// The seconds for which a pass may go on after the start of its last step.
 const LONGEST_STEP: u64 = 15;
 
-/// Has the allocator notice a double free and spoil what is freed, and a panic show the stack of each CPU.
-/// Distributions' kernels can do that too.
-const CHECKS: &str = "slub_debug=FP panic_print=0x40";
+/// Has the allocator notice a double free, and spoil what is freed. Distributions' kernels can do that too.
+const CHECKS: &str = "slub_debug=FP";
 
 /// How long a test waits for what hangs.
 #[derive(Clone, Copy, PartialEq, Eq)]

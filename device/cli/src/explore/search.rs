@@ -11,7 +11,8 @@ use qibemu_lab::{Ruling, Verdict};
 use qibemu_suite::Finished;
 
 use super::Args;
-use super::rounds::{GROUP, Round, Rounds};
+use super::round::Round;
+use super::rounds::{GROUP, Rounds};
 use super::script::{Patience, Scripts};
 use crate::reports::Reports;
 use crate::test::say;
@@ -19,7 +20,7 @@ use crate::test::say;
 /// The name in the reports of the round that has no step.
 pub const BASELINE: &str = "explore::no-steps";
 
-/// What a round has come to.
+/// How a round counts, given those before it.
 enum Outcome<'a> {
     Passed,
     New(&'a Cause),
@@ -75,14 +76,7 @@ impl<'a> Search<'a> {
         self.reports.begin(&name)?;
         let round = self.run_round(&file, plan, Patience::Full)?;
         round.known.iter().for_each(|bug| *self.known.entry(bug.title).or_default() += 1);
-        let new = round.causes.iter().find(|cause| !self.reported.contains_key(cause));
-        let outcome = match (new, round.causes.first(), round.ruling.verdict) {
-            (Some(new), ..) => Outcome::New(new),
-            (_, Some(old), _) => Outcome::Again(old),
-            (.., Verdict::Passed) => Outcome::Passed,
-            (.., Verdict::Bad) => Outcome::Known,
-            _ => Outcome::Skipped,
-        };
+        let outcome = self.outcome_of(&round);
         let reasons = round.ruling.reasons.join("\n");
         let (word, verdict, reason) = match outcome {
             Outcome::Passed => ("ok", Verdict::Passed, String::new()),
@@ -101,6 +95,17 @@ impl<'a> Search<'a> {
             }
             Outcome::Skipped => Ok(()),
             _ => round.remove_logs(),
+        }
+    }
+
+    fn outcome_of<'round>(&self, round: &'round Round) -> Outcome<'round> {
+        let new = round.causes.iter().find(|cause| !self.reported.contains_key(cause));
+        match (new, round.causes.first(), round.ruling.verdict) {
+            (Some(new), ..) => Outcome::New(new),
+            (_, Some(old), _) => Outcome::Again(old),
+            (.., Verdict::Passed) => Outcome::Passed,
+            (.., Verdict::Bad) => Outcome::Known,
+            _ => Outcome::Skipped,
         }
     }
 

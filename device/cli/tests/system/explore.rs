@@ -1,6 +1,7 @@
 //! `qibemu explore`: its options, and a planted bug that it must find, cut down and report once.
 
 use std::fs;
+use std::os::unix::fs::PermissionsExt;
 
 use qibemu_suite::{Group, Outcome, TestEnv, assert_contains, tests};
 
@@ -11,6 +12,8 @@ pub fn group() -> Group {
         wrong_options_are_refused_before_any_boot,
         the_server_takes_every_command_of_a_plan,
         a_planted_bug_is_cut_down_to_a_test_and_reported_once,
+        #[Long]
+        a_wrong_byte_fails_a_plan,
         #[Long]
         the_stock_kernel_passes_every_kind_of_step,
         #[Long]
@@ -85,6 +88,19 @@ fn a_planted_bug_is_cut_down_to_a_test_and_reported_once(env: &mut TestEnv) -> O
 
     let ended = call(env, "test --tests found --module own")?;
     assert_contains(&ended.assert(1, &["found::seed-1-2.sh"]).stdout, "planted_event");
+    Ok(())
+}
+
+/// A step changes one digit in the file that node1 downloads.
+fn a_wrong_byte_fails_a_plan(env: &mut TestEnv) -> Outcome {
+    let folder = env.log_dir.join("plans");
+    fs::create_dir(&folder)?;
+    fs::write(folder.join("library"), qibemu_explore::LIBRARY)?;
+    let plan = "begin 2 ipoib\nstep 0.1 'on node2 sed -i s/^77777$/77877/ /tmp/explore/data'\nsettle\n";
+    let header = "#!/bin/bash\n# qibemu: nodes = 2\n# qibemu: lenient\npatience=30\n. ./library\n";
+    fs::write(folder.join("wrong.sh"), format!("{header}{plan}"))?;
+    fs::set_permissions(folder.join("wrong.sh"), fs::Permissions::from_mode(0o755))?;
+    assert_contains(&call(env, "test --tests plans")?.assert(1, &[]).stdout, "ipoib has seen wrong data");
     Ok(())
 }
 

@@ -137,8 +137,7 @@ fn a_new_prefix_with_no_reregister_leaves_the_cache_stale(subnet: &mut Subnet) -
 fn a_port_that_was_down_learns_a_new_prefix(subnet: &mut Subnet) -> Outcome {
     let mut watch = Watch::start(subnet)?;
     subnet.ctl_each(&SECOND, "link down PORT")?;
-    watch.sysfs(&SECOND, "state", "1: DOWN").sysfs(&SECOND, "phys_state", "2: Polling");
-    watch.cache(&SECOND, "state", "1").event(&SECOND, "PORT_ERR").check()?;
+    watch.unplugged(&SECOND).check()?;
     subnet.ctl(&format!("sm set-prefix {PREFIX:#x}"))?;
     subnet.ctl_each(&SECOND, "link up PORT")?;
     watch.sysfs(&SECOND, "state", "4: ACTIVE").sysfs(&SECOND, "phys_state", "5: LinkUp");

@@ -77,8 +77,7 @@ fn the_second_port_works_on_while_the_first_is_changed_and_unplugged(subnet: &mu
     wait_for_value("data to flow", true, || Ok(sent(subnet, SECOND[1])?[0] > moved + 4096))?;
     subnet.ctl_each(&FIRST, "link down PORT")?;
     assert_intact(&[server.wait(step_timeout())?, client.wait(step_timeout())?]);
-    watch.sysfs(&FIRST, "state", "1: DOWN").sysfs(&FIRST, "phys_state", "2: Polling");
-    watch.cache(&FIRST, "state", "1").event(&FIRST, "PORT_ERR").check()?;
+    watch.unplugged(&FIRST).check()?;
     for (port, status) in
         [(FIRST[0], "Initted Present IB_configured"), (SECOND[0], "Initted Present IB_link_up IB_configured")]
     {

@@ -20,8 +20,7 @@ fn the_cached_state_follows_down_and_active_but_not_init_or_armed(subnet: &mut S
     let each_lid = || SECOND.into_iter().zip(lids).map(|(port, lid)| (port.other_guest(subnet), lid));
 
     subnet.ctl_each(&SECOND, "link down PORT")?;
-    watch.sysfs(&SECOND, "state", "1: DOWN").sysfs(&SECOND, "phys_state", "2: Polling");
-    watch.cache(&SECOND, "state", "1").event(&SECOND, "PORT_ERR").check()?;
+    watch.unplugged(&SECOND).check()?;
     each_lid().try_for_each(|(guest, lid)| no_answer(guest, "smpquery", &format!("nodeinfo {lid}")))?;
 
     // Short of Active, subnet management passes and data does not. A performance query is data.

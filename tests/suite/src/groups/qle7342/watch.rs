@@ -67,6 +67,12 @@ impl<'subnet> Watch<'subnet> {
         self
     }
 
+    /// Expects all that follows when these ports lose their cables.
+    pub fn unplugged(&mut self, ports: &[Port]) -> &mut Self {
+        self.sysfs(ports, "state", "1: DOWN").sysfs(ports, "phys_state", "2: Polling");
+        self.cache(ports, "state", "1").event(ports, "PORT_ERR")
+    }
+
     /// Waits until the guests show exactly what is expected.
     pub fn check(&mut self) -> Outcome {
         let mut seen = Facts::new();
