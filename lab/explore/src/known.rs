@@ -34,6 +34,11 @@ pub const KNOWN_BUGS: &[KnownBug] = &[
         effect: Effect::Harmless,
     },
     KnownBug {
+        title: "lockdep takes the queues of QP0 and QP1 for one",
+        pattern: r"(?s)circular locking.*mad_queue->lock.*qib_bad_pkey",
+        effect: Effect::Harmless,
+    },
+    KnownBug {
         title: "Removing an IPoIB interface leaks its queues",
         pattern: r"(?s)Destroy of kernel (CQ|SRQ).*ipoib_dev_uninit_default",
         effect: Effect::Damage,

@@ -154,9 +154,10 @@ fn bisect(env: &mut TestEnv) -> Outcome {
 
 fn linux_bugs(env: &mut TestEnv) -> Outcome {
     let mut page = Page::read("reference/linux-bugs.md")?;
-    // These need the reader's own disk image, a debug kernel, a kernel with UBSAN, and luck.
+    // These need the reader's own disk image, a debug kernel (two of them), a kernel with UBSAN, and luck.
     page.leave_out("A card on the root bus follows a null pointer");
     page.leave_out("Loopback takes two locks in the wrong order");
+    page.leave_out("lockdep takes the queues of QP0 and QP1 for one");
     page.leave_out("An array in user send DMA is declared too short");
     page.leave_out("A preempted completion handler reports an event twice");
     let mut shell = Shell::start(env, &[])?;
