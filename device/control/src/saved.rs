@@ -20,7 +20,7 @@ use crate::player::{Player, SavedPlay};
 pub const MAX_BYTES: usize = 256 << 20;
 const MAGIC: &[u8] = b"qibemu state";
 /// The encoding names no field, so this must rise with any change to a type that is saved.
-const VERSION: u32 = 2;
+const VERSION: u32 = 3;
 /// A century, which leaves a clock of 64 bits of nanoseconds room to run on.
 const LATEST: Time = Time(Duration::from_secs(100 * 365 * 24 * 3600));
 

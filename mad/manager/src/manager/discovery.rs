@@ -194,7 +194,12 @@ impl Manager {
         if old.is_none() {
             self.sweep.topology_changed();
         }
-        self.history_mut(guid).mkey = info.mkey();
+        // The GIDs may have changed again while the request was under way.
+        let has_read_gids =
+            kind == SmpKind::Reregister && self.view[at].has_tables && info.prefix() == self.settings.prefix;
+        let history = self.history_mut(guid);
+        history.mkey = info.mkey();
+        history.may_know_old_gids &= !has_read_gids;
         self.look_for_manager(at);
     }
 

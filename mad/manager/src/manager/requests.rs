@@ -65,9 +65,7 @@ impl Manager {
             }
             Request::SetGuids { port, aliases, reregister } => {
                 self.set_aliases(port, aliases)?;
-                if reregister {
-                    self.request_reregistration(Some(port));
-                }
+                self.history_mut(port).may_know_old_gids |= reregister;
                 Ok(Some(port))
             }
             Request::SetMtu { port, mtu } => {
@@ -84,8 +82,8 @@ impl Manager {
             }
             Request::SetPrefix { prefix, reregister } => {
                 (self.settings.prefix, self.view.prefix) = (prefix, prefix);
-                if reregister {
-                    self.request_reregistration(None);
+                for port in Vec::from_iter(self.view.by_guid.keys().copied()) {
+                    self.history_mut(port).may_know_old_gids |= reregister;
                 }
                 Ok(None)
             }

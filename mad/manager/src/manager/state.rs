@@ -58,6 +58,8 @@ impl Role {
 pub(super) struct PortHistory {
     pub mkey: u64,
     pub traps: BTreeMap<u16, u64>,
+    /// It has yet to answer a ClientReregister that follows a change of its GIDs. Its link may fall before that.
+    pub may_know_old_gids: bool,
 }
 
 /// A subnet manager. It knows the subnet only through MADs, does no I/O and reads no clock.

@@ -98,7 +98,11 @@ impl Manager {
         if needs_keys && self.settings.sl_to_vl.contains_key(&self.view[at].guid) {
             self.exchange.ask(at, SmpKind::SetSlToVl);
         }
+        let guid = self.view[at].guid;
         if needs_keys && self.view[at].info.state() == PortState::INIT && self.may_have_other_gids(at) {
+            self.history_mut(guid).may_know_old_gids = true;
+        }
+        if at == self.view.end_port(at) && self.histories.get(&guid).is_some_and(|it| it.may_know_old_gids) {
             self.view[at].needs_reregistration = true;
         }
         let differs = self.wanted_info(at) != self.view[at].info;

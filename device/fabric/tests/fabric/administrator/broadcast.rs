@@ -88,7 +88,7 @@ fn members_are_told_to_register_again_when_the_group_changes() {
 }
 
 #[test]
-fn a_port_that_comes_up_is_told_to_register_again_only_if_its_gids_are_not_the_usual_ones() {
+fn a_port_that_comes_up_is_told_to_register_again_only_if_it_may_know_other_gids() {
     let mut rig = managed();
     let mut count_for = |change: Option<Request>| {
         rig.set_cable("a", false);
@@ -101,5 +101,7 @@ fn a_port_that_comes_up_is_told_to_register_again_only_if_its_gids_are_not_the_u
     };
     let prefix = |prefix: u64| Some(Request::SetPrefix { prefix: prefix << 48, reregister: true });
     let alias = Some(Request::SetGuids { port: Guid(0xa0), aliases: vec![Guid(0xa7)], reregister: true });
-    assert_eq!([None, prefix(0xfec0), prefix(0xfe80), None, alias].map(&mut count_for), [0, 1, 1, 0, 1]);
+    let no_alias = Some(Request::SetGuids { port: Guid(0xa0), aliases: Vec::new(), reregister: true });
+    let changes = [None, prefix(0xfec0), prefix(0xfe80), None, alias, no_alias, None];
+    assert_eq!(changes.map(&mut count_for), [0, 1, 1, 0, 1, 1, 0]);
 }
