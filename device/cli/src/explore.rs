@@ -11,6 +11,7 @@ use std::time::Duration;
 use clap::builder::{PossibleValuesParser, TypedValueParser};
 use qibemu_explore::{Choices, Kind, Plan, Workload};
 use qibemu_lab::{Driver, KernelChoice, Verdict};
+use qibemu_server::FileId;
 use strum::VariantArray;
 
 use self::rounds::Rounds;
@@ -43,13 +44,13 @@ pub struct Args {
     /// What runs meanwhile, with commas between them [default: all, but storage only with --driver extended]
     #[arg(long, value_name = "NAME", value_delimiter = ',', ignore_case = true, value_parser = one_of::<Workload>())]
     workloads: Vec<Workload>,
-    /// How many guests
+    /// How many guests, from 2 to 8
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(2..=8))]
     nodes: u8,
     /// The vCPUs of each
     #[arg(long, value_name = "N", default_value_t = 2, value_parser = clap::value_parser!(u8).range(1..))]
     cpus: u8,
-    /// The seconds that a step may take to end, or traffic to flow again. Raise it for a slow kernel
+    /// The seconds that a step may take to end, or traffic to flow again, from 30 to 3600. Raise it for a slow kernel
     #[arg(long, value_name = "SECONDS", default_value_t = 60, value_parser = clap::value_parser!(u32).range(30..=3600))]
     timeout: u32,
     /// How often to run each test that it has cut down, to tell how reliably that fails
@@ -96,14 +97,17 @@ impl Args {
 }
 
 pub fn run(args: Args) -> anyhow::Result<Verdict> {
-    let (choices, seed) = (args.choices()?, args.seed.unwrap_or_else(|| fastrand::u32(..1_000_000)));
+    let (choices, seed) = (args.choices(), args.seed.unwrap_or_else(|| fastrand::u32(..1_000_000)));
     if args.print {
-        say(format!("# The seed is {seed}.\n{}", Plan::draw(seed, &choices)).trim_end());
+        say(format!("# The seed is {seed}.\n{}", Plan::draw(seed, &choices?)).trim_end());
         return Ok(Verdict::Passed);
     }
-    args.testing.check_outputs(&[])?;
+    args.testing.check_outputs(std::slice::from_ref(&args.found))?;
     args.testing.report(search::BASELINE, |run_logs, reports| {
+        let choices = choices?;
         script::check_folder(&args.found)?;
+        let is_shared = FileId::of(&args.found).is_some_and(|id| Some(id) == FileId::of(run_logs.path()));
+        anyhow::ensure!(!is_shared, "--found and --logs each need a folder of their own");
         let kernel = args.testing.own_kernel(reports)?;
         let can_build = matches!(kernel.kernel, KernelChoice::Debian(_)) || kernel.assembly.build_folder.is_some();
         let (release, driver) = (&kernel.assembly.release, args.testing.kernel.driver);

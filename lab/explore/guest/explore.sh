@@ -363,6 +363,7 @@ await() {
         while kill -0 "$pid" 2>/dev/null; do
             if ((SECONDS > deadline)); then
                 check_hangs
+                check_data
                 give_up "$1"$'\n'"$(tail -n 8 "${last_words:-/dev/null}")"
             fi
             sleep 0.1

@@ -44,7 +44,7 @@ fn kit_files() -> impl Iterator<Item = (PathBuf, &'static str)> {
 pub fn check_folder(folder: &Path) -> anyhow::Result<()> {
     let folder = std::path::absolute(folder).context("--found needs the name of a folder")?;
     let nearest = folder.ancestors().find(|it| it.symlink_metadata().is_ok()).unwrap_or(&folder);
-    let is_usable = nearest.is_dir() && nix::unistd::access(nearest, nix::unistd::AccessFlags::W_OK).is_ok();
+    let is_usable = tempfile::tempfile_in(nearest).is_ok();
     anyhow::ensure!(is_usable, "cannot write tests into {}; give --found another folder", nearest.display());
     Ok(())
 }

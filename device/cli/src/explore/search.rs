@@ -58,6 +58,7 @@ impl<'a> Search<'a> {
             say("The workloads do not pass even with no step");
             return Ok(baseline.ruling);
         }
+        say("The workloads pass with no step");
         baseline.remove_logs()?;
         let mut outcome = Ok(());
         for count in 0..most {
@@ -67,7 +68,7 @@ impl<'a> Search<'a> {
                 break;
             }
         }
-        self.conclude(outcome)
+        Ok(self.conclude(outcome))
     }
 
     fn try_seed(&mut self, seed: u32, plan: &Plan, search_start: Instant) -> anyhow::Result<()> {
@@ -83,7 +84,10 @@ impl<'a> Search<'a> {
             Outcome::New(cause) => ("FAILED", Verdict::Bad, format!("{cause}\n{reasons}")),
             Outcome::Again(old) => ("again", Verdict::Untestable, format!("as seed {}: {old}", self.reported[old])),
             Outcome::Known => ("known", Verdict::Untestable, "what has failed may be an effect of a known bug".into()),
-            Outcome::Skipped => ("skipped", Verdict::Untestable, reasons),
+            // The last reason is the one that has overruled the others.
+            Outcome::Skipped => {
+                ("skipped", Verdict::Untestable, round.ruling.reasons.last().cloned().unwrap_or_default())
+            }
         };
         let (time, all) = (start.elapsed(), search_start.elapsed().as_secs());
         say(&format!("[{:3}:{:02}] {word:7} {:5.1} s  seed {seed}", all / 60, all % 60, time.as_secs_f32()));
@@ -157,7 +161,8 @@ impl<'a> Search<'a> {
         Ok(Some(round.causes).filter(|causes| causes.iter().any(|it| it.resembles(cause))))
     }
 
-    fn conclude(self, outcome: anyhow::Result<()>) -> anyhow::Result<Ruling> {
+    /// What has been found stands, even if the search was cut short.
+    fn conclude(self, outcome: anyhow::Result<()>) -> Ruling {
         let rounds = &self.reports.finished[1..];
         let passed = rounds.iter().filter(|round| round.verdict == Verdict::Passed).count();
         let (failed, passed_over) = (self.failures.len(), rounds.len().saturating_sub(passed + self.failures.len()));
@@ -169,9 +174,14 @@ impl<'a> Search<'a> {
             let advice = format!("`qibemu test --tests {folder}`, with the same options for the kernel, runs these");
             ruling.add(Verdict::Bad, [&self.failures[..], &[advice]].concat().join("\n"));
         } else if passed == 0 && outcome.is_ok() {
-            ruling.add(Verdict::Untestable, "every round was passed over".into());
+            ruling.add(Verdict::Untestable, "every round was passed over, for the reason that it has printed".into());
         }
-        outcome.map(|()| ruling.clone()).inspect_err(|_| ruling.reasons.iter().for_each(|reason| say(reason)))
+        if let Err(error) = outcome {
+            let reason = format!("{error:#}");
+            self.reports.finished.push(Finished::new(&format!("{GROUP}::goes-on"), Verdict::RigBroken, &reason));
+            ruling.add(Verdict::RigBroken, reason);
+        }
+        ruling
     }
 }
 

@@ -34,11 +34,13 @@ pub struct TestingArgs {
 }
 
 impl TestingArgs {
-    /// Refuses a report that would take the place of a log, or of a file that is read. `tests` are the tests' files.
+    /// Refuses a report that would take the place of a log, or of a file that is read. `tests` are the tests' files, or
+    /// their folder.
     pub fn check_outputs(&self, tests: &[PathBuf]) -> anyhow::Result<()> {
         let logs = self.rules.logs.as_deref().map(RunLogs::files_in).unwrap_or_default();
         let inputs = self.kernel.inputs().into_iter().chain(logs.iter().map(|path| ("one of the logs", &**path)));
-        let inputs = inputs.chain(tests.iter().map(|path| ("a test's", &**path)));
+        let inputs =
+            inputs.chain(tests.iter().map(|path| (if path.is_dir() { "the tests in" } else { "a test's" }, &**path)));
         let outputs = [("--junit", &self.junit), ("--ktap", &self.ktap)];
         let outputs = outputs.into_iter().filter_map(|(option, path)| Some((option, path.as_deref()?)));
         files::check_distinct(&Vec::from_iter(inputs), &Vec::from_iter(outputs))

@@ -1,11 +1,10 @@
 //! `qibemu explore`: its options, and a planted bug that it must find, cut down and report once.
 
 use std::fs;
-use std::os::unix::fs::PermissionsExt;
 
 use qibemu_suite::{Group, Outcome, TestEnv, assert_contains, tests};
 
-use crate::command::call;
+use crate::command::{call, write_script};
 
 pub fn group() -> Group {
     let tests = tests![
@@ -37,16 +36,25 @@ MODULE_LICENSE("GPL"); MODULE_DESCRIPTION("a test");
 
 fn wrong_options_are_refused_before_any_boot(env: &mut TestEnv) -> Outcome {
     fs::write(env.log_dir.join("file"), "mine")?;
+    fs::create_dir(env.log_dir.join("own"))?;
+    fs::write(env.log_dir.join("own/own.c"), "mine")?;
+    fs::write(env.log_dir.join("old.xml"), "an old report")?;
     for (words, cause) in [
         ("--kinds cable,flood", "possible values"),
-        ("--workloads storage", "needs --driver extended"),
+        ("--workloads storage --junit old.xml", "needs --driver extended"),
         ("--steps 201", "1..=200"),
         ("--found file/tests", "give --found another folder"),
+        ("--found /proc/tests", "give --found another folder"),
+        ("--found both --logs both", "a folder of their own"),
         ("--module file --junit file", "--junit"),
+        ("--module own --junit own/own.c", "would replace a file of --module"),
+        ("--found own --ktap own/own.c", "would replace a file of the tests"),
     ] {
         call(env, &format!("explore {words}"))?.assert(200, &[cause]);
     }
-    assert_eq!(fs::read_to_string(env.log_dir.join("file"))?, "mine");
+    let read = |name| fs::read_to_string(env.log_dir.join(name));
+    assert_eq!([read("file")?, read("own/own.c")?], ["mine"; 2]);
+    assert_contains(&read("old.xml")?, "needs --driver extended");
     Ok(())
 }
 
@@ -98,8 +106,7 @@ fn a_wrong_byte_fails_a_plan(env: &mut TestEnv) -> Outcome {
     fs::write(folder.join("library"), qibemu_explore::LIBRARY)?;
     let plan = "begin 2 ipoib\nstep 0.1 'on node2 sed -i s/^77777$/77877/ /tmp/explore/data'\nsettle\n";
     let header = "#!/bin/bash\n# qibemu: nodes = 2\n# qibemu: lenient\npatience=30\n. ./library\n";
-    fs::write(folder.join("wrong.sh"), format!("{header}{plan}"))?;
-    fs::set_permissions(folder.join("wrong.sh"), fs::Permissions::from_mode(0o755))?;
+    write_script(&folder.join("wrong.sh"), &format!("{header}{plan}"))?;
     assert_contains(&call(env, "test --tests plans")?.assert(1, &[]).stdout, "ipoib has seen wrong data");
     Ok(())
 }
