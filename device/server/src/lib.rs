@@ -26,7 +26,7 @@ mod runtime;
 mod server;
 mod vfio;
 
-pub use config::{BrokenSpec, CableSpec, Config, SocketGroup, SocketSpec, blind_defect, defect_named};
+pub use config::{BoardCode, BrokenSpec, CableSpec, Config, SocketGroup, SocketSpec, blind_defect, defect_named};
 pub use error::{Error, RecordingError};
 pub use file_id::FileId;
 pub use process::control_path;

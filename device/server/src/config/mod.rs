@@ -9,7 +9,7 @@ use qibemu_chip::Board;
 use qibemu_control::{CaptureSpec, Role, ScenarioFile, TraceSpec};
 use qibemu_mad::Guid;
 
-pub use self::specs::{BrokenSpec, CableSpec, SocketGroup, SocketSpec, blind_defect, defect_named};
+pub use self::specs::{BoardCode, BrokenSpec, CableSpec, SocketGroup, SocketSpec, blind_defect, defect_named};
 use crate::error::Error;
 use crate::file_id::FileId;
 use crate::limits::MAX_ADAPTERS;

@@ -1,6 +1,7 @@
 //! Sockets, cables and defects, as the command line gives them.
 
 use std::ffi::{OsStr, OsString};
+use std::fmt;
 use std::os::unix::ffi::OsStrExt;
 use std::path::PathBuf;
 use std::str::FromStr;
@@ -91,7 +92,47 @@ pub struct BrokenSpec {
 
 /// The defect that `blind` gives. Seeds in a row give no hint of one another's.
 pub fn blind_defect(seed: u64) -> Defect {
-    Defect::VARIANTS[usize::from(Sha256::digest(seed.to_le_bytes())[0]) % Defect::VARIANTS.len()]
+    drawn_defect(seed.to_le_bytes())
+}
+
+fn drawn_defect(lot: impl AsRef<[u8]>) -> Defect {
+    Defect::VARIANTS[usize::from(Sha256::digest(lot)[0]) % Defect::VARIANTS.len()]
+}
+
+/// The name of a board that a teacher has handed out. It stands for a defect, and no command says which.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct BoardCode(pub u64);
+
+impl BoardCode {
+    const PREFIX: &str = "board-";
+
+    /// Another hash than that of [`blind_defect`], which `learn diagnose` would answer for.
+    pub fn defect(self) -> Defect {
+        drawn_defect(self.to_string())
+    }
+
+    /// With it, a slip of the pen does not give a learner another board than the teacher's.
+    fn check_byte(self) -> u8 {
+        Sha256::digest(self.0.to_be_bytes())[1]
+    }
+}
+
+impl fmt::Display for BoardCode {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}{:016x}{:02x}", Self::PREFIX, self.0, self.check_byte())
+    }
+}
+
+impl FromStr for BoardCode {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = text.trim().to_ascii_lowercase();
+        let digits = text.strip_prefix(Self::PREFIX).and_then(|digits| digits.get(..16));
+        let code = digits.and_then(|digits| u64::from_str_radix(digits, 16).ok()).map(Self);
+        code.filter(|code| code.to_string() == text)
+            .ok_or_else(|| "this is no board's code; look for a typing error".into())
+    }
 }
 
 impl FromStr for BrokenSpec {
@@ -99,7 +140,11 @@ impl FromStr for BrokenSpec {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let (node, name) = text.rsplit_once('=').map_or((None, text), |(node, name)| (Some(node.trim().into()), name));
-        let defect = if name.trim().eq_ignore_ascii_case("blind") { None } else { Some(defect_named(name)?) };
+        let defect = match name.trim().to_ascii_lowercase().as_str() {
+            "blind" => None,
+            code if code.starts_with(BoardCode::PREFIX) => Some(code.parse::<BoardCode>()?.defect()),
+            name => Some(defect_named(name)?),
+        };
         Ok(Self { node, defect })
     }
 }

@@ -21,6 +21,10 @@ impl Snapshot<'_> {
         self.chip_port(port).is_some_and(|port| port.looped_back)
     }
 
+    fn has_defect(&self, port: PortId) -> bool {
+        self.network.adapter(port.node).is_some_and(|adapter| adapter.identity.defect.is_some())
+    }
+
     fn why_down(&self, port: PortId, peer: PortId) -> String {
         let (topology, subnet) = (&self.network.topology, &self.subnet);
         if !subnet.links().is_plugged(port) {
@@ -33,6 +37,8 @@ impl Snapshot<'_> {
         self.why_silent(port).or_else(|| self.why_silent(peer)).unwrap_or_else(|| {
             let allowed = Offer::up_to(topology.port(port).rate);
             match [subnet.links().end(port), subnet.links().end(peer)] {
+                // Only the board knows of its defect, which is a learner's to find.
+                _ if [port, peer].into_iter().any(|end| self.has_defect(end)) => "the link is training".into(),
                 [End::Training(near), End::Training(far)] if near.and(allowed).agree(far).is_none() => {
                     "its two ends and the cable have no width or speed in common".into()
                 }

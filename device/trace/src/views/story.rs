@@ -221,6 +221,9 @@ impl fmt::Display for Story {
                 chapter.details().iter().try_for_each(|detail| writeln!(f, "{:33}{detail}", ""))?;
                 shown += accesses;
             }
+            if let Some(transfer) = story.i2c.unfinished() {
+                writeln!(f, "{:29}  An I2C transfer has no STOP: {transfer}", "")?;
+            }
             writeln!(f, "{:29}  The rest: flushes, interrupts, doorbells and housekeeping", story.accesses - shown)?;
         }
         if self.lost > 0 { writeln!(f, "\nThe trace lacks {} records.", self.lost) } else { Ok(()) }
