@@ -198,7 +198,7 @@ struct SubnetArgs {
     #[arg(long = "socket", value_name = "[NODE=]PATH")]
     sockets: Vec<OsString>,
     /// Give an adapter a defect. The driver is then left for you to load
-    #[arg(long, value_name = "[NODE=]DEFECT|blind")]
+    #[arg(long, value_name = "[NODE=]DEFECT|blind|CODE")]
     broken: Vec<OsString>,
     /// Nodes and cables. The guests take its first hosts
     #[arg(long, value_name = "FILE")]

@@ -1,17 +1,19 @@
 //! `qibemu learn`: the course, and the broken boards.
 
+mod boards;
+
 use std::env;
+use std::ffi::OsStr;
 use std::io::Write;
 use std::path::{Path, PathBuf};
 
 use anyhow::Context;
-use qibemu_course::{Classroom, Folder, LESSONS, Lesson, Report};
-use qibemu_lab::{StdWriter, Verdict};
-use qibemu_server::Defect;
+use clap::Parser;
+use qibemu_course::{Classroom, Folder, LESSONS, Lesson, MODULE, Report, Track};
+use qibemu_lab::{DebianKernel, Scratch, StdWriter, Verdict, tell};
 use qibemu_trace::format::printable;
-use strum::VariantArray;
 
-use crate::table;
+use crate::{run, table};
 
 const USUAL_FOLDER: &str = "qibemu-course";
 
@@ -43,12 +45,8 @@ pub enum Command {
         /// Print JSON, for grading
         #[arg(long)]
         json: bool,
-        /// Your number in the class. It chooses your board and its GUIDs, and so your answers
-        #[arg(long, value_name = "N", env = "QIBEMU_SEED", default_value_t = 0)]
-        seed: u64,
-        /// Boot the guest, even where a saved one could be restored
-        #[arg(long)]
-        cold: bool,
+        #[command(flatten)]
+        room: Room,
         #[command(flatten)]
         place: Place,
     },
@@ -57,17 +55,36 @@ pub enum Command {
         /// Its number or its name
         lesson: Lesson,
     },
-    /// Name the defects that `--broken` can give a board
-    Boards,
-    /// Say whether a defect is the one that `--broken blind` gave with this seed
-    Diagnose {
-        /// What you found
-        #[arg(value_parser = qibemu_server::defect_named)]
-        defect: Defect,
-        /// The seed that the board was made with
-        #[arg(long, value_name = "N")]
-        seed: u64,
+    /// Run your driver under gdb
+    Debug {
+        /// Its number or its name [default: the last in your folder]
+        lesson: Option<Lesson>,
+        #[command(flatten)]
+        room: Room,
+        #[command(flatten)]
+        place: Place,
     },
+    #[command(flatten)]
+    Boards(boards::Command),
+}
+
+#[derive(clap::Args)]
+pub struct Room {
+    /// Your number in the class. It chooses your board and its GUIDs, and so your answers
+    #[arg(long, value_name = "N", env = "QIBEMU_SEED", default_value_t = 0)]
+    seed: u64,
+    /// Boot the guest, even where a saved one could be restored
+    #[arg(long)]
+    cold: bool,
+    /// Debian's kernel for the guest: 6.12, latest or debian:VERSION
+    #[arg(long, value_name = "NAME", default_value = "6.12")]
+    kernel: DebianKernel,
+}
+
+impl Room {
+    fn classroom(&self) -> anyhow::Result<Classroom> {
+        Ok(Classroom::new(env::current_exe().context("cannot find this program")?, self.seed, self.kernel, !self.cold)?)
+    }
 }
 
 #[derive(clap::Args)]
@@ -79,7 +96,7 @@ pub struct Place {
 
 impl Place {
     fn folder(self) -> Folder {
-        Folder(self.folder.unwrap_or_else(|| if Path::new("kit.h").exists() { "." } else { USUAL_FOLDER }.into()))
+        Folder(self.folder.unwrap_or_else(|| if Folder(".".into()).is_a_course() { "." } else { USUAL_FOLDER }.into()))
     }
 }
 
@@ -87,13 +104,10 @@ pub fn run(command: Command) -> anyhow::Result<Verdict> {
     let (text, passed) = match command {
         Command::List(place) => (list(&place.folder()), true),
         Command::Start { lesson, from_solutions, place } => (start(lesson, from_solutions, &place.folder())?, true),
-        Command::Check { lesson, all, json, seed, cold, place } => {
-            check(lesson, all, json, seed, cold, &place.folder())?
-        }
+        Command::Check { lesson, all, json, room, place } => check(lesson, all, json, &room, &place.folder())?,
         Command::Solution { lesson } => (lesson.solution(), true),
-        Command::Boards => (Defect::VARIANTS.iter().map(|defect| format!("{defect}\n")).collect(), true),
-        Command::Diagnose { defect, seed } if defect == qibemu_server::blind_defect(seed) => ("Right.".into(), true),
-        Command::Diagnose { defect, .. } => (format!("That board does not have {defect}."), false),
+        Command::Debug { lesson, room, place } => return debug(lesson, &room, &place.folder()),
+        Command::Boards(command) => boards::run(command)?,
     };
     // A reader that has left does not change the verdict, and `main` reports any other loss.
     writeln!(StdWriter::Stdout, "{}", text.trim_end()).ok();
@@ -121,20 +135,46 @@ fn start(lesson: Lesson, from_solutions: bool, folder: &Folder) -> anyhow::Resul
     Ok(lines.join("\n"))
 }
 
+/// The one that is named, or else all that the folder has.
+fn chosen(lesson: Option<Lesson>, folder: &Folder) -> anyhow::Result<Vec<Lesson>> {
+    let lessons = lesson.map_or_else(|| folder.started(), |lesson| vec![lesson]);
+    anyhow::ensure!(!lessons.is_empty(), "no lesson is in {:?}; begin with `qibemu learn start 1`", folder.0);
+    Ok(lessons)
+}
+
+/// gdb runs beside a program in the guest. For a module it runs on the host, as with `qibemu shell --gdb`.
+fn debug(lesson: Option<Lesson>, room: &Room, folder: &Folder) -> anyhow::Result<Verdict> {
+    #[derive(Parser)]
+    struct Shell {
+        #[command(flatten)]
+        args: run::ShellArgs,
+    }
+
+    let (lesson, classroom) = (*chosen(lesson, folder)?.last().expect("there is one"), room.classroom()?);
+    if lesson.track() == Track::Program {
+        return Ok(classroom.debug_program(lesson, folder).map(|()| Verdict::Passed)?);
+    }
+    let source = Scratch::new()?;
+    let options = classroom.stage_module(lesson, folder, source.path())?;
+    let words = ["shell", "--gdb"].into_iter().chain(options.iter().map(String::as_str)).chain(["--module"]);
+    let Shell { args } = Shell::try_parse_from(words.map(OsStr::new).chain([source.path().as_os_str()]))?;
+    tell!("qibemu: start gdb in a second terminal, set a breakpoint such as `break probe`, and `continue`");
+    tell!("qibemu: here, `modprobe {MODULE}` then loads your driver, and `exit` ends all");
+    run::shell(args)
+}
+
 fn check(
     lesson: Option<Lesson>,
     all: bool,
     json: bool,
-    seed: u64,
-    cold: bool,
+    room: &Room,
     folder: &Folder,
 ) -> anyhow::Result<(String, bool)> {
-    let mut lessons = lesson.map_or_else(|| folder.started(), |lesson| vec![lesson]);
-    anyhow::ensure!(!lessons.is_empty(), "no lesson is in {:?}; begin with `qibemu learn start 1`", folder.0);
+    let mut lessons = chosen(lesson, folder)?;
     if !all {
         lessons.drain(..lessons.len() - 1);
     }
-    let mut classroom = Classroom::new(env::current_exe().context("cannot find this program")?, seed, !cold)?;
+    let mut classroom = room.classroom()?;
     let mut reports = Vec::new();
     for lesson in lessons {
         if !json {
@@ -148,13 +188,13 @@ fn check(
     }
     let passed = reports.iter().all(|report| report.passed);
     let text = match reports.last() {
-        _ if json => {
-            serde_json::to_string_pretty(&serde_json::json!({ "seed": seed, "passed": passed, "lessons": reports }))?
-        }
+        _ if json => serde_json::to_string_pretty(
+            &serde_json::json!({ "seed": room.seed, "passed": passed, "lessons": reports }),
+        )?,
         Some(last) if passed && last.lesson < LESSONS.len() => {
             format!("Passed. Next: qibemu learn start {}", last.lesson + 1)
         }
-        _ if passed => "Passed. Your driver has brought a port to Active.".into(),
+        _ if passed => "Passed. Your own driver has an Active port under the InfiniBand core.".into(),
         _ => "Not yet.".into(),
     };
     Ok((text, passed))
@@ -166,9 +206,14 @@ fn describe(Report { goals, mistakes, problem, output, .. }: &Report) -> String 
         output.lines().map(|line| format!("  | {}", printable(&line.replace('\t', "    ")))).collect();
     lines.extend(problem.iter().map(|problem| format!("  problem  {problem}")));
     lines.extend(mistakes.iter().map(|mistake| format!("  mistake  {mistake}")));
-    let first_missing = goals.iter().position(|goal| !goal.met);
+    let first_missing = goals.iter().position(|goal| !goal.met && goal.was_tried);
     for (index, goal) in goals.iter().enumerate() {
-        lines.push(format!("  {:7}  {}", if goal.met { "ok" } else { "missing" }, goal.goal));
+        let word = match (goal.met, goal.was_tried) {
+            (true, _) => "ok",
+            (false, true) => "missing",
+            (false, false) => "untried",
+        };
+        lines.push(format!("  {word:7}  {}", goal.goal));
         lines.extend(goal.hint.iter().filter(|_| first_missing == Some(index)).map(|hint| format!("{:13}{hint}", "")));
     }
     lines.join("\n") + "\n"

@@ -143,6 +143,7 @@ fn dispatch(verb: Verb, matches: &ArgMatches) -> anyhow::Result<Verdict> {
         Verb::Top(args) => top::run(args),
         Verb::Trace(args) => trace::run(args),
         Verb::Regs(args) => regs::run(args),
+        Verb::Learn(command @ learn::Command::Debug { .. }) => return interruptible(|| learn::run(command)),
         Verb::Learn(command) => return learn::run(command),
         Verb::Completions(args) => help::completions(args),
         Verb::Man(args) => help::man(args),

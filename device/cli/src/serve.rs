@@ -32,7 +32,7 @@ pub struct Args {
     #[arg(long)]
     board: Option<Board>,
     /// Give an adapter, by default the first, a defect. `qibemu learn boards` names them; with blind, --seed picks one
-    #[arg(long, value_name = "[NODE=]DEFECT|blind")]
+    #[arg(long, value_name = "[NODE=]DEFECT|blind|CODE")]
     broken: Vec<BrokenSpec>,
     /// The subnet: qibemu's TOML, the output of ibnetdiscover or iblinkinfo, a .lst file, or an ibsim net file
     #[arg(long, value_name = "FILE")]

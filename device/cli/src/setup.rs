@@ -24,7 +24,7 @@ use crate::files;
 )]
 pub struct Args {
     /// Also write QEMU, Linux 6.12 and 6.1, and the guest tools to FILE
-    #[arg(long, value_name = "FILE", conflicts_with_all = ["import", "psm", "latest", "kernels"])]
+    #[arg(long, value_name = "FILE", conflicts_with_all = ["import", "psm", "course", "latest", "kernels"])]
     export: Option<PathBuf>,
     /// Take it from FILE and download nothing; FILE holds programs, so it must be one that you trust
     #[arg(long, value_name = "FILE")]
@@ -35,6 +35,9 @@ pub struct Args {
     /// Also rebuild the PSM library from Debian's source, and fetch an Open MPI that can use it
     #[arg(long)]
     psm: bool,
+    /// Also fetch the headers and gdb for `qibemu learn`, whose users may not be able to write to the cache
+    #[arg(long)]
+    course: bool,
     /// Also fetch today's backports kernel for --kernel latest, in the place of the one in the cache, even if the driver does not fit it
     #[arg(long)]
     latest: bool,
@@ -58,6 +61,9 @@ pub fn run(args: Args) -> anyhow::Result<()> {
     }
     if args.latest {
         writeln!(StdWriter::Stdout, "The latest kernel is Linux {}", cache.renew_latest()?)?;
+    }
+    for &name in [DebianKernel::default()].iter().chain(&args.kernels).filter(|_| args.course) {
+        qibemu_course::Classroom::provide(&cache, name)?;
     }
     for name in args.kernels {
         let release = cache.assemble(&Recipe::of(KernelChoice::Debian(name)))?.release;

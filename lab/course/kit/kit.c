@@ -5,10 +5,12 @@
 #include <linux/pci_regs.h>
 #include <linux/vfio.h>
 #include <poll.h>
+#include <signal.h>
 #include <sys/eventfd.h>
 #include <sys/ioctl.h>
 #include <sys/mman.h>
 #include <time.h>
+#include <unwind.h>
 
 #define must(call) ({ long result_ = (long)(call); if (result_ < 0) err(1, "%s", #call); result_; })
 
@@ -21,10 +23,35 @@ volatile uint8_t *bar0;
 /* A container is an address space of the IOMMU. */
 static int container, device;
 
+/* A bad mapping would crash some later access, and only in some lessons. */
+static const char *flaw_of_mapping(void)
+{
+	struct vfio_region_info region = { .argsz = sizeof region, .index = VFIO_PCI_BAR0_REGION_INDEX };
+	FILE *mappings = fopen("/proc/self/maps", "r");
+	uintptr_t start = 0, end;
+	char rights[5];
+
+	if (bar0 == MAP_FAILED)
+		return "bar0 is MAP_FAILED: vfio-pci maps a region only with MAP_SHARED, and within its offset and size";
+	while (start != (uintptr_t)bar0)
+		if (fscanf(mappings, "%lx-%lx %4s%*[^\n]", &start, &end, rights) != 3)
+			return "bar0 is not the start of a mapping";
+	fclose(mappings);
+	if (rights[0] != 'r' || rights[1] != 'w')
+		return "bar0 is not mapped with both PROT_READ and PROT_WRITE";
+	must(ioctl(device, VFIO_DEVICE_GET_REGION_INFO, &region));
+	return end - start < region.size ? "the mapping of bar0 ends before the BAR does" : NULL;
+}
+
+static bool is_mapped;
+
 static volatile uint64_t *place_of(uint32_t offset)
 {
-	if (!bar0)
-		errx(1, "bar0 is not mapped yet");
+	const char *flaw = is_mapped ? NULL : bar0 ? flaw_of_mapping() : "bar0 is not mapped yet";
+
+	if (flaw)
+		errx(1, "%s", flaw);
+	is_mapped = true;
 	return (volatile uint64_t *)(bar0 + offset);
 }
 
@@ -49,6 +76,11 @@ long milliseconds(void)
 
 	clock_gettime(CLOCK_MONOTONIC, &now);
 	return now.tv_sec * 1000 + now.tv_nsec / 1000000;
+}
+
+long patience(void)
+{
+	return atol(getenv("PATIENCE_MS") ?: "10000");
 }
 
 static void write_text(const char *path, const char *text)
@@ -113,7 +145,7 @@ uint64_t read_interrupts(int file)
 {
 	uint64_t count = 0;
 
-	if (must(poll(&(struct pollfd){ file, POLLIN, 0 }, 1, 10000)))
+	if (must(poll(&(struct pollfd){ file, POLLIN, 0 }, 1, patience())))
 		must(read(file, &count, sizeof count));
 	return count;
 }
@@ -151,17 +183,48 @@ uint64_t get_be(const uint8_t *place, int bytes)
 /* A chip that runs on would write to memory that is no longer ours. */
 static void stop_chip(void)
 {
-	if (bar0) {
+	if (is_mapped) {
 		write_reg(Scratch, END_MARK);
 		write_reg(Control, Control_SyncReset);
 		read_reg(Scratch);
 	}
 }
 
+static _Unwind_Reason_Code write_frame(struct _Unwind_Context *frame, void *file)
+{
+	int was_interrupted;
+	uintptr_t address = _Unwind_GetIPInfo(frame, &was_interrupted);
+
+	/* A caller's address is that of what follows its call. */
+	dprintf(*(int *)file, "%lx\n", address - !was_interrupted);
+	return lseek(*(int *)file, 0, SEEK_CUR) < PAGE ? _URC_NO_REASON : _URC_END_OF_STACK;
+}
+
+/* The judge turns these addresses into your file and line. */
+static void write_stack(int number)
+{
+	int file = open("stack", O_WRONLY | O_CREAT, 0644);
+
+	if (file >= 0)
+		_Unwind_Backtrace(write_frame, &file);
+	raise(number);
+}
+
+static void catch_signals(void)
+{
+	static const int numbers[] = { SIGSEGV, SIGBUS, SIGFPE, SIGILL, SIGABRT, SIGTERM };
+	static char stack[64 << 10];
+
+	sigaltstack(&(stack_t){ .ss_sp = stack, .ss_size = sizeof stack }, NULL);
+	for (size_t i = 0; i < sizeof numbers / sizeof *numbers; i++)
+		sigaction(numbers[i], &(struct sigaction){ .sa_handler = write_stack, .sa_flags = SA_ONSTACK | SA_RESETHAND }, NULL);
+}
+
 void LESSON(void);
 
 int main(void)
 {
+	catch_signals();
 	setlinebuf(stdout);
 	atexit(stop_chip);
 	LESSON();

@@ -27,10 +27,11 @@ void write_reg(uint32_t offset, uint64_t value);
 
 /* Polls, and ends the program if ten seconds go by. */
 #define WAIT_FOR(condition) \
-	for (long end_ = milliseconds() + 10000; !(condition); usleep(100)) \
+	for (long end_ = milliseconds() + patience(); !(condition); usleep(100)) \
 		if (milliseconds() > end_) \
 			errx(1, "%s:%d: waited in vain for %s", __FILE__, __LINE__, #condition)
 long milliseconds(void);
+long patience(void);
 
 /* Gives a lesson's answer. The judge sees only the chip, so this writes it to Scratch. */
 void report(uint64_t answer);

@@ -7,23 +7,32 @@ use std::path::{Path, PathBuf};
 
 use tempfile::NamedTempFile;
 
-use crate::{Error, LESSONS, Lesson};
+use crate::{Error, Files, LESSONS, Lesson, Track};
 
 /// Far above what any lesson needs.
 const MAX_SOURCE_BYTES: u64 = 1 << 20;
 
 pub struct Folder(pub PathBuf);
 
-/// The files that come with every lesson, by name.
-pub(crate) fn kit() -> [(String, Vec<u8>); 3] {
-    [
-        ("kit.c".into(), include_bytes!("../kit/kit.c").into()),
-        ("kit.h".into(), include_bytes!("../kit/kit.h").into()),
-        ("regs.h".into(), qibemu_trace::views::reference::c_header().into()),
-    ]
+macro_rules! kit_files {
+    ($($name:literal),*) => { vec![$(($name.into(), include_bytes!(concat!("../kit/", $name)).into())),*] };
+}
+
+/// The files that come with every lesson of a track.
+fn kit(track: Track) -> Files {
+    let mut files: Files = match track {
+        Track::Program => kit_files!["kit.c", "kit.h"],
+        Track::Module => kit_files!["chip.c", "chip.h", "strict.c", "strict.h"],
+    };
+    files.push(("regs.h".into(), qibemu_trace::views::reference::c_header().into()));
+    files
 }
 
 impl Folder {
+    pub fn is_a_course(&self) -> bool {
+        ["kit.h", "strict.h"].iter().any(|name| self.0.join(name).exists())
+    }
+
     pub fn source(&self, lesson: Lesson) -> PathBuf {
         self.0.join(lesson.file("c"))
     }
@@ -38,7 +47,9 @@ impl Folder {
     pub fn start(&self, lesson: Lesson, from_solutions: bool) -> Result<Vec<String>, Error> {
         fs::create_dir_all(&self.0).map_err(Error::at(&self.0))?;
         let pages = lesson.and_earlier().iter().map(|it| (it.file("md"), it.page.into()));
-        for (name, bytes) in kit().into_iter().chain(pages).filter(|(name, _)| !self.0.join(name).exists()) {
+        for (name, bytes) in
+            kit(lesson.track()).into_iter().chain(pages).filter(|(name, _)| !self.0.join(name).exists())
+        {
             let path = self.0.join(name);
             self.draft(&bytes[..]).and_then(|draft| publish(draft, &path)).map_err(Error::at(&path))?;
         }
@@ -61,8 +72,13 @@ impl Folder {
         Ok(notes)
     }
 
-    /// A lesson's C file as the learner has it.
-    pub(crate) fn read(&self, lesson: Lesson) -> Result<Vec<u8>, String> {
+    /// The learner's files up to this lesson, and our own copy of the kit.
+    pub(crate) fn sources(&self, lesson: Lesson) -> Result<Files, String> {
+        let own = lesson.and_earlier().iter().map(|&it| Ok((it.file("c"), self.read(it)?)));
+        own.chain(kit(lesson.track()).into_iter().map(Ok)).collect()
+    }
+
+    fn read(&self, lesson: Lesson) -> Result<Vec<u8>, String> {
         let (path, name, mut bytes) = (self.source(lesson), lesson.file("c"), Vec::new());
         if !path.is_file() {
             return Err(format!("there is no file {name}; `qibemu learn start {}` makes it", lesson.number));

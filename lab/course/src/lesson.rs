@@ -26,8 +26,24 @@ macro_rules! lessons {
     };
 }
 
-pub const LESSONS: [Lesson; 9] =
-    lessons![1 "find", 2 "identify", 3 "i2c", 4 "interrupt", 5 "link", 6 "pio", 7 "receive", 8 "sdma", 9 "agent"];
+pub const LESSONS: [Lesson; 15] = lessons![
+    1 "find", 2 "identify", 3 "i2c", 4 "interrupt", 5 "link", 6 "pio", 7 "receive", 8 "sdma", 9 "agent",
+    10 "probe", 11 "handler", 12 "dma", 13 "locking", 14 "register", 15 "events"
+];
+
+/// What a lesson's file is part of.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Track {
+    Program,
+    Module,
+}
+
+impl Track {
+    pub fn lessons(self) -> &'static [Lesson] {
+        let (program, module) = LESSONS.split_at(9);
+        if self == Self::Program { program } else { module }
+    }
+}
 
 impl Lesson {
     pub fn title(self) -> &'static str {
@@ -38,13 +54,19 @@ impl Lesson {
         format!("{}-{}.{ending}", self.number, self.name)
     }
 
+    pub fn track(self) -> Track {
+        if self.number <= Track::Program.lessons().len() { Track::Program } else { Track::Module }
+    }
+
+    /// Within its track.
     pub fn and_earlier(self) -> &'static [Self] {
-        &LESSONS[..self.number]
+        let lessons = self.track().lessons();
+        &lessons[..=self.number - lessons[0].number]
     }
 
     /// Whether a subnet manager must be there. It would get in the way of the other lessons.
     pub fn needs_manager(self) -> bool {
-        self.number == LESSONS.len()
+        self.and_earlier().len() == self.track().lessons().len()
     }
 
     pub fn solution(self) -> String {
@@ -76,6 +98,6 @@ impl FromStr for Lesson {
         LESSONS
             .into_iter()
             .find(is_meant)
-            .ok_or_else(|| "the lessons are 1 to 9; `qibemu learn list` names them".into())
+            .ok_or_else(|| "the lessons are 1 to 15; `qibemu learn list` names them".into())
     }
 }

@@ -1,6 +1,7 @@
-//! What the chip saw of a learner's program, gathered from a trace in bounded memory.
+//! What the chip and the kernel's log show of a learner's driver, gathered from a trace in bounded memory.
 
-use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet, VecDeque};
+use std::ops::RangeInclusive;
 
 use qibemu_mad::smp::Smp;
 use qibemu_mad::{Datagram, Packet};
@@ -9,18 +10,23 @@ use qibemu_regs::{Location, Reg};
 use qibemu_trace::format::i2c::{Decoder, Transfer};
 use qibemu_trace::format::{PacketFacts, What};
 
-use crate::Lesson;
+use crate::{Lesson, MODULE, Track};
 
 /// What the kit writes to `Scratch` as the program ends.
 const END_MARK: u64 = u64::from_le_bytes(*b"THE END!");
 /// Of each list. No lesson needs as many.
 const MAX_KEPT: usize = 1024;
 const MAX_MISTAKES: usize = 5;
-/// From this lesson on, a packet that the chip could not take in is the learner's loss.
-const FIRST_TO_RECEIVE: usize = 7;
+/// In these lessons, a packet that the chip could not take in is the learner's loss. Later ones lose some on purpose.
+const RECEIVING: RangeInclusive<usize> = 7..=9;
+/// What the kit of a module logs before each of its complaints.
+const MISTAKE: &str = "mistake: ";
+const MAX_LOGGED: usize = 20;
 
 #[derive(Default)]
 pub(crate) struct Observed {
+    is_module: bool,
+    counts_losses: bool,
     pub has_ended: bool,
     pub guid: u64,
     /// Each register's last value, as written.
@@ -31,14 +37,20 @@ pub(crate) struct Observed {
     pub i2c: Decoder,
     pub transfers: Vec<Transfer>,
     pub pins_moved: bool,
+    scl_is_low: bool,
+    /// Whether the pins were read while SCL was high, once they had moved.
+    pub has_sampled_sda: bool,
     /// The vector of each MSI-X message for the GPIO pins.
     pub gpio_messages: Vec<u8>,
     /// After the first of those: a read of `IntStatus`, and each register that was written, in order of first use.
     pub handled_with: Vec<Reg>,
     /// The rate of the link when it last came up.
     pub rate: Option<String>,
-    pub is_active: bool,
+    /// How many SMPs had come when the link became Active.
+    pub smps_until_active: Option<usize>,
     pub buffer_stores: usize,
+    /// Whether the buffers' states were read after the last of those.
+    pub has_awaited_buffer: bool,
     pub sent_smps: Vec<Smp>,
     pub received_smps: Vec<Smp>,
     pub sdma_packets: usize,
@@ -46,6 +58,8 @@ pub(crate) struct Observed {
     pub transfers_by_dma: BTreeMap<String, usize>,
     /// The start of the capture, which has the payloads that a trace lacks.
     pub capture: Vec<u8>,
+    /// The module's last lines in the kernel's log.
+    pub logged: VecDeque<String>,
     mistakes: Vec<String>,
     unreceived: BTreeSet<String>,
 }
@@ -60,6 +74,11 @@ fn smp_in(facts: &PacketFacts) -> Option<Smp> {
 }
 
 impl Observed {
+    pub fn of(lesson: Lesson) -> Self {
+        let (is_module, counts_losses) = (lesson.track() == Track::Module, RECEIVING.contains(&lesson.number));
+        Self { is_module, counts_losses, ..Self::default() }
+    }
+
     pub fn add(&mut self, what: What) {
         match what {
             What::Start(start) => {
@@ -68,10 +87,10 @@ impl Observed {
             What::Read(access) => access.location().into_iter().for_each(|at| self.was_read(at, access.in_place())),
             What::Write(access) => access.location().into_iter().for_each(|at| self.was_written(at, access.in_place())),
             // A program that crashes leaves no mark, but vfio-pci then resets the chip.
-            What::Reset => self.has_ended = self.rate.is_some(),
-            What::Buffer { .. } => self.buffer_stores += 1,
+            What::Reset => self.has_ended = self.rate.is_some() && !self.is_module,
+            What::Buffer { .. } => (self.buffer_stores, self.has_awaited_buffer) = (self.buffer_stores + 1, false),
             What::Pins { levels } => {
-                self.pins_moved = true;
+                (self.pins_moved, self.scl_is_low) = (true, !Pins(levels.0).scl());
                 keep(&mut self.transfers, self.i2c.follow(Pins(levels.0)));
             }
             What::Msix { vector, causes } if causes.contains_key("AssertGPIO") => {
@@ -79,12 +98,17 @@ impl Observed {
             }
             What::Dma { purpose, .. } => *self.transfers_by_dma.entry(purpose.into()).or_default() += 1,
             What::Link { state, rate: rate @ Some(_), .. } => {
-                (self.is_active, self.rate) = (self.is_active || state == "Active", rate)
+                self.rate = rate;
+                if state == "Active" {
+                    self.smps_until_active.get_or_insert(self.received_smps.len());
+                }
             }
             What::Send { path, .. } if path == "sdma" => self.sdma_packets += 1,
             What::Send { packet, .. } => keep(&mut self.sent_smps, smp_in(&packet)),
             What::Receive { packet, .. } => keep(&mut self.received_smps, smp_in(&packet)),
             What::Drop { stage, text, .. } if stage == "receive" => _ = self.unreceived.insert(text),
+            // The judge pulls the cable under a module at any moment.
+            What::Drop { .. } if self.is_module => {}
             What::Drop { stage, text, .. } if stage == "send" => {
                 self.add_mistake(format!("a packet did not leave, because {text}"))
             }
@@ -92,6 +116,7 @@ impl Observed {
                 self.add_mistake(format!("the switch dropped your SMP, because {text}"));
             }
             What::Mistake { text, .. } => self.add_mistake(text),
+            What::Kernel { text, .. } => self.was_logged(&text),
             What::Lost { .. } => {
                 self.add_mistake("the program touches the chip faster than the judge can follow".into())
             }
@@ -104,6 +129,8 @@ impl Observed {
             self.used(Reg::IntStatus);
         }
         self.read.insert(location.reg());
+        self.has_awaited_buffer |= location.reg() == Reg::SendBufAvail && self.buffer_stores > 0;
+        self.has_sampled_sda |= location.reg() == Reg::ExtStatus && self.pins_moved && !self.scl_is_low;
         if location.reg() == Reg::Scratch && value.is_power_of_two() {
             self.walked |= value;
         }
@@ -123,6 +150,18 @@ impl Observed {
         }
     }
 
+    /// The kernel itself says that a module taints it, and logs each probe that the judge makes fail.
+    fn was_logged(&mut self, text: &str) {
+        match text.strip_prefix(MODULE).and_then(|rest| rest.split_once(": ")).map(|(_, words)| words) {
+            Some(words) if words.starts_with(MISTAKE) => self.add_mistake(words[MISTAKE.len()..].into()),
+            Some(words) if !words.contains("taint") && !words.starts_with("probe with driver") => {
+                self.logged.push_back(words.into())
+            }
+            _ => {}
+        }
+        self.logged.drain(..self.logged.len().saturating_sub(MAX_LOGGED));
+    }
+
     fn used(&mut self, reg: Reg) {
         if !self.gpio_messages.is_empty() && !self.handled_with.contains(&reg) {
             self.handled_with.push(reg);
@@ -136,8 +175,8 @@ impl Observed {
     }
 
     /// The first few. Later ones mostly follow from those.
-    pub fn mistakes(&self, lesson: Lesson) -> Vec<String> {
-        let lost = self.unreceived.iter().filter(|_| lesson.number >= FIRST_TO_RECEIVE);
+    pub fn mistakes(&self) -> Vec<String> {
+        let lost = self.unreceived.iter().filter(|_| self.counts_losses);
         let lost = lost.map(|text| format!("a packet was lost, because {text}"));
         self.mistakes.iter().cloned().chain(lost).take(MAX_MISTAKES).collect()
     }

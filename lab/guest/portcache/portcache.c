@@ -67,7 +67,7 @@ static void remove_device(struct ib_device *device, void *unused)
 	mutex_unlock(&removal);
 }
 
-static struct ib_client client = { .name = NAME, .add = add_device, .remove = remove_device };
+static struct ib_client client = { .name = NAME, .add = add_device, .remove = remove_device, .no_kverbs_req = true };
 
 static int __init portcache_init(void)
 {

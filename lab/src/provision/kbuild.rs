@@ -23,6 +23,11 @@ impl Kbuild<'_> {
         }
     }
 
+    /// An argument for a build in a folder that will be gone when a report or a debugger names a file.
+    pub fn short_paths(source: &Path) -> String {
+        format!("KCFLAGS=-fmacro-prefix-map={0}/= -fdebug-prefix-map={0}=.", source.display())
+    }
+
     /// `make`, for the modules in `source`. It keeps its own files in `scratch`.
     pub fn make(&self, source: &Path, scratch: &Path) -> Result<Command> {
         let mut make = match self {

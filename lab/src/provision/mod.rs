@@ -42,6 +42,7 @@ mod test_tools;
 mod toolchain;
 mod tools;
 mod tree;
+mod users_code;
 mod virtiofsd;
 
 use std::path::PathBuf;

@@ -54,8 +54,7 @@ impl Module<'_> {
         let source = scratch.join("source");
         self.write(&source)?;
         let mut make = kbuild.make(&source, &scratch.join("launchers"))?;
-        // The folder will be gone when a report or a debugger names a file.
-        make.arg(format!("KCFLAGS=-fmacro-prefix-map={0}/= -fdebug-prefix-map={0}=.", source.display()));
+        make.arg(Kbuild::short_paths(&source));
         match capture(&mut make, Duration::MAX)? {
             (Some(status), _) if status.success() => Ok(source.join(format!("{}.ko", self.name))),
             (_, output) => {

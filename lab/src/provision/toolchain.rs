@@ -3,14 +3,13 @@
 use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
 
 use super::cache::{Cache, Step};
 use super::debian;
 use super::suite::Suite;
 use super::tree;
 use crate::error::Result;
-use crate::host::process::{Scratch, capture, run_tool};
+use crate::host::process::run_tool;
 
 const PACKAGES: &str = "gcc libc6-dev libibverbs-dev kmod squashfs-tools xz-utils zstd";
 
@@ -37,11 +36,6 @@ const UNUSED: &[&str] = &[
     "usr/lib/gcc/x86_64-linux-gnu/14/libtsan.a",
     "usr/lib/x86_64-linux-gnu/gconv",
 ];
-
-const COMPILE_TIMEOUT: Duration = Duration::from_secs(60);
-/// 1 GiB of memory, 64 MiB a file and a minute. A user's source can make the compiler read, or write, without end.
-const COMPILE_LIMITS: &str = r#"ulimit -v 1048576; ulimit -f 131072; ulimit -t 60; exec "$@""#;
-const MAX_MESSAGE_LINES: usize = 40;
 
 pub struct Toolchain {
     bin: PathBuf,
@@ -127,24 +121,5 @@ impl Toolchain {
     fn squash(&self, folder: &Path, image: &Path, more: &[&str]) -> Result<()> {
         let options = ["-no-xattrs", "-no-fragments", "-b", "32K", "-no-progress", "-mem", "128M"];
         run_tool(self.command("mksquashfs").arg(folder).arg(image).args(options).args(more)).map(drop)
-    }
-}
-
-impl Cache {
-    /// Compiles a user's C files, each a name and its bytes. Returns the program, if any, and the compiler's words.
-    pub fn compile(&self, files: &[(String, Vec<u8>)], options: &[&str]) -> Result<(Option<Vec<u8>>, String)> {
-        let (toolchain, scratch) = (provide(self)?, Scratch::new()?);
-        let program = scratch.path().join("program");
-        files.iter().try_for_each(|(name, bytes)| tree::write(&scratch.path().join(name), bytes))?;
-        let mut gcc = toolchain.shielded("sh");
-        gcc.args(["-c", COMPILE_LIMITS, "sh"]).arg(toolchain.launcher("gcc")).args(options).current_dir(scratch.path());
-        gcc.args(["-o", "program"]).args(files.iter().map(|(name, _)| name).filter(|name| name.ends_with(".c")));
-        let (status, output) = capture(&mut gcc, COMPILE_TIMEOUT)?;
-        let messages = output.split_inclusive('\n').take(MAX_MESSAGE_LINES).collect();
-        match status {
-            Some(status) if status.success() => Ok((Some(tree::read(&program)?), messages)),
-            Some(_) => Ok((None, messages)),
-            None => Ok((None, format!("the compiler did not end within {COMPILE_TIMEOUT:?}\n"))),
-        }
     }
 }

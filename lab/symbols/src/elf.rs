@@ -8,15 +8,15 @@ use addr2line::Context;
 use addr2line::gimli::{DwarfSections, EndianSlice, LittleEndian, SectionId};
 use object::read::elf::ElfFile64;
 use object::{
-    Object, ObjectKind, ObjectSection, ObjectSymbol, ReadCache, RelocationKind, RelocationTarget, SectionIndex,
-    SectionKind,
+    Object, ObjectKind, ObjectSection, ObjectSymbol, ReadCache, ReadRef, RelocationKind, RelocationTarget,
+    SectionIndex, SectionKind,
 };
 
 use crate::frame::Frame;
 use crate::place::Place;
 
 type Result<T> = std::result::Result<T, Box<dyn std::error::Error>>;
-type Elf<'file> = ElfFile64<'file, object::LittleEndian, &'file ReadCache<File>>;
+type Elf<'file, Bytes = &'file ReadCache<File>> = ElfFile64<'file, object::LittleEndian, Bytes>;
 type Lines<'dwarf> = Context<EndianSlice<'dwarf, LittleEndian>>;
 
 /// Several times the largest section of a distribution's vmlinux.
@@ -45,8 +45,17 @@ pub(crate) fn locate(path: &Path, frames: &[Frame]) -> Result<Vec<Vec<Place>>> {
     addresses.into_iter().map(agreed_places).collect()
 }
 
+pub(crate) fn places_in(program: &[u8], addresses: &[u64]) -> Result<Vec<Place>> {
+    let elf = Elf::parse(program)?;
+    let sections = DwarfSections::load(|id| debug_section(&elf, id))?;
+    let lines = Context::from_dwarf(sections.borrow(|bytes| EndianSlice::new(bytes, LittleEndian)))?;
+    // The look-up adds 1 to an address.
+    let addresses = addresses.iter().filter(|&&address| address < u64::MAX);
+    Ok(addresses.map(|&address| places(&lines, address)).collect::<Result<Vec<_>>>()?.concat())
+}
+
 /// The sections of a module overlap until it is loaded, so those with code are moved apart.
-fn displacement(elf: &Elf, index: SectionIndex) -> u64 {
+fn displacement<'file>(elf: &Elf<'file, impl ReadRef<'file>>, index: SectionIndex) -> u64 {
     let is_code = || elf.section_by_index(index).is_ok_and(|section| section.kind() == SectionKind::Text);
     if elf.kind() == ObjectKind::Relocatable && is_code() { (index.0 as u64) << 32 } else { 0 }
 }
@@ -93,7 +102,7 @@ fn addresses_of(frame: &Frame, functions: &[Function]) -> Result<Vec<u64>> {
 }
 
 /// With a module's relocations applied. A section that is missing is empty.
-fn debug_section<'file>(elf: &Elf<'file>, id: SectionId) -> Result<Cow<'file, [u8]>> {
+fn debug_section<'file>(elf: &Elf<'file, impl ReadRef<'file>>, id: SectionId) -> Result<Cow<'file, [u8]>> {
     // The lists of variables' locations are large, and say nothing of lines.
     let is_needed = !matches!(id, SectionId::DebugLoc | SectionId::DebugLocLists);
     let Some(section) = elf.section_by_name(id.name()).filter(|_| is_needed) else { return Ok(Cow::default()) };

@@ -16,6 +16,12 @@ use std::time::{Duration, SystemTime};
 use parking_lot::Mutex;
 
 use self::frame::Frame;
+pub use self::place::Place;
+
+/// The places of these addresses in a program that is not position-independent, each from the innermost.
+pub fn places_in(program: &[u8], addresses: &[u64]) -> Vec<Place> {
+    elf::places_in(program, addresses).inspect_err(|error| log::debug!("no lines: {error}")).unwrap_or_default()
+}
 
 /// A vmlinux or a module on the host, which may have debug information.
 #[derive(Clone, Debug)]

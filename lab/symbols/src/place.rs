@@ -6,7 +6,7 @@ use std::sync::LazyLock;
 use regex::Regex;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Place {
+pub struct Place {
     pub function: String,
     pub file: String,
     pub line: u32,

@@ -2,9 +2,11 @@
 
 use std::collections::BTreeSet;
 use std::fs;
+use std::os::unix::fs::MetadataExt;
 
 use crate::new_folder;
 use qibemu_kit::server::Folder;
+use serde_json::Value;
 
 #[test]
 fn a_lesson_starts_from_the_solutions_before_it_and_nothing_of_the_learners_is_lost() {
@@ -31,7 +33,7 @@ fn a_lesson_starts_from_the_solutions_before_it_and_nothing_of_the_learners_is_l
 fn a_check_that_cannot_be_made_is_not_a_failed_lesson() {
     let folder = new_folder();
     let code = |words| folder.command(words).output().unwrap().status.code();
-    assert_eq!([code("learn check"), code("learn check 10"), code("learn check --seed x")], [Some(200); 3]);
+    assert_eq!([code("learn check"), code("learn check 16"), code("learn check --seed x")], [Some(200); 3]);
     let missing = folder.command("learn check 2").output().unwrap();
     assert_eq!(missing.status.code(), Some(1));
     assert!(String::from_utf8(missing.stdout).unwrap().contains("there is no file 1-find.c"));
@@ -55,6 +57,54 @@ fn a_blind_board_has_the_defect_that_diagnose_confirms_and_the_server_keeps_quie
     assert_eq!(names.lines().filter(|name| is_right(name, 5)).count(), 1);
     let drawn = BTreeSet::from_iter((0..200).map(|seed| qibemu_server::blind_defect(seed).to_string()));
     assert_eq!(drawn.len(), names.lines().count());
+}
+
+#[test]
+fn the_kernels_lessons_need_none_of_the_programs() {
+    let folder = new_folder();
+    folder.output("learn start handler");
+    let sources = Vec::from_iter(folder.list("qibemu-course").into_iter().filter(|name| name.ends_with(".c")));
+    assert_eq!(
+        BTreeSet::from_iter(sources),
+        ["10-probe.c", "11-handler.c", "chip.c", "strict.c"].map(String::from).into()
+    );
+}
+
+#[test]
+fn a_board_that_is_handed_out_has_the_keys_defect_and_takes_one_answer() {
+    let folder = new_folder();
+    let learners = Vec::from_iter((0..200).map(|number| number.to_string())).join(" ");
+    let table = folder.output(&format!("learn hand-out --key key.json {learners}"));
+    let key = fs::read_to_string(folder.path("key.json")).unwrap();
+    assert!(folder.command("learn hand-out --key key.json 1").output().unwrap().status.code() == Some(200));
+    assert_eq!(fs::read_to_string(folder.path("key.json")).unwrap(), key);
+    assert_eq!(fs::metadata(folder.path("key.json")).unwrap().mode() & 0o077, 0);
+
+    let key: Value = serde_json::from_str(&key).unwrap();
+    let boards = key["boards"].as_array().unwrap();
+    let with = |defect: &str| boards.iter().find(|it| it["defect"] == defect).unwrap()["board"].as_str().unwrap();
+    let [straps, lane, slot] = ["wrong-straps", "dead-lane", "narrow-slot"].map(with);
+    assert!(table.contains(straps) && !table.contains("straps"));
+    let server = folder.serve(&format!("--broken {} --socket socket", straps.to_uppercase()));
+    assert!(folder.output("ctl read node1 Revision").contains("BoardID=0x41") && !server.log().contains("straps"));
+    let mistyped = format!("{}{}", &straps[..straps.len() - 1], if straps.ends_with('0') { 1 } else { 0 });
+    assert!(folder.complaint(&format!("serve --socket a --broken {mistyped}")).contains("typing error"));
+
+    fs::write(folder.path("notes"), "BoardID\x1b[2J is 65\r\n").unwrap();
+    let answers = [(straps, "wrong-straps"), (lane, "narrow-slot"), (slot, "narrow-slot"), (slot, "dead-lane")];
+    for (number, (board, defect)) in answers.into_iter().enumerate() {
+        let answer = folder.output(&format!("learn answer {board} {defect} --evidence notes"));
+        fs::write(folder.path(&number.to_string()), answer).unwrap();
+    }
+    let grade = |words| folder.command(&format!("learn grade --key key.json notes 0 1 2 3{words}")).output().unwrap();
+    let (json, text) = (grade(" --json"), String::from_utf8(grade("").stdout).unwrap());
+    assert!(json.status.code() == Some(1) && String::from_utf8_lossy(&json.stderr).contains("is no answer"));
+    let grades: Vec<Value> = serde_json::from_slice(&json.stdout).unwrap();
+    let mark = |board| grades.iter().find(|it| it["board"] == board).unwrap()["mark"].clone();
+    assert_eq!([straps, lane, slot].map(mark), ["right", "wrong", "several"]);
+    assert_eq!(grades.iter().filter(|it| it["mark"] == "missing").count(), 197);
+    assert!(folder.complaint("learn hand-out --key other 1\r,1").contains("named twice"));
+    assert!(text.contains("  1 says narrow-slot\n") && text.contains(" is 65\n") && !text.contains('\x1b'));
 }
 
 #[test]

@@ -2,7 +2,7 @@
 
 use qibemu_lab::{Guest, Lab, Node, Plan, Server, ServerPlan, in_parallel};
 use qibemu_server::Defect::{self, *};
-use qibemu_suite::{Group, Machine, Outcome, Shell, TestEnv, assert_contains, tests, wait_for};
+use qibemu_suite::{Group, Machine, Outcome, Shell, TestEnv, assert_contains, tests, wait_for, wait_for_value};
 use strum::VariantArray;
 
 const ANSWERS: &str = include_str!("../../../../docs/reference/answers.md");
@@ -95,10 +95,12 @@ fn confirm(server: &Server, defect: Defect, number: usize) -> Outcome {
     let node = format!("node{number}");
     let read = |register| server.request(|client| client.read(&node, &[register])).map(|it| it.registers[0].value.0);
     match defect {
-        DeadLane => wait_for("the link's ends to disagree", || {
-            let why = server.status()?.nodes[number - 1].ports[0].why.take();
-            Ok(why.filter(|why| why.contains("no width or speed in common")).map(drop))
-        })?,
+        DeadLane => {
+            let why = || Ok(server.status()?.nodes[number - 1].ports[0].why.take().unwrap_or_default());
+            wait_for_value("the link to try", "the link is training".to_owned(), why)?;
+            // A sound link would have trained within 100 ms, and the sound board's has.
+            assert_eq!(read("IBCStatusA_0")? >> 5 & 7, 0);
+        }
         HungDmaEngine => {
             wait_for("a doorbell", || Ok((read("SendDmaTail_0")? != 0).then_some(())))?;
             assert_eq!(read("SendDmaHead_0")?, 0);

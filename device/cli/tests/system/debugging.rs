@@ -84,7 +84,7 @@ fn another_build_of_a_module_gets_no_lines(env: &mut TestEnv) -> Outcome {
 }
 
 /// Starts qibemu, and waits until it has printed gdb's command.
-fn start_for_gdb(command: &mut Command) -> Outcome<(Child, Vec<String>)> {
+pub fn start_for_gdb(command: &mut Command) -> Outcome<(Child, Vec<String>)> {
     let mut child = command.stdout(Stdio::piped()).stderr(Stdio::piped()).spawn()?;
     let mut lines = BufReader::with_capacity(1, child.stderr.as_mut().ok_or("no pipe")?).lines().map_while(Result::ok);
     let words = shell_words::split(&lines.find(|line| line.starts_with("    gdb ")).ok_or("no command for gdb")?)?;
@@ -92,7 +92,7 @@ fn start_for_gdb(command: &mut Command) -> Outcome<(Child, Vec<String>)> {
 }
 
 /// Runs the command that qibemu has printed, and these of gdb's.
-fn gdb(env: &TestEnv, words: &[String], commands: &[&str]) -> Outcome<Ended> {
+pub fn gdb(env: &TestEnv, words: &[String], commands: &[&str]) -> Outcome<Ended> {
     let mut gdb = Command::new("timeout");
     gdb.arg("10m").arg(Cache::from_env()?.gdb()?).args(["-nx", "-batch"]).args(&words[1..]);
     finish(gdb.args(commands.iter().flat_map(|command| ["-ex", command])).current_dir(&env.log_dir))

@@ -4,6 +4,7 @@ mod boards;
 mod clones;
 mod command;
 mod course;
+mod course_module;
 mod debian_host;
 mod debugging;
 mod examples;
@@ -34,7 +35,14 @@ fn main() -> ExitCode {
     let env = TestEnv::new(env!("CARGO_BIN_EXE_qibemu"), log_dir);
     let mut groups = qibemu_suite::groups();
     groups.extend([runs::group(), verdicts::group(), kept_files::group(), warm::group()]);
-    groups.extend([examples::group(), course::group(), boards::group(), views::group(), timeline::group()]);
+    groups.extend([
+        examples::group(),
+        course::group(),
+        course_module::group(),
+        boards::group(),
+        views::group(),
+        timeline::group(),
+    ]);
     groups.extend([guides::group(), host::group(), kvm::group(), labs::group(), modules::group()]);
     groups.extend([own_tests::group(), kernels::group(), debugging::group(), clones::group(), netboot::group()]);
     groups.push(explore::group());
