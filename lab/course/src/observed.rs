@@ -60,6 +60,8 @@ pub(crate) struct Observed {
     pub capture: Vec<u8>,
     /// The module's last lines in the kernel's log.
     pub logged: VecDeque<String>,
+    /// Whether the chip itself has named a mistake.
+    pub has_broken_a_rule: bool,
     mistakes: Vec<String>,
     unreceived: BTreeSet<String>,
 }
@@ -115,7 +117,10 @@ impl Observed {
             What::Drop { reason, text, packet, .. } if packet.vl == Some(15) && reason != "link-down" => {
                 self.add_mistake(format!("the switch dropped your SMP, because {text}"));
             }
-            What::Mistake { text, .. } => self.add_mistake(text),
+            What::Mistake { text, .. } => {
+                self.has_broken_a_rule = true;
+                self.add_mistake(text);
+            }
             What::Kernel { text, .. } => self.was_logged(&text),
             What::Lost { .. } => {
                 self.add_mistake("the program touches the chip faster than the judge can follow".into())

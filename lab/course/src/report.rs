@@ -25,6 +25,12 @@ impl Report {
         Self { lesson: number, name, ..Self::default() }
     }
 
+    /// For when a mistake or a crash has named the cause, at which a goal's own hint could only guess.
+    pub(crate) fn withhold_hint(&mut self) {
+        let first = self.goals.iter_mut().find_map(|goal| goal.hint.as_mut());
+        first.into_iter().for_each(|hint| *hint = "Mend what is named above first.".into());
+    }
+
     pub(crate) fn is_well_so_far(&self) -> bool {
         self.problem.is_none() && self.mistakes.is_empty() && self.goals.iter().all(|goal| goal.met)
     }

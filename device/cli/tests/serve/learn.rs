@@ -103,7 +103,8 @@ fn a_board_that_is_handed_out_has_the_keys_defect_and_takes_one_answer() {
     let mark = |board| grades.iter().find(|it| it["board"] == board).unwrap()["mark"].clone();
     assert_eq!([straps, lane, slot].map(mark), ["right", "wrong", "several"]);
     assert_eq!(grades.iter().filter(|it| it["mark"] == "missing").count(), 197);
-    assert!(folder.complaint("learn hand-out --key other 1\r,1").contains("named twice"));
+    let twice = folder.command("learn hand-out --key other 1,1").output().unwrap();
+    assert!(twice.status.code() == Some(200) && String::from_utf8_lossy(&twice.stderr).contains("named twice"));
     assert!(text.contains("  1 says narrow-slot\n") && text.contains(" is 65\n") && !text.contains('\x1b'));
 }
 

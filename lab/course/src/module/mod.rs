@@ -81,10 +81,8 @@ pub(crate) fn check(
     } else if ruling.verdict != Verdict::Passed && report.mistakes.is_empty() {
         report.problem = ruling.reasons.first().and_then(|reason| reason.lines().next()).map(String::from);
     }
-    // A goal's own hint could only guess at what these have named.
     if report.problem.is_some() || !report.mistakes.is_empty() {
-        let first = report.goals.iter_mut().find_map(|goal| goal.hint.as_mut());
-        first.into_iter().for_each(|hint| *hint = "Mend what is named above first.".into());
+        report.withhold_hint();
     }
     Ok(())
 }

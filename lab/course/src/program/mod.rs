@@ -72,6 +72,9 @@ pub(crate) fn check(
     let Run { problem, printed, seen } = run(classroom, lesson, &program, own, Ordeal::None)?;
     classroom.spare.iter().for_each(|bench| bench.keep_recordings(lesson, folder));
     (report.goals, report.mistakes) = (goals::of(lesson, own.board, &seen), seen.mistakes());
+    if seen.has_broken_a_rule {
+        report.withhold_hint();
+    }
     report.problem = problem;
     report.output += &printed;
 
